@@ -1,0 +1,77 @@
+//! A session or a block that Ruby threads use in turn, and that can be freed early.
+
+use magnus::{RHash, Ruby};
+use tannin::{Error, ErrorKind, Shared, Stats};
+
+use crate::error::Result;
+use crate::vm::{Footprint, without_gvl};
+
+pub struct Held<T> {
+    value: Shared<Option<T>>,
+    stats: fn(&T) -> Stats,
+    pub footprint: Footprint,
+}
+
+fn live<T>(value: &mut Option<T>) -> tannin::Result<&mut T> {
+    let freed = || Error::new(ErrorKind::Handle, "this session was freed; make a new one");
+    value.as_mut().ok_or_else(freed)
+}
+
+impl<T: Send> Held<T> {
+    pub fn new(ruby: &Ruby, value: T, stats: fn(&T) -> Stats) -> Self {
+        let footprint = Footprint::default();
+        footprint.set(ruby, stats(&value).bytes);
+        Self { value: Shared::new(Some(value)), stats, footprint }
+    }
+
+    /// For a call that takes no time. It gives up the GVL only to wait for its turn.
+    pub fn quick<R: Send>(
+        &self,
+        ruby: &Ruby,
+        call: impl FnOnce(&mut T) -> tannin::Result<R> + Send,
+    ) -> Result<R> {
+        match self.value.try_lock()? {
+            Some(mut turn) => Ok(tannin::catch_panic(|| call(live(&mut turn)?))?),
+            None => self.slow(ruby, call),
+        }
+    }
+
+    /// For a call that takes a while. The turn is never held while waiting for the GVL.
+    pub fn slow<R: Send>(
+        &self,
+        ruby: &Ruby,
+        call: impl FnOnce(&mut T) -> tannin::Result<R> + Send,
+    ) -> Result<R> {
+        without_gvl(ruby, || call(live(&mut *self.value.lock()?)?))
+    }
+
+    /// For a slow call that may change how much memory is held.
+    pub fn measured<R: Send>(
+        &self,
+        ruby: &Ruby,
+        call: impl FnOnce(&mut T) -> tannin::Result<R> + Send,
+    ) -> Result<R> {
+        let (result, bytes) =
+            self.slow(ruby, |value| Ok((call(value)?, (self.stats)(value).bytes)))?;
+        self.footprint.set(ruby, bytes);
+        Ok(result)
+    }
+
+    pub fn free(&self, ruby: &Ruby) -> Result<()> {
+        without_gvl(ruby, || self.value.lock().map(|mut turn| *turn = None))?;
+        self.footprint.set(ruby, 0);
+        Ok(())
+    }
+
+    pub fn stats(&self, ruby: &Ruby) -> Result<RHash> {
+        let stats = self.quick(ruby, |value| Ok((self.stats)(value)))?;
+        let counters = [
+            ("hits", stats.hits),
+            ("misses", stats.misses),
+            ("plans", stats.plans as u64),
+            ("bytes", stats.bytes as u64),
+            ("arena_bytes", stats.arena_bytes as u64),
+        ];
+        Ok(ruby.hash_from_iter(counters.map(|(name, count)| (ruby.to_symbol(name), count))))
+    }
+}

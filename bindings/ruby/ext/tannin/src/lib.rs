@@ -1,0 +1,24 @@
+//! The native half of the gem. It translates values and errors; keywords and sugar are in Ruby.
+#![allow(missing_docs)] // magnus generates the one public function.
+
+mod convert;
+mod error;
+mod ffn;
+mod held;
+mod session;
+mod tensor;
+mod vm;
+
+use magnus::prelude::*;
+use magnus::{Error, Ruby, function};
+
+#[magnus::init(name = "tannin")]
+fn init(ruby: &Ruby) -> Result<(), Error> {
+    let tannin = ruby.define_module("Tannin")?;
+    let native = tannin.define_module("Native")?;
+    tannin.const_set("VERSION", ruby.str_new(env!("CARGO_PKG_VERSION")))?;
+    native.define_singleton_method("backend_names", function!(tannin::backend_names, 0))?;
+    tensor::define(ruby, tannin, native)?;
+    session::define(ruby, native)?;
+    ffn::define(ruby, native)
+}

@@ -1,0 +1,169 @@
+//! The session behind `Tannin::Session`, and its handles.
+
+use magnus::prelude::*;
+use magnus::{
+    DataTypeFunctions, RArray, RHash, RModule, RString, Ruby, Symbol, TypedData, Value, function,
+    method,
+};
+use tannin::ErrorKind;
+
+use crate::convert;
+use crate::error::Result;
+use crate::held::Held;
+use crate::tensor::Tensor;
+
+#[derive(TypedData)]
+#[magnus(class = "Tannin::Native::Session", free_immediately, size, wb_protected)]
+struct Session(Held<tannin::Session>);
+
+#[magnus::wrap(class = "Tannin::Native::Node", free_immediately, wb_protected)]
+struct Node(tannin::Tensor);
+
+#[magnus::wrap(class = "Tannin::Native::Plan", free_immediately, wb_protected)]
+struct Plan(tannin::PlanId);
+
+impl DataTypeFunctions for Session {
+    fn size(&self) -> usize {
+        self.0.footprint.bytes()
+    }
+}
+
+/// Defines methods that hand their handles straight to the core's method of the same name.
+macro_rules! pass_through {
+    ($($how:ident $name:ident($($handle:ident: $type:ty),*) -> $result:ty $(as $wrap:expr)?;)*) => {
+        $(fn $name(ruby: &Ruby, this: &Self, $($handle: &$type),*) -> Result<$result> {
+            this.0.$how(ruby, |session| session.$name($($handle.0),*))$(.map($wrap))?
+        })*
+    };
+}
+
+impl Session {
+    fn new(ruby: &Ruby, device: Value) -> Result<Self> {
+        let device = convert::text(device)?;
+        let session = tannin::catch_panic(|| tannin::Session::open(&device))?;
+        Ok(Self(Held::new(ruby, session, tannin::Session::stats)))
+    }
+
+    pass_through! {
+        quick matmul(a: Node, b: Node) -> Node as Node;
+        quick linear(x: Node, w: Node) -> Node as Node;
+        quick add(a: Node, b: Node) -> Node as Node;
+        quick gelu(x: Node) -> Node as Node;
+        quick stored(x: Node) -> Node as Node;
+        quick set_output(node: Node) -> ();
+        quick shape(node: Node) -> Vec<usize> as |shape| shape.to_vec();
+        quick free_plan(plan: Plan) -> ();
+        measured realize(root: Node) -> ();
+        measured compute() -> ();
+        measured run(plan: Plan) -> ();
+    }
+
+    fn leaf(ruby: &Ruby, this: &Self, weight: bool, shape: Value, dtype: Value) -> Result<Node> {
+        let (shape, dtype) = (convert::shape(shape)?, convert::dtype(dtype)?);
+        let declare = if weight { tannin::Session::weight } else { tannin::Session::input };
+        this.0.quick(ruby, |s| declare(s, dtype, &shape)).map(Node)
+    }
+
+    fn set_name(ruby: &Ruby, this: &Self, node: &Node, name: Value) -> Result<()> {
+        let name = convert::text(name)?;
+        this.0.quick(ruby, |s| s.set_name(node.0, &name))
+    }
+
+    fn dtype(ruby: &Ruby, this: &Self, node: &Node) -> Result<Symbol> {
+        Ok(ruby.to_symbol(this.0.quick(ruby, |s| s.dtype(node.0))?.name()))
+    }
+
+    fn resize(ruby: &Ruby, this: &Self, node: &Node, shape: Value) -> Result<()> {
+        let shape = convert::shape(shape)?;
+        this.0.quick(ruby, |s| s.resize(node.0, &shape))
+    }
+
+    fn plan(ruby: &Ruby, this: &Self, roots: RArray) -> Result<Plan> {
+        let roots = roots.into_iter().map(|root| Ok(<&Node>::try_convert(root)?.0));
+        let roots = roots.collect::<Result<Vec<_>>>()?;
+        this.0.measured(ruby, |s| s.plan(&roots)).map(Plan)
+    }
+
+    fn assign(ruby: &Ruby, this: &Self, node: &Node, value: &Tensor) -> Result<()> {
+        this.0.slow(ruby, |s| s.assign(node.0, &value.array))
+    }
+
+    fn value(ruby: &Ruby, this: &Self, node: &Node) -> Result<Tensor> {
+        Ok(Tensor::new(ruby, this.0.slow(ruby, |s| s.value(node.0))?))
+    }
+
+    fn set(ruby: &Ruby, this: &Self, node: &Node, data: Value, offset: Value) -> Result<()> {
+        let offset = convert::count("offset", offset)?;
+        // Copied, because another thread could change the String once the GVL is released.
+        let data = convert::with_bytes(data, |bytes| {
+            let mut copy = reserve(bytes.len())?;
+            copy.extend_from_slice(bytes);
+            Ok(copy)
+        })?;
+        this.0.slow(ruby, |s| s.set(node.0, offset, &data))
+    }
+
+    fn get(ruby: &Ruby, this: &Self, node: &Node, offset: Value, size: Value) -> Result<RString> {
+        let (offset, size) = (convert::count("offset", offset)?, convert::count("size", size)?);
+        let data = this.0.slow(ruby, |s| {
+            // An empty read at the end of the range checks it, before any memory is spent on it.
+            s.get(node.0, offset + size, &mut [])?;
+            let mut data = reserve(size)?;
+            data.resize(size, 0);
+            s.get(node.0, offset, &mut data).map(|()| data)
+        })?;
+        convert::string(ruby, &data)
+    }
+
+    fn set_plan_capacity(ruby: &Ruby, this: &Self, plans: Value) -> Result<()> {
+        let plans = convert::count("plan_capacity", plans)?;
+        this.0.quick(ruby, |s| s.set_plan_capacity(plans))
+    }
+
+    fn reset(ruby: &Ruby, this: &Self) -> Result<()> {
+        this.0.quick(ruby, |s| {
+            s.reset();
+            Ok(())
+        })
+    }
+
+    fn device(ruby: &Ruby, this: &Self) -> Result<&'static str> {
+        this.0.quick(ruby, |s| Ok(s.backend_name()))
+    }
+
+    fn stats(ruby: &Ruby, this: &Self) -> Result<RHash> {
+        this.0.stats(ruby)
+    }
+
+    fn free(ruby: &Ruby, this: &Self) -> Result<()> {
+        this.0.free(ruby)
+    }
+}
+
+fn reserve(size: usize) -> tannin::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let failure =
+        |_| tannin::Error::new(ErrorKind::Memory, format!("out of memory for {size} bytes"));
+    bytes.try_reserve_exact(size).map(|()| bytes).map_err(failure)
+}
+
+pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
+    native.define_class("Node", ruby.class_object())?;
+    native.define_class("Plan", ruby.class_object())?;
+    let class = native.define_class("Session", ruby.class_object())?;
+    class.define_singleton_method("new", function!(Session::new, 1))?;
+
+    macro_rules! methods {
+        ($($name:ident / $arity:tt),*) => {
+            $(class.define_method(stringify!($name), method!(Session::$name, $arity))?;)*
+        };
+    }
+    methods! {
+        leaf/3, matmul/2, linear/2, add/2, gelu/1, stored/1,
+        set_output/1, set_name/2, shape/1, dtype/1, resize/2,
+        realize/1, compute/0, plan/1, run/1, free_plan/1,
+        assign/2, value/1, set/3, get/3,
+        set_plan_capacity/1, reset/0, device/0, stats/0, free/0
+    }
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! The CPU kernels. They see slices and sizes, and each is written once for every instruction set.
+#![allow(unsafe_code)]
+
+pub mod elementwise;
+pub mod gemm;
+mod simd;
+mod transpose;
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+pub use simd::Isa;
+
+use super::pool::Pool;
+
+/// What a kernel runs on.
+#[derive(Clone, Copy)]
+pub struct Cpu {
+    pub isa: Isa,
+    pub pool: &'static Pool,
+}
+
+impl Cpu {
+    /// Every instruction set that this machine has, on one thread and on three.
+    #[cfg(test)]
+    pub fn variants() -> impl Iterator<Item = Self> {
+        static POOLS: [Pool; 2] = [Pool::new(1), Pool::new(3)];
+        Isa::available().flat_map(|isa| POOLS.iter().map(move |pool| Self { isa, pool }))
+    }
+
+    /// How many threads a job deserves, if one thread is worth waking for `grain` of `work`.
+    fn width(self, work: usize, grain: usize) -> usize {
+        (work / grain).clamp(1, self.pool.threads())
+    }
+
+    /// Splits `out` at multiples of `chunk`, and calls `task` with each part and its offset.
+    fn for_each_part(
+        self,
+        width: usize,
+        out: &mut [f32],
+        chunk: usize,
+        task: impl Fn(usize, &mut [f32]) + Sync,
+    ) {
+        let out = Disjoint::new(out);
+        self.pool.run(out.len.div_ceil(chunk), width, &|units, _| {
+            let part = units.start * chunk..out.len.min(units.end * chunk);
+            // SAFETY: the pool gives out each unit once, so the parts do not overlap.
+            task(part.start, unsafe { out.part(part) });
+        });
+    }
+}
+
+/// A slice that several threads write at once, each to elements that no other touches.
+pub struct Disjoint<'a> {
+    start: *mut f32,
+    len: usize,
+    borrow: PhantomData<&'a mut [f32]>,
+}
+
+// SAFETY: every access is unsafe, and its caller answers for keeping the threads apart.
+unsafe impl Sync for Disjoint<'_> {}
+
+impl<'a> Disjoint<'a> {
+    pub fn new(values: &'a mut [f32]) -> Self {
+        Self { len: values.len(), start: values.as_mut_ptr(), borrow: PhantomData }
+    }
+
+    /// # Safety
+    /// Nothing else may touch `range` while the result lives.
+    unsafe fn part(&self, range: Range<usize>) -> &'a mut [f32] {
+        assert!(range.start <= range.end && range.end <= self.len);
+        // SAFETY: in bounds by the assertion, and exclusive by the caller's promise.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }
+    }
+}

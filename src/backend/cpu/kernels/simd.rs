@@ -1,0 +1,166 @@
+//! The instruction sets: what the kernels need to know of each, and the choice at run time.
+
+#[cfg(target_arch = "aarch64")]
+use rten_simd::isa::ArmNeonIsa;
+use rten_simd::isa::GenericIsa;
+#[cfg(target_arch = "x86_64")]
+use rten_simd::isa::{Avx2Isa, Avx512Isa};
+
+use super::transpose;
+
+/// An instruction set that this CPU is known to have: a value exists only after detection.
+#[derive(Clone, Copy)]
+pub enum Isa {
+    #[cfg(target_arch = "x86_64")]
+    Avx512(Avx512Isa),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(Avx2Isa),
+    #[cfg(target_arch = "aarch64")]
+    Neon(ArmNeonIsa),
+    Portable(GenericIsa),
+}
+
+/// Evaluates `$body` with `$simd` bound to the [`Simd`] that `$isa` stands for.
+macro_rules! with_simd {
+    ($isa:expr, $simd:ident => $body:expr) => {
+        match $isa {
+            #[cfg(target_arch = "x86_64")]
+            $crate::backend::cpu::Isa::Avx512($simd) => $body,
+            #[cfg(target_arch = "x86_64")]
+            $crate::backend::cpu::Isa::Avx2($simd) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::backend::cpu::Isa::Neon($simd) => $body,
+            $crate::backend::cpu::Isa::Portable($simd) => $body,
+        }
+    };
+}
+pub(super) use with_simd;
+
+impl Isa {
+    /// Those that this CPU has, the fastest first.
+    pub fn available() -> impl Iterator<Item = Self> {
+        let candidates = [
+            #[cfg(target_arch = "x86_64")]
+            Avx512Isa::new().map(Self::Avx512),
+            #[cfg(target_arch = "x86_64")]
+            Avx2Isa::new().map(Self::Avx2),
+            #[cfg(target_arch = "aarch64")]
+            ArmNeonIsa::new().map(Self::Neon),
+            Some(Self::Portable(GenericIsa::new())),
+        ];
+        candidates.into_iter().flatten()
+    }
+
+    pub fn name(self) -> &'static str {
+        self.traits().name
+    }
+
+    pub(super) fn traits(self) -> Traits {
+        fn of<S: Simd>(_: S) -> Traits {
+            S::TRAITS
+        }
+        with_simd!(self, simd => of(simd))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Traits {
+    name: &'static str,
+    /// The f32 values in a vector.
+    pub lanes: usize,
+    /// The GEMM's largest tile, which has to fit the registers: its rows, and its width in panels.
+    pub tile: (usize, usize),
+}
+
+pub(super) trait Simd: rten_simd::Isa + Send + Sync {
+    const TRAITS: Traits;
+
+    /// Runs `body` as a function of its own, compiled for this instruction set. The closure, and
+    /// all that it calls, must be `#[inline(always)]`, or it is compiled for the baseline.
+    #[inline(never)]
+    fn enter(self, body: impl FnOnce()) {
+        body();
+    }
+
+    /// The side of the square that [`transpose`](Self::transpose) handles.
+    const SQUARE: usize = 4;
+
+    /// Copies a square so that its rows become columns. The strides count values.
+    ///
+    /// # Safety
+    /// Both squares must be in bounds, and apart.
+    #[inline(always)]
+    unsafe fn transpose(
+        self,
+        from: *const f32,
+        from_stride: usize,
+        to: *mut f32,
+        to_stride: usize,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe { transpose::four(from, from_stride, to, to_stride) }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+macro_rules! x86_simd {
+    ($isa:ty, $features:literal, $traits:expr) => {
+        impl Simd for $isa {
+            const TRAITS: Traits = $traits;
+            const SQUARE: usize = 8;
+
+            #[inline(always)]
+            fn enter(self, body: impl FnOnce()) {
+                #[inline(never)]
+                #[target_feature(enable = $features)]
+                fn with_features(body: impl FnOnce()) {
+                    body();
+                }
+                // SAFETY: `self` exists only if these features were detected.
+                unsafe { with_features(body) }
+            }
+
+            #[inline(always)]
+            unsafe fn transpose(self, from: *const f32, stride: usize, to: *mut f32, step: usize) {
+                // SAFETY: the caller's promise, and `self` shows that the CPU has AVX.
+                unsafe { transpose::eight(from, stride, to, step) }
+            }
+        }
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+x86_simd!(
+    Avx512Isa,
+    "avx512f,avx512vl,avx512bw,avx512dq,f16c",
+    Traits { name: "avx512", lanes: 16, tile: (6, 1) }
+);
+
+#[cfg(target_arch = "x86_64")]
+x86_simd!(Avx2Isa, "avx2,fma,f16c", Traits { name: "avx2", lanes: 8, tile: (6, 1) });
+
+#[cfg(target_arch = "aarch64")]
+impl Simd for ArmNeonIsa {
+    const TRAITS: Traits = Traits { name: "neon", lanes: 4, tile: (4, 2) };
+}
+
+impl Simd for GenericIsa {
+    const TRAITS: Traits = Traits { name: "portable", lanes: 4, tile: (4, 1) };
+}
+
+/// Asks for the cache line at `address` in the second-level cache. Any address is allowed.
+#[inline(always)]
+pub(super) fn prefetch(address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}

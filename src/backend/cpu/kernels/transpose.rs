@@ -1,0 +1,48 @@
+//! Transposes of small squares, which the portable vector interface lacks. Strides count values.
+
+/// # Safety
+/// Both 8x8 squares must be in bounds and apart, and the CPU must have AVX.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub unsafe fn eight(from: *const f32, from_stride: usize, to: *mut f32, to_stride: usize) {
+    use std::arch::x86_64::*;
+    // SAFETY: the caller's promise.
+    unsafe {
+        for column in [0, 4] {
+            // Loading rows i and i + 4 into one register spares the slow shuffles across halves.
+            let mut rows = [_mm256_setzero_ps(); 4];
+            for (i, row) in rows.iter_mut().enumerate() {
+                let low = from.add(i * from_stride + column);
+                *row = _mm256_loadu2_m128(low.add(4 * from_stride), low);
+            }
+            let [a, b, c, d] = rows;
+            let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+            let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+            let columns = [
+                _mm256_shuffle_ps::<0x44>(ab_low, cd_low),
+                _mm256_shuffle_ps::<0xee>(ab_low, cd_low),
+                _mm256_shuffle_ps::<0x44>(ab_high, cd_high),
+                _mm256_shuffle_ps::<0xee>(ab_high, cd_high),
+            ];
+            for (i, values) in columns.into_iter().enumerate() {
+                _mm256_storeu_ps(to.add((column + i) * to_stride), values);
+            }
+        }
+    }
+}
+
+/// Whole rows in and out, so that the compiler finds the shuffles of SSE or NEON itself.
+///
+/// # Safety
+/// Both 4x4 squares must be in bounds and apart.
+#[inline(always)]
+pub unsafe fn four(from: *const f32, from_stride: usize, to: *mut f32, to_stride: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let rows = [0, 1, 2, 3].map(|i| from.add(i * from_stride).cast::<[f32; 4]>().read());
+        for i in 0..4 {
+            let column = rows.map(|row| row[i]);
+            to.add(i * to_stride).cast::<[f32; 4]>().write(column);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The CPU back end: packed weights, vector kernels and a thread pool.
+
+mod buffer;
+mod kernels;
+mod pool;
+mod program;
+
+use std::env;
+use std::ffi::CStr;
+
+use buffer::CpuBuffer;
+pub use kernels::{Cpu, Isa};
+use once_cell::race::OnceBox;
+pub use pool::Pool;
+use program::CpuProgram;
+
+use super::{Backend, Buffer, Program};
+use crate::error::{Result, error};
+use crate::plan::Plan;
+
+const MAX_THREADS: usize = 1024;
+
+impl Cpu {
+    /// The process's pool and instruction set. The first call that succeeds fixes both.
+    pub fn from_environment() -> Result<Self> {
+        static CONFIGURED: OnceBox<(Isa, Pool)> = OnceBox::new();
+        let (isa, pool) = CONFIGURED.get_or_try_init(|| -> Result<_> {
+            let isa = choose_isa(setting("TANNIN_ISA"))?;
+            let threads = choose_threads(setting("TANNIN_NUM_THREADS"))?;
+            Ok(Box::new((isa, Pool::new(threads))))
+        })?;
+        Ok(Self { isa: *isa, pool })
+    }
+}
+
+fn setting(variable: &str) -> Option<String> {
+    let value = env::var_os(variable)?.to_string_lossy().trim().to_owned();
+    (!value.is_empty()).then_some(value)
+}
+
+fn choose_isa(asked: Option<String>) -> Result<Isa> {
+    let wanted =
+        |isa: &Isa| (asked.as_ref()).is_none_or(|name| name.eq_ignore_ascii_case(isa.name()));
+    Isa::available().find(wanted).ok_or_else(|| {
+        let known: Vec<_> = Isa::available().map(Isa::name).collect();
+        let (asked, known) = (asked.unwrap_or_default(), known.join(", "));
+        error!(Backend, "TANNIN_ISA is '{asked}', but this CPU runs only {known}")
+    })
+}
+
+fn choose_threads(asked: Option<String>) -> Result<usize> {
+    let Some(asked) = asked else {
+        // This counts the affinity mask and the cgroup's quota.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        return Ok(cores.min(MAX_THREADS));
+    };
+    let threads = asked.parse().ok().filter(|n| (1..=MAX_THREADS).contains(n));
+    threads.ok_or_else(|| {
+        error!(
+            Backend,
+            "TANNIN_NUM_THREADS is '{asked}'; unset it, or give a number from 1 to {MAX_THREADS}"
+        )
+    })
+}
+
+impl Backend for Cpu {
+    fn kind(&self) -> &'static CStr {
+        c"cpu"
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Box<dyn Buffer>> {
+        Ok(Box::new(CpuBuffer::zeroed(*self, bytes)?))
+    }
+
+    fn compile(&self, plan: Plan) -> Result<Box<dyn Program>> {
+        Ok(Box::new(CpuProgram::compile(*self, plan)))
+    }
+}

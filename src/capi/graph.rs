@@ -1,0 +1,210 @@
+//! Building the graph, and asking about its nodes.
+
+use std::ffi::{c_char, c_int};
+
+use super::errors::{or_code, or_null, status};
+use super::table::{self, Open};
+use super::{pointer, tnn_session, tnn_tensor};
+use crate::error::{Result, ensure};
+use crate::session::{Session, Tensor};
+use crate::tensor::DType;
+
+/// The dtype of 32-bit floats. The numbers are GGUF's.
+pub const TNN_F32: c_int = 0;
+/// The dtype of 32-bit signed integers.
+pub const TNN_I32: c_int = 26;
+/// The most axes that a tensor can have.
+pub const TNN_MAX_RANK: usize = 8;
+
+const _: () = assert!(TNN_F32 == DType::F32.code() && TNN_I32 == DType::I32.code());
+const _: () = assert!(TNN_MAX_RANK == crate::tensor::MAX_RANK);
+
+/// Guards a call that adds a node.
+fn build(s: *mut tnn_session, add: impl FnOnce(&mut Open) -> Result<Tensor>) -> *mut tnn_tensor {
+    or_null(|| table::with(s, |open| add(open).and_then(|tensor| open.export(tensor.serial))))
+}
+
+/// Runs `call` on a tensor in the session that its handle leads to.
+pub fn with_tensor<T>(
+    t: *mut tnn_tensor,
+    call: impl FnOnce(&mut Session, Tensor) -> Result<T>,
+) -> Result<T> {
+    table::with(t, |open| call(open.session, open.tensor(t)?))
+}
+
+fn matrix(rows: c_int, cols: c_int) -> Result<[usize; 2]> {
+    ensure!(
+        rows > 0 && cols > 0,
+        Shape,
+        "a matrix cannot have {rows} rows and {cols} columns; give at least 1 of each"
+    );
+    Ok([rows as usize, cols as usize])
+}
+
+/// Declares an input: a tensor that the caller writes before computing, and may resize. `shape`
+/// holds `rank` lengths, outermost first. A length may be 0, and rank 0 is a scalar.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_input_nd(
+    s: *mut tnn_session,
+    dtype: c_int,
+    shape: *const i64,
+    rank: usize,
+) -> *mut tnn_tensor {
+    build(s, |open| {
+        // SAFETY: the caller passes `rank` lengths.
+        let shape = unsafe { pointer::shape(shape, rank) }?;
+        open.session.input(DType::from_code(dtype)?, &shape)
+    })
+}
+
+/// Declares a weight: a tensor of fixed shape that starts as zeros and outlives
+/// tnn_session_reset. The arguments are those of tnn_input_nd.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_weight_nd(
+    s: *mut tnn_session,
+    dtype: c_int,
+    shape: *const i64,
+    rank: usize,
+) -> *mut tnn_tensor {
+    build(s, |open| {
+        // SAFETY: the caller passes `rank` lengths.
+        let shape = unsafe { pointer::shape(shape, rank) }?;
+        open.session.weight(DType::from_code(dtype)?, &shape)
+    })
+}
+
+/// Declares an input of shape [rows, cols]. Both are at least 1.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_input_2d(
+    s: *mut tnn_session,
+    dtype: c_int,
+    rows: c_int,
+    cols: c_int,
+) -> *mut tnn_tensor {
+    build(s, |open| open.session.input(DType::from_code(dtype)?, &matrix(rows, cols)?))
+}
+
+/// tnn_input_2d with TNN_F32.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_input_2d_f32(
+    s: *mut tnn_session,
+    rows: c_int,
+    cols: c_int,
+) -> *mut tnn_tensor {
+    build(s, |open| open.session.input(DType::F32, &matrix(rows, cols)?))
+}
+
+/// A linear layer: w [n, k] and x [m, k] give x times the transpose of w, [m, n]. x may have any
+/// number of leading axes in place of m.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_matmul(
+    s: *mut tnn_session,
+    w: *mut tnn_tensor,
+    x: *mut tnn_tensor,
+) -> *mut tnn_tensor {
+    build(s, |open| open.session.linear(open.tensor(x)?, open.tensor(w)?))
+}
+
+/// The ordinary product: a [m, k] and b [k, n] give [m, n]. a may have any number of leading axes
+/// in place of m.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_mm(
+    s: *mut tnn_session,
+    a: *mut tnn_tensor,
+    b: *mut tnn_tensor,
+) -> *mut tnn_tensor {
+    build(s, |open| open.session.matmul(open.tensor(a)?, open.tensor(b)?))
+}
+
+/// a + b, with NumPy's broadcasting.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_add(
+    s: *mut tnn_session,
+    a: *mut tnn_tensor,
+    b: *mut tnn_tensor,
+) -> *mut tnn_tensor {
+    build(s, |open| open.session.add(open.tensor(a)?, open.tensor(b)?))
+}
+
+/// GELU in its tanh form.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_gelu(s: *mut tnn_session, x: *mut tnn_tensor) -> *mut tnn_tensor {
+    build(s, |open| open.session.gelu(open.tensor(x)?))
+}
+
+/// Pins t, and returns a leaf that reads whatever was last computed for it. A plan built on the
+/// leaf uses another plan's result without computing it again.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_stored(s: *mut tnn_session, t: *mut tnn_tensor) -> *mut tnn_tensor {
+    build(s, |open| open.session.stored(open.tensor(t)?))
+}
+
+/// Pins a tensor: from the next compute on it has storage of its own, and can be read.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_set_output(t: *mut tnn_tensor) -> c_int {
+    status(|| with_tensor(t, Session::set_output))
+}
+
+/// Gives an input a new shape. If that is a change, the input has to be written again, and the
+/// results that depend on it computed again. The next compute reports any conflict.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_resize_nd(
+    s: *mut tnn_session,
+    input: *mut tnn_tensor,
+    shape: *const i64,
+    rank: usize,
+) -> c_int {
+    status(|| {
+        table::with(s, |open| {
+            // SAFETY: the caller passes `rank` lengths.
+            (open.session).resize(open.tensor(input)?, &unsafe { pointer::shape(shape, rank) }?)
+        })
+    })
+}
+
+/// tnn_resize_nd to the shape [rows, cols]. Both are at least 1.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_resize_2d(
+    s: *mut tnn_session,
+    input: *mut tnn_tensor,
+    rows: c_int,
+    cols: c_int,
+) -> c_int {
+    status(|| table::with(s, |open| open.session.resize(open.tensor(input)?, &matrix(rows, cols)?)))
+}
+
+/// Names a tensor for error messages. The name is copied.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_tensor_set_name(t: *mut tnn_tensor, name: *const c_char) -> c_int {
+    // SAFETY: the caller passes a C string.
+    status(|| with_tensor(t, |s, t| s.set_name(t, &unsafe { pointer::text("name", name) }?)))
+}
+
+/// A tensor's dtype, or a negative error code.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_tensor_dtype(t: *mut tnn_tensor) -> c_int {
+    or_code(|| Ok(with_tensor(t, Session::dtype)?.code()))
+}
+
+/// Stores a tensor's lengths in `shape`, which has room for `capacity`, and returns the rank or a
+/// negative error code. A capacity of TNN_MAX_RANK is always enough.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_tensor_shape(
+    t: *mut tnn_tensor,
+    shape: *mut i64,
+    capacity: usize,
+) -> c_int {
+    or_code(|| {
+        let lengths = with_tensor(t, Session::shape)?;
+        let rank = lengths.len();
+        ensure!(
+            rank <= capacity,
+            Argument,
+            "shape {lengths} needs a capacity of {rank}, not {capacity}"
+        );
+        // SAFETY: the caller has room for `capacity` lengths.
+        let shape = unsafe { pointer::slice_mut("shape", shape, rank) }?;
+        (shape.iter_mut().zip(&*lengths)).for_each(|(to, &length)| *to = length as i64);
+        Ok(rank as c_int)
+    })
+}

@@ -1,0 +1,67 @@
+//! Handles: pointer-sized numbers that are never dereferenced.
+//!
+//! From the top bit down: the kind, the session's slot in the table, and a serial. A slot's
+//! serials only ever grow, through all the sessions and graphs that it holds, so a handle that
+//! has died never names anything again.
+
+use super::errors::null_handle;
+use super::{tnn_plan, tnn_session, tnn_tensor};
+use crate::error::{Result, ensure};
+
+const SLOT_BITS: u32 = 20;
+const SERIAL_BITS: u32 = 41;
+pub(super) const SLOTS: usize = 1 << SLOT_BITS;
+pub(super) const SERIALS: u64 = 1 << SERIAL_BITS;
+
+pub trait Kind: Sized {
+    /// Never 0, so that no real address passes for a handle.
+    const TAG: u64;
+    const NAME: &str;
+}
+
+impl Kind for tnn_session {
+    const TAG: u64 = 1;
+    const NAME: &str = "session";
+}
+
+impl Kind for tnn_tensor {
+    const TAG: u64 = 2;
+    const NAME: &str = "tensor";
+}
+
+impl Kind for tnn_plan {
+    const TAG: u64 = 3;
+    const NAME: &str = "plan";
+}
+
+#[derive(Clone, Copy)]
+pub struct Handle {
+    pub slot: usize,
+    pub serial: u64,
+}
+
+impl Handle {
+    pub fn decode<K: Kind>(pointer: *mut K) -> Result<Self> {
+        if pointer.is_null() {
+            return Err(null_handle());
+        }
+        let bits = pointer.addr() as u64;
+        ensure!(
+            bits >> (SLOT_BITS + SERIAL_BITS) == K::TAG,
+            Handle,
+            "{pointer:p} is not the handle of a {}; check the order of the arguments",
+            K::NAME
+        );
+        Ok(Self { slot: (bits >> SERIAL_BITS) as usize % SLOTS, serial: bits % SERIALS })
+    }
+
+    pub fn encode<K: Kind>(self) -> Result<*mut K> {
+        ensure!(
+            self.serial < SERIALS,
+            Memory,
+            "this session has used up its handles; open a new one"
+        );
+        let bits = (K::TAG << SLOT_BITS | self.slot as u64) << SERIAL_BITS | self.serial;
+        Ok(std::ptr::without_provenance_mut(bits as usize))
+    }
+}

@@ -1,0 +1,121 @@
+//! The error type, and the guard that turns a panic into one.
+
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+
+use once_cell::race::OnceBool;
+
+/// The result of any call that can be refused.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call was refused. A refused call changes nothing.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}", self.0.1)]
+pub struct Error(Box<(ErrorKind, String)>);
+
+/// The classes of [`Error`]. Each has one C code and one Ruby class.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A handle is freed, stale, foreign or of the wrong kind.
+    Handle,
+    /// Another call has to come first.
+    State,
+    /// Memory ran out, or a size cannot be represented.
+    Memory,
+    /// An argument is out of range.
+    Argument,
+    /// Shapes do not fit together.
+    Shape,
+    /// An element type is unknown, or wrong for the call.
+    DType,
+    /// A back end is absent or badly configured.
+    Backend,
+    /// A fault in Tannin itself.
+    Internal,
+}
+
+impl Error {
+    /// An error of `kind`. Bindings use this for input that never reaches the core.
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        // Boxed, so that a `Result` travels in registers.
+        Self(Box::new((kind, message.into())))
+    }
+
+    /// The class of this error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+
+    /// Says where the error arose, ahead of what it is.
+    #[cold]
+    pub(crate) fn within(self, place: impl std::fmt::Display) -> Self {
+        Self::new(self.kind(), format!("{place}: {self}"))
+    }
+}
+
+/// An [`Error`] of the named kind, with a formatted message.
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::error::Error::new($crate::error::ErrorKind::$kind, format!($($message)+))
+    };
+}
+
+/// Returns an [`Error`] unless the condition holds.
+macro_rules! ensure {
+    ($holds:expr, $($error:tt)+) => {
+        if !$holds {
+            return Err($crate::error::error!($($error)+));
+        }
+    };
+}
+
+pub(crate) use {ensure, error};
+
+thread_local!(static GUARDED: Cell<bool> = const { Cell::new(false) });
+
+/// Runs `call`, and turns a panic into an [`ErrorKind::Internal`] error without printing it.
+///
+/// Language bindings wrap every entry point in this. The first use chains a panic hook in front
+/// of the current one, which still sees every panic outside a guard.
+pub fn catch_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    static HOOKED: OnceBool = OnceBool::new();
+    // Changing the hook while unwinding would itself panic.
+    if !std::thread::panicking() {
+        HOOKED.get_or_init(silence_guarded_panics);
+    }
+
+    let outer = GUARDED.replace(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(call));
+    GUARDED.set(outer);
+
+    outcome.unwrap_or_else(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
+        let text = text.unwrap_or("no message");
+        Err(error!(Internal, "internal error, please report it: {text}"))
+    })
+}
+
+fn silence_guarded_panics() -> bool {
+    let previous = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        if !GUARDED.get() {
+            previous(info);
+        }
+    }));
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_an_error_that_keeps_its_text() {
+        let error = catch_panic::<()>(|| panic!("row {}", 7)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Internal);
+        assert!(error.to_string().ends_with("row 7"));
+    }
+}

@@ -1,0 +1,40 @@
+//! Tannin runs neural networks as persistent graphs. A [`Session`] realizes its graph into a plan
+//! on the first shape that it meets, and replays the plan afterwards.
+//!
+//! ```
+//! use tannin::{DType, Session};
+//!
+//! let mut s = Session::new()?;
+//! let x = s.input(DType::F32, &[1, 2])?;
+//! let w = s.weight(DType::F32, &[2, 2])?;
+//! let pre = s.matmul(x, w)?;
+//! let hidden = s.gelu(pre)?;
+//! s.set_output(pre)?; // pinned, so that it can be read too
+//! s.realize(hidden)?;
+//!
+//! s.upload(w, &[1.0f32, 2.0, 3.0, 4.0])?;
+//! s.upload(x, &[1.0f32, 1.0])?;
+//! s.compute()?;
+//! assert_eq!(s.value(pre)?.to_vec::<f32>()?, [4.0, 6.0]);
+//! # Ok::<(), tannin::Error>(())
+//! ```
+//!
+//! [`Ffn`] is a transformer's feed-forward block, ready made.
+
+#[cfg(not(all(unix, target_pointer_width = "64")))]
+compile_error!("Tannin needs a 64-bit Unix system, such as Linux or macOS");
+
+mod backend;
+mod capi;
+mod error;
+mod graph;
+mod plan;
+mod process;
+mod session;
+mod tensor;
+
+pub use backend::registry::backend_names;
+pub use error::{Error, ErrorKind, Result, catch_panic};
+pub use process::{Shared, Turn};
+pub use session::{Array, Ffn, FfnOptions, FfnOutput, PlanId, Session, Stats, Tensor};
+pub use tensor::{DType, Element, MAX_RANK, Random, Shape};

@@ -1,0 +1,104 @@
+use super::*;
+use crate::graph::{Binary, Graph, NodeId, Source, Unary};
+use crate::tensor::DType;
+
+const GELU: Op = Op::Unary(Unary::Gelu);
+const ADD: Op = Op::Binary(Binary::Add);
+const MATMUL: Op = Op::MatMul { transposed: false };
+
+fn leaf(graph: &mut Graph, shape: &[usize]) -> NodeId {
+    graph.push(Source::Input, TensorType::new(DType::F32, shape).unwrap()).unwrap()
+}
+
+fn apply(graph: &mut Graph, op: Op, operands: &[NodeId]) -> NodeId {
+    graph.derive(Source::Computed(op, operands.try_into().unwrap())).unwrap()
+}
+
+fn plan(graph: &Graph, roots: &[NodeId], options: Options) -> Plan {
+    Plan::new(&Outline::trace(graph, roots).unwrap().0, options).unwrap()
+}
+
+/// Each step as its ops, with a star on those whose result is stored.
+fn describe(plan: &Plan) -> Vec<String> {
+    let describe_step = |step: &Step| {
+        let ops = std::iter::once(step.op).chain(step.epilogue.iter().map(|stage| stage.op));
+        let star = |id: ValueId| if plan.values[id].place == Place::Fused { "" } else { "*" };
+        let parts = ops.zip(step.results()).map(|(op, id)| format!("{}{}", op.name(), star(id)));
+        parts.collect::<Vec<_>>().join(" ")
+    };
+    plan.steps.iter().map(describe_step).collect()
+}
+
+/// A residual block with biases; returns `pre`, `hidden` and the root.
+fn block(graph: &mut Graph) -> [NodeId; 3] {
+    let shapes: [&[usize]; 5] = [&[4, 8], &[8, 16], &[16], &[16, 8], &[1, 8]];
+    let [h, w1, b1, w2, b2] = shapes.map(|shape| leaf(graph, shape));
+    let first = apply(graph, MATMUL, &[h, w1]);
+    let pre = apply(graph, ADD, &[first, b1]);
+    let hidden = apply(graph, GELU, &[pre]);
+    let second = apply(graph, MATMUL, &[hidden, w2]);
+    let out = apply(graph, ADD, &[b2, second]);
+    [pre, hidden, apply(graph, ADD, &[h, out])]
+}
+
+#[test]
+fn bias_gelu_and_residual_fuse_into_their_matmuls() {
+    let mut graph = Graph::default();
+    let [.., root] = block(&mut graph);
+    let plan = plan(&graph, &[root], Options::default());
+    assert_eq!(describe(&plan), ["matmul add gelu*", "matmul add add*"]);
+    assert_eq!(plan.arena_bytes, 4 * 16 * 4);
+}
+
+#[test]
+fn pins_are_stored_by_the_fused_step_and_take_no_arena() {
+    let mut graph = Graph::default();
+    let [pre, hidden, root] = block(&mut graph);
+    graph.pin(pre);
+    graph.pin(hidden);
+    let plan = plan(&graph, &[root], Options::default());
+    assert_eq!(describe(&plan), ["matmul add* gelu*", "matmul add add*"]);
+    assert_eq!(plan.arena_bytes, 0);
+}
+
+#[test]
+fn a_fused_value_that_a_later_step_reads_is_stored_too() {
+    let mut graph = Graph::default();
+    let [x, w] = [[4, 8], [8, 8]].map(|shape| leaf(&mut graph, &shape));
+    let product = apply(&mut graph, MATMUL, &[x, w]);
+    let activated = apply(&mut graph, GELU, &[product]);
+    let root = apply(&mut graph, ADD, &[activated, product]);
+    assert_eq!(describe(&plan(&graph, &[root], Options::default())), ["matmul* gelu*", "add*"]);
+}
+
+#[test]
+fn a_chain_of_any_length_needs_two_temporaries_and_no_recursion() {
+    let (mut graph, length) = (Graph::default(), 200_000);
+    let start = leaf(&mut graph, &[16]);
+    let root = (0..length).fold(start, |x, _| apply(&mut graph, GELU, &[x]));
+    assert_eq!(plan(&graph, &[root], Options::default()).arena_bytes, 2 * 64);
+    let wasteful = Options { reuse: false, ..Options::default() };
+    assert_eq!(plan(&graph, &[root], wasteful).arena_bytes, (length - 1) * 64);
+}
+
+#[test]
+fn neighbouring_gaps_merge_to_hold_a_larger_value() {
+    let mut graph = Graph::default();
+    let [x, column] = [[1, 16], [2, 1]].map(|shape| leaf(&mut graph, &shape));
+    let [a, b] = [(); 2].map(|()| apply(&mut graph, GELU, &[x]));
+    let sum = apply(&mut graph, ADD, &[a, b]);
+    let doubled = apply(&mut graph, ADD, &[sum, column]);
+    let root = apply(&mut graph, GELU, &[doubled]);
+    assert_eq!(plan(&graph, &[root], Options::default()).arena_bytes, 3 * 64);
+}
+
+#[test]
+fn roots_run_in_the_order_given_and_unneeded_nodes_not_at_all() {
+    let mut graph = Graph::default();
+    let x = leaf(&mut graph, &[2]);
+    let activated = apply(&mut graph, GELU, &[x]);
+    apply(&mut graph, GELU, &[activated]);
+    let doubled = apply(&mut graph, ADD, &[x, x]);
+    let plan = plan(&graph, &[doubled, activated, doubled], Options::default());
+    assert_eq!(describe(&plan), ["add*", "gelu*"]);
+}

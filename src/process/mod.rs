@@ -1,0 +1,7 @@
+//! Living in someone else's process: its threads, its forks, its signals and its loader.
+
+mod host;
+mod shared;
+
+pub(crate) use host::{fork_count, spawn_background};
+pub use shared::{Shared, Turn};

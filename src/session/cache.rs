@@ -1,0 +1,87 @@
+//! The bounded cache of compiled plans, keyed by outline.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use crate::backend::Program;
+use crate::error::Result;
+use crate::plan::Outline;
+
+const DEFAULT_CAPACITY: usize = 32;
+
+pub struct PlanCache {
+    /// The most recently used is last. There are few enough for a search to beat a map.
+    entries: Vec<Entry>,
+    capacity: usize,
+    pub hits: u64,
+    pub misses: u64,
+    next_ticket: u64,
+}
+
+/// Finds an entry again without its outline, for as long as it is not evicted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Ticket(u64);
+
+struct Entry {
+    ticket: Ticket,
+    hash: u64,
+    outline: Outline,
+    program: Box<dyn Program>,
+}
+
+impl Default for PlanCache {
+    fn default() -> Self {
+        Self { entries: Vec::new(), capacity: DEFAULT_CAPACITY, hits: 0, misses: 0, next_ticket: 0 }
+    }
+}
+
+impl PlanCache {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn set_capacity(&mut self, capacity: usize) {
+        self.capacity = capacity;
+        self.evict();
+    }
+
+    /// Makes the entry of `ticket` the [`current`](Self::current) one, if it is still here.
+    pub fn select(&mut self, ticket: Ticket) -> bool {
+        self.promote(|entry| entry.ticket == ticket).is_some()
+    }
+
+    /// Makes the entry for `outline` the current one, compiling it on a miss.
+    pub fn select_or_compile(
+        &mut self,
+        outline: Outline,
+        compile: impl FnOnce(&Outline) -> Result<Box<dyn Program>>,
+    ) -> Result<Ticket> {
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(&outline);
+        if let Some(ticket) = self.promote(|entry| entry.hash == hash && entry.outline == outline) {
+            return Ok(ticket);
+        }
+        let (ticket, program) = (Ticket(self.next_ticket), compile(&outline)?);
+        self.entries.push(Entry { ticket, hash, outline, program });
+        self.next_ticket += 1;
+        self.misses += 1;
+        self.evict();
+        Ok(ticket)
+    }
+
+    /// The program that was selected last.
+    pub fn current(&mut self) -> &mut dyn Program {
+        &mut *self.entries.last_mut().expect("a plan is selected").program
+    }
+
+    fn promote(&mut self, wanted: impl Fn(&Entry) -> bool) -> Option<Ticket> {
+        let index = self.entries.iter().rposition(wanted)?;
+        let ticket = self.entries[index].ticket;
+        self.entries[index..].rotate_left(1);
+        self.hits += 1;
+        Some(ticket)
+    }
+
+    fn evict(&mut self) {
+        let excess = self.len().saturating_sub(self.capacity);
+        self.entries.drain(..excess);
+    }
+}

@@ -1,0 +1,135 @@
+//! The feed-forward block of a transformer, as a session of its own.
+
+use super::{Array, Session, Stats, Tensor};
+use crate::error::{Result, ensure, error};
+use crate::tensor::{DType, TensorType};
+
+/// `pre = h w1 + b1`, `hidden = gelu(pre)`, `out = hidden w2 + b2`, with all three kept.
+///
+/// A model holds one for each layer. It realizes a plan for each shape of `h`, over one packed
+/// copy of the weights, and replays that plan when the shape comes again.
+#[derive(Debug)]
+pub struct Ffn {
+    session: Session,
+    d_model: usize,
+    h: Tensor,
+    pre: Tensor,
+    hidden: Tensor,
+    out: Tensor,
+}
+
+/// The optional parts of an [`Ffn`]. Start from `FfnOptions::default()`.
+#[derive(Debug, Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct FfnOptions<'a> {
+    /// The first bias, `[d_ff]`.
+    pub b1: Option<&'a Array>,
+    /// The second bias, `[d_model]`.
+    pub b2: Option<&'a Array>,
+    /// The name of a back end; the CPU if absent.
+    pub backend: Option<&'a str>,
+}
+
+/// The results of one [`Ffn::forward`]. A later one does not change them.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct FfnOutput {
+    /// The first product and its bias, `[.., d_ff]`.
+    pub pre: Array,
+    /// GELU of `pre`.
+    pub hidden: Array,
+    /// The second product and its bias, `[.., d_model]`.
+    pub out: Array,
+}
+
+impl Ffn {
+    /// A block on the CPU without biases. `w1` is `[d_model, d_ff]` and `w2` is `[d_ff, d_model]`.
+    /// The weights are copied.
+    pub fn new(w1: &Array, w2: &Array) -> Result<Self> {
+        Self::with_options(w1, w2, FfnOptions::default())
+    }
+
+    /// Like [`new`](Self::new), with biases or on another back end.
+    pub fn with_options(w1: &Array, w2: &Array, options: FfnOptions) -> Result<Self> {
+        let (first, second) = (w1.shape(), w2.shape());
+        let (d_model, d_ff, d_out) = match (&*first, &*second) {
+            (&[d_model, d_ff], &[rows, d_out]) if rows == d_ff => (d_model, d_ff, d_out),
+            _ => {
+                return Err(error!(
+                    Shape,
+                    "FFN: w1 {first} and w2 {second} do not fit together; \
+                     give w1 as [d_model, d_ff] and w2 as [d_ff, d_model]"
+                ));
+            }
+        };
+        let mut s = options.backend.map_or_else(Session::new, Session::open)?;
+        let h = s.input(DType::F32, &[0, d_model])?;
+        s.set_name(h, "h")?;
+        let pre = affine(&mut s, h, 1, (w1, options.b1), [d_model, d_ff])?;
+        let hidden = s.gelu(pre)?;
+        let out = affine(&mut s, hidden, 2, (w2, options.b2), [d_ff, d_out])?;
+        for (tensor, name) in [(pre, "pre"), (hidden, "hidden"), (out, "out")] {
+            s.set_name(tensor, name)?;
+            s.set_output(tensor)?;
+        }
+        s.realize_later(out)?;
+        Ok(Self { session: s, d_model, h, pre, hidden, out })
+    }
+
+    /// Runs the block on `h [.., d_model]`.
+    pub fn forward(&mut self, h: &Array) -> Result<FfnOutput> {
+        let (session, shape, d_model) = (&mut self.session, h.shape(), self.d_model);
+        ensure!(
+            shape.last() == Some(&d_model),
+            Shape,
+            "FFN: h has shape {shape}, but w1 takes rows of {d_model}; give h as [T, {d_model}]"
+        );
+        check_float("h", h, &shape)?;
+        session.resize(self.h, &shape)?;
+        session.assign(self.h, h)?;
+        session.compute()?;
+        Ok(FfnOutput {
+            pre: session.value(self.pre)?,
+            hidden: session.value(self.hidden)?,
+            out: session.value(self.out)?,
+        })
+    }
+
+    /// The counters of the block's session. Each forward is one hit or one miss.
+    pub fn stats(&self) -> Stats {
+        self.session.stats()
+    }
+
+    /// The kind of back end, as [`Session::backend_name`] gives it.
+    pub fn backend_name(&self) -> &'static str {
+        self.session.backend_name()
+    }
+}
+
+/// `x w + b`, for the block's layer 1 or 2.
+fn affine(
+    session: &mut Session,
+    x: Tensor,
+    layer: u8,
+    (w, b): (&Array, Option<&Array>),
+    shape: [usize; 2],
+) -> Result<Tensor> {
+    let w = weight(session, &format!("w{layer}"), w, &shape)?;
+    let product = session.matmul(x, w)?;
+    let Some(b) = b else { return Ok(product) };
+    let b = weight(session, &format!("b{layer}"), b, &shape[1..])?;
+    session.add(product, b)
+}
+
+fn weight(session: &mut Session, name: &str, value: &Array, shape: &[usize]) -> Result<Tensor> {
+    check_float(name, value, shape)?;
+    let tensor = session.weight(DType::F32, shape)?;
+    session.set_name(tensor, name)?;
+    session.assign(tensor, value)?;
+    Ok(tensor)
+}
+
+fn check_float(name: &str, value: &Array, shape: &[usize]) -> Result<()> {
+    (value.check_type(TensorType::new(DType::F32, shape)?))
+        .map_err(|e| e.within(name).within("FFN"))
+}

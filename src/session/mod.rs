@@ -1,0 +1,183 @@
+//! The safe API: a graph, the storage of its tensors, and the plans that compute them.
+
+mod array;
+mod build;
+mod cache;
+mod ffn;
+mod run;
+mod store;
+mod transfer;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use array::Array;
+use cache::PlanCache;
+pub use ffn::{Ffn, FfnOptions, FfnOutput};
+use run::Goal;
+use store::Store;
+
+use crate::backend::{Backend, registry};
+use crate::error::{Result, ensure, error};
+use crate::graph::{Graph, NodeId};
+use crate::plan::Options;
+
+/// A persistent graph on one back end.
+///
+/// Declare [inputs](Self::input) and [weights](Self::weight), add ops, name a root with
+/// [`realize`](Self::realize), and then [`upload`](Self::upload), [`compute`](Self::compute) and
+/// [`download`](Self::download) as often as needed. Sessions are independent of each other; wrap
+/// one in [`Shared`](crate::Shared) to use it from several threads.
+pub struct Session {
+    id: u64,
+    graph: Graph,
+    store: Store,
+    cache: PlanCache,
+    options: Options,
+    /// The roots of each plan that the caller has named, by serial.
+    goals: BTreeMap<u64, Goal>,
+    /// The last serial given to a plan; 0 is the default plan's.
+    last_plan: u64,
+}
+
+/// A handle to a node of a [`Session`]'s graph. It is valid in that session alone, until the
+/// session is dropped or, unless it is a weight, [reset](Session::reset).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Tensor {
+    session: u64,
+    pub(crate) serial: u64,
+}
+
+/// A handle to a list of roots, made by [`Session::plan`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct PlanId {
+    session: u64,
+    pub(crate) serial: u64,
+}
+
+/// Counters of a session's plan cache and memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Realizes and computes that found their plan ready.
+    pub hits: u64,
+    /// Realizes and computes that had to build their plan.
+    pub misses: u64,
+    /// Plans now in the cache.
+    pub plans: usize,
+    /// Bytes of the arena, which holds the temporaries of every plan.
+    pub arena_bytes: usize,
+    /// All bytes of tensor memory: the arena, inputs, weights, pins, and buffers kept for reuse.
+    pub bytes: usize,
+}
+
+impl Session {
+    /// A session on the CPU.
+    pub fn new() -> Result<Self> {
+        Self::open("CPU")
+    }
+
+    /// A session on one of [`backend_names`](crate::backend_names), given in any case.
+    pub fn open(backend: &str) -> Result<Self> {
+        Ok(Self::on(registry::open(backend)?, Options::default()))
+    }
+
+    fn on(backend: Box<dyn Backend>, options: Options) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            graph: Graph::default(),
+            store: Store::new(backend),
+            cache: PlanCache::default(),
+            options,
+            goals: BTreeMap::new(),
+            last_plan: 0,
+        }
+    }
+
+    /// The kind of back end: `"cpu"` or `"ref"`.
+    pub fn backend_name(&self) -> &'static str {
+        self.backend_kind().to_str().unwrap_or_default()
+    }
+
+    pub(crate) fn backend_kind(&self) -> &'static std::ffi::CStr {
+        self.store.backend().kind()
+    }
+
+    /// The counters as they are now.
+    pub fn stats(&self) -> Stats {
+        Stats {
+            hits: self.cache.hits,
+            misses: self.cache.misses,
+            plans: self.cache.len(),
+            arena_bytes: self.store.arena_bytes(),
+            bytes: self.store.bytes(),
+        }
+    }
+
+    /// Bounds the plan cache, which holds 32 plans unless told otherwise. The plan that was used
+    /// longest ago goes first, and is built again if it is needed.
+    pub fn set_plan_capacity(&mut self, plans: usize) -> Result<()> {
+        ensure!(plans > 0, Argument, "the cache must hold at least 1 plan");
+        self.cache.set_capacity(plans);
+        Ok(())
+    }
+
+    /// Empties the graph. Weights keep their handles and values, and the plan cache stays, so a
+    /// graph that is built again the same way finds its plan. All other handles become stale.
+    pub fn reset(&mut self) {
+        self.store.retain(&self.graph.reset());
+        self.goals.clear();
+    }
+
+    /// The handle with this serial, for a layer that keeps handles as plain numbers.
+    pub(crate) fn tensor_handle(&self, serial: u64) -> Tensor {
+        let session = self.id;
+        Tensor { session, serial }
+    }
+
+    pub(crate) fn plan_handle(&self, serial: u64) -> PlanId {
+        let session = self.id;
+        PlanId { session, serial }
+    }
+
+    /// A bound on the serials of all handles given out so far.
+    pub(crate) fn serials_used(&self) -> u64 {
+        self.graph.serials_used().max(self.last_plan + 1)
+    }
+
+    fn node(&self, tensor: Tensor) -> Result<NodeId> {
+        self.check_own("tensor", tensor.session)?;
+        self.graph.find(tensor.serial).ok_or_else(|| {
+            error!(Handle, "this tensor was dropped when its graph was reset; build it again")
+        })
+    }
+
+    fn check_own(&self, what: &str, session: u64) -> Result<()> {
+        ensure!(
+            session == self.id,
+            Handle,
+            "this {what} belongs to another session; use it with the one that made it"
+        );
+        Ok(())
+    }
+
+    /// Carries any resizes through the graph. The results that they reach become unreadable.
+    fn settle(&mut self) {
+        self.graph.settle(|node| self.store.forget(node));
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session")
+            .field("backend", &self.backend_name())
+            .field("nodes", &self.graph.len())
+            .field("stats", &self.stats())
+            .finish()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,198 @@
+//! Random graphs under every planner option, with the arena's dead bytes poisoned between steps.
+
+use std::ffi::CStr;
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::backend::cpu::Cpu;
+use crate::backend::reference::Reference;
+use crate::backend::{Bindings, Buffer, Program};
+use crate::plan::{Place, Plan};
+use crate::tensor::{DType, Random};
+
+/// Runs another back end a step at a time. It works out for itself which bytes are still needed.
+struct Poisoning(Box<dyn Backend>);
+
+struct Stepwise {
+    plan: Plan,
+    steps: Vec<Box<dyn Program>>,
+}
+
+impl Backend for Poisoning {
+    fn kind(&self) -> &'static CStr {
+        self.0.kind()
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Box<dyn Buffer>> {
+        self.0.allocate(bytes)
+    }
+
+    fn compile(&self, plan: Plan) -> Result<Box<dyn Program>> {
+        let alone = |step: &_| Plan { steps: vec![Clone::clone(step)], ..plan.clone() };
+        let steps = plan.steps.iter().map(|step| self.0.compile(alone(step)));
+        Ok(Box::new(Stepwise { steps: steps.collect::<Result<_>>()?, plan }))
+    }
+}
+
+impl Program for Stepwise {
+    fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    fn arena_bytes(&self) -> usize {
+        self.steps.iter().map(|step| step.arena_bytes()).max().unwrap_or(0)
+    }
+
+    fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
+        for (index, program) in self.steps.iter_mut().enumerate() {
+            let (past, future) = self.plan.steps.split_at(index);
+            let mut bytes = vec![0xff; bindings.arena.len()]; // NaN
+            for value in past.iter().flat_map(|step| step.results()) {
+                let needed = future.iter().any(|step| step.reads().any(|read| read == value));
+                if needed && let Place::Arena(offset) = self.plan.values[value].place {
+                    let len = self.plan.values[value].ty.bytes();
+                    bindings.arena.get(offset, &mut bytes[offset..][..len])?;
+                }
+            }
+            bindings.arena.set(0, &bytes)?;
+            program.prepare(bindings)?;
+            program.run(bindings)?;
+        }
+        Ok(())
+    }
+}
+
+/// One node to add. The numbers pick among whatever fits at that point.
+#[derive(Debug, Clone)]
+struct Move {
+    kind: u8,
+    operand: usize,
+    other: usize,
+    pin: bool,
+    root: bool,
+}
+
+fn moves() -> impl Strategy<Value = Vec<Move>> {
+    // Mostly the newest node, since that is what makes chains to fuse.
+    let operand = prop_oneof![2 => Just(0), 1 => 0..50usize];
+    let flags = (prop::bool::weighted(0.2), prop::bool::weighted(0.1));
+    let one = (0..8u8, operand, 0..1000usize, flags)
+        .prop_map(|(kind, operand, other, (pin, root))| Move { kind, operand, other, pin, root });
+    prop::collection::vec(one, 1..30)
+}
+
+const LENGTHS: [usize; 6] = [1, 2, 7, 16, 19, 40];
+
+struct Builder {
+    session: Session,
+    random: Random,
+    tensors: Vec<Tensor>,
+}
+
+impl Builder {
+    fn leaf(&mut self, shape: &[usize]) -> Result<Tensor> {
+        let tensor = match self.tensors.len() % 2 {
+            0 => self.session.input(DType::F32, shape)?,
+            _ => self.session.weight(DType::F32, shape)?,
+        };
+        let values = Array::from_fn(shape, |_| (self.random.uniform() - 0.5) / 2.0)?;
+        self.session.assign(tensor, &values)?;
+        self.tensors.insert(0, tensor);
+        Ok(tensor)
+    }
+
+    fn add(&mut self, step: &Move) -> Result<Tensor> {
+        let x = self.tensors[self.tensors.len() - 1 - step.operand % self.tensors.len()];
+        let shape = self.session.shape(x)?;
+        let (k, n) = (shape.as_matrix().1, LENGTHS[step.other % LENGTHS.len()]);
+        let node = match step.kind {
+            0 | 1 if shape.is_empty() => self.session.add(x, x),
+            0 => self.leaf(&[k, n]).and_then(|w| self.session.matmul(x, w)),
+            1 => self.leaf(&[n, k]).and_then(|w| self.session.linear(x, w)),
+            2 => self.session.gelu(x),
+            3 => {
+                // A bias, a residual, a column, a scalar, or something that widens the result.
+                let column: Vec<_> =
+                    shape[..shape.len().max(1) - 1].iter().copied().chain([1]).collect();
+                let shapes: [&[usize]; 5] = [&[k], &shape, &column, &[], &[2, 1, k]];
+                self.leaf(shapes[step.other % 5]).and_then(|b| self.session.add(b, x))
+            }
+            kind => {
+                // Any earlier tensor that fits, so that values and weights are used many ways.
+                let op = [Session::add, Session::add, Session::matmul, Session::linear]
+                    [kind as usize - 4];
+                let mut others =
+                    self.tensors.iter().cycle().skip(step.other).take(self.tensors.len());
+                let found = others.find_map(|&other| op(&mut self.session, x, other).ok());
+                found.map_or_else(|| self.session.gelu(x), Ok)
+            }
+        }?;
+        self.tensors.push(node);
+        Ok(node)
+    }
+}
+
+/// The values of every pin and root, after two runs.
+fn evaluate(
+    backend: Box<dyn Backend>,
+    options: Options,
+    rows: usize,
+    moves: &[Move],
+) -> Result<Vec<Vec<f32>>> {
+    let session = Session::on(backend, options);
+    let mut builder = Builder { session, random: Random::new(7), tensors: Vec::new() };
+    builder.leaf(&[rows, 19])?;
+    let (mut roots, mut readable) = (Vec::new(), Vec::new());
+    for (index, step) in moves.iter().enumerate() {
+        let node = builder.add(step)?;
+        if step.root || index + 1 == moves.len() {
+            roots.insert(step.other % (roots.len() + 1), node);
+        } else if step.pin {
+            builder.session.set_output(node)?;
+        }
+        readable.push(node);
+    }
+    let mut session = builder.session;
+    let plan = session.plan(&roots)?;
+    session.run(plan)?;
+    session.run(plan)?;
+    let values: Vec<_> = readable.into_iter().filter_map(|node| session.value(node).ok()).collect();
+    assert!(values.len() >= roots.len());
+    values.iter().map(Array::to_vec).collect()
+}
+
+fn assert_options_change_no_bit(
+    backend: impl Fn() -> Box<dyn Backend>,
+    rows: usize,
+    moves: &[Move],
+) -> Vec<Vec<f32>> {
+    let plainest = evaluate(backend(), Options { fuse: false, reuse: false }, rows, moves).unwrap();
+    for (fuse, reuse) in [(false, false), (false, true), (true, false), (true, true)] {
+        for backend in [backend(), Box::new(Poisoning(backend()))] {
+            let values = evaluate(backend, Options { fuse, reuse }, rows, moves).unwrap();
+            assert!(values == plainest, "results differ with fuse {fuse}, reuse {reuse}");
+        }
+    }
+    plainest
+}
+
+proptest! {
+    #[test]
+    fn fusion_and_reuse_change_no_result(rows in 0..15usize, moves in moves()) {
+        let expected = assert_options_change_no_bit(|| Box::new(Reference), rows, &moves);
+        // Repeated products can outgrow f32, and then there is nothing to compare.
+        prop_assume!(expected.iter().flatten().all(|value| value.abs() < 1e3));
+
+        for cpu in Cpu::variants() {
+            let values = assert_options_change_no_bit(|| Box::new(cpu), rows, &moves);
+            prop_assert_eq!(values.len(), expected.len());
+            for (values, expected) in values.iter().zip(&expected) {
+                let scale = expected.iter().fold(1.0f32, |most, value| most.max(value.abs()));
+                for (value, expected) in values.iter().zip(expected) {
+                    prop_assert!((value - expected).abs() <= 1e-4 * scale, "{value} is not {expected}");
+                }
+            }
+        }
+    }
+}

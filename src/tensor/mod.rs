@@ -1,0 +1,66 @@
+//! Element types, shapes and their checked sizes.
+
+mod dtype;
+mod random;
+mod shape;
+
+use std::fmt;
+
+pub use dtype::{DType, Element};
+pub use random::Random;
+pub use shape::{MAX_RANK, Shape};
+
+use crate::error::{Result, ensure};
+
+/// All that the graph and the planner know about a value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct TensorType {
+    pub dtype: DType,
+    pub shape: Shape,
+}
+
+impl TensorType {
+    pub fn new(dtype: DType, lengths: &[usize]) -> Result<Self> {
+        let shape = Shape::new(lengths)?;
+        Ok(Self { dtype, shape })
+    }
+
+    /// Cannot overflow: a [`Shape`] bounds its element count.
+    pub fn bytes(&self) -> usize {
+        self.shape.elements() * self.dtype.size()
+    }
+
+    /// Checks that `count` values of `T` are exactly one tensor of this type.
+    pub fn check_values<T: Element>(&self, count: usize) -> Result<()> {
+        let (dtype, shape, given) = (self.dtype, self.shape, T::DTYPE);
+        let elements = shape.elements();
+        ensure!(
+            dtype == given,
+            DType,
+            "the tensor holds {dtype}, but the data is {given}; pass {dtype} values"
+        );
+        ensure!(
+            count == elements,
+            Shape,
+            "shape {shape} holds {elements} values, but the data has {count}; pass {elements}"
+        );
+        Ok(())
+    }
+
+    /// Checks that `size` bytes from `offset` lie inside a tensor of this type.
+    pub fn check_range(&self, offset: usize, size: usize) -> Result<()> {
+        let bytes = self.bytes();
+        ensure!(
+            offset.checked_add(size).is_some_and(|end| end <= bytes),
+            Argument,
+            "{size} bytes at offset {offset} run past the end of {self}, which has {bytes} bytes"
+        );
+        Ok(())
+    }
+}
+
+impl fmt::Display for TensorType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.dtype, self.shape)
+    }
+}

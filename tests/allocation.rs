@@ -1,0 +1,75 @@
+//! A replay allocates nothing. The count is the whole process's, so this file has one test.
+#![allow(unsafe_code)]
+
+mod common;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use common::*;
+use tannin::{DType, Result, Session};
+
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: it hands everything on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, SeqCst);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn allocations_in(work: impl FnOnce() -> Result<()>) -> usize {
+    let before = ALLOCATIONS.load(SeqCst);
+    work().unwrap();
+    ALLOCATIONS.load(SeqCst) - before
+}
+
+#[test]
+fn a_replay_allocates_nothing_from_the_first_compute_on() {
+    for rows in [1, 40] {
+        on_each_backend(|s: &mut Session| {
+            let (d_model, d_ff) = (96, 900);
+            let shapes = [[rows, d_model], [d_ff, d_model], [d_ff, d_model], [rows, 1]];
+            let leaves = shapes.map(|shape| s.input(DType::F32, &shape).unwrap());
+            let values = shapes.map(|shape| floats(&random(&shape, 0)));
+            let [h, w1, w2, column] = leaves;
+
+            // Packed and plain weights, fused and lone ops, pins and temporaries, and two plans.
+            let pre = s.linear(h, w1)?;
+            let hidden = s.add(pre, column).and_then(|x| s.gelu(x))?;
+            let out = s.matmul(hidden, w2).and_then(|x| s.add(x, h))?;
+            let doubled = s.add(w2, w2)?;
+            s.set_output(pre)?;
+            let other = s.plan(&[doubled])?;
+            assert!(allocations_in(|| s.realize(out)) > 0, "the counter is not counting");
+            // A worker allocates as it starts, on its own thread.
+            std::thread::sleep(std::time::Duration::from_millis(300));
+
+            let mut result = vec![0.0f32; rows * d_model];
+            let replays = allocations_in(|| {
+                for _ in 0..5 {
+                    (leaves.iter().zip(&values)).try_for_each(|(&t, data)| s.upload(t, data))?;
+                    s.compute()?;
+                    s.run(other)?;
+                    s.download(out, &mut result)?;
+                    s.value(pre)?;
+                }
+                Ok(())
+            });
+            assert_eq!(replays, 0);
+            Ok(())
+        });
+    }
+}

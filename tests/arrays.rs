@@ -1,0 +1,41 @@
+//! Values that belong to no session.
+
+mod common;
+
+use common::*;
+use tannin::{Array, DType, ErrorKind, Random, Shape};
+
+#[test]
+fn an_array_keeps_its_values_shape_and_type() -> tannin::Result<()> {
+    let array = Array::from_slice(&[2, 1], &[7, -8])?;
+    assert_eq!(
+        (array.dtype(), array.shape(), array.nbytes()),
+        (DType::I32, Shape::new(&[2, 1])?, 8)
+    );
+    assert_eq!(array.to_vec::<i32>()?, [7, -8]);
+    assert_eq!(floats(&Array::from_bytes(DType::F32, &[], &1.5f32.to_ne_bytes())?), [1.5]);
+    assert_eq!(floats(&Array::zeros(DType::F32, &[3])?), [0.0; 3]);
+    assert_refused(array.to_vec::<f32>(), ErrorKind::DType, &["int32"]);
+    Ok(())
+}
+
+#[test]
+fn data_that_does_not_fit_is_refused() {
+    assert_refused(Array::from_slice(&[2, 2], &[1.0f32; 3]), ErrorKind::Shape, &["4", "3"]);
+    assert_refused(Array::from_bytes(DType::F32, &[2], &[0; 7]), ErrorKind::Shape, &["8", "7"]);
+    assert_refused(Array::zeros(DType::F32, &[1 << 48]), ErrorKind::Memory, &["out of memory"]);
+    assert_refused(Shape::from_signed(&[2, -1]), ErrorKind::Shape, &["[2, -1]"]);
+    assert_refused("float8".parse::<DType>(), ErrorKind::DType, &["float8", "float32, int32"]);
+    assert_refused(DType::from_code(99), ErrorKind::DType, &["99", "26 (int32)"]);
+}
+
+#[test]
+fn random_values_have_the_moments_of_their_distributions() {
+    let moments = |draw: fn(&mut Random) -> f32| {
+        let mut random = Random::new(1);
+        let values: Vec<f64> = (0..200_000).map(|_| draw(&mut random).into()).collect();
+        [1, 2, 4].map(|power| (values.iter().map(|x| x.powi(power)).sum::<f64>() / 2e5) as f32)
+    };
+    assert_close(&moments(Random::uniform), &[1.0 / 2.0, 1.0 / 3.0, 1.0 / 5.0], 0.005);
+    assert_close(&moments(Random::normal), &[0.0, 1.0, 3.0], 0.08);
+}

@@ -1,0 +1,128 @@
+//! The FFN block, against PyTorch and against the reference back end.
+
+mod common;
+
+use common::*;
+use tannin::{Array, DType, ErrorKind, Ffn, FfnOptions};
+
+fn pytorch(name: &str) -> Array {
+    let all: serde_json::Value =
+        serde_json::from_str(include_str!("fixtures/ffn_pytorch.json")).unwrap();
+    let shape: Vec<usize> = serde_json::from_value(all[name]["shape"].clone()).unwrap();
+    let values: Vec<f32> = serde_json::from_value(all[name]["values"].clone()).unwrap();
+    Array::from_slice(&shape, &values).unwrap()
+}
+
+fn ffn([w1, w2, b1, b2]: &[Array; 4], backend: &str) -> tannin::Result<Ffn> {
+    let mut options = FfnOptions::default();
+    (options.b1, options.b2, options.backend) = (Some(b1), Some(b2), Some(backend));
+    Ffn::with_options(w1, w2, options)
+}
+
+fn weights(d_model: usize, d_ff: usize) -> [Array; 4] {
+    [
+        random(&[d_model, d_ff], 1),
+        random(&[d_ff, d_model], 2),
+        random(&[d_ff], 3),
+        random(&[d_model], 4),
+    ]
+}
+
+#[test]
+fn all_three_results_match_pytorch() {
+    for backend in tannin::backend_names() {
+        let mut block = ffn(&["w1", "w2", "b1", "b2"].map(pytorch), &backend).unwrap();
+        let result = block.forward(&pytorch("h")).unwrap();
+        for (value, name) in [(result.pre, "pre"), (result.hidden, "hidden"), (result.out, "out")] {
+            assert_eq!(value.shape(), pytorch(name).shape());
+            assert_close(&floats(&value), &floats(&pytorch(name)), 1e-5);
+        }
+    }
+}
+
+#[test]
+fn a_block_with_a_residual_matches_pytorch() {
+    on_each_backend(|s| {
+        let [h, w1, b1, w2, b2] =
+            ["h", "w1", "b1", "w2", "b2"].map(pytorch).map(|a| input(s, &a.shape(), &floats(&a)));
+        let pre = s.matmul(h, w1).and_then(|x| s.add(x, b1))?;
+        let out = s.gelu(pre).and_then(|x| s.matmul(x, w2)).and_then(|x| s.add(x, b2))?;
+        let root = s.add(h, out)?;
+        s.realize(root)?;
+        s.compute()?;
+        assert_close(&read(s, root), &floats(&pytorch("with_residual")), 1e-5);
+        Ok(())
+    });
+}
+
+#[test]
+fn any_shape_of_h_works_and_a_known_one_is_a_hit() {
+    let weights = weights(200, 1100);
+    let [mut cpu, mut reference] = ["cpu", "ref"].map(|backend| ffn(&weights, backend).unwrap());
+    let shapes: [&[usize]; 8] =
+        [&[37, 200], &[1, 200], &[37, 200], &[0, 200], &[200], &[2, 3, 200], &[1, 200], &[1, 200]];
+    for (seed, shape) in shapes.into_iter().enumerate() {
+        let h = random(shape, seed as u64);
+        let (ours, exact) = (cpu.forward(&h).unwrap(), reference.forward(&h).unwrap());
+        assert_eq!(*ours.out.shape(), *shape);
+        assert_close(&floats(&ours.pre), &floats(&exact.pre), 1e-5);
+        assert_close(&floats(&ours.hidden), &floats(&exact.hidden), 1e-5);
+        assert_close(&floats(&ours.out), &floats(&exact.out), 1e-5);
+    }
+    let stats = cpu.stats();
+    assert_eq!((stats.hits, stats.misses, stats.plans), (3, 5, 5));
+}
+
+#[test]
+fn results_outlive_later_forwards_and_the_block_itself() {
+    let mut block = ffn(&weights(8, 24), "cpu").unwrap();
+    let kept: Vec<_> = (0..100)
+        .map(|seed| block.forward(&random(&[1 + seed as usize % 3, 8], seed)).unwrap())
+        .map(|result| ([&result.pre, &result.hidden, &result.out].map(floats), result))
+        .collect();
+    drop(block);
+    for (at_first, result) in kept {
+        assert_eq!([&result.pre, &result.hidden, &result.out].map(floats), at_first);
+    }
+}
+
+#[test]
+fn the_buffers_of_dropped_results_are_used_again() {
+    let (mut block, h) = (ffn(&weights(8, 24), "cpu").unwrap(), random(&[4, 8], 0));
+    let mut addresses = std::collections::HashSet::new();
+    let mut held = std::collections::VecDeque::new();
+    for _ in 0..50 {
+        let result = block.forward(&h).unwrap();
+        addresses.insert(result.out.with_bytes(|bytes| bytes.as_ptr()).unwrap());
+        held.push_front(result);
+        held.truncate(2);
+    }
+    assert_eq!(addresses.len(), 3);
+    let (weights, one_result) = (4 * (2 * 8 * 24 + 24 + 8), 4 * 4 * (24 + 24 + 8));
+    let stats = block.stats();
+    assert!(stats.bytes - stats.arena_bytes < weights + 4 * one_result);
+}
+
+#[test]
+fn bad_weights_and_inputs_are_named_and_change_nothing() {
+    let good = weights(4, 6);
+    let with = |index: usize, array: Array| {
+        let mut weights = good.clone();
+        weights[index] = array;
+        ffn(&weights, "cpu")
+    };
+    assert_refused(with(1, random(&[4, 6], 0)), ErrorKind::Shape, &["w1 [4, 6]", "w2 [4, 6]"]);
+    assert_refused(with(0, random(&[24], 0)), ErrorKind::Shape, &["w1 [24]"]);
+    assert_refused(with(2, random(&[1], 0)), ErrorKind::Shape, &["b1", "[6]", "[1]"]);
+    let integers = |shape| Array::zeros(DType::I32, shape).unwrap();
+    assert_refused(with(3, integers(&[4])), ErrorKind::DType, &["b2", "int32"]);
+    assert_refused(ffn(&good, "tpu"), ErrorKind::Backend, &["tpu", "CPU, REF"]);
+
+    let (mut block, h) = (ffn(&good, "cpu").unwrap(), random(&[2, 4], 0));
+    let before = floats(&block.forward(&h).unwrap().out);
+    assert_refused(block.forward(&random(&[2, 5], 0)), ErrorKind::Shape, &["[2, 5]", "[T, 4]"]);
+    assert_refused(block.forward(&random(&[], 0)), ErrorKind::Shape, &["[T, 4]"]);
+    assert_refused(block.forward(&integers(&[3, 4])), ErrorKind::DType, &["h", "int32"]);
+    assert_eq!(floats(&block.forward(&h).unwrap().out), before);
+    assert_eq!(block.stats().misses, 1);
+}
