@@ -102,9 +102,9 @@ pub unsafe extern "C" fn tnn_tensor_set(
     offset: usize,
     size: usize,
 ) -> c_int {
-    // SAFETY: the caller passes `size` bytes.
     status(|| {
         with_tensor(t, |s, t| {
+            // SAFETY: the caller passes `size` bytes.
             s.set(t, offset, unsafe { pointer::slice("data", data.cast(), size) }?)
         })
     })
@@ -118,9 +118,9 @@ pub unsafe extern "C" fn tnn_tensor_get(
     offset: usize,
     size: usize,
 ) -> c_int {
-    // SAFETY: the caller has room for `size` bytes.
     status(|| {
         with_tensor(t, |s, t| {
+            // SAFETY: the caller has room for `size` bytes.
             s.get(t, offset, unsafe { pointer::slice_mut("data", data.cast(), size) }?)
         })
     })

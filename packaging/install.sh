@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Installs the built C library: install.sh BUILD_DIR PREFIX [DESTDIR]
+set -euo pipefail
+
+built=$1 prefix=$2
+here=$(cd "$(dirname "$0")" && pwd)
+case $prefix in
+/*) ;;
+\~/*) prefix=$HOME/${prefix#\~/} ;;
+*) prefix=$PWD/$prefix ;;
+esac
+root=${3:-}$prefix
+version=$(sed -n 's/^version = "\(.*\)"/\1/p' "$here/../Cargo.toml")
+shared=libtannin.so
+[ "$(uname)" != Darwin ] || shared=libtannin.dylib
+
+# fill TEMPLATE FOLDER
+fill() {
+  local text
+  text=$(<"$here/$1.in")
+  text=${text//@PREFIX@/"${prefix// /\\ }"}
+  text=${text//@VERSION@/$version}
+  printf '%s\n' "${text//@SHARED@/$shared}" >"$2/$1"
+}
+
+mkdir -p "$root"/{include,lib/pkgconfig,lib/cmake/Tannin}
+install -m 644 "$here"/../include/*.h "$root/include"
+install -m 644 "$built/libtannin.a" "$root/lib"
+install -m 755 "$built/$shared" "$root/lib"
+[ "$(uname)" != Darwin ] || install_name_tool -id "$prefix/lib/$shared" "$root/lib/$shared"
+fill tannin.pc "$root/lib/pkgconfig"
+fill TanninConfig.cmake "$root/lib/cmake/Tannin"
+fill TanninConfigVersion.cmake "$root/lib/cmake/Tannin"
+echo "Installed Tannin $version in $root"

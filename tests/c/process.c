@@ -1,0 +1,179 @@
+/* Tannin as a guest: among the host's threads, across its forks, and under its environment. */
+#define _GNU_SOURCE
+#include <dirent.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "check.h"
+
+enum { N = 192 };
+
+/* A product large enough for the pool, whose every value is N * scale. */
+typedef struct {
+    tnn_session *s;
+    tnn_tensor *out;
+    float expected;
+} product;
+
+static product product_new(float scale) {
+    tnn_session *s = tnn_session_new(0);
+    tnn_tensor *x = tnn_input_2d_f32(s, N, N), *w = tnn_input_2d_f32(s, N, N);
+    product p = {s, tnn_matmul(s, w, x), N * scale};
+    float *values = malloc(N * N * sizeof *values);
+    for (int i = 0; i < N * N; i++) values[i] = 1;
+    tnn_upload_f32(s, x, values, N * N);
+    for (int i = 0; i < N * N; i++) values[i] = scale;
+    tnn_upload_f32(s, w, values, N * N);
+    free(values);
+    CHECK(tnn_realize(s, p.out) == 0);
+    return p;
+}
+
+static int computes_right(const product *p) {
+    float *values = malloc(N * N * sizeof *values);
+    int right = tnn_compute(p->s) == 0 && tnn_download_f32(p->s, p->out, values, N * N) == 0;
+    for (int i = 0; right && i < N * N; i++) right = values[i] == p->expected;
+    free(values);
+    return right;
+}
+
+/* The child's exit status, or -1 if it crashed or hung. */
+static int in_child(int (*body)(const void *), const void *argument) {
+    int status;
+    fflush(stdout);
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(60);
+        _exit(body(argument));
+    }
+    return waitpid(child, &status, 0) == child && WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
+static int refuses_setting(const void *setting) {
+    putenv((char *)setting);
+    return !(tnn_session_new(0) == NULL && strstr(tnn_last_error(), "TANNIN_"));
+}
+
+static int computes_with_setting(const void *setting) {
+    putenv((char *)setting);
+    product p = product_new(2);
+    return !computes_right(&p);
+}
+
+static void settings_are_obeyed_or_refused(void) {
+    const char *bad[] = {"TANNIN_NUM_THREADS=0", "TANNIN_NUM_THREADS=two",
+                         "TANNIN_NUM_THREADS=99999", "TANNIN_ISA=mmx"};
+    const char *good[] = {"TANNIN_NUM_THREADS=", "TANNIN_NUM_THREADS= 7 ", "TANNIN_ISA=Portable"};
+    for (int i = 0; i < 4; i++) CHECK(in_child(refuses_setting, bad[i]) == 0);
+    for (int i = 0; i < 3; i++) CHECK(in_child(computes_with_setting, good[i]) == 0);
+}
+
+#ifdef __linux__
+static int count_threads(void) {
+    int count = -2; /* . and .. */
+    DIR *tasks = opendir("/proc/self/task");
+    while (readdir(tasks)) count++;
+    closedir(tasks);
+    return count;
+}
+
+static int threads_on_one_core(const void *setting) {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    sched_setaffinity(0, sizeof one, &one);
+    return computes_with_setting(setting) ? 0 : count_threads();
+}
+
+static void the_pool_follows_affinity_unless_told_otherwise(void) {
+    CHECK(in_child(threads_on_one_core, "TANNIN_NUM_THREADS=") == 1);
+    CHECK(in_child(threads_on_one_core, "TANNIN_NUM_THREADS=8") == 8);
+}
+#endif
+
+static void *compute_often(void *p) {
+    for (int i = 0; i < 200; i++) {
+        if (!computes_right(p)) return NULL;
+    }
+    return p;
+}
+
+static void threads_share_one_session_or_use_their_own(void) {
+    product products[] = {product_new(1), product_new(2), product_new(3)};
+    pthread_t threads[4];
+    for (int i = 0; i < 4; i++) pthread_create(&threads[i], NULL, compute_often, &products[i % 3]);
+    for (int i = 0; i < 4; i++) {
+        void *result;
+        pthread_join(threads[i], &result);
+        CHECK(result != NULL);
+    }
+    for (int i = 0; i < 3; i++) tnn_session_free(products[i].s);
+}
+
+static void a_blocked_signal_is_not_delivered_to_a_worker(void) {
+    product p = product_new(1);
+    sigset_t set;
+    int received = 0;
+    sigemptyset(&set);
+    sigaddset(&set, SIGUSR1);
+    pthread_sigmask(SIG_BLOCK, &set, NULL);
+    kill(getpid(), SIGUSR1); /* Fatal, if any thread would take it. */
+    CHECK(computes_right(&p) && sigwait(&set, &received) == 0 && received == SIGUSR1);
+    tnn_session_free(p.s);
+}
+
+static void *compute_until_freed(void *p) {
+    while (tnn_compute(((product *)p)->s) == 0) continue;
+    return NULL;
+}
+
+enum { WAS_IDLE = 10, WAS_BUSY };
+
+/* The first product was idle at the fork; the second may have been in use. */
+static int use_after_fork(const void *argument) {
+    const product *products = argument;
+    product fresh = product_new(5);
+    if (!computes_right(&products[0]) || !computes_right(&fresh)) return 1;
+#ifdef __linux__
+    if (count_threads() != 3) return 2;
+#endif
+    if (computes_right(&products[1])) return WAS_IDLE;
+    return strstr(tnn_last_error(), "forked") ? WAS_BUSY : 3;
+}
+
+static void a_forked_child_computes_and_only_a_busy_session_is_lost(void) {
+    product products[] = {product_new(1), product_new(2)};
+    CHECK(computes_right(&products[0]) && in_child(use_after_fork, products) == WAS_IDLE);
+
+    pthread_t thread;
+    int busy = 0;
+    pthread_create(&thread, NULL, compute_until_freed, &products[1]);
+    for (int forks = 0; busy < 20 && forks < 2000 && !failures; forks++) {
+        int outcome = in_child(use_after_fork, products);
+        CHECK(outcome == WAS_IDLE || outcome == WAS_BUSY);
+        busy += outcome == WAS_BUSY;
+    }
+    CHECK(busy == 20);
+    tnn_session_free(products[1].s);
+    pthread_join(thread, NULL);
+    tnn_session_free(products[0].s);
+}
+
+int main(void) {
+    /* These come first, because the first session fixes the settings. */
+    RUN(settings_are_obeyed_or_refused);
+#ifdef __linux__
+    RUN(the_pool_follows_affinity_unless_told_otherwise);
+#else
+    puts("skipped: the affinity test needs Linux");
+#endif
+    setenv("TANNIN_NUM_THREADS", "3", 1);
+    RUN(threads_share_one_session_or_use_their_own);
+    RUN(a_blocked_signal_is_not_delivered_to_a_worker);
+    RUN(a_forked_child_computes_and_only_a_busy_session_is_lost);
+    return summary("process");
+}
