@@ -1,0 +1,27 @@
+AllCops:
+  TargetRubyVersion: 3.1
+  NewCops: enable
+  SuggestExtensions: false
+  Exclude:
+    - target/**/*
+
+Layout/LineLength:
+  Max: 100
+
+Style/StringLiterals:
+  EnforcedStyle: double_quotes
+
+Style/StringLiteralsInInterpolation:
+  EnforcedStyle: double_quotes
+
+# The mathematics has its own short names: h, w1, b1.
+Naming/MethodParameterName:
+  MinNameLength: 1
+
+# A test reads best as one story, however many steps it has.
+Metrics/AbcSize:
+  Exclude:
+    - bindings/ruby/test/**/*
+
+Metrics/MethodLength:
+  Max: 15

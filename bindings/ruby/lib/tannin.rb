@@ -1,0 +1,16 @@
+# frozen_string_literal: true
+
+require_relative "tannin/errors"
+require "tannin/tannin"
+require_relative "tannin/creation"
+require_relative "tannin/tensor"
+require_relative "tannin/ffn"
+require_relative "tannin/session"
+
+# Neural networks as graphs that are realized once and then replayed.
+module Tannin
+  private_constant :Native
+
+  # @return [Array<String>] the names that +device:+ accepts on this machine, in any case
+  def self.backends = Native.backend_names
+end

@@ -1,0 +1,30 @@
+# frozen_string_literal: true
+
+module Tannin
+  # The root of Tannin's errors. A call that raises one has changed nothing.
+  class Error < StandardError; end
+
+  # A node, plan or session is freed, stale, or from another session.
+  class HandleError < Error; end
+
+  # Another call has to come first. The message names it.
+  class StateError < Error; end
+
+  # Memory ran out, or a size is too large.
+  class OutOfMemoryError < Error; end
+
+  # An argument is out of range.
+  class InvalidArgumentError < Error; end
+
+  # Shapes do not fit together.
+  class ShapeError < Error; end
+
+  # An element type is unknown, or cannot hold a value.
+  class DTypeError < Error; end
+
+  # A back end is absent or badly configured.
+  class BackendError < Error; end
+
+  # A fault in Tannin itself.
+  class InternalError < Error; end
+end

@@ -1,0 +1,58 @@
+# frozen_string_literal: true
+
+module Tannin
+  # The feed-forward block of a transformer: matmul, GELU, matmul.
+  #
+  # A model keeps one for each layer. It realizes a plan for each shape of its input, and replays
+  # that plan when the shape comes again. Threads that share one take turns.
+  #
+  # @example
+  #   ffn = Tannin::FFN.new(Tannin.randn(768, 3072), Tannin.randn(3072, 768))
+  #   ffn.forward(Tannin.randn(8, 768)).out.shape # => [8, 768]
+  class FFN
+    # The values of one {FFN#forward}. A later one does not change them.
+    class Result
+      # @return [Tensor] +h w1 + b1+
+      attr_reader :pre
+      # @return [Tensor] GELU of {pre}, in its tanh form
+      attr_reader :hidden
+      # @return [Tensor] +hidden w2 + b2+
+      attr_reader :out
+
+      # @api private
+      def initialize(pre, hidden, out)
+        @pre = pre
+        @hidden = hidden
+        @out = out
+      end
+    end
+
+    # The weights are copied. Each may be a Tensor or nested Arrays.
+    #
+    # @param w1 [Tensor, Array] +[d_model, d_ff]+
+    # @param w2 [Tensor, Array] +[d_ff, d_model]+
+    # @param b1 [Tensor, Array, nil] +[d_ff]+
+    # @param b2 [Tensor, Array, nil] +[d_model]+
+    # @param device [Symbol, String] one of {Tannin.backends}
+    def initialize(w1, w2, b1: nil, b2: nil, device: :cpu)
+      biases = [b1, b2].map { Tannin.tensor(_1) unless _1.nil? }
+      @native = Native::FFN.new(Tannin.tensor(w1), Tannin.tensor(w2), *biases, device)
+    end
+
+    # @param h [Tensor, Array] +[T, d_model]+, for any +T+ or other leading axes
+    # @return [Result]
+    def forward(h) = Result.new(*@native.forward(Tannin.tensor(h)))
+
+    # @return [Hash{Symbol => Integer}] as {Session#stats}; each forward is one hit or one miss
+    def stats = @native.stats
+
+    # @return [String] the kind of back end, such as "cpu"
+    def device = @native.device
+
+    # Releases the weights now rather than at a garbage collection. Results stay valid.
+    # @return [nil]
+    def free = @native.free
+
+    def inspect = "#<#{self.class}>"
+  end
+end

@@ -1,0 +1,61 @@
+# frozen_string_literal: true
+
+module Tannin
+  # Values with a shape and an element type. Make one with {Tannin.tensor} and its neighbours.
+  #
+  # @!method shape
+  #   @return [Array<Integer>] the length of each axis, outermost first
+  # @!method dtype
+  #   @return [Symbol] +:float32+ or +:int32+
+  # @!method nbytes
+  #   @return [Integer] the size of the values
+  # @!method tobytes
+  #   @return [String] the values in row-major order and native byte order
+  class Tensor
+    DIRECTIVES = { float32: "f*", int32: "l*" }.freeze
+    MOST_VALUES_SHOWN = 16
+    private_constant :DIRECTIVES, :MOST_VALUES_SHOWN
+
+    # @return [Integer] the number of axes
+    def ndim = shape.size
+
+    # @return [Integer] the number of values
+    def numel = shape.reduce(1, :*)
+
+    # @return [Array, Numeric] nested Arrays, or the value of a tensor with no axes
+    def to_a = nest(values, shape)
+
+    # @return [Numeric] the only value
+    def item
+      return values.first if numel == 1
+
+      raise ShapeError, "item needs exactly one value, but the shape is #{shape}; use to_a"
+    end
+
+    # Whether the shapes, the types and all the values are equal.
+    def ==(other)
+      other.is_a?(Tensor) && shape == other.shape && dtype == other.dtype && values == other.values
+    end
+
+    def inspect
+      shown = " #{to_a}" if numel.between?(1, MOST_VALUES_SHOWN)
+      "#<#{self.class} #{dtype} #{shape}#{shown}>"
+    end
+    alias to_s inspect
+
+    protected
+
+    def values = tobytes.unpack(DIRECTIVES.fetch(dtype))
+
+    private
+
+    def nest(flat, lengths)
+      return flat.first if lengths.empty?
+      return flat if lengths.size == 1
+
+      count, *inner = lengths
+      size = inner.reduce(:*)
+      Array.new(count) { nest(flat[_1 * size, size], inner) }
+    end
+  end
+end

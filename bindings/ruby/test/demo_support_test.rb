@@ -1,0 +1,68 @@
+# frozen_string_literal: true
+
+require "socket"
+require_relative "test_helper"
+require_relative "../../../examples/ruby/support/hub"
+require_relative "../../../examples/ruby/support/safetensors"
+
+# The demo's download and file reading, against a server and files made here.
+class DemoSupportTest < TanninTest
+  def setup
+    @folder = Dir.mktmpdir
+    @environment = ENV.to_h
+    @server = TCPServer.new("127.0.0.1", 0)
+    ENV.update("XDG_CACHE_HOME" => @folder, "HF_ENDPOINT" => "http://127.0.0.1:#{@server.addr[1]}")
+  end
+
+  def teardown
+    @server.close
+    ENV.replace(@environment)
+    FileUtils.rm_rf(@folder)
+  end
+
+  def fetch_with(*responses)
+    server = Thread.new do
+      responses.each do |response|
+        client = @server.accept
+        client.gets("\r\n\r\n")
+        client.write("HTTP/1.1 #{response}")
+        client.close
+      end
+    end
+    capture_io { return Hub.fetch("owner/model", "weights") }
+  ensure
+    server.kill
+  end
+
+  def test_a_file_is_fetched_through_a_redirect_and_then_comes_from_the_cache
+    path = fetch_with("302 Found\r\nLocation: /blob\r\nContent-Length: 0\r\n\r\n",
+                      "200 OK\r\nContent-Length: 5\r\n\r\nwhole")
+    @server.close
+    assert_equal [path, "whole"], [fetch_with, File.read(path)]
+  end
+
+  def test_a_failed_download_leaves_no_file
+    ["200 OK\r\nContent-Length: 9\r\n\r\nhalf", "404 Not Found\r\n\r\n"].each do |response|
+      assert_raises(Hub::Unavailable) { fetch_with(response) }
+    end
+    @server.close
+    assert_raises(Hub::Unavailable) { fetch_with }
+    assert_empty(Dir["#{@folder}/**/*"].select { File.file?(_1) })
+  end
+
+  def read_tensor(bytes, name)
+    File.binwrite("#{@folder}/m.safetensors", bytes)
+    Safetensors.new("#{@folder}/m.safetensors")[name]
+  end
+
+  def test_safetensors_are_read_and_damage_is_named
+    header = JSON.generate(w: { dtype: "F32", shape: [1, 2], data_offsets: [4, 12] })
+    file = [header.size, header, 0, 1.5, -2].pack("Q<a*e*")
+    assert_equal [[1.5, -2]], read_tensor(file, "w").to_a
+    { file.chop => "cut short", "" => "not a", "<html>Not found</html>" => "not a",
+      file.sub("F32", "F16") => "F16", file.sub("w", "v") => "no tensor" }.each do |bytes, phrase|
+      error = assert_raises(Safetensors::Invalid) { read_tensor(bytes, "w") }
+      assert_includes error.message, phrase
+    end
+  end
+end

@@ -1,0 +1,78 @@
+# frozen_string_literal: true
+
+require_relative "test_helper"
+
+# Making tensors and reading them.
+class TensorTest < TanninTest
+  def test_nested_arrays_round_trip
+    data = [[[1.0, 2.5]], [[-3.0, 4.0]], [[0.5, Float::INFINITY]]]
+    t = Tannin.tensor(data)
+    assert_equal [data, [3, 1, 2], :float32], [t.to_a, t.shape, t.dtype]
+    assert_equal [3, 6, 24], [t.ndim, t.numel, t.nbytes]
+    assert_equal [[], []], Tannin.tensor([[], []]).to_a
+    assert_equal [0.25, 2.0**70], Tannin.tensor([1/4r, 2**70]).to_a
+  end
+
+  def test_scalars_integers_and_flat_data
+    assert_equal [[], 1.5, 1.5], Tannin.tensor(1.5).then { [_1.shape, _1.item, _1.to_a] }
+    integers = Tannin.tensor([-(2**31), (2**31) - 1], dtype: :int32)
+    assert_operator [-(2**31), (2**31) - 1], :eql?, integers.to_a
+    assert_equal :float32, Tannin.tensor(integers, dtype: :float32).dtype
+    assert_equal [[1, 2], [3, 4]], Tannin.tensor([1, 2, 3, 4], shape: [2, 2]).to_a
+  end
+
+  def test_packed_strings_are_copied
+    bytes = [1, 2].pack("f*")
+    t = Tannin.frombuffer(bytes, shape: [2, 1])
+    bytes.setbyte(0, 99)
+    assert_equal [[[1], [2]], [1, 2].pack("f*")], [t.to_a, t.tobytes]
+  end
+
+  def test_fills_and_ranges
+    assert_equal [[0, 0]], Tannin.zeros(1, 2).to_a
+    assert_equal [[1], [1]], Tannin.ones([2, 1], dtype: :int32).to_a
+    assert_equal [-Float::INFINITY] * 2, Tannin.full([2], -Float::INFINITY).to_a
+    assert_equal [0, 1, 2], Tannin.arange(3).to_a
+    assert_equal [5, 3, 1], Tannin.arange(5, 0, -2, dtype: :int32).to_a
+    assert_equal [1, 1.25], Tannin.arange(1, 1.5, 0.25).to_a
+    assert_empty Tannin.arange(3, 1).to_a
+  end
+
+  def test_random_values_follow_their_seed
+    assert_equal Tannin.randn(2, 3, seed: 1), Tannin.randn([2, 3], seed: 1)
+    refute_equal Tannin.randn(2, 3, seed: 1), Tannin.randn(2, 3, seed: 2)
+    refute_equal Tannin.rand(6), Tannin.rand(6)
+    assert(Tannin.rand(1000, seed: 0).to_a.all? { (0...1).cover?(_1) })
+    assert_operator Tannin.randn(1000, seed: 0).to_a.min, :<, -1
+  end
+
+  def test_equality_and_inspect
+    refute_equal Tannin.zeros(2), Tannin.zeros(2, 1)
+    refute_equal Tannin.zeros(2), Tannin.zeros(2, dtype: :int32)
+    assert_equal "#<Tannin::Tensor float32 [2] [1.0, 1.0]>", Tannin.ones(2).inspect
+    assert_equal "#<Tannin::Tensor float32 [768, 3072]>", Tannin.zeros(768, 3072).inspect
+  end
+
+  def test_bad_data_is_refused_with_its_position
+    assert_refused(Tannin::ShapeError, "data[1]", "of 1", "[2, 2]") { Tannin.tensor([[1, 2], [3]]) }
+    assert_refused(Tannin::ShapeError, "data[1]") { Tannin.tensor([1, [2]]) }
+    assert_refused(Tannin::DTypeError, "data[0][1] is nil") { Tannin.tensor([[1, nil]]) }
+    assert_refused(Tannin::DTypeError, "data[0]", "String") { Tannin.tensor(["1"]) }
+    assert_refused(Tannin::DTypeError, "Complex") { Tannin.tensor([1i]) }
+    assert_refused(Tannin::DTypeError, "2147483648") { Tannin.tensor([2**31], dtype: :int32) }
+    assert_refused(Tannin::DTypeError, "0.5") { Tannin.arange(0, 2, 0.5, dtype: :int32) }
+    assert_refused(Tannin::ShapeError, "at most 8") { Tannin.tensor([].tap { _1 << _1 }) }
+  end
+
+  def test_bad_shapes_and_options_are_refused
+    assert_refused(Tannin::ShapeError, "negative") { Tannin.zeros(2, -1) }
+    assert_refused(Tannin::ShapeError, "2.5") { Tannin.randn(2.5) }
+    assert_refused(Tannin::ShapeError, (2**64).to_s) { Tannin.zeros(2**64) }
+    assert_refused(Tannin::OutOfMemoryError) { Tannin.zeros(2**24, 2**24) }
+    assert_refused(Tannin::DTypeError, "float8", "float32") { Tannin.zeros(1, dtype: :float8) }
+    assert_refused(Tannin::ShapeError, "8 bytes", "has 3") { Tannin.frombuffer("abc", shape: [2]) }
+    assert_refused(Tannin::ShapeError, "[2]") { Tannin.zeros(2).item }
+    assert_refused(Tannin::InvalidArgumentError, "seed") { Tannin.rand(1, seed: -1) }
+    assert_refused(Tannin::InvalidArgumentError, "never") { Tannin.arange(0, 1, 0) }
+  end
+end

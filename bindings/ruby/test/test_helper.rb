@@ -1,0 +1,40 @@
+# frozen_string_literal: true
+
+require "minitest/autorun"
+require "open3"
+require "tannin"
+require "tmpdir"
+
+# What the gem's tests share.
+class TanninTest < Minitest::Test
+  ROOT = File.expand_path("../../..", __dir__)
+
+  def assert_close(expected, tensor, tolerance = 1e-5)
+    expected = Tannin.tensor(expected)
+    assert_equal expected.shape, tensor.shape
+    pairs = [expected.to_a].flatten.zip([tensor.to_a].flatten)
+    pairs.each { |wanted, value| assert_in_delta wanted, value, tolerance }
+  end
+
+  def assert_refused(error_class, *phrases, &)
+    error = assert_raises(error_class, &)
+    assert_kind_of Tannin::Error, error
+    phrases.each { assert_includes error.message, _1 }
+  end
+
+  # Runs a fresh Ruby that can load the gem; gives its output and its status.
+  def ruby(*arguments, env: {})
+    Open3.capture2e(env, RbConfig.ruby, "-I#{ROOT}/bindings/ruby/lib", *arguments)
+  end
+
+  def assert_ruby(...)
+    output, status = ruby(...)
+    assert_predicate status, :success?, output
+    output
+  end
+
+  # The blocks of one language in a Markdown file.
+  def code_blocks(path, language)
+    File.read(File.join(ROOT, path), encoding: "UTF-8").scan(/^```#{language}\n(.*?)^```/m).flatten
+  end
+end
