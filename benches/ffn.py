@@ -1,0 +1,172 @@
+"""Times the FFN block beside ggml, ONNX Runtime and PyTorch, and prints Markdown tables.
+
+It exits with 1 if a target is missed. Run it with `make bench`, on an otherwise idle machine.
+"""
+
+import argparse
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from statistics import geometric_mean, median
+from typing import NamedTuple
+
+import contenders
+import jobs
+from problem import Shape
+from turns import Worker, race, ratio
+
+SHAPES = [
+    Shape(8, 16, 32),
+    Shape(32, 64, 256),
+    Shape(1, 768, 3072),
+    Shape(8, 768, 3072),
+    Shape(128, 384, 1024),
+    Shape(128, 768, 3072),
+    Shape(37, 200, 760),
+    Shape(3, 333, 1001),
+]
+LARGE = Shape(128, 768, 3072)
+PEERS: dict[str, contenders.Contender] = {
+    "ggml": contenders.ggml,
+    "ONNX Runtime": contenders.onnx_runtime,
+    "PyTorch": contenders.pytorch,
+}
+
+
+class Target(NamedTuple):
+    measure: str
+    value: float
+    bound: float
+    unit: str = "x"
+    at_most: bool = False
+
+    @property
+    def met(self) -> bool:
+        return self.value <= self.bound if self.at_most else self.value >= self.bound
+
+
+def worker(threads: int = contenders.THREADS) -> Worker:
+    names = ("TANNIN_NUM_THREADS", "RAYON_NUM_THREADS")
+    return Worker(OPENBLAS_NUM_THREADS="1", **dict.fromkeys(names, str(threads)))
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def table(title: str, *columns: str) -> None:
+    print(f"\n## {title}\n")
+    row(*columns)
+    row(*["---"] * len(columns))
+
+
+def microseconds(times: Iterable[float]) -> str:
+    value = median(times) * 1e6
+    return f"{value:.1f}" if value < 100 else f"{value:,.0f}"
+
+
+def compare(
+    title: str,
+    rivals: dict[str, contenders.Contender],
+    shapes: Sequence[Shape],
+    rounds: int,
+    rewrite: bool = False,
+) -> list[list[float]]:
+    """Prints a table, and returns our ratio to each rival, shape by shape."""
+    table(title, "Shape", "Tannin, µs", *rivals)
+    everyone, ratios = [contenders.tannin, *rivals.values()], []
+    with ExitStack() as stack:
+        workers = [stack.enter_context(worker()) for _ in everyone]
+        for shape in shapes:
+            ways = [w.load(jobs.fastest_way, c, shape, rewrite) for w, c in zip(workers, everyone)]
+            ours, *theirs = race(workers, rounds)
+            ratios.append([ratio(times, ours) for times in theirs])
+            cells = (f"{value:.2f}x ({way})" for value, way in zip(ratios[-1], ways[1:]))
+            row(shape, microseconds(ours), *cells)
+    return ratios
+
+
+def inference(shapes: Sequence[Shape], rounds: int) -> list[Target]:
+    ratios = compare("Write h, compute, read out", PEERS, shapes, rounds)
+    against_best = [min(each) for each in ratios]
+    return [
+        Target("Geometric mean against ggml", geometric_mean(each[0] for each in ratios), 1.6),
+        Target("Geometric mean against the best peer", geometric_mean(against_best), 1.25),
+        Target("Worst shape against the best peer", min(against_best), 1.0),
+    ]
+
+
+def rewrite(shapes: Sequence[Shape], rounds: int) -> list[Target]:
+    title = "New weights before every call"
+    ratios = compare(title, {"ggml": contenders.ggml}, shapes, rounds, rewrite=True)
+    return [Target(f"{title}, against ggml", geometric_mean(each[0] for each in ratios), 1.2)]
+
+
+def peak(_: Sequence[Shape], rounds: int) -> list[Target]:
+    with worker(1) as block, worker(1) as loop:
+        block.load(jobs.fastest_way, contenders.tannin, LARGE, False)
+        operations = loop.load(jobs.multiply_adds)
+        ours, best = race([block, loop], rounds)
+    table("One thread", "FMA peak, GFLOP/s", f"Tannin at {LARGE}, GFLOP/s")
+    row(f"{operations / median(best) / 1e9:.1f}", f"{LARGE.flops / median(ours) / 1e9:.1f}")
+    share = 100 * ratio(best, ours) * LARGE.flops / operations
+    return [Target(f"{LARGE} on one thread, share of FMA peak", share, 85, "%")]
+
+
+def memory(_: Sequence[Shape], __: int) -> list[Target]:
+    if sys.platform != "linux":
+        print("\nSkipped: resident memory is measured on Linux only.")
+        return []
+    with worker() as fresh:
+        grown = fresh.load(jobs.resident_growth, LARGE)
+    t, d_model, d_ff = LARGE
+    needed = 4 * 2 * (d_model * d_ff + t * (d_model + d_ff))
+    table(f"Memory at {LARGE}", "Weights, input and pins, MB", "Resident, MB")
+    row(f"{needed / 1e6:.2f}", f"{grown / 1e6:.2f}")
+    excess = 100 * (grown / needed - 1)
+    return [Target("Resident memory beyond weights, input and pins", excess, 10, "%", True)]
+
+
+def libraries(shapes: Sequence[Shape], rounds: int) -> list[Target]:
+    """The libraries that our GEMM and our pool have to beat, to earn their place."""
+    ratios = compare("Our GEMM against rten-gemm", {"rten-gemm": contenders.rten}, shapes, rounds)
+    table("Our pool against rayon", "100 steps of 16 units", "Tannin, µs", "rayon")
+    against_rayon = []
+    with worker() as pool, worker() as rayon:
+        for size in (200, 2_000):
+            pool.load(jobs.parallel_steps, "pool", size)
+            rayon.load(jobs.parallel_steps, "rayon", size)
+            ours, theirs = race([pool, rayon], rounds)
+            against_rayon.append(ratio(theirs, ours))
+            row(f"{12 * size:,} FMAs a unit", microseconds(ours), f"{against_rayon[-1]:.2f}x")
+    return [
+        Target("Geometric mean against rten-gemm", geometric_mean(r[0] for r in ratios), 1.0),
+        Target("Geometric mean against rayon", geometric_mean(against_rayon), 1.0),
+    ]
+
+
+def main() -> int:
+    parts = {part.__name__: part for part in (inference, rewrite, peak, memory, libraries)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--rounds", type=int, default=31)
+    parser.add_argument(
+        "--shapes",
+        nargs="+",
+        default=SHAPES,
+        type=lambda text: Shape(*map(int, text.split(","))),
+        metavar="T,D_MODEL,D_FF",
+    )
+    options = parser.parse_args()
+
+    targets = [t for name in options.only for t in parts[name](options.shapes, options.rounds)]
+    table("Targets", "Measure", "Result", "Target", "")
+    for target in targets:
+        result = f"{target.value:.{2 if target.unit == 'x' else 1}f}{target.unit}"
+        bound = f"{target.bound:g}{target.unit} or {'less' if target.at_most else 'more'}"
+        row(target.measure, result, bound, "met" if target.met else "MISSED")
+    return 0 if all(target.met for target in targets) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,61 @@
+"""What the workers load. Each function returns a note for the report, and the job to time."""
+
+from contextlib import ExitStack
+from ctypes import c_size_t
+from pathlib import Path
+
+import numpy as np
+
+import contenders
+from problem import Problem, Shape
+from turns import Job, seconds_per_call
+
+
+def fastest_way(
+    cleanup: ExitStack, contender: contenders.Contender, shape: Shape, rewrite: bool
+) -> tuple[str, Job]:
+    """Checks every way against float64, tries each in turn, and keeps the fastest."""
+    problem = Problem(shape, rewrite)
+    expected = [problem.expected(weights) for weights in problem.weights]
+    # ggml's GELU goes through a table of f16.
+    tolerance = 5e-3 if contender is contenders.ggml else 2e-5
+
+    best: dict[str, float] = {}
+    for _ in range(3):
+        with ExitStack() as trial:
+            for name, call in contender(problem, trial):
+                for values in expected:
+                    np.testing.assert_allclose(call(), values, tolerance, tolerance, err_msg=name)
+                best[name] = min(seconds_per_call(call, 0.04), best.get(name, np.inf))
+
+    # Made again, because a way may depend on global settings that a later one changes.
+    winner = min(best, key=lambda name: best[name])
+    return next(way for way in contender(problem, cleanup) if way[0] == winner)
+
+
+def multiply_adds(_: ExitStack) -> tuple[int, Job]:
+    """The note is the operations in one call."""
+    function = contenders.library("tannin_bench").multiply_adds
+    function.restype, rounds = c_size_t, c_size_t(500_000)
+    return function(rounds), lambda: function(rounds)
+
+
+def parallel_steps(_: ExitStack, scheduler: str, rounds: int) -> tuple[None, Job]:
+    function = getattr(contenders.library("tannin_bench"), f"steps_on_{scheduler}")
+    return None, lambda: function(c_size_t(rounds))
+
+
+def resident_growth(cleanup: ExitStack, shape: Shape) -> tuple[int, Job]:
+    """The note is the bytes that a first block adds to a fresh process, code and threads included."""
+
+    def resident() -> int:
+        lines = Path("/proc/self/smaps_rollup").read_text().splitlines()
+        return 1024 * next(int(line.split()[1]) for line in lines if line.startswith("Rss:"))
+
+    problem = Problem(shape)
+    contenders.library("tannin")
+    before = resident()
+    _, call = next(contenders.tannin(problem, cleanup))
+    for _ in range(10):
+        out = call()
+    return resident() - before - out.nbytes, call

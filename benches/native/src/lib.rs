@@ -1,0 +1,16 @@
+//! The native parts of the benchmark, called from Python like every other contender.
+
+mod dispatch;
+mod peak;
+mod rten;
+
+// Tannin's pool is private, so it is compiled in here, with the two modules that it needs.
+#[allow(dead_code, unused_imports, unused_macros)]
+#[path = "../../../src/error.rs"]
+mod error;
+#[allow(dead_code)]
+#[path = "../../../src/backend/cpu/pool.rs"]
+mod pool;
+#[allow(dead_code, unused_imports)]
+#[path = "../../../src/process/mod.rs"]
+mod process;

@@ -1,0 +1,94 @@
+"""Fair timing on a noisy machine: contenders take short turns, each in a process of its own.
+
+A process is stopped outside its turn, so its spinning threads never slow another's.
+"""
+
+import multiprocessing
+import os
+import signal
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from multiprocessing.connection import Connection
+from typing import Any
+
+Job = Callable[[], object]
+
+SLICE = 0.06
+
+
+def seconds_per_call(job: Job, duration: float = SLICE) -> float:
+    """The mean over one slice, after a tenth of it has warmed the caches and woken the threads."""
+
+    def run_for(seconds: float, batch: int) -> float:
+        calls, start = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - start) < seconds or not calls:
+            for _ in range(batch):
+                job()
+            calls += batch
+        return elapsed / calls
+
+    estimate = run_for(duration / 10, 1)
+    return run_for(duration, max(1, int(duration / 20 / estimate)))
+
+
+def serve(pipe: Connection) -> None:
+    cleanup = ExitStack()
+    while True:
+        request = pipe.recv()
+        if request is not None:
+            cleanup.close()
+            prepare, arguments = request
+            note, job = prepare(cleanup, *arguments)
+        pipe.send(seconds_per_call(job) if request is None else note)
+
+
+class Worker:
+    """A process that holds one job at a time."""
+
+    def __init__(self, **environment: str) -> None:
+        context, before = multiprocessing.get_context("spawn"), dict(os.environ)
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=serve, args=(theirs,))
+        os.environ.update(environment)
+        self.process.start()
+        theirs.close()
+        os.environ.clear()
+        os.environ.update(before)
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+
+    def load(self, prepare: Callable[..., tuple[Any, Job]], *arguments: object) -> Any:
+        """Calls `prepare(cleanup, *arguments)` there, keeps its job, and returns its note."""
+        return self._ask((prepare, arguments))
+
+    def take_turn(self) -> float:
+        return float(self._ask(None))
+
+    def _ask(self, request: object) -> Any:
+        assert self.process.pid is not None
+        os.kill(self.process.pid, signal.SIGCONT)
+        self.pipe.send(request)
+        answer = self.pipe.recv()
+        os.kill(self.process.pid, signal.SIGSTOP)
+        return answer
+
+
+def race(workers: Sequence[Worker], rounds: int) -> list[list[float]]:
+    """Each worker's seconds per call, round by round. The order of the turns rotates."""
+    times: list[list[float]] = [[] for _ in workers]
+    for first in range(rounds):
+        for offset in range(len(workers)):
+            index = (first + offset) % len(workers)
+            times[index].append(workers[index].take_turn())
+    return times
+
+
+def ratio(theirs: Sequence[float], ours: Sequence[float]) -> float:
+    """How many times faster we are: the median over the rounds, so that drift cancels."""
+    return statistics.median(a / b for a, b in zip(theirs, ours))
