@@ -26,7 +26,8 @@ ruby:
 header:
 	TANNIN_WRITE_HEADER=1 cargo test --locked --test header
 
-install: build
+# Under sudo there is often no cargo, so a library that `make build` left behind will do.
+install: $(if $(shell command -v cargo || test -e "$(RELEASE)/libtannin.a" || echo missing),build)
 	packaging/install.sh "$(RELEASE)" "$(PREFIX)" "$(DESTDIR)"
 
 demo: ruby

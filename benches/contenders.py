@@ -22,6 +22,7 @@ Ways = Iterator[tuple[str, Call]]
 Contender = Callable[[Problem, ExitStack], Ways]
 
 THREADS = 2
+TOLERANCE = 2e-5
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).parent.parent / "target"))
 
 
@@ -60,7 +61,8 @@ def foreign_call(
 
     def call() -> Floats:
         write_h()
-        compute()
+        if compute():
+            raise RuntimeError("the compute failed")
         read_out()
         return out
 
@@ -89,12 +91,22 @@ def tannin(problem: Problem, cleanup: ExitStack) -> Ways:
         raise RuntimeError("tnn_realize failed")
 
     bind = functools.partial
-    yield "pinned", foreign_call(
+    call = foreign_call(
         problem,
         lambda i, data: bind(lib.tnn_upload_f32, s, inputs[i], address(data), c_size_t(data.size)),
         bind(lib.tnn_compute, s),
         lambda data: bind(lib.tnn_download_f32, s, out, address(data), c_size_t(data.size)),
     )
+
+    def check_pins() -> None:
+        for pin, expected in zip((pre, hidden), problem.expected(problem.weights[0])):
+            values = np.full(expected.shape, np.nan, np.float32)
+            lib.tnn_download_f32(s, pin, address(values), c_size_t(values.size))
+            np.testing.assert_allclose(values, expected, TOLERANCE, TOLERANCE)
+
+    if not problem.rewrite:
+        cleanup.callback(check_pins)
+    yield "pinned", call
 
 
 def shim_call(lib: ctypes.CDLL, threads: int, problem: Problem, cleanup: ExitStack) -> Call:

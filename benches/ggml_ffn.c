@@ -15,8 +15,7 @@ typedef struct {
 } ffn;
 
 ffn *ffn_new(int t, int d_model, int d_ff, int threads) {
-    size_t values = 2 * ((size_t)d_model * d_ff + (size_t)t * (d_model + d_ff));
-    struct ggml_init_params params = {values * sizeof(float) + (1 << 20), NULL, false};
+    struct ggml_init_params params = {1 << 20, NULL, true};
     struct ggml_threadpool_params pool = ggml_threadpool_params_default(threads);
     ffn *f = calloc(1, sizeof *f);
     struct ggml_context *c = f->context = ggml_init(params);
@@ -28,6 +27,10 @@ ffn *ffn_new(int t, int d_model, int d_ff, int threads) {
     x[OUT] = ggml_mul_mat(c, x[W2], ggml_gelu(c, ggml_mul_mat(c, x[W1], x[H])));
     f->graph = ggml_new_graph(c);
     ggml_build_forward_expand(f->graph, x[OUT]);
+    /* On cache lines, as Tannin's are; a context would align them only to 16 bytes. */
+    for (struct ggml_tensor *n = ggml_get_first_tensor(c); n; n = ggml_get_next_tensor(c, n)) {
+        n->data = aligned_alloc(64, GGML_PAD(ggml_nbytes(n), 64));
+    }
 
     ggml_cpu_init();
     f->plan = ggml_graph_plan(f->graph, threads, ggml_threadpool_new(&pool));
@@ -46,6 +49,10 @@ void ffn_read(ffn *f, float *data) {
 }
 
 void ffn_free(ffn *f) {
+    struct ggml_context *c = f->context;
+    for (struct ggml_tensor *n = ggml_get_first_tensor(c); n; n = ggml_get_next_tensor(c, n)) {
+        free(n->data);
+    }
     ggml_threadpool_free(f->plan.threadpool);
     free(f->plan.work_data);
     ggml_free(f->context);

@@ -16,21 +16,24 @@ def fastest_way(
 ) -> tuple[str, Job]:
     """Checks every way against float64, tries each in turn, and keeps the fastest."""
     problem = Problem(shape, rewrite)
-    expected = [problem.expected(weights) for weights in problem.weights]
+    expected = [problem.expected(weights)[-1] for weights in problem.weights]
     # ggml's GELU goes through a table of f16.
-    tolerance = 5e-3 if contender is contenders.ggml else 2e-5
+    tolerance = 5e-3 if contender is contenders.ggml else contenders.TOLERANCE
+
+    def checked(name: str, call: contenders.Call) -> Job:
+        for values in expected:
+            np.testing.assert_allclose(call(), values, tolerance, tolerance, err_msg=name)
+        return call
 
     best: dict[str, float] = {}
     for _ in range(3):
         with ExitStack() as trial:
             for name, call in contender(problem, trial):
-                for values in expected:
-                    np.testing.assert_allclose(call(), values, tolerance, tolerance, err_msg=name)
-                best[name] = min(seconds_per_call(call, 0.04), best.get(name, np.inf))
+                best[name] = min(seconds_per_call(checked(name, call), 0.04), best.get(name, np.inf))
 
     # Made again, because a way may depend on global settings that a later one changes.
     winner = min(best, key=lambda name: best[name])
-    return next(way for way in contender(problem, cleanup) if way[0] == winner)
+    return winner, checked(*next(way for way in contender(problem, cleanup) if way[0] == winner))
 
 
 def multiply_adds(_: ExitStack) -> tuple[int, Job]:

@@ -43,7 +43,8 @@ class Problem:
             for _ in range(2 if rewrite else 1)
         ]
 
-    def expected(self, weights: Weights) -> NDArray[np.float64]:
+    def expected(self, weights: Weights) -> list[NDArray[np.float64]]:
+        """pre, hidden and out."""
         pre = self.h.astype(np.float64) @ weights.w1.T
         hidden = pre / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (pre + 0.044715 * pre**3)))
-        return np.asarray(hidden @ weights.w2.T)
+        return [pre, hidden, hidden @ weights.w2.T]

@@ -112,6 +112,7 @@ fn bad_weights_and_inputs_are_named_and_change_nothing() {
         ffn(&weights, "cpu")
     };
     assert_refused(with(1, random(&[4, 6], 0)), ErrorKind::Shape, &["w1 [4, 6]", "w2 [4, 6]"]);
+    assert_refused(with(1, random(&[6, 5], 0)), ErrorKind::Shape, &["w2 [6, 5]"]);
     assert_refused(with(0, random(&[24], 0)), ErrorKind::Shape, &["w1 [24]"]);
     assert_refused(with(2, random(&[1], 0)), ErrorKind::Shape, &["b1", "[6]", "[1]"]);
     let integers = |shape| Array::zeros(DType::I32, shape).unwrap();

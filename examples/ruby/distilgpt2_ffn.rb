@@ -8,6 +8,7 @@ require_relative "support/hub"
 require_relative "support/safetensors"
 
 MODEL = "distilbert/distilgpt2"
+SHA256 = "e1ff18884359fe8beb795a5f414feb85a6ce3d929ad019c0d958c039d2b94a1b"
 LAYERS = 6
 D_MODEL = 768
 D_FF = 3072
@@ -16,7 +17,7 @@ REPLAYS = 20
 TOLERANCE = 1e-5
 
 def real_layers
-  file = Safetensors.new(Hub.fetch(MODEL, "model.safetensors"))
+  file = Safetensors.new(Hub.fetch(MODEL, "model.safetensors", sha256: SHA256))
   puts "The #{LAYERS} MLP layers of #{MODEL}"
   Array.new(LAYERS) do |layer|
     %w[c_fc.weight c_proj.weight c_fc.bias c_proj.bias].map do |name|

@@ -52,8 +52,8 @@ impl Ffn {
     /// Like [`new`](Self::new), with biases or on another back end.
     pub fn with_options(w1: &Array, w2: &Array, options: FfnOptions) -> Result<Self> {
         let (first, second) = (w1.shape(), w2.shape());
-        let (d_model, d_ff, d_out) = match (&*first, &*second) {
-            (&[d_model, d_ff], &[rows, d_out]) if rows == d_ff => (d_model, d_ff, d_out),
+        let (d_model, d_ff) = match *first {
+            [d_model, d_ff] if *second == [d_ff, d_model] => (d_model, d_ff),
             _ => {
                 return Err(error!(
                     Shape,
@@ -67,7 +67,7 @@ impl Ffn {
         s.set_name(h, "h")?;
         let pre = affine(&mut s, h, 1, (w1, options.b1), [d_model, d_ff])?;
         let hidden = s.gelu(pre)?;
-        let out = affine(&mut s, hidden, 2, (w2, options.b2), [d_ff, d_out])?;
+        let out = affine(&mut s, hidden, 2, (w2, options.b2), [d_ff, d_model])?;
         for (tensor, name) in [(pre, "pre"), (hidden, "hidden"), (out, "out")] {
             s.set_name(tensor, name)?;
             s.set_output(tensor)?;

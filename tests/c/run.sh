@@ -24,10 +24,21 @@ cmake -S examples/cpp -B "$work/cpp" -DCMAKE_PREFIX_PATH="$prefix" \
   -DCMAKE_CXX_FLAGS="${strict[*]}" >/dev/null
 cmake --build "$work/cpp" >/dev/null
 
-"$work/api" 2>"$work/stderr"
-"$work/process" 2>>"$work/stderr"
-"$work/unload" "$prefix"/lib/libtannin.[sd]* 2>>"$work/stderr"
-diff /dev/null "$work/stderr" # The library never prints.
+# A passing suite prints one line. Anything more would be the library's, which must never print.
+suite() {
+  "$@" 2>&1 | tee "$work/output"
+  [ "$(grep -cv '^skipped' "$work/output")" = 1 ]
+}
+suite "$work/api"
+suite "$work/process"
+suite "$work/unload" "$prefix"/lib/libtannin.[sd]*
+
+{
+  printf '#include <stdio.h>\n#include <tannin.h>\nenum { T = 2, D_MODEL = 3, D_FF = 5 };\n'
+  printf 'int main(void) {\n%s\n}\n' "$(sed -n '/^```c$/,/^```$/{/^```/!p;}' README.md)"
+} >"$work/readme.c"
+${CC:-cc} "${strict[@]}" "$work/readme.c" "${tannin[@]}" -o "$work/readme"
+"$work/readme" | diff /dev/null -
 
 "$work/ffn" | diff tests/fixtures/example_ffn.txt -
 "$work/cpp/layers" | diff tests/fixtures/example_layers.txt -

@@ -19,6 +19,7 @@ pub struct Ffn {
 }
 
 struct Layer {
+    gemm: GemmExecutor,
     /// `[n, k]`, as the weights arrive.
     shape: [usize; 2],
     plain: Vec<f32>,
@@ -28,11 +29,17 @@ struct Layer {
 
 impl Layer {
     fn new(t: usize, n: usize, k: usize) -> Self {
-        Self { shape: [n, k], plain: vec![0.0; n * k], packed: None, out: vec![0.0; t * n] }
+        Self {
+            gemm: GemmExecutor::new(),
+            shape: [n, k],
+            plain: vec![0.0; n * k],
+            packed: None,
+            out: vec![0.0; t * n],
+        }
     }
 
     fn multiply(&mut self, t: usize, x: &[f32]) {
-        let gemm = GemmExecutor::<f32>::new();
+        let gemm = &self.gemm;
         let plain = Matrix::from_data(self.shape, &self.plain[..]).transposed();
         // Its path for a single row takes plain weights only.
         let w = match t {

@@ -4,6 +4,7 @@ require_relative "tannin/errors"
 require "tannin/tannin"
 require_relative "tannin/creation"
 require_relative "tannin/tensor"
+require_relative "tannin/owner"
 require_relative "tannin/ffn"
 require_relative "tannin/session"
 
@@ -11,6 +12,6 @@ require_relative "tannin/session"
 module Tannin
   private_constant :Native
 
-  # @return [Array<String>] the names that +device:+ accepts on this machine, in any case
-  def self.backends = Native.backend_names
+  # @return [Array<String>] the names that +device:+ accepts on this machine
+  def self.backends = Native.backend_names.map(&:downcase)
 end

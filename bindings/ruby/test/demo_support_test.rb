@@ -29,7 +29,8 @@ class DemoSupportTest < TanninTest
         client.close
       end
     end
-    capture_io { return Hub.fetch("owner/model", "weights") }
+    sha256 = Digest::SHA256.hexdigest("whole")
+    capture_io { return Hub.fetch("owner/model", "weights", sha256:) }
   ensure
     server.kill
   end
@@ -42,7 +43,8 @@ class DemoSupportTest < TanninTest
   end
 
   def test_a_failed_download_leaves_no_file
-    ["200 OK\r\nContent-Length: 9\r\n\r\nhalf", "404 Not Found\r\n\r\n"].each do |response|
+    ["200 OK\r\nContent-Length: 5\r\n\r\nwho", "200 OK\r\n\r\n<html>Sign in</html>",
+     "200 OK\r\nContent-Length: many\r\n\r\n", "404 Not Found\r\n\r\n"].each do |response|
       assert_raises(Hub::Unavailable) { fetch_with(response) }
     end
     @server.close

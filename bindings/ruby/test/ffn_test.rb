@@ -14,12 +14,12 @@ class FFNTest < TanninTest
   end
 
   def test_all_three_results_match_pytorch_on_every_back_end
-    assert_equal %w[CPU REF], Tannin.backends
+    assert_equal %w[cpu ref], Tannin.backends
     Tannin.backends.each do |device|
       ffn = block(device:)
       result = ffn.forward(pytorch("h"))
       %w[pre hidden out].each { assert_close pytorch(_1), result.public_send(_1) }
-      assert_equal device.downcase, ffn.device
+      assert_equal device, ffn.device
     end
   end
 
@@ -45,15 +45,16 @@ class FFNTest < TanninTest
     result = ffn.forward(pytorch("h"))
     2.times { ffn.free }
     assert_close pytorch("out"), result.out
-    assert_refused(Tannin::HandleError, "freed") { ffn.forward(pytorch("h")) }
+    assert_refused(Tannin::HandleError, "after free") { ffn.forward(pytorch("h")) }
   end
 
   def test_bad_input_is_refused_and_the_block_goes_on
     w1 = pytorch("w1")
     assert_refused(Tannin::ShapeError, "w2 [10, 19]") { Tannin::FFN.new(w1, w1) }
-    assert_refused(Tannin::DTypeError, "nil") { Tannin::FFN.new(w1, nil) }
+    assert_refused(Tannin::DTypeError, "w2", "nil") { Tannin::FFN.new(w1, nil) }
     assert_refused(Tannin::BackendError, "cuda", "CPU, REF") { block(device: :cuda) }
     ffn = block
+    assert_refused(Tannin::StateError, "copied") { ffn.dup }
     assert_refused(Tannin::ShapeError, "[2, 3]", "[T, 10]") { ffn.forward(Tannin.ones(2, 3)) }
     assert_refused(Tannin::DTypeError, "int32") { ffn.forward(Tannin.ones(1, 10, dtype: :int32)) }
     assert_refused(Tannin::DTypeError, "String") { ffn.forward("text") }

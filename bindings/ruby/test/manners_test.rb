@@ -1,5 +1,6 @@
 # frozen_string_literal: true
 
+require "timeout"
 require_relative "test_helper"
 
 # Living with Ruby's threads, forks and garbage collector.
@@ -17,21 +18,53 @@ class MannersTest < TanninTest
     assert_equal [true], threads.flat_map(&:value).uniq
   end
 
-  def test_other_threads_run_during_a_forward
+  # A thread that computes until it is killed. It reads as sleeping only while it is in a forward,
+  # and has given up the GVL.
+  def busy_thread(ffn)
+    h = Tannin.ones(200, 64)
+    thread = Thread.new { loop { ffn.forward(h) } }
+    thread.report_on_exception = false
+    Timeout.timeout(60) { Thread.pass until thread.status == "sleep" }
+    thread
+  end
+
+  def child_status(&body)
+    child = fork { exit!(body.call) }
+    Timeout.timeout(60) { Process.wait2(child).last.exitstatus }
+  rescue Timeout::Error
+    Process.kill(:KILL, child)
+    raise
+  end
+
+  def test_other_threads_run_during_a_forward_and_can_interrupt_the_loop
     ffn = block(device: :ref)
-    h = Tannin.ones(2000, 64)
-    worker = Thread.new { ffn.forward(h) }
-    # A thread reads as sleeping only while it has given up the GVL.
-    Thread.pass while worker.status == "run"
-    assert_equal "sleep", worker.status
-    assert_equal [2000, 64], worker.value.out.shape
+    thread = busy_thread(ffn)
+    thread.raise(Interrupt)
+    assert_raises(Interrupt) { thread.join }
+    assert right?(ffn, 2, 1)
   end
 
   def test_a_forked_child_computes
     ffn = block
     assert right?(ffn, 64, 1)
-    _, status = Process.wait2(fork { exit!(right?(ffn, 64, 2) && right?(block, 50, 3)) })
-    assert_predicate status, :success?
+    assert_equal(0, child_status { right?(ffn, 64, 2) && right?(block, 50, 3) })
+  end
+
+  def test_a_block_that_was_busy_at_the_fork_raises_in_the_child
+    ffn = block(device: :ref)
+    thread = busy_thread(ffn)
+    # The fork can fall between two forwards, and then the block is sound.
+    statuses = Array.new(10) do
+      Thread.pass until thread.status == "sleep"
+      child_status do
+        right?(ffn, 1, 1) ? 0 : 1
+      rescue Tannin::StateError
+        ffn.free || 7
+      end
+    end
+    assert_equal [7], statuses.uniq - [0]
+  ensure
+    thread&.kill&.join
   end
 
   def test_results_hold_under_gc_stress_and_compaction
@@ -48,8 +81,9 @@ class MannersTest < TanninTest
     peak = assert_ruby("-rtannin", "-e", <<~RUBY)
       bytes = "x" * (16 << 20)
       100.times { Tannin.frombuffer(bytes, shape: [4 << 20]) }
-      w = Tannin.zeros(1448, 1448)
+      w = Tannin.zeros(1500, 1500)
       100.times { Tannin::FFN.new(w, w) }
+      100.times { Tannin::Session.new.then { |s| s.upload(s.weight(w.shape), w) } }
       print File.read("/proc/self/status")[/VmHWM:\\s*(\\d+)/, 1]
     RUBY
     assert_operator Integer(peak), :<, 500_000

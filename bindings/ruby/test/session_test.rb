@@ -53,7 +53,8 @@ class SessionTest < TanninTest
     @session.realize(y).tensor_set(@w, [0.5].pack("f"), offset: 4).compute
     assert_equal [[6, 43]], values(y)
     assert_equal [0.5, 3], @session.tensor_get(@w, offset: 4, size: 8).unpack("f*")
-    assert_refused(Tannin::InvalidArgumentError, "16") { @session.tensor_get(@w, size: 2**60) }
+    assert_refused(Tannin::InvalidArgumentError, "20 bytes") { @session.tensor_get(@w, size: 20) }
+    assert_refused(Tannin::OutOfMemoryError) { @session.tensor_get(@w, size: 2**60) }
   end
 
   def test_a_second_plan_reads_a_stored_result
@@ -61,7 +62,7 @@ class SessionTest < TanninTest
     sum = y.stored + @x
     @session.realize(y).compute.upload(@x, [0, 1])
     plan = @session.plan(sum).run
-    plan.free
+    2.times { plan.free }
     assert_equal [[31, 43]], values(sum)
     assert_refused(Tannin::HandleError, "freed") { plan.run }
   end
@@ -80,8 +81,8 @@ class SessionTest < TanninTest
       assert_equal "ref", session.device
       session.input([1])
     end
-    assert_refused(Tannin::HandleError, "freed") { node.gelu }
-    assert_includes node.inspect, "freed"
+    assert_refused(Tannin::HandleError, "after free") { node.gelu }
+    assert_includes node.inspect, "after free"
   end
 
   def test_bad_calls_are_refused_and_lose_nothing
@@ -91,7 +92,10 @@ class SessionTest < TanninTest
     assert_refused(Tannin::HandleError, "Tannin::Tensor") { @x.matmul(Tannin.ones(2, 2)) }
     assert_refused(Tannin::HandleError, "NilClass") { @session.realize(nil) }
     assert_refused(Tannin::StateError, "realize") { @session.compute }
-    assert_refused(Tannin::ShapeError, "'w'", "[3]") { @session.upload(@w, [1, 2, 3]) }
+    assert_refused(Tannin::ShapeError, "'w'", "has 3") { @session.upload(@w, [1, 2, 3]) }
+    assert_refused(Tannin::ShapeError, "'w'", "[1, 4]") { @session.upload(@w, [[1, 2, 3, 4]]) }
+    assert_refused(Tannin::DTypeError, "'x'", "String") { @session.upload(@x, "12345678") }
+    assert_refused(Tannin::InvalidArgumentError, "block") { Tannin::Session.open }
     assert_refused(Tannin::ShapeError, "nil") { @session.resize(@x, nil) }
     assert_refused(Tannin::InvalidArgumentError, "root") { @session.plan }
     assert_refused(Tannin::InvalidArgumentError) { Tannin::Session.new(plan_capacity: 0) }

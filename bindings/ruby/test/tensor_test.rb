@@ -14,11 +14,35 @@ class TensorTest < TanninTest
   end
 
   def test_scalars_integers_and_flat_data
-    assert_equal [[], 1.5, 1.5], Tannin.tensor(1.5).then { [_1.shape, _1.item, _1.to_a] }
+    assert_equal [[], 1.5, [1.5]], Tannin.tensor(1.5).then { [_1.shape, _1.item, _1.to_a] }
     integers = Tannin.tensor([-(2**31), (2**31) - 1], dtype: :int32)
     assert_operator [-(2**31), (2**31) - 1], :eql?, integers.to_a
     assert_equal :float32, Tannin.tensor(integers, dtype: :float32).dtype
     assert_equal [[1, 2], [3, 4]], Tannin.tensor([1, 2, 3, 4], shape: [2, 2]).to_a
+  end
+
+  def test_a_conversion_keeps_the_shape
+    [[0, 3], [2, 0, 3], [], [2, 1]].product([:int32, "float32"]) do |shape, dtype|
+      assert_equal Tannin.ones(shape, dtype:), Tannin.tensor(Tannin.ones(shape), dtype:)
+    end
+  end
+
+  def test_copies_are_equal
+    t = Tannin.arange(3).freeze
+    assert_equal [t, t], [t.dup, t.clone]
+    assert_equal [false, true], [t.dup, t.clone].map(&:frozen?)
+  end
+
+  def test_an_error_while_converting_a_number_is_not_swallowed
+    number = Class.new(Numeric) { def to_f = raise(Interrupt) }.new
+    assert_raises(Interrupt) { Tannin.tensor([number]) }
+  end
+
+  def test_a_finite_number_never_becomes_infinity
+    [10**40, 1e300, Rational(10**400)].each do |number|
+      assert_refused(Tannin::DTypeError) { Tannin.tensor([number]) }
+      assert_refused(Tannin::DTypeError) { Tannin.full(1, number) }
+    end
   end
 
   def test_packed_strings_are_copied
@@ -71,6 +95,8 @@ class TensorTest < TanninTest
     assert_refused(Tannin::OutOfMemoryError) { Tannin.zeros(2**24, 2**24) }
     assert_refused(Tannin::DTypeError, "float8", "float32") { Tannin.zeros(1, dtype: :float8) }
     assert_refused(Tannin::ShapeError, "8 bytes", "has 3") { Tannin.frombuffer("abc", shape: [2]) }
+    assert_refused(Tannin::ShapeError, "4 values") { Tannin.tensor([1, 2, 3], shape: [2, 2]) }
+    assert_refused(Tannin::InvalidArgumentError, "Tannin.tensor") { Tannin::Tensor.new([1]) }
     assert_refused(Tannin::ShapeError, "[2]") { Tannin.zeros(2).item }
     assert_refused(Tannin::InvalidArgumentError, "seed") { Tannin.rand(1, seed: -1) }
     assert_refused(Tannin::InvalidArgumentError, "never") { Tannin.arange(0, 1, 0) }

@@ -1,5 +1,6 @@
 # frozen_string_literal: true
 
+require "digest"
 require "fileutils"
 require "net/http"
 require "openssl"
@@ -10,15 +11,17 @@ module Hub
   class Unavailable < StandardError; end
 
   NETWORK_ERRORS = [SocketError, SystemCallError, IOError, Timeout::Error, OpenSSL::SSL::SSLError,
-                    Net::HTTPExceptions, Net::HTTPBadResponse, URI::Error].freeze
+                    Net::HTTPExceptions, Net::HTTPBadResponse, Net::HTTPHeaderSyntaxError,
+                    URI::Error].freeze
 
   class << self
     # @return [String] the path of the whole file
-    def fetch(model, name)
+    def fetch(model, name, sha256:)
       cache = setting("XDG_CACHE_HOME") || File.join(Dir.home, ".cache")
       path = File.join(cache, "tannin", "models", model, name)
       endpoint = setting("HF_ENDPOINT")&.chomp("/") || "https://huggingface.co"
-      download(URI("#{endpoint}/#{model}/resolve/main/#{name}"), path) unless File.exist?(path)
+      uri = URI("#{endpoint}/#{model}/resolve/main/#{name}")
+      download(uri, path, sha256) unless File.exist?(path)
       path
     rescue *NETWORK_ERRORS => e
       raise Unavailable, "could not fetch #{model}: #{e.message}"
@@ -28,11 +31,13 @@ module Hub
 
     def setting(name) = ENV.fetch(name, "").then { _1 unless _1.empty? }
 
-    # The file gets its name only once it is whole.
-    def download(uri, path)
+    # The file gets its name only once it is known to be whole, and not some proxy's error page.
+    def download(uri, path, sha256)
       partial = "#{path}.#{Process.pid}.partial"
       FileUtils.mkdir_p(File.dirname(path))
       File.open(partial, "wb") { |file| get(uri) { |response| save(response, file) } }
+      raise IOError, "the checksum is wrong" unless Digest::SHA256.file(partial) == sha256
+
       File.rename(partial, path)
     ensure
       FileUtils.rm_f(partial)
@@ -61,7 +66,6 @@ module Hub
       total = response.content_length
       warn "Fetching #{total ? total / 1_000_000 : "?"} MB into #{File.dirname(file.path)}"
       response.read_body { file.write(_1) }
-      raise IOError, "got #{file.pos} of #{total} bytes" if total && file.pos != total
     end
   end
 end

@@ -54,9 +54,7 @@ impl HostBuffer {
 }
 
 fn heap(bytes: usize) -> Option<(Memory, usize)> {
-    let mut heap = Vec::new();
-    heap.try_reserve_exact(bytes + CACHE_LINE).ok()?;
-    heap.resize(bytes + CACHE_LINE, 0u8);
+    let heap: Vec<u8> = bytemuck::allocation::try_zeroed_vec(bytes + CACHE_LINE).ok()?;
     let start = heap.as_ptr().align_offset(CACHE_LINE);
     Some((Memory::Heap(heap), start))
 }

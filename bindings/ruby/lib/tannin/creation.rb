@@ -4,13 +4,16 @@
 module Tannin
   class << self
     # @param data [Array, Numeric, Tensor] evenly nested numbers; a Tensor is taken as it is
-    # @param shape [Array<Integer>, nil] a shape for the same values, in row-major order
+    # @param shape [Array<Integer>, Integer, nil] a shape for the same values, in row-major order
     # @param dtype [Symbol, nil] +:float32+, which is the default for numbers, or +:int32+
     # @return [Tensor]
     def tensor(data, shape: nil, dtype: nil)
-      data = data.to_a if data.is_a?(Tensor) && dtype && dtype != data.dtype
-      made = data.is_a?(Tensor) ? data : Native.nested(data, dtype || :float32)
-      shape ? frombuffer(made.tobytes, shape:, dtype: made.dtype) : made
+      return Native.nested(data, shape, dtype) unless data.is_a?(Tensor)
+      if dtype && dtype.to_s != data.dtype.name
+        return Native.nested(data.to_a, shape || data.shape, dtype)
+      end
+
+      shape ? frombuffer(data.tobytes, shape:, dtype: data.dtype) : data
     end
 
     # @param bytes [String] values in row-major order and native byte order, as from +pack("f*")+
@@ -46,14 +49,17 @@ module Tannin
 
     private
 
-    def unsplat(shape) = shape.size == 1 && shape.first.is_a?(Array) ? shape.first : shape
+    def unsplat(shape) = shape.size == 1 ? shape.first : shape
 
     def any_seed = Random.rand(1 << 62)
 
     def real(value)
-      return value.to_f if value.is_a?(Numeric) && value.real?
+      unless value.is_a?(Numeric) && value.real?
+        raise DTypeError, "expected a real number, not a value of class #{value.class}"
+      end
+      raise DTypeError, "the number is too large" if value.finite? && value.abs > Float::MAX
 
-      raise DTypeError, "expected a real number, not a value of class #{value.class}"
+      value.to_f
     end
   end
 end

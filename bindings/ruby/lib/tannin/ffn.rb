@@ -10,6 +10,8 @@ module Tannin
   #   ffn = Tannin::FFN.new(Tannin.randn(768, 3072), Tannin.randn(3072, 768))
   #   ffn.forward(Tannin.randn(8, 768)).out.shape # => [8, 768]
   class FFN
+    include Owner
+
     # The values of one {FFN#forward}. A later one does not change them.
     class Result
       # @return [Tensor] +h w1 + b1+
@@ -35,24 +37,15 @@ module Tannin
     # @param b2 [Tensor, Array, nil] +[d_model]+
     # @param device [Symbol, String] one of {Tannin.backends}
     def initialize(w1, w2, b1: nil, b2: nil, device: :cpu)
-      biases = [b1, b2].map { Tannin.tensor(_1) unless _1.nil? }
-      @native = Native::FFN.new(Tannin.tensor(w1), Tannin.tensor(w2), *biases, device)
+      tensors = { w1:, w2:, **{ b1:, b2: }.compact }.to_h do |name, data|
+        [name, about(name) { Tannin.tensor(data) }]
+      end
+      @native = Native::FFN.new(*tensors.values_at(:w1, :w2, :b1, :b2), device)
     end
 
+    # Each call is one hit or one miss in {#stats}.
     # @param h [Tensor, Array] +[T, d_model]+, for any +T+ or other leading axes
     # @return [Result]
-    def forward(h) = Result.new(*@native.forward(Tannin.tensor(h)))
-
-    # @return [Hash{Symbol => Integer}] as {Session#stats}; each forward is one hit or one miss
-    def stats = @native.stats
-
-    # @return [String] the kind of back end, such as "cpu"
-    def device = @native.device
-
-    # Releases the weights now rather than at a garbage collection. Results stay valid.
-    # @return [nil]
-    def free = @native.free
-
-    def inspect = "#<#{self.class}>"
+    def forward(h) = Result.new(*@native.forward(about(:h) { Tannin.tensor(h) }))
   end
 end

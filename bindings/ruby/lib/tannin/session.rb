@@ -13,9 +13,13 @@ module Tannin
   #   session.realize(y).upload(x, [[4, 5]]).compute
   #   session.download(y).to_a # => [[8.0, 10.0]]
   class Session
+    include Owner
+
     # Yields a new session, and frees it afterwards.
     # @return [Object] the block's value
     def self.open(**options)
+      raise InvalidArgumentError, "open needs a block; without one, use new" unless block_given?
+
       session = new(**options)
       yield session
     ensure
@@ -64,7 +68,8 @@ module Tannin
     def resize(input, shape) = tap { @native.resize(Node.id_of(input), shape) }
 
     # Writes all of an input or a weight.
-    # @param data [Tensor, Array, Numeric, String] of the node's shape, or flat, or packed
+    # @param data [Tensor, Array, Numeric, String] of the node's shape, or a flat Array, or a
+    #   binary String of packed values
     # @return [self]
     def upload(node, data) = tap { @native.assign(Node.id_of(node), tensor_for(node, data)) }
 
@@ -84,19 +89,6 @@ module Tannin
     # @return [self]
     def reset = tap { @native.reset }
 
-    # @return [Hash{Symbol => Integer}] +:hits+, +:misses+ and +:plans+ of the plan cache, and the
-    #   +:bytes+ of tensor memory, +:arena_bytes+ of which hold temporaries
-    def stats = @native.stats
-
-    # @return [String] the kind of back end, such as "cpu"
-    def device = @native.device
-
-    # Releases all memory now rather than at a garbage collection. Downloads stay valid.
-    # @return [nil]
-    def free = @native.free
-
-    def inspect = "#<#{self.class}>"
-
     private
 
     def leaf(weight, shape, dtype, name)
@@ -104,13 +96,17 @@ module Tannin
     end
 
     def tensor_for(node, data)
-      case data
-      when Tensor then data
-      when String then Tannin.frombuffer(data, shape: node.shape, dtype: node.dtype)
-      else
-        tensor = Tannin.tensor(data, dtype: node.dtype)
-        flat = tensor.ndim == 1 && tensor.numel == node.shape.reduce(1, :*)
-        flat ? Tannin.tensor(tensor, shape: node.shape) : tensor
+      return data if data.is_a?(Tensor)
+
+      shape = node.shape
+      dtype = node.dtype
+      about(node.name ? "'#{node.name}'" : "upload") do
+        # Text is not taken for packed values, whatever its length.
+        packed = data.is_a?(String) && data.encoding == Encoding::BINARY
+        next Tannin.frombuffer(data, shape:, dtype:) if packed
+
+        flat = data.is_a?(Array) && !data.first.is_a?(Array)
+        Tannin.tensor(data, dtype:, shape: (shape if flat))
       end
     end
   end

@@ -16,13 +16,17 @@ module Tannin
     MOST_VALUES_SHOWN = 16
     private_constant :DIRECTIVES, :MOST_VALUES_SHOWN
 
+    def self.new(*, **)
+      raise InvalidArgumentError, "make a tensor with Tannin.tensor, Tannin.zeros or their like"
+    end
+
     # @return [Integer] the number of axes
     def ndim = shape.size
 
     # @return [Integer] the number of values
     def numel = shape.reduce(1, :*)
 
-    # @return [Array, Numeric] nested Arrays, or the value of a tensor with no axes
+    # @return [Array] nested Arrays; for a tensor with no axes, an Array of its one value
     def to_a = nest(values, shape)
 
     # @return [Numeric] the only value
@@ -37,6 +41,13 @@ module Tannin
       other.is_a?(Tensor) && shape == other.shape && dtype == other.dtype && values == other.values
     end
 
+    # A tensor's values never change, so a copy shares them.
+    # @return [Tensor]
+    def dup = Native.share(self)
+
+    # @return [Tensor]
+    def clone(freeze: nil) = dup.tap { _1.freeze if freeze || (freeze.nil? && frozen?) }
+
     def inspect
       shown = " #{to_a}" if numel.between?(1, MOST_VALUES_SHOWN)
       "#<#{self.class} #{dtype} #{shape}#{shown}>"
@@ -50,8 +61,7 @@ module Tannin
     private
 
     def nest(flat, lengths)
-      return flat.first if lengths.empty?
-      return flat if lengths.size == 1
+      return flat if lengths.size <= 1
 
       count, *inner = lengths
       size = inner.reduce(:*)

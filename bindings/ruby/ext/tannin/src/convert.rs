@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use magnus::prelude::*;
-use magnus::{Float, Integer, RArray, RString, Ruby, TryConvert, Value};
+use magnus::{Float, Integer, RArray, RString, Ruby, Value};
 use tannin::{Array, DType, Element, ErrorKind, MAX_RANK, Shape};
 
 use crate::error::{Result, refuse};
@@ -32,15 +32,20 @@ pub fn count(name: &str, value: Value) -> Result<usize> {
     }
 }
 
+/// An Array of lengths, or one length.
 pub fn shape(value: Value) -> Result<Shape> {
-    let wrong =
-        |what| format!("a shape is an Array of 64-bit Integers; this has {}", describe(what));
-    let Some(array) = RArray::from_value(value) else {
-        return refuse(ErrorKind::Shape, wrong(value));
+    let length = |item: Value| match integer(item) {
+        Some(length) => Ok(length),
+        None => refuse(
+            ErrorKind::Shape,
+            format!("a length is a 64-bit Integer, not {}", describe(item)),
+        ),
     };
-    let length = |item| integer(item).map_or_else(|| refuse(ErrorKind::Shape, wrong(item)), Ok);
-    let lengths: Result<Vec<_>> = array.into_iter().map(length).collect();
-    Ok(Shape::from_signed(&lengths?)?)
+    let lengths = match RArray::from_value(value) {
+        Some(array) => array.into_iter().map(length).collect::<Result<_>>()?,
+        None => vec![length(value)?],
+    };
+    Ok(Shape::from_signed(&lengths)?)
 }
 
 /// Any object, as `to_s` gives it.
@@ -50,7 +55,7 @@ pub fn text(value: Value) -> Result<String> {
 }
 
 pub fn dtype(value: Value) -> Result<DType> {
-    Ok(text(value)?.parse()?)
+    Ok(if value.is_nil() { DType::F32 } else { text(value)?.parse()? })
 }
 
 /// Lends a String's bytes to `read`, which is `Send` so that it cannot hold a Ruby object.
@@ -83,7 +88,7 @@ pub trait FromNumber: Element + Default {
 
 impl FromNumber for f32 {
     fn from_f64(number: f64) -> Option<Self> {
-        Some(number as f32)
+        Some(number as f32).filter(|narrow| narrow.is_finite() || !number.is_finite())
     }
 }
 
@@ -111,16 +116,26 @@ macro_rules! with_element {
 }
 pub(crate) use with_element;
 
-pub fn number(ruby: &Ruby, value: Value) -> Option<f64> {
-    match Float::from_value(value) {
-        Some(float) => Some(float.to_f64()),
-        None if value.is_kind_of(ruby.class_numeric()) => f64::try_convert(value).ok(),
-        None => None,
+/// The value as an f64, unless it is no real number or too large for one.
+fn number(ruby: &Ruby, value: Value) -> Result<Option<f64>> {
+    if let Some(float) = Float::from_value(value) {
+        return Ok(Some(float.to_f64()));
+    } else if let Some(integer) = integer(value) {
+        return Ok(Some(integer as f64));
+    } else if !value.is_kind_of(ruby.class_numeric())
+        || !value.funcall::<_, _, bool>("real?", ())?
+    {
+        return Ok(None);
     }
+    // These calls run Ruby code, so an error here may be a Timeout or a kill, and has to go on.
+    let number: f64 = value.funcall("to_f", ())?;
+    let overflowed = number.is_infinite() && value.funcall("finite?", ())?;
+    Ok((!overflowed).then_some(number))
 }
 
-/// A number, or Arrays of numbers nested evenly. The first items give the shape.
-pub fn nested<T: FromNumber>(ruby: &Ruby, data: Value) -> Result<Array> {
+/// A number, or Arrays of numbers nested evenly. The first items give the shape, unless one is
+/// `wanted`.
+pub fn nested<T: FromNumber>(ruby: &Ruby, data: Value, wanted: Option<Shape>) -> Result<Array> {
     let (mut lengths, mut first) = (Vec::new(), data);
     // One level too many is enough for the error, even from an Array that contains itself.
     while let Some(array) = RArray::from_value(first).filter(|_| lengths.len() <= MAX_RANK) {
@@ -133,7 +148,7 @@ pub fn nested<T: FromNumber>(ruby: &Ruby, data: Value) -> Result<Array> {
         return refuse(ErrorKind::Memory, format!("out of memory for a tensor of shape {shape}"));
     }
     gather(ruby, data, &shape, &mut Vec::new(), &mut values)?;
-    Ok(Array::from_slice(&shape, &values)?)
+    Ok(Array::from_slice(&wanted.unwrap_or(shape), &values)?)
 }
 
 fn gather<T: FromNumber>(
@@ -146,7 +161,7 @@ fn gather<T: FromNumber>(
     let place =
         |path: &[usize]| path.iter().fold("data".into(), |at: String, i| format!("{at}[{i}]"));
     match (shape.get(path.len()), RArray::from_value(item)) {
-        (None, None) => match number(ruby, item).and_then(T::from_f64) {
+        (None, None) => match number(ruby, item)?.and_then(T::from_f64) {
             Some(value) => values.push(value),
             None => {
                 let (place, what, dtype) = (place(path), describe(item), T::DTYPE);

@@ -38,7 +38,7 @@ impl Ffn {
     }
 
     fn forward(ruby: &Ruby, this: &Self, h: &Tensor) -> Result<(Tensor, Tensor, Tensor)> {
-        let result = this.0.measured(ruby, |block| block.forward(&h.array))?;
+        let result = this.0.slow(ruby, |block| block.forward(&h.array))?;
         Ok([result.pre, result.hidden, result.out].map(|array| Tensor::new(ruby, array)).into())
     }
 

@@ -13,7 +13,7 @@ pub struct Held<T> {
 }
 
 fn live<T>(value: &mut Option<T>) -> tannin::Result<&mut T> {
-    let freed = || Error::new(ErrorKind::Handle, "this session was freed; make a new one");
+    let freed = || Error::new(ErrorKind::Handle, "used after free was called; make a new one");
     value.as_mut().ok_or_else(freed)
 }
 
@@ -36,30 +36,27 @@ impl<T: Send> Held<T> {
         }
     }
 
-    /// For a call that takes a while. The turn is never held while waiting for the GVL.
+    /// For a call that takes a while, or allocates. The turn is never held while waiting for the
+    /// GVL, and the collector learns of the memory even if the call fails.
     pub fn slow<R: Send>(
         &self,
         ruby: &Ruby,
         call: impl FnOnce(&mut T) -> tannin::Result<R> + Send,
     ) -> Result<R> {
-        without_gvl(ruby, || call(live(&mut *self.value.lock()?)?))
-    }
-
-    /// For a slow call that may change how much memory is held.
-    pub fn measured<R: Send>(
-        &self,
-        ruby: &Ruby,
-        call: impl FnOnce(&mut T) -> tannin::Result<R> + Send,
-    ) -> Result<R> {
-        let (result, bytes) =
-            self.slow(ruby, |value| Ok((call(value)?, (self.stats)(value).bytes)))?;
+        let (result, bytes) = without_gvl(ruby, || {
+            let mut turn = self.value.lock()?;
+            let value = live(&mut turn)?;
+            Ok((call(value), (self.stats)(value).bytes))
+        })?;
         self.footprint.set(ruby, bytes);
-        Ok(result)
+        Ok(result?)
     }
 
+    /// Frees the value if it can. It is meant for `ensure` clauses, so it never refuses.
     pub fn free(&self, ruby: &Ruby) -> Result<()> {
-        without_gvl(ruby, || self.value.lock().map(|mut turn| *turn = None))?;
-        self.footprint.set(ruby, 0);
+        if without_gvl(ruby, || Ok(self.value.lock().map(|mut turn| *turn = None)))?.is_ok() {
+            self.footprint.set(ruby, 0);
+        }
         Ok(())
     }
 

@@ -53,9 +53,9 @@ impl Session {
         quick set_output(node: Node) -> ();
         quick shape(node: Node) -> Vec<usize> as |shape| shape.to_vec();
         quick free_plan(plan: Plan) -> ();
-        measured realize(root: Node) -> ();
-        measured compute() -> ();
-        measured run(plan: Plan) -> ();
+        slow realize(root: Node) -> ();
+        slow compute() -> ();
+        slow run(plan: Plan) -> ();
     }
 
     fn leaf(ruby: &Ruby, this: &Self, weight: bool, shape: Value, dtype: Value) -> Result<Node> {
@@ -81,7 +81,7 @@ impl Session {
     fn plan(ruby: &Ruby, this: &Self, roots: RArray) -> Result<Plan> {
         let roots = roots.into_iter().map(|root| Ok(<&Node>::try_convert(root)?.0));
         let roots = roots.collect::<Result<Vec<_>>>()?;
-        this.0.measured(ruby, |s| s.plan(&roots)).map(Plan)
+        this.0.slow(ruby, |s| s.plan(&roots)).map(Plan)
     }
 
     fn assign(ruby: &Ruby, this: &Self, node: &Node, value: &Tensor) -> Result<()> {
@@ -96,8 +96,8 @@ impl Session {
         let offset = convert::count("offset", offset)?;
         // Copied, because another thread could change the String once the GVL is released.
         let data = convert::with_bytes(data, |bytes| {
-            let mut copy = reserve(bytes.len())?;
-            copy.extend_from_slice(bytes);
+            let mut copy = zeroed(bytes.len())?;
+            copy.copy_from_slice(bytes);
             Ok(copy)
         })?;
         this.0.slow(ruby, |s| s.set(node.0, offset, &data))
@@ -105,13 +105,8 @@ impl Session {
 
     fn get(ruby: &Ruby, this: &Self, node: &Node, offset: Value, size: Value) -> Result<RString> {
         let (offset, size) = (convert::count("offset", offset)?, convert::count("size", size)?);
-        let data = this.0.slow(ruby, |s| {
-            // An empty read at the end of the range checks it, before any memory is spent on it.
-            s.get(node.0, offset + size, &mut [])?;
-            let mut data = reserve(size)?;
-            data.resize(size, 0);
-            s.get(node.0, offset, &mut data).map(|()| data)
-        })?;
+        let mut data = zeroed(size)?;
+        this.0.slow(ruby, |s| s.get(node.0, offset, &mut data))?;
         convert::string(ruby, &data)
     }
 
@@ -140,11 +135,10 @@ impl Session {
     }
 }
 
-fn reserve(size: usize) -> tannin::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let failure =
-        |_| tannin::Error::new(ErrorKind::Memory, format!("out of memory for {size} bytes"));
-    bytes.try_reserve_exact(size).map(|()| bytes).map_err(failure)
+fn zeroed(size: usize) -> tannin::Result<Vec<u8>> {
+    bytemuck::allocation::try_zeroed_vec(size).map_err(|()| {
+        tannin::Error::new(ErrorKind::Memory, format!("out of memory for {size} bytes"))
+    })
 }
 
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {

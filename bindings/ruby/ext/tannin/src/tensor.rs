@@ -34,10 +34,11 @@ impl Tensor {
         Ok(Self::new(ruby, guard(make)?))
     }
 
-    fn nested(ruby: &Ruby, data: Value, dtype: Value) -> Result<Self> {
+    fn nested(ruby: &Ruby, data: Value, shape: Option<Value>, dtype: Value) -> Result<Self> {
+        let shape = shape.map(convert::shape).transpose()?;
         Self::made(
             ruby,
-            || with_element!(convert::dtype(dtype)?, T => convert::nested::<T>(ruby, data)),
+            || with_element!(convert::dtype(dtype)?, T => convert::nested::<T>(ruby, data, shape)),
         )
     }
 
@@ -63,7 +64,7 @@ impl Tensor {
                 let ends = ends.into_iter().filter(|&index| index < shape.elements());
                 if let Some(misfit) = ends.map(at).find(|&value| T::from_f64(value).is_none()) {
                     let dtype = <T as tannin::Element>::DTYPE;
-                    return refuse(ErrorKind::DType, format!("{dtype} cannot hold {misfit}"));
+                    return refuse(ErrorKind::DType, format!("{dtype} cannot hold {misfit:?}"));
                 }
                 Ok(Array::from_fn(&shape, |index| T::from_f64(at(index)).unwrap_or_default())?)
             })
@@ -75,6 +76,10 @@ impl Tensor {
         let mut random = Random::new(seed as u64);
         let draw = if normal { Random::normal } else { Random::uniform };
         Self::made(ruby, || without_gvl(ruby, || Array::from_fn(&shape, |_| draw(&mut random))))
+    }
+
+    fn share(ruby: &Ruby, other: &Self) -> Self {
+        Self::new(ruby, other.array.clone())
     }
 
     fn shape(&self) -> Vec<usize> {
@@ -99,8 +104,9 @@ pub fn define(
     tannin: RModule,
     native: RModule,
 ) -> std::result::Result<(), magnus::Error> {
-    native.define_singleton_method("nested", function!(Tensor::nested, 2))?;
+    native.define_singleton_method("nested", function!(Tensor::nested, 3))?;
     native.define_singleton_method("from_bytes", function!(Tensor::from_bytes, 3))?;
+    native.define_singleton_method("share", function!(Tensor::share, 1))?;
     native.define_singleton_method("zeros", function!(Tensor::zeros, 2))?;
     native.define_singleton_method("progression", function!(Tensor::progression, 4))?;
     native.define_singleton_method("random", function!(Tensor::random, 3))?;

@@ -45,9 +45,12 @@ module Tannin
       # @return [Symbol]
       def dtype = @native.dtype(id)
 
-      # Names this node for error messages.
+      # @return [String, nil] what error messages call this node
+      attr_reader :name
+
       def name=(name)
         @native.set_name(id, name)
+        @name = name&.to_s
       end
 
       def inspect

@@ -14,9 +14,13 @@ module Tannin
       # @return [self]
       def run = tap { @native.run(@id) }
 
-      # Ends the plan. Its results can still be downloaded.
+      # Ends the plan. Its results can still be downloaded, and a second call does nothing.
       # @return [nil]
-      def free = @native.free_plan(@id)
+      def free
+        @native.free_plan(@id)
+      rescue HandleError, StateError
+        nil
+      end
 
       def inspect = "#<#{self.class}>"
     end
