@@ -127,6 +127,24 @@ def memory(_: Sequence[Shape], __: int) -> list[Target]:
     return [Target("Resident memory beyond weights, input and pins", excess, 10, "%", True)]
 
 
+def manners(shapes: Sequence[Shape], rounds: int) -> list[Target]:
+    """What the pool costs a host that has no core for it, or no work."""
+    if sys.platform != "linux":
+        print("\nSkipped: pinning to one core needs Linux.")
+        return []
+    slowdowns = []
+    with worker(1) as one, worker(8) as eight, worker() as idle:
+        for shape in shapes:
+            for pinned in (one, eight):
+                pinned.load(jobs.on_one_core, shape)
+            slowdowns.append(ratio(*race([eight, one], rounds)))
+        spent = 1e3 * idle.load(jobs.idle_time, LARGE)
+    return [
+        Target("Time of 8 threads against 1, on one core, worst shape", max(slowdowns), 2, "x", True),
+        Target("CPU time in 500 ms of idleness", spent, 25, " ms", True),
+    ]
+
+
 def libraries(shapes: Sequence[Shape], rounds: int) -> list[Target]:
     """The libraries that our GEMM and our pool have to beat, to earn their place."""
     ratios = compare("Our GEMM against rten-gemm", {"rten-gemm": contenders.rten}, shapes, rounds)
@@ -146,7 +164,7 @@ def libraries(shapes: Sequence[Shape], rounds: int) -> list[Target]:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (inference, rewrite, peak, memory, libraries)}
+    parts = {p.__name__: p for p in (inference, rewrite, peak, memory, manners, libraries)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--rounds", type=int, default=31)

@@ -1,5 +1,7 @@
 """What the workers load. Each function returns a note for the report, and the job to time."""
 
+import os
+import time
 from contextlib import ExitStack
 from ctypes import c_size_t
 from pathlib import Path
@@ -34,6 +36,19 @@ def fastest_way(
     # Made again, because a way may depend on global settings that a later one changes.
     winner = min(best, key=lambda name: best[name])
     return winner, checked(*next(way for way in contender(problem, cleanup) if way[0] == winner))
+
+
+def on_one_core(cleanup: ExitStack, shape: Shape) -> tuple[str, Job]:
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    return fastest_way(cleanup, contenders.tannin, shape, False)
+
+
+def idle_time(cleanup: ExitStack, shape: Shape) -> tuple[float, Job]:
+    """The note is the CPU seconds that the process uses in half a second of sleep after a call."""
+    _, call = next(contenders.tannin(Problem(shape), cleanup))
+    start = time.process_time()
+    time.sleep(0.5)
+    return time.process_time() - start, call
 
 
 def multiply_adds(_: ExitStack) -> tuple[int, Job]:

@@ -93,8 +93,9 @@ size_t tnn_backend_count(void);
 // The name of a back end ("CPU", "REF"), or NULL past the last. The string is static.
 const char *tnn_backend_name_at(size_t index);
 
-// Opens a session, which the caller frees with tnn_session_free. Kind 0 is the CPU. Kind 1 is
-// CUDA if there is such a back end, and otherwise the CPU, with the reason in tnn_last_error.
+// Opens a session, which the caller frees with tnn_session_free. Kind 0 is the CPU. Kinds 1 and 2
+// are CUDA and Metal if there is such a back end, and otherwise the CPU, with the reason in
+// tnn_last_error.
 tnn_session *tnn_session_new(int kind);
 
 // Opens a session on the back end of this name, in any case. An absent one is an error that
@@ -177,8 +178,8 @@ int tnn_tensor_shape(tnn_tensor *t, int64_t *shape, size_t capacity);
 int tnn_realize(tnn_session *s, tnn_tensor *root);
 
 // Runs the default plan; an error until tnn_realize has named a root. Inputs keep their values.
-// After a resize or a new pin it first finds or builds the plan that fits. Otherwise it
-// allocates nothing.
+// After a resize, a new pin or an eviction from the cache, it first finds or builds the plan.
+// Otherwise it allocates nothing.
 int tnn_compute(tnn_session *s);
 
 // Realizes a further plan over the same graph, which computes `count` roots in order and pins

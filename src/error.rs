@@ -2,14 +2,13 @@
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
-
-use once_cell::race::OnceBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// The result of any call that can be refused.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call was refused. A refused call changes nothing.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 #[error("{}", self.0.1)]
 pub struct Error(Box<(ErrorKind, String)>);
 
@@ -77,15 +76,9 @@ thread_local!(static GUARDED: Cell<bool> = const { Cell::new(false) });
 
 /// Runs `call`, and turns a panic into an [`ErrorKind::Internal`] error without printing it.
 ///
-/// Language bindings wrap every entry point in this. The first use chains a panic hook in front
-/// of the current one, which still sees every panic outside a guard.
+/// Language bindings wrap every entry point in this.
 pub fn catch_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
-    static HOOKED: OnceBool = OnceBool::new();
-    // Changing the hook while unwinding would itself panic.
-    if !std::thread::panicking() {
-        HOOKED.get_or_init(silence_guarded_panics);
-    }
-
+    silence_guarded_panics();
     let outer = GUARDED.replace(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(call));
     GUARDED.set(outer);
@@ -98,14 +91,20 @@ pub fn catch_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
-fn silence_guarded_panics() -> bool {
+/// Once, chains a panic hook in front of the current one, which still sees all unguarded panics.
+pub(crate) fn silence_guarded_panics() {
+    static HOOKED: AtomicBool = AtomicBool::new(false);
+    // Changing the hook while unwinding would itself panic.
+    let hooked = HOOKED.load(Ordering::Relaxed) || std::thread::panicking();
+    if hooked || HOOKED.swap(true, Ordering::Relaxed) {
+        return;
+    }
     let previous = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
         if !GUARDED.get() {
             previous(info);
         }
     }));
-    true
 }
 
 #[cfg(test)]

@@ -27,6 +27,7 @@ compile_error!("Tannin needs a 64-bit Unix system, such as Linux or macOS");
 mod backend;
 mod capi;
 mod error;
+mod fallible;
 mod graph;
 mod plan;
 mod process;
@@ -34,7 +35,9 @@ mod session;
 mod tensor;
 
 pub use backend::registry::backend_names;
-pub use error::{Error, ErrorKind, Result, catch_panic};
+#[doc(hidden)] // For the Ruby gem; not part of the stable interface.
+pub use error::catch_panic;
+pub use error::{Error, ErrorKind, Result};
 pub use process::{Shared, Turn};
 pub use session::{Array, Ffn, FfnOptions, FfnOutput, PlanId, Session, Stats, Tensor};
 pub use tensor::{DType, Element, MAX_RANK, Random, Shape};

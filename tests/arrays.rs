@@ -39,3 +39,11 @@ fn random_values_have_the_moments_of_their_distributions() {
     assert_close(&moments(Random::uniform), &[1.0 / 2.0, 1.0 / 3.0, 1.0 / 5.0], 0.005);
     assert_close(&moments(Random::normal), &[0.0, 1.0, 3.0], 0.08);
 }
+
+#[test]
+fn a_seed_gives_the_published_splitmix64_sequence() {
+    let mut random = Random::new(0);
+    for top_24_bits in [0xe220a8, 0x6e789e, 0x06c45d] {
+        assert_eq!(random.uniform(), top_24_bits as f32 / 16_777_216.0);
+    }
+}

@@ -14,9 +14,7 @@ fn pytorch(name: &str) -> Array {
 }
 
 fn ffn([w1, w2, b1, b2]: &[Array; 4], backend: &str) -> tannin::Result<Ffn> {
-    let mut options = FfnOptions::default();
-    (options.b1, options.b2, options.backend) = (Some(b1), Some(b2), Some(backend));
-    Ffn::with_options(w1, w2, options)
+    Ffn::with_options(w1, w2, FfnOptions::default().b1(b1).b2(b2).backend(backend))
 }
 
 fn weights(d_model: usize, d_ff: usize) -> [Array; 4] {
@@ -126,4 +124,34 @@ fn bad_weights_and_inputs_are_named_and_change_nothing() {
     assert_refused(block.forward(&integers(&[3, 4])), ErrorKind::DType, &["h", "int32"]);
     assert_eq!(floats(&block.forward(&h).unwrap().out), before);
     assert_eq!(block.stats().misses, 1);
+}
+
+#[test]
+fn a_small_result_does_not_hold_on_to_a_large_buffer() {
+    let mut block = ffn(&weights(8, 24), "cpu").unwrap();
+    let address = |array: &Array| array.with_bytes(|bytes| bytes.as_ptr()).unwrap();
+    let mut pre_and_hidden = |rows| {
+        let result = block.forward(&random(&[rows, 8], 0)).unwrap();
+        [result.pre, result.hidden]
+    };
+    let large = pre_and_hidden(500).each_ref().map(address);
+    let small = pre_and_hidden(1);
+    assert!(small.iter().all(|array| !large.contains(&address(array))));
+    assert!(pre_and_hidden(500).iter().all(|array| large.contains(&address(array))));
+}
+
+#[test]
+fn spare_buffers_that_go_unused_are_released() {
+    let (mut block, h) = (ffn(&weights(8, 24), "cpu").unwrap(), random(&[4, 8], 0));
+    let mut bytes_after = |forwards: usize, held: usize| {
+        let mut results = Vec::new();
+        for _ in 0..forwards {
+            results.push(block.forward(&h).unwrap());
+            results.truncate(held);
+        }
+        block.stats().bytes
+    };
+    let lean = bytes_after(1, 0);
+    assert!(bytes_after(20, 20) > 2 * lean);
+    assert_eq!(bytes_after(40, 0), lean);
 }

@@ -76,9 +76,9 @@ fn a_first_partial_write_leaves_zeros_and_a_later_one_leaves_the_rest() {
     on_each_backend(|s| {
         let x = input(s, &[4], &[9.0; 4]);
         s.resize(x, &[3])?;
-        s.set(x, 4, &5f32.to_ne_bytes())?;
+        s.set_bytes(x, 4, &5f32.to_ne_bytes())?;
         assert_eq!(read(s, x), [0.0, 5.0, 0.0]);
-        s.set(x, 0, &7f32.to_ne_bytes())?;
+        s.set_bytes(x, 0, &7f32.to_ne_bytes())?;
         assert_eq!(read(s, x), [7.0, 5.0, 0.0]);
         Ok(())
     });
@@ -96,7 +96,7 @@ fn a_packed_weight_reads_back_and_no_write_leaves_it_stale() {
 
         for (at, value) in [(0, -1.0f32), (349, 0.5), (123, 1e4)] {
             values[at] = value;
-            s.set(w, 4 * at, &value.to_ne_bytes()).unwrap();
+            s.set_bytes(w, 4 * at, &value.to_ne_bytes()).unwrap();
             s.compute().unwrap();
             let weight = |i, j| values[if transposed { j * k + i } else { i * n + j }];
             let sums: Vec<f32> = (0..n).map(|j| (0..k).map(|i| weight(i, j)).sum()).collect();
@@ -172,8 +172,8 @@ fn wrong_counts_types_and_ranges_are_refused_and_lose_nothing() {
         assert_refused(s.upload(x, &[0, 0]), ErrorKind::DType, &["float32", "int32"]);
         assert_refused(s.assign(x, &random(&[1, 2], 0)), ErrorKind::Shape, &["[2]", "[1, 2]"]);
         for offset in [5, 8, usize::MAX] {
-            assert_refused(s.set(x, offset, &[0; 4]), ErrorKind::Argument, &["8 bytes"]);
-            assert_refused(s.get(x, offset, &mut [0; 4]), ErrorKind::Argument, &["8 bytes"]);
+            assert_refused(s.set_bytes(x, offset, &[0; 4]), ErrorKind::Argument, &["8 bytes"]);
+            assert_refused(s.get_bytes(x, offset, &mut [0; 4]), ErrorKind::Argument, &["8 bytes"]);
         }
         assert_eq!(read(s, x), [1.0, 2.0]);
         Ok(())
@@ -191,6 +191,28 @@ fn a_result_too_large_for_memory_is_an_error_and_the_session_goes_on() {
         s.realize(sum)?;
         s.compute()?;
         assert_eq!(read(s, sum), [4.0]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_compute_that_runs_out_of_memory_leaves_no_result_readable_and_no_memory_held() {
+    on_each_backend(|s| {
+        let (small, column) = (input(s, &[1], &[2.0]), input(s, &[1, 1], &[3.0]));
+        let roots = [s.add(small, small)?, s.gelu(column)?, s.linear(column, column)?];
+        let plan = s.plan(&roots)?;
+        s.run(plan)?;
+        s.resize(column, &[1 << 23, 1])?;
+        s.set_bytes(column, 0, &[])?;
+        let before = s.stats().bytes;
+        assert_refused(s.run(plan), ErrorKind::Memory, &["out of memory"]);
+        assert_refused(s.value(roots[0]), ErrorKind::State, &["compute it first"]);
+        assert!(s.stats().bytes <= before);
+
+        s.resize(column, &[1, 1])?;
+        s.upload(column, &[20.0f32])?;
+        s.run(plan)?;
+        assert_eq!(roots.map(|root| read(s, root)), [[4.0], [20.0], [400.0]]);
         Ok(())
     });
 }

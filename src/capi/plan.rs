@@ -15,8 +15,8 @@ pub extern "C" fn tnn_realize(s: *mut tnn_session, root: *mut tnn_tensor) -> c_i
 }
 
 /// Runs the default plan; an error until tnn_realize has named a root. Inputs keep their values.
-/// After a resize or a new pin it first finds or builds the plan that fits. Otherwise it
-/// allocates nothing.
+/// After a resize, a new pin or an eviction from the cache, it first finds or builds the plan.
+/// Otherwise it allocates nothing.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_compute(s: *mut tnn_session) -> c_int {
     status(|| table::with(s, |open| open.session.compute()))

@@ -44,15 +44,18 @@ pub extern "C" fn tnn_backend_name_at(index: usize) -> *const c_char {
     })
 }
 
-/// Opens a session, which the caller frees with tnn_session_free. Kind 0 is the CPU. Kind 1 is
-/// CUDA if there is such a back end, and otherwise the CPU, with the reason in tnn_last_error.
+/// Opens a session, which the caller frees with tnn_session_free. Kind 0 is the CPU. Kinds 1 and 2
+/// are CUDA and Metal if there is such a back end, and otherwise the CPU, with the reason in
+/// tnn_last_error.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_session_new(kind: c_int) -> *mut tnn_session {
+    let or_cpu = |name| Session::open(name).inspect_err(remember).or_else(|_| Session::new());
     or_null(|| {
         table::insert(match kind {
             0 => Session::new(),
-            1 => (Session::open("CUDA0").inspect_err(remember)).or_else(|_| Session::new()),
-            _ => Err(error!(Argument, "there is no session kind {kind}; use 0 (CPU) or 1 (CUDA)")),
+            1 => or_cpu("CUDA0"),
+            2 => or_cpu("METAL0"),
+            _ => Err(error!(Argument, "there is no session kind {kind}; use 0 for the CPU")),
         }?)
     })
 }

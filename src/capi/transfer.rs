@@ -21,7 +21,7 @@ unsafe fn upload<T: Element>(
             open.session.check_values::<T>("upload", tensor, count)?;
             // SAFETY: the caller passes `count` values.
             let bytes = unsafe { pointer::slice("data", data.cast(), count * size_of::<T>()) }?;
-            open.session.set(tensor, 0, bytes)
+            open.session.set_bytes(tensor, 0, bytes)
         })
     })
 }
@@ -38,7 +38,7 @@ unsafe fn download<T: Element>(
             open.session.check_values::<T>("download", tensor, count)?;
             // SAFETY: the caller has room for `count` values.
             let bytes = unsafe { pointer::slice_mut("data", data.cast(), count * size_of::<T>()) }?;
-            open.session.get(tensor, 0, bytes)
+            open.session.get_bytes(tensor, 0, bytes)
         })
     })
 }
@@ -105,7 +105,7 @@ pub unsafe extern "C" fn tnn_tensor_set(
     status(|| {
         with_tensor(t, |s, t| {
             // SAFETY: the caller passes `size` bytes.
-            s.set(t, offset, unsafe { pointer::slice("data", data.cast(), size) }?)
+            s.set_bytes(t, offset, unsafe { pointer::slice("data", data.cast(), size) }?)
         })
     })
 }
@@ -121,7 +121,7 @@ pub unsafe extern "C" fn tnn_tensor_get(
     status(|| {
         with_tensor(t, |s, t| {
             // SAFETY: the caller has room for `size` bytes.
-            s.get(t, offset, unsafe { pointer::slice_mut("data", data.cast(), size) }?)
+            s.get_bytes(t, offset, unsafe { pointer::slice_mut("data", data.cast(), size) }?)
         })
     })
 }

@@ -11,7 +11,8 @@ use arrayvec::ArrayVec;
 use op::Operand;
 pub use op::{Binary, MAX_OPERANDS, Op, Unary};
 
-use crate::error::{Result, error};
+use crate::error::Result;
+use crate::fallible;
 use crate::tensor::TensorType;
 
 /// A node's position in its graph.
@@ -50,8 +51,8 @@ pub struct Graph {
     nodes: Vec<Node>,
     next_serial: u64,
     revision: u64,
-    /// The revision before the first resize that has not been carried forward yet.
-    unsettled_since: Option<u64>,
+    /// For resizes not yet carried forward: the revision before them, and their first node.
+    unsettled: Option<(u64, NodeId)>,
 }
 
 impl Source {
@@ -113,8 +114,7 @@ impl Graph {
     }
 
     pub fn push(&mut self, source: Source, ty: TensorType) -> Result<NodeId> {
-        (self.nodes.try_reserve(1))
-            .map_err(|_| error!(Memory, "out of memory for a graph of {} nodes", self.len()))?;
+        fallible::make_room(&mut self.nodes)?;
         self.nodes.push(Node {
             source,
             serial: self.next_serial,
@@ -144,15 +144,16 @@ impl Graph {
     /// Records an input's new type. Other nodes follow at [`settle`](Self::settle), so that
     /// several inputs can change before any conflict counts.
     pub fn resize(&mut self, input: NodeId, ty: TensorType) {
-        self.unsettled_since.get_or_insert(self.revision);
+        let (_, first) = self.unsettled.get_or_insert((self.revision, input));
+        *first = input.min(*first);
         self.revision += 1;
         self.retype(input, Ok(ty));
     }
 
     /// Infers again every node downstream of a resized input, and reports each to `outdated`.
     pub fn settle(&mut self, mut outdated: impl FnMut(NodeId)) {
-        let Some(since) = self.unsettled_since.take() else { return };
-        for id in 0..self.len() {
+        let Some((since, first)) = self.unsettled.take() else { return };
+        for id in first..self.len() {
             let source = &self[id].source;
             if source.depends_on().iter().any(|&other| self[other].typed_at > since) {
                 self.retype(id, self.infer(source));
@@ -181,6 +182,7 @@ impl Graph {
         let stays = |node: &Node| node.source == Source::Weight;
         let remains = self.nodes.iter().map(stays).collect();
         self.nodes.retain(stays);
+        self.unsettled = None;
         remains
     }
 

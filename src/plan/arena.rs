@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Place, Step, Value};
 use crate::error::{Result, error};
+use crate::fallible;
 
 /// A cache line, so that no vector load of a row's start straddles two.
 const ALIGNMENT: usize = 64;
@@ -14,7 +15,7 @@ pub(super) fn place_temporaries(
     values: &mut [Value],
     reuse: bool,
 ) -> Result<usize> {
-    let mut last_read = vec![None; values.len()];
+    let mut last_read = fallible::collect(values.iter().map(|_| None))?;
     for (index, step) in steps.iter().enumerate() {
         step.reads().for_each(|id| last_read[id] = Some(index));
     }

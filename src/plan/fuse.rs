@@ -5,9 +5,11 @@
 
 use super::outline::Entry;
 use super::{Outline, Stage, Step, ValueId};
+use crate::error::Result;
+use crate::fallible;
 use crate::graph::{Binary, Op};
 
-pub(super) fn steps(outline: &Outline, fuse: bool) -> Vec<Step> {
+pub(super) fn steps(outline: &Outline, fuse: bool) -> Result<Vec<Step>> {
     let mut steps: Vec<Step> = Vec::new();
     for (result, entry) in outline.entries.iter().enumerate() {
         let Some(op) = entry.op else { continue };
@@ -17,15 +19,11 @@ pub(super) fn steps(outline: &Outline, fuse: bool) -> Vec<Step> {
         {
             step.epilogue.push(stage);
         } else {
-            steps.push(Step {
-                op,
-                operands: entry.operands.clone(),
-                result,
-                epilogue: Default::default(),
-            });
+            let (operands, epilogue) = (entry.operands.clone(), Default::default());
+            fallible::push(&mut steps, Step { op, operands, result, epilogue })?;
         }
     }
-    steps
+    Ok(steps)
 }
 
 /// The op that computes `result` as a further stage of `step`, if it can be one.

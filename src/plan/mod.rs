@@ -12,6 +12,7 @@ pub use outline::Outline;
 use outline::Role;
 
 use crate::error::Result;
+use crate::fallible;
 use crate::graph::{Op, Operands};
 use crate::tensor::TensorType;
 
@@ -81,17 +82,15 @@ impl Default for Options {
 
 impl Plan {
     pub fn new(outline: &Outline, options: Options) -> Result<Self> {
-        let steps = fuse::steps(outline, options.fuse);
-        let mut values: Vec<_> = (outline.entries.iter())
-            .map(|entry| Value {
-                ty: entry.ty,
-                place: match entry.role {
-                    Role::Leaf => Place::Leaf,
-                    Role::Pinned => Place::Pinned,
-                    Role::Temporary => Place::Fused,
-                },
-            })
-            .collect();
+        let steps = fuse::steps(outline, options.fuse)?;
+        let mut values = fallible::collect(outline.entries.iter().map(|entry| Value {
+            ty: entry.ty,
+            place: match entry.role {
+                Role::Leaf => Place::Leaf,
+                Role::Pinned => Place::Pinned,
+                Role::Temporary => Place::Fused,
+            },
+        }))?;
         let arena_bytes = arena::place_temporaries(&steps, &mut values, options.reuse)?;
         Ok(Self { values, steps, arena_bytes })
     }

@@ -1,7 +1,10 @@
 //! The part of a graph that some roots need, in the order in which it runs.
 
+use rustc_hash::FxHashMap;
+
 use super::ValueId;
 use crate::error::{Result, ensure};
+use crate::fallible;
 use crate::graph::{Graph, NodeId, Op, Operands, Source};
 use crate::tensor::TensorType;
 
@@ -32,38 +35,35 @@ impl Outline {
     /// Lists the roots in the order given, each after its operands, depth first. Also returns
     /// the node behind each value.
     pub fn trace(graph: &Graph, roots: &[NodeId]) -> Result<(Self, Vec<NodeId>)> {
-        let mut value_of: Vec<Option<ValueId>> = vec![None; graph.len()];
+        let mut value_of = FxHashMap::<NodeId, ValueId>::default();
         let (mut entries, mut nodes) = (Vec::new(), Vec::new());
 
-        let mut pending: Vec<_> = roots.iter().rev().copied().collect();
+        let mut pending = fallible::collect(roots.iter().rev().copied())?;
         while let Some(&id) = pending.last() {
             let node = &graph[id];
             let (op, operands) = match &node.source {
                 Source::Computed(op, operands) => (Some(*op), &operands[..]),
                 _ => (None, &[][..]),
             };
-            if let Some(&missing) = operands.iter().find(|&&id| value_of[id].is_none()) {
-                pending.push(missing);
+            if let Some(&missing) = operands.iter().find(|id| !value_of.contains_key(id)) {
+                fallible::push(&mut pending, missing)?;
                 continue;
             }
             pending.pop();
-            if value_of[id].is_none() {
-                entries.push(Entry {
-                    op,
-                    operands: operands.iter().filter_map(|&id| value_of[id]).collect(),
-                    ty: *node.ty()?,
-                    role: match node.source {
-                        Source::Input | Source::Weight => Role::Leaf,
-                        Source::Computed(..) if !node.pinned => Role::Temporary,
-                        Source::Computed(..) | Source::Stored(_) => Role::Pinned,
-                    },
-                });
-                value_of[id] = Some(nodes.len());
-                nodes.push(id);
+            value_of.try_reserve(1).map_err(fallible::exhausted)?;
+            if *value_of.entry(id).or_insert(nodes.len()) == nodes.len() {
+                let role = match node.source {
+                    Source::Input | Source::Weight => Role::Leaf,
+                    Source::Computed(..) if !node.pinned => Role::Temporary,
+                    Source::Computed(..) | Source::Stored(_) => Role::Pinned,
+                };
+                let operands = operands.iter().map(|id| value_of[id]).collect();
+                fallible::push(&mut entries, Entry { op, operands, ty: *node.ty()?, role })?;
+                fallible::push(&mut nodes, id)?;
             }
         }
 
-        for value in roots.iter().filter_map(|&root| value_of[root]) {
+        for value in roots.iter().map(|root| value_of[root]) {
             if entries[value].role == Role::Temporary {
                 entries[value].role = Role::Pinned;
             }
@@ -71,7 +71,7 @@ impl Outline {
         for &id in &nodes {
             let owner = graph.owner(id);
             ensure!(
-                owner == id || value_of[owner].is_none(),
+                owner == id || !value_of.contains_key(&owner),
                 State,
                 "one plan cannot both compute {} and read its stored value; use two plans",
                 graph[owner].label()

@@ -2,20 +2,18 @@
 
 use super::{Session, Tensor};
 use crate::error::{Result, ensure};
-use crate::graph::{Binary, NodeId, Op, Source, Unary};
+use crate::graph::{Binary, Graph, NodeId, Op, Source, Unary};
 use crate::tensor::{DType, Shape, TensorType};
 
 impl Session {
     /// Declares a tensor that the caller writes before computing, and may [resize](Self::resize).
     pub fn input(&mut self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        let id = (self.graph).push(Source::Input, TensorType::new(dtype, shape)?)?;
-        Ok(self.added(id))
+        self.grow(|graph| graph.push(Source::Input, TensorType::new(dtype, shape)?))
     }
 
     /// Declares a tensor of fixed shape that starts as zeros and outlives a [reset](Self::reset).
     pub fn weight(&mut self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        let id = (self.graph).push(Source::Weight, TensorType::new(dtype, shape)?)?;
-        Ok(self.added(id))
+        self.grow(|graph| graph.push(Source::Weight, TensorType::new(dtype, shape)?))
     }
 
     /// The ordinary product: `a [.., k]` times `b [k, n]` gives `[.., n]`.
@@ -47,9 +45,7 @@ impl Session {
             return Ok(tensor);
         }
         self.settle();
-        let id = self.graph.derive(Source::Stored(owner))?;
-        self.graph.pin(owner);
-        Ok(self.added(id))
+        self.grow(|graph| graph.derive(Source::Stored(owner)).inspect(|_| graph.pin(owner)))
     }
 
     /// Pins `tensor`: from the next compute on it has storage of its own, and can be read.
@@ -104,13 +100,15 @@ impl Session {
         let operands = operands.iter().map(|&tensor| self.node(tensor));
         let source = Source::Computed(op, operands.collect::<Result<_>>()?);
         self.settle();
-        let id = self.graph.derive(source)?;
-        Ok(self.added(id))
+        self.grow(|graph| graph.derive(source))
     }
 
-    fn added(&mut self, id: NodeId) -> Tensor {
+    /// Adds a node to both the graph and the store, or to neither.
+    fn grow(&mut self, add: impl FnOnce(&mut Graph) -> Result<NodeId>) -> Result<Tensor> {
+        self.store.make_room()?;
+        let id = add(&mut self.graph)?;
         let node = &self.graph[id];
         self.store.push(node.source == Source::Weight);
-        self.tensor_handle(node.serial)
+        Ok(self.tensor_handle(node.serial))
     }
 }

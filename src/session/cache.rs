@@ -1,6 +1,8 @@
 //! The bounded cache of compiled plans, keyed by outline.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
 
 use crate::backend::Program;
 use crate::error::Result;
@@ -55,7 +57,7 @@ impl PlanCache {
         outline: Outline,
         compile: impl FnOnce(&Outline) -> Result<Box<dyn Program>>,
     ) -> Result<Ticket> {
-        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(&outline);
+        let hash = FxBuildHasher.hash_one(&outline);
         if let Some(ticket) = self.promote(|entry| entry.hash == hash && entry.outline == outline) {
             return Ok(ticket);
         }

@@ -18,16 +18,29 @@ pub struct Ffn {
     out: Tensor,
 }
 
-/// The optional parts of an [`Ffn`]. Start from `FfnOptions::default()`.
+/// The optional parts of an [`Ffn`].
 #[derive(Debug, Clone, Copy, Default)]
-#[non_exhaustive]
 pub struct FfnOptions<'a> {
-    /// The first bias, `[d_ff]`.
-    pub b1: Option<&'a Array>,
-    /// The second bias, `[d_model]`.
-    pub b2: Option<&'a Array>,
-    /// The name of a back end; the CPU if absent.
-    pub backend: Option<&'a str>,
+    b1: Option<&'a Array>,
+    b2: Option<&'a Array>,
+    backend: Option<&'a str>,
+}
+
+impl<'a> FfnOptions<'a> {
+    /// Sets the first bias, `[d_ff]`.
+    pub fn b1(self, bias: impl Into<Option<&'a Array>>) -> Self {
+        Self { b1: bias.into(), ..self }
+    }
+
+    /// Sets the second bias, `[d_model]`.
+    pub fn b2(self, bias: impl Into<Option<&'a Array>>) -> Self {
+        Self { b2: bias.into(), ..self }
+    }
+
+    /// Names a back end in place of the CPU.
+    pub fn backend(self, name: &'a str) -> Self {
+        Self { backend: Some(name), ..self }
+    }
 }
 
 /// The results of one [`Ffn::forward`]. A later one does not change them.
@@ -101,7 +114,7 @@ impl Ffn {
     }
 
     /// The kind of back end, as [`Session::backend_name`] gives it.
-    pub fn backend_name(&self) -> &'static str {
+    pub fn backend_name(&self) -> &str {
         self.session.backend_name()
     }
 }

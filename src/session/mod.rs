@@ -5,6 +5,7 @@ mod build;
 mod cache;
 mod ffn;
 mod run;
+mod spares;
 mod store;
 mod transfer;
 
@@ -97,7 +98,7 @@ impl Session {
     }
 
     /// The kind of back end: `"cpu"` or `"ref"`.
-    pub fn backend_name(&self) -> &'static str {
+    pub fn backend_name(&self) -> &str {
         self.backend_kind().to_str().unwrap_or_default()
     }
 

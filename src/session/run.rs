@@ -3,8 +3,10 @@
 use super::cache::Ticket;
 use super::{PlanId, Session, Tensor};
 use crate::error::{Result, ensure, error};
+use crate::fallible;
 use crate::graph::NodeId;
 use crate::plan::{Outline, Place, Plan};
+use crate::process::StandardFloats;
 
 /// The serial of the plan that `realize` and `compute` work on.
 const DEFAULT_PLAN: u64 = 0;
@@ -26,13 +28,6 @@ struct Route {
     writes: Vec<(NodeId, usize)>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Intent {
-    /// Get everything ready, and change no value.
-    Realize,
-    Compute,
-}
-
 impl Session {
     /// Makes `root` the result of the default plan, in place of any earlier root, and pins it.
     ///
@@ -44,8 +39,8 @@ impl Session {
 
     /// Runs the default plan. Inputs keep their values.
     ///
-    /// After a resize or a new pin, it first finds or builds the plan that fits. Otherwise it
-    /// allocates nothing, unless an [`Array`](super::Array) still holds one of the last results.
+    /// After a resize, a new pin or an eviction from the cache, it first finds or builds the plan.
+    /// Otherwise it allocates nothing, unless an [`Array`](super::Array) still holds a last result.
     pub fn compute(&mut self) -> Result<()> {
         ensure!(
             self.goals.contains_key(&DEFAULT_PLAN),
@@ -100,7 +95,7 @@ impl Session {
     fn realize_as(&mut self, serial: u64, roots: &[Tensor]) -> Result<()> {
         let mut goal = self.goal(roots)?;
         let route = self.route(&goal.roots)?;
-        self.follow(&route, Intent::Realize)?;
+        self.provide(&route)?;
 
         // Only now, so that a refusal leaves no pin behind. The route has counted these in.
         goal.roots.iter().for_each(|&root| self.graph.pin(root));
@@ -119,7 +114,7 @@ impl Session {
             Some(route) => Route { revision: self.graph.revision(), ..route },
             None => self.route(&self.goals[&serial].roots.clone())?,
         };
-        let outcome = self.follow(&route, Intent::Compute);
+        let outcome = self.follow(&route);
         self.goals.entry(serial).and_modify(|goal| goal.route = Some(route));
         outcome
     }
@@ -132,45 +127,50 @@ impl Session {
         let compile = |outline: &Outline| backend.compile(Plan::new(outline, options)?);
         let ticket = self.cache.select_or_compile(outline, compile)?;
 
-        let owners: Vec<_> = nodes.iter().map(|&id| self.graph.owner(id)).collect();
+        let owners = fallible::collect(nodes.iter().map(|&id| self.graph.owner(id)))?;
         let (mut reads, mut writes) = (Vec::new(), Vec::new());
         let values = &self.cache.current().plan().values;
         for ((value, &node), &owner) in values.iter().zip(&nodes).zip(&owners) {
+            let storage = (owner, value.ty.bytes());
             match value.place {
-                Place::Pinned if owner == node => writes.push((owner, value.ty.bytes())),
-                Place::Pinned | Place::Leaf => reads.push((owner, value.ty.bytes())),
+                Place::Pinned if owner == node => fallible::push(&mut writes, storage)?,
+                Place::Pinned | Place::Leaf => fallible::push(&mut reads, storage)?,
                 Place::Arena(_) | Place::Fused => {}
             }
         }
         Ok(Route { revision: self.graph.revision(), ticket, owners, reads, writes })
     }
 
-    /// Gives the selected plan its memory, and runs it if that is the intent.
-    fn follow(&mut self, route: &Route, intent: Intent) -> Result<()> {
-        let computing = intent == Intent::Compute;
-        if computing
-            && let Some(&(node, _)) = route.reads.iter().find(|r| !self.store.is_filled(r.0))
-        {
+    /// Runs the selected plan. If that fails once it has begun, all its results are unreadable.
+    fn follow(&mut self, route: &Route) -> Result<()> {
+        if let Some(&(node, _)) = route.reads.iter().find(|read| !self.store.is_filled(read.0)) {
             return Err(self.why_empty(node).within("compute"));
         }
-        let reads = route.reads.iter().map(|storage| (storage, false));
-        let writes = route.writes.iter().map(|storage| (storage, computing));
-        for (&(node, bytes), overwritten) in reads.chain(writes) {
-            let placed = match self.store.is_filled(node) && !overwritten {
-                true => self.store.readable(node, bytes).map(drop),
-                false => self.store.writable(node, bytes).map(drop),
-            };
-            placed.map_err(|error| error.within(self.graph[node].label()))?;
-        }
-
-        let program = self.cache.current();
-        program.prepare(&mut self.store.bind(&route.owners, program.arena_bytes())?)?;
-        if computing {
-            route.writes.iter().for_each(|w| self.store.set_filled(w.0, false));
-            program.run(&mut self.store.bind(&route.owners, program.arena_bytes())?)?;
-            route.writes.iter().for_each(|w| self.store.set_filled(w.0, true));
-        }
+        route.writes.iter().for_each(|write| self.store.set_filled(write.0, false));
+        self.provide(route)?;
+        let (program, _floats) = (self.cache.current(), StandardFloats::enter());
+        program.run(&mut self.store.bind(&route.owners, program.arena_bytes())?)?;
+        route.writes.iter().for_each(|write| self.store.set_filled(write.0, true));
+        self.store.count_run();
         Ok(())
+    }
+
+    /// Gives the selected plan its memory, or else takes back what it was given. No value changes.
+    fn provide(&mut self, route: &Route) -> Result<()> {
+        let storage = || route.reads.iter().chain(&route.writes);
+        let mut place_all = || {
+            for &(node, bytes) in storage() {
+                let placed = match self.store.is_filled(node) {
+                    true => self.store.readable(node, bytes).map(drop),
+                    false => self.store.writable(node, bytes).map(drop),
+                };
+                placed.map_err(|error| error.within(self.graph[node].label()))?;
+            }
+            let program = self.cache.current();
+            program.prepare(&mut self.store.bind(&route.owners, program.arena_bytes())?)
+        };
+        place_all()
+            .inspect_err(|_| storage().for_each(|&(node, _)| self.store.release_if_empty(node)))
     }
 
     /// The error for reading a node that has no value, which names the cure.
@@ -178,7 +178,7 @@ impl Session {
         let node = &self.graph[id];
         let reason = match (node.is_writable(), node.pinned) {
             (true, _) => "has not been written since it was declared or resized; upload it first",
-            (_, true) => "has not been computed since it was pinned or resized; compute it first",
+            (_, true) => "has no value yet; compute it first, with a root that depends on it",
             (_, false) => "is a temporary, which is not kept; pin it with set_output, then compute",
         };
         error!(State, "{} {reason}", node.label())

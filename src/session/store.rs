@@ -1,25 +1,19 @@
 //! The memory of a session: a buffer for each node that owns storage, and the one arena.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::spares::{Spares, is_free};
 use crate::backend::{Backend, Bindings, Buffer};
 use crate::error::{Result, error};
+use crate::fallible;
 use crate::graph::NodeId;
-
-/// Bounds on the buffers kept for reuse. They cover what a garbage collector lets pile up between
-/// two collections.
-const MAX_SPARES: usize = 64;
-const MAX_SPARE_BYTES: usize = 64 << 20;
 
 pub struct Store {
     /// By node. A buffer appears when it is first needed.
     buffers: Vec<Option<Arc<dyn Buffer>>>,
     /// By node: whether there is a value to read. A weight has its zeros even without a buffer.
     filled: Vec<bool>,
-    /// Former buffers, oldest first. One that an array still shares is free once the array is gone.
-    spares: VecDeque<Arc<dyn Buffer>>,
-    spare_bytes: usize,
+    spares: Spares,
     arena: Option<Box<dyn Buffer>>,
     backend: Box<dyn Backend>,
 }
@@ -29,8 +23,7 @@ impl Store {
         Self {
             buffers: Vec::new(),
             filled: Vec::new(),
-            spares: VecDeque::new(),
-            spare_bytes: 0,
+            spares: Spares::default(),
             arena: None,
             backend,
         }
@@ -46,10 +39,15 @@ impl Store {
 
     pub fn bytes(&self) -> usize {
         let owned: usize = self.buffers.iter().flatten().map(|b| b.capacity()).sum();
-        owned + self.spare_bytes + self.arena_bytes()
+        owned + self.spares.bytes() + self.arena_bytes()
     }
 
-    /// Makes room for the graph's newest node.
+    /// Makes sure that [`push`](Self::push) can follow the graph's next node.
+    pub fn make_room(&mut self) -> Result<()> {
+        fallible::make_room(&mut self.buffers)?;
+        fallible::make_room(&mut self.filled)
+    }
+
     pub fn push(&mut self, filled: bool) {
         self.buffers.push(None);
         self.filled.push(filled);
@@ -60,7 +58,7 @@ impl Store {
         for (buffer, &stays) in std::mem::take(&mut self.buffers).into_iter().zip(remains) {
             match buffer {
                 _ if stays => self.buffers.push(buffer),
-                Some(buffer) => self.keep_spare(buffer),
+                Some(buffer) => self.spares.keep(buffer),
                 None => {}
             }
         }
@@ -83,6 +81,15 @@ impl Store {
         }
     }
 
+    /// Gives back the memory of `node`, unless it holds a value.
+    pub fn release_if_empty(&mut self, node: NodeId) {
+        self.buffers[node].take_if(|_| !self.filled[node]);
+    }
+
+    pub fn count_run(&mut self) {
+        self.spares.count_run();
+    }
+
     /// The buffer of a filled node, which an array may go on to share.
     pub fn readable(&mut self, node: NodeId, bytes: usize) -> Result<&Arc<dyn Buffer>> {
         Ok(match &mut self.buffers[node] {
@@ -98,11 +105,14 @@ impl Store {
             Some(buffer) if is_free(buffer) && buffer.capacity() >= bytes => {}
             None if self.filled[node] => _ = self.readable(node, bytes)?,
             _ => {
-                let fresh = self.spare_or_new(bytes)?;
+                let fresh = match self.spares.take(bytes) {
+                    Some(spare) => spare,
+                    None => self.backend.allocate(bytes)?.into(),
+                };
                 let old = self.buffers[node].replace(fresh);
                 self.filled[node] = false;
                 if let Some(lent) = old.filter(|old| !is_free(old)) {
-                    self.keep_spare(lent);
+                    self.spares.keep(lent);
                 }
             }
         }
@@ -112,6 +122,17 @@ impl Store {
             buffer.recycle(bytes);
         }
         Ok(buffer)
+    }
+
+    /// Moves `node` to a new buffer that holds `contents`, and keeps the old one as a spare.
+    pub fn replace(&mut self, node: NodeId, contents: &[u8]) -> Result<Arc<dyn Buffer>> {
+        let mut fresh = self.backend.allocate(contents.len())?;
+        fresh.set(0, contents)?;
+        let fresh = Arc::from(fresh);
+        if let Some(old) = self.buffers[node].replace(Arc::clone(&fresh)) {
+            self.spares.keep(old);
+        }
+        Ok(fresh)
     }
 
     /// Lends the buffers to a program, with an arena of at least `arena_bytes`.
@@ -128,34 +149,4 @@ impl Store {
         };
         Ok(Bindings { owners, buffers: &mut self.buffers, arena: &mut **arena })
     }
-
-    fn spare_or_new(&mut self, bytes: usize) -> Result<Arc<dyn Buffer>> {
-        let suits = |spare: &Arc<dyn Buffer>| {
-            is_free(spare) && (bytes..=2 * bytes).contains(&spare.capacity())
-        };
-        // The newest is the likeliest to be in cache.
-        let found = self.spares.iter().rposition(suits);
-        let Some(mut spare) = found.and_then(|index| self.spares.remove(index)) else {
-            return Ok(self.backend.allocate(bytes)?.into());
-        };
-        self.spare_bytes -= spare.capacity();
-        if let Some(buffer) = Arc::get_mut(&mut spare) {
-            buffer.recycle(bytes);
-        }
-        Ok(spare)
-    }
-
-    fn keep_spare(&mut self, buffer: Arc<dyn Buffer>) {
-        self.spare_bytes += buffer.capacity();
-        self.spares.push_back(buffer);
-        while (self.spares.len() > MAX_SPARES || self.spare_bytes > MAX_SPARE_BYTES)
-            && let Some(oldest) = self.spares.pop_front()
-        {
-            self.spare_bytes -= oldest.capacity();
-        }
-    }
-}
-
-fn is_free(buffer: &Arc<dyn Buffer>) -> bool {
-    Arc::strong_count(buffer) == 1
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::spares::is_snug;
 use super::{Array, Session, Tensor};
 use crate::backend::Buffer;
 use crate::error::{Error, Result, ensure};
@@ -11,18 +12,18 @@ impl Session {
     /// Writes all of an input or a weight, in row-major order.
     pub fn upload<T: Element>(&mut self, tensor: Tensor, values: &[T]) -> Result<()> {
         self.check_values::<T>("upload", tensor, values.len())?;
-        self.set(tensor, 0, bytemuck::cast_slice(values))
+        self.set_bytes(tensor, 0, bytemuck::cast_slice(values))
     }
 
     /// Reads all of an input, a weight, or a computed root or pin, in row-major order.
     pub fn download<T: Element>(&mut self, tensor: Tensor, values: &mut [T]) -> Result<()> {
         self.check_values::<T>("download", tensor, values.len())?;
-        self.get(tensor, 0, bytemuck::cast_slice_mut(values))
+        self.get_bytes(tensor, 0, bytemuck::cast_slice_mut(values))
     }
 
     /// Writes bytes of an input or a weight from `offset`. An input that had no value counts as
     /// written afterwards, with zeros elsewhere.
-    pub fn set(&mut self, tensor: Tensor, offset: usize, data: &[u8]) -> Result<()> {
+    pub fn set_bytes(&mut self, tensor: Tensor, offset: usize, data: &[u8]) -> Result<()> {
         let id = self.node(tensor)?;
         let node = &self.graph[id];
         ensure!(
@@ -45,7 +46,7 @@ impl Session {
     }
 
     /// Reads bytes from `offset` of anything that [`download`](Self::download) can read.
-    pub fn get(&mut self, tensor: Tensor, offset: usize, data: &mut [u8]) -> Result<()> {
+    pub fn get_bytes(&mut self, tensor: Tensor, offset: usize, data: &mut [u8]) -> Result<()> {
         self.readable(tensor, offset, data.len())?.get(offset, data)
     }
 
@@ -55,7 +56,7 @@ impl Session {
         if node.is_writable() {
             array.check_type(*node.ty()?).map_err(|e| e.within(node.label()))?;
         }
-        array.with_bytes(|bytes| self.set(tensor, 0, bytes))?
+        array.with_bytes(|bytes| self.set_bytes(tensor, 0, bytes))?
     }
 
     /// The present value of anything that [`download`](Self::download) can read. Nothing that
@@ -63,13 +64,19 @@ impl Session {
     ///
     /// A result is not copied: the array takes its buffer, and the next compute uses another.
     pub fn value(&mut self, tensor: Tensor) -> Result<Array> {
-        let ty = self.type_of(tensor)?;
-        let rewritten_in_place = self.graph[self.graph.owner(self.node(tensor)?)].is_writable();
+        let (ty, id) = (self.type_of(tensor)?, self.graph.owner(self.node(tensor)?));
+        let rewritten_in_place = self.graph[id].is_writable();
         let buffer = self.readable(tensor, 0, 0)?;
-        match rewritten_in_place {
-            true => Array::filled_by(ty, |bytes| buffer.get(0, bytes)),
-            false => Ok(Array::sharing(ty, Arc::clone(buffer))),
+        if rewritten_in_place {
+            return Array::filled_by(ty, |bytes| buffer.get(0, bytes));
         }
+        let result = Array::sharing(ty, Arc::clone(buffer));
+        if is_snug(buffer, ty.bytes()) {
+            return Ok(result);
+        }
+        // The buffer once held a larger shape, and a small array must not keep all that alive.
+        let snug = result.with_bytes(|bytes| self.store.replace(id, bytes))??;
+        Ok(Array::sharing(ty, snug))
     }
 
     /// Checks that `count` values of `T` are all of `tensor`.

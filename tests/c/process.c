@@ -1,10 +1,12 @@
 /* Tannin as a guest: among the host's threads, across its forks, and under its environment. */
 #define _GNU_SOURCE
 #include <dirent.h>
+#include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -95,6 +97,53 @@ static void the_pool_follows_affinity_unless_told_otherwise(void) {
 }
 #endif
 
+/* Workers start, and the caller computes, while the host rounds upwards. */
+static int computes_in_another_float_mode(const void *threads) {
+    putenv((char *)threads);
+    fesetround(FE_UPWARD);
+    product p = product_new(1);
+    tnn_tensor *tiny = tnn_input_2d_f32(p.s, 1, 1);
+    tnn_upload_f32(p.s, tiny, (float[]){1e-20f}, 1);
+    tnn_realize(p.s, p.out = tnn_add(p.s, p.out, tiny));
+    int right = 1;
+    for (int i = 0; i < 50; i++) right &= computes_right(&p);
+    return !(right && fegetround() == FE_UPWARD);
+}
+
+static void the_hosts_float_mode_is_neither_used_nor_changed(void) {
+    CHECK(in_child(computes_in_another_float_mode, "TANNIN_NUM_THREADS=3") == 0);
+}
+
+#ifdef __linux__
+/* Realizes a long chain with `megabytes` of address space to spare. */
+static int realizes_or_refuses(const void *megabytes) {
+    tnn_session *s = tnn_session_open("REF");
+    tnn_tensor *x = tnn_weight_nd(s, TNN_F32, NULL, 0);
+    for (int i = 0; i < 200000; i++) x = tnn_gelu(s, x);
+    unsigned long pages = 0;
+    if (fscanf(fopen("/proc/self/statm", "r"), "%lu", &pages) != 1) return 1;
+    struct rlimit limit;
+    getrlimit(RLIMIT_AS, &limit);
+    rlim_t before = limit.rlim_cur;
+    limit.rlim_cur = pages * getpagesize() + ((rlim_t) * (const int *)megabytes << 20);
+    setrlimit(RLIMIT_AS, &limit);
+    int status = tnn_realize(s, x);
+    limit.rlim_cur = before;
+    setrlimit(RLIMIT_AS, &limit);
+    return tnn_realize(s, x) == 0 && tnn_compute(s) == 0 ? -status : 1;
+}
+
+static void a_graph_too_large_to_realize_is_an_error(void) {
+    int refusals = 0;
+    for (int megabytes = 2; megabytes < 200; megabytes += 20) {
+        int status = -in_child(realizes_or_refuses, &megabytes);
+        CHECK(status == 0 || status == TNN_ERR_MEMORY);
+        refusals += status != 0;
+    }
+    CHECK(refusals > 0);
+}
+#endif
+
 static void *compute_often(void *p) {
     for (int i = 0; i < 200; i++) {
         if (!computes_right(p)) return NULL;
@@ -166,10 +215,12 @@ static void a_forked_child_computes_and_only_a_busy_session_is_lost(void) {
 int main(void) {
     /* These come first, because the first session fixes the settings. */
     RUN(settings_are_obeyed_or_refused);
+    RUN(the_hosts_float_mode_is_neither_used_nor_changed);
 #ifdef __linux__
+    RUN(a_graph_too_large_to_realize_is_an_error);
     RUN(the_pool_follows_affinity_unless_told_otherwise);
 #else
-    puts("skipped: the affinity test needs Linux");
+    puts("skipped: the affinity and address-space tests need Linux");
 #endif
     setenv("TANNIN_NUM_THREADS", "3", 1);
     RUN(threads_share_one_session_or_use_their_own);

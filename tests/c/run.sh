@@ -16,7 +16,7 @@ ${CC:-cc} -std=c99 -pedantic "${strict[@]}" -fsyntax-only -x c "$prefix/include/
 ${CXX:-c++} -std=c++17 -pedantic "${strict[@]}" -fsyntax-only -x c++ "$prefix/include/tannin.h"
 
 for source in tests/c/api.c tests/c/process.c examples/c/ffn.c; do
-  ${CC:-cc} -std=c99 -pedantic "${strict[@]}" -pthread "$source" "${tannin[@]}" \
+  ${CC:-cc} -std=c99 -pedantic "${strict[@]}" -pthread "$source" "${tannin[@]}" -lm \
     -o "$work/$(basename "$source" .c)"
 done
 ${CC:-cc} "${strict[@]}" -I "$prefix/include" tests/c/unload.c -ldl -o "$work/unload"

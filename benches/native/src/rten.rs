@@ -10,6 +10,8 @@ use rten_simd::SimdUnaryOp;
 use rten_tensor::Matrix;
 use rten_vecmath::ApproxGelu;
 
+thread_local!(static GEMM: GemmExecutor = GemmExecutor::new());
+
 pub struct Ffn {
     /// `None` computes on the caller's thread, with the global pool's help.
     pool: Option<ThreadPool>,
@@ -19,7 +21,6 @@ pub struct Ffn {
 }
 
 struct Layer {
-    gemm: GemmExecutor,
     /// `[n, k]`, as the weights arrive.
     shape: [usize; 2],
     plain: Vec<f32>,
@@ -29,17 +30,10 @@ struct Layer {
 
 impl Layer {
     fn new(t: usize, n: usize, k: usize) -> Self {
-        Self {
-            gemm: GemmExecutor::new(),
-            shape: [n, k],
-            plain: vec![0.0; n * k],
-            packed: None,
-            out: vec![0.0; t * n],
-        }
+        Self { shape: [n, k], plain: vec![0.0; n * k], packed: None, out: vec![0.0; t * n] }
     }
 
-    fn multiply(&mut self, t: usize, x: &[f32]) {
-        let gemm = &self.gemm;
+    fn multiply(&mut self, gemm: &GemmExecutor, t: usize, x: &[f32]) {
         let plain = Matrix::from_data(self.shape, &self.plain[..]).transposed();
         // Its path for a single row takes plain weights only.
         let w = match t {
@@ -80,9 +74,11 @@ pub unsafe extern "C" fn ffn_write(ffn: &mut Ffn, tensor: c_int, data: *const f3
 pub extern "C" fn ffn_compute(ffn: &mut Ffn) -> c_int {
     let [first, second] = &mut ffn.layers;
     let mut compute = || {
-        first.multiply(ffn.t, &ffn.h);
-        first.out.par_chunks_mut(16 << 10).for_each(|part| ApproxGelu {}.map_mut(part));
-        second.multiply(ffn.t, &first.out);
+        GEMM.with(|gemm| {
+            first.multiply(gemm, ffn.t, &ffn.h);
+            first.out.par_chunks_mut(16 << 10).for_each(|part| ApproxGelu {}.map_mut(part));
+            second.multiply(gemm, ffn.t, &first.out);
+        })
     };
     match &ffn.pool {
         Some(pool) => pool.install(compute),

@@ -73,6 +73,6 @@ impl Backend for Cpu {
     }
 
     fn compile(&self, plan: Plan) -> Result<Box<dyn Program>> {
-        Ok(Box::new(CpuProgram::compile(*self, plan)))
+        Ok(Box::new(CpuProgram::compile(*self, plan)?))
     }
 }

@@ -13,8 +13,8 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{hint, ptr, thread};
 
-use crate::error::catch_panic;
-use crate::process::{fork_count, spawn_background};
+use crate::error::{catch_panic, silence_guarded_panics};
+use crate::process::{StandardFloats, fork_count, spawn_background};
 
 /// A waiting thread spins this long, and then offers its core to others.
 const SPIN: Duration = Duration::from_micros(10);
@@ -68,6 +68,7 @@ impl Pool {
 
     /// Starts the workers now, so that the first job does not have to.
     pub fn start(&self) {
+        silence_guarded_panics();
         self.crew();
     }
 
@@ -138,7 +139,7 @@ impl Crew {
     }
 
     fn serve(&self, index: usize) {
-        let lane = &self.lanes[index];
+        let (lane, _floats) = (&self.lanes[index], StandardFloats::enter());
         loop {
             if !wait_briefly(|| lane.has_work()) {
                 lane.sleep();

@@ -1,8 +1,7 @@
 //! A plan compiled for the CPU: one kernel for each step, and the layout wanted of each leaf.
 
-use std::collections::BTreeMap;
-
 use bytemuck::{cast_slice, cast_slice_mut};
+use rustc_hash::FxHashMap;
 
 use super::buffer::CpuBuffer;
 use super::kernels::elementwise::{self, Broadcast};
@@ -11,6 +10,7 @@ use super::kernels::{Cpu, Disjoint};
 use crate::backend::host::{StepMemory, step_memory};
 use crate::backend::{Bindings, Program};
 use crate::error::Result;
+use crate::fallible;
 use crate::graph::{Binary, Op, Unary};
 use crate::plan::{Place, Plan, Step, ValueId};
 
@@ -27,13 +27,13 @@ pub struct CpuProgram {
 enum Kernel {
     Gemm(Gemm),
     Gelu,
-    Add(Box<Broadcast>),
+    Add(Broadcast),
 }
 
 impl CpuProgram {
-    pub fn compile(cpu: Cpu, plan: Plan) -> Self {
-        let kernels: Vec<_> = plan.steps.iter().map(|s| pick(cpu, &plan, s)).collect();
-        let mut leaves = BTreeMap::new();
+    pub fn compile(cpu: Cpu, plan: Plan) -> Result<Self> {
+        let kernels = fallible::collect(plan.steps.iter().map(|step| pick(cpu, &plan, step)))?;
+        let mut leaves = FxHashMap::default();
         let (mut scratch_bytes, mut threaded) = (0, false);
 
         for (step, kernel) in plan.steps.iter().zip(&kernels) {
@@ -48,12 +48,14 @@ impl CpuProgram {
             for (position, value) in step.reads().enumerate() {
                 if plan.values[value].place == Place::Leaf {
                     let wanted = weights.filter(|_| position == WEIGHTS);
+                    leaves.try_reserve(1).map_err(fallible::exhausted)?;
                     let agreed = leaves.entry(value).or_insert(wanted);
                     agreed.take_if(|matrix| Some(*matrix) != wanted);
                 }
             }
         }
-        Self { cpu, plan, kernels, leaves: leaves.into_iter().collect(), scratch_bytes, threaded }
+        let leaves = fallible::collect(leaves.into_iter())?;
+        Ok(Self { cpu, plan, kernels, leaves, scratch_bytes, threaded })
     }
 }
 
@@ -70,7 +72,7 @@ fn pick(cpu: Cpu, plan: &Plan, step: &Step) -> Kernel {
         }
         Op::Unary(Unary::Gelu) => Kernel::Gelu,
         Op::Binary(Binary::Add) => {
-            Kernel::Add(Broadcast::new(&shape(step.result), [&operand(0), &operand(1)]).into())
+            Kernel::Add(Broadcast::new(&shape(step.result), [&operand(0), &operand(1)]))
         }
     }
 }

@@ -30,9 +30,8 @@ impl Ffn {
         device: Value,
     ) -> Result<Self> {
         let device = convert::text(device)?;
-        let mut options = FfnOptions::default();
-        (options.b1, options.b2) = (b1.map(|b| &b.array), b2.map(|b| &b.array));
-        options.backend = Some(&device);
+        let [b1, b2] = [b1, b2].map(|bias| bias.map(|bias| &bias.array));
+        let options = FfnOptions::default().b1(b1).b2(b2).backend(&device);
         let block = without_gvl(ruby, || tannin::Ffn::with_options(&w1.array, &w2.array, options))?;
         Ok(Self(Held::new(ruby, block, tannin::Ffn::stats)))
     }
@@ -42,8 +41,8 @@ impl Ffn {
         Ok([result.pre, result.hidden, result.out].map(|array| Tensor::new(ruby, array)).into())
     }
 
-    fn device(ruby: &Ruby, this: &Self) -> Result<&'static str> {
-        this.0.quick(ruby, |block| Ok(block.backend_name()))
+    fn device(ruby: &Ruby, this: &Self) -> Result<String> {
+        this.0.quick(ruby, |block| Ok(block.backend_name().into()))
     }
 
     fn stats(ruby: &Ruby, this: &Self) -> Result<RHash> {

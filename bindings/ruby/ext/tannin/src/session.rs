@@ -100,13 +100,13 @@ impl Session {
             copy.copy_from_slice(bytes);
             Ok(copy)
         })?;
-        this.0.slow(ruby, |s| s.set(node.0, offset, &data))
+        this.0.slow(ruby, |s| s.set_bytes(node.0, offset, &data))
     }
 
     fn get(ruby: &Ruby, this: &Self, node: &Node, offset: Value, size: Value) -> Result<RString> {
         let (offset, size) = (convert::count("offset", offset)?, convert::count("size", size)?);
         let mut data = zeroed(size)?;
-        this.0.slow(ruby, |s| s.get(node.0, offset, &mut data))?;
+        this.0.slow(ruby, |s| s.get_bytes(node.0, offset, &mut data))?;
         convert::string(ruby, &data)
     }
 
@@ -122,8 +122,8 @@ impl Session {
         })
     }
 
-    fn device(ruby: &Ruby, this: &Self) -> Result<&'static str> {
-        this.0.quick(ruby, |s| Ok(s.backend_name()))
+    fn device(ruby: &Ruby, this: &Self) -> Result<String> {
+        this.0.quick(ruby, |s| Ok(s.backend_name().into()))
     }
 
     fn stats(ruby: &Ruby, this: &Self) -> Result<RHash> {

@@ -200,10 +200,12 @@ impl Gemm {
             for top in (0..k.max(1)).step_by(DEPTH) {
                 let depth = top..k.min(top + DEPTH);
                 let mut tiles = ArrayVec::<Tile, MAX_ABREAST>::new();
+                let mut unused = &mut *scratch;
                 for index in 0..abreast {
                     let column = columns.start + index * span;
                     let part = (depth.clone(), column..column + span);
-                    let scratch = &mut scratch[index * self.scratch_per_tile()..];
+                    let (scratch, rest) = unused.split_at_mut(self.scratch_per_tile());
+                    unused = rest;
                     tiles.push(Tile {
                         x: operands.x.as_ptr().wrapping_add(top),
                         k,

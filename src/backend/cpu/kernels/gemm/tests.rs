@@ -191,7 +191,7 @@ proptest! {
         for cpu in Cpu::variants() {
             let layout = PackedLayout::new(cpu.isa, Matrix { k, n, transposed });
             let mut packed = Guarded::new(vec![0.0; layout.bytes() / 4]);
-            let (mut plain, mut noise) = (vec![0u8; 4 * k * n], fastrand::Rng::with_seed(1));
+            let (mut plain, mut noise) = (vec![0u8; 4 * k * n], Random::new(1));
 
             for &(a, b, skew, whole_values) in &edits {
                 let grid = if whole_values { 4 } else { 1 };
@@ -200,7 +200,7 @@ proptest! {
                 // A skew leaves the source unaligned, as the middle of a string can be.
                 let mut source = vec![0u32; k * n + 1];
                 let data = &mut cast_slice_mut::<_, u8>(&mut source)[skew / 3..][..end - start];
-                noise.fill(data);
+                data.fill_with(|| (noise.uniform() * 256.0) as u8);
                 plain[start..end].copy_from_slice(data);
                 layout.write(cpu, cast_slice_mut(packed.values_mut()), start, data);
 
