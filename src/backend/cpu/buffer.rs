@@ -82,7 +82,8 @@ impl Buffer for CpuBuffer {
 
     fn set(&mut self, offset: usize, data: &[u8]) -> Result<()> {
         let Layout::Packed(layout) = self.layout else {
-            return self.memory.set(offset, data);
+            self.cpu.copy(data, &mut self.memory.bytes_mut()[offset..][..data.len()]);
+            return Ok(());
         };
         layout.write(self.cpu, self.memory.bytes_mut(), offset, data);
         Ok(())
@@ -90,7 +91,8 @@ impl Buffer for CpuBuffer {
 
     fn get(&self, offset: usize, data: &mut [u8]) -> Result<()> {
         let Layout::Packed(layout) = self.layout else {
-            return self.memory.get(offset, data);
+            self.cpu.copy(&self.memory.bytes()[offset..][..data.len()], data);
+            return Ok(());
         };
         layout.read(self.memory.bytes(), offset, data);
         Ok(())

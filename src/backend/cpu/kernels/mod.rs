@@ -28,18 +28,27 @@ impl Cpu {
         Isa::available().flat_map(|isa| POOLS.iter().map(move |pool| Self { isa, pool }))
     }
 
+    /// A large copy is shared out as the rows of a product are, so that each thread moves the
+    /// bytes that are in its own cache, or soon will be.
+    pub fn copy(self, from: &[u8], to: &mut [u8]) {
+        const GRAIN: usize = 32 << 10;
+        self.for_each_part(self.width(to.len(), GRAIN), to, GRAIN / 2, |offset, part| {
+            part.copy_from_slice(&from[offset..][..part.len()]);
+        });
+    }
+
     /// How many threads a job deserves, if one thread is worth waking for `grain` of `work`.
     fn width(self, work: usize, grain: usize) -> usize {
         (work / grain).clamp(1, self.pool.threads())
     }
 
     /// Splits `out` at multiples of `chunk`, and calls `task` with each part and its offset.
-    fn for_each_part(
+    fn for_each_part<T: Send>(
         self,
         width: usize,
-        out: &mut [f32],
+        out: &mut [T],
         chunk: usize,
-        task: impl Fn(usize, &mut [f32]) + Sync,
+        task: impl Fn(usize, &mut [T]) + Sync,
     ) {
         let out = Disjoint::new(out);
         self.pool.run(out.len.div_ceil(chunk), width, &|units, _| {
@@ -51,23 +60,23 @@ impl Cpu {
 }
 
 /// A slice that several threads write at once, each to elements that no other touches.
-pub struct Disjoint<'a> {
-    start: *mut f32,
+pub struct Disjoint<'a, T = f32> {
+    start: *mut T,
     len: usize,
-    borrow: PhantomData<&'a mut [f32]>,
+    borrow: PhantomData<&'a mut [T]>,
 }
 
 // SAFETY: every access is unsafe, and its caller answers for keeping the threads apart.
-unsafe impl Sync for Disjoint<'_> {}
+unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
 
-impl<'a> Disjoint<'a> {
-    pub fn new(values: &'a mut [f32]) -> Self {
+impl<'a, T> Disjoint<'a, T> {
+    pub fn new(values: &'a mut [T]) -> Self {
         Self { len: values.len(), start: values.as_mut_ptr(), borrow: PhantomData }
     }
 
     /// # Safety
     /// Nothing else may touch `range` while the result lives.
-    unsafe fn part(&self, range: Range<usize>) -> &'a mut [f32] {
+    unsafe fn part(&self, range: Range<usize>) -> &'a mut [T] {
         assert!(range.start <= range.end && range.end <= self.len);
         // SAFETY: in bounds by the assertion, and exclusive by the caller's promise.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }
