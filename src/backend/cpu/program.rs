@@ -104,7 +104,7 @@ impl Program for CpuProgram {
             let mut memory = step_memory::<CpuBuffer>(&self.plan, step, bindings)?;
             let read = |position: usize| cast_slice(memory.reads[position]);
             match (kernel, memory.results[0].as_deref_mut().map(cast_slice_mut)) {
-                (Kernel::Gemm(gemm), _) => run_gemm(gemm, step, packed, memory),
+                (Kernel::Gemm(gemm), _) => run_gemm(gemm, step, packed, &mut memory),
                 (Kernel::Gelu, Some(out)) => elementwise::gelu(self.cpu, read(0), out),
                 (Kernel::Add(axes), Some(out)) => {
                     elementwise::add(self.cpu, axes, [read(0), read(1)], out);
@@ -116,21 +116,22 @@ impl Program for CpuProgram {
     }
 }
 
-fn run_gemm(gemm: &Gemm, step: &Step, packed: bool, memory: StepMemory) {
-    let mut reads = memory.reads.into_iter().map(cast_slice::<u8, f32>);
+fn run_gemm(gemm: &Gemm, step: &Step, packed: bool, memory: &mut StepMemory) {
+    let mut reads = memory.reads.iter().map(|bytes| cast_slice::<u8, f32>(bytes));
     let mut read = || reads.next().expect("the step reads every operand");
     let (x, w) = (read(), read());
     let weights = if packed { Weights::Packed(w) } else { Weights::Plain(w) };
 
     let mut epilogue = Epilogue::new();
     let stages = std::iter::once(step.op).chain(step.epilogue.iter().map(|stage| stage.op));
-    for (op, result) in stages.zip(memory.results) {
+    for (op, result) in stages.zip(&mut memory.results) {
         epilogue.extend(match op {
             Op::MatMul { .. } => None,
             Op::Unary(Unary::Gelu) => Some(Action::Gelu),
             Op::Binary(Binary::Add) => Some(Action::Add(read())),
         });
-        epilogue.extend(result.map(|out| Action::Store(Disjoint::new(cast_slice_mut(out)))));
+        epilogue
+            .extend(result.as_mut().map(|out| Action::Store(Disjoint::new(cast_slice_mut(out)))));
     }
     gemm.run(x, weights, &epilogue, cast_slice_mut(memory.scratch));
 }

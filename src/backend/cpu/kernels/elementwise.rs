@@ -1,12 +1,11 @@
 //! Elementwise kernels.
 
 use arrayvec::ArrayVec;
-use rten_simd::SimdUnaryOp;
-use rten_simd::ops::{BitOps, FloatOps, NumOps};
-use rten_vecmath::Exp;
+use rten_simd::Simd as _;
+use rten_simd::ops::BitOps;
 
-use super::Cpu;
 use super::simd::{Simd, with_simd};
+use super::{Cpu, gelu};
 use crate::tensor::MAX_RANK;
 
 /// The values in a unit of work; a multiple of every vector and cache line.
@@ -15,17 +14,6 @@ const CHUNK: usize = 2048;
 /// The threads that an op over `len` values gets.
 pub fn width(cpu: Cpu, len: usize) -> usize {
     cpu.width(len, 8 * CHUNK)
-}
-
-/// `x/2 (1 + tanh u)` is `x / (1 + exp(-2u))`, which is cheaper and does not cancel for x < 0.
-#[inline(always)]
-pub(super) fn gelu_vector<S: Simd>(simd: S, x: S::F32) -> S::F32 {
-    const LINEAR: f32 = -1.595_769_2; // -2 sqrt(2 / pi)
-    const CUBIC: f32 = -0.071_354_814; // that times 0.044715
-    let ops = simd.f32();
-    let factor = ops.mul_add(ops.mul(x, x), ops.splat(CUBIC), ops.splat(LINEAR));
-    let exp = Exp::apply(simd, ops.mul(x, factor));
-    ops.div(x, ops.add(ops.one(), exp))
 }
 
 pub fn gelu(cpu: Cpu, x: &[f32], out: &mut [f32]) {
@@ -37,15 +25,21 @@ pub fn gelu(cpu: Cpu, x: &[f32], out: &mut [f32]) {
 
 #[inline(always)]
 fn gelu_slice<S: Simd>(simd: S, x: &[f32], out: &mut [f32]) {
+    const BATCH: usize = 8;
     let (ops, lanes) = (simd.f32(), S::TRAITS.lanes);
-    let (x, mut out) = (x.chunks_exact(lanes), out.chunks_exact_mut(lanes));
-    let (tail, mask) = ops.load_pad(x.remainder());
-    for (x, out) in x.zip(&mut out) {
-        ops.store(gelu_vector(simd, ops.load(x)), out);
+    for (x, out) in x.chunks(BATCH * lanes).zip(out.chunks_mut(BATCH * lanes)) {
+        let mut vectors = [ops.zero(); BATCH];
+        for (vector, x) in vectors.iter_mut().zip(x.chunks(lanes)) {
+            *vector = if x.len() == lanes { ops.load(x) } else { ops.load_pad(x).0 };
+        }
+        gelu::in_place(simd, &mut vectors);
+        for (&vector, out) in vectors.iter().zip(out.chunks_mut(lanes)) {
+            match out.len() == lanes {
+                true => ops.store(vector, out),
+                false => out.copy_from_slice(&vector.to_array().as_ref()[..out.len()]),
+            }
+        }
     }
-    let out = out.into_remainder().as_mut_ptr();
-    // SAFETY: the slices are equally long, so the mask covers just the rest of `out`.
-    unsafe { ops.store_ptr_mask(gelu_vector(simd, tail), out, mask) };
 }
 
 /// How two operands are walked to match a result, with neighbouring axes merged where possible.

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 pub mod elementwise;
+mod gelu;
 pub mod gemm;
 mod simd;
 mod transpose;

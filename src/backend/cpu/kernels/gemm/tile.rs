@@ -2,7 +2,7 @@
 
 use rten_simd::ops::{BitOps, NumOps};
 
-use super::super::elementwise::gelu_vector;
+use super::super::gelu;
 use super::super::simd::{Simd, prefetch};
 use super::{Action, PANEL_VECTORS};
 
@@ -107,7 +107,7 @@ impl Tile<'_> {
                     Action::Add(all) => {
                         sums.add(simd, all.as_ptr().add(corner), self.n, self.columns)
                     }
-                    Action::Gelu => sums.gelu(simd),
+                    Action::Gelu => gelu::in_place(simd, sums.0.as_flattened_mut()),
                     Action::Store(to) => {
                         sums.store(simd, to.start.add(corner), self.n, self.columns)
                     }
@@ -171,15 +171,6 @@ impl Tile<'_> {
 impl<S: Simd, const ROWS: usize, const VECTORS: usize, const RAGGED: bool>
     Sums<S, ROWS, VECTORS, RAGGED>
 {
-    #[inline(always)]
-    fn gelu(&mut self, simd: S) {
-        for row in 0..ROWS {
-            for v in 0..VECTORS {
-                self.0[row][v] = gelu_vector(simd, self.0[row][v]);
-            }
-        }
-    }
-
     #[inline(always)]
     unsafe fn add(&mut self, simd: S, from: *const f32, stride: usize, columns: usize) {
         let (ops, lanes) = (simd.f32(), S::TRAITS.lanes);
