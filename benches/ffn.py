@@ -25,6 +25,20 @@ SHAPES = [
     Shape(37, 200, 760),
     Shape(3, 333, 1001),
 ]
+# Very wide, very tall, ragged and beyond the caches: a guard against tuning to the shapes above.
+OTHER_SHAPES = [
+    Shape(1, 64, 256),
+    Shape(5, 96, 300),
+    Shape(100, 50, 130),
+    Shape(2, 512, 2048),
+    Shape(16, 256, 1024),
+    Shape(4, 1024, 4096),
+    Shape(1, 2048, 8192),
+    Shape(77, 1000, 1000),
+    Shape(1024, 128, 512),
+    Shape(512, 512, 2048),
+    Shape(256, 1024, 4096),
+]
 LARGE = Shape(128, 768, 3072)
 PEERS: dict[str, contenders.Contender] = {
     "ggml": contenders.ggml,
@@ -96,6 +110,12 @@ def inference(shapes: Sequence[Shape], rounds: int) -> list[Target]:
     ]
 
 
+def other_shapes(_: Sequence[Shape], rounds: int) -> list[Target]:
+    against_best = [min(each) for each in compare("Other shapes", PEERS, OTHER_SHAPES, rounds)]
+    print(f"\nGeometric mean against the best peer: {geometric_mean(against_best):.2f}x")
+    return [Target("Worst of the other shapes against the best peer", min(against_best), 1.0)]
+
+
 def rewrite(shapes: Sequence[Shape], rounds: int) -> list[Target]:
     title = "New weights before every call"
     ratios = compare(title, {"ggml": contenders.ggml}, shapes, rounds, rewrite=True)
@@ -140,7 +160,7 @@ def manners(shapes: Sequence[Shape], rounds: int) -> list[Target]:
             slowdowns.append(ratio(*race([eight, one], rounds)))
         spent = 1e3 * idle.load(jobs.idle_time, LARGE)
     return [
-        Target("Time of 8 threads against 1, on one core, worst shape", max(slowdowns), 2, "x", True),
+        Target("8 threads against 1 on one core, worst time", max(slowdowns), 2, "x", True),
         Target("CPU time in 500 ms of idleness", spent, 25, " ms", True),
     ]
 
@@ -164,7 +184,8 @@ def libraries(shapes: Sequence[Shape], rounds: int) -> list[Target]:
 
 
 def main() -> int:
-    parts = {p.__name__: p for p in (inference, rewrite, peak, memory, manners, libraries)}
+    functions = (inference, other_shapes, rewrite, peak, memory, manners, libraries)
+    parts = {function.__name__: function for function in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--rounds", type=int, default=31)

@@ -31,7 +31,8 @@ def fastest_way(
     for _ in range(3):
         with ExitStack() as trial:
             for name, call in contender(problem, trial):
-                best[name] = min(seconds_per_call(checked(name, call), 0.04), best.get(name, np.inf))
+                seconds = seconds_per_call(checked(name, call), 0.04)
+                best[name] = min(seconds, best.get(name, np.inf))
 
     # Made again, because a way may depend on global settings that a later one changes.
     winner = min(best, key=lambda name: best[name])
@@ -64,7 +65,7 @@ def parallel_steps(_: ExitStack, scheduler: str, rounds: int) -> tuple[None, Job
 
 
 def resident_growth(cleanup: ExitStack, shape: Shape) -> tuple[int, Job]:
-    """The note is the bytes that a first block adds to a fresh process, code and threads included."""
+    """The note is the bytes that one block adds to a fresh process, with code and threads."""
 
     def resident() -> int:
         lines = Path("/proc/self/smaps_rollup").read_text().splitlines()

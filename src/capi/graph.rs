@@ -32,6 +32,20 @@ pub fn with_tensor<T>(
     table::with(t, |open| call(open.session, open.tensor(t)?))
 }
 
+unsafe fn declare(
+    s: *mut tnn_session,
+    leaf: fn(&mut Session, DType, &[usize]) -> Result<Tensor>,
+    dtype: c_int,
+    shape: *const i64,
+    rank: usize,
+) -> *mut tnn_tensor {
+    build(s, |open| {
+        // SAFETY: the caller passes `rank` lengths.
+        let shape = unsafe { pointer::shape(shape, rank) }?;
+        leaf(open.session, DType::from_code(dtype)?, &shape)
+    })
+}
+
 fn matrix(rows: c_int, cols: c_int) -> Result<[usize; 2]> {
     ensure!(
         rows > 0 && cols > 0,
@@ -50,11 +64,8 @@ pub unsafe extern "C" fn tnn_input_nd(
     shape: *const i64,
     rank: usize,
 ) -> *mut tnn_tensor {
-    build(s, |open| {
-        // SAFETY: the caller passes `rank` lengths.
-        let shape = unsafe { pointer::shape(shape, rank) }?;
-        open.session.input(DType::from_code(dtype)?, &shape)
-    })
+    // SAFETY: the caller passes `rank` lengths.
+    unsafe { declare(s, Session::input, dtype, shape, rank) }
 }
 
 /// Declares a weight: a tensor of fixed shape that starts as zeros and outlives
@@ -66,11 +77,8 @@ pub unsafe extern "C" fn tnn_weight_nd(
     shape: *const i64,
     rank: usize,
 ) -> *mut tnn_tensor {
-    build(s, |open| {
-        // SAFETY: the caller passes `rank` lengths.
-        let shape = unsafe { pointer::shape(shape, rank) }?;
-        open.session.weight(DType::from_code(dtype)?, &shape)
-    })
+    // SAFETY: the caller passes `rank` lengths.
+    unsafe { declare(s, Session::weight, dtype, shape, rank) }
 }
 
 /// Declares an input of shape [rows, cols]. Both are at least 1.

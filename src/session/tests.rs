@@ -190,7 +190,8 @@ proptest! {
             for (values, expected) in values.iter().zip(&expected) {
                 let scale = expected.iter().fold(1.0f32, |most, value| most.max(value.abs()));
                 for (value, expected) in values.iter().zip(expected) {
-                    prop_assert!((value - expected).abs() <= 1e-4 * scale, "{value} is not {expected}");
+                    let error = (value - expected).abs() / scale;
+                    prop_assert!(error <= 1e-4, "{value} is not {expected}");
                 }
             }
         }

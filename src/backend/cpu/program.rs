@@ -1,18 +1,19 @@
 //! A plan compiled for the CPU: one kernel for each step, and the layout wanted of each leaf.
 
+use arrayvec::ArrayVec;
 use bytemuck::{cast_slice, cast_slice_mut};
 use rustc_hash::FxHashMap;
 
 use super::buffer::CpuBuffer;
 use super::kernels::elementwise::{self, Broadcast};
-use super::kernels::gemm::{Action, Epilogue, Gemm, Matrix, Weights};
+use super::kernels::gemm::{Action, Gemm, Matrix, Weights};
 use super::kernels::{Cpu, Disjoint};
 use crate::backend::host::{StepMemory, step_memory};
 use crate::backend::{Bindings, Program};
 use crate::error::Result;
 use crate::fallible;
 use crate::graph::{Binary, Op, Unary};
-use crate::plan::{Place, Plan, Step, ValueId};
+use crate::plan::{MAX_STAGES, Place, Plan, Step, ValueId};
 
 pub struct CpuProgram {
     cpu: Cpu,
@@ -122,7 +123,7 @@ fn run_gemm(gemm: &Gemm, step: &Step, packed: bool, memory: &mut StepMemory) {
     let (x, w) = (read(), read());
     let weights = if packed { Weights::Packed(w) } else { Weights::Plain(w) };
 
-    let mut epilogue = Epilogue::new();
+    let mut epilogue = ArrayVec::<Action, { 2 * MAX_STAGES + 1 }>::new();
     let stages = std::iter::once(step.op).chain(step.epilogue.iter().map(|stage| stage.op));
     for (op, result) in stages.zip(&mut memory.results) {
         epilogue.extend(match op {
@@ -130,8 +131,9 @@ fn run_gemm(gemm: &Gemm, step: &Step, packed: bool, memory: &mut StepMemory) {
             Op::Unary(Unary::Gelu) => Some(Action::Gelu),
             Op::Binary(Binary::Add) => Some(Action::Add(read())),
         });
-        epilogue
-            .extend(result.as_mut().map(|out| Action::Store(Disjoint::new(cast_slice_mut(out)))));
+        if let Some(out) = result {
+            epilogue.push(Action::Store(Disjoint::new(cast_slice_mut(out))));
+        }
     }
     gemm.run(x, weights, &epilogue, cast_slice_mut(memory.scratch));
 }

@@ -51,7 +51,8 @@ fn together<S: Simd, const N: usize>(simd: S, vectors: &mut [S::F32; N]) {
 
     stages! { i:
         bounded[i] = ops.clamp(x[i], ops.splat(BOUNDS.0), ops.splat(BOUNDS.1));
-        factor[i] = ops.mul_add(ops.mul(bounded[i], bounded[i]), ops.splat(CUBIC), ops.splat(LINEAR));
+        factor[i] = ops.mul(bounded[i], bounded[i]);
+        factor[i] = ops.mul_add(factor[i], ops.splat(CUBIC), ops.splat(LINEAR));
         rounded[i] = ops.mul_add(bounded[i], factor[i], ops.splat(ROUNDER));
         fraction[i] = ops.mul_add(bounded[i], factor[i], ops.sub(ops.splat(ROUNDER), rounded[i]));
     }

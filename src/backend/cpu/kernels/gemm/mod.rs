@@ -5,19 +5,17 @@
 //! each block of [`DEPTH`], and the blocks added in order. So the bits do not depend on the tile,
 //! the thread count, the number of rows, or whether the weights were packed beforehand.
 
+mod block;
 mod layout;
 mod pack;
 mod tile;
 
 use std::ops::Range;
 
-use arrayvec::ArrayVec;
 pub use layout::PackedLayout;
-use tile::{Panels, Tile};
 
-use super::simd::{Simd, with_simd};
+use super::simd::with_simd;
 use super::{Cpu, Disjoint};
-use crate::plan::MAX_STAGES;
 
 /// The vectors across a panel.
 const PANEL_VECTORS: usize = 2;
@@ -53,7 +51,7 @@ pub enum Weights<'a> {
     Plain(&'a [f32]),
 }
 
-/// One thing done to a finished tile while it is still in registers.
+/// One thing done to a finished tile before it leaves the core.
 pub enum Action<'a> {
     /// Adds a row of `n` values to every row, or a whole `[m, n]` matrix.
     Add(&'a [f32]),
@@ -61,9 +59,6 @@ pub enum Action<'a> {
     /// Writes the values as they now are into an `[m, n]` matrix.
     Store(Disjoint<'a>),
 }
-
-/// Actions in order. The last is a store, whose target also holds the partial sums.
-pub type Epilogue<'a> = ArrayVec<Action<'a>, { 2 * MAX_STAGES + 1 }>;
 
 /// A product of known sizes, cut into units of work: a block of rows by a group of panels.
 pub struct Gemm {
@@ -93,12 +88,12 @@ impl Gemm {
         let traits = cpu.isa.traits();
         let (panel, (tile_rows, tile_panels)) = (PANEL_VECTORS * traits.lanes, traits.tile);
         // One or two rows of one panel are too few sums to hide the latency of a multiply-add.
-        let group = panel
-            * match m {
-                1 => 4,
-                2 => 2,
-                _ => tile_panels,
-            };
+        let panels = match m {
+            1 => 4,
+            2 => 2,
+            _ => tile_panels,
+        };
+        let group = panels * panel;
         let groups = weights.n.div_ceil(group);
         // Below a few rows the time goes on loading the weights, not on arithmetic.
         let width = cpu.width(m.max(4).saturating_mul(weights.len()), GRAIN);
@@ -132,6 +127,7 @@ impl Gemm {
         self.weights.k.min(DEPTH) * columns
     }
 
+    /// The last action is a store, whose target also holds the partial sums.
     pub fn run(&self, x: &[f32], weights: Weights, epilogue: &[Action], scratch: &mut [f32]) {
         let operands = Operands { x, weights, epilogue };
         self.check(&operands);
@@ -146,9 +142,9 @@ impl Gemm {
                 let rows = share_of(self.m, block, self.row_blocks);
                 let columns = first * self.group..self.weights.n.min((first + count) * self.group);
                 // SAFETY: the sizes were checked, and the pool gives out each unit once.
-                unsafe {
-                    with_simd!(self.cpu.isa, simd => self.block(simd, &operands, rows, columns, scratch));
-                }
+                with_simd!(self.cpu.isa, simd => unsafe {
+                    self.block(simd, &operands, rows, columns, scratch);
+                });
                 units.start += count;
             }
         });
@@ -168,125 +164,6 @@ impl Gemm {
             Action::Gelu => true,
             Action::Store(target) => target.len == m * n,
         }));
-    }
-
-    /// Computes a rectangle of the result, a strip of columns at a time. Each block of a strip's
-    /// weights serves all of the rows before the next is touched.
-    ///
-    /// # Safety
-    /// The operands must have passed `check`, and no other thread may have this rectangle.
-    unsafe fn block<S: Simd>(
-        &self,
-        simd: S,
-        operands: &Operands,
-        rows: Range<usize>,
-        mut columns: Range<usize>,
-        scratch: &mut [f32],
-    ) {
-        let Matrix { k, n, .. } = self.weights;
-        let passes = rows.len().div_ceil(S::TRAITS.tile.0);
-        let (short, longer) = (rows.len() / passes, rows.len() % passes);
-
-        while !columns.is_empty() {
-            // A last group that is not whole goes panel by panel.
-            let span = if columns.len() >= self.group {
-                self.group
-            } else {
-                columns.len().min(self.panel)
-            };
-            let abreast = self.abreast.min(columns.len() / span);
-
-            // With k = 0 there is still one block, to run the epilogue on zeros.
-            for top in (0..k.max(1)).step_by(DEPTH) {
-                let depth = top..k.min(top + DEPTH);
-                let mut tiles = ArrayVec::<Tile, MAX_ABREAST>::new();
-                let mut unused = &mut *scratch;
-                for index in 0..abreast {
-                    let column = columns.start + index * span;
-                    let part = (depth.clone(), column..column + span);
-                    let (scratch, rest) = unused.split_at_mut(self.scratch_per_tile());
-                    unused = rest;
-                    tiles.push(Tile {
-                        x: operands.x.as_ptr().wrapping_add(top),
-                        k,
-                        panels: self.panels(simd, operands.weights, part, passes, scratch),
-                        depth: depth.len(),
-                        resumes: top > 0,
-                        finishes: depth.end == k,
-                        epilogue: operands.epilogue,
-                        n,
-                        column,
-                        columns: span,
-                    });
-                }
-                let mut row = rows.start;
-                for pass in 0..passes {
-                    let height = short + usize::from(pass < longer);
-                    for tile in &tiles {
-                        // SAFETY: the tile lies within the rectangle, and so within the operands.
-                        unsafe { tile.run(simd, row, height, pass) };
-                    }
-                    row += height;
-                }
-            }
-            columns.start += abreast * span;
-        }
-    }
-
-    /// A block of the weights in the form that a tile reads `passes` times, packed now if need be.
-    #[inline(always)]
-    fn panels<S: Simd>(
-        &self,
-        simd: S,
-        weights: Weights,
-        (depth, columns): (Range<usize>, Range<usize>),
-        passes: usize,
-        scratch: &mut [f32],
-    ) -> Panels {
-        let (Matrix { k, n, transposed }, panel) = (self.weights, self.panel);
-        let row_stride = columns.len().min(panel);
-        let unaided = |start, row_stride, panel_stride| Panels {
-            start,
-            row_stride,
-            panel_stride,
-            ahead: start,
-            ahead_step: 0,
-        };
-        match weights {
-            Weights::Packed(values) => {
-                let at = columns.start * k + depth.start * row_stride;
-                let start = values[at..].as_ptr();
-                let distance = match passes {
-                    1 => 1024,
-                    _ if depth.end < k => depth.len() * panel,
-                    _ => self.abreast * self.group * k - depth.start * panel,
-                };
-                // The hardware does best alone with several panels at once, which are long streams.
-                if self.m <= 2 || at + distance >= k * n {
-                    return unaided(start, row_stride, panel * k);
-                }
-                // The passes share out the fetching of the next block, so that it is no burst.
-                Panels {
-                    ahead: start.wrapping_add(distance),
-                    ahead_step: (panel * size_of::<f32>()).div_ceil(passes),
-                    ..unaided(start, row_stride, panel * k)
-                }
-            }
-            // Packing pays only if the block is read again.
-            Weights::Plain(values) if !transposed && passes == 1 && row_stride == panel => {
-                let start = values.as_ptr().wrapping_add(depth.start * n + columns.start);
-                Panels {
-                    ahead: start.wrapping_add(columns.len()),
-                    ahead_step: n * size_of::<f32>(),
-                    ..unaided(start, n, panel)
-                }
-            }
-            Weights::Plain(values) => {
-                let panel_stride = panel * depth.len();
-                pack::block(simd, values, self.weights, depth, columns, scratch);
-                unaided(scratch.as_ptr(), row_stride, panel_stride)
-            }
-        }
     }
 }
 

@@ -40,7 +40,8 @@ struct Sums<S: Simd, const ROWS: usize, const VECTORS: usize, const RAGGED: bool
 );
 
 impl Tile<'_> {
-    /// The tile is one panel wide or less, or else a whole number of panels.
+    /// Computes `rows` rows from `row`, as pass number `pass` over these panels. The tile is one
+    /// panel wide or less, or else a whole number of panels.
     ///
     /// # Safety
     /// `rows` rows of `x`, the panels, and the tile's place in each action must be in bounds, and
