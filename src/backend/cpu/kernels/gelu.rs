@@ -20,6 +20,7 @@ const BOUNDS: (f32, f32) = (-10.06, 6.0);
 const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
 
 /// 2^f for |f| <= 1/2, highest power first: a minimax fit with a relative error of 1.1e-7.
+#[allow(clippy::approx_constant)] // The fit is near ln 2, and better for not being it.
 const POWER: [f32; 6] = [0.0013264727, 0.009671513, 0.055507336, 0.24022242, 0.693147, 1.0];
 
 /// Applies GELU to an even number of vectors.
