@@ -40,6 +40,8 @@ OTHER_SHAPES = [
     Shape(256, 1024, 4096),
 ]
 LARGE = Shape(128, 768, 3072)
+# A shape's rounds are spread over this many passes, since a machine's moods last for seconds.
+SWEEPS = 5
 PEERS: dict[str, contenders.Contender] = {
     "ggml": contenders.ggml,
     "ONNX Runtime": contenders.onnx_runtime,
@@ -88,15 +90,25 @@ def compare(
 ) -> list[list[float]]:
     """Prints a table, and returns our ratio to each rival, shape by shape."""
     table(title, "Shape", "Tannin, µs", *rivals)
-    everyone, ratios = [contenders.tannin, *rivals.values()], []
+    everyone = [contenders.tannin, *rivals.values()]
+    times: list[list[list[float]]] = [[[] for _ in everyone] for _ in shapes]
     with ExitStack() as stack:
         workers = [stack.enter_context(worker()) for _ in everyone]
-        for shape in shapes:
-            ways = [w.load(jobs.fastest_way, c, shape, rewrite) for w, c in zip(workers, everyone)]
-            ours, *theirs = race(workers, rounds)
-            ratios.append([ratio(times, ours) for times in theirs])
-            cells = (f"{value:.2f}x ({way})" for value, way in zip(ratios[-1], ways[1:]))
-            row(shape, microseconds(ours), *cells)
+        ways = [
+            [w.load(jobs.fastest_way, c, shape, rewrite) for w, c in zip(workers, everyone)]
+            for shape in shapes
+        ]
+        for _ in range(SWEEPS):
+            for shape, chosen, so_far in zip(shapes, ways, times):
+                for w, c, way in zip(workers, everyone, chosen):
+                    w.load(jobs.named_way, c, shape, rewrite, way)
+                for series, more in zip(so_far, race(workers, -(-rounds // SWEEPS))):
+                    series += more
+
+    ratios = [[ratio(each, ours) for each in theirs] for ours, *theirs in times]
+    for shape, (ours, *_), values, chosen in zip(shapes, times, ratios, ways):
+        cells = (f"{value:.2f}x ({way})" for value, way in zip(values, chosen[1:]))
+        row(shape, microseconds(ours), *cells)
     return ratios
 
 
@@ -126,7 +138,7 @@ def peak(_: Sequence[Shape], rounds: int) -> list[Target]:
     with worker(1) as block, worker(1) as loop:
         block.load(jobs.fastest_way, contenders.tannin, LARGE, False)
         operations = loop.load(jobs.multiply_adds)
-        ours, best = race([block, loop], rounds)
+        ours, best = race([block, loop], SWEEPS * rounds)
     table("One thread", "FMA peak, GFLOP/s", f"Tannin at {LARGE}, GFLOP/s")
     row(f"{operations / median(best) / 1e9:.1f}", f"{LARGE.flops / median(ours) / 1e9:.1f}")
     share = 100 * ratio(best, ours) * LARGE.flops / operations
@@ -188,7 +200,7 @@ def main() -> int:
     parts = {function.__name__: function for function in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--rounds", type=int, default=31)
+    parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument(
         "--shapes",
         nargs="+",

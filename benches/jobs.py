@@ -9,8 +9,26 @@ from pathlib import Path
 import numpy as np
 
 import contenders
+from contenders import Call
 from problem import Problem, Shape
 from turns import Job, seconds_per_call
+
+
+def checked(contender: contenders.Contender, problem: Problem, name: str, call: Call) -> Job:
+    # ggml's GELU goes through a table of f16.
+    tolerance = 5e-3 if contender is contenders.ggml else contenders.TOLERANCE
+    for *_, out in problem.expected:
+        np.testing.assert_allclose(call(), out, tolerance, tolerance, err_msg=name)
+    return call
+
+
+def named_way(
+    cleanup: ExitStack, contender: contenders.Contender, shape: Shape, rewrite: bool, name: str
+) -> tuple[str, Job]:
+    """Stops at the way, because it may depend on global settings that a later one changes."""
+    problem = Problem(shape, rewrite)
+    call = next(call for way, call in contender(problem, cleanup) if way == name)
+    return name, checked(contender, problem, name, call)
 
 
 def fastest_way(
@@ -18,25 +36,13 @@ def fastest_way(
 ) -> tuple[str, Job]:
     """Checks every way against float64, tries each in turn, and keeps the fastest."""
     problem = Problem(shape, rewrite)
-    expected = [problem.expected(weights)[-1] for weights in problem.weights]
-    # ggml's GELU goes through a table of f16.
-    tolerance = 5e-3 if contender is contenders.ggml else contenders.TOLERANCE
-
-    def checked(name: str, call: contenders.Call) -> Job:
-        for values in expected:
-            np.testing.assert_allclose(call(), values, tolerance, tolerance, err_msg=name)
-        return call
-
     best: dict[str, float] = {}
     for _ in range(3):
         with ExitStack() as trial:
             for name, call in contender(problem, trial):
-                seconds = seconds_per_call(checked(name, call), 0.04)
+                seconds = seconds_per_call(checked(contender, problem, name, call), 0.04)
                 best[name] = min(seconds, best.get(name, np.inf))
-
-    # Made again, because a way may depend on global settings that a later one changes.
-    winner = min(best, key=lambda name: best[name])
-    return winner, checked(*next(way for way in contender(problem, cleanup) if way[0] == winner))
+    return named_way(cleanup, contender, shape, rewrite, min(best, key=lambda name: best[name]))
 
 
 def on_one_core(cleanup: ExitStack, shape: Shape) -> tuple[str, Job]:

@@ -1,5 +1,6 @@
 """The FFN block's seeded data, and its result in float64."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -43,8 +44,12 @@ class Problem:
             for _ in range(2 if rewrite else 1)
         ]
 
-    def expected(self, weights: Weights) -> list[NDArray[np.float64]]:
-        """pre, hidden and out."""
-        pre = self.h.astype(np.float64) @ weights.w1.T
-        hidden = pre / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (pre + 0.044715 * pre**3)))
-        return [pre, hidden, hidden @ weights.w2.T]
+    @functools.cached_property
+    def expected(self) -> list[list[NDArray[np.float64]]]:
+        """pre, hidden and out, for each set of weights."""
+        results = []
+        for w1, w2 in self.weights:
+            pre = self.h.astype(np.float64) @ w1.T
+            hidden = pre / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (pre + 0.044715 * pre**3)))
+            results.append([pre, hidden, hidden @ w2.T])
+        return results
