@@ -1,7 +1,7 @@
 //! GELU in its tanh form, on vectors.
 //!
 //! `x/2 (1 + tanh u)` is `x / (1 + 2^t)` with `t = -2 u log2(e)`, which does not cancel for x < 0.
-//! The power is written out here because a general `exp` spends half its time on ranges that
+//! The power is written out here because a general `exp` spends instructions on ranges that
 //! cannot occur, and is one long chain, where this keeps several vectors in flight.
 
 use rten_simd::Simd as _;
