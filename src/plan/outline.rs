@@ -50,8 +50,7 @@ impl Outline {
                 continue;
             }
             pending.pop();
-            value_of.try_reserve(1).map_err(fallible::exhausted)?;
-            if *value_of.entry(id).or_insert(nodes.len()) == nodes.len() {
+            if !value_of.contains_key(&id) {
                 let role = match node.source {
                     Source::Input | Source::Weight => Role::Leaf,
                     Source::Computed(..) if !node.pinned => Role::Temporary,
@@ -59,6 +58,8 @@ impl Outline {
                 };
                 let operands = operands.iter().map(|id| value_of[id]).collect();
                 fallible::push(&mut entries, Entry { op, operands, ty: *node.ty()?, role })?;
+                value_of.try_reserve(1).map_err(fallible::exhausted)?;
+                value_of.insert(id, nodes.len());
                 fallible::push(&mut nodes, id)?;
             }
         }

@@ -98,8 +98,8 @@ impl Store {
         })
     }
 
-    /// A buffer of `bytes` for `node` that nothing shares. If the present one is not that, its
-    /// value is lost to the node, though not to an array that shares it.
+    /// A buffer of `bytes` for `node` that nothing shares. A filled leaf keeps its own; a result
+    /// is marked empty first, since it may get another.
     pub fn writable(&mut self, node: NodeId, bytes: usize) -> Result<&mut dyn Buffer> {
         match &self.buffers[node] {
             Some(buffer) if is_free(buffer) && buffer.capacity() >= bytes => {}
@@ -110,7 +110,6 @@ impl Store {
                     None => self.backend.allocate(bytes)?.into(),
                 };
                 let old = self.buffers[node].replace(fresh);
-                self.filled[node] = false;
                 if let Some(lent) = old.filter(|old| !is_free(old)) {
                     self.spares.keep(lent);
                 }

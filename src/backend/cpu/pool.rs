@@ -68,7 +68,6 @@ impl Pool {
 
     /// Starts the workers now, so that the first job does not have to.
     pub fn start(&self) {
-        silence_guarded_panics();
         self.crew();
     }
 
@@ -101,6 +100,8 @@ impl Pool {
             if let Some(crew) = unsafe { current.as_ref() }.filter(|crew| crew.forks == forks) {
                 return crew;
             }
+            // Here, so that a job's first guard does not allocate the hook in a replay.
+            silence_guarded_panics();
             let crew: &'static Crew = Box::leak(Box::new(Crew {
                 forks,
                 lanes: (0..self.threads).map(|_| Lane::default()).collect(),
