@@ -24,7 +24,7 @@
 #[cfg(not(all(unix, target_pointer_width = "64")))]
 compile_error!("Tannin needs a 64-bit Unix system, such as Linux or macOS");
 
-mod backend;
+pub mod backend;
 mod capi;
 mod error;
 mod fallible;
@@ -34,10 +34,18 @@ mod process;
 mod session;
 mod tensor;
 
-pub use backend::registry::backend_names;
+pub use backend::array::Array;
+pub use backend::buffer::Buffer;
+pub use backend::buffer_type::BufferType;
+pub use backend::registry::{Device, backend_names, devices};
 #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
 pub use error::catch_panic;
 pub use error::{Error, ErrorKind, Result};
+pub use graph::Pairing;
+pub use half::{bf16, f16};
 pub use process::{Shared, Turn};
-pub use session::{Array, Ffn, FfnOptions, FfnOutput, PlanId, Session, Stats, Tensor};
+pub use session::{
+    AttentionOptions, ConvOptions, Ffn, FfnOptions, FfnOutput, PlanId, RopeOptions, Session,
+    SoftmaxOptions, Stats, Tensor,
+};
 pub use tensor::{DType, Element, MAX_RANK, Random, Shape};

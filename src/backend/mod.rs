@@ -1,96 +1,115 @@
-//! The contract between a session and the hardware.
+//! The contract between a session and the hardware, for those who write a back end of their own.
 //!
-//! A [`Backend`] makes [`Buffer`]s, and compiles a whole [`Plan`] into a [`Program`]. It owns no
-//! tensor: the session holds the buffers and lends them to each run as [`Bindings`].
+//! A [`Backend`] says which ops it [supports](Backend::supports), and compiles steps of a [`Plan`]
+//! into a [`Program`]. Whatever it lacks runs on the CPU. It owns no tensor: the session holds the
+//! memory, and lends it to each run as [`Bindings`].
+//!
+//! ```
+//! use tannin::backend::{self, Backend, Bindings, Op, Operation, Plan, Program, Unary};
+//! use tannin::{Array, DType, Result, Session};
+//!
+//! struct OnlyRelu;
+//! struct Steps(Plan);
+//!
+//! impl Backend for OnlyRelu {
+//!     fn supports(&self, operation: &Operation) -> bool {
+//!         *operation.op() == Op::Unary(Unary::Relu)
+//!     }
+//!
+//!     fn compile(&self, plan: Plan) -> Result<Box<dyn Program>> {
+//!         Ok(Box::new(Steps(plan)))
+//!     }
+//! }
+//!
+//! impl Program for Steps {
+//!     fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
+//!         for step in self.0.steps() {
+//!             let x = bindings.get(step.operands()[0])?;
+//!             let values = x.to_vec::<f32>()?;
+//!             bindings.set(step.result(), &Array::from_fn(&x.shape(), |i| values[i].max(0.0))?)?;
+//!         }
+//!         Ok(())
+//!     }
+//! }
+//!
+//! backend::register("RELU", OnlyRelu)?;
+//! let mut s = Session::open("relu")?;
+//! let x = s.input(DType::F32, &[2])?;
+//! let negated = s.neg(x)?; // runs on the CPU
+//! let y = s.relu(negated)?;
+//! s.realize(y)?;
+//! s.upload(x, &[1.0f32, -2.0])?;
+//! s.compute()?;
+//! assert_eq!(s.value(y)?.to_vec::<f32>()?, [0.0, 2.0]);
+//! # Ok::<(), tannin::Error>(())
+//! ```
 
-pub mod cpu;
-pub mod host;
-pub mod reference;
-pub mod registry;
+pub(crate) mod array;
+pub(crate) mod bindings;
+pub(crate) mod buffer;
+pub(crate) mod buffer_type;
+pub(crate) mod cpu;
+pub(crate) mod executable;
+pub(crate) mod host;
+mod memory;
+pub(crate) mod reference;
+pub(crate) mod registry;
 
-use std::any::Any;
-use std::sync::Arc;
+pub use bindings::Bindings;
+use buffer_type::BufferType;
+use host::Preference;
+pub use memory::{Allocator, Memory};
+pub use reference::evaluate;
+pub use registry::register;
 
-use crate::error::{Result, error};
-use crate::graph::NodeId;
-use crate::plan::{Plan, ValueId};
+use crate::error::Result;
+pub use crate::graph::{
+    Attention, Axes, Axis, Binary, Norm, Number, Op, Pooling, Real, Reduction, Rope, Sliding, Unary,
+};
+pub use crate::plan::{Operation, Plan, Step, ValueId};
+pub use crate::tensor::Layout;
 
-pub trait Backend: Send + Sync {
-    /// The kind of back end, in lower case.
-    fn kind(&self) -> &'static std::ffi::CStr;
+/// Something that computes. One value serves every session that opens it, on any thread.
+pub trait Backend: Send + Sync + 'static {
+    /// A line for people to read, such as the hardware's name.
+    fn description(&self) -> String {
+        String::new()
+    }
 
-    /// A buffer of `bytes` zeros.
-    fn allocate(&self, bytes: usize) -> Result<Box<dyn Buffer>>;
+    /// The memory that it computes in.
+    fn buffer_type(&self) -> BufferType {
+        BufferType::host()
+    }
 
-    /// Picks the kernels. The program outlives any buffer that it runs on.
+    /// Whether it can compute this. Later releases add ops, so say no to what you do not know.
+    fn supports(&self, operation: &Operation) -> bool;
+
+    /// Picks the kernels for steps that it supports. The program outlives any memory that it runs
+    /// on, so it must keep no address.
     fn compile(&self, plan: Plan) -> Result<Box<dyn Program>>;
+
+    /// Whether its matmuls take epilogues.
+    #[doc(hidden)] // For the built-in back ends; not part of the stable interface.
+    fn fuses(&self) -> bool {
+        false
+    }
 }
 
-/// Memory that reads and writes as plain row-major bytes, however it is laid out inside.
-/// Callers keep ranges within [`len`](Self::len).
-pub trait Buffer: Any + Send + Sync {
-    fn len(&self) -> usize;
-
-    /// The bytes of memory that it occupies.
-    fn capacity(&self) -> usize;
-
-    /// Becomes a buffer of `bytes`, at most its capacity, with unspecified contents.
-    fn recycle(&mut self, bytes: usize);
-
-    fn zero(&mut self) -> Result<()>;
-
-    fn set(&mut self, offset: usize, data: &[u8]) -> Result<()>;
-
-    fn get(&self, offset: usize, data: &mut [u8]) -> Result<()>;
-
-    /// The contents, if they lie in host memory as they read.
-    fn as_host(&self) -> Option<&[u8]>;
-}
-
+/// Compiled steps.
 pub trait Program: Send + Sync {
-    fn plan(&self) -> &Plan;
-
-    /// The arena that a run needs: the plan's temporaries, then any scratch of the kernels.
-    fn arena_bytes(&self) -> usize {
-        self.plan().arena_bytes
-    }
-
-    /// Does whatever may allocate before a run on these buffers, such as packing weights.
-    /// Values do not change. It is called before every run, and is cheap the second time.
-    fn prepare(&mut self, _bindings: &mut Bindings) -> Result<()> {
-        Ok(())
-    }
-
-    /// Runs every step, without allocating.
+    /// Runs the steps in order, and returns when they have finished. An index that is out of range
+    /// must give an error.
     fn run(&mut self, bindings: &mut Bindings) -> Result<()>;
-}
 
-/// The memory of one run: a buffer for each leaf and pinned value of the plan, and the arena.
-pub struct Bindings<'a> {
-    /// The node whose buffer holds each value.
-    pub owners: &'a [NodeId],
-    pub buffers: &'a mut [Option<Arc<dyn Buffer>>],
-    pub arena: &'a mut dyn Buffer,
-}
-
-impl Bindings<'_> {
-    /// The buffer of `value`, as the back end's own type.
-    pub fn buffer<B: Buffer>(&self, value: ValueId) -> Result<&B> {
-        (self.buffers[self.owners[value]].as_deref())
-            .and_then(|buffer| (buffer as &dyn Any).downcast_ref())
-            .ok_or_else(|| error!(Internal, "value {value} has no buffer on this back end"))
+    /// The host memory that its kernels need besides their operands and results.
+    #[doc(hidden)] // As `Backend::fuses`.
+    fn scratch_bytes(&self) -> usize {
+        0
     }
 
-    /// The same, for writing. It fails for a buffer that an array shares.
-    pub fn buffer_mut<B: Buffer>(&mut self, value: ValueId) -> Result<&mut B> {
-        (self.buffers[self.owners[value]].as_mut())
-            .and_then(Arc::get_mut)
-            .and_then(|buffer| (buffer as &mut dyn Any).downcast_mut())
-            .ok_or_else(|| error!(Internal, "value {value} has no writable buffer"))
-    }
-
-    pub fn arena<B: Buffer>(&mut self) -> Result<&mut B> {
-        ((self.arena as &mut dyn Any).downcast_mut())
-            .ok_or_else(|| error!(Internal, "the arena belongs to another back end"))
+    /// How it would like an operand of one of its steps to be laid out.
+    #[doc(hidden)] // As `Backend::fuses`.
+    fn preference(&self, _step: usize, _operand: usize) -> Preference {
+        Preference::Plain
     }
 }

@@ -1,36 +1,132 @@
 //! The back ends that a session can open, by name.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
+use std::sync::Arc;
+
+use once_cell::race::OnceBox;
 
 use super::Backend;
+use super::buffer_type::BufferType;
 use super::cpu::Cpu;
 use super::reference::Reference;
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
 
-type Open = fn() -> Result<Box<dyn Backend>>;
+/// A list that only grows, and so needs no lock that a fork could leave held.
+pub struct Entry {
+    /// C strings, so that the C interface can hand them out for good.
+    pub name: &'static CStr,
+    pub kind: &'static CStr,
+    source: Source,
+    next: OnceBox<Entry>,
+}
 
-const BACKENDS: [(&CStr, Open); 2] =
-    [(c"CPU", || Ok(Box::new(Cpu::from_environment()?))), (c"REF", || Ok(Box::new(Reference)))];
+enum Source {
+    BuiltIn(fn() -> Result<Arc<dyn Backend>>),
+    Registered(Arc<dyn Backend>),
+}
 
-/// As C strings, so that the C interface can hand them out for good.
-pub fn names() -> impl ExactSizeIterator<Item = &'static CStr> {
-    BACKENDS.iter().map(|(name, _)| *name)
+static BUILT_IN: [Entry; 2] = [
+    Entry::new(c"CPU", c"cpu", Source::BuiltIn(|| Ok(Arc::new(Cpu::from_environment()?)))),
+    Entry::new(c"REF", c"ref", Source::BuiltIn(|| Ok(Arc::new(Reference)))),
+];
+static REGISTERED: OnceBox<Entry> = OnceBox::new();
+
+/// A back end that can be opened, and the memory that it computes in.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Device {
+    /// What [`Session::open`](crate::Session::open) takes.
+    pub name: String,
+    /// A line for people to read.
+    pub description: String,
+    /// The kind of memory that it computes in.
+    pub buffer_type: BufferType,
+    /// How many bytes of that were free just now.
+    pub free_bytes: u64,
+    /// How many there are.
+    pub total_bytes: u64,
+}
+
+impl Entry {
+    const fn new(name: &'static CStr, kind: &'static CStr, source: Source) -> Self {
+        Self { name, kind, source, next: OnceBox::new() }
+    }
+
+    pub fn backend(&self) -> Result<Arc<dyn Backend>> {
+        match &self.source {
+            Source::BuiltIn(open) => open(),
+            Source::Registered(backend) => Ok(Arc::clone(backend)),
+        }
+    }
+
+    pub fn device(&self) -> Result<Device> {
+        let backend = self.backend()?;
+        let (description, buffer_type) = (backend.description(), backend.buffer_type());
+        let (free_bytes, total_bytes) = buffer_type.free_and_total();
+        let name = self.name.to_string_lossy().into();
+        Ok(Device { name, description, buffer_type, free_bytes, total_bytes })
+    }
+
+    /// "CUDA0" also answers to "cuda:0".
+    fn answers_to(&self, name: &str) -> bool {
+        let name = match name.split_once(':') {
+            Some((kind, number)) if number.parse::<u32>().is_ok() => &[kind, number].concat(),
+            _ => name,
+        };
+        self.name.to_bytes().eq_ignore_ascii_case(name.as_bytes())
+    }
+}
+
+impl Device {
+    /// The back end of this name, in any case.
+    pub fn named(name: &str) -> Result<Self> {
+        find(name)?.device()
+    }
+}
+
+pub fn entries() -> impl Iterator<Item = &'static Entry> {
+    BUILT_IN.iter().chain(std::iter::successors(REGISTERED.get(), |entry| entry.next.get()))
 }
 
 /// The names that [`Session::open`](crate::Session::open) accepts on this machine.
 pub fn backend_names() -> Vec<String> {
-    names().map(|name| name.to_string_lossy().into()).collect()
+    entries().map(|entry| entry.name.to_string_lossy().into()).collect()
 }
 
-/// Opens a back end by its name, in any case.
-pub fn open(name: &str) -> Result<Box<dyn Backend>> {
-    let matches = |known: &CStr| known.to_bytes().eq_ignore_ascii_case(name.as_bytes());
-    match BACKENDS.iter().find(|(known, _)| matches(known)) {
-        Some((_, open)) => open(),
-        None => Err(error!(
-            Backend,
-            "there is no back end named '{name:.100}' here; use one of {}",
-            backend_names().join(", ")
-        )),
+/// Every back end on this machine, in the order of [`backend_names`].
+pub fn devices() -> Result<Vec<Device>> {
+    entries().map(Entry::device).collect()
+}
+
+pub fn find(name: &str) -> Result<&'static Entry> {
+    entries().find(|entry| entry.answers_to(name)).ok_or_else(|| {
+        let known = backend_names().join(", ");
+        error!(Backend, "there is no back end named '{name:.100}' here; use one of {known}")
+    })
+}
+
+/// Makes `backend` available to the whole process under `name`, which is of letters, digits, `-`
+/// and `_`. Its kind is the name in lower case, less any digits at the end.
+pub fn register(name: &str, backend: impl Backend) -> Result<()> {
+    ensure!(
+        name.starts_with(|c: char| c.is_ascii_alphabetic())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)),
+        Argument,
+        "'{name:.100}' cannot name a back end; start with a letter, then use letters, digits, - or _"
+    );
+    let taken = || error!(Argument, "a back end is already named '{name}'; choose another name");
+    if entries().any(|entry| entry.answers_to(name)) {
+        return Err(taken());
     }
+    let for_good =
+        |text: &str| &*Box::leak(CString::new(text).unwrap_or_default().into_boxed_c_str());
+    let kind = name.trim_end_matches(|c: char| c.is_ascii_digit()).to_ascii_lowercase();
+    let source = Source::Registered(Arc::new(backend));
+    let (mut entry, mut link) =
+        (Box::new(Entry::new(for_good(name), for_good(&kind), source)), &REGISTERED);
+    while let Err(refused) = link.set(entry) {
+        let earlier = link.get().filter(|earlier| !earlier.answers_to(name)).ok_or_else(taken)?;
+        (entry, link) = (refused, &earlier.next);
+    }
+    Ok(())
 }

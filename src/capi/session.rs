@@ -28,18 +28,18 @@ pub extern "C" fn tnn_version() -> *const c_char {
 /// The number of back ends that tnn_session_open accepts on this machine.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_backend_count() -> usize {
-    registry::names().len()
+    registry::entries().count()
 }
 
 /// The name of a back end ("CPU", "REF"), or NULL past the last. The string is static.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_backend_name_at(index: usize) -> *const c_char {
-    or_null(|| match registry::names().nth(index) {
-        Some(name) => Ok(name.as_ptr().cast_mut()),
+    or_null(|| match registry::entries().nth(index) {
+        Some(entry) => Ok(entry.name.as_ptr().cast_mut()),
         None => Err(error!(
             Argument,
             "there is no back end {index}; the count is {}",
-            registry::names().len()
+            registry::entries().count()
         )),
     })
 }

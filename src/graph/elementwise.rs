@@ -2,23 +2,62 @@
 
 use arrayvec::ArrayVec;
 
-use super::op::Operand;
-use crate::error::{Result, ensure};
-use crate::tensor::{MAX_RANK, Shape};
+use super::rules::Operand;
+use super::{Binary, Unary};
+use crate::error::{Result, error};
+use crate::tensor::{DType, MAX_RANK, Shape, TensorType};
 
-/// NumPy's rule: axes pair off from the last, and a length of 1 stretches to its partner's.
-pub(super) fn broadcast(a: &Operand, b: &Operand) -> Result<Shape> {
-    let (left, right) = (a.ty.shape, b.ty.shape);
+pub(super) fn unary(op: Unary, x: &Operand) -> Result<TensorType> {
+    if !matches!(op, Unary::Neg | Unary::Abs) {
+        x.check_float()?;
+    }
+    Ok(TensorType { dtype: x.ty.dtype.widened(), ..*x.ty })
+}
+
+pub(super) fn binary(op: Binary, a: &Operand, b: &Operand) -> Result<TensorType> {
+    let dtype = if op.compares() { DType::I32 } else { op.works_in(a.ty.dtype, b.ty.dtype) };
+    Ok(TensorType { dtype, shape: broadcast(a.shape(), b.shape(), a, b)? })
+}
+
+pub(super) fn select(condition: &Operand, a: &Operand, b: &Operand) -> Result<TensorType> {
+    let values = broadcast(a.shape(), b.shape(), a, b)?;
+    broadcast(condition.shape(), a.shape(), condition, a)?;
+    let shape = broadcast(condition.shape(), &values, condition, b)?;
+    Ok(TensorType { dtype: promoted(a.ty.dtype, b.ty.dtype), shape })
+}
+
+impl Binary {
+    /// The type that operands of these types are brought to.
+    pub(crate) fn works_in(self, a: DType, b: DType) -> DType {
+        if matches!(self, Self::Div | Self::Pow) { DType::F32 } else { promoted(a, b) }
+    }
+}
+
+pub(super) fn promoted(a: DType, b: DType) -> DType {
+    if a == b { a.widened() } else { DType::F32 }
+}
+
+/// NumPy's rule, on axes of `a` and `b`: they pair off from the last, and a length of 1 stretches
+/// to its partner's.
+pub(super) fn broadcast(
+    left: &[usize],
+    right: &[usize],
+    a: &Operand,
+    b: &Operand,
+) -> Result<Shape> {
     let mut lengths = ArrayVec::<_, MAX_RANK>::new();
     for back in (0..left.len().max(right.len())).rev() {
-        let (x, y) = (left.length_from_end(back), right.length_from_end(back));
-        ensure!(
-            x == y || x == 1 || y == 1,
-            Shape,
-            "cannot broadcast {a} against {b}; counting from the last axis, \
-             make each pair of lengths equal or one of them 1"
-        );
-        lengths.push(if x == 1 { y } else { x });
+        lengths.push(match [left, right].map(|s| s.iter().rev().nth(back).copied().unwrap_or(1)) {
+            [1, length] | [length, 1] => length,
+            [x, y] if x == y => x,
+            _ => {
+                return Err(error!(
+                    Shape,
+                    "cannot broadcast {a} against {b}; counting from the end of {left:?} and \
+                     {right:?}, make each pair of lengths equal or one of them 1"
+                ));
+            }
+        });
     }
     Shape::new(&lengths)
 }

@@ -1,30 +1,33 @@
 //! Shape rules of matrix products.
 
-use arrayvec::ArrayVec;
+use super::elementwise::broadcast;
+use super::rules::{Operand, floats};
+use crate::error::{Result, ensure};
+use crate::tensor::{Shape, TensorType};
 
-use super::op::Operand;
-use crate::error::{Result, ensure, error};
-use crate::tensor::{MAX_RANK, Shape};
-
-/// `x [.., k]` times `w [k, n]`, or `w [n, k]` if transposed, gives `[.., n]`.
-pub(super) fn matmul(x: &Operand, w: &Operand, transposed: bool) -> Result<Shape> {
-    let (&[rows, columns], Some((&given, leading))) = (&*w.ty.shape, x.ty.shape.split_last())
-    else {
-        return Err(error!(
-            Shape,
-            "cannot multiply {x} by {w}; give the first at least one axis and the second two"
-        ));
-    };
-    let (k, n, axis) = match transposed {
-        true => (columns, rows, "last"),
-        false => (rows, columns, "first"),
+/// NumPy's rule: `[.., m, k]` times `[.., k, n]`, with the leading axes broadcast. A vector has no
+/// `m`, or no `n`, and then nor has the result.
+pub(super) fn matmul(a: &Operand, b: &Operand, transposed: bool) -> Result<TensorType> {
+    a.check_float().and(b.check_float())?;
+    ensure!(
+        !a.shape().is_empty() && !b.shape().is_empty(),
+        Shape,
+        "cannot multiply {a} by {b}; give each at least one axis"
+    );
+    let [(batch_a, left), (batch_b, right)] =
+        [a, b].map(|x| x.shape().split_at(x.shape().len().saturating_sub(2)));
+    let (m, given) = left.split_at(left.len() - 1);
+    let (k, n, axis) = match (transposed, right.len()) {
+        (false, 2) if batch_b.is_empty() => (right[0], &right[1..], "first"),
+        (false, 2) => (right[0], &right[1..], "second-last"),
+        (_, rank) => (right[rank - 1], &right[..rank - 1], "last"),
     };
     ensure!(
-        given == k,
+        given[0] == k,
         Shape,
-        "the last axis of {x} must be as long as the {axis} axis of {w}, \
-         but {given} is not {k}; resize or transpose one of them"
+        "the last axis of {a} must be as long as the {axis} axis of {b}, \
+         but {} is not {k}; resize or transpose one of them",
+        given[0]
     );
-    let lengths: ArrayVec<_, MAX_RANK> = leading.iter().copied().chain([n]).collect();
-    Shape::new(&lengths)
+    Shape::from_parts(&[&broadcast(batch_a, batch_b, a, b)?, m, n]).map(floats)
 }

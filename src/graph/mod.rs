@@ -1,17 +1,31 @@
 //! The graph: an append-only list of nodes, each after its operands. Plain data, no back end.
 
+mod attention;
+mod axis;
+mod conv;
 mod elementwise;
+mod indexing;
 mod linalg;
+mod norm;
 mod op;
+mod reduce;
+mod rules;
+mod shape;
+mod view;
 
 use std::fmt;
 use std::ops::Index;
 
 use arrayvec::ArrayVec;
-use op::Operand;
-pub use op::{Binary, MAX_OPERANDS, Op, Unary};
+pub use axis::{Axes, Axis};
+pub use op::{
+    Attention, Binary, MAX_OPERANDS, Norm, Number, Op, Pairing, Pooling, Real, Reduction, Rope,
+    Sliding, Unary,
+};
+use rules::Operand;
+pub use view::{View, Window};
 
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::fallible;
 use crate::tensor::TensorType;
 
@@ -30,6 +44,7 @@ pub enum Source {
     /// Whatever a plan last left in the storage of a pinned node.
     Stored(NodeId),
     Computed(Op, Operands<NodeId>),
+    View(Box<View>, NodeId),
 }
 
 #[derive(Debug)]
@@ -41,9 +56,11 @@ pub struct Node {
     name: Option<Box<str>>,
     /// An error where a resize has left this node, or one before it, with a conflict.
     ty: Result<TensorType>,
-    /// The revisions at which the type and the pin last changed.
+    /// For a view or a write, the part of another node's storage that it stands for.
+    window: Option<Box<Window>>,
+    /// The revisions at which the type, and the pin or the place in memory, last changed.
     typed_at: u64,
-    pinned_at: u64,
+    moved_at: u64,
 }
 
 #[derive(Debug, Default)]
@@ -56,11 +73,21 @@ pub struct Graph {
 }
 
 impl Source {
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::Input => "input",
+            Self::Weight => "weight",
+            Self::Stored(_) => "stored",
+            Self::Computed(op, _) => op.name(),
+            Self::View(view, _) => view.name(),
+        }
+    }
+
     /// The nodes whose types decide this one's.
     fn depends_on(&self) -> &[NodeId] {
         match self {
             Self::Input | Self::Weight => &[],
-            Self::Stored(node) => std::slice::from_ref(node),
+            Self::Stored(node) | Self::View(_, node) => std::slice::from_ref(node),
             Self::Computed(_, operands) => operands,
         }
     }
@@ -71,7 +98,32 @@ impl Node {
         self.ty.as_ref().map_err(Clone::clone)
     }
 
-    /// Whether the caller, and no plan, writes this node.
+    pub fn window(&self) -> Option<&Window> {
+        self.window.as_deref()
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// What has to run to give this node its value, if anything, and the nodes that come first.
+    pub fn work(&self) -> (Option<Op>, &[NodeId]) {
+        match (&self.source, &self.ty) {
+            (Source::Computed(op, operands), _) => (Some(*op), operands),
+            (Source::View(..), Ok(ty)) if self.window.is_none() => {
+                (Some(Op::Cast(ty.dtype)), self.source.depends_on())
+            }
+            (Source::View(..), _) => (None, self.source.depends_on()),
+            _ => (None, &[]),
+        }
+    }
+
+    /// The op or view that makes this node, or else the kind of leaf.
+    pub fn kind(&self) -> &'static str {
+        self.source.kind()
+    }
+
+    /// Whether the caller writes this node.
     pub fn is_writable(&self) -> bool {
         matches!(self.source, Source::Input | Source::Weight)
     }
@@ -107,10 +159,16 @@ impl Graph {
         }
     }
 
+    /// Where the value of `id` lies.
+    pub fn window(&self, id: NodeId) -> Result<Window> {
+        let ty = *self[id].ty()?;
+        Ok(self[id].window().copied().unwrap_or_else(|| Window::whole(id, ty)))
+    }
+
     /// Adds a node whose type follows from other nodes.
     pub fn derive(&mut self, source: Source) -> Result<NodeId> {
-        let ty = self.infer(&source)?;
-        self.push(source, ty)
+        let (ty, window) = self.infer(&source)?;
+        self.push(source, ty).inspect(|&id| self.nodes[id].window = window.map(Box::new))
     }
 
     pub fn push(&mut self, source: Source, ty: TensorType) -> Result<NodeId> {
@@ -121,8 +179,9 @@ impl Graph {
             pinned: false,
             name: None,
             ty: Ok(ty),
+            window: None,
             typed_at: 0,
-            pinned_at: 0,
+            moved_at: 0,
         });
         self.next_serial += 1;
         Ok(self.len() - 1)
@@ -132,13 +191,22 @@ impl Graph {
         self.nodes[id].name = (!name.is_empty()).then(|| name.into());
     }
 
-    /// Gives a computed node storage of its own.
+    /// Gives a computed node storage of its own. Pinning a view pins its base.
     pub fn pin(&mut self, id: NodeId) {
-        let node = &mut self.nodes[id];
-        if matches!(node.source, Source::Computed(..)) && !node.pinned {
-            self.revision += 1;
-            (node.pinned, node.pinned_at) = (true, self.revision);
+        for id in [id, self[id].window().map_or(id, |window| window.base)] {
+            if matches!(self[id].source, Source::Computed(..) | Source::View(..))
+                && !self[id].pinned
+            {
+                self.nodes[id].pinned = true;
+                self.mark_moved(id);
+            }
         }
+    }
+
+    /// Records that the storage of `id` is somewhere else now.
+    pub fn mark_moved(&mut self, id: NodeId) {
+        self.revision += 1;
+        self.nodes[id].moved_at = self.revision;
     }
 
     /// Records an input's new type. Other nodes follow at [`settle`](Self::settle), so that
@@ -147,7 +215,7 @@ impl Graph {
         let (_, first) = self.unsettled.get_or_insert((self.revision, input));
         *first = input.min(*first);
         self.revision += 1;
-        self.retype(input, Ok(ty));
+        self.retype(input, Ok((ty, None)));
     }
 
     /// Infers again every node downstream of a resized input, and reports each to `outdated`.
@@ -158,22 +226,28 @@ impl Graph {
             if source.depends_on().iter().any(|&other| self[other].typed_at > since) {
                 self.retype(id, self.infer(source));
                 outdated(id);
+                // A reshape that used to copy may now be a view, whose base needs the pin.
+                if self[id].pinned {
+                    self.pin(id);
+                }
             }
         }
     }
 
-    fn retype(&mut self, id: NodeId, ty: Result<TensorType>) {
-        (self.nodes[id].ty, self.nodes[id].typed_at) = (ty, self.revision);
+    fn retype(&mut self, id: NodeId, inferred: Result<(TensorType, Option<Window>)>) {
+        let node = &mut self.nodes[id];
+        node.window = inferred.as_ref().ok().and_then(|(_, window)| window.map(Box::new));
+        (node.ty, node.typed_at) = (inferred.map(|(ty, _)| ty), self.revision);
     }
 
-    /// Counts the resizes and pins so far.
+    /// Counts the resizes, pins and moves so far.
     pub fn revision(&self) -> u64 {
         self.revision
     }
 
-    /// Whether any of `nodes` has been resized or pinned since `revision`.
+    /// Whether any of `nodes` has been resized, pinned or moved since `revision`.
     pub fn changed_since(&self, revision: u64, nodes: &[NodeId]) -> bool {
-        let changed = |&id: &NodeId| self[id].typed_at.max(self[id].pinned_at) > revision;
+        let changed = |&id: &NodeId| self[id].typed_at.max(self[id].moved_at) > revision;
         revision < self.revision && nodes.iter().any(changed)
     }
 
@@ -186,16 +260,43 @@ impl Graph {
         remains
     }
 
-    fn infer(&self, source: &Source) -> Result<TensorType> {
+    fn infer(&self, source: &Source) -> Result<(TensorType, Option<Window>)> {
         let mut operands = Operands::new();
         for &id in source.depends_on() {
-            let (label, ty) = (self[id].label(), *self[id].ty()?);
-            operands.push(Operand { label, ty });
+            operands.push(Operand { label: self[id].label(), ty: self[id].ty()? });
         }
         match source {
-            Source::Computed(op, _) => op.infer(&operands),
-            _ => Ok(operands[0].ty),
+            Source::Computed(op, ids) if op.is_in_place() => rules::infer(op, &operands)
+                .and_then(|ty| Ok((ty, Some(self.writable_window(ids[0])?)))),
+            Source::Computed(op, _) => rules::infer(op, &operands).map(|ty| (ty, None)),
+            Source::View(view, parent) => view.of(&operands[0], self.window(*parent)?),
+            _ => Ok((*operands[0].ty, None)),
         }
+        .map_err(|error| error.within(source.kind()))
+    }
+
+    /// The window of `target`, if a write to it would land where the caller expects.
+    pub fn writable_window(&self, target: NodeId) -> Result<Window> {
+        let (window, label) = (self.window(target)?, self[target].label());
+        let base = &self[window.base];
+        ensure!(
+            !window.layout.repeats(),
+            Argument,
+            "{label} is broadcast, so its values share places; write to what it repeats"
+        );
+        ensure!(
+            !matches!(base.source, Source::View(..)),
+            Argument,
+            "{} had to copy its values, so a write to it would be lost; reshape the source instead",
+            base.label()
+        );
+        ensure!(
+            !matches!(base.source, Source::Stored(_)),
+            Argument,
+            "{} is another plan's result, and cannot be written; write an input or a weight",
+            base.label()
+        );
+        Ok(window)
     }
 }
 
@@ -212,15 +313,9 @@ pub struct Label<'a>(&'a Node);
 
 impl fmt::Display for Label<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = match self.0.source {
-            Source::Input => "input",
-            Source::Weight => "weight",
-            Source::Stored(_) => "stored",
-            Source::Computed(op, _) => op.name(),
-        };
         match &self.0.name {
             Some(name) => write!(f, "'{name:.100}'"),
-            None => write!(f, "{kind} #{}", self.0.serial),
+            None => write!(f, "{} #{}", self.0.kind(), self.0.serial),
         }
     }
 }

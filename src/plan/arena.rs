@@ -1,43 +1,137 @@
-//! Gives each temporary an offset in the arena, reusing the memory of those that are dead.
+//! Gives each temporary an offset in an arena, reusing the memory of those that are dead.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Place, Step, Value};
+use super::{Options, Place, Space, Tables, ValueId};
 use crate::error::{Result, error};
 use crate::fallible;
 
 /// A cache line, so that no vector load of a row's start straddles two.
 const ALIGNMENT: usize = 64;
 
-/// Moves every [`Place::Fused`] value that has to be stored into the arena; returns its size.
-pub(super) fn place_temporaries(
-    steps: &[Step],
-    values: &mut [Value],
-    reuse: bool,
-) -> Result<usize> {
-    let mut last_read = fallible::collect(values.iter().map(|_| None))?;
-    for (index, step) in steps.iter().enumerate() {
-        step.reads().for_each(|id| last_read[id] = Some(index));
+/// The pairs of temporaries alive together, for each temporary, up to which the slower way of
+/// placing them is tried. It keeps planning linear.
+const MAX_CROWDING: usize = 32;
+
+/// The bytes that a plan's temporaries take.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Footprint {
+    /// By [`Space`].
+    pub arenas: [usize; 2],
+    /// The most that is alive during any one step, which no arena can go below.
+    pub peak: usize,
+    /// What every temporary would take together, with no reuse and no fusion.
+    pub unplanned: usize,
+}
+
+/// A temporary, from the step that makes it to the last that touches it.
+struct Life {
+    value: ValueId,
+    first: usize,
+    last: usize,
+    size: usize,
+}
+
+/// Gives an offset to every unplaced value that has to be stored.
+pub(super) fn place_temporaries(tables: &mut Tables, options: Options) -> Result<()> {
+    let mut last_read = fallible::collect(tables.values.iter().map(|_| None))?;
+    for (index, step) in tables.steps.iter().enumerate() {
+        step.reads().for_each(|value| last_read[tables.base(value)] = Some(index));
     }
 
-    let mut arena = Arena::default();
-    let size = |value: &Value| value.ty.bytes().next_multiple_of(ALIGNMENT);
-    for (index, step) in steps.iter().enumerate() {
-        // Results first: an operand must stay whole until its step has finished.
-        for id in step.results() {
-            if values[id].place == Place::Fused && last_read[id].is_some() {
-                values[id].place = Place::Arena(arena.take(size(&values[id]))?);
+    // By space, in order of birth.
+    let (mut lives, mut footprint) = ([Vec::new(), Vec::new()], Footprint::default());
+    let mut life_of = fallible::collect(tables.values.iter().map(|_| None))?;
+    for (index, step) in tables.steps.iter().enumerate() {
+        for (position, value) in step.results().map(|value| tables.base(value)).enumerate() {
+            let Place::Unplaced(space) = tables.values[value].place else { continue };
+            let lives: &mut Vec<Life> = &mut lives[space as usize];
+            if let Some(life) = life_of[value].map(|at: usize| &mut lives[at]) {
+                life.last = life.last.max(index);
+                continue;
             }
-        }
-        for id in step.reads().filter(|_| reuse) {
-            if let Place::Arena(offset) = values[id].place
-                && last_read[id].take_if(|last| *last == index).is_some()
-            {
-                arena.release(offset, size(&values[id]));
+            let size = tables.values[value].ty.bytes().next_multiple_of(ALIGNMENT);
+            footprint.unplanned = footprint.unplanned.saturating_add(size);
+            if last_read[value].is_some() || position == step.epilogue.len() || options.store_all {
+                let last =
+                    if options.reuse { last_read[value].unwrap_or(index) } else { usize::MAX };
+                life_of[value] = Some(lives.len());
+                fallible::push(lives, Life { value, first: index, last, size })?;
             }
         }
     }
-    Ok(arena.end)
+
+    for (space, lives) in [Space::Own, Space::Host].into_iter().zip(&lives) {
+        let (mut placement, peak, pairs) = in_order_of_birth(lives)?;
+        if placement.end > peak && pairs <= MAX_CROWDING * lives.len() {
+            let other = largest_first(lives)?;
+            placement = if other.end < placement.end { other } else { placement };
+        }
+        for (life, offset) in lives.iter().zip(placement.offsets) {
+            tables.values[life.value].place = Place::Arena(space, offset);
+        }
+        footprint.arenas[space as usize] = placement.end;
+        footprint.peak += peak;
+    }
+    tables.footprint = footprint;
+    Ok(())
+}
+
+struct Placement {
+    offsets: Vec<usize>,
+    end: usize,
+}
+
+/// Places each temporary as an allocator would. Also returns the peak of live bytes, and the
+/// number of pairs that are alive together.
+fn in_order_of_birth(lives: &[Life]) -> Result<(Placement, usize, usize)> {
+    let (mut arena, mut offsets) = (Arena::default(), fallible::zeroed::<usize>(lives.len())?);
+    let mut alive = BTreeSet::<(usize, usize)>::new();
+    let (mut bytes, mut peak, mut pairs) = (0, 0, 0);
+    for (index, life) in lives.iter().enumerate() {
+        // An operand must stay whole until its step has finished.
+        while let Some(&(_, dead)) = alive.first().filter(|(last, _)| *last < life.first) {
+            alive.pop_first();
+            arena.release(offsets[dead], lives[dead].size);
+            bytes -= lives[dead].size;
+        }
+        offsets[index] = arena.take(life.size)?;
+        pairs += alive.len();
+        alive.insert((life.last, index));
+        bytes += life.size;
+        peak = peak.max(bytes);
+    }
+    Ok((Placement { offsets, end: arena.end }, peak, pairs))
+}
+
+/// Places each temporary, the largest first, as low as those that are alive with it allow. Small
+/// ones then fill the holes between large ones, instead of pinning them open.
+fn largest_first(lives: &[Life]) -> Result<Placement> {
+    let rank = |index: usize| (Reverse(lives[index].size), index);
+    // Pairs that are alive together: the one that is placed later, and the other.
+    let mut pairs = Vec::new();
+    for (index, life) in lives.iter().enumerate() {
+        for other in (index + 1..lives.len()).take_while(|&other| lives[other].first <= life.last) {
+            let (a, b) = (rank(index), rank(other));
+            fallible::push(&mut pairs, (a.max(b), a.min(b).1))?;
+        }
+    }
+    pairs.sort_unstable_by_key(|&(later, _)| later);
+
+    let mut offsets = fallible::zeroed::<usize>(lives.len())?;
+    for neighbours in pairs.chunk_by_mut(|a, b| a.0 == b.0) {
+        let ((Reverse(size), index), mut offset) = (neighbours[0].0, 0usize);
+        neighbours.sort_unstable_by_key(|&(_, other)| offsets[other]);
+        for &(_, other) in &*neighbours {
+            if offset.saturating_add(size) > offsets[other] {
+                offset = offset.max(offsets[other].saturating_add(lives[other].size));
+            }
+        }
+        offsets[index] = offset;
+    }
+    let ends = lives.iter().zip(&offsets).map(|(life, offset)| offset.saturating_add(life.size));
+    Ok(Placement { end: ends.max().unwrap_or(0), offsets })
 }
 
 /// A best-fit allocator of offsets, with its gaps indexed both ways to stay O(log n).

@@ -1,54 +1,62 @@
-//! Groups ops into steps.
+//! Joins elementwise steps to the matmul before them.
 //!
-//! An op only ever joins the step just before it. Nothing is reordered, so reads and writes keep
-//! the order that the outline gave them.
+//! An op only ever joins the step just before it, and only constants move, so reads and writes
+//! keep the order that the outline gave them.
 
-use super::outline::Entry;
-use super::{Outline, Stage, Step, ValueId};
+use super::{MAX_STAGES, Runner, Stage, StageOp, Step, Tables};
 use crate::error::Result;
 use crate::fallible;
 use crate::graph::{Binary, Op};
+use crate::tensor::DType;
 
-pub(super) fn steps(outline: &Outline, fuse: bool) -> Result<Vec<Step>> {
-    let mut steps: Vec<Step> = Vec::new();
-    for (result, entry) in outline.entries.iter().enumerate() {
-        let Some(op) = entry.op else { continue };
-        if fuse
-            && let Some(step) = steps.last_mut()
-            && let Some(stage) = as_stage(&outline.entries, step, result)
-        {
-            step.epilogue.push(stage);
-        } else {
-            let (operands, epilogue) = (entry.operands.clone(), Default::default());
-            fallible::push(&mut steps, Step { op, operands, result, epilogue })?;
+pub(super) fn join(tables: &mut Tables, backend_fuses: bool) -> Result<()> {
+    let mut steps = std::mem::take(&mut tables.steps);
+    let is_open = |step: &Step| {
+        let fuses = step.runner == Runner::Cpu || backend_fuses;
+        fuses && matches!(step.op, Op::MatMul { .. }) && step.epilogue.len() < MAX_STAGES
+    };
+    // The steps before `kept` are finished; those from there to `next` have been absorbed.
+    let mut kept = 0;
+    for next in 0..steps.len() {
+        let open = steps[..kept].last().filter(|step| is_open(step));
+        if let Some(stage) = open.and_then(|open| as_stage(tables, open, &steps[next])) {
+            fallible::push(&mut steps[kept - 1].epilogue, stage)?;
+            continue;
         }
+        // A constant goes ahead of the matmul, so as not to part it from the op that uses both.
+        let overtakes = open.is_some() && matches!(steps[next].op, Op::Constant(_));
+        steps.swap(kept, next);
+        if overtakes {
+            steps.swap(kept - 1, kept);
+        }
+        kept += 1;
     }
-    Ok(steps)
+    steps.truncate(kept);
+    tables.steps = steps;
+    Ok(())
 }
 
-/// The op that computes `result` as a further stage of `step`, if it can be one.
-fn as_stage(entries: &[Entry], step: &Step, result: ValueId) -> Option<Stage> {
-    let (entry, flowing) = (&entries[result], step.last_result());
-    let (op, shape) = (entry.op?, entry.ty.shape);
-    let position = entry.operands.iter().position(|&value| value == flowing)?;
-    let open = matches!(step.op, Op::MatMul { .. }) && !step.epilogue.is_full();
-    if !open || shape != entries[flowing].ty.shape {
+/// `next` as a further stage of `step`, if it can be one.
+fn as_stage(tables: &Tables, step: &Step, next: &Step) -> Option<Stage> {
+    let (flowing, result) = (step.results().last()?, next.result);
+    let position = next.operands.iter().position(|&value| value == flowing)?;
+    let ty = tables.values[result].ty;
+    if next.runner != step.runner || ty.dtype != DType::F32 || ty != tables.values[flowing].ty {
         return None;
     }
-    let operand = match op {
-        Op::MatMul { .. } => return None,
-        Op::Unary(_) => None,
-        // Addition commutes, so the flowing value may be on either side.
-        Op::Binary(Binary::Add) => {
-            let other = entry.operands[1 - position];
-            let (rows, columns) = shape.as_matrix();
-            let fits =
-                [(1, columns), (rows, columns)].contains(&entries[other].ty.shape.as_matrix());
-            if !fits || step.results().any(|value| value == other) {
+    let op = match next.op {
+        Op::Unary(op) => StageOp::Unary(op),
+        Op::Binary(op) if op != Binary::Pow => {
+            let other = next.operands[1 - position];
+            let (layout, (rows, columns)) = (tables.layout(other), ty.shape.as_matrix());
+            let shapes = [(1, 1), (1, columns), (rows, columns)];
+            let fits = layout.is_dense() && shapes.contains(&layout.shape().as_matrix());
+            if !fits || step.results().any(|value| value == tables.base(other)) {
                 return None;
             }
-            Some(other)
+            StageOp::Binary { op, other, swapped: position == 1 }
         }
+        _ => return None,
     };
-    Some(Stage { op, operand, result })
+    Some(Stage { op, result })
 }

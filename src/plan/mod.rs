@@ -1,69 +1,128 @@
 //! From a graph and its roots to an immutable [`Plan`]. Everything here is a pure function.
 //!
-//! [`Outline::trace`] orders the nodes, `fuse` groups them into steps, and `arena` gives each
-//! temporary an offset.
+//! [`Outline::trace`] orders the nodes, `lower` turns them into steps that kernels can take,
+//! `split` hands some of those to the CPU, `fuse` joins them, and `arena` gives each temporary an
+//! offset.
 
 mod arena;
 mod fuse;
+mod lower;
+mod operation;
 mod outline;
+mod split;
 
-use arrayvec::ArrayVec;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use arena::Footprint;
+pub use operation::{Indices, Operation};
 pub use outline::Outline;
-use outline::Role;
 
 use crate::error::Result;
 use crate::fallible;
-use crate::graph::{Op, Operands};
-use crate::tensor::TensorType;
+use crate::graph::{Binary, Op, Operands, Unary, Window};
+use crate::tensor::{Layout, TensorType};
 
-/// A value's position in [`Plan::values`].
+/// Names a value of a [`Plan`].
 pub type ValueId = usize;
 
 /// The most ops that can follow a matmul inside its step.
 pub const MAX_STAGES: usize = 4;
 
-/// What to run, in what order, and where each value lives. It holds offsets, never addresses.
+/// Steps to run in order, over values that have been given places. It holds no address, and is
+/// cheap to clone.
 #[derive(Debug, Clone)]
 pub struct Plan {
+    tables: Arc<Tables>,
+    /// A back end is shown only the steps that are its own.
+    part: Range<usize>,
+}
+
+/// The whole of a plan. Its first values are the entries of the outline, in order.
+#[derive(Debug, Default)]
+pub struct Tables {
     pub values: Vec<Value>,
+    pub windows: Vec<Window>,
     pub steps: Vec<Step>,
-    pub arena_bytes: usize,
+    pub footprint: Footprint,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct Value {
     pub ty: TensorType,
     pub place: Place,
+    /// The entry of the outline that this is, or is a copy of.
+    pub origin: ValueId,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Place {
-    /// An input or a weight, in a buffer that only the caller writes. A back end may pack it.
+    /// An input or a weight. A back end may pack it.
     Leaf,
-    /// A root or a pinned node, in a buffer of its own.
+    /// A root or a pinned node, in memory of its own.
     Pinned,
-    /// A temporary, at this byte offset of the arena.
-    Arena(usize),
-    /// Passed straight to the next stage of its step, and never stored.
-    Fused,
+    /// A temporary, at this byte offset of an arena.
+    Arena(Space, usize),
+    /// A temporary with no offset. In a finished plan, it is passed straight to the next stage of
+    /// its step and never stored.
+    Unplaced(Space),
+    /// Part of another value, as the window with this index says.
+    View(usize),
 }
 
-/// One kernel launch: an op, and the elementwise ops applied to its result on the way out.
+/// The memory that a temporary lives in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Space {
+    /// That of the session's back end.
+    Own,
+    /// The host's, where that is not the back end's own.
+    Host,
+}
+
+/// One op to run.
 #[derive(Debug, Clone)]
 pub struct Step {
-    pub op: Op,
-    pub operands: Operands<ValueId>,
-    pub result: ValueId,
-    pub epilogue: ArrayVec<Stage, MAX_STAGES>,
+    pub(crate) op: Op,
+    pub(crate) operands: Operands<ValueId>,
+    pub(crate) result: ValueId,
+    /// Elementwise ops applied to the result on the way out.
+    pub(crate) epilogue: Vec<Stage>,
+    pub(crate) runner: Runner,
 }
 
-/// An elementwise op on the result of the stage before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Runner {
+    Backend,
+    /// The CPU, in place of the back end.
+    Cpu,
+    /// A copy of one whole value from one space to the other.
+    Transfer,
+}
+
+/// An elementwise op, in float32, on the result of the stage before it.
 #[derive(Debug, Clone, Copy)]
 pub struct Stage {
-    pub op: Op,
-    /// A binary op's other operand: one row, or as many values as the result.
-    pub operand: Option<ValueId>,
+    pub op: StageOp,
     pub result: ValueId,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum StageOp {
+    Unary(Unary),
+    /// `other` is dense: one value, one row, or as many values as the result. It is the right
+    /// operand, unless `swapped`.
+    Binary {
+        op: Binary,
+        other: ValueId,
+        swapped: bool,
+    },
+}
+
+/// What the planner knows of a back end.
+pub struct Target<'a> {
+    pub supports: &'a dyn Fn(&Operation) -> bool,
+    pub fuses: bool,
+    pub on_host: bool,
 }
 
 /// The planner's optimisations. Results never depend on them; tests switch them off to show it.
@@ -71,48 +130,116 @@ pub struct Stage {
 pub struct Options {
     pub fuse: bool,
     pub reuse: bool,
+    /// Stores even the values that fusion makes needless, so that each can be looked at.
+    pub store_all: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        let (fuse, reuse) = (true, true);
-        Self { fuse, reuse }
+        Self { fuse: true, reuse: true, store_all: false }
     }
 }
 
 impl Plan {
-    pub fn new(outline: &Outline, options: Options) -> Result<Self> {
-        let steps = fuse::steps(outline, options.fuse)?;
-        let mut values = fallible::collect(outline.entries.iter().map(|entry| Value {
-            ty: entry.ty,
-            place: match entry.role {
-                Role::Leaf => Place::Leaf,
-                Role::Pinned => Place::Pinned,
-                Role::Temporary => Place::Fused,
-            },
-        }))?;
-        let arena_bytes = arena::place_temporaries(&steps, &mut values, options.reuse)?;
-        Ok(Self { values, steps, arena_bytes })
+    pub(crate) fn new(outline: &Outline, target: &Target, options: Options) -> Result<Self> {
+        let mut tables = lower::steps(outline)?;
+        split::assign(&mut tables, target)?;
+        if options.fuse {
+            fuse::join(&mut tables, target.fuses)?;
+        }
+        arena::place_temporaries(&mut tables, options)?;
+        Ok(Self { part: 0..tables.steps.len(), tables: Arc::new(tables) })
+    }
+
+    /// The steps, in the order in which they must run.
+    pub fn steps(&self) -> &[Step] {
+        &self.tables.steps[self.part.clone()]
+    }
+
+    /// What `step` computes, and how its operands and result lie in memory.
+    pub fn operation(&self, step: &Step) -> Operation {
+        self.tables.operation(step)
+    }
+
+    pub(crate) fn tables(&self) -> &Tables {
+        &self.tables
+    }
+
+    /// Some steps of the whole plan.
+    pub(crate) fn part(&self, steps: Range<usize>) -> Self {
+        Self { tables: Arc::clone(&self.tables), part: steps }
+    }
+}
+
+impl Tables {
+    pub fn window(&self, value: ValueId) -> Window {
+        match self.values[value].place {
+            Place::View(index) => self.windows[index],
+            _ => Window::whole(value, self.values[value].ty),
+        }
+    }
+
+    pub fn layout(&self, value: ValueId) -> Layout {
+        self.window(value).layout
+    }
+
+    /// The value whose storage holds `value`.
+    pub fn base(&self, value: ValueId) -> ValueId {
+        match self.values[value].place {
+            Place::View(index) => self.windows[index].base,
+            _ => value,
+        }
+    }
+
+    pub fn operation(&self, step: &Step) -> Operation {
+        let operands = step.operands.iter().map(|&value| self.layout(value)).collect();
+        Operation { op: step.op, operands, result: self.layout(step.result) }
+    }
+
+    /// Adds a value that stands in for `original`.
+    fn add(&mut self, original: ValueId, ty: TensorType, place: Place) -> Result<ValueId> {
+        let origin = self.values[original].origin;
+        fallible::push(&mut self.values, Value { ty, place, origin })?;
+        Ok(self.values.len() - 1)
     }
 }
 
 impl Step {
-    /// The values that this step loads from memory.
-    pub fn reads(&self) -> impl Iterator<Item = ValueId> {
-        let fused = self.epilogue.iter().filter_map(|stage| stage.operand);
+    fn new(op: Op, operands: Operands<ValueId>, result: ValueId) -> Self {
+        Self { op, operands, result, epilogue: Vec::new(), runner: Runner::Backend }
+    }
+
+    /// The operands, in the order that the [`Op`] gives.
+    pub fn operands(&self) -> &[ValueId] {
+        &self.operands
+    }
+
+    /// The result. That of an op which works in place lies where its first operand does.
+    pub fn result(&self) -> ValueId {
+        self.result
+    }
+
+    /// The operands, and then those of the epilogue.
+    pub(crate) fn reads(&self) -> impl Iterator<Item = ValueId> {
+        let fused = self.epilogue.iter().filter_map(|stage| match stage.op {
+            StageOp::Unary(_) => None,
+            StageOp::Binary { other, .. } => Some(other),
+        });
         self.operands.iter().copied().chain(fused)
     }
 
     /// The values that this step computes, in order, whether or not they are stored.
-    pub fn results(&self) -> impl Iterator<Item = ValueId> {
+    pub(crate) fn results(&self) -> impl Iterator<Item = ValueId> {
         let fused = self.epilogue.iter().map(|stage| stage.result);
         std::iter::once(self.result).chain(fused)
     }
-
-    fn last_result(&self) -> ValueId {
-        self.epilogue.last().map_or(self.result, |s| s.result)
-    }
 }
 
-#[cfg(test)]
-mod tests;
+impl StageOp {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unary(op) => op.name(),
+            Self::Binary { op, .. } => op.name(),
+        }
+    }
+}

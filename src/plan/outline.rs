@@ -1,11 +1,11 @@
 //! The part of a graph that some roots need, in the order in which it runs.
 
-use rustc_hash::FxHashMap;
+use std::num::NonZeroUsize;
 
 use super::ValueId;
 use crate::error::{Result, ensure};
 use crate::fallible;
-use crate::graph::{Graph, NodeId, Op, Operands, Source};
+use crate::graph::{Graph, NodeId, Op, Operands, Source, Window};
 use crate::tensor::TensorType;
 
 /// Structure, types and pins, with no names or node ids: graphs that are built alike have equal
@@ -13,11 +13,12 @@ use crate::tensor::TensorType;
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Outline {
     pub(super) entries: Vec<Entry>,
+    pub(super) windows: Vec<Window>,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Entry {
-    /// `None` for a value that exists before the plan runs.
+    /// `None` for a view, and for a value that exists before the plan runs.
     pub op: Option<Op>,
     pub operands: Operands<ValueId>,
     pub ty: TensorType,
@@ -29,55 +30,65 @@ pub(super) enum Role {
     Leaf,
     Pinned,
     Temporary,
+    /// A view or a write, with the index of its window.
+    View(usize),
 }
 
 impl Outline {
     /// Lists the roots in the order given, each after its operands, depth first. Also returns
     /// the node behind each value.
     pub fn trace(graph: &Graph, roots: &[NodeId]) -> Result<(Self, Vec<NodeId>)> {
-        let mut value_of = FxHashMap::<NodeId, ValueId>::default();
-        let (mut entries, mut nodes) = (Vec::new(), Vec::new());
+        let (nodes, numbers) = order(graph, roots)?;
+        let value_of = |id: NodeId| numbers[id].map_or(0, |number| number.get() - 1);
+        let (mut entries, mut windows) = (Vec::new(), Vec::new());
+        entries.try_reserve_exact(nodes.len()).map_err(fallible::exhausted)?;
 
-        let mut pending = fallible::collect(roots.iter().rev().copied())?;
-        while let Some(&id) = pending.last() {
-            let node = &graph[id];
-            let (op, operands) = match &node.source {
-                Source::Computed(op, operands) => (Some(*op), &operands[..]),
-                _ => (None, &[][..]),
-            };
-            if let Some(&missing) = operands.iter().find(|id| !value_of.contains_key(id)) {
-                fallible::push(&mut pending, missing)?;
-                continue;
-            }
-            pending.pop();
-            if !value_of.contains_key(&id) {
-                let role = match node.source {
-                    Source::Input | Source::Weight => Role::Leaf,
-                    Source::Computed(..) if !node.pinned => Role::Temporary,
-                    Source::Computed(..) | Source::Stored(_) => Role::Pinned,
-                };
-                let operands = operands.iter().map(|id| value_of[id]).collect();
-                fallible::push(&mut entries, Entry { op, operands, ty: *node.ty()?, role })?;
-                value_of.try_reserve(1).map_err(fallible::exhausted)?;
-                value_of.insert(id, nodes.len());
-                fallible::push(&mut nodes, id)?;
-            }
-        }
-
-        for value in roots.iter().map(|root| value_of[root]) {
-            if entries[value].role == Role::Temporary {
-                entries[value].role = Role::Pinned;
-            }
-        }
         for &id in &nodes {
-            let owner = graph.owner(id);
+            let (node, owner) = (&graph[id], graph.owner(id));
             ensure!(
-                owner == id || !value_of.contains_key(&owner),
+                owner == id || numbers[owner].is_none(),
                 State,
                 "one plan cannot both compute {} and read its stored value; use two plans",
                 graph[owner].label()
             );
+            let role = match (node.window(), &node.source) {
+                (Some(&window), _) => {
+                    fallible::push(&mut windows, Window { base: value_of(window.base), ..window })?;
+                    Role::View(windows.len() - 1)
+                }
+                (_, Source::Input | Source::Weight) => Role::Leaf,
+                _ if node.pinned || owner != id => Role::Pinned,
+                _ => Role::Temporary,
+            };
+            let (op, operands) = node.work();
+            let operands = operands.iter().map(|&id| value_of(id)).collect();
+            entries.push(Entry { op, operands, ty: *node.ty()?, role });
         }
-        Ok((Self { entries }, nodes))
+
+        for &root in roots {
+            let role = &mut entries[value_of(graph.window(root)?.base)].role;
+            if *role == Role::Temporary {
+                *role = Role::Pinned;
+            }
+        }
+        Ok((Self { entries, windows }, nodes))
     }
+}
+
+/// The nodes in order, and for each node of the graph its number in that order, from 1.
+fn order(graph: &Graph, roots: &[NodeId]) -> Result<(Vec<NodeId>, Vec<Option<NonZeroUsize>>)> {
+    let mut numbers = fallible::zeroed::<Option<NonZeroUsize>>(graph.len())?;
+    let (mut nodes, mut pending) = (Vec::new(), fallible::collect(roots.iter().rev().copied())?);
+    while let Some(&id) = pending.last() {
+        if let Some(&missing) = graph[id].work().1.iter().find(|&&id| numbers[id].is_none()) {
+            fallible::push(&mut pending, missing)?;
+            continue;
+        }
+        pending.pop();
+        if numbers[id].is_none() {
+            fallible::push(&mut nodes, id)?;
+            numbers[id] = NonZeroUsize::new(nodes.len());
+        }
+    }
+    Ok((nodes, numbers))
 }

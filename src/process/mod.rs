@@ -2,8 +2,10 @@
 
 mod float;
 mod host;
+mod memory;
 mod shared;
 
 pub(crate) use float::StandardFloats;
 pub(crate) use host::{fork_count, spawn_background};
+pub(crate) use memory::free_and_total_memory;
 pub use shared::{Shared, Turn};

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, TryLockError};
 
 use super::fork_count;
 use crate::error::{Result, error};
@@ -74,7 +74,7 @@ impl<T> Shared<T> {
             } else if seen == in_this_process(LOST) {
                 return Err(error!(
                     State,
-                    "this session was in use on another thread when the process forked; \
+                    "this session or buffer was in use on another thread when the process forked; \
                      open a new one in the child"
                 ));
             } else if seen == examining {
@@ -96,6 +96,13 @@ impl<T> Drop for Shared<T> {
         if self.survived_forks().is_err() {
             std::mem::forget(self.value.take());
         }
+    }
+}
+
+impl<T> Turn<'_, T> {
+    /// Gives up the turn until `condition` is signalled.
+    pub(crate) fn wait(self, condition: &Condvar) -> Self {
+        Self(condition.wait(self.0).unwrap_or_else(PoisonError::into_inner))
     }
 }
 

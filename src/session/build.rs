@@ -2,7 +2,8 @@
 
 use super::{Session, Tensor};
 use crate::error::{Result, ensure};
-use crate::graph::{Binary, Graph, NodeId, Op, Source, Unary};
+use crate::fallible;
+use crate::graph::{Graph, NodeId, Op, Source, View};
 use crate::tensor::{DType, Shape, TensorType};
 
 impl Session {
@@ -16,45 +17,36 @@ impl Session {
         self.grow(|graph| graph.push(Source::Weight, TensorType::new(dtype, shape)?))
     }
 
-    /// The ordinary product: `a [.., k]` times `b [k, n]` gives `[.., n]`.
-    pub fn matmul(&mut self, a: Tensor, b: Tensor) -> Result<Tensor> {
-        self.apply(Op::MatMul { transposed: false }, &[a, b])
-    }
-
-    /// `x [.., k]` times the transpose of `w [n, k]` gives `[.., n]`.
-    pub fn linear(&mut self, x: Tensor, w: Tensor) -> Result<Tensor> {
-        self.apply(Op::MatMul { transposed: true }, &[x, w])
-    }
-
-    /// The sum, with NumPy's broadcasting.
-    pub fn add(&mut self, a: Tensor, b: Tensor) -> Result<Tensor> {
-        self.apply(Op::Binary(Binary::Add), &[a, b])
-    }
-
-    /// GELU in its tanh form.
-    pub fn gelu(&mut self, x: Tensor) -> Result<Tensor> {
-        self.apply(Op::Unary(Unary::Gelu), &[x])
-    }
-
     /// Pins `tensor`, and returns a leaf that reads whatever was last computed for it. A plan
     /// built on the leaf uses another plan's result without computing it again. A leaf is
     /// returned as it is.
     pub fn stored(&mut self, tensor: Tensor) -> Result<Tensor> {
-        let owner = self.node(tensor)?;
-        if !matches!(self.graph[owner].source, Source::Computed(..)) {
-            return Ok(tensor);
-        }
+        let mut owner = self.node(tensor)?;
         self.settle();
-        self.grow(|graph| graph.derive(Source::Stored(owner)).inspect(|_| graph.pin(owner)))
+        // A view is made again on the stored base, without any writes on the way.
+        let mut views = Vec::new();
+        while self.graph[owner].window().is_some() {
+            if let Source::View(view, _) = &self.graph[owner].source {
+                fallible::push(&mut views, View::clone(view))?;
+            }
+            owner = self.graph[owner].work().1[0];
+        }
+        let leaf = match self.graph[owner].source {
+            Source::Computed(..) | Source::View(..) => self
+                .grow(|graph| graph.derive(Source::Stored(owner)).inspect(|_| graph.pin(owner)))?,
+            _ => self.tensor_handle(self.graph[owner].serial),
+        };
+        views.into_iter().rev().try_fold(leaf, |x, view| self.view(x, view))
     }
 
-    /// Pins `tensor`: from the next compute on it has storage of its own, and can be read.
+    /// Pins `tensor`: from the next compute on it has storage of its own, and can be read. Pinning
+    /// a view pins its base.
     pub fn set_output(&mut self, tensor: Tensor) -> Result<()> {
         self.graph.pin(self.node(tensor)?);
         Ok(())
     }
 
-    /// Names `tensor` for error messages.
+    /// Names `tensor` for error messages, summaries, drawings and profiles.
     pub fn set_name(&mut self, tensor: Tensor, name: &str) -> Result<()> {
         self.graph.set_name(self.node(tensor)?, name);
         Ok(())
@@ -96,9 +88,20 @@ impl Session {
         self.graph[id].ty().copied()
     }
 
-    fn apply(&mut self, op: Op, operands: &[Tensor]) -> Result<Tensor> {
-        let operands = operands.iter().map(|&tensor| self.node(tensor));
-        let source = Source::Computed(op, operands.collect::<Result<_>>()?);
+    pub(super) fn apply(
+        &mut self,
+        op: Op,
+        operands: impl IntoIterator<Item = Tensor>,
+    ) -> Result<Tensor> {
+        let operands = operands.into_iter().map(|tensor| self.node(tensor));
+        self.derive(Source::Computed(op, operands.collect::<Result<_>>()?))
+    }
+
+    pub(super) fn view(&mut self, x: Tensor, view: View) -> Result<Tensor> {
+        self.derive(Source::View(Box::new(view), self.node(x)?))
+    }
+
+    fn derive(&mut self, source: Source) -> Result<Tensor> {
         self.settle();
         self.grow(|graph| graph.derive(source))
     }

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
-use crate::backend::Program;
+use crate::backend::executable::Executable;
 use crate::error::Result;
 use crate::plan::Outline;
 
@@ -27,7 +27,7 @@ struct Entry {
     ticket: Ticket,
     hash: u64,
     outline: Outline,
-    program: Box<dyn Program>,
+    executable: Executable,
 }
 
 impl Default for PlanCache {
@@ -55,23 +55,23 @@ impl PlanCache {
     pub fn select_or_compile(
         &mut self,
         outline: Outline,
-        compile: impl FnOnce(&Outline) -> Result<Box<dyn Program>>,
+        compile: impl FnOnce(&Outline) -> Result<Executable>,
     ) -> Result<Ticket> {
         let hash = FxBuildHasher.hash_one(&outline);
         if let Some(ticket) = self.promote(|entry| entry.hash == hash && entry.outline == outline) {
             return Ok(ticket);
         }
-        let (ticket, program) = (Ticket(self.next_ticket), compile(&outline)?);
-        self.entries.push(Entry { ticket, hash, outline, program });
+        let (ticket, executable) = (Ticket(self.next_ticket), compile(&outline)?);
+        self.entries.push(Entry { ticket, hash, outline, executable });
         self.next_ticket += 1;
         self.misses += 1;
         self.evict();
         Ok(ticket)
     }
 
-    /// The program that was selected last.
-    pub fn current(&mut self) -> &mut dyn Program {
-        &mut *self.entries.last_mut().expect("a plan is selected").program
+    /// The executable that was selected last.
+    pub fn current(&mut self) -> &mut Executable {
+        &mut self.entries.last_mut().expect("a plan is selected").executable
     }
 
     fn promote(&mut self, wanted: impl Fn(&Entry) -> bool) -> Option<Ticket> {

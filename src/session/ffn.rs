@@ -1,6 +1,7 @@
 //! The feed-forward block of a transformer, as a session of its own.
 
-use super::{Array, Session, Stats, Tensor};
+use super::{Session, Stats, Tensor};
+use crate::backend::array::Array;
 use crate::error::{Result, ensure, error};
 use crate::tensor::{DType, TensorType};
 

@@ -1,21 +1,25 @@
 //! The safe API: a graph, the storage of its tensors, and the plans that compute them.
 
-mod array;
 mod build;
 mod cache;
 mod ffn;
+mod ops;
+mod place;
+mod route;
 mod run;
 mod spares;
 mod store;
 mod transfer;
 
 use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use array::Array;
 use cache::PlanCache;
 pub use ffn::{Ffn, FfnOptions, FfnOutput};
+pub use ops::{AttentionOptions, ConvOptions, RopeOptions, SoftmaxOptions};
 use run::Goal;
 use store::Store;
 
@@ -32,8 +36,12 @@ use crate::plan::Options;
 /// one in [`Shared`](crate::Shared) to use it from several threads.
 pub struct Session {
     id: u64,
+    backend: Arc<dyn Backend>,
+    kind: &'static CStr,
     graph: Graph,
     store: Store,
+    /// Where each placed weight ends, by its buffer and its start.
+    placed: BTreeMap<(usize, usize), usize>,
     cache: PlanCache,
     options: Options,
     /// The roots of each plan that the caller has named, by serial.
@@ -69,7 +77,8 @@ pub struct Stats {
     pub plans: usize,
     /// Bytes of the arena, which holds the temporaries of every plan.
     pub arena_bytes: usize,
-    /// All bytes of tensor memory: the arena, inputs, weights, pins, and buffers kept for reuse.
+    /// All bytes of tensor memory: the arena, inputs, weights, pins, the scratch of kernels, and
+    /// memory kept for reuse.
     pub bytes: usize,
 }
 
@@ -81,15 +90,19 @@ impl Session {
 
     /// A session on one of [`backend_names`](crate::backend_names), given in any case.
     pub fn open(backend: &str) -> Result<Self> {
-        Ok(Self::on(registry::open(backend)?, Options::default()))
+        let entry = registry::find(backend)?;
+        Ok(Self::on(entry.backend()?, entry.kind, Options::default()))
     }
 
-    fn on(backend: Box<dyn Backend>, options: Options) -> Self {
+    pub(crate) fn on(backend: Arc<dyn Backend>, kind: &'static CStr, options: Options) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             graph: Graph::default(),
-            store: Store::new(backend),
+            store: Store::new(backend.buffer_type()),
+            backend,
+            kind,
+            placed: BTreeMap::new(),
             cache: PlanCache::default(),
             options,
             goals: BTreeMap::new(),
@@ -97,13 +110,13 @@ impl Session {
         }
     }
 
-    /// The kind of back end: `"cpu"` or `"ref"`.
+    /// The kind of back end: `"cpu"`, `"ref"`, or that of a registered one.
     pub fn backend_name(&self) -> &str {
         self.backend_kind().to_str().unwrap_or_default()
     }
 
-    pub(crate) fn backend_kind(&self) -> &'static std::ffi::CStr {
-        self.store.backend().kind()
+    pub(crate) fn backend_kind(&self) -> &'static CStr {
+        self.kind
     }
 
     /// The counters as they are now.
@@ -179,6 +192,3 @@ impl fmt::Debug for Session {
             .finish()
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -1,12 +1,15 @@
 //! Realizing plans and replaying them.
 
 use super::cache::Ticket;
+use super::route::Route;
+use super::store::Store;
 use super::{PlanId, Session, Tensor};
-use crate::error::{Result, ensure, error};
+use crate::backend::Bindings;
+use crate::backend::executable::{Executable, Grain, KnownIndices};
+use crate::error::{Error, Result, ensure, error};
 use crate::fallible;
-use crate::graph::NodeId;
-use crate::plan::{Outline, Place, Plan};
-use crate::process::StandardFloats;
+use crate::graph::{Graph, NodeId};
+use crate::plan::Outline;
 
 /// The serial of the plan that `realize` and `compute` work on.
 const DEFAULT_PLAN: u64 = 0;
@@ -14,18 +17,14 @@ const DEFAULT_PLAN: u64 = 0;
 /// Roots that the caller wants computed, whatever their shapes turn out to be.
 pub struct Goal {
     roots: Vec<NodeId>,
-    route: Option<Route>,
+    found: Option<Found>,
 }
 
 /// How a goal meets a cached plan. A replay only follows it, until one of its nodes changes.
-struct Route {
+struct Found {
     revision: u64,
     ticket: Ticket,
-    /// The node whose storage holds each value of the plan.
-    owners: Vec<NodeId>,
-    /// The storage that the plan reads, and that it writes, with its size in bytes.
-    reads: Vec<(NodeId, usize)>,
-    writes: Vec<(NodeId, usize)>,
+    route: Route,
 }
 
 impl Session {
@@ -40,14 +39,9 @@ impl Session {
     /// Runs the default plan. Inputs keep their values.
     ///
     /// After a resize, a new pin or an eviction from the cache, it first finds or builds the plan.
-    /// Otherwise it allocates nothing, unless an [`Array`](super::Array) still holds a last result.
+    /// Otherwise it allocates nothing, unless an [`Array`](crate::Array) still holds a last result.
     pub fn compute(&mut self) -> Result<()> {
-        ensure!(
-            self.goals.contains_key(&DEFAULT_PLAN),
-            State,
-            "compute: there is nothing to compute yet; name a root with realize"
-        );
-        self.replay(DEFAULT_PLAN)
+        self.replay(self.live_plan(None)?)
     }
 
     /// Realizes a further plan over the same graph, which computes `roots` in order and pins them.
@@ -60,12 +54,12 @@ impl Session {
 
     /// Runs a plan, as [`compute`](Self::compute) runs the default one.
     pub fn run(&mut self, plan: PlanId) -> Result<()> {
-        self.replay(self.live_plan(plan)?)
+        self.replay(self.live_plan(Some(plan))?)
     }
 
     /// Ends the life of a plan's handle. Its results stay readable.
     pub fn free_plan(&mut self, plan: PlanId) -> Result<()> {
-        self.goals.remove(&self.live_plan(plan)?);
+        self.goals.remove(&self.live_plan(Some(plan))?);
         Ok(())
     }
 
@@ -77,7 +71,20 @@ impl Session {
         Ok(())
     }
 
-    fn live_plan(&self, plan: PlanId) -> Result<u64> {
+    /// The roots of `plan`, or of the default plan.
+    pub(super) fn roots(&self, plan: Option<PlanId>) -> Result<&[NodeId]> {
+        Ok(&self.goals[&self.live_plan(plan)?].roots)
+    }
+
+    fn live_plan(&self, plan: Option<PlanId>) -> Result<u64> {
+        let Some(plan) = plan else {
+            ensure!(
+                self.goals.contains_key(&DEFAULT_PLAN),
+                State,
+                "compute: there is nothing to compute yet; name a root with realize"
+            );
+            return Ok(DEFAULT_PLAN);
+        };
         self.check_own("plan", plan.session)?;
         ensure!(
             plan.serial != DEFAULT_PLAN && self.goals.contains_key(&plan.serial),
@@ -89,98 +96,135 @@ impl Session {
 
     fn goal(&self, roots: &[Tensor]) -> Result<Goal> {
         let roots = roots.iter().map(|&root| self.node(root));
-        Ok(Goal { roots: roots.collect::<Result<_>>()?, route: None })
+        Ok(Goal { roots: roots.collect::<Result<_>>()?, found: None })
     }
 
     fn realize_as(&mut self, serial: u64, roots: &[Tensor]) -> Result<()> {
         let mut goal = self.goal(roots)?;
-        let route = self.route(&goal.roots)?;
-        self.provide(&route)?;
+        let found = self.find(&goal.roots)?;
+        let (executable, route) = (self.cache.current(), &found.route);
+        provide(&self.graph, &mut self.store, route, executable)?;
+        self.store.lend(route, executable, |_, _| Ok(()))?;
 
         // Only now, so that a refusal leaves no pin behind. The route has counted these in.
         goal.roots.iter().for_each(|&root| self.graph.pin(root));
-        let revision = self.graph.revision();
-        goal.route = Some(Route { revision, ..route });
+        goal.found = Some(Found { revision: self.graph.revision(), ..found });
         self.goals.insert(serial, goal);
         Ok(())
     }
 
     fn replay(&mut self, serial: u64) -> Result<()> {
         self.settle();
-        let known = self.goals.get_mut(&serial).and_then(|goal| goal.route.take());
+        let known = self.goals.get_mut(&serial).and_then(|goal| goal.found.take());
         let current =
-            known.filter(|route| !self.graph.changed_since(route.revision, &route.owners));
-        let route = match current.filter(|route| self.cache.select(route.ticket)) {
-            Some(route) => Route { revision: self.graph.revision(), ..route },
-            None => self.route(&self.goals[&serial].roots.clone())?,
+            known.filter(|found| !self.graph.changed_since(found.revision, &found.route.owners));
+        let found = match current.filter(|found| self.cache.select(found.ticket)) {
+            Some(found) => Found { revision: self.graph.revision(), ..found },
+            None => self.find(&self.goals[&serial].roots.clone())?,
         };
-        let outcome = self.follow(&route);
-        self.goals.entry(serial).and_modify(|goal| goal.route = Some(route));
+        let (graph, executable) = (&self.graph, self.cache.current());
+        let outcome = follow(graph, &mut self.store, &found.route, executable, Executable::run);
+        self.goals.entry(serial).and_modify(|goal| goal.found = Some(found));
         outcome
     }
 
     /// Selects the plan for `roots` at the present shapes and pins, building it on a miss.
-    fn route(&mut self, roots: &[NodeId]) -> Result<Route> {
+    fn find(&mut self, roots: &[NodeId]) -> Result<Found> {
+        let (outline, owners) = self.trace(roots)?;
+        let compile = |outline: &Outline| {
+            Executable::new(outline, &*self.backend, self.options, Grain::Whole)
+        };
+        let ticket = self.cache.select_or_compile(outline, compile)?;
+        let route = Route::new(owners, self.cache.current(), &self.store)?;
+        Ok(Found { revision: self.graph.revision(), ticket, route })
+    }
+
+    /// The outline of `roots`, and the node whose storage stands behind each of its entries.
+    pub(super) fn trace(&mut self, roots: &[NodeId]) -> Result<(Outline, Vec<NodeId>)> {
         self.settle();
         let (outline, nodes) = Outline::trace(&self.graph, roots)?;
-        let (backend, options) = (self.store.backend(), self.options);
-        let compile = |outline: &Outline| backend.compile(Plan::new(outline, options)?);
-        let ticket = self.cache.select_or_compile(outline, compile)?;
+        Ok((outline, fallible::collect(nodes.iter().map(|&id| self.graph.owner(id)))?))
+    }
+}
 
-        let owners = fallible::collect(nodes.iter().map(|&id| self.graph.owner(id)))?;
-        let (mut reads, mut writes) = (Vec::new(), Vec::new());
-        let values = &self.cache.current().plan().values;
-        for ((value, &node), &owner) in values.iter().zip(&nodes).zip(&owners) {
-            let storage = (owner, value.ty.bytes());
-            match value.place {
-                Place::Pinned if owner == node => fallible::push(&mut writes, storage)?,
-                Place::Pinned | Place::Leaf => fallible::push(&mut reads, storage)?,
-                Place::Arena(_) | Place::Fused => {}
-            }
-        }
-        Ok(Route { revision: self.graph.revision(), ticket, owners, reads, writes })
+/// Checks a plan's inputs, and has `run` run it. If that fails once it has begun, all its results
+/// are unreadable.
+pub(super) fn follow<R>(
+    graph: &Graph,
+    store: &mut Store,
+    route: &Route,
+    executable: &mut Executable,
+    run: impl FnOnce(&mut Executable, &mut Bindings) -> Result<R>,
+) -> Result<R> {
+    if let Some(&(node, _)) = route.reads.iter().find(|read| !store.is_filled(read.0)) {
+        return Err(why_empty(graph, node).within("compute"));
+    }
+    for node in executable.mutated.iter().map(|&value| route.owners[value]) {
+        let writable = store.placement(node).map_or(Ok(()), |(buffer, _)| buffer.check_writable());
+        writable.map_err(|error| error.within(graph[node].label()).within("compute"))?;
+    }
+    for known in &executable.known_indices {
+        check_indices(graph, store, route, executable, known)?;
     }
 
-    /// Runs the selected plan. If that fails once it has begun, all its results are unreadable.
-    fn follow(&mut self, route: &Route) -> Result<()> {
-        if let Some(&(node, _)) = route.reads.iter().find(|read| !self.store.is_filled(read.0)) {
-            return Err(self.why_empty(node).within("compute"));
+    route.writes.iter().for_each(|write| store.set_filled(write.0, false));
+    provide(graph, store, route, executable)?;
+    let result = store.lend(route, executable, |executable, bindings| {
+        run(executable, bindings).map_err(|error| match bindings.busy_with {
+            Some(value) => blame(graph, route.owners[bindings.tables.values[value].origin], error),
+            None => error,
+        })
+    })?;
+    route.writes.iter().for_each(|write| store.set_filled(write.0, true));
+    store.count_run();
+    Ok(result)
+}
+
+fn provide(graph: &Graph, store: &mut Store, route: &Route, executable: &Executable) -> Result<()> {
+    store.provide(route, executable).map_err(|(error, node)| match node {
+        Some(node) => error.within(graph[node].label()),
+        None => error,
+    })
+}
+
+fn check_indices(
+    graph: &Graph,
+    store: &mut Store,
+    route: &Route,
+    executable: &Executable,
+    known: &KnownIndices,
+) -> Result<()> {
+    let tables = executable.plan.tables();
+    let window = tables.window(known.value);
+    let (count, bytes) = (window.layout.shape().elements(), tables.values[window.base].ty.bytes());
+    let checked = store.read(route.owners[window.base], bytes, |memory, offset| {
+        let (mut chunk, place) = ([0i32; 256], (offset + window.start(), &window.layout));
+        for first in (0..count).step_by(chunk.len()) {
+            let chunk = &mut chunk[..256.min(count - first)];
+            memory.gather(place, first * size_of::<i32>(), bytemuck::cast_slice_mut(chunk))?;
+            known.indices.check(chunk, first)?;
         }
-        route.writes.iter().for_each(|write| self.store.set_filled(write.0, false));
-        self.provide(route)?;
-        let (program, _floats) = (self.cache.current(), StandardFloats::enter());
-        program.run(&mut self.store.bind(&route.owners, program.arena_bytes())?)?;
-        route.writes.iter().for_each(|write| self.store.set_filled(write.0, true));
-        self.store.count_run();
         Ok(())
-    }
+    });
+    let label = graph[route.owners[known.value]].label();
+    checked.map_err(|error| blame(graph, route.owners[known.user], error.within(label)))
+}
 
-    /// Gives the selected plan its memory, or else takes back what it was given. No value changes.
-    fn provide(&mut self, route: &Route) -> Result<()> {
-        let storage = || route.reads.iter().chain(&route.writes);
-        let mut place_all = || {
-            for &(node, bytes) in storage() {
-                let placed = match self.store.is_filled(node) {
-                    true => self.store.readable(node, bytes).map(drop),
-                    false => self.store.writable(node, bytes).map(drop),
-                };
-                placed.map_err(|error| error.within(self.graph[node].label()))?;
-            }
-            let program = self.cache.current();
-            program.prepare(&mut self.store.bind(&route.owners, program.arena_bytes())?)
-        };
-        place_all()
-            .inspect_err(|_| storage().for_each(|&(node, _)| self.store.release_if_empty(node)))
+/// Says which node, and so which op, an error arose at.
+pub(super) fn blame(graph: &Graph, node: NodeId, error: Error) -> Error {
+    match graph[node].name() {
+        Some(_) => error.within(format_args!("{} {}", graph[node].kind(), graph[node].label())),
+        None => error.within(graph[node].label()),
     }
+}
 
-    /// The error for reading a node that has no value, which names the cure.
-    pub(super) fn why_empty(&self, id: NodeId) -> crate::Error {
-        let node = &self.graph[id];
-        let reason = match (node.is_writable(), node.pinned) {
-            (true, _) => "has not been written since it was declared or resized; upload it first",
-            (_, true) => "has no value yet; compute it first, with a root that depends on it",
-            (_, false) => "is a temporary, which is not kept; pin it with set_output, then compute",
-        };
-        error!(State, "{} {reason}", node.label())
-    }
+/// The error for reading a node that has no value, which names the cure.
+pub(super) fn why_empty(graph: &Graph, id: NodeId) -> Error {
+    let node = &graph[id];
+    let reason = match (node.is_writable(), node.pinned) {
+        (true, _) => "has not been written since it was declared or resized; upload it first",
+        (_, true) => "has no value yet; compute it first, with a root that depends on it",
+        (_, false) => "is a temporary, which is not kept; pin it with set_output, then compute",
+    };
+    error!(State, "{} {reason}", node.label())
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::backend::Buffer;
+use crate::backend::Memory;
 
 /// These bounds cover what a garbage collector lets pile up between two collections.
 const MAX_COUNT: usize = 64;
@@ -14,18 +14,18 @@ const MAX_AGE_IN_RUNS: u64 = 32;
 #[derive(Default)]
 pub struct Spares {
     /// Oldest first, each with the run at which it came.
-    buffers: VecDeque<(Arc<dyn Buffer>, u64)>,
+    buffers: VecDeque<(Arc<dyn Memory>, u64)>,
     bytes: usize,
     runs: u64,
 }
 
-pub fn is_free(buffer: &Arc<dyn Buffer>) -> bool {
+pub fn is_free(buffer: &Arc<dyn Memory>) -> bool {
     Arc::strong_count(buffer) == 1
 }
 
 /// Whether `buffer` holds `bytes` without much waste.
-pub fn is_snug(buffer: &Arc<dyn Buffer>, bytes: usize) -> bool {
-    (bytes..=2 * bytes).contains(&buffer.capacity())
+pub fn is_snug(buffer: &Arc<dyn Memory>, bytes: usize) -> bool {
+    (bytes..=2 * bytes).contains(&buffer.size())
 }
 
 impl Spares {
@@ -33,19 +33,19 @@ impl Spares {
         self.bytes
     }
 
-    pub fn keep(&mut self, buffer: Arc<dyn Buffer>) {
-        self.bytes += buffer.capacity();
+    pub fn keep(&mut self, buffer: Arc<dyn Memory>) {
+        self.bytes += buffer.size();
         self.buffers.push_back((buffer, self.runs));
         self.trim();
     }
 
     /// A free buffer of `bytes`, with unspecified contents.
-    pub fn take(&mut self, bytes: usize) -> Option<Arc<dyn Buffer>> {
+    pub fn take(&mut self, bytes: usize) -> Option<Arc<dyn Memory>> {
         // The newest is the likeliest to be in cache.
         let index = self.buffers.iter().rposition(|(b, _)| is_free(b) && is_snug(b, bytes))?;
         let (mut buffer, _) = self.buffers.remove(index)?;
-        self.bytes -= buffer.capacity();
-        Arc::get_mut(&mut buffer)?.recycle(bytes);
+        self.bytes -= buffer.size();
+        Arc::get_mut(&mut buffer)?.discard();
         Some(buffer)
     }
 
@@ -60,7 +60,7 @@ impl Spares {
                 || self.bytes > MAX_BYTES
                 || self.runs - since > MAX_AGE_IN_RUNS)
         {
-            self.bytes -= oldest.capacity();
+            self.bytes -= oldest.size();
             self.buffers.pop_front();
         }
     }

@@ -2,60 +2,63 @@
 
 use std::sync::Arc;
 
+use super::run::why_empty;
 use super::spares::is_snug;
-use super::{Array, Session, Tensor};
-use crate::backend::Buffer;
+use super::{Session, Tensor};
+use crate::backend::array::Array;
 use crate::error::{Error, Result, ensure};
+use crate::graph::{NodeId, Source, Window};
 use crate::tensor::Element;
 
 impl Session {
-    /// Writes all of an input or a weight, in row-major order.
+    /// Writes all of an input, a weight or a view of one, in row-major order.
     pub fn upload<T: Element>(&mut self, tensor: Tensor, values: &[T]) -> Result<()> {
         self.check_values::<T>("upload", tensor, values.len())?;
         self.set_bytes(tensor, 0, bytemuck::cast_slice(values))
     }
 
-    /// Reads all of an input, a weight, or a computed root or pin, in row-major order.
+    /// Reads all of an input, a weight, a computed root or pin, or a view of one of those, in
+    /// row-major order.
     pub fn download<T: Element>(&mut self, tensor: Tensor, values: &mut [T]) -> Result<()> {
         self.check_values::<T>("download", tensor, values.len())?;
         self.get_bytes(tensor, 0, bytemuck::cast_slice_mut(values))
     }
 
-    /// Writes bytes of an input or a weight from `offset`. An input that had no value counts as
-    /// written afterwards, with zeros elsewhere.
+    /// Writes bytes of an input, a weight or a view of one, from `offset` of its row-major form.
+    /// An input that had no value counts as written afterwards, with zeros elsewhere.
     pub fn set_bytes(&mut self, tensor: Tensor, offset: usize, data: &[u8]) -> Result<()> {
         let id = self.node(tensor)?;
-        let node = &self.graph[id];
-        ensure!(
-            node.is_writable(),
-            Argument,
-            "{} is computed, and cannot be written; write an input or a weight",
-            node.label()
-        );
-        let (ty, named) = (node.ty()?, |error: Error| error.within(node.label()));
-        ty.check_range(offset, data.len()).map_err(named)?;
+        let window = self.writable(id)?;
+        let named = |error: Error| error.within(self.graph[id].label());
+        window.layout.ty.check_range(offset, data.len()).map_err(named)?;
 
-        let needs_zeros = !self.store.is_filled(id) && data.len() < ty.bytes();
-        let buffer = self.store.writable(id, ty.bytes()).map_err(named)?;
-        if needs_zeros {
-            buffer.zero()?;
-        }
-        buffer.set(offset, data)?;
-        self.store.set_filled(id, true);
-        Ok(())
+        let bytes = self.graph[window.base].ty()?.bytes();
+        let needs_zeros = !self.store.is_filled(window.base) && data.len() < bytes;
+        let written = self.store.write(window.base, bytes, |memory, start| {
+            if needs_zeros {
+                memory.zero(bytes)?;
+            }
+            memory.scatter((start + window.start(), &window.layout), offset, data)
+        });
+        written.map_err(named)
     }
 
-    /// Reads bytes from `offset` of anything that [`download`](Self::download) can read.
+    /// Reads bytes from `offset` of the row-major form of anything that
+    /// [`download`](Self::download) can read.
     pub fn get_bytes(&mut self, tensor: Tensor, offset: usize, data: &mut [u8]) -> Result<()> {
-        self.readable(tensor, offset, data.len())?.get(offset, data)
+        let id = self.node(tensor)?;
+        let (window, bytes) = self.readable(id, offset, data.len())?;
+        let read = self.store.read(window.base, bytes, |memory, start| {
+            memory.gather((start + window.start(), &window.layout), offset, data)
+        });
+        read.map_err(|error| error.within(self.graph[id].label()))
     }
 
     /// Writes all of an input or a weight from an array of the same shape and type.
     pub fn assign(&mut self, tensor: Tensor, array: &Array) -> Result<()> {
-        let node = &self.graph[self.node(tensor)?];
-        if node.is_writable() {
-            array.check_type(*node.ty()?).map_err(|e| e.within(node.label()))?;
-        }
+        let id = self.node(tensor)?;
+        let ty = self.writable(id)?.layout.ty;
+        array.check_type(ty).map_err(|error| error.within(self.graph[id].label()))?;
         array.with_bytes(|bytes| self.set_bytes(tensor, 0, bytes))?
     }
 
@@ -64,14 +67,15 @@ impl Session {
     ///
     /// A result is not copied: the array takes its buffer, and the next compute uses another.
     pub fn value(&mut self, tensor: Tensor) -> Result<Array> {
-        let (ty, id) = (self.type_of(tensor)?, self.graph.owner(self.node(tensor)?));
-        let rewritten_in_place = self.graph[id].is_writable();
-        let buffer = self.readable(tensor, 0, 0)?;
-        if rewritten_in_place {
-            return Array::filled_by(ty, |bytes| buffer.get(0, bytes));
+        let (window, bytes) = self.readable(self.node(tensor)?, 0, 0)?;
+        let (ty, id) = (window.layout.ty, window.base);
+        let is_whole = window.layout.is_dense() && ty.bytes() == bytes;
+        if self.graph[id].is_writable() || !is_whole {
+            return Array::filled_by(ty, |bytes| self.get_bytes(tensor, 0, bytes));
         }
-        let result = Array::sharing(ty, Arc::clone(buffer));
-        if is_snug(buffer, ty.bytes()) {
+        let memory = self.store.readable(id, bytes)?;
+        let result = Array::sharing(ty, Arc::clone(memory));
+        if is_snug(memory, bytes) {
             return Ok(result);
         }
         // The buffer once held a larger shape, and a small array must not keep all that alive.
@@ -94,16 +98,35 @@ impl Session {
         (node.ty()?.check_values::<T>(count)).map_err(|e| e.within(node.label()).within(call))
     }
 
-    /// The buffer that holds the value of `tensor`, if it has one and `size` bytes from `offset`.
-    fn readable(&mut self, tensor: Tensor, offset: usize, size: usize) -> Result<&Arc<dyn Buffer>> {
-        let id = self.graph.owner(self.node(tensor)?);
+    /// Where the caller's write to `id` would go.
+    fn writable(&mut self, id: NodeId) -> Result<Window> {
+        // Leaves are never in conflict, so several can be resized and written before any settling.
+        if self.graph[id].is_writable() {
+            return self.graph.window(id);
+        }
         self.settle();
         let node = &self.graph[id];
-        let (ty, named) = (node.ty()?, |error: Error| error.within(node.label()));
-        ty.check_range(offset, size).map_err(named)?;
-        if !self.store.is_filled(id) {
-            return Err(self.why_empty(id));
+        ensure!(
+            matches!(node.source, Source::View(..))
+                && self.graph[self.graph.window(id)?.base].is_writable(),
+            Argument,
+            "{} is computed, and cannot be written; write an input or a weight",
+            node.label()
+        );
+        self.graph.writable_window(id)
+    }
+
+    /// Where the value of `id` is, and the size of that storage, if there is a value with `size`
+    /// bytes from `offset`.
+    fn readable(&mut self, id: NodeId, offset: usize, size: usize) -> Result<(Window, usize)> {
+        self.settle();
+        let window = self.graph.window(id)?;
+        let in_range = window.layout.ty.check_range(offset, size);
+        in_range.map_err(|error| error.within(self.graph[id].label()))?;
+        let base = self.graph.owner(window.base);
+        if !self.store.is_filled(base) {
+            return Err(why_empty(&self.graph, base));
         }
-        self.store.readable(id, ty.bytes()).map_err(named)
+        Ok((Window { base, ..window }, self.graph[base].ty()?.bytes()))
     }
 }

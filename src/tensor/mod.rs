@@ -1,12 +1,14 @@
 //! Element types, shapes and their checked sizes.
 
 mod dtype;
+mod layout;
 mod random;
 mod shape;
 
 use std::fmt;
 
 pub use dtype::{DType, Element};
+pub use layout::Layout;
 pub use random::Random;
 pub use shape::{MAX_RANK, Shape};
 

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::Deref;
 
+use arrayvec::ArrayVec;
+
 use crate::error::{Result, ensure, error};
 
 /// The most axes that a tensor can have.
@@ -46,6 +48,18 @@ impl Shape {
                 .map_err(|_| error!(Shape, "shape {lengths:?} has a negative length"))?;
         }
         Self::new(&unsigned[..lengths.len()])
+    }
+
+    /// Like [`new`](Self::new), for lengths that are put together from several shapes.
+    pub(crate) fn from_parts(parts: &[&[usize]]) -> Result<Self> {
+        Self::check_rank(parts.iter().map(|part| part.len()).sum())?;
+        let lengths: ArrayVec<_, MAX_RANK> = parts.iter().copied().flatten().copied().collect();
+        Self::new(&lengths)
+    }
+
+    /// This shape with one length changed.
+    pub(crate) fn with_length(&self, axis: usize, length: usize) -> Result<Self> {
+        Self::from_parts(&[&self[..axis], &[length], &self[axis + 1..]])
     }
 
     pub(crate) fn check_rank(rank: usize) -> Result<()> {

@@ -1,22 +1,29 @@
 //! The CPU back end: packed weights, vector kernels and a thread pool.
 
-mod buffer;
+mod attention;
+mod conv;
+mod elementwise;
+mod indexing;
 mod kernels;
+mod linalg;
+mod norm;
 mod pool;
 mod program;
+mod reduce;
+mod shape;
 
 use std::env;
-use std::ffi::CStr;
 
-use buffer::CpuBuffer;
 pub use kernels::{Cpu, Isa};
 use once_cell::race::OnceBox;
 pub use pool::Pool;
 use program::CpuProgram;
 
-use super::{Backend, Buffer, Program};
+use super::buffer_type::BufferType;
+use super::host::PLAIN_COPY;
+use super::{Backend, Program};
 use crate::error::{Result, error};
-use crate::plan::Plan;
+use crate::plan::{Operation, Plan};
 
 const MAX_THREADS: usize = 1024;
 
@@ -64,12 +71,23 @@ fn choose_threads(asked: Option<String>) -> Result<usize> {
 }
 
 impl Backend for Cpu {
-    fn kind(&self) -> &'static CStr {
-        c"cpu"
+    fn description(&self) -> String {
+        format!("{} on {} thread(s)", self.isa.name(), self.pool.threads())
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Box<dyn Buffer>> {
-        Ok(Box::new(CpuBuffer::zeroed(*self, bytes)?))
+    fn buffer_type(&self) -> BufferType {
+        BufferType::host_with(|from, to| match Self::from_environment() {
+            Ok(cpu) => cpu.copy(from, to),
+            Err(_) => PLAIN_COPY(from, to),
+        })
+    }
+
+    fn supports(&self, _: &Operation) -> bool {
+        true
+    }
+
+    fn fuses(&self) -> bool {
+        true
     }
 
     fn compile(&self, plan: Plan) -> Result<Box<dyn Program>> {

@@ -4,77 +4,119 @@
 //! that is checked here, on the addresses. A fault in the planner is then an error, not a race.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::ptr;
 
 use arrayvec::ArrayVec;
 
-use super::InHostMemory;
+use super::Packing;
 use crate::backend::Bindings;
+use crate::backend::bindings::Slot;
 use crate::error::{Result, ensure, error};
 use crate::graph::MAX_OPERANDS;
-use crate::plan::{MAX_STAGES, Place, Plan, Step};
+use crate::plan::{Indices, MAX_STAGES, Place, Step};
 
-const MAX_READS: usize = MAX_OPERANDS + MAX_STAGES;
+/// Only a matmul, with its two operands, has stages.
+const MAX_READS: usize = if MAX_OPERANDS > 2 + MAX_STAGES { MAX_OPERANDS } else { 2 + MAX_STAGES };
 const MAX_RESULTS: usize = 1 + MAX_STAGES;
 
-/// All the memory that one step may touch.
+/// All the memory that one step may touch. Each slice is the span of a value's layout, and is
+/// aligned for its type. Indices have been checked.
 pub struct StepMemory<'a> {
-    /// In the order of [`Step::reads`].
+    /// In the order of [`Step::reads`]. The target of an op that works in place is empty here.
     pub reads: ArrayVec<&'a [u8], MAX_READS>,
+    /// For the first two operands, the packing that the program's preference allowed, if any.
+    pub packings: [Option<&'a dyn Packing>; 2],
     /// In the order of [`Step::results`]; `None` for a value that is not stored.
     pub results: ArrayVec<Option<&'a mut [u8]>, MAX_RESULTS>,
-    /// The arena beyond the plan's temporaries.
+    /// At least what the program asked for, on a cache line, with unspecified contents.
     pub scratch: &'a mut [u8],
 }
 
-pub fn step_memory<'a, B: InHostMemory>(
-    plan: &Plan,
-    step: &Step,
-    bindings: &'a mut Bindings,
-) -> Result<StepMemory<'a>> {
-    let arena = bindings.arena::<B>()?.memory_mut().bytes_mut();
-    let (temporaries, scratch) = arena.split_at_mut(plan.arena_bytes);
-    let (temporaries, scratch): (*mut [u8], *mut [u8]) = (temporaries, scratch);
-    let in_arena = |offset: usize, value: usize| {
-        let bytes = plan.values[value].ty.bytes();
-        assert!(offset + bytes <= temporaries.len());
-        ptr::slice_from_raw_parts_mut(temporaries.cast::<u8>().wrapping_add(offset), bytes)
-    };
-
-    let mut reads = ArrayVec::<*const [u8], MAX_READS>::new();
-    for value in step.reads() {
-        reads.push(match plan.values[value].place {
-            Place::Leaf | Place::Pinned => bindings.buffer::<B>(value)?.memory().bytes(),
-            Place::Arena(offset) => in_arena(offset, value),
-            Place::Fused => return Err(error!(Internal, "value {value} is read but not stored")),
-        });
+impl<'a> StepMemory<'a> {
+    /// The result of a step that has no epilogue.
+    pub fn take_result(&mut self) -> &'a mut [u8] {
+        self.results[0].take().expect("a step stores its last result")
     }
+}
 
-    let mut results = ArrayVec::<Option<*mut [u8]>, MAX_RESULTS>::new();
-    for value in step.results() {
-        let span: Option<*mut [u8]> = match plan.values[value].place {
-            Place::Leaf | Place::Pinned => {
-                Some(bindings.buffer_mut::<B>(value)?.memory_mut().bytes_mut())
-            }
-            Place::Arena(offset) => Some(in_arena(offset, value)),
-            Place::Fused => None,
+impl Bindings<'_> {
+    /// The memory of `step`, for a back end on the host.
+    pub(crate) fn frame(&mut self, step: &Step) -> Result<StepMemory<'_>> {
+        let tables = self.tables;
+        let not_host = || error!(Backend, "this memory is not the host's; use get and set");
+        self.busy_with = Some(step.result);
+
+        let writable = |slot: Slot, range: Option<Range<usize>>, this: &mut Self| {
+            let all = this.slot_mut(slot)?.host_mut().ok_or_else(not_host)?.pages.pointer_mut()?;
+            Ok::<_, crate::Error>(range.map_or(all, |range| part(all, range).cast_mut()))
         };
-        let written = results.iter().flatten().map(|span| span.cast_const());
-        let mut others = reads.iter().copied().chain(written);
-        let clash = span.is_some_and(|span| others.any(|other| overlap(span, other)));
-        ensure!(!clash, Internal, "value {value} overlaps one in its step");
-        results.push(span);
+        let scratch = writable(Slot::Scratch, None, self)?;
+        let mut results = ArrayVec::<Option<*mut [u8]>, MAX_RESULTS>::new();
+        for value in step.results() {
+            results.push(match tables.values[value].place {
+                Place::Unplaced(_) => None,
+                _ => {
+                    let (slot, range) = self.locate(value)?;
+                    Some(writable(slot, Some(range), self)?)
+                }
+            });
+        }
+
+        let (mut reads, mut packings) = (ArrayVec::<*const [u8], MAX_READS>::new(), [None; 2]);
+        for (position, value) in step.reads().enumerate() {
+            if position == 0 && step.op.is_in_place() {
+                reads.push(bytemuck::cast_slice::<u32, u8>(&[]));
+                continue;
+            }
+            let (slot, range) = self.locate(value)?;
+            let memory = self.slot(slot)?.host().ok_or_else(not_host)?;
+            if let Some(packing) = packings.get_mut(position) {
+                *packing = memory.packing(&range);
+            }
+            reads.push(part(memory.pages.pointer(), range));
+        }
+
+        for (position, span) in results.iter().enumerate() {
+            let earlier = results[..position].iter().flatten().map(|span| span.cast_const());
+            let mut others = reads.iter().copied().chain(earlier);
+            let clash = span.is_some_and(|span| others.any(|other| overlap(span, other)));
+            ensure!(!clash, Internal, "a result overlaps another value of its step");
+        }
+
+        // SAFETY: every span lies in memory that is lent for as long as `self` is borrowed. The
+        // written ones are in memory that nothing else shares, and overlap no other span.
+        let memory = unsafe {
+            StepMemory {
+                reads: reads.into_iter().map(|span| &*span).collect(),
+                packings,
+                results: results.into_iter().map(|s| s.map(|s| &mut *s)).collect(),
+                scratch: &mut *scratch,
+            }
+        };
+        if let Some(indices) = Indices::of_step(tables, step) {
+            indices.check(bytemuck::cast_slice(memory.reads[indices.operand]), 0)?;
+        }
+        Ok(memory)
     }
 
-    // SAFETY: every span lies in a buffer that `bindings` lends exclusively for 'a. The written
-    // ones were checked to overlap no other, and the scratch was split from the temporaries.
-    unsafe {
-        Ok(StepMemory {
-            reads: reads.into_iter().map(|span| &*span).collect(),
-            results: results.into_iter().map(|s| s.map(|s| &mut *s)).collect(),
-            scratch: &mut *scratch,
-        })
+    /// For a back end on the host: shows `kernel` the operands and the result of `step`, without a
+    /// copy. Each slice is the [span](crate::backend::Layout::span) of its layout, and indices have
+    /// been checked. The target of an op that works in place comes as the result only.
+    pub fn with_host<R>(
+        &mut self,
+        step: &Step,
+        kernel: impl FnOnce(&[&[u8]], &mut [u8]) -> R,
+    ) -> Result<R> {
+        let mut memory = self.frame(step)?;
+        let result = memory.take_result();
+        Ok(kernel(&memory.reads, result))
     }
+}
+
+fn part(all: *const [u8], range: Range<usize>) -> *const [u8] {
+    assert!(range.start <= range.end && range.end <= all.len());
+    ptr::slice_from_raw_parts(all.cast::<u8>().wrapping_add(range.start), range.len())
 }
 
 fn overlap(a: *const [u8], b: *const [u8]) -> bool {

@@ -1,127 +1,199 @@
-//! Host memory, for the back ends that compute in it and for arrays.
+//! Host memory, which every back end on the host shares. Parts of it may be packed for a kernel,
+//! and still read and write as plain bytes.
 
 mod frame;
+mod pages;
 
-pub use frame::{StepMemory, step_memory};
-use memmap2::MmapMut;
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
 
-use super::Buffer;
-use crate::error::{Result, error};
+pub use frame::StepMemory;
+pub use pages::{Pages, read_only};
 
-const CACHE_LINE: usize = 64;
-const HUGE_PAGE: usize = 2 << 20;
+use super::Memory;
+use crate::error::Result;
+use crate::fallible;
 
-/// From this size memory is mapped: it costs nothing until touched, and all of it goes back to
-/// the system when dropped.
-const MAP_FROM: usize = 256 << 10;
+/// Copies one slice to another of the same length.
+pub type Copier = fn(&[u8], &mut [u8]);
 
-/// Plain bytes that start on a cache line.
-pub struct HostBuffer {
-    memory: Memory,
-    start: usize,
-    len: usize,
-    capacity: usize,
+pub const PLAIN_COPY: Copier = |from, to| to.copy_from_slice(from);
+
+/// Another order for all the bytes of one tensor.
+pub trait Packing: Any + Send + Sync {
+    /// Stores `data` as the plain tensor's bytes from `offset`.
+    fn write(&self, packed: &mut [u8], offset: usize, data: &[u8]);
+
+    /// Fetches the plain tensor's bytes from `offset` into `data`.
+    fn read(&self, packed: &[u8], offset: usize, data: &mut [u8]);
+
+    fn same_as(&self, other: &dyn Packing) -> bool;
 }
 
-enum Memory {
-    Heap(Vec<u8>),
-    Mapped(MmapMut),
+/// What a kernel asks of an operand that is the whole of a leaf. It must cope with plain bytes too.
+#[derive(Clone)]
+pub enum Preference {
+    Plain,
+    /// It reads through whatever packing it finds.
+    Any,
+    Packed(Arc<dyn Packing>),
 }
 
-impl HostBuffer {
-    pub fn zeroed(bytes: usize) -> Result<Self> {
-        let allocated = if bytes < MAP_FROM { heap(bytes) } else { map(bytes) };
-        let (memory, start) = allocated
-            .ok_or_else(|| error!(Memory, "out of memory: cannot allocate {bytes} bytes"))?;
-        Ok(Self { memory, start, len: bytes, capacity: bytes })
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        let all: &[u8] = match &self.memory {
-            Memory::Heap(heap) => heap,
-            Memory::Mapped(map) => map,
-        };
-        &all[self.start..][..self.len]
-    }
-
-    pub fn bytes_mut(&mut self) -> &mut [u8] {
-        let all: &mut [u8] = match &mut self.memory {
-            Memory::Heap(heap) => heap,
-            Memory::Mapped(map) => map,
-        };
-        &mut all[self.start..][..self.len]
+impl Preference {
+    /// What suits both.
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Any, either) | (either, Self::Any) => either,
+            (Self::Packed(a), Self::Packed(b)) if a.same_as(&*b) => Self::Packed(a),
+            _ => Self::Plain,
+        }
     }
 }
 
-fn heap(bytes: usize) -> Option<(Memory, usize)> {
-    let heap: Vec<u8> = bytemuck::allocation::try_zeroed_vec(bytes + CACHE_LINE).ok()?;
-    let start = heap.as_ptr().align_offset(CACHE_LINE);
-    Some((Memory::Heap(heap), start))
+pub struct HostMemory {
+    pages: Pages,
+    /// The parts that some plan has decided on, in order and apart. The rest is plain.
+    regions: Vec<Region>,
+    copy: Copier,
 }
 
-fn map(bytes: usize) -> Option<(Memory, usize)> {
-    if bytes < HUGE_PAGE {
-        return Some((Memory::Mapped(MmapMut::map_anon(bytes).ok()?), 0));
-    }
-    let map = MmapMut::map_anon(bytes.checked_add(HUGE_PAGE)?).ok()?;
-    let start = map.as_ptr().align_offset(HUGE_PAGE);
-    // Huge pages spare a streamed weight its TLB misses. Only whole ones are asked for, so that
-    // resident memory is not rounded up. It is advice, and a refusal does no harm.
-    #[cfg(target_os = "linux")]
-    {
-        use memmap2::Advice;
-        let _ = map.advise(Advice::NoHugePage);
-        let _ = map.advise_range(Advice::HugePage, start, bytes - bytes % HUGE_PAGE);
-    }
-    Some((Memory::Mapped(map), start))
+struct Region {
+    range: Range<usize>,
+    /// With none it is plain for good, so that plans which disagree do not convert it by turns.
+    packing: Option<Arc<dyn Packing>>,
 }
 
-impl Buffer for HostBuffer {
-    fn len(&self) -> usize {
-        self.len
+impl HostMemory {
+    pub fn new(pages: Pages, copy: Copier) -> Self {
+        Self { pages, regions: Vec::new(), copy }
     }
 
-    fn capacity(&self) -> usize {
-        self.capacity
+    /// The bytes as they lie, packed or not.
+    pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
+        self.pages.bytes_mut()
     }
 
-    fn recycle(&mut self, bytes: usize) {
-        assert!(bytes <= self.capacity);
-        self.len = bytes;
+    pub fn plain(&self, range: Range<usize>) -> Option<&[u8]> {
+        let plain = self.regions[self.overlapping(&range)].iter().all(|r| r.packing.is_none());
+        plain.then(|| &self.pages.bytes()[range])
     }
 
-    fn zero(&mut self) -> Result<()> {
-        self.bytes_mut().fill(0);
+    pub fn discard(&mut self) {
+        self.regions.clear();
+    }
+
+    /// The packing of the tensor that fills `range`.
+    fn packing(&self, range: &Range<usize>) -> Option<&dyn Packing> {
+        self.regions[self.overlapping(range)].first()?.packing.as_deref()
+    }
+
+    /// Whether [`arrange`](Self::arrange) would have nothing to do.
+    pub fn is_arranged(&self, range: &Range<usize>, wanted: &Preference) -> bool {
+        // The caller looks at borrowed bytes directly, so they are never packed.
+        if range.is_empty() || self.pages.is_borrowed() {
+            return true;
+        }
+        match (&self.regions[self.overlapping(range)], wanted) {
+            ([], Preference::Any) => true,
+            ([Region { packing: None, range: plain }], _) => {
+                plain.start <= range.start && range.end <= plain.end
+            }
+            ([region], Preference::Any) => region.range == *range,
+            ([Region { packing: Some(own), range: packed }], Preference::Packed(wanted)) => {
+                packed == range && own.same_as(&**wanted)
+            }
+            _ => false,
+        }
+    }
+
+    /// Suits the tensor that fills `range` to a plan. No value changes, even if it fails.
+    pub fn arrange(&mut self, mut range: Range<usize>, wanted: &Preference) -> Result<()> {
+        if self.is_arranged(&range, wanted) {
+            return Ok(());
+        }
+        fallible::make_room(&mut self.regions)?;
+        let (met, mut packing) = (self.overlapping(&range), None);
+        // Kernels take plain bytes too, so a failure to pack only costs speed.
+        if let (true, Preference::Packed(wanted)) = (met.is_empty(), wanted)
+            && let Ok(copy) = self.copy_of(range.clone())
+        {
+            wanted.write(&mut self.pages.bytes_mut()?[range.clone()], 0, copy.bytes());
+            packing = Some(Arc::clone(wanted));
+        }
+        for index in met.clone() {
+            let own = self.regions[index].range.clone();
+            range = range.start.min(own.start)..range.end.max(own.end);
+            if self.regions[index].packing.is_some() {
+                let copy = self.copy_of(own.clone())?;
+                self.pages.bytes_mut()?[own].copy_from_slice(copy.bytes());
+                self.regions[index].packing = None;
+            }
+        }
+        self.regions.splice(met, [Region { range, packing }]);
         Ok(())
     }
 
+    fn copy_of(&self, range: Range<usize>) -> Result<Pages> {
+        let mut copy = Pages::zeroed(range.len())?;
+        self.get(range.start, copy.bytes_mut()?).map(|()| copy)
+    }
+
+    /// The positions of the regions that share a byte with `range`.
+    fn overlapping(&self, range: &Range<usize>) -> Range<usize> {
+        let first = self.regions.partition_point(|region| region.range.end <= range.start);
+        let within = |region: &Region| region.range.start < range.end && !range.is_empty();
+        first..first + self.regions[first..].partition_point(within)
+    }
+}
+
+/// Cuts `range` into pieces that are plain, or else within one packed region.
+fn pieces(
+    regions: &[Region],
+    mut range: Range<usize>,
+    mut visit: impl FnMut(Range<usize>, Option<(&dyn Packing, Range<usize>)>),
+) {
+    for region in regions {
+        let Some(packing) = &region.packing else { continue };
+        let (start, end) = (range.start.max(region.range.start), range.end.min(region.range.end));
+        visit(range.start..start, None);
+        visit(start..end, Some((&**packing, region.range.clone())));
+        range.start = end;
+    }
+    visit(range, None);
+}
+
+impl Memory for HostMemory {
+    fn size(&self) -> usize {
+        self.pages.pointer().len()
+    }
+
     fn set(&mut self, offset: usize, data: &[u8]) -> Result<()> {
-        self.bytes_mut()[offset..][..data.len()].copy_from_slice(data);
+        let range = offset..offset + data.len();
+        let (met, bytes) = (self.overlapping(&range), self.pages.bytes_mut()?);
+        pieces(&self.regions[met], range, |piece, packed| {
+            let data = &data[piece.start - offset..piece.end - offset];
+            match packed {
+                Some((packing, all)) => {
+                    packing.write(&mut bytes[all.clone()], piece.start - all.start, data);
+                }
+                None => (self.copy)(data, &mut bytes[piece]),
+            }
+        });
         Ok(())
     }
 
     fn get(&self, offset: usize, data: &mut [u8]) -> Result<()> {
-        data.copy_from_slice(&self.bytes()[offset..][..data.len()]);
+        let (range, bytes) = (offset..offset + data.len(), self.pages.bytes());
+        pieces(&self.regions[self.overlapping(&range)], range, |piece, packed| {
+            let data = &mut data[piece.start - offset..piece.end - offset];
+            match packed {
+                Some((packing, all)) => {
+                    packing.read(&bytes[all.clone()], piece.start - all.start, data);
+                }
+                None => (self.copy)(&bytes[piece], data),
+            }
+        });
         Ok(())
-    }
-
-    fn as_host(&self) -> Option<&[u8]> {
-        Some(self.bytes())
-    }
-}
-
-/// A buffer whose memory, in whatever layout, is a [`HostBuffer`].
-pub trait InHostMemory: Buffer {
-    fn memory(&self) -> &HostBuffer;
-    fn memory_mut(&mut self) -> &mut HostBuffer;
-}
-
-impl InHostMemory for HostBuffer {
-    fn memory(&self) -> &HostBuffer {
-        self
-    }
-
-    fn memory_mut(&mut self) -> &mut HostBuffer {
-        self
     }
 }

@@ -1,29 +1,20 @@
-//! The reference back end: one value at a time, in f64, rounded to f32 after each op.
+//! The reference back end: one value at a time, in f64, rounded after each op.
 //! It is what the other back ends are checked against, so it stays as plain as the definitions.
 
-mod elementwise;
-mod linalg;
-
-use std::ffi::CStr;
-
-use bytemuck::{cast_slice, cast_slice_mut};
-
-use super::host::{HostBuffer, StepMemory, step_memory};
-use super::{Backend, Bindings, Buffer, Program};
-use crate::error::Result;
-use crate::graph::Op;
-use crate::plan::{Plan, Step, ValueId};
-use crate::tensor::Shape;
+use super::array::Array;
+use super::{Backend, Bindings, Program};
+use crate::error::{Result, ensure, error};
+use crate::plan::{Operation, Plan};
 
 pub struct Reference;
 
 impl Backend for Reference {
-    fn kind(&self) -> &'static CStr {
-        c"ref"
+    fn description(&self) -> String {
+        "plain float64 arithmetic, for checking other back ends".into()
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Box<dyn Buffer>> {
-        Ok(Box::new(HostBuffer::zeroed(bytes)?))
+    fn supports(&self, _: &Operation) -> bool {
+        true
     }
 
     fn compile(&self, plan: Plan) -> Result<Box<dyn Program>> {
@@ -34,57 +25,41 @@ impl Backend for Reference {
 struct Interpreter(Plan);
 
 impl Program for Interpreter {
-    fn plan(&self) -> &Plan {
-        &self.0
-    }
-
     fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
-        for step in &self.0.steps {
-            let memory = step_memory::<HostBuffer>(&self.0, step, bindings)?;
-            run_step(&self.0, step, memory);
+        for step in self.0.steps() {
+            let operation = self.0.operation(step);
+            bindings
+                .with_host(step, |operands, result| compute(&operation, operands, result))??;
         }
         Ok(())
     }
 }
 
-#[derive(Clone, Copy)]
-struct Operand<'a> {
-    values: &'a [f32],
-    shape: &'a Shape,
+/// What the reference back end makes of `operation`, given the values of its operands. The result
+/// of an op that works in place is its first operand as the op leaves it.
+pub fn evaluate(operation: &Operation, operands: &[Array]) -> Result<Array> {
+    let (wanted, given) = (operation.operands.len(), operands.len());
+    ensure!(given == wanted, Argument, "{operation} takes {wanted} operands, not {given}");
+    let mut dense = operation.clone();
+    let mut copies = Vec::new();
+    for (layout, operand) in dense.operands.iter_mut().zip(operands) {
+        operand.check_type(layout.ty)?;
+        *layout = super::Layout::dense(layout.ty);
+        copies.push(operand.on_host()?);
+    }
+    dense.result = super::Layout::dense(dense.result.ty);
+    let bytes: Vec<_> = copies.iter().filter_map(Array::as_host).collect();
+    if let Some(indices) = dense.indices() {
+        indices.check(bytemuck::cast_slice(bytes[indices.operand]), 0)?;
+    }
+    Array::filled_by(dense.result.ty, |result| {
+        if dense.op.is_in_place() {
+            result.copy_from_slice(bytes[0]);
+        }
+        compute(&dense, &bytes, result)
+    })
 }
 
-fn run_step(plan: &Plan, step: &Step, mut memory: StepMemory) {
-    let operand = |value: ValueId| {
-        let position = step.reads().position(|read| read == value);
-        Operand {
-            values: cast_slice(memory.reads[position.expect("the step reads its operands")]),
-            shape: &plan.values[value].ty.shape,
-        }
-    };
-    let shape = &plan.values[step.result].ty.shape;
-    let nth = |position: usize| operand(step.operands[position]);
-
-    for index in 0..shape.elements() {
-        let at = |operand| elementwise::broadcast_at(operand, shape, index);
-        let mut store = |position: usize, value: f64| {
-            if let Some(result) = &mut memory.results[position] {
-                cast_slice_mut(result)[index] = value as f32;
-            }
-            f64::from(value as f32)
-        };
-        let head = match step.op {
-            Op::MatMul { transposed } => linalg::matmul_at(nth(0), nth(1), transposed, index),
-            Op::Unary(op) => elementwise::unary(op, at(nth(0))),
-            Op::Binary(op) => elementwise::binary(op, at(nth(0)), at(nth(1))),
-        };
-        let mut value = store(0, head);
-        for (position, stage) in step.epilogue.iter().enumerate() {
-            let next = match (stage.op, stage.operand) {
-                (Op::Unary(op), _) => elementwise::unary(op, value),
-                (Op::Binary(op), Some(other)) => elementwise::binary(op, value, at(operand(other))),
-                _ => unreachable!("only elementwise ops are fused"),
-            };
-            value = store(position + 1, next);
-        }
-    }
+fn compute(operation: &Operation, _operands: &[&[u8]], _result: &mut [u8]) -> Result<()> {
+    Err(error!(Backend, "the reference back end cannot compute {operation}"))
 }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::backend::Buffer;
-use crate::backend::host::HostBuffer;
+use super::Memory;
+use super::host::{HostMemory, PLAIN_COPY, Pages};
 use crate::error::{Result, ensure, error};
 use crate::tensor::{DType, Element, Shape, TensorType};
 
@@ -12,7 +12,8 @@ use crate::tensor::{DType, Element, Shape, TensorType};
 #[derive(Clone)]
 pub struct Array {
     ty: TensorType,
-    buffer: Arc<dyn Buffer>,
+    /// The value fills the start of it.
+    memory: Arc<dyn Memory>,
 }
 
 impl Array {
@@ -80,29 +81,39 @@ impl Array {
 
     /// Shows `read` the elements' bytes, in row-major order, aligned for their type.
     pub fn with_bytes<R>(&self, read: impl FnOnce(&[u8]) -> R) -> Result<R> {
-        if let Some(bytes) = self.buffer.as_host() {
-            return Ok(read(bytes));
+        match self.as_host() {
+            Some(bytes) => Ok(read(bytes)),
+            None => Ok(read(self.on_host()?.as_host().unwrap_or_default())),
         }
-        let mut staged = HostBuffer::zeroed(self.nbytes())?;
-        self.buffer.get(0, staged.bytes_mut())?;
-        Ok(read(staged.bytes()))
     }
 
-    pub(super) fn sharing(ty: TensorType, buffer: Arc<dyn Buffer>) -> Self {
-        Self { ty, buffer }
+    pub(crate) fn as_host(&self) -> Option<&[u8]> {
+        self.memory.plain(0..self.nbytes())
     }
 
-    pub(super) fn filled_by(
+    /// This array, or a copy, for which [`as_host`](Self::as_host) works.
+    pub(crate) fn on_host(&self) -> Result<Self> {
+        match self.as_host() {
+            Some(_) => Ok(self.clone()),
+            None => Self::filled_by(self.ty, |bytes| self.memory.get(0, bytes)),
+        }
+    }
+
+    pub(crate) fn sharing(ty: TensorType, memory: Arc<dyn Memory>) -> Self {
+        Self { ty, memory }
+    }
+
+    pub(crate) fn filled_by(
         ty: TensorType,
         fill: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Self> {
-        let mut buffer = HostBuffer::zeroed(ty.bytes())?;
-        fill(buffer.bytes_mut())?;
-        Ok(Self::sharing(ty, Arc::new(buffer)))
+        let mut pages = Pages::zeroed(ty.bytes())?;
+        fill(pages.bytes_mut()?)?;
+        Ok(Self::sharing(ty, Arc::new(HostMemory::new(pages, PLAIN_COPY))))
     }
 
     /// Checks that this array can be the value of a tensor of type `wanted`.
-    pub(super) fn check_type(&self, wanted: TensorType) -> Result<()> {
+    pub(crate) fn check_type(&self, wanted: TensorType) -> Result<()> {
         let given = self.ty;
         ensure!(
             given.dtype == wanted.dtype,

@@ -1,0 +1,131 @@
+//! The memory of one run.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Memory;
+use super::array::Array;
+use crate::error::{Result, error};
+use crate::plan::{Place, Space, Tables, ValueId};
+
+pub type Slots = [Option<Arc<dyn Memory>>];
+
+/// Where a leaf or a pinned value is: which of the session's slots, and at which byte.
+#[derive(Clone, Copy)]
+pub struct Address {
+    pub slot: usize,
+    pub offset: usize,
+}
+
+#[derive(Clone, Copy)]
+pub enum Slot {
+    Session(usize),
+    Arena(Space),
+    Scratch,
+}
+
+/// The memory that holds nothing between runs: an arena for each [`Space`], and then the scratch.
+pub type Workspace = [Option<Arc<dyn Memory>>; 3];
+
+/// The memory behind every value of a plan, lent to its [`Program`](super::Program) for one run.
+pub struct Bindings<'a> {
+    pub(crate) tables: &'a Tables,
+    /// By value.
+    pub(crate) addresses: &'a [Address],
+    pub(crate) slots: &'a mut Slots,
+    pub(crate) workspace: &'a mut Workspace,
+    /// The result of the step at hand, so that an error can name it.
+    pub(crate) busy_with: Option<ValueId>,
+}
+
+impl Bindings<'_> {
+    /// The memory that holds `value`, and the byte at which its first element lies.
+    pub fn memory(&self, value: ValueId) -> Result<(&dyn Memory, usize)> {
+        let (slot, range) = self.locate(value)?;
+        Ok((self.slot(slot)?, range.start))
+    }
+
+    /// As [`memory`](Self::memory), for a step's result.
+    pub fn memory_mut(&mut self, value: ValueId) -> Result<(&mut dyn Memory, usize)> {
+        let (slot, range) = self.locate(value)?;
+        Ok((self.slot_mut(slot)?, range.start))
+    }
+
+    /// A copy of `value` on the host, in row-major order.
+    pub fn get(&self, value: ValueId) -> Result<Array> {
+        let ((memory, start), layout) = (self.memory(value)?, self.tables.layout(value));
+        Array::filled_by(layout.ty, |bytes| memory.gather((start, &layout), 0, bytes))
+    }
+
+    /// Stores `array` as `value`, a step's result.
+    pub fn set(&mut self, value: ValueId, array: &Array) -> Result<()> {
+        let layout = self.tables.layout(value);
+        array.check_type(layout.ty)?;
+        let (memory, start) = self.memory_mut(value)?;
+        array.with_bytes(|bytes| memory.scatter((start, &layout), 0, bytes))?
+    }
+
+    /// Copies the whole of one value to another, where one of them is in the host's arena.
+    pub(crate) fn transfer(&mut self, from: ValueId, to: ValueId) -> Result<()> {
+        let ((source, read), (target, written)) = (self.locate(from)?, self.locate(to)?);
+        if read.is_empty() {
+            return Ok(());
+        }
+        // Taken out for the moment, so that both ends can be borrowed.
+        let mut arena = self.workspace[Space::Host as usize].take();
+        let copied = (|| {
+            let host = arena.as_mut().and_then(Arc::get_mut).and_then(|arena| arena.host_mut());
+            let host = host.ok_or_else(unbound)?.bytes_mut()?;
+            match source {
+                Slot::Arena(Space::Host) => self.slot_mut(target)?.set(written.start, &host[read]),
+                _ => self.slot(source)?.get(read.start, &mut host[written]),
+            }
+        })();
+        self.workspace[Space::Host as usize] = arena;
+        copied
+    }
+
+    /// The slot of `value`, and the bytes from its first element to its last.
+    pub(crate) fn locate(&self, value: ValueId) -> Result<(Slot, Range<usize>)> {
+        let own = self.tables.values.get(value).ok_or_else(unbound)?;
+        let (base, start, span) = match own.place {
+            Place::View(index) => {
+                let window = &self.tables.windows[index];
+                (window.base, window.start(), window.layout.span())
+            }
+            _ => (value, 0, own.ty.bytes()),
+        };
+        let (slot, offset) = match self.tables.values[base].place {
+            Place::Leaf | Place::Pinned => {
+                (Slot::Session(self.addresses[base].slot), self.addresses[base].offset)
+            }
+            Place::Arena(space, offset) => (Slot::Arena(space), offset),
+            Place::Unplaced(_) | Place::View(_) => return Err(unbound()),
+        };
+        Ok((slot, offset + start..offset + start + span))
+    }
+
+    pub(crate) fn slot(&self, slot: Slot) -> Result<&(dyn Memory + 'static)> {
+        let memory = match slot {
+            Slot::Session(index) => &self.slots[index],
+            Slot::Arena(space) => &self.workspace[space as usize],
+            Slot::Scratch => &self.workspace[2],
+        };
+        memory.as_deref().ok_or_else(unbound)
+    }
+
+    /// It fails for memory that an array, or another session, is reading.
+    pub(crate) fn slot_mut(&mut self, slot: Slot) -> Result<&mut (dyn Memory + 'static)> {
+        let memory = match slot {
+            Slot::Session(index) => &mut self.slots[index],
+            Slot::Arena(space) => &mut self.workspace[space as usize],
+            Slot::Scratch => &mut self.workspace[2],
+        };
+        memory.as_mut().and_then(Arc::get_mut).ok_or_else(unbound)
+    }
+}
+
+#[cold]
+fn unbound() -> crate::Error {
+    error!(Internal, "a back end asked for memory that is not its step's")
+}

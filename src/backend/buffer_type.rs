@@ -1,0 +1,102 @@
+//! The kinds of memory.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::buffer::Buffer;
+use super::host::{Copier, HostMemory, PLAIN_COPY, Pages};
+use super::{Allocator, Memory};
+use crate::error::{Result, ensure, error};
+
+/// A kind of memory. It stands apart from back ends: each one on the host computes on host, pinned
+/// and borrowed memory alike, and back ends that share a device share its buffers.
+#[derive(Clone)]
+pub struct BufferType(Kind);
+
+#[derive(Clone)]
+enum Kind {
+    Host(Copier),
+    PinnedHost,
+    Borrowed,
+    Device(Arc<dyn Allocator>),
+}
+
+impl BufferType {
+    pub(super) const BORROWED: Self = Self(Kind::Borrowed);
+
+    /// Ordinary memory.
+    pub fn host() -> Self {
+        Self::host_with(PLAIN_COPY)
+    }
+
+    /// Host memory that is never paged out. The system limits how much a process may have.
+    pub fn pinned_host() -> Self {
+        Self(Kind::PinnedHost)
+    }
+
+    /// The memory of a device. Two such types are the same if they have the same allocator.
+    pub fn device(allocator: Arc<dyn Allocator>) -> Self {
+        Self(Kind::Device(allocator))
+    }
+
+    pub(crate) fn host_with(copy: Copier) -> Self {
+        Self(Kind::Host(copy))
+    }
+
+    /// `"host"`, `"pinned_host"`, `"borrowed"` or `"device"`.
+    pub fn name(&self) -> &'static str {
+        match self.0 {
+            Kind::Host(_) => "host",
+            Kind::PinnedHost => "pinned_host",
+            Kind::Borrowed => "borrowed",
+            Kind::Device(_) => "device",
+        }
+    }
+
+    /// Whether the host's processor can address it.
+    pub fn is_host(&self) -> bool {
+        !matches!(self.0, Kind::Device(_))
+    }
+
+    /// A buffer of `size` zero bytes.
+    pub fn allocate(&self, size: usize) -> Result<Buffer> {
+        Ok(Buffer::new(self.clone(), self.memory(size)?, 0, true))
+    }
+
+    pub(crate) fn memory(&self, size: usize) -> Result<Arc<dyn Memory>> {
+        Ok(match &self.0 {
+            Kind::Host(copy) => Arc::new(HostMemory::new(Pages::zeroed(size)?, *copy)),
+            Kind::PinnedHost => Arc::new(HostMemory::new(Pages::locked(size)?, PLAIN_COPY)),
+            Kind::Device(allocator) => {
+                let memory = allocator.allocate(size)?;
+                let given = memory.size();
+                ensure!(given >= size, Backend, "the device gave {given} bytes, not {size}");
+                memory.into()
+            }
+            Kind::Borrowed => {
+                return Err(error!(Argument, "borrowed memory cannot be allocated; use host"));
+            }
+        })
+    }
+
+    /// Whether a back end that computes in this memory can use `other` as it lies.
+    pub(crate) fn reaches(&self, other: &Self) -> bool {
+        match (&self.0, &other.0) {
+            (Kind::Device(own), Kind::Device(other)) => Arc::ptr_eq(own, other),
+            _ => self.is_host() && other.is_host(),
+        }
+    }
+
+    pub(crate) fn free_and_total(&self) -> (u64, u64) {
+        match &self.0 {
+            Kind::Device(allocator) => allocator.free_and_total(),
+            _ => crate::process::free_and_total_memory(),
+        }
+    }
+}
+
+impl fmt::Debug for BufferType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

@@ -1,0 +1,111 @@
+//! Host bytes: from the heap, mapped, locked in place, or the caller's.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::ptr::NonNull;
+
+use memmap2::MmapMut;
+
+use crate::error::{Result, error};
+
+const CACHE_LINE: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
+
+/// From this size memory is mapped: it costs nothing until touched, and all of it goes back to
+/// the system when dropped.
+const MAP_FROM: usize = 256 << 10;
+
+pub struct Pages {
+    bytes: NonNull<[u8]>,
+    owner: Owner,
+}
+
+#[expect(dead_code, reason = "the fields are only kept alive")]
+enum Owner {
+    Heap(Vec<u8>),
+    Mapped(MmapMut),
+    Caller { keeper: Box<dyn Any + Send + Sync>, writable: bool },
+}
+
+// SAFETY: the bytes belong to `owner`, or were lent for use from any thread.
+unsafe impl Send for Pages {}
+// SAFETY: writing needs `&mut self`, or the pointer, whose user answers for it.
+unsafe impl Sync for Pages {}
+
+impl Pages {
+    /// Zeros that start on a cache line.
+    pub fn zeroed(size: usize) -> Result<Self> {
+        let pages = if size < MAP_FROM { heap(size) } else { map(size) };
+        pages.ok_or_else(|| error!(Memory, "out of memory: cannot allocate {size} bytes"))
+    }
+
+    /// Zeros that the system may not page out.
+    pub fn locked(size: usize) -> Result<Self> {
+        let locked = MmapMut::map_anon(size.max(1)).and_then(|map| map.lock().map(|()| map));
+        let mut map = locked.map_err(|reason| {
+            error!(Memory, "cannot pin {size} bytes: {reason}; raise the limit (ulimit -l)")
+        })?;
+        Ok(Self { bytes: NonNull::from(&mut map[..size]), owner: Owner::Mapped(map) })
+    }
+
+    /// # Safety
+    /// As for [`Buffer::borrowed`](crate::Buffer::borrowed).
+    pub unsafe fn borrowed(
+        bytes: NonNull<[u8]>,
+        writable: bool,
+        keeper: Box<dyn Any + Send + Sync>,
+    ) -> Self {
+        Self { bytes, owner: Owner::Caller { keeper, writable } }
+    }
+
+    pub fn is_borrowed(&self) -> bool {
+        matches!(self.owner, Owner::Caller { .. })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the owner keeps the bytes alive.
+        unsafe { self.bytes.as_ref() }
+    }
+
+    pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
+        // SAFETY: the owner keeps the bytes alive, and `&mut self` keeps others away.
+        self.pointer_mut().map(|bytes| unsafe { &mut *bytes })
+    }
+
+    /// Unlike a slice, this stays valid while other parts of the bytes are written.
+    pub fn pointer(&self) -> *const [u8] {
+        self.bytes.as_ptr()
+    }
+
+    pub fn pointer_mut(&mut self) -> Result<*mut [u8]> {
+        match self.owner {
+            Owner::Caller { writable: false, .. } => Err(read_only()),
+            _ => Ok(self.bytes.as_ptr()),
+        }
+    }
+}
+
+pub fn read_only() -> crate::Error {
+    error!(Argument, "its buffer is read-only; copy the values to a weight that is not")
+}
+
+fn heap(size: usize) -> Option<Pages> {
+    let mut heap: Vec<u8> = bytemuck::allocation::try_zeroed_vec(size + CACHE_LINE).ok()?;
+    let start = heap.as_ptr().align_offset(CACHE_LINE);
+    Some(Pages { bytes: NonNull::from(&mut heap[start..][..size]), owner: Owner::Heap(heap) })
+}
+
+fn map(size: usize) -> Option<Pages> {
+    let huge = size >= HUGE_PAGE;
+    let mut map = MmapMut::map_anon(size.checked_add(usize::from(huge) * HUGE_PAGE)?).ok()?;
+    let start = if huge { map.as_ptr().align_offset(HUGE_PAGE) } else { 0 };
+    // Huge pages spare a streamed weight its TLB misses. Only whole ones are asked for, so that
+    // resident memory is not rounded up. It is advice, and a refusal does no harm.
+    #[cfg(target_os = "linux")]
+    if huge {
+        use memmap2::Advice;
+        let _ = map.advise(Advice::NoHugePage);
+        let _ = map.advise_range(Advice::HugePage, start, size - size % HUGE_PAGE);
+    }
+    Some(Pages { bytes: NonNull::from(&mut map[start..][..size]), owner: Owner::Mapped(map) })
+}

@@ -1,0 +1,90 @@
+//! Bytes, wherever they are.
+
+use std::any::Any;
+use std::ops::Range;
+
+use super::host::HostMemory;
+use crate::error::Result;
+use crate::tensor::Layout;
+
+/// A block of bytes of fixed size. A back end with memory of its own implements this, and gets its
+/// own type back from [`Bindings`](super::Bindings) through [`Any`].
+pub trait Memory: Any + Send + Sync {
+    /// The size in bytes. Ranges that are passed in lie within it.
+    fn size(&self) -> usize;
+
+    /// Copies `data` in from the host, to the byte at `offset`.
+    fn set(&mut self, offset: usize, data: &[u8]) -> Result<()>;
+
+    /// Copies out to the host, from the byte at `offset`.
+    fn get(&self, offset: usize, data: &mut [u8]) -> Result<()>;
+}
+
+/// The source of a device's [`Memory`].
+pub trait Allocator: Send + Sync + 'static {
+    /// `size` bytes of zeros, aligned to 64.
+    fn allocate(&self, size: usize) -> Result<Box<dyn Memory>>;
+
+    /// The bytes that are free, and the bytes that there are.
+    fn free_and_total(&self) -> (u64, u64);
+}
+
+impl dyn Memory {
+    pub(crate) fn host(&self) -> Option<&HostMemory> {
+        (self as &dyn Any).downcast_ref()
+    }
+
+    pub(crate) fn host_mut(&mut self) -> Option<&mut HostMemory> {
+        (self as &mut dyn Any).downcast_mut()
+    }
+
+    /// The bytes of `range`, if they lie on the host as they read.
+    pub(crate) fn plain(&self, range: Range<usize>) -> Option<&[u8]> {
+        self.host()?.plain(range)
+    }
+
+    /// Drops any packing, with no care for the contents.
+    pub(crate) fn discard(&mut self) {
+        self.host_mut().map(HostMemory::discard);
+    }
+
+    pub(crate) fn zero(&mut self, size: usize) -> Result<()> {
+        static ZEROS: [u8; 1 << 14] = [0; _];
+        if let Some(host) = self.host_mut() {
+            // Zeros are zeros in any packing.
+            return host.bytes_mut().map(|bytes| bytes[..size].fill(0));
+        }
+        let mut starts = (0..size).step_by(ZEROS.len());
+        starts.try_for_each(|start| self.set(start, &ZEROS[..ZEROS.len().min(size - start)]))
+    }
+
+    /// Reads from `offset` of the row-major form of a tensor that lies at `start`.
+    pub(crate) fn gather(
+        &self,
+        (start, layout): (usize, &Layout),
+        offset: usize,
+        data: &mut [u8],
+    ) -> Result<()> {
+        let plain = (!layout.is_dense()).then(|| self.plain(start..start + layout.span()));
+        layout.for_each_piece(offset..offset + data.len(), |at, piece| {
+            let to = &mut data[piece.start - offset..piece.end - offset];
+            match plain.flatten() {
+                Some(bytes) => to.copy_from_slice(&bytes[at..][..to.len()]),
+                None => self.get(start + at, to)?,
+            }
+            Ok(())
+        })
+    }
+
+    /// Writes from `offset` of the row-major form of a tensor that lies at `start`.
+    pub(crate) fn scatter(
+        &mut self,
+        (start, layout): (usize, &Layout),
+        offset: usize,
+        data: &[u8],
+    ) -> Result<()> {
+        layout.for_each_piece(offset..offset + data.len(), |at, piece| {
+            self.set(start + at, &data[piece.start - offset..piece.end - offset])
+        })
+    }
+}

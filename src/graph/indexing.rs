@@ -1,0 +1,41 @@
+//! Shape rules of ops that take indices as data. A row is one place along the first axis.
+
+use super::rules::{Operand, floats};
+use crate::error::{Result, ensure};
+use crate::tensor::{Shape, TensorType};
+
+pub(super) fn get_rows(table: &Operand, indices: &Operand) -> Result<TensorType> {
+    Ok(TensorType { dtype: table.ty.dtype.widened(), shape: picked(table, indices)? })
+}
+
+pub(super) fn take_along(x: &Operand, indices: &Operand) -> Result<TensorType> {
+    indices.check_integer()?;
+    ensure!(
+        x.split::<1>("n")?.0 == indices.split::<1>("k")?.0,
+        Shape,
+        "{x} and {indices} differ before their last axis; give indices for each row"
+    );
+    Ok(TensorType { dtype: x.ty.dtype.widened(), shape: *indices.shape() })
+}
+
+pub(super) fn scatter_add(base: &Operand, indices: &Operand, rows: &Operand) -> Result<TensorType> {
+    base.check_float().and(rows.check_float())?;
+    set_rows(base, indices, rows).map(|ty| floats(ty.shape))
+}
+
+pub(super) fn set_rows(target: &Operand, indices: &Operand, rows: &Operand) -> Result<TensorType> {
+    let shape = picked(target, indices)?;
+    ensure!(
+        *rows.shape() == shape,
+        Shape,
+        "{rows} is not one row of {target} for each of {indices}; give it as {shape}"
+    );
+    Ok(*target.ty)
+}
+
+/// The shape of the rows of `table` that `indices` name.
+fn picked(table: &Operand, indices: &Operand) -> Result<Shape> {
+    indices.check_integer()?;
+    ensure!(!table.shape().is_empty(), Shape, "{table} has no rows; give it at least one axis");
+    Shape::from_parts(&[indices.shape(), &table.shape()[1..]])
+}

@@ -1,0 +1,91 @@
+//! The way from an op to its shape rule, and what the rules share.
+
+use std::fmt;
+
+use super::{
+    Label, Number, Op, attention, conv, elementwise, indexing, linalg, norm, reduce, shape,
+};
+use crate::error::{Result, ensure, error};
+use crate::tensor::{DType, Shape, TensorType};
+
+/// An operand as a shape rule sees it. It prints as its name and shape.
+pub(super) struct Operand<'a> {
+    pub label: Label<'a>,
+    pub ty: &'a TensorType,
+}
+
+impl Operand<'_> {
+    pub fn shape(&self) -> &Shape {
+        &self.ty.shape
+    }
+
+    pub fn check_float(&self) -> Result<()> {
+        let dtype = self.ty.dtype;
+        ensure!(dtype != DType::I32, DType, "{self} holds {dtype}; cast it to float32 first");
+        Ok(())
+    }
+
+    pub fn check_integer(&self) -> Result<()> {
+        let dtype = self.ty.dtype;
+        ensure!(dtype == DType::I32, DType, "{self} holds {dtype}; declare or cast it as int32");
+        Ok(())
+    }
+
+    /// The leading axes and the last `N`, which the message calls `names`.
+    pub fn split<const N: usize>(&self, names: &str) -> Result<(&[usize], [usize; N])> {
+        let split = self.shape().split_last_chunk().map(|(leading, last)| (leading, *last));
+        split.ok_or_else(|| error!(Shape, "{self} has too few axes; give it as [.., {names}]"))
+    }
+
+    /// Checks that this broadcasts to `shape` without changing it.
+    pub fn check_fits(&self, shape: &[usize], what: impl fmt::Display) -> Result<()> {
+        let own = self.shape();
+        let mut pairs = own.iter().rev().zip(shape.iter().rev());
+        ensure!(
+            own.len() <= shape.len() && pairs.all(|(own, full)| own == full || *own == 1),
+            Shape,
+            "cannot broadcast {self} to {shape:?}, {what}; counting from the last axis, \
+             make each of its lengths the same or 1"
+        );
+        Ok(())
+    }
+}
+
+impl fmt::Display for Operand<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.label, self.ty.shape)
+    }
+}
+
+pub(super) fn floats(shape: Shape) -> TensorType {
+    TensorType { dtype: DType::F32, shape }
+}
+
+/// The type of the result, or why the operands do not fit.
+pub(super) fn infer(op: &Op, x: &[Operand]) -> Result<TensorType> {
+    match *op {
+        Op::Constant(Number::Float(_)) => TensorType::new(DType::F32, &[]),
+        Op::Constant(Number::Integer(_)) => TensorType::new(DType::I32, &[]),
+        Op::Unary(op) => elementwise::unary(op, &x[0]),
+        Op::Binary(op) => elementwise::binary(op, &x[0], &x[1]),
+        Op::Where => elementwise::select(&x[0], &x[1], &x[2]),
+        Op::MatMul { transposed } => linalg::matmul(&x[0], &x[1], transposed),
+        Op::Reduce { op, axes, keep } => reduce::reduce(op, &x[0], axes, keep),
+        Op::TopK(k) => reduce::top_k(&x[0], k),
+        Op::Softmax { scale, .. } => norm::softmax(&x[0], x.get(1), scale),
+        Op::CausalMask(_) => attention::causal_mask(&x[0]),
+        Op::Norm(settings) => norm::norm(&x[0], &x[1..], settings),
+        Op::Rope(settings) => attention::rope(&x[0], &x[1], x.get(2), settings),
+        Op::Attention(settings) => attention::attention(x, settings),
+        Op::GetRows => indexing::get_rows(&x[0], &x[1]),
+        Op::TakeAlong => indexing::take_along(&x[0], &x[1]),
+        Op::ScatterAdd => indexing::scatter_add(&x[0], &x[1], &x[2]),
+        Op::SetRows => indexing::set_rows(&x[0], &x[1], &x[2]),
+        Op::Concat(axis) => shape::concat(x, axis),
+        Op::Cast(dtype) => Ok(TensorType { dtype, ..*x[0].ty }),
+        Op::CopyInto => shape::copy_into(&x[0], &x[1]),
+        Op::Im2col(kernel, sliding) => conv::im2col(&x[0], kernel, sliding),
+        Op::Conv { spatial, sliding, groups } => conv::conv(x, spatial.into(), sliding, groups),
+        Op::Pool(_, kernel, sliding) => conv::pool(&x[0], kernel, sliding),
+    }
+}

@@ -1,0 +1,31 @@
+//! Shape rules of ops that only move values.
+
+use super::Axis;
+use super::elementwise::promoted;
+use super::rules::Operand;
+use crate::error::{Result, ensure};
+use crate::tensor::TensorType;
+
+pub(super) fn concat(parts: &[Operand], axis: Axis) -> Result<TensorType> {
+    let first = &parts[0];
+    let (axis, mut dtype) = (axis.of(first)?, first.ty.dtype);
+    for part in parts {
+        let mut pairs = part.shape().iter().zip(first.shape().iter()).enumerate();
+        ensure!(
+            part.shape().len() == first.shape().len()
+                && pairs.all(|(index, (own, others))| index == axis || own == others),
+            Shape,
+            "cannot join {first} and {part} along axis {axis}; make all their other axes equal"
+        );
+        if part.ty.dtype != dtype {
+            dtype = promoted(dtype, part.ty.dtype);
+        }
+    }
+    let length = parts.iter().map(|part| part.shape()[axis]).sum();
+    Ok(TensorType { dtype, shape: first.shape().with_length(axis, length)? })
+}
+
+pub(super) fn copy_into(target: &Operand, source: &Operand) -> Result<TensorType> {
+    source.check_fits(target.shape(), format_args!("the shape of {}", target.label))?;
+    Ok(*target.ty)
+}

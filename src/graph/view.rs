@@ -1,0 +1,156 @@
+//! Views: the elements of another node under another shape, without a copy.
+
+use arrayvec::ArrayVec;
+
+use super::Axis;
+use super::axis::check_distinct;
+use super::rules::Operand;
+use crate::error::{Result, ensure, error};
+use crate::tensor::{Layout, MAX_RANK, Shape, TensorType};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum View {
+    /// Puts `lengths`, of which one may be -1, in place of all the axes or a run of them.
+    Reshape {
+        axes: Option<[Axis; 2]>,
+        lengths: ArrayVec<isize, MAX_RANK>,
+    },
+    Permute(ArrayVec<Axis, MAX_RANK>),
+    Transpose(Axis, Axis),
+    /// Negative places count from the end. Without an end, it goes as far as there is.
+    Slice {
+        axis: Axis,
+        start: isize,
+        end: Option<isize>,
+        step: usize,
+    },
+    Broadcast(Shape),
+}
+
+/// Some elements of the storage of `base`, the first of them `offset` elements in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Window {
+    pub base: usize,
+    pub offset: usize,
+    pub layout: Layout,
+}
+
+impl Window {
+    pub fn whole(base: usize, ty: TensorType) -> Self {
+        Self { base, offset: 0, layout: Layout::dense(ty) }
+    }
+
+    /// The byte of the base at which it starts.
+    pub fn start(&self) -> usize {
+        self.offset * self.layout.dtype().size()
+    }
+}
+
+impl View {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Reshape { .. } => "reshape",
+            Self::Permute(_) => "permute",
+            Self::Transpose(..) => "transpose",
+            Self::Slice { .. } => "slice",
+            Self::Broadcast(_) => "broadcast_to",
+        }
+    }
+
+    /// The type of this view of `x`, which lies in `from`, and its window. A reshape that strides
+    /// cannot express has no window, and copies.
+    pub(super) fn of(&self, x: &Operand, from: Window) -> Result<(TensorType, Option<Window>)> {
+        let (old, mut offset) = (from.layout, from.offset);
+        let layout = match *self {
+            Self::Reshape { axes, ref lengths } => {
+                let shape = reshape(x, axes, lengths)?;
+                let Some(layout) = old.reshaped(shape) else {
+                    return Ok((TensorType { shape, ..old.ty }, None));
+                };
+                layout
+            }
+            Self::Permute(ref axes) => {
+                let rank = x.shape().len();
+                ensure!(axes.len() == rank, Shape, "{axes:?} are not the {rank} axes of {x}");
+                check_distinct(axes.iter().copied(), x)?;
+                permute(old, |axis| axes[axis].index(rank))?
+            }
+            Self::Transpose(a, b) => {
+                let (a, b) = (a.of(x)?, b.of(x)?);
+                permute(old, |axis| if axis == a || axis == b { a + b - axis } else { axis })?
+            }
+            Self::Slice { axis, start, end, step } => {
+                let axis = axis.of(x)?;
+                let (start, count) = slice(x, axis, start, end, step)?;
+                offset += start * old.strides()[axis];
+                let factor = |index| if index == axis && count > 1 { step } else { 1 };
+                old.restrided(x.shape().with_length(axis, count)?, |i| old.strides()[i] * factor(i))
+            }
+            Self::Broadcast(shape) => {
+                x.check_fits(&shape, "as asked")?;
+                old.broadcast_to(shape)
+            }
+        };
+        // With no elements, the offset could lie past the end of the base.
+        let window = match layout.shape().elements() {
+            0 => Window::whole(from.base, layout.ty),
+            _ => Window { base: from.base, offset, layout },
+        };
+        Ok((layout.ty, Some(window)))
+    }
+}
+
+fn reshape(x: &Operand, axes: Option<[Axis; 2]>, lengths: &[isize]) -> Result<Shape> {
+    let old = x.shape();
+    let run = match axes {
+        Some([first, last]) => first.of(x)?..last.of(x)? + 1,
+        None => 0..old.len(),
+    };
+    ensure!(axes.is_none() || !run.is_empty(), Argument, "the first axis comes after the last");
+    let open = lengths.iter().filter(|&&length| length < 0).count();
+    ensure!(
+        open <= 1 && lengths.iter().all(|&length| length >= -1),
+        Shape,
+        "{lengths:?} is no shape; only one length may be left open, as -1"
+    );
+    let filled = |with| lengths.iter().map(move |&length| length.try_into().unwrap_or(with));
+    let count: usize = old[run.clone()].iter().product();
+    let known = filled(1).fold(1, usize::saturating_mul);
+    ensure!(
+        if open == 1 { known > 0 && count.is_multiple_of(known) } else { count == known },
+        Shape,
+        "cannot arrange {count} values of {x} as {lengths:?}; give lengths with that product"
+    );
+    let new: ArrayVec<_, MAX_RANK> = filled(count / known.max(1)).collect();
+    Shape::from_parts(&[&old[..run.start], &new, &old[run.end..]])
+}
+
+/// Axis `i` of the result is axis `source(i)` of `old`.
+fn permute(old: Layout, source: impl Fn(usize) -> usize) -> Result<Layout> {
+    let lengths: ArrayVec<_, MAX_RANK> =
+        (0..old.shape().len()).map(|axis| old.shape()[source(axis)]).collect();
+    Ok(old.restrided(Shape::new(&lengths)?, |axis| old.strides()[source(axis)]))
+}
+
+/// The first place, and the number of places.
+fn slice(
+    x: &Operand,
+    axis: usize,
+    start: isize,
+    end: Option<isize>,
+    step: usize,
+) -> Result<(usize, usize)> {
+    ensure!(step > 0, Argument, "the step is 0; give at least 1");
+    let length = x.shape()[axis];
+    let place = |at: isize| at.try_into().ok().or_else(|| length.checked_add_signed(at));
+    match (place(start), end.map_or(Some(length), place)) {
+        (Some(start), Some(end)) if start <= end && end <= length => {
+            Ok((start, (end - start).div_ceil(step)))
+        }
+        _ => Err(error!(
+            Shape,
+            "{start}..{} is not a range within axis {axis} of {x}; keep it inside 0..{length}",
+            end.map_or(String::new(), |end| end.to_string())
+        )),
+    }
+}

@@ -1,0 +1,88 @@
+//! One step for each op of an outline, after steps that bring its operands into a form that its
+//! kernels take. That keeps strides and narrow types out of most kernels, on every back end.
+
+use super::outline::Role;
+use super::{Outline, Place, Space, Step, Tables, Value, ValueId};
+use crate::error::Result;
+use crate::fallible;
+use crate::graph::{Op, Reduction};
+use crate::tensor::{DType, TensorType};
+
+/// What a kernel asks of an operand's strides.
+#[derive(Clone, Copy)]
+enum Strides {
+    Any,
+    DenseRows,
+    Dense,
+}
+
+pub(super) fn steps(outline: &Outline) -> Result<Tables> {
+    let values = outline.entries.iter().enumerate().map(|(origin, entry)| {
+        let place = match entry.role {
+            Role::Leaf => Place::Leaf,
+            Role::Pinned => Place::Pinned,
+            Role::Temporary => Place::Unplaced(Space::Own),
+            Role::View(index) => Place::View(index),
+        };
+        Value { ty: entry.ty, place, origin }
+    });
+    let mut tables = Tables {
+        values: fallible::collect(values)?,
+        windows: fallible::collect(outline.windows.iter().copied())?,
+        ..Tables::default()
+    };
+    tables.steps.try_reserve(outline.entries.len()).map_err(fallible::exhausted)?;
+
+    for (result, entry) in outline.entries.iter().enumerate() {
+        let Some(op) = entry.op else { continue };
+        let mut step = Step::new(op, entry.operands.clone(), result);
+        for position in usize::from(op.is_in_place())..step.operands.len() {
+            step.operands[position] = conform(&mut tables, &step, position)?;
+        }
+        fallible::push(&mut tables.steps, step)?;
+    }
+    Ok(tables)
+}
+
+/// The operand at `position` if it will do, or else a dense copy, made by a new step.
+fn conform(tables: &mut Tables, step: &Step, position: usize) -> Result<ValueId> {
+    let operand = step.operands[position];
+    let (dtype, strides) = needs(tables, step, position);
+    let Value { ty, place, .. } = tables.values[operand];
+    let arranged = match (place, strides) {
+        (Place::View(index), Strides::DenseRows) => tables.windows[index].layout.has_dense_rows(),
+        (Place::View(index), Strides::Dense) => tables.windows[index].layout.is_dense(),
+        _ => true,
+    };
+    // A write could otherwise destroy what it has yet to read.
+    let endangered = step.op.is_in_place() && tables.base(operand) == tables.base(step.result);
+    if arranged && ty.dtype == dtype && !endangered {
+        return Ok(operand);
+    }
+    let copy = tables.add(operand, TensorType { dtype, ..ty }, Place::Unplaced(Space::Own))?;
+    let cast = Step::new(Op::Cast(dtype), [operand].into_iter().collect(), copy);
+    fallible::push(&mut tables.steps, cast).map(|()| copy)
+}
+
+/// The form that the documentation of [`Op`] promises to back ends.
+fn needs(tables: &Tables, step: &Step, position: usize) -> (DType, Strides) {
+    let dtype = |position: usize| tables.values[step.operands[position]].ty.dtype;
+    let (own, result) = (dtype(position), tables.values[step.result].ty.dtype);
+    match (step.op, position) {
+        (Op::Binary(op), _) => (op.works_in(dtype(0), dtype(1)), Strides::Any),
+        (Op::Where, 0) => (own.widened(), Strides::Any),
+        (Op::Unary(_) | Op::Where | Op::Concat(_), _) => (result, Strides::Any),
+        (Op::MatMul { .. } | Op::Cast(_) | Op::CopyInto, _)
+        | (Op::Attention(_), 1 | 2)
+        | (Op::GetRows, 0)
+        | (Op::SetRows, 2) => (own, Strides::Any),
+        (Op::Conv { .. }, 1) => (own, Strides::Dense),
+        (Op::Reduce { op: Reduction::Mean, .. }, _) => (DType::F32, Strides::Dense),
+        (Op::Softmax { .. } | Op::Attention(_), _) | (Op::Norm(_) | Op::Rope(_), 0)
+            if own != DType::I32 =>
+        {
+            (DType::F32, Strides::DenseRows)
+        }
+        _ => (own.widened(), Strides::Dense),
+    }
+}

@@ -1,0 +1,89 @@
+//! An op together with the layouts that it works on.
+
+use std::fmt;
+
+use super::{Step, Tables};
+use crate::error::{Result, error};
+use crate::graph::{Op, Operands};
+use crate::tensor::{Layout, Shape};
+
+/// An op, and how its operands and its result lie in memory. It prints as a one-line description.
+#[derive(Debug, Clone)]
+pub struct Operation {
+    pub(crate) op: Op,
+    pub(crate) operands: Operands<Layout>,
+    pub(crate) result: Layout,
+}
+
+/// An operand that holds indices: dense int32, each of which must be below `bound`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Indices {
+    pub operand: usize,
+    bound: usize,
+    noun: &'static str,
+}
+
+impl Operation {
+    /// The op and its settings.
+    pub fn op(&self) -> &Op {
+        &self.op
+    }
+
+    /// The operands, in the order that the [`Op`] gives.
+    pub fn operands(&self) -> &[Layout] {
+        &self.operands
+    }
+
+    /// The result.
+    pub fn result(&self) -> &Layout {
+        &self.result
+    }
+
+    pub(crate) fn indices(&self) -> Option<Indices> {
+        Indices::of(&self.op, |position| self.operands[position].shape(), self.operands.len())
+    }
+}
+
+impl Indices {
+    pub(crate) fn of_step(tables: &Tables, step: &Step) -> Option<Self> {
+        let shape = |position: usize| &tables.values[step.operands[position]].ty.shape;
+        Self::of(&step.op, shape, step.operands.len())
+    }
+
+    /// For `op` with `count` operands of the given shapes.
+    fn of<'a>(op: &Op, shape: impl Fn(usize) -> &'a Shape, count: usize) -> Option<Self> {
+        let (operand, bound, noun) = match op {
+            Op::GetRows | Op::ScatterAdd | Op::SetRows => (1, shape(0)[0], "index"),
+            Op::TakeAlong => (1, shape(0).length_from_end(0), "index"),
+            Op::Attention(settings) if settings.length => {
+                (count - 1, shape(1).length_from_end(1) + 1, "length")
+            }
+            _ => return None,
+        };
+        Some(Self { operand, bound, noun })
+    }
+
+    /// Checks some of the indices, of which `first` come before these.
+    pub(crate) fn check(&self, indices: &[i32], first: usize) -> Result<()> {
+        let Self { bound, noun, .. } = *self;
+        let strays = |&index: &i32| usize::try_from(index).ok().is_none_or(|index| index >= bound);
+        let Some(at) = indices.iter().position(strays) else { return Ok(()) };
+        Err(error!(
+            Argument,
+            "{noun} {}, at position {}, is out of range; give one that is at least 0 and below \
+             {bound}",
+            indices[at],
+            first + at
+        ))
+    }
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}(", self.op.name())?;
+        for (position, operand) in self.operands.iter().enumerate() {
+            write!(f, "{}{operand}", if position == 0 { "" } else { ", " })?;
+        }
+        write!(f, ") -> {}", self.result)
+    }
+}

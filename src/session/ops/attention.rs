@@ -1,0 +1,118 @@
+//! Attention, and the ops that lead up to it.
+
+use crate::error::Result;
+use crate::graph::{Attention, Op, Pairing, Real, Rope};
+use crate::session::{Session, Tensor};
+
+/// The settings of [`Session::rope`].
+#[derive(Debug, Clone, Copy)]
+pub struct RopeOptions {
+    rope: Rope,
+    factors: Option<Tensor>,
+}
+
+impl Default for RopeOptions {
+    fn default() -> Self {
+        let (base, scale) = (Real::new(10_000.0), Real::new(1.0));
+        Self { rope: Rope { pairing: Pairing::Halves, dims: None, base, scale }, factors: None }
+    }
+}
+
+impl RopeOptions {
+    /// Sets which values make a pair; by default, [`Pairing::Halves`].
+    pub fn pairing(self, pairing: Pairing) -> Self {
+        Self { rope: Rope { pairing, ..self.rope }, ..self }
+    }
+
+    /// Turns only the first `dims` values of each row, and passes the rest through.
+    pub fn dims(self, dims: impl Into<Option<usize>>) -> Self {
+        Self { rope: Rope { dims: dims.into(), ..self.rope }, ..self }
+    }
+
+    /// Sets the base of the frequencies, which is 10000 by default.
+    pub fn base(self, base: f32) -> Self {
+        Self { rope: Rope { base: Real::new(base), ..self.rope }, ..self }
+    }
+
+    /// Multiplies every position by `scale`.
+    pub fn scale(self, scale: f32) -> Self {
+        Self { rope: Rope { scale: Real::new(scale), ..self.rope }, ..self }
+    }
+
+    /// Divides the frequency of each pair by its factor in `[dims / 2]`, as Llama 3 does.
+    pub fn factors(self, factors: impl Into<Option<Tensor>>) -> Self {
+        Self { factors: factors.into(), ..self }
+    }
+}
+
+/// The settings of [`Session::attention`].
+#[derive(Debug, Clone, Copy, Default)]
+pub struct AttentionOptions {
+    scale: Option<f32>,
+    causal: bool,
+    mask: Option<Tensor>,
+    length: Option<Tensor>,
+}
+
+impl AttentionOptions {
+    /// Sets what scores are multiplied by; by default, one over the root of the head's size.
+    pub fn scale(self, scale: impl Into<Option<f32>>) -> Self {
+        Self { scale: scale.into(), ..self }
+    }
+
+    /// Hides from each query the keys after it. The last query stands at the last key in use.
+    pub fn causal(self, causal: bool) -> Self {
+        Self { causal, ..self }
+    }
+
+    /// Sets a mask that broadcasts to `[.., heads, queries, keys]`, of the kinds that
+    /// [`SoftmaxOptions::mask`](super::SoftmaxOptions::mask) takes.
+    pub fn mask(self, mask: impl Into<Option<Tensor>>) -> Self {
+        Self { mask: mask.into(), ..self }
+    }
+
+    /// Sets how many of the keys are in use, as int32 data: one number, or one for each place along
+    /// the axes before the heads. The rest of a cache is never read, and costs nothing.
+    pub fn length(self, length: impl Into<Option<Tensor>>) -> Self {
+        Self { length: length.into(), ..self }
+    }
+}
+
+impl Session {
+    /// Scores `[.., queries, keys]`, with minus infinity where a key comes after its query. `past`
+    /// is the number of keys before the first query; by default, the keys less the queries.
+    pub fn causal_mask(&mut self, x: Tensor, past: impl Into<Option<usize>>) -> Result<Tensor> {
+        self.apply(Op::CausalMask(past.into()), [x])
+    }
+
+    /// Rotary embedding: turns pair `i` of each row of `x` by `position * base^(-2i / dims)`.
+    ///
+    /// The int32 `positions` broadcast to the axes of `x` before the last. So give `[T]` for
+    /// `[heads, T, size]`, and `[T, 1]` for `[T, heads, size]`.
+    pub fn rope(&mut self, x: Tensor, positions: Tensor, options: RopeOptions) -> Result<Tensor> {
+        self.apply(Op::Rope(options.rope), [x, positions].into_iter().chain(options.factors))
+    }
+
+    /// `softmax(q k' * scale + mask) v`, without ever storing all the scores.
+    ///
+    /// `q [.., heads, queries, size]`, `k [.., groups, keys, size]` and `v [.., groups, keys, n]`
+    /// give `[.., heads, queries, n]`. Each run of `heads / groups` heads shares its keys and
+    /// values. A hidden key counts for nothing even if it holds NaN, and a query that sees no key
+    /// gives zeros.
+    pub fn attention(
+        &mut self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        options: AttentionOptions,
+    ) -> Result<Tensor> {
+        let (mask, length) = (self.additive(options.mask)?, options.length);
+        let op = Op::Attention(Attention {
+            scale: options.scale.map(Real::new),
+            causal: options.causal,
+            mask: mask.is_some(),
+            length: length.is_some(),
+        });
+        self.apply(op, [q, k, v].into_iter().chain(mask).chain(length))
+    }
+}

@@ -1,0 +1,145 @@
+//! Ops that slide a window over an image. Layouts and results are PyTorch's.
+
+use crate::error::{Result, error};
+use crate::graph::{Op, Pooling, Sliding};
+use crate::session::{Session, Tensor};
+
+/// How a kernel moves along `N` axes.
+#[derive(Debug, Clone, Copy)]
+pub struct ConvOptions<const N: usize> {
+    stride: [usize; N],
+    padding: [usize; N],
+    dilation: [usize; N],
+    groups: usize,
+}
+
+impl<const N: usize> Default for ConvOptions<N> {
+    fn default() -> Self {
+        Self { stride: [1; N], padding: [0; N], dilation: [1; N], groups: 1 }
+    }
+}
+
+impl<const N: usize> ConvOptions<N> {
+    /// Sets the distance from one window to the next, which is 1 by default.
+    pub fn stride(self, stride: [usize; N]) -> Self {
+        Self { stride, ..self }
+    }
+
+    /// Adds zeros on both sides.
+    pub fn padding(self, padding: [usize; N]) -> Self {
+        Self { padding, ..self }
+    }
+
+    /// Sets the distance between the values in a window, which is 1 by default.
+    pub fn dilation(self, dilation: [usize; N]) -> Self {
+        Self { dilation, ..self }
+    }
+
+    /// Splits the channels into groups, each with its own share of the filters.
+    pub fn groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+
+    fn sliding(&self) -> Result<Sliding> {
+        Ok(Sliding {
+            stride: plane("stride", self.stride, 1)?,
+            padding: plane("padding", self.padding, 0)?,
+            dilation: plane("dilation", self.dilation, 1)?,
+        })
+    }
+}
+
+fn small(name: &str, value: usize) -> Result<u32> {
+    value.try_into().map_err(|_| error!(Argument, "{name} {value} is too large; stay below 2^32"))
+}
+
+/// A setting for height and width. Along one axis, the height gets the `neutral` value.
+fn plane<const N: usize>(name: &str, values: [usize; N], neutral: u32) -> Result<[u32; 2]> {
+    let height = if N == 1 { neutral } else { small(name, values[0])? };
+    Ok([height, small(name, values[N - 1])?])
+}
+
+impl Session {
+    /// `x [.., channels, length]` and `weight [filters, channels / groups, size]` give
+    /// `[.., filters, places]`, plus `bias [filters]`.
+    pub fn conv1d(
+        &mut self,
+        x: Tensor,
+        weight: Tensor,
+        bias: impl Into<Option<Tensor>>,
+        options: ConvOptions<1>,
+    ) -> Result<Tensor> {
+        self.conv(x, weight, bias.into(), options)
+    }
+
+    /// `x [.., channels, height, width]` and `weight [filters, channels / groups, rows, columns]`
+    /// give `[.., filters, places down, places across]`, plus `bias [filters]`.
+    pub fn conv2d(
+        &mut self,
+        x: Tensor,
+        weight: Tensor,
+        bias: impl Into<Option<Tensor>>,
+        options: ConvOptions<2>,
+    ) -> Result<Tensor> {
+        self.conv(x, weight, bias.into(), options)
+    }
+
+    /// Every window of `x [.., channels, height, width]` as a column, as PyTorch's `unfold` has
+    /// it: `[.., channels * rows * columns, places]`. Groups make no difference.
+    pub fn im2col(
+        &mut self,
+        x: Tensor,
+        kernel: [usize; 2],
+        options: ConvOptions<2>,
+    ) -> Result<Tensor> {
+        self.apply(Op::Im2col(plane("kernel", kernel, 1)?, options.sliding()?), [x])
+    }
+
+    /// The greatest value in each window of `x [.., height, width]`, or NaN if there is one.
+    /// Padding, at most half the window, never wins.
+    pub fn max_pool2d(
+        &mut self,
+        x: Tensor,
+        kernel: [usize; 2],
+        stride: [usize; 2],
+        padding: [usize; 2],
+    ) -> Result<Tensor> {
+        self.pool(Pooling::Max, x, kernel, ConvOptions::default().stride(stride).padding(padding))
+    }
+
+    /// The mean of each window of `x [.., height, width]`. Padding counts as zeros.
+    pub fn avg_pool2d(
+        &mut self,
+        x: Tensor,
+        kernel: [usize; 2],
+        stride: [usize; 2],
+        padding: [usize; 2],
+    ) -> Result<Tensor> {
+        let options = ConvOptions::default().stride(stride).padding(padding);
+        self.pool(Pooling::Average, x, kernel, options)
+    }
+
+    fn conv<const N: usize>(
+        &mut self,
+        x: Tensor,
+        weight: Tensor,
+        bias: Option<Tensor>,
+        options: ConvOptions<N>,
+    ) -> Result<Tensor> {
+        let (sliding, groups) = (options.sliding()?, small("groups", options.groups)?);
+        self.apply(
+            Op::Conv { spatial: N as u8, sliding, groups },
+            [x, weight].into_iter().chain(bias),
+        )
+    }
+
+    fn pool(
+        &mut self,
+        op: Pooling,
+        x: Tensor,
+        kernel: [usize; 2],
+        options: ConvOptions<2>,
+    ) -> Result<Tensor> {
+        self.apply(Op::Pool(op, plane("kernel", kernel, 1)?, options.sliding()?), [x])
+    }
+}

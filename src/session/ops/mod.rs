@@ -1,0 +1,15 @@
+//! The ops, as methods of a session. Axes count from 0, or from -1 at the end. Float16 and bfloat16
+//! operands give float32 results.
+
+mod attention;
+mod conv;
+mod elementwise;
+mod indexing;
+mod linalg;
+mod norm;
+mod reduce;
+mod shape;
+
+pub use attention::{AttentionOptions, RopeOptions};
+pub use conv::ConvOptions;
+pub use norm::SoftmaxOptions;

@@ -1,0 +1,116 @@
+//! Ops that only move values. A *view* copies nothing: it stands for part of the storage of its
+//! base, and shows whatever that holds when the view is used.
+
+use std::ops::{Bound, RangeBounds};
+
+use crate::error::{Result, ensure};
+use crate::graph::{Axis, MAX_OPERANDS, Op, View};
+use crate::session::{Session, Tensor};
+use crate::tensor::{DType, Shape};
+
+impl Session {
+    /// The same values in the same order under `shape`, in which one length may be left open as
+    /// -1. It is a view where strides can express it, and otherwise a copy.
+    pub fn reshape(&mut self, x: Tensor, shape: &[isize]) -> Result<Tensor> {
+        self.regroup(x, None, shape)
+    }
+
+    /// A [`reshape`](Self::reshape) that merges the axes from `first` to `last`, both included.
+    /// The others follow a resize.
+    pub fn flatten(&mut self, x: Tensor, first: isize, last: isize) -> Result<Tensor> {
+        self.regroup(x, Some([Axis::new(first)?, Axis::new(last)?]), &[-1])
+    }
+
+    /// A [`reshape`](Self::reshape) that splits one axis into `lengths`. The others follow a resize.
+    pub fn unflatten(&mut self, x: Tensor, axis: isize, lengths: &[isize]) -> Result<Tensor> {
+        self.regroup(x, Some([Axis::new(axis)?; 2]), lengths)
+    }
+
+    /// A view whose axis `i` is axis `axes[i]` of `x`.
+    pub fn permute(&mut self, x: Tensor, axes: &[isize]) -> Result<Tensor> {
+        Shape::check_rank(axes.len())?;
+        self.view(
+            x,
+            View::Permute(axes.iter().map(|&axis| Axis::new(axis)).collect::<Result<_>>()?),
+        )
+    }
+
+    /// A view in which two axes have changed places.
+    pub fn transpose(&mut self, x: Tensor, a: isize, b: isize) -> Result<Tensor> {
+        self.view(x, View::Transpose(Axis::new(a)?, Axis::new(b)?))
+    }
+
+    /// A view of `range` along `axis`. Negative places count from the end, so `-1..` is the last.
+    /// A range that leaves the axis is an error.
+    pub fn slice(
+        &mut self,
+        x: Tensor,
+        axis: isize,
+        range: impl RangeBounds<isize>,
+    ) -> Result<Tensor> {
+        self.slice_by(x, axis, range, 1)
+    }
+
+    /// A [`slice`](Self::slice) that takes every `step`-th place.
+    pub fn slice_by(
+        &mut self,
+        x: Tensor,
+        axis: isize,
+        range: impl RangeBounds<isize>,
+        step: usize,
+    ) -> Result<Tensor> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            // After the last there is nothing, and 0 would mean the first.
+            Bound::Excluded(-1) => isize::MAX,
+            Bound::Excluded(&before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(-1) | Bound::Unbounded => None,
+            Bound::Included(&last) => Some(last.saturating_add(1)),
+            Bound::Excluded(&end) => Some(end),
+        };
+        self.view(x, View::Slice { axis: Axis::new(axis)?, start, end, step })
+    }
+
+    /// A view of `x` repeated to fill `shape`, by NumPy's rule. It cannot be written.
+    pub fn broadcast_to(&mut self, x: Tensor, shape: &[usize]) -> Result<Tensor> {
+        self.view(x, View::Broadcast(Shape::new(shape)?))
+    }
+
+    /// A dense copy of `x` as `dtype`. Floats round to the nearest, and go towards zero to become
+    /// integers. One that int32 cannot hold makes the compute fail.
+    pub fn cast(&mut self, x: Tensor, dtype: DType) -> Result<Tensor> {
+        self.apply(Op::Cast(dtype), [x])
+    }
+
+    /// `parts` joined along `axis`. If their types differ, the result is float32.
+    pub fn concat(&mut self, parts: &[Tensor], axis: isize) -> Result<Tensor> {
+        ensure!(!parts.is_empty(), Argument, "concat: there is nothing to join; give a tensor");
+        let op = Op::Concat(Axis::new(axis)?);
+        let mut level = parts.to_vec();
+        // As a tree, so that a value is copied once for each level and not once for each part.
+        loop {
+            let joined = level.chunks(MAX_OPERANDS).map(|few| self.apply(op, few.iter().copied()));
+            level = joined.collect::<Result<_>>()?;
+            if let [whole] = *level {
+                return Ok(whole);
+            }
+        }
+    }
+
+    /// Overwrites `target`, or what it is a view of, with `source` broadcast and cast to fit.
+    ///
+    /// The write is a node, whose result is `target`. It happens when a plan reaches it, so make
+    /// it a root or an operand. Whatever the plan runs earlier sees the old values, and whatever it
+    /// runs later the new ones.
+    pub fn copy_into(&mut self, target: Tensor, source: Tensor) -> Result<Tensor> {
+        self.apply(Op::CopyInto, [target, source])
+    }
+
+    fn regroup(&mut self, x: Tensor, axes: Option<[Axis; 2]>, lengths: &[isize]) -> Result<Tensor> {
+        Shape::check_rank(lengths.len())?;
+        self.view(x, View::Reshape { axes, lengths: lengths.iter().copied().collect() })
+    }
+}

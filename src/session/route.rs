@@ -1,0 +1,61 @@
+//! How the values of a compiled plan meet the storage of a session.
+
+use std::collections::BTreeMap;
+
+use super::store::Store;
+use crate::backend::bindings::Address;
+use crate::backend::buffer::Buffer;
+use crate::backend::executable::Executable;
+use crate::error::Result;
+use crate::fallible;
+use crate::graph::NodeId;
+use crate::plan::Place;
+
+pub struct Route {
+    /// By entry of the outline: the node whose storage holds it, and where that storage is.
+    pub owners: Vec<NodeId>,
+    pub addresses: Vec<Address>,
+    /// The storage that the plan finds filled, and that it fills, with its size in bytes.
+    pub reads: Vec<(NodeId, usize)>,
+    pub writes: Vec<(NodeId, usize)>,
+    /// In the order in which they are locked.
+    pub loans: Vec<Loan>,
+}
+
+/// A buffer that the plan uses. During a run its memory stands in the slot of one of its weights.
+pub struct Loan {
+    pub buffer: Buffer,
+    pub slot: NodeId,
+    pub written: bool,
+}
+
+impl Route {
+    pub fn new(owners: Vec<NodeId>, executable: &Executable, store: &Store) -> Result<Self> {
+        let tables = executable.plan.tables();
+        let mut computed = fallible::zeroed::<bool>(tables.values.len())?;
+        tables.steps.iter().flat_map(|step| step.results()).for_each(|id| computed[id] = true);
+
+        let mut addresses =
+            fallible::collect(owners.iter().map(|&slot| Address { slot, offset: 0 }))?;
+        let (mut reads, mut writes, mut loans) = (Vec::new(), Vec::new(), BTreeMap::new());
+        for (id, (value, &owner)) in tables.values.iter().zip(&owners).enumerate() {
+            if let Some((buffer, offset)) = store.placement(owner) {
+                let new = || Loan { buffer: buffer.clone(), slot: owner, written: false };
+                let loan = loans.entry(buffer.id()).or_insert_with(new);
+                addresses[id] = Address { slot: loan.slot, offset: *offset };
+                continue;
+            }
+            let storage = (owner, value.ty.bytes());
+            match value.place {
+                Place::Pinned if computed[id] => fallible::push(&mut writes, storage)?,
+                Place::Pinned | Place::Leaf => fallible::push(&mut reads, storage)?,
+                Place::Arena(..) | Place::Unplaced(_) | Place::View(_) => {}
+            }
+        }
+        for (buffer, _) in executable.mutated.iter().filter_map(|&id| store.placement(owners[id])) {
+            loans.entry(buffer.id()).and_modify(|loan: &mut Loan| loan.written = true);
+        }
+        let loans = fallible::collect(loans.into_values())?;
+        Ok(Self { owners, addresses, reads, writes, loans })
+    }
+}

@@ -1,0 +1,159 @@
+//! Where the elements of a tensor lie in memory.
+
+use std::fmt;
+use std::ops::Range;
+
+use super::{DType, MAX_RANK, Shape, TensorType};
+
+/// A type, a shape, and the distance between neighbours along each axis, counted in elements.
+/// A stride of 0 repeats an element. The stride of an axis of length 1 means nothing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Layout {
+    pub(crate) ty: TensorType,
+    strides: [usize; MAX_RANK],
+}
+
+impl Layout {
+    /// Row-major, with no gaps.
+    pub(crate) fn dense(ty: TensorType) -> Self {
+        let (mut strides, mut below) = ([0; MAX_RANK], 1);
+        for (stride, &length) in strides.iter_mut().zip(&*ty.shape).rev() {
+            *stride = below;
+            below *= length;
+        }
+        Self { ty, strides }
+    }
+
+    /// Elements of this type under another shape, with `stride` giving that of each axis.
+    pub(crate) fn restrided(&self, shape: Shape, stride: impl Fn(usize) -> usize) -> Self {
+        let strides = std::array::from_fn(|axis| if axis < shape.len() { stride(axis) } else { 0 });
+        Self { ty: TensorType { shape, ..self.ty }, strides }
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.ty.dtype
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &Shape {
+        &self.ty.shape
+    }
+
+    /// The stride of each axis, in elements.
+    pub fn strides(&self) -> &[usize] {
+        &self.strides[..self.ty.shape.len()]
+    }
+
+    /// Whether the elements are in row-major order with no gaps.
+    pub fn is_dense(&self) -> bool {
+        self.run() == self.shape().elements()
+    }
+
+    /// The bytes from the start of the first element to the end of the last.
+    pub fn span(&self) -> usize {
+        if self.shape().elements() == 0 {
+            return 0;
+        }
+        let last: usize = self.axes().map(|(length, stride)| (length - 1) * stride).sum();
+        (last + 1) * self.dtype().size()
+    }
+
+    /// How many elements after the first lies the one with this row-major `index`.
+    pub fn offset(&self, mut index: usize) -> usize {
+        let mut offset = 0;
+        for (length, stride) in self.axes().rev() {
+            offset += index % length * stride;
+            index /= length;
+        }
+        offset
+    }
+
+    /// Each length with its stride, outermost first.
+    pub(crate) fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, usize)> {
+        self.shape().iter().copied().zip(self.strides().iter().copied())
+    }
+
+    /// Whether the last axis has no gaps.
+    pub(crate) fn has_dense_rows(&self) -> bool {
+        self.axes().next_back().is_none_or(|(length, stride)| length <= 1 || stride == 1)
+    }
+
+    /// Whether some element stands for several.
+    pub(crate) fn repeats(&self) -> bool {
+        self.shape().elements() > 0 && self.axes().any(|(length, stride)| length > 1 && stride == 0)
+    }
+
+    /// The same elements repeated to fill `shape`, which this one must broadcast to.
+    pub(crate) fn broadcast_to(&self, shape: Shape) -> Self {
+        let added = shape.len() - self.shape().len();
+        self.restrided(shape, |axis| match axis.checked_sub(added) {
+            Some(own) if self.shape()[own] != 1 => self.strides[own],
+            _ => 0,
+        })
+    }
+
+    /// The same elements in the same order under `shape`, if strides can express that.
+    pub(crate) fn reshaped(&self, shape: Shape) -> Option<Self> {
+        let mut new = Self::dense(TensorType { shape, ..self.ty });
+        if self.is_dense() {
+            return Some(new);
+        }
+        let mut old = self.axes().rev().filter(|&(length, _)| length != 1);
+        // What is left of the evenly spaced stretch of old axes that the new ones are cut from.
+        let (mut left, mut stride) = (1, 1);
+        for (axis, &length) in shape.iter().enumerate().rev() {
+            while left % length != 0 {
+                let (more, its_stride) = old.next()?;
+                if left == 1 {
+                    stride = its_stride;
+                } else if its_stride != left * stride {
+                    return None;
+                }
+                left *= more;
+            }
+            new.strides[axis] = stride;
+            (left, stride) = (left / length, stride * length);
+        }
+        Some(new)
+    }
+
+    /// Calls `copy(at, range)` for pieces that cover `bytes` of the row-major form, where `at` is
+    /// the byte at which the piece lies in memory.
+    pub(crate) fn for_each_piece<E>(
+        &self,
+        mut bytes: Range<usize>,
+        mut copy: impl FnMut(usize, Range<usize>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let size = self.dtype().size();
+        let run = self.run() * size;
+        while !bytes.is_empty() {
+            let skew = bytes.start % run;
+            let end = bytes.end.min(bytes.start - skew + run);
+            copy(self.offset((bytes.start - skew) / size) * size + skew, bytes.start..end)?;
+            bytes.start = end;
+        }
+        Ok(())
+    }
+
+    /// How many elements at a time are neighbours both in row-major order and in memory.
+    fn run(&self) -> usize {
+        let mut run = self.shape().elements().min(1);
+        for (length, stride) in self.axes().rev() {
+            if length != 1 && stride != run {
+                break;
+            }
+            run *= length;
+        }
+        run
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.is_dense() {
+            true => write!(f, "{}", self.ty),
+            false => write!(f, "{} by {:?}", self.ty, self.strides()),
+        }
+    }
+}
