@@ -14,7 +14,7 @@ const PANELS_PER_UNIT: usize = 8;
 const GRAIN: usize = 16 << 10;
 
 /// Panels one after another, each `k` rows of `panel` values. The last is only as wide as the
-/// columns left for it, and one row of slack follows, since tiles load whole vectors from it.
+/// columns left for it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct PackedLayout {
     pub matrix: Matrix,
@@ -28,7 +28,7 @@ impl PackedLayout {
     }
 
     pub fn bytes(&self) -> usize {
-        (self.matrix.len() + self.panel) * VALUE
+        self.matrix.len() * VALUE
     }
 
     /// Stores `data` as the plain tensor's bytes from `offset`.

@@ -154,10 +154,8 @@ impl Gemm {
     fn check(&self, operands: &Operands) {
         let (m, Matrix { k, n, .. }) = (self.m, self.weights);
         assert_eq!(operands.x.len(), m * k);
-        match operands.weights {
-            Weights::Packed(values) => assert_eq!(values.len(), k * n + self.panel),
-            Weights::Plain(values) => assert_eq!(values.len(), k * n),
-        }
+        let (Weights::Packed(values) | Weights::Plain(values)) = operands.weights;
+        assert_eq!(values.len(), k * n);
         assert!(matches!(operands.epilogue, [.., Action::Store(_)]));
         assert!(operands.epilogue.iter().all(|action| match action {
             Action::Add(values) => values.len() == n || values.len() == m * n,

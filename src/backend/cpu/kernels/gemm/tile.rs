@@ -6,8 +6,7 @@ use super::super::gelu;
 use super::super::simd::{Simd, prefetch};
 use super::{Action, PANEL_VECTORS};
 
-/// Where a tile finds its weights. It loads whole vectors even from a narrow panel, and drops the
-/// lanes beyond its columns, so a panel's width must be readable from the start of each row.
+/// Where a tile finds its weights.
 #[derive(Clone, Copy)]
 pub struct Panels {
     pub start: *const f32,
@@ -93,7 +92,9 @@ impl Tile<'_> {
             if self.resumes {
                 (0..ROWS).for_each(|row| prefetch(partial.add(row * self.n)));
             }
-            let mut sums = Sums::<S, ROWS, VECTORS, RAGGED>(self.multiply(simd, row, pass));
+            let mut sums = Sums::<S, ROWS, VECTORS, RAGGED>(
+                self.multiply::<S, ROWS, VECTORS, RAGGED>(simd, row, pass),
+            );
             if self.resumes {
                 sums.add(simd, partial, self.n, self.columns);
             }
@@ -118,7 +119,7 @@ impl Tile<'_> {
     }
 
     #[inline(always)]
-    unsafe fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const RAGGED: bool>(
         &self,
         simd: S,
         row: usize,
@@ -137,8 +138,10 @@ impl Tile<'_> {
                     if $fetch && v % PANEL_VECTORS == 0 {
                         prefetch(ahead.wrapping_add(panel));
                     }
+                    let at = w.wrapping_add(panel + v % PANEL_VECTORS * lanes);
+                    let mask = ops.first_n_mask(self.columns.saturating_sub(v * lanes).min(lanes));
                     // SAFETY: the promise made to `run`.
-                    *weight = unsafe { ops.load_ptr(w.add(panel + v % PANEL_VECTORS * lanes)) };
+                    *weight = unsafe { if RAGGED { ops.load_ptr_mask(at, mask) } else { ops.load_ptr(at) } };
                 }
                 for (row, sums) in sums.iter_mut().enumerate() {
                     // SAFETY: the promise made to `run`.
