@@ -4,9 +4,9 @@
 //! The power is written out here because a general `exp` spends instructions on ranges that
 //! cannot occur, and is one long chain, where this keeps several vectors in flight.
 
-use rten_simd::Simd as _;
-use rten_simd::ops::{BitOps, FloatOps, IntOps, NumOps};
+use rten_simd::ops::{BitOps, FloatOps, NumOps};
 
+use super::math::{ROUNDER, power_of_two, stages};
 use super::simd::Simd;
 
 /// `t = x (LINEAR + CUBIC x^2)`.
@@ -15,9 +15,6 @@ const CUBIC: f32 = -0.10294324;
 
 /// At the lower bound t rounds to 128, so that 2^t is infinite; at the upper, 1 + 2^t is 1.
 const BOUNDS: (f32, f32) = (-10.06, 6.0);
-
-/// Adding this rounds t to an integer, and leaves the exponent field of 2^that in the low bits.
-const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
 
 /// 2^f for |f| <= 1/2, highest power first: a minimax fit with a relative error of 1.1e-7.
 #[allow(clippy::approx_constant)] // The fit is near ln 2, and better for not being it.
@@ -46,11 +43,7 @@ fn together<S: Simd, const N: usize>(simd: S, vectors: &mut [S::F32; N]) {
     let (ops, x) = (simd.f32(), *vectors);
     let (mut bounded, mut factor, mut rounded, mut fraction) = (x, x, x, x);
     let mut power = [ops.splat(POWER[0]); N];
-    macro_rules! stages {
-        ($i:ident: $($stage:expr;)*) => { $(for $i in 0..N { $stage })* };
-    }
-
-    stages! { i:
+    stages! { i in N =>
         bounded[i] = ops.clamp(x[i], ops.splat(BOUNDS.0), ops.splat(BOUNDS.1));
         factor[i] = ops.mul(bounded[i], bounded[i]);
         factor[i] = ops.mul_add(factor[i], ops.splat(CUBIC), ops.splat(LINEAR));
@@ -58,10 +51,10 @@ fn together<S: Simd, const N: usize>(simd: S, vectors: &mut [S::F32; N]) {
         fraction[i] = ops.mul_add(bounded[i], factor[i], ops.sub(ops.splat(ROUNDER), rounded[i]));
     }
     for &coefficient in &POWER[1..] {
-        stages! { i: power[i] = ops.mul_add(power[i], fraction[i], ops.splat(coefficient)); }
+        stages! { i in N => power[i] = ops.mul_add(power[i], fraction[i], ops.splat(coefficient)); }
     }
     for i in 0..N {
-        let scale = simd.i32().shift_left::<23>(rounded[i].reinterpret_cast()).reinterpret_cast();
+        let scale = power_of_two(simd, rounded[i]);
         // A NaN gets through here, whatever the clamp made of it.
         vectors[i] = ops.div(x[i], ops.mul_add(power[i], scale, ops.one()));
     }

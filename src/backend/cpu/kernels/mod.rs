@@ -4,8 +4,10 @@
 pub mod elementwise;
 mod gelu;
 pub mod gemm;
+mod math;
 mod simd;
 mod transpose;
+mod widen;
 
 use std::marker::PhantomData;
 use std::ops::Range;

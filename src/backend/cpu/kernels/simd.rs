@@ -7,6 +7,7 @@ use rten_simd::isa::GenericIsa;
 use rten_simd::isa::{Avx2Isa, Avx512Isa};
 
 use super::transpose;
+use super::widen::HalfLoad;
 
 /// An instruction set that this CPU is known to have: a value exists only after detection.
 #[derive(Clone, Copy)]
@@ -72,7 +73,7 @@ pub(super) struct Traits {
     pub tile: (usize, usize),
 }
 
-pub(super) trait Simd: rten_simd::Isa + Send + Sync {
+pub(super) trait Simd: rten_simd::Isa + HalfLoad + Send + Sync {
     const TRAITS: Traits;
 
     /// Runs `body` as a function of its own, compiled for this instruction set. The closure, and

@@ -1,0 +1,123 @@
+//! Elementwise functions on vectors. Lone ops and the GEMM's epilogue both come here, so that
+//! fusing an op changes no bit. A lane's result never depends on the other lanes.
+
+use std::f32::consts::LOG2_E;
+
+use rten_simd::ops::{BitOps, FloatOps, IntOps, NumOps};
+use rten_simd::{Simd as _, SimdUnaryOp};
+use rten_vecmath::{Exp, Gelu, Ln, Sigmoid, Silu, Softplus, Tanh};
+
+use super::gelu;
+use super::simd::Simd;
+use crate::graph::{Binary, Unary};
+
+/// Adding this rounds t to an integer, and leaves the exponent field of 2^that in the low bits.
+pub const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
+
+/// Runs each statement on all `$count` vectors before the next, so that their latencies overlap.
+macro_rules! stages {
+    ($i:ident in $count:expr => $($stage:expr;)*) => { $(for $i in 0..$count { $stage })* };
+}
+pub(super) use stages;
+
+/// Applies `op` to an even number of vectors. It is a call, so give it as many as there are.
+#[inline(always)]
+pub(super) fn unary<S: Simd>(simd: S, op: Unary, vectors: &mut [S::F32]) {
+    macro_rules! each {
+        ($x:ident => $y:expr) => {
+            simd.enter(
+                #[inline(always)]
+                move || {
+                    for pair in vectors.as_chunks_mut::<2>().0 {
+                        for vector in pair {
+                            let $x = *vector;
+                            *vector = $y;
+                        }
+                    }
+                },
+            )
+        };
+    }
+    match op {
+        Unary::Neg => each!(x => simd.f32().neg(x)),
+        Unary::Abs => each!(x => simd.f32().abs(x)),
+        Unary::Exp => each!(x => Exp {}.eval(simd, x)),
+        Unary::Log => each!(x => Ln {}.eval(simd, x)),
+        Unary::Sqrt => each!(x => sqrt(simd, x)),
+        Unary::Tanh => each!(x => tanh(simd, x)),
+        Unary::Sigmoid => each!(x => Sigmoid {}.eval(simd, x)),
+        Unary::Relu => each!(x => binary(simd, Binary::Maximum, x, simd.f32().zero())),
+        Unary::Softplus => each!(x => Softplus {}.eval(simd, x)),
+        Unary::Silu => each!(x => Silu {}.eval(simd, x)),
+        Unary::Gelu => gelu::in_place(simd, vectors),
+        Unary::GeluErf => each!(x => Gelu {}.eval(simd, x)),
+    }
+}
+
+/// `op` must be one of add, sub, mul, div, maximum and minimum.
+#[inline(always)]
+pub(super) fn binary<S: Simd>(simd: S, op: Binary, a: S::F32, b: S::F32) -> S::F32 {
+    let ops = simd.f32();
+    // Instruction sets disagree on the maximum of a NaN, and of zeros, but not on comparisons.
+    let first_wins = match op {
+        Binary::Add => return ops.add(a, b),
+        Binary::Sub => return ops.sub(a, b),
+        Binary::Mul => return ops.mul(a, b),
+        Binary::Div => return ops.div(a, b),
+        Binary::Maximum => ops.ge(a, b),
+        Binary::Minimum => ops.le(a, b),
+        _ => unreachable!("this op has a kernel of its own"),
+    };
+    ops.select(ops.select(a, b, first_wins), a, ops.eq(a, a))
+}
+
+/// `e^x` for x up to 88, within 2 ulp, for softmax. NaN stays NaN. Below -87, and so at -inf, it
+/// is exactly 0: a subnormal weight would count for nothing, and slow every product that it is in.
+#[inline(always)]
+pub(super) fn exp<S: Simd, const N: usize>(simd: S, x: [S::F32; N]) -> [S::F32; N] {
+    /// ln 2 in two parts, of which the first is short enough for its multiples to be exact.
+    const LN_2: [f32; 2] = [2839.0 / 4096.0, 3.1946183e-5];
+    /// e^r for |r| <= ln(2) / 2, highest power first.
+    const SERIES: [f32; 8] =
+        [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+
+    let ops = simd.f32();
+    let (mut rounded, mut whole, mut rest, mut y) = (x, x, x, [ops.splat(SERIES[0]); N]);
+    stages! { i in N =>
+        rounded[i] = ops.mul_add(x[i], ops.splat(LOG2_E), ops.splat(ROUNDER));
+        whole[i] = ops.sub(ops.splat(ROUNDER), rounded[i]);
+        rest[i] = ops.mul_add(whole[i], ops.splat(LN_2[0]), x[i]);
+        rest[i] = ops.mul_add(whole[i], ops.splat(LN_2[1]), rest[i]);
+    }
+    for &coefficient in &SERIES[1..] {
+        stages! { i in N => y[i] = ops.mul_add(y[i], rest[i], ops.splat(coefficient)); }
+    }
+    stages! { i in N =>
+        y[i] = ops.mul(y[i], power_of_two(simd, rounded[i]));
+        y[i] = ops.select(ops.zero(), y[i], ops.lt(x[i], ops.splat(-87.0)));
+    }
+    y
+}
+
+/// 2^n, from the sum of n and [`ROUNDER`].
+#[inline(always)]
+pub(super) fn power_of_two<S: Simd>(simd: S, rounded: S::F32) -> S::F32 {
+    simd.i32().shift_left::<23>(rounded.reinterpret_cast()).reinterpret_cast()
+}
+
+/// The vector interface has no root, but the compiler makes one instruction of this.
+#[inline(always)]
+fn sqrt<S: Simd>(simd: S, x: S::F32) -> S::F32 {
+    let mut lanes = x.to_array();
+    for i in 0..S::TRAITS.lanes {
+        lanes[i] = lanes[i].sqrt();
+    }
+    simd.f32().load(lanes.as_ref())
+}
+
+/// The library's, which gives both zeros a minus sign, with the sign of `x`.
+#[inline(always)]
+fn tanh<S: Simd>(simd: S, x: S::F32) -> S::F32 {
+    let ops = simd.f32();
+    ops.or(ops.abs(Tanh {}.eval(simd, x)), ops.and(x, ops.splat(-0.0)))
+}
