@@ -45,7 +45,7 @@ pub use graph::Pairing;
 pub use half::{bf16, f16};
 pub use process::{Shared, Turn};
 pub use session::{
-    AttentionOptions, ConvOptions, Ffn, FfnOptions, FfnOutput, PlanId, RopeOptions, Session,
-    SoftmaxOptions, Stats, Tensor,
+    AttentionOptions, Comparison, ConvOptions, Ffn, FfnOptions, FfnOutput, NonFinite, PlanId,
+    Profile, RopeOptions, Session, SoftmaxOptions, Stats, StepSummary, StepTime, Summary, Tensor,
 };
 pub use tensor::{DType, Element, MAX_RANK, Random, Shape};

@@ -91,6 +91,12 @@ impl Array {
         self.memory.plain(0..self.nbytes())
     }
 
+    /// The elements of an array that is on the host.
+    pub(crate) fn numbers(&self) -> impl Iterator<Item = f64> {
+        let (bytes, dtype) = (self.as_host().expect("the array is on the host"), self.dtype());
+        bytes.chunks_exact(dtype.size()).map(move |element| dtype.decode(element))
+    }
+
     /// This array, or a copy, for which [`as_host`](Self::as_host) works.
     pub(crate) fn on_host(&self) -> Result<Self> {
         match self.as_host() {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Condvar};
 use super::Memory;
 use super::buffer_type::BufferType;
 use super::host::{HostMemory, PLAIN_COPY, Pages, read_only};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::process::{Shared, Turn, fork_count};
 
 /// Memory for weights, which any number of sessions and back ends can use without a copy. Clones

@@ -196,6 +196,12 @@ impl Tables {
         Operation { op: step.op, operands, result: self.layout(step.result) }
     }
 
+    /// Whether `step` does more than convert or move an operand for a later one.
+    pub fn computes_a_node(&self, step: &Step) -> bool {
+        let origin = |value: ValueId| self.values[value].origin;
+        step.operands.first().is_none_or(|&operand| origin(operand) != origin(step.result))
+    }
+
     /// Adds a value that stands in for `original`.
     fn add(&mut self, original: ValueId, ty: TensorType, place: Place) -> Result<ValueId> {
         let origin = self.values[original].origin;

@@ -73,6 +73,14 @@ impl Outline {
         }
         Ok((Self { entries, windows }, nodes))
     }
+
+    pub fn operands(&self, entry: ValueId) -> &[ValueId] {
+        &self.entries[entry].operands
+    }
+
+    pub fn computes(&self, entry: ValueId) -> bool {
+        self.entries[entry].op.is_some()
+    }
 }
 
 /// The nodes in order, and for each node of the graph its number in that order, from 1.

@@ -3,6 +3,7 @@
 mod build;
 mod cache;
 mod ffn;
+mod inspect;
 mod ops;
 mod place;
 mod route;
@@ -19,6 +20,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use cache::PlanCache;
 pub use ffn::{Ffn, FfnOptions, FfnOutput};
+pub use inspect::{Comparison, NonFinite, Profile, StepSummary, StepTime, Summary};
 pub use ops::{AttentionOptions, ConvOptions, RopeOptions, SoftmaxOptions};
 use run::Goal;
 use store::Store;

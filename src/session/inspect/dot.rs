@@ -1,0 +1,53 @@
+//! A plan as a Graphviz drawing.
+
+use super::text;
+use crate::backend::executable::{Executable, Grain};
+use crate::error::Result;
+use crate::plan::{Place, Runner};
+use crate::session::{PlanId, Session};
+
+impl Session {
+    /// A plan in Graphviz's DOT language. Leaves are ovals and views are dashed. Roots and pins have
+    /// a double border, ops that are fused share a box, and those that fall back to the CPU are
+    /// orange.
+    pub fn to_dot(&mut self, plan: impl Into<Option<PlanId>>) -> Result<String> {
+        let (outline, owners) = self.trace_plan(plan.into())?;
+        let plan = Executable::new(&outline, &*self.backend, self.options, Grain::Whole)?.plan;
+        let tables = plan.tables();
+        let mut lines = vec!["node [shape=box, fontname=Helvetica];".to_owned()];
+
+        for (entry, &id) in owners.iter().enumerate() {
+            let (node, value) = (&self.graph[id], &tables.values[entry]);
+            let mut rows = vec![text::label(&self.graph, id), value.ty.to_string()];
+            if node.name().is_some() {
+                rows.insert(1, node.kind().into());
+            }
+            // Graphviz would take an ampersand for the start of an entity.
+            let rows = rows.iter().map(|row| text::quoted(&row.replace('&', "&amp;")));
+            let label = rows.collect::<Vec<_>>().join(r#" + "\n" + "#);
+            let style = match value.place {
+                Place::Leaf => ", shape=oval",
+                Place::Pinned => ", peripheries=2",
+                Place::View(_) if node.work().0.is_none() => ", style=dashed",
+                _ => "",
+            };
+            lines.push(format!("n{entry} [label={label}{style}];"));
+            lines
+                .extend(outline.operands(entry).iter().map(|from| format!("n{from} -> n{entry};")));
+        }
+
+        for (index, step) in tables.steps.iter().enumerate() {
+            let nodes = || step.results().map(|value| tables.values[value].origin);
+            if !step.epilogue.is_empty() {
+                let members: String = nodes().map(|entry| format!(" n{entry};")).collect();
+                lines.push(format!("subgraph cluster_{index} {{ label=fused;{members} }}"));
+            }
+            if step.runner == Runner::Cpu && tables.computes_a_node(step) {
+                lines.extend(
+                    nodes().map(|entry| format!("n{entry} [style=filled, fillcolor=orange];")),
+                );
+            }
+        }
+        Ok(format!("digraph plan {{\n  {}\n}}\n", lines.join("\n  ")))
+    }
+}

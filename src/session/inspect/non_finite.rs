@@ -1,0 +1,91 @@
+//! The search for where a NaN or an infinity comes from.
+
+use std::fmt;
+
+use super::rehearsal::Stepper;
+use super::text;
+use crate::error::Result;
+use crate::graph::Op;
+use crate::plan::Step;
+use crate::session::{PlanId, Session, Tensor};
+
+/// The first node to produce a NaN or an infinity. It prints as a report.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct NonFinite {
+    /// The node.
+    pub tensor: Tensor,
+    /// The name of its op.
+    pub op: &'static str,
+    /// Its name, its op, and the names and types of its operands.
+    pub description: String,
+    /// The position along each axis of the first such value.
+    pub position: Vec<usize>,
+    /// That value.
+    pub value: f32,
+    /// The name of an operand that held one already, as the caller wrote it.
+    pub operand: Option<String>,
+}
+
+impl Session {
+    /// Runs a plan a node at a time, up to the first that produces a NaN or an infinity. It works on
+    /// a copy, so the session's values do not change.
+    ///
+    /// Masks are made of minus infinity, so that does not count where it is a scalar, comes from
+    /// `causal_mask`, or is passed on from an operand. Nor does what a write leaves as it was.
+    pub fn find_non_finite(
+        &mut self,
+        plan: impl Into<Option<PlanId>>,
+    ) -> Result<Option<NonFinite>> {
+        let (traced, backend) = (self.trace_plan(plan.into())?, self.backend.clone());
+        self.rehearsal(&traced, &*backend, false)?.run(&self.graph, |mut stepper| {
+            while let Some(step) = stepper.upcoming()? {
+                if let Some(found) = self.run_and_examine(&mut stepper, step)? {
+                    return Ok(Some(found));
+                }
+            }
+            Ok(None)
+        })
+    }
+
+    fn run_and_examine(&self, stepper: &mut Stepper, step: &Step) -> Result<Option<NonFinite>> {
+        let before =
+            step.op.is_in_place().then(|| stepper.bindings.get(step.result)).transpose()?;
+        stepper.advance()?;
+        let result = stepper.bindings.get(step.result)?;
+        if result.numbers().all(f64::is_finite) {
+            return Ok(None);
+        }
+
+        let (mut masks, mut operand) =
+            (matches!(step.op, Op::Constant(_) | Op::CausalMask(_)), None);
+        for &value in &step.operands[usize::from(step.op.is_in_place())..] {
+            let values = stepper.bindings.get(value)?;
+            masks |= values.numbers().any(|x| x == f64::NEG_INFINITY);
+            if operand.is_none() && values.numbers().any(|x| x.is_nan() || x == f64::INFINITY) {
+                operand = Some(text::label(&self.graph, stepper.node(value)));
+            }
+        }
+        let mut old = before.iter().flat_map(|before| before.numbers());
+        let found = result.numbers().enumerate().find(|&(_, x)| {
+            let unchanged = old.next().is_some_and(|old| old.to_bits() == x.to_bits());
+            !(x.is_finite() || unchanged || (masks && x == f64::NEG_INFINITY))
+        });
+        let id = stepper.node(step.result);
+        Ok(found.map(|(index, value)| NonFinite {
+            tensor: self.tensor_handle(self.graph[id].serial),
+            op: self.graph[id].kind(),
+            description: text::description(&self.graph, id),
+            position: text::position(&result.shape(), index),
+            value: value as f32,
+            operand,
+        }))
+    }
+}
+
+impl fmt::Display for NonFinite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is {} at {:?}", self.description, self.value, self.position)?;
+        self.operand.iter().try_for_each(|name| write!(f, "; {name} was not finite already"))
+    }
+}

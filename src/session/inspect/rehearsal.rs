@@ -1,0 +1,85 @@
+//! A plan run a step at a time on a copy of its data, so that the session stays as it is.
+
+use crate::backend::array::Array;
+use crate::backend::executable::{Executable, Grain};
+use crate::backend::{Backend, Bindings};
+use crate::error::Result;
+use crate::graph::{Graph, NodeId};
+use crate::plan::{Options, Outline, Step};
+use crate::session::Session;
+use crate::session::route::Route;
+use crate::session::run::{blame, follow};
+use crate::session::store::Store;
+
+pub struct Rehearsal {
+    store: Store,
+    route: Route,
+    executable: Executable,
+}
+
+/// A rehearsal that is under way.
+pub struct Stepper<'a, 'b> {
+    graph: &'a Graph,
+    owners: &'a [NodeId],
+    executable: &'a mut Executable,
+    pub bindings: &'a mut Bindings<'b>,
+    done: usize,
+}
+
+impl Session {
+    /// Every value that the plan computes is stored, and can be read just after its step.
+    pub(super) fn rehearsal(
+        &mut self,
+        (outline, owners): &(Outline, Vec<NodeId>),
+        backend: &dyn Backend,
+        fuse: bool,
+    ) -> Result<Rehearsal> {
+        let options = Options { fuse, store_all: true, ..self.options };
+        let executable = Executable::new(outline, backend, options, Grain::Step)?;
+        let mut store = Store::new(backend.buffer_type());
+        (0..self.graph.len()).try_for_each(|_| store.make_room().map(|()| store.push(false)))?;
+        let route = Route::new(owners.clone(), &executable, &store)?;
+
+        for &(node, bytes) in &route.reads {
+            if self.store.is_filled(node) {
+                let copy = Array::filled_by(*self.graph[node].ty()?, |data| {
+                    self.store.read(node, bytes, |memory, start| memory.get(start, data))
+                })?;
+                copy.with_bytes(|data| store.write(node, bytes, |memory, _| memory.set(0, data)))??;
+            }
+        }
+        Ok(Rehearsal { store, route, executable })
+    }
+}
+
+impl Rehearsal {
+    pub fn run<R>(mut self, graph: &Graph, direct: impl FnOnce(Stepper) -> Result<R>) -> Result<R> {
+        let owners = &self.route.owners;
+        follow(graph, &mut self.store, &self.route, &mut self.executable, |executable, bindings| {
+            direct(Stepper { graph, owners, executable, bindings, done: 0 })
+        })
+    }
+}
+
+impl<'b> Stepper<'_, 'b> {
+    /// The next step that computes a node, once the conversions and copies before it have run.
+    pub fn upcoming(&mut self) -> Result<Option<&'b Step>> {
+        let tables = self.bindings.tables;
+        while tables.steps.get(self.done).is_some_and(|step| !tables.computes_a_node(step)) {
+            self.advance()?;
+        }
+        Ok(tables.steps.get(self.done))
+    }
+
+    pub fn advance(&mut self) -> Result<()> {
+        let outcome = self.executable.run_part(self.done, self.bindings);
+        let node = self.node(self.bindings.tables.steps[self.done].result);
+        (self.done, self.bindings.busy_with) = (self.done + 1, None);
+        outcome.map_err(|error| blame(self.graph, node, error))
+    }
+
+    /// The node that `value` is, or is a copy of.
+    pub fn node(&self, value: usize) -> NodeId {
+        self.owners[self.bindings.tables.values[value].origin]
+    }
+}
