@@ -51,6 +51,7 @@ lint:
 	ruby -e 'load Gem.bin_path("rbs", "rbs")' -- -I bindings/ruby/sig validate --silent
 
 test-rust:
+	@scripts/setup.sh test
 	cargo test --locked
 
 test-c: build
@@ -61,7 +62,7 @@ test-ruby: ruby
 	$(RUBY_RUN) -e 'Dir["bindings/ruby/test/*_test.rb"].each { require "./#{_1}" }'
 
 test:
-	@scripts/setup.sh ruby c lint
+	@scripts/setup.sh ruby c test lint
 	@$(MAKE) --no-print-directory lint test-rust test-c test-ruby
 
 # What takes minutes or large downloads.

@@ -38,6 +38,9 @@ for group in "$@"; do
     need pkg-config pkgconf has pkg-config
     need cmake cmake has cmake
     ;;
+  test)
+    need graphviz graphviz has dot
+    ;;
   lint)
     need rubocop rubocop has rubocop
     cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt

@@ -31,7 +31,8 @@ fn ranks_sizes_and_types_are_checked() -> tannin::Result<()> {
     let (scalar, cube) = (s.input(DType::F32, &[])?, s.input(DType::F32, &[2, 2, 2])?);
     let (wide, indices) = (s.input(DType::F32, &[1 << 30, 1])?, s.input(DType::I32, &[2])?);
     assert_refused(s.matmul(scalar, wide), ErrorKind::Shape, &["at least one axis"]);
-    assert_refused(s.matmul(cube, cube), ErrorKind::Shape, &["[2, 2, 2]"]);
+    let more = s.input(DType::F32, &[3, 2, 2])?;
+    assert_refused(s.matmul(cube, more), ErrorKind::Shape, &["[2, 2, 2]", "[3, 2, 2]"]);
     assert_refused(s.linear(wide, wide), ErrorKind::Memory, &["matmul", "too large"]);
     assert_refused(s.gelu(indices), ErrorKind::DType, &["gelu", "int32"]);
     Ok(())

@@ -249,3 +249,6 @@ impl StageOp {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,5 +1,5 @@
 use super::*;
-use crate::graph::{Binary, Graph, NodeId, Source, Unary};
+use crate::graph::{Axis, Graph, NodeId, Real, Source, View};
 use crate::tensor::DType;
 
 const GELU: Op = Op::Unary(Unary::Gelu);
@@ -15,18 +15,30 @@ fn apply(graph: &mut Graph, op: Op, operands: &[NodeId]) -> NodeId {
 }
 
 fn plan(graph: &Graph, roots: &[NodeId], options: Options) -> Plan {
-    Plan::new(&Outline::trace(graph, roots).unwrap().0, options).unwrap()
+    let target = Target { supports: &|_| true, fuses: true, on_host: true };
+    Plan::new(&Outline::trace(graph, roots).unwrap().0, &target, options).unwrap()
+}
+
+fn arena_bytes(plan: &Plan) -> usize {
+    plan.tables.footprint.arenas[0]
+}
+
+fn view(graph: &mut Graph, view: View, x: NodeId) -> NodeId {
+    graph.derive(Source::View(Box::new(view), x)).unwrap()
 }
 
 /// Each step as its ops, with a star on those whose result is stored.
 fn describe(plan: &Plan) -> Vec<String> {
     let describe_step = |step: &Step| {
-        let ops = std::iter::once(step.op).chain(step.epilogue.iter().map(|stage| stage.op));
-        let star = |id: ValueId| if plan.values[id].place == Place::Fused { "" } else { "*" };
-        let parts = ops.zip(step.results()).map(|(op, id)| format!("{}{}", op.name(), star(id)));
+        let ops = std::iter::once(step.op.name()).chain(step.epilogue.iter().map(|s| s.op.name()));
+        let star = |id: ValueId| match plan.tables.values[id].place {
+            Place::Unplaced(_) => "",
+            _ => "*",
+        };
+        let parts = ops.zip(step.results()).map(|(op, id)| format!("{op}{}", star(id)));
         parts.collect::<Vec<_>>().join(" ")
     };
-    plan.steps.iter().map(describe_step).collect()
+    plan.steps().iter().map(describe_step).collect()
 }
 
 /// A residual block with biases; returns `pre`, `hidden` and the root.
@@ -47,7 +59,7 @@ fn bias_gelu_and_residual_fuse_into_their_matmuls() {
     let [.., root] = block(&mut graph);
     let plan = plan(&graph, &[root], Options::default());
     assert_eq!(describe(&plan), ["matmul add gelu*", "matmul add add*"]);
-    assert_eq!(plan.arena_bytes, 4 * 16 * 4);
+    assert_eq!(arena_bytes(&plan), 4 * 16 * 4);
 }
 
 #[test]
@@ -58,7 +70,7 @@ fn pins_are_stored_by_the_fused_step_and_take_no_arena() {
     graph.pin(hidden);
     let plan = plan(&graph, &[root], Options::default());
     assert_eq!(describe(&plan), ["matmul add* gelu*", "matmul add add*"]);
-    assert_eq!(plan.arena_bytes, 0);
+    assert_eq!(arena_bytes(&plan), 0);
 }
 
 #[test]
@@ -76,9 +88,9 @@ fn a_chain_of_any_length_needs_two_temporaries_and_no_recursion() {
     let (mut graph, length) = (Graph::default(), 200_000);
     let start = leaf(&mut graph, &[16]);
     let root = (0..length).fold(start, |x, _| apply(&mut graph, GELU, &[x]));
-    assert_eq!(plan(&graph, &[root], Options::default()).arena_bytes, 2 * 64);
+    assert_eq!(arena_bytes(&plan(&graph, &[root], Options::default())), 2 * 64);
     let wasteful = Options { reuse: false, ..Options::default() };
-    assert_eq!(plan(&graph, &[root], wasteful).arena_bytes, (length - 1) * 64);
+    assert_eq!(arena_bytes(&plan(&graph, &[root], wasteful)), (length - 1) * 64);
 }
 
 #[test]
@@ -89,7 +101,7 @@ fn neighbouring_gaps_merge_to_hold_a_larger_value() {
     let sum = apply(&mut graph, ADD, &[a, b]);
     let doubled = apply(&mut graph, ADD, &[sum, column]);
     let root = apply(&mut graph, GELU, &[doubled]);
-    assert_eq!(plan(&graph, &[root], Options::default()).arena_bytes, 3 * 64);
+    assert_eq!(arena_bytes(&plan(&graph, &[root], Options::default())), 3 * 64);
 }
 
 #[test]
@@ -101,4 +113,39 @@ fn roots_run_in_the_order_given_and_unneeded_nodes_not_at_all() {
     let doubled = apply(&mut graph, ADD, &[x, x]);
     let plan = plan(&graph, &[doubled, activated, doubled], Options::default());
     assert_eq!(describe(&plan), ["add*", "gelu*"]);
+}
+
+#[test]
+fn a_scalar_does_not_keep_its_op_from_fusing() {
+    let mut graph = Graph::default();
+    let x = leaf(&mut graph, &[8, 8]);
+    let product = apply(&mut graph, MATMUL, &[x, x]);
+    let half = apply(&mut graph, Op::Constant(0.5.into()), &[]);
+    let root = apply(&mut graph, Op::Binary(Binary::Div), &[product, half]);
+    assert_eq!(describe(&plan(&graph, &[root], Options::default())), ["scalar*", "matmul div*"]);
+}
+
+#[test]
+fn views_and_narrow_weights_are_copied_only_for_kernels_that_need_it() {
+    let mut graph = Graph::default();
+    let x = leaf(&mut graph, &[8, 8]);
+    let narrow = graph.push(Source::Weight, TensorType::new(DType::F16, &[8, 8]).unwrap()).unwrap();
+    let turn = View::Transpose(Axis::FIRST, Axis::LAST);
+    let [a, b] = [x, narrow].map(|leaf| view(&mut graph, turn.clone(), leaf));
+    let softmax = Op::Softmax { scale: Real::new(1.0), log: false };
+    let roots = [apply(&mut graph, MATMUL, &[a, b]), apply(&mut graph, softmax, &[a])];
+    assert_eq!(
+        describe(&plan(&graph, &roots, Options::default())),
+        ["matmul*", "cast*", "softmax*"]
+    );
+}
+
+#[test]
+fn a_small_value_does_not_pin_open_the_hole_that_a_large_one_needs() {
+    let mut graph = Graph::default();
+    let shapes = [[1, 16], [16, 160], [160, 16], [16, 176], [176, 16]];
+    let [x, weights @ ..] = shapes.map(|shape| leaf(&mut graph, &shape));
+    // In order of birth, the 640 bytes that the first product leaves cannot hold the third's 704.
+    let root = weights.into_iter().fold(x, |x, w| apply(&mut graph, MATMUL, &[x, w]));
+    assert_eq!(arena_bytes(&plan(&graph, &[root], Options::default())), 704 + 64);
 }

@@ -1,18 +1,18 @@
 //! Random graphs under every planner option, with the arena's dead bytes poisoned between steps.
 
-use std::ffi::CStr;
-
 use proptest::prelude::*;
 
 use super::*;
+use crate::backend::array::Array;
+use crate::backend::bindings::Slot;
 use crate::backend::cpu::Cpu;
 use crate::backend::reference::Reference;
-use crate::backend::{Bindings, Buffer, Program};
-use crate::plan::{Place, Plan};
+use crate::backend::{Bindings, Operation, Program};
+use crate::plan::{Place, Plan, Space};
 use crate::tensor::{DType, Random};
 
 /// Runs another back end a step at a time. It works out for itself which bytes are still needed.
-struct Poisoning(Box<dyn Backend>);
+struct Poisoning(Arc<dyn Backend>);
 
 struct Stepwise {
     plan: Plan,
@@ -20,43 +20,39 @@ struct Stepwise {
 }
 
 impl Backend for Poisoning {
-    fn kind(&self) -> &'static CStr {
-        self.0.kind()
+    fn supports(&self, _: &Operation) -> bool {
+        true
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Box<dyn Buffer>> {
-        self.0.allocate(bytes)
+    fn fuses(&self) -> bool {
+        self.0.fuses()
     }
 
     fn compile(&self, plan: Plan) -> Result<Box<dyn Program>> {
-        let alone = |step: &_| Plan { steps: vec![Clone::clone(step)], ..plan.clone() };
-        let steps = plan.steps.iter().map(|step| self.0.compile(alone(step)));
+        let steps = (0..plan.steps().len()).map(|step| self.0.compile(plan.part(step..step + 1)));
         Ok(Box::new(Stepwise { steps: steps.collect::<Result<_>>()?, plan }))
     }
 }
 
 impl Program for Stepwise {
-    fn plan(&self) -> &Plan {
-        &self.plan
-    }
-
-    fn arena_bytes(&self) -> usize {
-        self.steps.iter().map(|step| step.arena_bytes()).max().unwrap_or(0)
+    fn scratch_bytes(&self) -> usize {
+        self.steps.iter().map(|step| step.scratch_bytes()).max().unwrap_or(0)
     }
 
     fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
+        let tables = self.plan.tables();
         for (index, program) in self.steps.iter_mut().enumerate() {
-            let (past, future) = self.plan.steps.split_at(index);
-            let mut bytes = vec![0xff; bindings.arena.len()]; // NaN
+            let (past, future) = tables.steps.split_at(index);
+            let arena = bindings.slot_mut(Slot::Arena(Space::Own))?;
+            let mut bytes = vec![0xff; arena.size()]; // NaN
             for value in past.iter().flat_map(|step| step.results()) {
-                let needed = future.iter().any(|step| step.reads().any(|read| read == value));
-                if needed && let Place::Arena(offset) = self.plan.values[value].place {
-                    let len = self.plan.values[value].ty.bytes();
-                    bindings.arena.get(offset, &mut bytes[offset..][..len])?;
+                let mut reads = future.iter().flat_map(|step| step.reads());
+                let needed = reads.any(|read| tables.base(read) == value);
+                if needed && let Place::Arena(_, offset) = tables.values[value].place {
+                    arena.get(offset, &mut bytes[offset..][..tables.values[value].ty.bytes()])?;
                 }
             }
-            bindings.arena.set(0, &bytes)?;
-            program.prepare(bindings)?;
+            arena.set(0, &bytes)?;
             program.run(bindings)?;
         }
         Ok(())
@@ -77,7 +73,7 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
     // Mostly the newest node, since that is what makes chains to fuse.
     let operand = prop_oneof![2 => Just(0), 1 => 0..50usize];
     let flags = (prop::bool::weighted(0.2), prop::bool::weighted(0.1));
-    let one = (0..8u8, operand, 0..1000usize, flags)
+    let one = (0..14u8, operand, 0..1000usize, flags)
         .prop_map(|(kind, operand, other, (pin, root))| Move { kind, operand, other, pin, root });
     prop::collection::vec(one, 1..30)
 }
@@ -118,10 +114,22 @@ impl Builder {
                 let shapes: [&[usize]; 5] = [&[k], &shape, &column, &[], &[2, 1, k]];
                 self.leaf(shapes[step.other % 5]).and_then(|b| self.session.add(b, x))
             }
+            4 => self.session.silu(x),
+            5 => self.session.scale(x, 0.75),
+            6 if shape.len() >= 2 => self.session.transpose(x, -1, -2),
+            6 => self.session.tanh(x),
             kind => {
                 // Any earlier tensor that fits, so that values and weights are used many ways.
-                let op = [Session::add, Session::add, Session::matmul, Session::linear]
-                    [kind as usize - 4];
+                let ops = [
+                    Session::add,
+                    Session::mul,
+                    Session::maximum,
+                    |s: &mut Session, x, other| s.sub(other, x),
+                    Session::matmul,
+                    Session::linear,
+                    Session::add,
+                ];
+                let op = ops[kind as usize - 7];
                 let mut others =
                     self.tensors.iter().cycle().skip(step.other).take(self.tensors.len());
                 let found = others.find_map(|&other| op(&mut self.session, x, other).ok());
@@ -135,12 +143,12 @@ impl Builder {
 
 /// The values of every pin and root, after two runs.
 fn evaluate(
-    backend: Box<dyn Backend>,
+    backend: Arc<dyn Backend>,
     options: Options,
     rows: usize,
     moves: &[Move],
 ) -> Result<Vec<Vec<f32>>> {
-    let session = Session::on(backend, options);
+    let session = Session::on(backend, c"test", options);
     let mut builder = Builder { session, random: Random::new(7), tensors: Vec::new() };
     builder.leaf(&[rows, 19])?;
     let (mut roots, mut readable) = (Vec::new(), Vec::new());
@@ -163,14 +171,17 @@ fn evaluate(
 }
 
 fn assert_options_change_no_bit(
-    backend: impl Fn() -> Box<dyn Backend>,
+    backend: impl Fn() -> Arc<dyn Backend>,
     rows: usize,
     moves: &[Move],
 ) -> Vec<Vec<f32>> {
-    let plainest = evaluate(backend(), Options { fuse: false, reuse: false }, rows, moves).unwrap();
+    let plainest =
+        evaluate(backend(), Options { fuse: false, reuse: false, store_all: false }, rows, moves)
+            .unwrap();
     for (fuse, reuse) in [(false, false), (false, true), (true, false), (true, true)] {
-        for backend in [backend(), Box::new(Poisoning(backend()))] {
-            let values = evaluate(backend, Options { fuse, reuse }, rows, moves).unwrap();
+        for backend in [backend(), Arc::new(Poisoning(backend()))] {
+            let values =
+                evaluate(backend, Options { fuse, reuse, store_all: false }, rows, moves).unwrap();
             assert!(values == plainest, "results differ with fuse {fuse}, reuse {reuse}");
         }
     }
@@ -180,12 +191,12 @@ fn assert_options_change_no_bit(
 proptest! {
     #[test]
     fn fusion_and_reuse_change_no_result(rows in 0..15usize, moves in moves()) {
-        let expected = assert_options_change_no_bit(|| Box::new(Reference), rows, &moves);
+        let expected = assert_options_change_no_bit(|| Arc::new(Reference), rows, &moves);
         // Repeated products can outgrow f32, and then there is nothing to compare.
         prop_assume!(expected.iter().flatten().all(|value| value.abs() < 1e3));
 
         for cpu in Cpu::variants() {
-            let values = assert_options_change_no_bit(|| Box::new(cpu), rows, &moves);
+            let values = assert_options_change_no_bit(|| Arc::new(cpu), rows, &moves);
             prop_assert_eq!(values.len(), expected.len());
             for (values, expected) in values.iter().zip(&expected) {
                 let scale = expected.iter().fold(1.0f32, |most, value| most.max(value.abs()));

@@ -59,6 +59,11 @@ impl Layout {
         (last + 1) * self.dtype().size()
     }
 
+    /// The bytes of one element, which is what strides and offsets count.
+    pub fn element_size(&self) -> usize {
+        self.dtype().size()
+    }
+
     /// How many elements after the first lies the one with this row-major `index`.
     pub fn offset(&self, mut index: usize) -> usize {
         let mut offset = 0;

@@ -1,6 +1,8 @@
 //! Helpers that the integration tests share. Each test file uses some of them.
 #![allow(dead_code)]
 
+pub mod device;
+
 use std::fmt::Debug;
 
 use tannin::{Array, DType, ErrorKind, Random, Result, Session, Tensor};
