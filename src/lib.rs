@@ -49,3 +49,8 @@ pub use session::{
     Profile, RopeOptions, Session, SoftmaxOptions, Stats, StepSummary, StepTime, Summary, Tensor,
 };
 pub use tensor::{DType, Element, MAX_RANK, Random, Shape};
+
+/// Runs the examples of the manual.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../docs/ops.md"), include_str!("../docs/backends.md"))]
+struct Manual;
