@@ -6,6 +6,14 @@
 // so a chain of calls needs only one check. Handles are ids, not addresses: a freed or foreign one
 // is an error. Every call may be made from any thread.
 //
+// An op adds a node to a session's graph, checks its shapes at once, and computes nothing. Axes
+// count from 0, or from -1 at the end. An optional operand that is absent is TNN_NONE. Real numbers
+// are passed as double, and used as float.
+//
+// A call that gives text works like snprintf: it stores as much as fits in `capacity` bytes, with a
+// NUL, and returns the length of the whole text, or a negative TNN_ERR_*. With a capacity of 0 the
+// pointer may be NULL.
+//
 // Generated from src/capi by `make header`. Do not edit.
 
 #ifndef TANNIN_H
@@ -13,6 +21,9 @@
 
 #include <stddef.h>
 #include <stdint.h>
+
+// Stands, where a call allows it, for a number that the library works out from the shapes.
+#define TNN_AUTO INT64_MIN
 
 // Success.
 #define TNN_OK 0
@@ -62,8 +73,53 @@
 // The dtype of 32-bit signed integers.
 #define TNN_I32 26
 
+// The dtype of IEEE half-precision floats. It is for storage: arithmetic on it is done in, and
+// gives, TNN_F32. Move its values with tnn_tensor_set and tnn_tensor_get.
+#define TNN_F16 1
+
+// The dtype of bfloat16, the upper half of a 32-bit float. It is for storage, like TNN_F16.
+#define TNN_BF16 30
+
 // The most axes that a tensor can have.
 #define TNN_MAX_RANK 8
+
+// A flag of tnn_sum_nd and its like: the reduced axes stay, with length 1.
+#define TNN_KEEP_AXES 1
+
+// A flag of tnn_softmax_with: the result is the logarithm of the softmax.
+#define TNN_LOG 1
+
+// For tnn_rope: values i and i + dims / 2 make a pair, as in GPT-NeoX and Hugging Face's Llama.
+#define TNN_PAIRING_HALVES 0
+
+// For tnn_rope: values 2i and 2i + 1 make a pair, as in GPT-J and the original Llama.
+#define TNN_PAIRING_ADJACENT 1
+
+// A flag of tnn_attention: no query sees the keys after it. The last query stands at the last key
+// in use.
+#define TNN_CAUSAL 1
+
+// For tnn_session_allocate_weights: the type of memory that the session computes in.
+#define TNN_BUFFER_OWN 0
+
+// The buffer type of ordinary memory.
+#define TNN_BUFFER_HOST 1
+
+// The buffer type of host memory that is never paged out. The system limits how much there is.
+#define TNN_BUFFER_PINNED_HOST 2
+
+// The buffer type of the caller's memory, from tnn_buffer_borrow.
+#define TNN_BUFFER_BORROWED 3
+
+// The buffer type of a device's memory, which the host cannot address.
+#define TNN_BUFFER_DEVICE 4
+
+// A flag of tnn_buffer_borrow: the library may write to the memory.
+#define TNN_WRITABLE 1
+
+// Memory for weights, which any number of sessions and back ends can use without a copy. Plans that
+// only read it run side by side; a write, by a caller or a plan, has it alone.
+typedef struct tnn_buffer tnn_buffer;
 
 // A list of roots to compute. It lives until it is freed, or its session is freed or reset.
 typedef struct tnn_plan tnn_plan;
@@ -74,6 +130,12 @@ typedef struct tnn_session tnn_session;
 // A node of a session's graph. It lives until the session is freed or, unless it is a weight,
 // reset.
 typedef struct tnn_tensor tnn_tensor;
+
+// Tells the caller that the library has finished with borrowed memory.
+typedef void (*tnn_release_callback)(void *context);
+
+// Stands for an optional operand that is absent. NULL never does: it means that a call failed.
+#define TNN_NONE (tnn_tensor*)1
 
 #ifdef __cplusplus
 extern "C" {
@@ -120,6 +182,17 @@ int64_t tnn_session_stat(tnn_session *s, int stat);
 // longest ago goes first, and is built again if it is needed.
 int tnn_session_set_plan_capacity(tnn_session *s, size_t plans);
 
+// Describes, in a line of text, the device of a back end. `backend` is a name as for
+// tnn_session_open; to go by index, pass what tnn_backend_name_at returns.
+int64_t tnn_device_description(const char *backend, char *text, size_t capacity);
+
+// Stores how many bytes of the memory that a back end computes in are free just now, and how many
+// there are. Either pointer may be NULL.
+int tnn_device_memory(const char *backend, uint64_t *free_bytes, uint64_t *total_bytes);
+
+// The TNN_BUFFER_* type of the memory that a back end computes in, or a negative error code.
+int tnn_device_buffer_type(const char *backend);
+
 // Declares an input: a tensor that the caller writes before computing, and may resize. `shape`
 // holds `rank` lengths, outermost first. A length may be 0, and rank 0 is a scalar.
 tnn_tensor *tnn_input_nd(tnn_session *s, int dtype, const int64_t *shape, size_t rank);
@@ -133,20 +206,6 @@ tnn_tensor *tnn_input_2d(tnn_session *s, int dtype, int rows, int cols);
 
 // tnn_input_2d with TNN_F32.
 tnn_tensor *tnn_input_2d_f32(tnn_session *s, int rows, int cols);
-
-// A linear layer: w [n, k] and x [m, k] give x times the transpose of w, [m, n]. x may have any
-// number of leading axes in place of m.
-tnn_tensor *tnn_matmul(tnn_session *s, tnn_tensor *w, tnn_tensor *x);
-
-// The ordinary product: a [m, k] and b [k, n] give [m, n]. a may have any number of leading axes
-// in place of m.
-tnn_tensor *tnn_mm(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
-
-// a + b, with NumPy's broadcasting.
-tnn_tensor *tnn_add(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
-
-// GELU in its tanh form.
-tnn_tensor *tnn_gelu(tnn_session *s, tnn_tensor *x);
 
 // Pins t, and returns a leaf that reads whatever was last computed for it. A plan built on the
 // leaf uses another plan's result without computing it again.
@@ -162,7 +221,7 @@ int tnn_resize_nd(tnn_session *s, tnn_tensor *input, const int64_t *shape, size_
 // tnn_resize_nd to the shape [rows, cols]. Both are at least 1.
 int tnn_resize_2d(tnn_session *s, tnn_tensor *input, int rows, int cols);
 
-// Names a tensor for error messages. The name is copied.
+// Names a tensor for error messages, summaries, drawings and profiles. The name is copied.
 int tnn_tensor_set_name(tnn_tensor *t, const char *name);
 
 // A tensor's dtype, or a negative error code.
@@ -171,6 +230,326 @@ int tnn_tensor_dtype(tnn_tensor *t);
 // Stores a tensor's lengths in `shape`, which has room for `capacity`, and returns the rank or a
 // negative error code. A capacity of TNN_MAX_RANK is always enough.
 int tnn_tensor_shape(tnn_tensor *t, int64_t *shape, size_t capacity);
+
+// A linear layer: w [n, k] and x [m, k] give x times the transpose of w, [m, n]. Leading axes,
+// vectors and views are as for tnn_mm.
+tnn_tensor *tnn_matmul(tnn_session *s, tnn_tensor *w, tnn_tensor *x);
+
+// The ordinary product, as NumPy has it: a [.., m, k] and b [.., k, n] give [.., m, n], with the
+// leading axes broadcast. Either may be a vector, a view, or of a 16-bit dtype; none of that costs
+// a copy.
+tnn_tensor *tnn_mm(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// A TNN_F32 constant with no axes. Its value is part of the plan; for one that changes, declare an
+// input.
+tnn_tensor *tnn_scalar_f32(tnn_session *s, double value);
+
+// A TNN_I32 constant with no axes. A value that does not fit is an error.
+tnn_tensor *tnn_scalar_i32(tnn_session *s, int64_t value);
+
+// a + b. Like all elementwise ops, it broadcasts as NumPy does. TNN_I32 with TNN_I32 gives
+// TNN_I32, and an overflow makes the compute fail; any other pair gives TNN_F32.
+tnn_tensor *tnn_add(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// a - b.
+tnn_tensor *tnn_sub(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// a * b, value by value.
+tnn_tensor *tnn_mul(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// a / b, as TNN_F32 even for integers.
+tnn_tensor *tnn_div(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// a to the power b, as TNN_F32 even for integers.
+tnn_tensor *tnn_pow(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// The greater of each pair, or NaN if either is.
+tnn_tensor *tnn_maximum(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// The lesser of each pair, or NaN if either is.
+tnn_tensor *tnn_minimum(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// TNN_I32: 1 where a == b, and 0 elsewhere.
+tnn_tensor *tnn_equal(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// TNN_I32: 1 where a != b, and 0 elsewhere.
+tnn_tensor *tnn_not_equal(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// TNN_I32: 1 where a < b, and 0 elsewhere.
+tnn_tensor *tnn_less(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// TNN_I32: 1 where a <= b, and 0 elsewhere.
+tnn_tensor *tnn_less_equal(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// TNN_I32: 1 where a > b, and 0 elsewhere.
+tnn_tensor *tnn_greater(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// TNN_I32: 1 where a >= b, and 0 elsewhere.
+tnn_tensor *tnn_greater_equal(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// a where `condition` is not 0, and b elsewhere.
+tnn_tensor *tnn_where(tnn_session *s, tnn_tensor *condition, tnn_tensor *a, tnn_tensor *b);
+
+// x * factor, as TNN_F32.
+tnn_tensor *tnn_scale(tnn_session *s, tnn_tensor *x, double factor);
+
+// -x, of floats or integers.
+tnn_tensor *tnn_neg(tnn_session *s, tnn_tensor *x);
+
+// The magnitude, of floats or integers.
+tnn_tensor *tnn_abs(tnn_session *s, tnn_tensor *x);
+
+// e^x.
+tnn_tensor *tnn_exp(tnn_session *s, tnn_tensor *x);
+
+// The natural logarithm.
+tnn_tensor *tnn_log(tnn_session *s, tnn_tensor *x);
+
+// The square root.
+tnn_tensor *tnn_sqrt(tnn_session *s, tnn_tensor *x);
+
+// The hyperbolic tangent.
+tnn_tensor *tnn_tanh(tnn_session *s, tnn_tensor *x);
+
+// 1 / (1 + e^-x).
+tnn_tensor *tnn_sigmoid(tnn_session *s, tnn_tensor *x);
+
+// max(x, 0). NaN stays NaN.
+tnn_tensor *tnn_relu(tnn_session *s, tnn_tensor *x);
+
+// log(1 + e^x), without overflow.
+tnn_tensor *tnn_softplus(tnn_session *s, tnn_tensor *x);
+
+// x / (1 + e^-x).
+tnn_tensor *tnn_silu(tnn_session *s, tnn_tensor *x);
+
+// GELU in its tanh form.
+tnn_tensor *tnn_gelu(tnn_session *s, tnn_tensor *x);
+
+// GELU in its exact form, x / 2 * (1 + erf(x / sqrt 2)).
+tnn_tensor *tnn_gelu_erf(tnn_session *s, tnn_tensor *x);
+
+// The sum over `count` axes, or over all of them if `count` is 0. `flags` is 0 or TNN_KEEP_AXES.
+tnn_tensor *tnn_sum_nd(tnn_session *s, tnn_tensor *x, const int *axes, size_t count, int flags);
+
+// The mean, as TNN_F32. The arguments are those of tnn_sum_nd.
+tnn_tensor *tnn_mean_nd(tnn_session *s, tnn_tensor *x, const int *axes, size_t count, int flags);
+
+// The greatest value, or NaN if there is one. The arguments are those of tnn_sum_nd.
+tnn_tensor *tnn_max_nd(tnn_session *s, tnn_tensor *x, const int *axes, size_t count, int flags);
+
+// The first place of tnn_max_nd, as TNN_I32. Over several axes, places are counted in row-major
+// order.
+tnn_tensor *tnn_argmax_nd(tnn_session *s, tnn_tensor *x, const int *axes, size_t count, int flags);
+
+// The `k` greatest values along the last axis, greatest first. NaN counts as greatest, and of
+// equal values the first wins. Unless `indices` is NULL, it receives the TNN_I32 tensor of their
+// places, or NULL on failure.
+tnn_tensor *tnn_top_k_nd(tnn_session *s, tnn_tensor *x, int64_t k, tnn_tensor **indices);
+
+// e^x over its sum along the last axis. Where all are minus infinity, the result is zeros.
+tnn_tensor *tnn_softmax(tnn_session *s, tnn_tensor *x);
+
+// tnn_softmax along any axis.
+tnn_tensor *tnn_softmax_nd(tnn_session *s, tnn_tensor *x, int axis);
+
+// The logarithm of tnn_softmax_nd, without its underflow.
+tnn_tensor *tnn_log_softmax_nd(tnn_session *s, tnn_tensor *x, int axis);
+
+// tnn_softmax of x * scale + mask. `flags` is 0 or TNN_LOG.
+//
+// `mask` is TNN_NONE, or broadcasts to x and has rows as long. A float mask is added; a TNN_I32
+// one hides the places where it is 0. A place that is hidden, or has minus infinity added, counts
+// for nothing even if it holds NaN.
+tnn_tensor *tnn_softmax_with(tnn_session *s,
+                             tnn_tensor *x,
+                             tnn_tensor *mask,
+                             double scale,
+                             int flags);
+
+// (x - mean) / sqrt(variance + eps) * weight + bias, along the last axis. `weight` and `bias` are
+// as long as that axis, or TNN_NONE.
+tnn_tensor *tnn_layer_norm(tnn_session *s,
+                           tnn_tensor *x,
+                           tnn_tensor *weight,
+                           tnn_tensor *bias,
+                           double eps);
+
+// x / sqrt(mean(x^2) + eps) * weight, along the last axis. `weight` is as long as that axis, or
+// TNN_NONE.
+tnn_tensor *tnn_rms_norm(tnn_session *s, tnn_tensor *x, tnn_tensor *weight, double eps);
+
+// Scores x [.., queries, keys], with minus infinity where a key comes after its query. `past` is
+// the number of keys before the first query, or TNN_AUTO for the keys less the queries.
+tnn_tensor *tnn_causal_mask(tnn_session *s, tnn_tensor *x, int64_t past);
+
+// Rotary embedding: turns pair i of each row of x by
+// position * scale * base^(-2i / dims) / factors[i]. Most models have a base of 10000 and a scale
+// of 1.
+//
+// The TNN_I32 `positions` broadcast to the axes of x before the last, so give [T] for
+// [heads, T, size], and [T, 1] for [T, heads, size]. `factors` is [dims / 2], or TNN_NONE.
+// `pairing` is a TNN_PAIRING_*. The first `dims` values of each row turn, or all of them for
+// TNN_AUTO.
+tnn_tensor *tnn_rope(tnn_session *s,
+                     tnn_tensor *x,
+                     tnn_tensor *positions,
+                     tnn_tensor *factors,
+                     int pairing,
+                     int64_t dims,
+                     double base,
+                     double scale);
+
+// softmax(q k' * scale + mask) v, without ever storing all the scores. `scale` may be TNN_AUTO,
+// for one over the root of `size`. `flags` is 0 or TNN_CAUSAL.
+//
+// q [.., heads, queries, size], k [.., groups, keys, size] and v [.., groups, keys, n] give
+// [.., heads, queries, n]. Each run of heads / groups heads shares its keys and values.
+//
+// `mask` is as for tnn_softmax_with, over [.., heads, queries, keys]. `length` is TNN_NONE, or
+// TNN_I32 data that says how many keys are in use: one number, or one for each place along the
+// axes before the heads. The rest of a cache is never read, and costs nothing. A query that sees
+// no key gives zeros.
+tnn_tensor *tnn_attention(tnn_session *s,
+                          tnn_tensor *q,
+                          tnn_tensor *k,
+                          tnn_tensor *v,
+                          tnn_tensor *mask,
+                          tnn_tensor *length,
+                          double scale,
+                          int flags);
+
+// The rows of table [rows, ..] that the TNN_I32 `indices` name, as [..indices, ..]. A row is one
+// place along the first axis. In this and the next three calls, an index that is negative or too
+// large makes the compute fail.
+tnn_tensor *tnn_get_rows(tnn_session *s, tnn_tensor *table, tnn_tensor *indices);
+
+// From each row of x [.., n], the values that indices [.., k] name.
+tnn_tensor *tnn_take_along(tnn_session *s, tnn_tensor *x, tnn_tensor *indices);
+
+// A copy of `base` with each of `rows` added to the row that its index names. Repeats add up.
+tnn_tensor *tnn_scatter_add(tnn_session *s,
+                            tnn_tensor *base,
+                            tnn_tensor *rows,
+                            tnn_tensor *indices);
+
+// Overwrites the rows of `target` that `indices` name with `rows`; of repeats, the last stays. It
+// is a write, like tnn_copy_into, and its result is all of `target`.
+tnn_tensor *tnn_set_rows(tnn_session *s, tnn_tensor *target, tnn_tensor *rows, tnn_tensor *indices);
+
+// The same values in the same order under `rank` lengths, of which one may be left open as -1. It
+// is a view where strides can express it, and otherwise a copy.
+//
+// A view copies nothing. It stands for part of the storage of its base, and shows whatever that
+// holds when the view is used.
+tnn_tensor *tnn_reshape_nd(tnn_session *s, tnn_tensor *x, const int64_t *shape, size_t rank);
+
+// A reshape that merges the axes from `first` to `last`, both included. The others follow a
+// resize.
+tnn_tensor *tnn_flatten(tnn_session *s, tnn_tensor *x, int first, int last);
+
+// A reshape that splits one axis into `count` lengths, of which one may be -1. The other axes
+// follow a resize.
+tnn_tensor *tnn_unflatten(tnn_session *s,
+                          tnn_tensor *x,
+                          int axis,
+                          const int64_t *lengths,
+                          size_t count);
+
+// A view whose axis i is axis axes[i] of x.
+tnn_tensor *tnn_permute_nd(tnn_session *s, tnn_tensor *x, const int *axes, size_t rank);
+
+// A view in which axes a and b have changed places.
+tnn_tensor *tnn_transpose_nd(tnn_session *s, tnn_tensor *x, int a, int b);
+
+// A view of every `step`-th place along `axis`, from `start` up to but not including `end`.
+// Negative places count from the end, and an `end` of TNN_AUTO goes as far as there is. A range
+// that leaves the axis is an error.
+tnn_tensor *tnn_slice(tnn_session *s,
+                      tnn_tensor *x,
+                      int axis,
+                      int64_t start,
+                      int64_t end,
+                      int64_t step);
+
+// A view of x repeated to fill `rank` lengths, by NumPy's rule. It cannot be written.
+tnn_tensor *tnn_broadcast_to(tnn_session *s, tnn_tensor *x, const int64_t *shape, size_t rank);
+
+// A dense copy of x as `dtype`. Floats round to the nearest, and go towards zero to become
+// integers. One that TNN_I32 cannot hold makes the compute fail.
+tnn_tensor *tnn_cast(tnn_session *s, tnn_tensor *x, int dtype);
+
+// `count` tensors joined along `axis`. If their dtypes differ, the result is TNN_F32.
+tnn_tensor *tnn_concat_nd(tnn_session *s, tnn_tensor *const *parts, size_t count, int axis);
+
+// Overwrites `target`, or what it is a view of, with `source` broadcast and cast to fit.
+//
+// The write is a node, whose result is `target`. It happens when a plan reaches it, so make it a
+// root or an operand. Whatever the plan runs earlier sees the old values, and whatever it runs
+// later the new ones.
+tnn_tensor *tnn_copy_into(tnn_session *s, tnn_tensor *target, tnn_tensor *source);
+
+// PyTorch's convolution: x [.., channels, length] and weight [filters, channels / groups, size]
+// give [.., filters, places]. `bias` is [filters], or TNN_NONE. Padding adds zeros on both sides.
+// The plain case has a stride, dilation and groups of 1, and a padding of 0.
+tnn_tensor *tnn_conv1d(tnn_session *s,
+                       tnn_tensor *x,
+                       tnn_tensor *weight,
+                       tnn_tensor *bias,
+                       int stride,
+                       int padding,
+                       int dilation,
+                       int groups);
+
+// tnn_conv1d along two axes: x [.., channels, height, width] and
+// weight [filters, channels / groups, rows, columns] give
+// [.., filters, places down, places across].
+tnn_tensor *tnn_conv2d(tnn_session *s,
+                       tnn_tensor *x,
+                       tnn_tensor *weight,
+                       tnn_tensor *bias,
+                       int stride_h,
+                       int stride_w,
+                       int padding_h,
+                       int padding_w,
+                       int dilation_h,
+                       int dilation_w,
+                       int groups);
+
+// Every window of x [.., channels, height, width] as a column, as PyTorch's unfold has it:
+// [.., channels * kernel_h * kernel_w, places].
+tnn_tensor *tnn_im2col_nd(tnn_session *s,
+                          tnn_tensor *x,
+                          int kernel_h,
+                          int kernel_w,
+                          int stride_h,
+                          int stride_w,
+                          int padding_h,
+                          int padding_w,
+                          int dilation_h,
+                          int dilation_w);
+
+// The greatest value in each window of x [.., height, width], or NaN if there is one. Padding, at
+// most half the window, never wins.
+tnn_tensor *tnn_max_pool2d(tnn_session *s,
+                           tnn_tensor *x,
+                           int kernel_h,
+                           int kernel_w,
+                           int stride_h,
+                           int stride_w,
+                           int padding_h,
+                           int padding_w);
+
+// The mean of each window of x [.., height, width]. Padding, at most half the window, counts as
+// zeros.
+tnn_tensor *tnn_avg_pool2d(tnn_session *s,
+                           tnn_tensor *x,
+                           int kernel_h,
+                           int kernel_w,
+                           int stride_h,
+                           int stride_w,
+                           int padding_h,
+                           int padding_w);
 
 // Makes `root` the result of the session's default plan, in place of any earlier root, and pins
 // it. This orders and fuses the ops, picks kernels, allocates memory and packs weights. It
@@ -192,12 +571,12 @@ int tnn_plan_run(tnn_plan *p);
 // Frees a plan. Its results stay readable. NULL is ignored.
 void tnn_plan_free(tnn_plan *p);
 
-// Writes all of a TNN_F32 input or weight, in row-major order, before or after realizing.
-// `count` is the number of values in the tensor. The data is copied.
+// Writes all of a TNN_F32 input, weight, or view of one, in row-major order, before or after
+// realizing. `count` is the number of values in the tensor. The data is copied.
 int tnn_upload_f32(tnn_session *s, tnn_tensor *t, const float *data, size_t count);
 
-// Reads all of a TNN_F32 input, weight, or computed root or pin, in row-major order. `count` is
-// the number of values in the tensor.
+// Reads all of a TNN_F32 input, weight, computed root or pin, or view of one of those, in
+// row-major order. `count` is the number of values in the tensor.
 int tnn_download_f32(tnn_session *s, tnn_tensor *t, float *data, size_t count);
 
 // tnn_upload_f32 for a TNN_I32 tensor.
@@ -206,12 +585,72 @@ int tnn_upload_i32(tnn_session *s, tnn_tensor *t, const int32_t *data, size_t co
 // tnn_download_f32 for a TNN_I32 tensor.
 int tnn_download_i32(tnn_session *s, tnn_tensor *t, int32_t *data, size_t count);
 
-// Writes `size` bytes of an input or a weight, from byte `offset` of its row-major form. An
-// input that had no value counts as written afterwards, with zeros elsewhere.
+// Writes `size` bytes of an input, a weight or a view of one, from byte `offset` of its row-major
+// form. An input that had no value counts as written afterwards, with zeros elsewhere.
 int tnn_tensor_set(tnn_tensor *t, const void *data, size_t offset, size_t size);
 
 // Reads `size` bytes from byte `offset` of the row-major form of anything that can be downloaded.
 int tnn_tensor_get(tnn_tensor *t, void *data, size_t offset, size_t size);
+
+// Allocates `size` zero bytes of TNN_BUFFER_HOST or TNN_BUFFER_PINNED_HOST memory. The caller frees
+// the handle with tnn_buffer_free.
+tnn_buffer *tnn_buffer_new(int buffer_type, size_t size);
+
+// tnn_buffer_new, in the memory that the back end of this name computes in.
+tnn_buffer *tnn_buffer_new_on(const char *backend, size_t size);
+
+// Makes a buffer of the caller's own `size` bytes, which are never copied, packed or moved.
+// `flags` is 0 for read-only memory, or TNN_WRITABLE. The caller frees the handle with
+// tnn_buffer_free.
+//
+// The bytes must stay valid until every handle to the buffer, and every session with a weight in
+// it, is freed. Then `release(context)` is called once, on whichever thread finished last, unless
+// `release` is NULL. It is not called if this call fails. While a call uses the buffer nothing else
+// may write the bytes, nor read them if that call writes. No other writable buffer may cover them.
+tnn_buffer *tnn_buffer_borrow(const void *data,
+                              size_t size,
+                              int flags,
+                              tnn_release_callback release,
+                              void *context);
+
+// Frees a handle. The memory lasts as long as any other handle to it, or any session with a weight
+// in it. NULL is ignored.
+void tnn_buffer_free(tnn_buffer *b);
+
+// A buffer's size in bytes, or a negative error code.
+int64_t tnn_buffer_size(tnn_buffer *b);
+
+// A buffer's TNN_BUFFER_* type, or a negative error code.
+int tnn_buffer_type(tnn_buffer *b);
+
+// 1 if two handles name the same buffer, 0 if not, or a negative error code.
+int tnn_buffer_equal(tnn_buffer *a, tnn_buffer *b);
+
+// Writes `size` bytes from byte `offset`, as though no weight in the buffer were packed. It waits
+// for any plan that is using the buffer.
+int tnn_buffer_set(tnn_buffer *b, const void *data, size_t offset, size_t size);
+
+// Reads `size` bytes from byte `offset`, as though no weight in the buffer were packed.
+int tnn_buffer_get(tnn_buffer *b, void *data, size_t offset, size_t size);
+
+// The TNN_BUFFER_* type of the memory that a session computes in, or a negative error code.
+int tnn_session_buffer_type(tnn_session *s);
+
+// Allocates one buffer, and moves into it every weight that is not yet placed. They keep their
+// values, and lie in the order of their declaration, each on a multiple of 64 bytes. The type is
+// TNN_BUFFER_OWN, TNN_BUFFER_HOST or TNN_BUFFER_PINNED_HOST. The caller frees the handle with
+// tnn_buffer_free, and may do so at once.
+tnn_buffer *tnn_session_allocate_weights(tnn_session *s, int buffer_type);
+
+// Makes the bytes of `b` from `offset` the storage of a weight, and so its value. Any value that it
+// had is dropped. A weight is placed once, at an address that is aligned for its dtype. Weights of
+// one session may not overlap; those of different sessions may, and then share their values.
+int tnn_tensor_place(tnn_tensor *weight, tnn_buffer *b, size_t offset);
+
+// Returns 1 if a weight is placed, 0 if not, or a negative error code. If it is, this stores its
+// offset and a new handle to its buffer, which the caller frees with tnn_buffer_free. Either
+// pointer may be NULL.
+int tnn_tensor_placement(tnn_tensor *weight, tnn_buffer **b, size_t *offset);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -13,14 +13,23 @@ use crate::tensor::DType;
 pub const TNN_F32: c_int = 0;
 /// The dtype of 32-bit signed integers.
 pub const TNN_I32: c_int = 26;
+/// The dtype of IEEE half-precision floats. It is for storage: arithmetic on it is done in, and
+/// gives, TNN_F32. Move its values with tnn_tensor_set and tnn_tensor_get.
+pub const TNN_F16: c_int = 1;
+/// The dtype of bfloat16, the upper half of a 32-bit float. It is for storage, like TNN_F16.
+pub const TNN_BF16: c_int = 30;
 /// The most axes that a tensor can have.
 pub const TNN_MAX_RANK: usize = 8;
 
 const _: () = assert!(TNN_F32 == DType::F32.code() && TNN_I32 == DType::I32.code());
+const _: () = assert!(TNN_F16 == DType::F16.code() && TNN_BF16 == DType::BF16.code());
 const _: () = assert!(TNN_MAX_RANK == crate::tensor::MAX_RANK);
 
 /// Guards a call that adds a node.
-fn build(s: *mut tnn_session, add: impl FnOnce(&mut Open) -> Result<Tensor>) -> *mut tnn_tensor {
+pub fn build(
+    s: *mut tnn_session,
+    add: impl FnOnce(&mut Open) -> Result<Tensor>,
+) -> *mut tnn_tensor {
     or_null(|| table::with(s, |open| add(open).and_then(|tensor| open.export(tensor.serial))))
 }
 
@@ -102,44 +111,6 @@ pub extern "C" fn tnn_input_2d_f32(
     build(s, |open| open.session.input(DType::F32, &matrix(rows, cols)?))
 }
 
-/// A linear layer: w [n, k] and x [m, k] give x times the transpose of w, [m, n]. x may have any
-/// number of leading axes in place of m.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_matmul(
-    s: *mut tnn_session,
-    w: *mut tnn_tensor,
-    x: *mut tnn_tensor,
-) -> *mut tnn_tensor {
-    build(s, |open| open.session.linear(open.tensor(x)?, open.tensor(w)?))
-}
-
-/// The ordinary product: a [m, k] and b [k, n] give [m, n]. a may have any number of leading axes
-/// in place of m.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_mm(
-    s: *mut tnn_session,
-    a: *mut tnn_tensor,
-    b: *mut tnn_tensor,
-) -> *mut tnn_tensor {
-    build(s, |open| open.session.matmul(open.tensor(a)?, open.tensor(b)?))
-}
-
-/// a + b, with NumPy's broadcasting.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_add(
-    s: *mut tnn_session,
-    a: *mut tnn_tensor,
-    b: *mut tnn_tensor,
-) -> *mut tnn_tensor {
-    build(s, |open| open.session.add(open.tensor(a)?, open.tensor(b)?))
-}
-
-/// GELU in its tanh form.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_gelu(s: *mut tnn_session, x: *mut tnn_tensor) -> *mut tnn_tensor {
-    build(s, |open| open.session.gelu(open.tensor(x)?))
-}
-
 /// Pins t, and returns a leaf that reads whatever was last computed for it. A plan built on the
 /// leaf uses another plan's result without computing it again.
 #[unsafe(no_mangle)]
@@ -181,7 +152,7 @@ pub extern "C" fn tnn_resize_2d(
     status(|| table::with(s, |open| open.session.resize(open.tensor(input)?, &matrix(rows, cols)?)))
 }
 
-/// Names a tensor for error messages. The name is copied.
+/// Names a tensor for error messages, summaries, drawings and profiles. The name is copied.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_tensor_set_name(t: *mut tnn_tensor, name: *const c_char) -> c_int {
     // SAFETY: the caller passes a C string.

@@ -1,12 +1,12 @@
 //! Handles: pointer-sized numbers that are never dereferenced.
 //!
-//! From the top bit down: the kind, the session's slot in the table, and a serial. A slot's
-//! serials only ever grow, through all the sessions and graphs that it holds, so a handle that
-//! has died never names anything again.
+//! From the top bit down: the kind, the slot of the session or buffer in its table, and a serial.
+//! A slot's serials only ever grow, through all the sessions and graphs that it holds, so a handle
+//! that has died never names anything again.
 
 use super::errors::null_handle;
-use super::{tnn_plan, tnn_session, tnn_tensor};
-use crate::error::{Result, ensure};
+use super::{TNN_NONE, tnn_buffer, tnn_plan, tnn_session, tnn_tensor};
+use crate::error::{Error, Result, ensure, error};
 
 const SLOT_BITS: u32 = 20;
 const SERIAL_BITS: u32 = 41;
@@ -17,6 +17,12 @@ pub trait Kind: Sized {
     /// Never 0, so that no real address passes for a handle.
     const TAG: u64;
     const NAME: &str;
+    /// What holds the slot: this, or what it is part of.
+    const OWNER: &str = "session";
+
+    fn freed() -> Error {
+        error!(Handle, "this {} handle is stale: the {} was freed", Self::NAME, Self::OWNER)
+    }
 }
 
 impl Kind for tnn_session {
@@ -34,6 +40,12 @@ impl Kind for tnn_plan {
     const NAME: &str = "plan";
 }
 
+impl Kind for tnn_buffer {
+    const TAG: u64 = 4;
+    const NAME: &str = "buffer";
+    const OWNER: &str = "buffer";
+}
+
 #[derive(Clone, Copy)]
 pub struct Handle {
     pub slot: usize,
@@ -45,6 +57,12 @@ impl Handle {
         if pointer.is_null() {
             return Err(null_handle());
         }
+        ensure!(
+            pointer.addr() != TNN_NONE.addr(),
+            Handle,
+            "this {} is not optional; give a handle in place of TNN_NONE",
+            K::NAME
+        );
         let bits = pointer.addr() as u64;
         ensure!(
             bits >> (SLOT_BITS + SERIAL_BITS) == K::TAG,

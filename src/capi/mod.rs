@@ -4,7 +4,9 @@
 #![allow(unsafe_code, non_camel_case_types, clippy::missing_safety_doc)]
 
 mod handle;
+mod number;
 mod pointer;
+mod slots;
 mod table;
 
 // The header lists the calls in this order.
@@ -12,9 +14,20 @@ mod errors;
 
 mod session;
 
+mod device;
 mod graph;
+mod ops;
 mod plan;
 mod transfer;
+
+mod buffer;
+mod place;
+
+/// Stands for an optional operand that is absent. NULL never does: it means that a call failed.
+pub const TNN_NONE: *mut tnn_tensor = 1 as *mut tnn_tensor;
+
+/// Stands, where a call allows it, for a number that the library works out from the shapes.
+pub const TNN_AUTO: i64 = i64::MIN;
 
 /// A graph, its tensors' storage and its plans. Threads that share a session take turns.
 pub struct tnn_session;
@@ -25,3 +38,7 @@ pub struct tnn_tensor;
 
 /// A list of roots to compute. It lives until it is freed, or its session is freed or reset.
 pub struct tnn_plan;
+
+/// Memory for weights, which any number of sessions and back ends can use without a copy. Plans that
+/// only read it run side by side; a write, by a caller or a plan, has it alone.
+pub struct tnn_buffer;

@@ -4,7 +4,6 @@ use std::ffi::c_int;
 
 use super::errors::{or_null, status};
 use super::{pointer, table, tnn_plan, tnn_session, tnn_tensor};
-use crate::error::Result;
 
 /// Makes `root` the result of the session's default plan, in place of any earlier root, and pins
 /// it. This orders and fuses the ops, picks kernels, allocates memory and packs weights. It
@@ -33,9 +32,8 @@ pub unsafe extern "C" fn tnn_plan_new(
     or_null(|| {
         table::with(s, |open| {
             // SAFETY: the caller passes `count` handles.
-            let roots = unsafe { pointer::slice("roots", roots, count) }?;
-            let roots: Result<Vec<_>> = roots.iter().map(|&root| open.tensor(root)).collect();
-            let plan = open.session.plan(&roots?)?;
+            let roots = open.tensors(unsafe { pointer::slice("roots", roots, count) }?)?;
+            let plan = open.session.plan(&roots)?;
             open.export(plan.serial)
         })
     })

@@ -2,48 +2,44 @@
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char};
-use std::slice;
+use std::ptr::NonNull;
 
-use crate::error::{Result, ensure};
-use crate::tensor::Shape;
+use arrayvec::ArrayVec;
 
-fn check<T>(name: &str, pointer: *const T, len: usize) -> Result<()> {
-    ensure!(!pointer.is_null(), Argument, "{name} is NULL");
-    ensure!(pointer.is_aligned(), Argument, "{name} is not aligned for its type");
+use crate::error::{Result, ensure, error};
+use crate::tensor::{MAX_RANK, Shape};
+
+/// `len` values from `pointer`, which may be anything if `len` is 0.
+pub fn region<T>(name: &str, pointer: *const T, len: usize) -> Result<NonNull<[T]>> {
+    let start = if len == 0 { Some(NonNull::dangling()) } else { NonNull::new(pointer.cast_mut()) };
+    let start = start.ok_or_else(|| error!(Argument, "{name} is NULL"))?;
+    ensure!(start.is_aligned(), Argument, "{name} is not aligned for its type");
     ensure!(
         len <= isize::MAX as usize / size_of::<T>(),
         Argument,
         "{name} cannot have a length of {len}"
     );
-    Ok(())
+    Ok(NonNull::slice_from_raw_parts(start, len))
 }
 
 /// # Safety
 /// Unless it is NULL or `len` is 0, `pointer` must point to `len` values that outlive the call.
 pub unsafe fn slice<'a, T>(name: &str, pointer: *const T, len: usize) -> Result<&'a [T]> {
-    if len == 0 {
-        return Ok(&[]);
-    }
-    check(name, pointer, len)?;
     // SAFETY: the checks, and the caller's promise.
-    Ok(unsafe { slice::from_raw_parts(pointer, len) })
+    Ok(unsafe { region(name, pointer, len)?.as_ref() })
 }
 
 /// # Safety
 /// As for [`slice()`], and nothing else may use the values during the call.
 pub unsafe fn slice_mut<'a, T>(name: &str, pointer: *mut T, len: usize) -> Result<&'a mut [T]> {
-    if len == 0 {
-        return Ok(&mut []);
-    }
-    check(name, pointer, len)?;
     // SAFETY: the checks, and the caller's promise.
-    Ok(unsafe { slice::from_raw_parts_mut(pointer, len) })
+    Ok(unsafe { region(name, pointer, len)?.as_mut() })
 }
 
 /// # Safety
 /// Unless it is NULL, `pointer` must point to a NUL-terminated string.
 pub unsafe fn text<'a>(name: &str, pointer: *const c_char) -> Result<Cow<'a, str>> {
-    check(name, pointer, 1)?;
+    region(name, pointer, 1)?;
     // SAFETY: the check, and the caller's promise.
     Ok(unsafe { CStr::from_ptr(pointer) }.to_string_lossy())
 }
@@ -54,4 +50,44 @@ pub unsafe fn shape(lengths: *const i64, rank: usize) -> Result<Shape> {
     Shape::check_rank(rank)?;
     // SAFETY: the caller's promise.
     Shape::from_signed(unsafe { slice("shape", lengths, rank) }?)
+}
+
+/// A list of axes, or of lengths that may be negative.
+///
+/// # Safety
+/// As for [`shape()`].
+pub unsafe fn per_axis<T: Copy + Into<i64>>(
+    name: &str,
+    values: *const T,
+    count: usize,
+) -> Result<ArrayVec<isize, MAX_RANK>> {
+    Shape::check_rank(count)?;
+    // SAFETY: the caller's promise.
+    Ok(unsafe { slice(name, values, count) }?.iter().map(|&value| value.into() as isize).collect())
+}
+
+/// Stores a result that the caller may not want.
+///
+/// # Safety
+/// Unless it is NULL, `pointer` must have room for a value.
+pub unsafe fn give<T>(pointer: *mut T, value: T) {
+    if !pointer.is_null() {
+        // SAFETY: the check, and the caller's promise.
+        unsafe { pointer.write_unaligned(value) }
+    }
+}
+
+/// Stores as much of `text` as fits, in whole characters and with a NUL, and returns its length.
+///
+/// # Safety
+/// As for [`slice_mut()`].
+pub unsafe fn give_text(text: &str, pointer: *mut c_char, capacity: usize) -> Result<i64> {
+    if let Some(room) = capacity.checked_sub(1) {
+        let kept = &text.as_bytes()[..text.floor_char_boundary(room)];
+        // SAFETY: the caller has room for `capacity` bytes, which is at least this many.
+        let bytes = unsafe { slice_mut("text", pointer.cast::<u8>(), kept.len() + 1) }?;
+        bytes[..kept.len()].copy_from_slice(kept);
+        bytes[kept.len()] = 0;
+    }
+    Ok(text.len() as i64)
 }

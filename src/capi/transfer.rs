@@ -43,8 +43,8 @@ unsafe fn download<T: Element>(
     })
 }
 
-/// Writes all of a TNN_F32 input or weight, in row-major order, before or after realizing.
-/// `count` is the number of values in the tensor. The data is copied.
+/// Writes all of a TNN_F32 input, weight, or view of one, in row-major order, before or after
+/// realizing. `count` is the number of values in the tensor. The data is copied.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_upload_f32(
     s: *mut tnn_session,
@@ -56,8 +56,8 @@ pub unsafe extern "C" fn tnn_upload_f32(
     unsafe { upload(s, t, data, count) }
 }
 
-/// Reads all of a TNN_F32 input, weight, or computed root or pin, in row-major order. `count` is
-/// the number of values in the tensor.
+/// Reads all of a TNN_F32 input, weight, computed root or pin, or view of one of those, in
+/// row-major order. `count` is the number of values in the tensor.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_download_f32(
     s: *mut tnn_session,
@@ -93,8 +93,8 @@ pub unsafe extern "C" fn tnn_download_i32(
     unsafe { download(s, t, data, count) }
 }
 
-/// Writes `size` bytes of an input or a weight, from byte `offset` of its row-major form. An
-/// input that had no value counts as written afterwards, with zeros elsewhere.
+/// Writes `size` bytes of an input, a weight or a view of one, from byte `offset` of its row-major
+/// form. An input that had no value counts as written afterwards, with zeros elsewhere.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_tensor_set(
     t: *mut tnn_tensor,

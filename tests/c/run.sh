@@ -15,7 +15,7 @@ tannin+=(-Wl,-rpath,"$prefix/lib")
 ${CC:-cc} -std=c99 -pedantic "${strict[@]}" -fsyntax-only -x c "$prefix/include/tannin.h"
 ${CXX:-c++} -std=c++17 -pedantic "${strict[@]}" -fsyntax-only -x c++ "$prefix/include/tannin.h"
 
-for source in tests/c/api.c tests/c/process.c examples/c/ffn.c; do
+for source in tests/c/{api,ops,buffers,process}.c examples/c/*.c; do
   ${CC:-cc} -std=c99 -pedantic "${strict[@]}" -pthread "$source" "${tannin[@]}" -lm \
     -o "$work/$(basename "$source" .c)"
 done
@@ -29,8 +29,7 @@ suite() {
   "$@" 2>&1 | tee "$work/output"
   [ "$(grep -cv '^skipped' "$work/output")" = 1 ]
 }
-suite "$work/api"
-suite "$work/process"
+for name in api ops buffers process; do suite "$work/$name"; done
 suite "$work/unload" "$prefix"/lib/libtannin.[sd]*
 
 {
@@ -41,6 +40,7 @@ ${CC:-cc} "${strict[@]}" "$work/readme.c" "${tannin[@]}" -o "$work/readme"
 "$work/readme" | diff /dev/null -
 
 "$work/ffn" | diff tests/fixtures/example_ffn.txt -
+"$work/decode" | diff tests/fixtures/example_decode.txt -
 "$work/cpp/layers" | diff tests/fixtures/example_layers.txt -
 "$work/cpp/layers_static" | diff tests/fixtures/example_layers.txt -
 echo "The C and C++ examples print what PyTorch computes."

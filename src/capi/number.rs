@@ -1,0 +1,22 @@
+//! The caller's numbers, as the types that the core takes.
+
+use std::ffi::c_int;
+
+use super::TNN_AUTO;
+use crate::error::{Result, ensure, error};
+
+pub fn count(name: &str, value: impl Into<i64>) -> Result<usize> {
+    let value = value.into();
+    value.try_into().map_err(|_| error!(Argument, "{name} is {value}; it cannot be negative"))
+}
+
+/// A count that may be `TNN_AUTO`.
+pub fn count_or_auto(name: &str, value: i64) -> Result<Option<usize>> {
+    (value != TNN_AUTO).then(|| count(name, value)).transpose()
+}
+
+/// Whether `flags` has `flag`. Other bits are refused, so that they can be given a meaning.
+pub fn flag(flags: c_int, flag: c_int, name: &str) -> Result<bool> {
+    ensure!(flags & !flag == 0, Argument, "the flags {flags} are unknown here; give 0 or {name}");
+    Ok(flags == flag)
+}

@@ -1,0 +1,158 @@
+//! Ops that slide a window over an image.
+
+use std::ffi::c_int;
+
+use crate::capi::graph::build;
+use crate::capi::{number, tnn_session, tnn_tensor};
+use crate::error::Result;
+use crate::session::{ConvOptions, Session, Tensor};
+
+type Pool = fn(&mut Session, Tensor, [usize; 2], [usize; 2], [usize; 2]) -> Result<Tensor>;
+
+fn counts<const N: usize>(name: &str, values: [c_int; N]) -> Result<[usize; N]> {
+    let mut counts = [0; N];
+    for (count, value) in counts.iter_mut().zip(values) {
+        *count = number::count(name, value)?;
+    }
+    Ok(counts)
+}
+
+fn options<const N: usize>(
+    stride: [c_int; N],
+    padding: [c_int; N],
+    dilation: [c_int; N],
+) -> Result<ConvOptions<N>> {
+    Ok(ConvOptions::default()
+        .stride(counts("the stride", stride)?)
+        .padding(counts("the padding", padding)?)
+        .dilation(counts("the dilation", dilation)?))
+}
+
+fn pool(
+    s: *mut tnn_session,
+    op: Pool,
+    x: *mut tnn_tensor,
+    kernel: [c_int; 2],
+    stride: [c_int; 2],
+    padding: [c_int; 2],
+) -> *mut tnn_tensor {
+    build(s, |open| {
+        let (x, kernel) = (open.tensor(x)?, counts("the kernel's size", kernel)?);
+        op(open.session, x, kernel, counts("the stride", stride)?, counts("the padding", padding)?)
+    })
+}
+
+/// PyTorch's convolution: x [.., channels, length] and weight [filters, channels / groups, size]
+/// give [.., filters, places]. `bias` is [filters], or TNN_NONE. Padding adds zeros on both sides.
+/// The plain case has a stride, dilation and groups of 1, and a padding of 0.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_conv1d(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    weight: *mut tnn_tensor,
+    bias: *mut tnn_tensor,
+    stride: c_int,
+    padding: c_int,
+    dilation: c_int,
+    groups: c_int,
+) -> *mut tnn_tensor {
+    build(s, |open| {
+        let (x, weight, bias) = (open.tensor(x)?, open.tensor(weight)?, open.optional(bias)?);
+        let options = options([stride], [padding], [dilation])?;
+        open.session.conv1d(x, weight, bias, options.groups(number::count("groups", groups)?))
+    })
+}
+
+/// tnn_conv1d along two axes: x [.., channels, height, width] and
+/// weight [filters, channels / groups, rows, columns] give
+/// [.., filters, places down, places across].
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_conv2d(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    weight: *mut tnn_tensor,
+    bias: *mut tnn_tensor,
+    stride_h: c_int,
+    stride_w: c_int,
+    padding_h: c_int,
+    padding_w: c_int,
+    dilation_h: c_int,
+    dilation_w: c_int,
+    groups: c_int,
+) -> *mut tnn_tensor {
+    build(s, |open| {
+        let (x, weight, bias) = (open.tensor(x)?, open.tensor(weight)?, open.optional(bias)?);
+        let options =
+            options([stride_h, stride_w], [padding_h, padding_w], [dilation_h, dilation_w])?;
+        open.session.conv2d(x, weight, bias, options.groups(number::count("groups", groups)?))
+    })
+}
+
+/// Every window of x [.., channels, height, width] as a column, as PyTorch's unfold has it:
+/// [.., channels * kernel_h * kernel_w, places].
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_im2col_nd(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    kernel_h: c_int,
+    kernel_w: c_int,
+    stride_h: c_int,
+    stride_w: c_int,
+    padding_h: c_int,
+    padding_w: c_int,
+    dilation_h: c_int,
+    dilation_w: c_int,
+) -> *mut tnn_tensor {
+    build(s, |open| {
+        let (x, kernel) = (open.tensor(x)?, counts("the kernel's size", [kernel_h, kernel_w])?);
+        let options =
+            options([stride_h, stride_w], [padding_h, padding_w], [dilation_h, dilation_w])?;
+        open.session.im2col(x, kernel, options)
+    })
+}
+
+/// The greatest value in each window of x [.., height, width], or NaN if there is one. Padding, at
+/// most half the window, never wins.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_max_pool2d(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    kernel_h: c_int,
+    kernel_w: c_int,
+    stride_h: c_int,
+    stride_w: c_int,
+    padding_h: c_int,
+    padding_w: c_int,
+) -> *mut tnn_tensor {
+    pool(
+        s,
+        Session::max_pool2d,
+        x,
+        [kernel_h, kernel_w],
+        [stride_h, stride_w],
+        [padding_h, padding_w],
+    )
+}
+
+/// The mean of each window of x [.., height, width]. Padding, at most half the window, counts as
+/// zeros.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_avg_pool2d(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    kernel_h: c_int,
+    kernel_w: c_int,
+    stride_h: c_int,
+    stride_w: c_int,
+    padding_h: c_int,
+    padding_w: c_int,
+) -> *mut tnn_tensor {
+    pool(
+        s,
+        Session::avg_pool2d,
+        x,
+        [kernel_h, kernel_w],
+        [stride_h, stride_w],
+        [padding_h, padding_w],
+    )
+}

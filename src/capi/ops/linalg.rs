@@ -1,0 +1,27 @@
+//! Matrix products.
+
+use crate::capi::graph::build;
+use crate::capi::{tnn_session, tnn_tensor};
+
+/// A linear layer: w [n, k] and x [m, k] give x times the transpose of w, [m, n]. Leading axes,
+/// vectors and views are as for tnn_mm.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_matmul(
+    s: *mut tnn_session,
+    w: *mut tnn_tensor,
+    x: *mut tnn_tensor,
+) -> *mut tnn_tensor {
+    build(s, |open| open.session.linear(open.tensor(x)?, open.tensor(w)?))
+}
+
+/// The ordinary product, as NumPy has it: a [.., m, k] and b [.., k, n] give [.., m, n], with the
+/// leading axes broadcast. Either may be a vector, a view, or of a 16-bit dtype; none of that costs
+/// a copy.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_mm(
+    s: *mut tnn_session,
+    a: *mut tnn_tensor,
+    b: *mut tnn_tensor,
+) -> *mut tnn_tensor {
+    build(s, |open| open.session.matmul(open.tensor(a)?, open.tensor(b)?))
+}

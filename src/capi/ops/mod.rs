@@ -1,0 +1,19 @@
+//! The ops, by family. cbindgen expands no macros, so each call is written out.
+#![allow(clippy::too_many_arguments)]
+
+// The header lists the calls in this order.
+mod linalg;
+
+mod elementwise;
+
+mod reduce;
+
+mod norm;
+
+mod attention;
+
+mod indexing;
+
+mod shape;
+
+mod conv;

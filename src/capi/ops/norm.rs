@@ -1,0 +1,85 @@
+//! Ops that normalise rows.
+
+use std::ffi::c_int;
+
+use crate::capi::graph::build;
+use crate::capi::{number, tnn_session, tnn_tensor};
+use crate::session::SoftmaxOptions;
+
+/// A flag of tnn_softmax_with: the result is the logarithm of the softmax.
+pub const TNN_LOG: c_int = 1;
+
+/// e^x over its sum along the last axis. Where all are minus infinity, the result is zeros.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_softmax(s: *mut tnn_session, x: *mut tnn_tensor) -> *mut tnn_tensor {
+    tnn_softmax_nd(s, x, -1)
+}
+
+/// tnn_softmax along any axis.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_softmax_nd(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    axis: c_int,
+) -> *mut tnn_tensor {
+    build(s, |open| open.session.softmax(open.tensor(x)?, axis as isize))
+}
+
+/// The logarithm of tnn_softmax_nd, without its underflow.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_log_softmax_nd(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    axis: c_int,
+) -> *mut tnn_tensor {
+    build(s, |open| open.session.log_softmax(open.tensor(x)?, axis as isize))
+}
+
+/// tnn_softmax of x * scale + mask. `flags` is 0 or TNN_LOG.
+///
+/// `mask` is TNN_NONE, or broadcasts to x and has rows as long. A float mask is added; a TNN_I32
+/// one hides the places where it is 0. A place that is hidden, or has minus infinity added, counts
+/// for nothing even if it holds NaN.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_softmax_with(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    mask: *mut tnn_tensor,
+    scale: f64,
+    flags: c_int,
+) -> *mut tnn_tensor {
+    build(s, |open| {
+        let (x, mask) = (open.tensor(x)?, open.optional(mask)?);
+        let log = number::flag(flags, TNN_LOG, "TNN_LOG")?;
+        let options = SoftmaxOptions::default().mask(mask).scale(scale as f32).log(log);
+        open.session.softmax_with(x, options)
+    })
+}
+
+/// (x - mean) / sqrt(variance + eps) * weight + bias, along the last axis. `weight` and `bias` are
+/// as long as that axis, or TNN_NONE.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_layer_norm(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    weight: *mut tnn_tensor,
+    bias: *mut tnn_tensor,
+    eps: f64,
+) -> *mut tnn_tensor {
+    build(s, |open| {
+        let (x, weight, bias) = (open.tensor(x)?, open.optional(weight)?, open.optional(bias)?);
+        open.session.layer_norm(x, weight, bias, eps as f32)
+    })
+}
+
+/// x / sqrt(mean(x^2) + eps) * weight, along the last axis. `weight` is as long as that axis, or
+/// TNN_NONE.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_rms_norm(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    weight: *mut tnn_tensor,
+    eps: f64,
+) -> *mut tnn_tensor {
+    build(s, |open| open.session.rms_norm(open.tensor(x)?, open.optional(weight)?, eps as f32))
+}
