@@ -1,9 +1,22 @@
 //! The reference back end: one value at a time, in f64, rounded after each op.
 //! It is what the other back ends are checked against, so it stays as plain as the definitions.
 
+mod attention;
+mod conv;
+mod elementwise;
+mod indexing;
+mod linalg;
+mod norm;
+mod reduce;
+mod shape;
+mod values;
+
+use values::{Operand, Output};
+
 use super::array::Array;
 use super::{Backend, Bindings, Program};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
+use crate::graph::{Op, Operands};
 use crate::plan::{Operation, Plan};
 
 pub struct Reference;
@@ -60,6 +73,37 @@ pub fn evaluate(operation: &Operation, operands: &[Array]) -> Result<Array> {
     })
 }
 
-fn compute(operation: &Operation, _operands: &[&[u8]], _result: &mut [u8]) -> Result<()> {
-    Err(error!(Backend, "the reference back end cannot compute {operation}"))
+/// Indices have been checked. The target of an op that works in place comes as the result only.
+fn compute(operation: &Operation, operands: &[&[u8]], result: &mut [u8]) -> Result<()> {
+    // With a value to compute, no loop is longer than some tensor is large.
+    if result.is_empty() {
+        return Ok(());
+    }
+    let pairs = operation.operands.iter().zip(operands);
+    let x: Operands<_> = pairs.map(|(&layout, bytes)| Operand::new(layout, bytes)).collect();
+    let out = &mut Output::new(operation.result, result);
+    match operation.op {
+        Op::Constant(number) => elementwise::constant(number, out),
+        Op::Unary(op) => elementwise::unary(op, &x[0], out),
+        Op::Binary(op) => elementwise::binary(op, &x[0], &x[1], out),
+        Op::Where => elementwise::select(&x[0], &x[1], &x[2], out),
+        Op::MatMul { transposed } => linalg::matmul(&x[0], &x[1], transposed, out),
+        Op::Reduce { op, axes, .. } => reduce::reduce(op, &x[0], axes, out),
+        Op::TopK(k) => reduce::top_k(&x[0], k, out),
+        Op::Softmax { scale, log } => norm::softmax(&x[0], x.get(1), scale.get().into(), log, out),
+        Op::Norm(settings) => norm::norm(&x[0], &x[1..], settings, out),
+        Op::CausalMask(past) => attention::causal_mask(&x[0], past, out),
+        Op::Rope(settings) => attention::rope(&x[0], &x[1], x.get(2), settings, out),
+        Op::Attention(settings) => attention::attention(&x, settings, out),
+        Op::GetRows => indexing::get_rows(&x[0], &x[1], out),
+        Op::TakeAlong => indexing::take_along(&x[0], &x[1], out),
+        Op::ScatterAdd => indexing::scatter_add(&x[0], &x[1], &x[2], out),
+        Op::SetRows => indexing::set_rows(&x[1], &x[2], out),
+        Op::Concat(axis) => shape::concat(&x, axis, out),
+        Op::Cast(_) => shape::cast(&x[0], out),
+        Op::CopyInto => shape::copy_into(&x[1], out),
+        Op::Im2col(kernel, sliding) => conv::im2col(&x[0], kernel, sliding, out),
+        Op::Conv { spatial, sliding, groups } => conv::conv(&x, spatial, sliding, groups, out),
+        Op::Pool(op, kernel, sliding) => conv::pool(op, &x[0], kernel, sliding, out),
+    }
 }

@@ -1,0 +1,72 @@
+//! Elementwise ops, by their definitions.
+
+use std::f64::consts::{FRAC_2_PI, SQRT_2};
+
+use super::{Operand, Output};
+use crate::error::Result;
+use crate::graph::{Binary, Number, Unary};
+
+// SAFETY: this is C's declaration, and the function is defined for every argument.
+#[allow(unsafe_code)]
+unsafe extern "C" {
+    safe fn erf(x: f64) -> f64;
+}
+
+pub fn constant(number: Number, out: &mut Output) -> Result<()> {
+    match number {
+        Number::Float(value) => out.set(0, value.get().into()),
+        Number::Integer(value) => out.set(0, value.into()),
+    }
+}
+
+pub fn unary(op: Unary, x: &Operand, out: &mut Output) -> Result<()> {
+    let function = |x: f64| match op {
+        Unary::Neg => -x,
+        Unary::Abs => x.abs(),
+        Unary::Exp => x.exp(),
+        Unary::Log => x.ln(),
+        Unary::Sqrt => x.sqrt(),
+        Unary::Tanh => x.tanh(),
+        Unary::Sigmoid => 1.0 / (1.0 + (-x).exp()),
+        Unary::Relu => maximum(x, 0.0),
+        Unary::Softplus => maximum(x, 0.0) + (-x.abs()).exp().ln_1p(),
+        Unary::Silu => x / (1.0 + (-x).exp()),
+        Unary::Gelu => 0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()),
+        Unary::GeluErf => 0.5 * x * (1.0 + erf(x / SQRT_2)),
+    };
+    out.fill(|index| function(x.at(index)))
+}
+
+pub fn binary(op: Binary, a: &Operand, b: &Operand, out: &mut Output) -> Result<()> {
+    let function = |a: f64, b: f64| match op {
+        Binary::Add => a + b,
+        Binary::Sub => a - b,
+        Binary::Mul => a * b,
+        Binary::Div => a / b,
+        Binary::Pow => a.powf(b),
+        Binary::Maximum => maximum(a, b),
+        Binary::Minimum => -maximum(-a, -b),
+        Binary::Eq => (a == b).into(),
+        Binary::Ne => (a != b).into(),
+        Binary::Lt => (a < b).into(),
+        Binary::Le => (a <= b).into(),
+        Binary::Gt => (a > b).into(),
+        Binary::Ge => (a >= b).into(),
+    };
+    let [a, b] = [a, b].map(|x| x.broadcast_to(out.shape()));
+    out.fill(|index| function(a.at(index), b.at(index)))
+}
+
+pub fn select(condition: &Operand, a: &Operand, b: &Operand, out: &mut Output) -> Result<()> {
+    let [condition, a, b] = [condition, a, b].map(|x| x.broadcast_to(out.shape()));
+    out.fill(|index| if condition.at(index) != 0.0 { a.at(index) } else { b.at(index) })
+}
+
+/// Whether `a` is greater than `b`, where NaN is greater than any number.
+pub fn exceeds(a: f64, b: f64) -> bool {
+    a > b || (a.is_nan() && !b.is_nan())
+}
+
+pub fn maximum(a: f64, b: f64) -> f64 {
+    if exceeds(b, a) { b } else { a }
+}

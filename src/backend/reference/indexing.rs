@@ -1,0 +1,41 @@
+//! Ops that take indices as data, by their definitions. A row is one place along the first axis.
+
+use std::iter::once;
+
+use super::{Operand, Output};
+use crate::error::Result;
+use crate::tensor::Shape;
+
+pub fn get_rows(table: &Operand, indices: &Operand, out: &mut Output) -> Result<()> {
+    let width = row_width(table.shape());
+    out.fill(|index| table.at(indices.place_at(index / width) * width + index % width))
+}
+
+pub fn take_along(x: &Operand, indices: &Operand, out: &mut Output) -> Result<()> {
+    let [n, k] = [x, indices].map(|x| x.shape().length_from_end(0));
+    out.fill(|index| x.at(index / k * n + indices.place_at(index)))
+}
+
+pub fn scatter_add(
+    base: &Operand,
+    indices: &Operand,
+    rows: &Operand,
+    out: &mut Output,
+) -> Result<()> {
+    (0..base.shape()[0]).try_for_each(|row| {
+        let naming = (0..indices.shape().elements()).filter(|&at| indices.place_at(at) == row);
+        let terms = once((1.0, base, row)).chain(naming.map(|at| (1.0, rows, at)));
+        out.set_weighted_sum(row, row_width(base.shape()), terms)
+    })
+}
+
+pub fn set_rows(indices: &Operand, rows: &Operand, out: &mut Output) -> Result<()> {
+    let width = row_width(&out.shape());
+    (0..rows.shape().elements()).try_for_each(|index| {
+        out.set(indices.place_at(index / width) * width + index % width, rows.at(index))
+    })
+}
+
+fn row_width(shape: &Shape) -> usize {
+    shape[1..].iter().product()
+}

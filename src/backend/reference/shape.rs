@@ -1,0 +1,28 @@
+//! Ops that only move values, by their definitions.
+
+use super::{Operand, Output};
+use crate::error::Result;
+use crate::graph::Axis;
+
+pub fn concat(parts: &[Operand], axis: Axis, out: &mut Output) -> Result<()> {
+    // For each place along the axes before `axis`, the parts give one block each, in turn.
+    let axis = axis.index(out.shape().len());
+    let block = |shape: &[usize]| shape[axis..].iter().product::<usize>();
+    let (whole, mut start) = (block(&out.shape()), 0);
+    for part in parts {
+        let own = block(part.shape());
+        for index in 0..part.shape().elements() {
+            out.set(index / own * whole + start + index % own, part.at(index))?;
+        }
+        start += own;
+    }
+    Ok(())
+}
+
+pub fn cast(x: &Operand, out: &mut Output) -> Result<()> {
+    out.fill(|index| x.at(index))
+}
+
+pub fn copy_into(source: &Operand, out: &mut Output) -> Result<()> {
+    cast(&source.broadcast_to(out.shape()), out)
+}
