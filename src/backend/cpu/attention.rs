@@ -1,15 +1,142 @@
+//! Attention, rotary embedding and the causal mask: from layouts to kernels.
+
+use arrayvec::ArrayVec;
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::kernels::Cpu;
+use super::kernels::attention::{Floats, FusedAttention, Operands};
+use super::kernels::rope::Rotary;
+use super::kernels::rows::Rows;
+use super::kernels::softmax::CausalMask;
 use super::program::Kernel;
+use crate::backend::host::StepMemory;
+use crate::error::Result;
+use crate::graph::{Attention, Real, Rope};
 use crate::plan::Operation;
+use crate::tensor::{DType, Layout, MAX_RANK};
 
-pub fn causal_mask(_: Cpu, _: Option<usize>, _: &Operation) -> Box<dyn Kernel> {
-    todo!()
+pub fn causal_mask(cpu: Cpu, past: Option<usize>, operation: &Operation) -> Box<dyn Kernel> {
+    let shape = operation.result().shape();
+    let [queries, keys] = [1, 0].map(|back| shape.length_from_end(back));
+    Box::new(CausalMask { cpu, elements: shape.elements(), queries, keys, past })
 }
 
-pub fn rope(_: Cpu, _: crate::graph::Rope, _: &Operation) -> Box<dyn Kernel> {
-    todo!()
+impl Kernel for CausalMask {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        self.run(cast_slice(memory.reads[0]), cast_slice_mut(memory.take_result()));
+        Ok(())
+    }
+
+    fn width(&self) -> usize {
+        self.width()
+    }
 }
 
-pub fn attention(_: Cpu, _: crate::graph::Attention, _: &Operation) -> Box<dyn Kernel> {
-    todo!()
+pub fn rope(cpu: Cpu, settings: Rope, operation: &Operation) -> Box<dyn Kernel> {
+    let ([x, positions], out) = ([0, 1].map(|i| &operation.operands()[i]), operation.result());
+    let axis = |back| {
+        let strides = [stride(x, back), stride(positions, back - 1), stride(out, back)];
+        (x.shape().length_from_end(back), strides)
+    };
+    let mut axes: ArrayVec<_, MAX_RANK> = (1..x.shape().len()).rev().map(axis).collect();
+    // The axes that repeat a position go innermost, so that their rows share its sines.
+    axes.sort_by_key(|&(_, [_, position, _])| position == 0);
+    Box::new(Rotary::new(cpu, Rows::new(axes.into_iter()), x.shape().length_from_end(0), settings))
+}
+
+impl Kernel for Rotary {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        let (out, reads) = (cast_slice_mut(memory.take_result()), memory.reads);
+        let (factors, scratch) = (reads.get(2).copied().map(cast_slice), memory.scratch);
+        let scratch = cast_slice_mut(&mut scratch[..self.scratch_bytes()]);
+        self.run(cast_slice(reads[0]), cast_slice(reads[1]), factors, out, scratch);
+        Ok(())
+    }
+
+    fn width(&self) -> usize {
+        self.width()
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.scratch_len().saturating_mul(size_of::<f32>())
+    }
+}
+
+pub fn attention(cpu: Cpu, settings: Attention, operation: &Operation) -> Box<dyn Kernel> {
+    let operands = operation.operands();
+    let [q, k, v] = [0, 1, 2].map(|i| &operands[i]);
+    let (mask, lengths) =
+        (operands.get(3).filter(|_| settings.mask), operands.last().filter(|_| settings.length));
+    let of_mask = |back| mask.map_or(0, |mask| stride(mask, back));
+    let of_lengths = |back| lengths.map_or(0, |lengths| stride(lengths, back));
+
+    let [all_heads, queries, key_size] = [2, 1, 0].map(|back| q.shape().length_from_end(back));
+    let [groups, keys, value_size] = [2, 1, 0].map(|back| v.shape().length_from_end(back));
+    let heads = all_heads.checked_div(groups).unwrap_or(0);
+    let batch = (3..q.shape().len()).rev().map(|back| {
+        let [q_step, k, v] = [q, k, v].map(|layout| stride(layout, back));
+        (q.shape().length_from_end(back), [q_step, k, v, of_mask(back), of_lengths(back - 3)])
+    });
+    let to_next_group = [heads * stride(q, 2), stride(k, 2), stride(v, 2), heads * of_mask(2), 0];
+
+    let kernel = FusedAttention {
+        cpu,
+        groups: Rows::new(batch.chain([(groups, to_next_group)])),
+        heads,
+        queries,
+        keys,
+        key_size,
+        value_size,
+        q_strides: [stride(q, 2), stride(q, 1)],
+        mask_strides: [of_mask(2), of_mask(1)],
+        k_strides: [stride(k, 1), stride(k, 0)],
+        v_strides: [stride(v, 1), stride(v, 0)],
+        scale: settings.scale.map_or((key_size as f64).sqrt().recip() as f32, Real::get),
+        causal: settings.causal,
+    };
+    Box::new(AttentionStep { kernel, settings, dtypes: [k.dtype(), v.dtype()] })
+}
+
+struct AttentionStep {
+    kernel: FusedAttention,
+    settings: Attention,
+    /// Of `k` and `v`.
+    dtypes: [DType; 2],
+}
+
+impl Kernel for AttentionStep {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        let (out, reads) = (cast_slice_mut(memory.take_result()), memory.reads);
+        let operands = Operands {
+            q: cast_slice(reads[0]),
+            k: floats(self.dtypes[0], reads[1]),
+            v: floats(self.dtypes[1], reads[2]),
+            mask: self.settings.mask.then(|| cast_slice(reads[3])),
+            lengths: self.settings.length.then(|| cast_slice(reads[reads.len() - 1])),
+        };
+        let scratch = cast_slice_mut(&mut memory.scratch[..self.scratch_bytes()]);
+        self.kernel.run(&operands, out, scratch);
+        Ok(())
+    }
+
+    fn width(&self) -> usize {
+        self.kernel.width()
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.kernel.scratch_len().saturating_mul(size_of::<f32>())
+    }
+}
+
+fn floats(dtype: DType, bytes: &[u8]) -> Floats<'_> {
+    match dtype {
+        DType::F16 => Floats::F16(cast_slice(bytes)),
+        DType::BF16 => Floats::BF16(cast_slice(bytes)),
+        DType::F32 | DType::I32 => Floats::F32(cast_slice(bytes)),
+    }
+}
+
+/// The stride of the axis `back` places before the last, or 0 where the operand broadcasts.
+fn stride(layout: &Layout, back: usize) -> usize {
+    layout.axes().rev().nth(back).map_or(0, |(len, stride)| if len == 1 { 0 } else { stride })
 }

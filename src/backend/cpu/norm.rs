@@ -1,11 +1,60 @@
+//! Softmax, layer norm and RMS norm: from layouts to kernels.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::kernels::Cpu;
+use super::kernels::norm::{Affine, Normalise};
+use super::kernels::rows::Rows;
+use super::kernels::softmax::Softmax;
 use super::program::Kernel;
+use crate::backend::host::StepMemory;
+use crate::error::Result;
+use crate::graph::Norm;
 use crate::plan::Operation;
 
-pub fn softmax(_: Cpu, _: f32, _: bool, _: &Operation) -> Box<dyn Kernel> {
-    todo!()
+pub fn softmax(cpu: Cpu, scale: f32, log: bool, operation: &Operation) -> Box<dyn Kernel> {
+    let (x, shape) = (&operation.operands()[0], *operation.result().shape());
+    let mask = operation.operands().get(1).unwrap_or(x).broadcast_to(shape);
+    let strides = |axis: usize| [x.strides()[axis], mask.strides()[axis]];
+    let rows = Rows::new((0..shape.len() - 1).map(|axis| (shape[axis], strides(axis))));
+    Box::new(Softmax { cpu, rows, len: shape.length_from_end(0), scale, log })
 }
 
-pub fn norm(_: Cpu, _: crate::graph::Norm, _: &Operation) -> Box<dyn Kernel> {
-    todo!()
+impl Kernel for Softmax {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        let (x, mask) = (cast_slice(memory.reads[0]), memory.reads.get(1).copied().map(cast_slice));
+        self.run(x, mask, cast_slice_mut(memory.take_result()));
+        Ok(())
+    }
+
+    fn width(&self) -> usize {
+        self.width()
+    }
+}
+
+pub fn norm(cpu: Cpu, settings: Norm, operation: &Operation) -> Box<dyn Kernel> {
+    let (x, Norm { centred, eps, weight, .. }) = (&operation.operands()[0], settings);
+    let shape = x.shape();
+    let rows = Rows::new((0..shape.len() - 1).map(|axis| (shape[axis], [x.strides()[axis]])));
+    let kernel = Normalise { cpu, rows, len: shape.length_from_end(0), centred, eps: eps.get() };
+    Box::new(NormStep { kernel, weight })
+}
+
+struct NormStep {
+    kernel: Normalise,
+    weight: bool,
+}
+
+impl Kernel for NormStep {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        let out = cast_slice_mut(memory.take_result());
+        let mut factors = memory.reads[1..].iter().copied().map(cast_slice);
+        let weight = self.weight.then(|| factors.next()).flatten();
+        self.kernel.run(cast_slice(memory.reads[0]), Affine { weight, bias: factors.next() }, out);
+        Ok(())
+    }
+
+    fn width(&self) -> usize {
+        self.kernel.width()
+    }
 }

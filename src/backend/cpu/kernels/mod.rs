@@ -1,11 +1,17 @@
 //! The CPU kernels. They see slices and sizes, and each is written once for every instruction set.
 #![allow(unsafe_code)]
 
+pub mod attention;
+mod batch;
 pub mod elementwise;
 mod gelu;
 pub mod gemm;
 mod math;
+pub mod norm;
+pub mod rope;
+pub mod rows;
 mod simd;
+pub mod softmax;
 mod transpose;
 mod widen;
 

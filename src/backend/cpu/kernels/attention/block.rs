@@ -1,0 +1,164 @@
+//! A block of keys or values as rows of float32: where it lies if that will do, or else a copy.
+
+use std::ops::Range;
+
+use half::{bf16, f16};
+use rten_simd::ops::{BitOps, NumOps};
+
+use super::super::batch::{self, Batch, for_each_batch};
+use super::super::math::stages;
+use super::super::simd::Simd;
+use super::super::widen::{Float, convert};
+use super::KEYS;
+
+#[derive(Clone, Copy)]
+pub enum Floats<'a> {
+    F32(&'a [f32]),
+    F16(&'a [f16]),
+    BF16(&'a [bf16]),
+}
+
+/// The keys or the values of one group.
+pub(super) struct Source<'a> {
+    pub all: Floats<'a>,
+    pub start: usize,
+    /// From key to key, and along a key.
+    pub strides: [usize; 2],
+    pub size: usize,
+}
+
+/// Dense rows, one for each key from `first` on.
+#[derive(Clone, Copy)]
+pub(super) struct Block<'a> {
+    values: &'a [f32],
+    first: usize,
+    pub stride: usize,
+}
+
+impl<'a> Source<'a> {
+    /// The block as it lies, if it is made of float32 rows.
+    pub fn in_place(&self, keys: &Range<usize>) -> Option<Block<'a>> {
+        let (Floats::F32(all), [stride, 1], 1..) = (self.all, self.strides, self.size) else {
+            return None;
+        };
+        Some(Block { values: &all[self.start + keys.start * stride..], first: keys.start, stride })
+    }
+
+    /// A copy in `room`, which is [`KEYS`] rows of whole vectors. Zeros pad the rows.
+    #[inline(always)]
+    pub fn copy<'b, S: Simd>(
+        &self,
+        simd: S,
+        keys: &Range<usize>,
+        room: &'b mut [f32],
+    ) -> Block<'b> {
+        match self.all {
+            _ if self.size == 0 => {}
+            Floats::F32(all) => self.copy_from(simd, all, keys, room),
+            Floats::F16(all) => self.copy_from(simd, all, keys, room),
+            Floats::BF16(all) => self.copy_from(simd, all, keys, room),
+        }
+        Block { values: room, first: keys.start, stride: room.len() / KEYS }
+    }
+
+    #[inline(always)]
+    fn copy_from<S: Simd, T: Float>(
+        &self,
+        simd: S,
+        all: &[T],
+        keys: &Range<usize>,
+        to: &mut [f32],
+    ) {
+        simd.enter(
+            #[inline(always)]
+            || {
+                let (from, width) =
+                    (&all[self.start + keys.start * self.strides[0]..], to.len() / KEYS);
+                if self.strides[1] == 1 {
+                    for (key, to) in to.chunks_exact_mut(width).take(keys.len()).enumerate() {
+                        widen(simd, &from[key * self.strides[0]..][..self.size], to);
+                    }
+                } else {
+                    self.copy_columns(simd, from, keys.len(), to);
+                }
+                if self.size < width {
+                    let rows = to.chunks_exact_mut(width).take(keys.len());
+                    rows.for_each(|row| row[self.size..].fill(0.0));
+                }
+            },
+        );
+    }
+
+    /// For a cache that is stored transposed, or with gaps everywhere.
+    #[inline(always)]
+    fn copy_columns<S: Simd, T: Float>(&self, simd: S, from: &[T], keys: usize, to: &mut [f32]) {
+        let ([down, along], width) = (self.strides, to.len() / KEYS);
+        let (mut gathered, mut columns) = ([T::zeroed(); KEYS], [0.0; 8 * KEYS]);
+        for first in (0..self.size).step_by(S::SQUARE) {
+            let wanted = first..self.size.min(first + S::SQUARE);
+            for (index, column) in wanted.zip(columns.chunks_exact_mut(KEYS)) {
+                let mut from = &from[index * along..];
+                if down != 1 {
+                    (0..keys).for_each(|key| gathered[key] = from[key * down]);
+                    from = &gathered;
+                }
+                widen(simd, &from[..keys], column);
+            }
+            transpose(simd, [S::SQUARE, keys], (&columns, KEYS), (&mut to[first..], width));
+        }
+    }
+}
+
+impl<'a> Block<'a> {
+    /// The values from the start of the row of `key` on.
+    #[inline(always)]
+    pub fn from(&self, key: usize) -> &'a [f32] {
+        &self.values[(key - self.first) * self.stride..]
+    }
+
+    /// Whether the first `size` values of the rows of `keys` are all finite.
+    #[inline(always)]
+    pub fn is_finite<S: Simd>(&self, simd: S, keys: Range<usize>, size: usize) -> bool {
+        let ops = simd.f32();
+        let mut zeros = [ops.zero(); 4];
+        for key in keys {
+            for_each_batch!(simd, batch: 4 in size => {
+                let x = batch.load(self.from(key), 0.0);
+                stages! { i in 4 => zeros[i] = ops.or(zeros[i], ops.sub(x[i], x[i])); }
+            });
+        }
+        batch::total(simd, zeros) == 0.0
+    }
+}
+
+#[inline(always)]
+fn widen<S: Simd, T: Float>(simd: S, from: &[T], to: &mut [f32]) {
+    let (lanes, to) = (S::TRAITS.lanes, &mut to[..from.len()]);
+    let whole = from.len() / lanes * lanes;
+    for (from, to) in from.chunks_exact(lanes).zip(to.chunks_exact_mut(lanes)) {
+        // SAFETY: the chunk is one vector long.
+        simd.f32().store(unsafe { T::load(simd, from.as_ptr()) }, to);
+    }
+    if whole < from.len() {
+        convert(simd, &from[whole..], &mut to[whole..]);
+    }
+}
+
+/// Turns `rows` by `columns`, both rounded up to whole squares. Each slice comes with its stride.
+#[inline(always)]
+pub(super) fn transpose<S: Simd>(
+    simd: S,
+    [rows, columns]: [usize; 2],
+    (from, from_stride): (&[f32], usize),
+    (to, to_stride): (&mut [f32], usize),
+) {
+    let side = S::SQUARE;
+    for row in (0..rows).step_by(side) {
+        for column in (0..columns).step_by(side) {
+            let from = &from[row * from_stride + column..][..(side - 1) * from_stride + side];
+            let to = &mut to[column * to_stride + row..][..(side - 1) * to_stride + side];
+            // SAFETY: each slice spans its square.
+            unsafe { simd.transpose(from.as_ptr(), from_stride, to.as_mut_ptr(), to_stride) };
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! Attention for a few rows, with the lanes along a head. The time goes on reading the keys and
+//! values, so all the rows of a group share one pass over them. If groups are few, their keys are
+//! cut into *spans* for the threads to share, and the spans' results are merged in order.
+
+use std::ops::Range;
+
+use arrayvec::ArrayVec;
+
+use super::super::Disjoint;
+use super::super::simd::{Simd, with_simd};
+use super::super::softmax::{self, FLOOR};
+use super::block::{Block, Source};
+use super::sight::{Row, Sight};
+use super::tile::{Product, dots};
+use super::{FusedAttention, Group, Job, KEYS, MAX_LANES, blocks, carve};
+
+/// The units of work that spans aim for. Results depend on it, so it is not the thread count.
+const UNITS: usize = 32;
+const SHORTEST_SPAN: usize = 4 * KEYS;
+
+fn spans(of: &FusedAttention, length: usize) -> usize {
+    UNITS.div_ceil(of.groups.count()).min(length / SHORTEST_SPAN).max(1)
+}
+
+/// What some rows have gathered from some keys.
+struct Partial<'a> {
+    max: &'a mut [f32],
+    sum: &'a mut [f32],
+    /// `[rows, padded value size]`.
+    values: &'a mut [f32],
+}
+
+impl<'a> Partial<'a> {
+    fn pieces(of: &FusedAttention) -> [usize; 3] {
+        [MAX_LANES, MAX_LANES, of.rows() * of.padded_sizes()[1]]
+    }
+
+    fn len(of: &FusedAttention) -> usize {
+        Self::pieces(of).iter().sum()
+    }
+
+    fn within(of: &FusedAttention, scratch: &'a mut [f32]) -> Self {
+        let [max, sum, values] = carve(scratch, Self::pieces(of));
+        Self { max, sum, values }
+    }
+
+    #[inline(always)]
+    fn row(&mut self, row: usize, size: usize) -> &mut [f32] {
+        &mut self.values[row * size..][..size]
+    }
+
+    /// Brings what `row` has gathered down to `max`, if that is greater than its own.
+    #[inline(always)]
+    fn raise(&mut self, row: usize, size: usize, max: f32) {
+        if max > self.max[row] && self.sum[row] != 0.0 {
+            let fading = (self.max[row] - max).exp();
+            self.sum[row] *= fading;
+            self.row(row, size).iter_mut().for_each(|value| *value *= fading);
+        }
+        self.max[row] = self.max[row].max(max);
+    }
+
+    #[inline(always)]
+    fn merge(&mut self, mut other: Partial, rows: usize, size: usize) {
+        for row in 0..rows {
+            self.raise(row, size, other.max[row]);
+            other.raise(row, size, self.max[row]);
+            self.sum[row] += other.sum[row];
+        }
+        self.values.iter_mut().zip(other.values).for_each(|(own, other)| *own += *other);
+    }
+}
+
+/// The lengths of the pieces of a thread's scratch: a [`Partial`], and what [`attend`] needs.
+fn pieces(of: &FusedAttention) -> [usize; 5] {
+    let (rows, [key, value]) = (of.rows(), of.padded_sizes());
+    [Partial::len(of), rows * key, rows * KEYS, rows * KEYS, KEYS * key.max(value)]
+}
+
+/// The values that hold the spans' results until they are merged.
+fn shared_len(of: &FusedAttention, spans: usize) -> usize {
+    if spans > 1 { of.groups.count() * spans * Partial::len(of) } else { 0 }
+}
+
+pub(super) fn scratch_len(of: &FusedAttention) -> usize {
+    let own = of.width().saturating_mul(pieces(of).iter().sum());
+    own.saturating_add(shared_len(of, spans(of, of.keys)))
+}
+
+pub(super) fn run(job: &Job, longest: usize, scratch: &mut [f32]) {
+    let (of, most) = (job.of, spans(job.of, longest));
+    let (shared, scratch) = scratch.split_at_mut(shared_len(of, most));
+    let (partials, partial_len) = (Disjoint::new(shared), Partial::len(of));
+    let (scratch, share) = (Disjoint::new(scratch), pieces(of).iter().sum::<usize>());
+
+    of.cpu.pool.run(of.groups.count() * most, of.width_for(longest), &|units, thread| {
+        // SAFETY: no two running tasks have the same thread index.
+        let scratch = unsafe { scratch.part(thread * share..(thread + 1) * share) };
+        let [own, queries, products, weights, room] = carve(scratch, pieces(of));
+        for unit in units {
+            let (group, index) = (job.group(unit / most), unit % most);
+            let length = group.first.end;
+            let span = length.div_ceil(spans(of, length)).next_multiple_of(KEYS);
+            let keys = index * span..length.min((index + 1) * span);
+            let partial = match most {
+                1 => &mut *own,
+                // SAFETY: the pool gives out each unit once.
+                _ => unsafe { partials.part(unit * partial_len..(unit + 1) * partial_len) },
+            };
+            with_simd!(of.cpu.isa, simd => {
+                let scratch = [&mut *queries, products, weights, room];
+                simd.enter(#[inline(always)] || {
+                    attend(simd, job, &group, keys, Partial::within(of, partial), scratch);
+                });
+                if most == 1 {
+                    // SAFETY: this unit is the whole group.
+                    unsafe { finish(simd, job, &group, partial) };
+                }
+            });
+        }
+    });
+    for (group, partials) in shared.chunks_exact_mut(most * partial_len).enumerate() {
+        // SAFETY: the other threads are done.
+        with_simd!(of.cpu.isa, simd => unsafe { finish(simd, job, &job.group(group), partials) });
+    }
+}
+
+#[inline(always)]
+fn attend<S: Simd>(
+    simd: S,
+    job: &Job,
+    group: &Group,
+    keys: Range<usize>,
+    mut partial: Partial,
+    [queries, products, weights, room]: [&mut [f32]; 4],
+) {
+    let (of, [key_size, size]) = (job.of, job.of.padded_sizes());
+    let rows: ArrayVec<Row, MAX_LANES> = job.rows(group, 0..of.rows()).collect();
+    for (index, row) in rows.iter().enumerate() {
+        job.read_query(simd, row, &mut queries[index * key_size..][..key_size]);
+    }
+    partial.max.fill(FLOOR);
+    partial.sum.fill(0.0);
+    partial.values.fill(0.0);
+
+    for block in blocks(keys) {
+        let Some(sight) = Sight::of(&rows, job.operands.mask, &block) else { continue };
+        let keys = &sight.keys;
+        let k = read(simd, &group.k, keys, &mut room[..KEYS * key_size]);
+        multiply(simd, (queries, key_size), k, keys, products);
+
+        for (index, row) in rows.iter().enumerate() {
+            let seen = row.end.clamp(keys.start, keys.end) - keys.start;
+            let (scores, unseen) = weights[index * KEYS..][..keys.len()].split_at_mut(seen);
+            let mask = sight.mask.map(|mask| &mask[row.mask + keys.start..]);
+            let max = softmax::scores(simd, &products[index * KEYS..], 1.0, mask, scores);
+            partial.raise(index, size, max);
+            partial.sum[index] += softmax::exponentiate(simd, scores, partial.max[index], true);
+            unseen.fill(0.0);
+        }
+
+        let v = read(simd, &group.v, keys, &mut room[..KEYS * size]);
+        if sight.needs_care(simd, v, size) {
+            for (index, row) in rows.iter().enumerate() {
+                let own = (&weights[index * KEYS..], partial.row(index, size), 1);
+                sight.add_seen(simd, row, (v, size), own);
+            }
+            continue;
+        }
+        let (a, a_strides, b, b_stride) = (&*weights, [KEYS, 1], v.from(keys.start), v.stride);
+        let (rows, depth) = (rows.len(), keys.len());
+        Product { a, a_strides, b, b_stride, rows, depth, columns: size, adds: true }
+            .run(simd, partial.values);
+    }
+}
+
+/// A block whose rows are as long as those of `room`.
+#[inline(always)]
+fn read<'a, S: Simd>(
+    simd: S,
+    source: &Source<'a>,
+    keys: &Range<usize>,
+    room: &'a mut [f32],
+) -> Block<'a> {
+    match source.in_place(keys) {
+        Some(block) if source.size == room.len() / KEYS => block,
+        _ => source.copy(simd, keys, room),
+    }
+}
+
+/// Fills `products`, which is `[rows, KEYS]`, from queries of `size`.
+#[inline(always)]
+fn multiply<S: Simd>(
+    simd: S,
+    (queries, size): (&[f32], usize),
+    k: Block,
+    keys: &Range<usize>,
+    products: &mut [f32],
+) {
+    for first in (0..keys.len()).step_by(4) {
+        // The last key stands in for any that are missing from the last four.
+        let four = [0, 1, 2, 3].map(|i| k.from((keys.start + first + i).min(keys.end - 1)));
+        for (index, products) in products.chunks_exact_mut(KEYS).enumerate() {
+            let query = &queries[index * size..][..size];
+            products[first..][..4].copy_from_slice(&dots(simd, query, four));
+        }
+    }
+}
+
+/// Merges the `partials` of a group into its result.
+///
+/// # Safety
+/// No other thread may finish this group.
+#[inline(always)]
+unsafe fn finish<S: Simd>(simd: S, job: &Job, group: &Group, partials: &mut [f32]) {
+    simd.enter(
+        #[inline(always)]
+        || {
+            let (of, size) = (job.of, job.of.padded_sizes()[1]);
+            let (first, rest) = partials.split_at_mut(Partial::len(of));
+            let mut all = Partial::within(of, first);
+            for other in rest.chunks_exact_mut(Partial::len(of)) {
+                all.merge(Partial::within(of, other), of.rows(), size);
+            }
+            for (index, row) in job.rows(group, 0..of.rows()).enumerate() {
+                // SAFETY: the caller's promise.
+                unsafe { job.finish(simd, &row, &all.values[index * size..], all.sum[index]) };
+            }
+        },
+    );
+}

@@ -1,0 +1,194 @@
+//! Fused attention. Keys come a block at a time, and each query carries its greatest score, the sum
+//! of its weights and its weighted sum of values from one block to the next.
+//!
+//! The heads of a *group* share keys and values, so all their queries are the *rows* of one
+//! problem. Many rows go to [`prompt`], and few to [`decode`]. Blocks start at multiples of
+//! [`KEYS`], and what is summed together never depends on the number of threads.
+
+mod block;
+mod decode;
+mod prompt;
+mod sight;
+mod tile;
+
+use std::ops::Range;
+
+pub use block::Floats;
+use block::Source;
+use sight::Row;
+
+use super::batch::copy_scaled;
+use super::rows::Rows;
+use super::simd::Simd;
+use super::softmax::causal_end;
+use super::{Cpu, Disjoint};
+
+/// The keys in a block.
+const KEYS: usize = 64;
+/// The lanes of the widest vector.
+const MAX_LANES: usize = 16;
+
+pub struct FusedAttention {
+    pub cpu: Cpu,
+    /// Where each group starts in `q`, `k`, `v`, the mask and the lengths.
+    pub groups: Rows<5>,
+    /// The heads in a group.
+    pub heads: usize,
+    pub queries: usize,
+    pub keys: usize,
+    pub key_size: usize,
+    pub value_size: usize,
+    /// From head to head, and from query to query.
+    pub q_strides: [usize; 2],
+    pub mask_strides: [usize; 2],
+    /// From key to key, and along a key.
+    pub k_strides: [usize; 2],
+    pub v_strides: [usize; 2],
+    pub scale: f32,
+    pub causal: bool,
+}
+
+pub struct Operands<'a> {
+    pub q: &'a [f32],
+    pub k: Floats<'a>,
+    pub v: Floats<'a>,
+    pub mask: Option<&'a [f32]>,
+    /// None is negative, or above the number of keys.
+    pub lengths: Option<&'a [i32]>,
+}
+
+/// What the units of one run share.
+struct Job<'a> {
+    of: &'a FusedAttention,
+    operands: &'a Operands<'a>,
+    out: Disjoint<'a>,
+}
+
+/// One group's share of the operands.
+struct Group<'a> {
+    /// Its first row, if that saw all the keys in use.
+    first: Row,
+    k: Source<'a>,
+    v: Source<'a>,
+}
+
+impl FusedAttention {
+    /// The most threads that it uses.
+    pub fn width(&self) -> usize {
+        self.width_for(self.keys)
+    }
+
+    /// The values of scratch that [`run`](Self::run) needs.
+    pub fn scratch_len(&self) -> usize {
+        if self.groups.count() * self.rows() * self.value_size == 0 {
+            0
+        } else if self.decodes() {
+            decode::scratch_len(self)
+        } else {
+            prompt::scratch_len(self)
+        }
+    }
+
+    pub fn run(&self, operands: &Operands, out: &mut [f32], scratch: &mut [f32]) {
+        if out.is_empty() {
+            return;
+        }
+        let longest = operands.lengths.and_then(|lengths| lengths.iter().max());
+        let longest = longest.map_or(self.keys, |&length| length as usize);
+        let job = Job { of: self, operands, out: Disjoint::new(out) };
+        match self.decodes() {
+            true => decode::run(&job, longest, scratch),
+            false => prompt::run(&job, longest, scratch),
+        }
+    }
+
+    fn rows(&self) -> usize {
+        self.heads * self.queries
+    }
+
+    fn decodes(&self) -> bool {
+        self.rows() <= self.cpu.isa.traits().lanes
+    }
+
+    fn width_for(&self, length: usize) -> usize {
+        // Below a few rows the time goes on loading keys and values, not on arithmetic.
+        let sizes =
+            [self.groups.count(), self.rows().max(4), length, self.key_size + self.value_size];
+        self.cpu.width(sizes.into_iter().fold(1, usize::saturating_mul), 1 << 17)
+    }
+
+    /// The sizes of a key and of a value, rounded up to whole pairs of vectors.
+    fn padded_sizes(&self) -> [usize; 2] {
+        let pair = 2 * self.cpu.isa.traits().lanes;
+        [self.key_size, self.value_size].map(|size| size.next_multiple_of(pair))
+    }
+}
+
+impl<'a> Job<'a> {
+    fn group(&self, index: usize) -> Group<'a> {
+        let (of, operands) = (self.of, self.operands);
+        let [q, k, v, mask, length] = of.groups.at(index);
+        let end = operands.lengths.map_or(of.keys, |lengths| lengths[length] as usize);
+        Group {
+            first: Row { q, mask, out: index * of.rows() * of.value_size, end },
+            k: Source { all: operands.k, start: k, strides: of.k_strides, size: of.key_size },
+            v: Source { all: operands.v, start: v, strides: of.v_strides, size: of.value_size },
+        }
+    }
+
+    /// Rows go by query and then by head, so that neighbours see nearly the same keys.
+    fn rows(&self, Group { first, .. }: &Group, rows: Range<usize>) -> impl Iterator<Item = Row> {
+        let of = self.of;
+        let mut next = (rows.start / of.heads, rows.start % of.heads);
+        rows.map(move |_| {
+            let (query, head) = next;
+            next = if head + 1 == of.heads { (query + 1, 0) } else { (query, head + 1) };
+            Row {
+                q: first.q + head * of.q_strides[0] + query * of.q_strides[1],
+                mask: first.mask + head * of.mask_strides[0] + query * of.mask_strides[1],
+                out: first.out + (head * of.queries + query) * of.value_size,
+                end: if of.causal { causal_end(query, of.queries, first.end) } else { first.end },
+            }
+        })
+    }
+
+    /// Fills `to` with the query of `row`, scaled, and then zeros.
+    #[inline(always)]
+    fn read_query<S: Simd>(&self, simd: S, row: &Row, to: &mut [f32]) {
+        let size = self.of.key_size;
+        if size > 0 {
+            copy_scaled(simd, &self.operands.q[row.q..][..size], self.of.scale, to);
+        }
+        if size < to.len() {
+            to[size..].fill(0.0);
+        }
+    }
+
+    /// Stores the result of `row`, from its weighted `values` and the `sum` of its weights.
+    ///
+    /// # Safety
+    /// No other thread may finish this row.
+    #[inline(always)]
+    unsafe fn finish<S: Simd>(&self, simd: S, row: &Row, values: &[f32], sum: f32) {
+        // SAFETY: the caller's promise.
+        let out = unsafe { self.out.part(row.out..row.out + self.of.value_size) };
+        match sum == 0.0 {
+            true => out.fill(0.0),
+            false => copy_scaled(simd, &values[..out.len()], 1.0 / sum, out),
+        }
+    }
+}
+
+/// The blocks that cover `keys`, which starts at a multiple of [`KEYS`].
+fn blocks(keys: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let end = keys.end;
+    keys.step_by(KEYS).map(move |start| start..end.min(start + KEYS))
+}
+
+/// Cuts slices of these lengths from the front of `scratch`.
+fn carve<const N: usize>(mut scratch: &mut [f32], lengths: [usize; N]) -> [&mut [f32]; N] {
+    lengths.map(|length| scratch.split_off_mut(..length).expect("the scratch that was asked for"))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,106 @@
+//! Layer norm and RMS norm.
+
+use rten_simd::ops::{BitOps, NumOps};
+
+use super::Cpu;
+use super::batch::{self, Batch, for_each_batch};
+use super::math::stages;
+use super::rows::{Rows, STRETCH};
+use super::simd::{Simd, with_simd};
+
+pub struct Normalise {
+    pub cpu: Cpu,
+    pub rows: Rows<1>,
+    pub len: usize,
+    /// Whether the mean is subtracted.
+    pub centred: bool,
+    pub eps: f32,
+}
+
+/// What a normalised row is multiplied by, and what is then added.
+#[derive(Clone, Copy)]
+pub struct Affine<'a> {
+    pub weight: Option<&'a [f32]>,
+    pub bias: Option<&'a [f32]>,
+}
+
+impl Normalise {
+    pub fn width(&self) -> usize {
+        self.cpu.width(self.rows.count() * self.len, 12 << 10)
+    }
+
+    pub fn run(&self, x: &[f32], affine: Affine, out: &mut [f32]) {
+        self.cpu.for_each_band(self.width(), out, self.len, |first, out| {
+            with_simd!(self.cpu.isa, simd => simd.enter(#[inline(always)] || {
+                for (out, [at]) in out.chunks_exact_mut(self.len).zip(self.rows.starting(first)) {
+                    self.row(simd, &x[at..][..self.len], affine, out);
+                }
+            }));
+        });
+    }
+
+    /// The mean is subtracted in two parts: a rounded one, and then the mean of what that leaves.
+    /// So the result is accurate however large the mean is against the spread.
+    #[inline(always)]
+    fn row<S: Simd>(&self, simd: S, x: &[f32], affine: Affine, out: &mut [f32]) {
+        let (ops, count) = (simd.f32(), x.len() as f64);
+        let mean = if self.centred { (sums(simd, x, 0.0)[0] / count) as f32 } else { 0.0 };
+        let [left, squares] = sums(simd, x, mean);
+        let rest = if self.centred { left / count } else { 0.0 };
+        let square = squares / count - rest * rest + f64::from(self.eps);
+        if !(1e-30..1e30).contains(&square) {
+            return self.extreme_row(x, affine, out);
+        }
+
+        let factor = 1.0 / (square as f32).sqrt();
+        for_each_batch!(simd, batch: 4 in x.len() => {
+            let mut y = batch.load(x, 0.0);
+            stages! { i in 4 =>
+                y[i] = ops.sub(ops.sub(y[i], ops.splat(mean)), ops.splat(rest as f32));
+                y[i] = ops.mul(y[i], ops.splat(factor));
+            }
+            if let Some(weight) = affine.weight {
+                let weight = batch.load(weight, 0.0);
+                stages! { i in 4 => y[i] = ops.mul(y[i], weight[i]); }
+            }
+            if let Some(bias) = affine.bias {
+                let bias = batch.load(bias, 0.0);
+                stages! { i in 4 => y[i] = ops.add(y[i], bias[i]); }
+            }
+            batch.store(y, out);
+        });
+    }
+
+    /// For a row whose squares overflow or underflow float32.
+    #[cold]
+    fn extreme_row(&self, x: &[f32], Affine { weight, bias }: Affine, out: &mut [f32]) {
+        let (x, count) = (x.iter().map(|&x| f64::from(x)), x.len() as f64);
+        let mean = if self.centred { x.clone().sum::<f64>() / count } else { 0.0 };
+        let square = x.clone().map(|x| (x - mean) * (x - mean)).sum::<f64>() / count;
+        let root = (square + f64::from(self.eps)).sqrt();
+        for (i, (x, out)) in x.zip(out).enumerate() {
+            let y = ((x - mean) / root) as f32;
+            *out = y * weight.map_or(1.0, |weight| weight[i]) + bias.map_or(0.0, |bias| bias[i]);
+        }
+    }
+}
+
+/// The sum of `x - centre`, and of its squares.
+#[inline(always)]
+fn sums<S: Simd>(simd: S, x: &[f32], centre: f32) -> [f64; 2] {
+    let (ops, mut totals) = (simd.f32(), [0.0; 2]);
+    for x in x.chunks(STRETCH) {
+        let (mut plain, mut squares) = ([ops.zero(); 4], [ops.zero(); 4]);
+        for_each_batch!(simd, batch: 4 in x.len() => {
+            let mut y = batch.load(x, centre);
+            stages! { i in 4 =>
+                y[i] = ops.sub(y[i], ops.splat(centre));
+                plain[i] = ops.add(plain[i], y[i]);
+                squares[i] = ops.mul_add(y[i], y[i], squares[i]);
+            }
+        });
+        totals[0] += f64::from(batch::total(simd, plain));
+        totals[1] += f64::from(batch::total(simd, squares));
+    }
+    totals
+}
