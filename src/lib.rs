@@ -26,6 +26,8 @@ compile_error!("Tannin needs a 64-bit Unix system, such as Linux or macOS");
 
 pub mod backend;
 mod capi;
+#[cfg(test)]
+mod catalogue;
 mod error;
 mod fallible;
 mod graph;

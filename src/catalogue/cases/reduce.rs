@@ -1,0 +1,98 @@
+//! Reductions and top-k.
+
+use super::*;
+use crate::backend::Reduction;
+
+pub fn cases(c: &mut Cases) {
+    Reduction::ALL.iter().for_each(|&op| reduction_cases(c, op));
+    sum_cases(c);
+    top_k_cases(c);
+}
+
+fn reduction_cases(c: &mut Cases, op: Reduction) {
+    let method = match op {
+        Reduction::Sum => Session::sum,
+        Reduction::Mean => Session::mean,
+        Reduction::Max => Session::max,
+        Reduction::Argmax => Session::argmax,
+    };
+    let adds = matches!(op, Reduction::Sum | Reduction::Mean);
+    let mut add = |x, axes: &[isize]| {
+        let (own, keep) = (axes.to_vec(), axes.len() == 2);
+        let case = c.close([x], move |s, [x]| method(s, x, &own, keep));
+        case.within(if adds { Tolerance::ROUNDING } else { Equal }).note((op, axes));
+    };
+    // Off centre, so that a sum does not cancel to less than its rounding.
+    let some = |shape: &[usize]| floats(shape).map(|_, x| x - 3.0);
+
+    add(some(&[]), &[]);
+    for n in LENGTHS {
+        add(some(&[3, n]), &[-1]);
+        add(some(&[5, n]), &[0]);
+        add(whole(&[3, n], I32), &[1]);
+    }
+    for subset in 1..32 {
+        let axes: Vec<_> = (0..5).filter(|axis| subset >> axis & 1 == 1).collect();
+        add(whole(&[2, 3, 4, 3, 19], if subset % 3 == 0 { I32 } else { F32 }), &axes);
+    }
+    add(some(&[3, 1, 5, 1, 7]), &[1, 2]);
+    add(some(&[3, 1, 5]), &[1]);
+    for axes in [&[0][..], &[1], &[]] {
+        add(some(LARGE), axes);
+        add(whole(LARGE, F32), axes);
+        add(some(&[21, 67]).spoilt(149), axes);
+        add(some(&[21, 67]).with(700, INF).with(1406, INF), axes);
+        add(some(&[21, 67]).with(700, NAN).with(1406, NAN), axes);
+        add(cycle(&[3, 19], &[-INF]), axes);
+        Form::views().for_each(|form| add(some(&[5, 19]).laid(form), axes));
+        HALVES.iter().for_each(|&dtype| add(some(&[5, 19]).of(dtype), axes));
+    }
+    add(some(&[300_007]).with(200_000, NAN).with(290_000, NAN), &[]);
+    add(some(&[70_001, 3]), &[0]);
+    add(some(&[70_001, 3]), &[1]);
+    add(some(&[37, 41, 131]), &[0, 2]);
+    add(some(&[0, 5]), &[1]);
+    add(some(&[1 << 40, 0, 2]), &[2]);
+    if adds {
+        add(some(&[3, 0]), &[1]);
+        add(some(&[0, 19]), &[0]);
+        add(some(&[1 << 40, 0]), &[]);
+        add(ints(&[3, 0], 0..1), &[1]);
+    } else {
+        add(ints(&[5, 67], i32::MAX - 50..i32::MAX), &[1]);
+        add(list(&[i32::MIN; 19]), &[]);
+        add(cycle(&[19], &[-0.0, 0.0]), &[]);
+    }
+}
+
+fn sum_cases(c: &mut Cases) {
+    let (min, max) = (i32::MIN, i32::MAX);
+    let total = |s: &mut Session, [x]: [Tensor; 1]| s.sum(x, &[], false);
+    // A running float32 total would be out by a hundredth.
+    c.close([cycle(&[1_000_003], &[0.1])], total);
+    c.exact([list(&[max - 3, 1, 2])], total);
+    c.exact([list(&[max, max, min, min, 7])], total);
+    c.exact([list(&[max - 3, 2, 2])], total).overflows();
+    c.exact([list(&[min, -1])], total).overflows();
+    c.exact([ints(LARGE, 20_000..30_000)], total).overflows();
+    let column = ints(&[5, 67], 1..9).with(66, max);
+    c.exact([column], |s, [x]| s.sum(x, &[0], false)).overflows();
+    c.close([list(&[max; 19])], |s, [x]| s.mean(x, &[], false));
+}
+
+fn top_k_cases(c: &mut Cases) {
+    let mut add = |x, k| _ = c.exact([x], move |s, [x]| s.top_k(x, k)).note(k);
+    for n in LENGTHS {
+        [0, 1, n / 2, n].into_iter().for_each(|k| add(whole(&[3, n], F32), k));
+    }
+    Form::views().for_each(|form| add(floats(&[2, 3, 2, 19]).laid(form), 4));
+    HALVES.iter().for_each(|&dtype| add(floats(&[5, 67]).of(dtype), 9));
+    [5, 67].into_iter().for_each(|k| add(floats(&[3, 67]).spoilt(7), k));
+    add(cycle(&[19], &[-0.0, 0.0, -INF, -NAN, NAN]), 19);
+    add(floats(LARGE), 7);
+    add(floats(&[50_257]), 50);
+    add(floats(&[2, 3001]), 3001);
+    add(floats(&[3001]).map(|index, _| index as f64), 40);
+    add(floats(&[0, 5]), 2);
+    add(floats(&[1 << 40, 0]), 0);
+}

@@ -1,0 +1,125 @@
+//! Ops that only move values.
+
+use super::*;
+
+/// Floats at which a narrower type rounds to even, overflows or underflows.
+const ROUNDINGS: [f64; 15] = [
+    -0.0,
+    1.0 + 1.0 / 2048.0,
+    1.0 + 3.0 / 2048.0,
+    1.0 + 1.0 / 256.0,
+    1.0 + 3.0 / 256.0,
+    65_519.0,
+    65_520.0,
+    -1e5,
+    3.4e38,
+    6e-8,
+    2.9e-8,
+    1e-40,
+    INF,
+    -INF,
+    NAN,
+];
+
+pub fn cases(c: &mut Cases) {
+    cast_cases(c);
+    concat_cases(c);
+    copy_cases(c);
+    for form in Form::views() {
+        c.exact([floats(&[3, 5, 19]).laid(form)], |s, [x]| s.reshape(x, &[19, -1]));
+    }
+    let orders = [[0, 2, 1, 3], [0, 1, 3, 2], [3, 0, 1, 2], [1, 3, 0, 2], [2, 3, 1, 0]];
+    for (order, dtype) in orders.into_iter().flat_map(|order| [(order, F32), (order, F16)]) {
+        c.exact([floats(&[3, 17, 9, 35]).of(dtype)], move |s, [x]| {
+            s.permute(x, &order).and_then(|x| s.flatten(x, 0, -1))
+        })
+        .note(order);
+    }
+}
+
+fn cast_cases(c: &mut Cases) {
+    for to in DTYPES {
+        let mut add = |x| _ = c.exact([x], move |s, [x]| s.cast(x, to)).note(to);
+        for from in DTYPES {
+            let some = |shape: &[usize]| between(shape, -3e3..3e3).of(from);
+            [&[][..], &[7], &[131], &[2, 3, 2, 3, 2, 5]]
+                .iter()
+                .chain(&EMPTY)
+                .for_each(|x| add(some(x)));
+            Form::views().for_each(|form| add(some(&[3, 17, 19]).laid(form)));
+            if to != I32 && from != I32 {
+                add(cycle(&[3 * ROUNDINGS.len()], &ROUNDINGS).of(from));
+            }
+        }
+        add(between(LARGE, -3e3..3e3));
+        add(between(LARGE, -3e3..3e3).of(to).laid(Form::Transposed));
+        // The last rounds one way through a float32, and another way directly.
+        add(ints(&[67], i32::MIN..i32::MAX).with(0, i32::MAX).with(66, (1 << 30) + (1 << 22) + 1));
+    }
+    let to_int = |s: &mut Session, [x]: [Tensor; 1]| s.cast(x, I32);
+    c.exact([cycle(&[19], &[-0.9, 0.9, 2.5, -2_147_483_648.0, 2_147_483_520.0])], to_int);
+    for stray in [NAN, INF, -INF, 2_147_483_648.0, -2_147_483_904.0] {
+        for at in [0, 40, 66] {
+            c.exact([floats(&[67]).with(at, stray)], to_int).overflows().note((stray, at));
+        }
+    }
+    for dtype in [F32, F16, BF16] {
+        let x = floats(LARGE).of(dtype).with(200_000, INF).laid(Form::Sliced);
+        c.exact([x], to_int).overflows();
+    }
+}
+
+fn concat_cases(c: &mut Cases) {
+    let mut add = |parts: [Operand; 3], axis| {
+        _ = c.exact(parts, move |s, parts| s.concat(&parts, axis)).note(axis)
+    };
+    for axis in 0..4 {
+        let part = |length| {
+            let mut shape = [2, 3, 5, 19];
+            shape[axis as usize] = length;
+            floats(&shape).spoilt(13)
+        };
+        add([1, 17, 4].map(part), axis);
+        add([0, 3, 0].map(part), axis - 4);
+        Form::views().for_each(|form| add([part(3).laid(form), part(1), part(2).laid(form)], axis));
+    }
+    for dtypes in [[I32; 3], [F16; 3], [BF16; 3], [F16, I32, BF16]] {
+        add(dtypes.map(|dtype| whole(&[5, 19], dtype)), 1);
+    }
+    for axis in [0, 1] {
+        add([floats(LARGE), floats(LARGE).laid(Form::Transposed), floats(LARGE)], axis);
+        EMPTY.iter().for_each(|shape| add([shape; 3].map(|shape| floats(shape)), axis));
+    }
+    c.exact([floats(&[19])], |s, parts| s.concat(&parts, 0));
+    c.exact([floats(&[3, 1]), floats(&[3, 2])], |s, parts| s.concat(&parts.repeat(16), 1));
+}
+
+fn copy_cases(c: &mut Cases) {
+    let copy = |s: &mut Session, [target, source]: [Tensor; 2]| s.copy_into(target, source);
+    let mut add = |target, source| _ = c.exact([target, source], copy);
+    for form in Form::WRITABLE.into_iter().chain([Form::Whole]) {
+        for source in [&[][..], &[19], &[5, 1], &[3, 1, 19]] {
+            add(floats(&[3, 5, 19]).laid(form), floats(source));
+        }
+        Form::views()
+            .for_each(|its| add(floats(&[3, 17, 19]).laid(form), floats(&[3, 17, 19]).laid(its)));
+        for (to, from) in DTYPES.into_iter().flat_map(|to| DTYPES.map(|from| (to, from))) {
+            add(whole(&[5, 19], to).laid(form), between(&[5, 19], -3e3..3e3).of(from));
+        }
+        add(whole(LARGE, F16).laid(form), floats(LARGE).spoilt(1001));
+    }
+    EMPTY.iter().for_each(|shape| add(floats(shape), floats(&[])));
+    c.exact([whole(&[67], I32), floats(&[67]).with(66, NAN)], copy).overflows();
+
+    // The source is the target's own storage; and reads come before and after the write.
+    c.exact([floats(&[19, 19])], |s, [x]| s.transpose(x, 0, 1).and_then(|t| s.copy_into(x, t)));
+    c.exact([floats(&[131])], |s, [x]| {
+        let (to, from) = (s.slice(x, 0, 1..)?, s.slice(x, 0, ..-1)?);
+        s.copy_into(to, from)
+    });
+    c.exact([whole(&[37, 19], F32), whole(&[19], F32)], |s, [w, x]| {
+        let before = s.linear(x, w)?;
+        Ok((before, s.copy_into(w, x).and_then(|w| s.linear(x, w))?))
+    })
+    .within(Equal);
+}

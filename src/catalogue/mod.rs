@@ -1,0 +1,64 @@
+//! The op catalogue: one list of cases that holds every back end and instruction set to the
+//! reference.
+//!
+//! A case is some operands and a closure that builds a graph on them; `cases` has a file for each
+//! family of ops. Every case runs twice on each back end, between guard bytes.
+
+mod case;
+mod cases;
+mod compare;
+mod guard;
+mod operand;
+mod tests;
+mod trial;
+
+use std::sync::Arc;
+
+use case::{Case, Cases};
+use trial::{Outcome, Trial};
+
+use crate::backend::Backend;
+use crate::backend::reference::Reference;
+
+/// Back ends that must give the same bits as each other: one instruction set, on any threads.
+type Twins = Vec<Arc<dyn Backend>>;
+
+/// Runs the whole catalogue on `backend`, and panics with the cases that fail.
+#[allow(dead_code, reason = "it is for the tests of each further back end")]
+pub fn check_backend(backend: Arc<dyn Backend>) {
+    check(cases::all, &[vec![backend]]);
+}
+
+fn check(family: fn(&mut Cases), backends: &[Twins]) {
+    const SHOWN: usize = 40;
+    let cases = Cases::of(family);
+    let failures: Vec<_> = cases.iter().filter_map(|case| failure(case, backends)).collect();
+    let shown = failures[..failures.len().min(SHOWN)].join("\n");
+    assert!(failures.is_empty(), "{} of {} cases failed:\n{shown}", failures.len(), cases.len());
+}
+
+/// What goes wrong with `case` first, and on which back end.
+fn failure(case: &Case, backends: &[Twins]) -> Option<String> {
+    let trial = Trial::new(case);
+    let blame = |backend: &dyn Backend, fault| {
+        Some(format!("{case}\n    on {}: {fault}", backend.description()))
+    };
+    let expected = match trial.run(Arc::new(Reference), None) {
+        Ok(outcome) => outcome,
+        Err(fault) => return blame(&Reference, fault),
+    };
+    for twins in backends {
+        let mut first: Option<Outcome> = None;
+        for backend in twins {
+            match (trial.run(Arc::clone(backend), Some(&expected)), &first) {
+                (Err(fault), _) => return blame(&**backend, fault),
+                (Ok(outcome), Some(first)) if outcome != *first => {
+                    let twin = twins[0].description();
+                    return blame(&**backend, format!("the bits are not those of {twin}"));
+                }
+                (Ok(outcome), _) => first = Some(outcome),
+            }
+        }
+    }
+    None
+}
