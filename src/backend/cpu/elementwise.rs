@@ -1,19 +1,100 @@
-use super::kernels::Cpu;
+//! Elementwise steps.
+
+use std::array;
+
+use super::kernels::overflow::{Outcome, Overflow};
+use super::kernels::walk::{Axis, Walk};
+use super::kernels::{Cpu, elementwise, pow};
 use super::program::Kernel;
+use crate::backend::host::StepMemory;
+use crate::error::{Error, Result, error};
+use crate::graph::{Binary, Number, Unary};
 use crate::plan::Operation;
+use crate::tensor::{DType, Layout};
 
-pub fn constant(_: crate::graph::Number) -> Box<dyn Kernel> {
-    todo!()
+pub fn constant(number: Number) -> Box<dyn Kernel> {
+    Box::new(Constant(match number {
+        Number::Float(value) => value.get().to_ne_bytes(),
+        Number::Integer(value) => value.to_ne_bytes(),
+    }))
 }
 
-pub fn unary(_: Cpu, _: crate::graph::Unary, _: &Operation) -> Box<dyn Kernel> {
-    todo!()
+pub fn unary(cpu: Cpu, op: Unary, operation: &Operation) -> Box<dyn Kernel> {
+    let isa = cpu.isa;
+    match operation.result().dtype() {
+        DType::I32 => {
+            map(cpu, operation, move |x, out| elementwise::integer_unary(isa, op, x, out))
+        }
+        _ => map(cpu, operation, move |x, out| elementwise::float_unary(isa, op, x, out)),
+    }
 }
 
-pub fn binary(_: Cpu, _: crate::graph::Binary, _: &Operation) -> Box<dyn Kernel> {
-    todo!()
+pub fn binary(cpu: Cpu, op: Binary, operation: &Operation) -> Box<dyn Kernel> {
+    let (isa, second) = (cpu.isa, &operation.operands()[1]);
+    match second.dtype() {
+        DType::I32 => {
+            map(cpu, operation, move |x, out| elementwise::integer_binary(isa, op, x, out))
+        }
+        _ if op == Binary::Pow && second.span() == size_of::<f32>() => {
+            map(cpu, operation, move |x, out| pow::uniform(isa, x, out))
+        }
+        _ => map(cpu, operation, move |x, out| elementwise::float_binary(isa, op, x, out)),
+    }
 }
 
-pub fn select(_: Cpu, _: &Operation) -> Box<dyn Kernel> {
-    todo!()
+pub fn select(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
+    // A float is zero whatever its sign.
+    let significant = u32::MAX >> u32::from(operation.operands()[0].dtype() == DType::F32);
+    let isa = cpu.isa;
+    map(cpu, operation, move |x, out| elementwise::select(isa, significant, x, out))
+}
+
+/// The error of integer arithmetic.
+pub fn overflowed(_: Overflow) -> Error {
+    error!(DType, "a result does not fit int32; cast the operands to float32 first")
+}
+
+struct Constant([u8; 4]);
+
+impl Kernel for Constant {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        memory.take_result().copy_from_slice(&self.0);
+        Ok(())
+    }
+
+    fn width(&self) -> usize {
+        1
+    }
+}
+
+/// An op of `N` operands, which `dense` computes once they are broadcast and gathered.
+struct Map<const N: usize, F> {
+    cpu: Cpu,
+    walk: Walk<N>,
+    dense: F,
+}
+
+fn map<const N: usize>(
+    cpu: Cpu,
+    operation: &Operation,
+    dense: impl Fn([&[u8]; N], &mut [u8]) -> Outcome + Send + Sync + 'static,
+) -> Box<dyn Kernel> {
+    let shape = operation.result().shape();
+    let operands: [_; N] = array::from_fn(|i| operation.operands()[i].broadcast_to(*shape));
+    let walk = Walk::new(&Axis::all(shape, operands.each_ref().map(Layout::strides)));
+    Box::new(Map { cpu, walk, dense })
+}
+
+impl<const N: usize, F> Kernel for Map<N, F>
+where
+    F: Fn([&[u8]; N], &mut [u8]) -> Outcome + Send + Sync,
+{
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        let (operands, out) = (array::from_fn(|i| memory.reads[i]), memory.take_result());
+        elementwise::run(self.cpu, &self.walk, operands, out, &self.dense).map_err(overflowed)
+    }
+
+    fn width(&self) -> usize {
+        elementwise::width(self.cpu, self.walk.len)
+    }
 }

@@ -1,19 +1,133 @@
-use super::kernels::Cpu;
+//! Steps that take indices as data. Those are checked before a kernel runs, so none is negative.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::kernels::transfer::Transfer;
+use super::kernels::walk::{Axis, Walk};
+use super::kernels::{Cpu, elementwise, indexing};
 use super::program::Kernel;
+use super::shape::out_of_range;
+use crate::backend::host::{Preference, StepMemory};
+use crate::error::Result;
 use crate::plan::Operation;
 
-pub fn get_rows(_: Cpu, _: &Operation) -> Box<dyn Kernel> {
-    todo!()
+pub fn get_rows(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
+    let (table, result) = (&operation.operands()[0], operation.result());
+    let leading = operation.operands()[1].shape().len();
+    let row = Axis::all(&table.shape()[1..], [&table.strides()[1..], &result.strides()[leading..]]);
+    Box::new(GetRows {
+        cpu,
+        rows: indexing::GetRows::new(table.strides()[0], &row, [table.dtype(), result.dtype()]),
+        dense: table.is_dense(),
+        width: elementwise::width(cpu, result.shape().elements()),
+    })
 }
 
-pub fn take_along(_: Cpu, _: &Operation) -> Box<dyn Kernel> {
-    todo!()
+pub fn take_along(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
+    let lengths = [0, 1].map(|i| operation.operands()[i].shape().length_from_end(0));
+    let width = elementwise::width(cpu, operation.result().shape().elements());
+    Box::new(TakeAlong { cpu, lengths, width })
 }
 
-pub fn scatter_add(_: Cpu, _: &Operation) -> Box<dyn Kernel> {
-    todo!()
+pub fn scatter_add(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
+    let [base, rows] = [0, 2].map(|i| operation.operands()[i].shape().elements());
+    Box::new(ScatterAdd { cpu, width: indexing::scatter_width(cpu, base, rows) })
 }
 
-pub fn set_rows(_: Cpu, _: &Operation) -> Box<dyn Kernel> {
-    todo!()
+pub fn set_rows(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
+    let (target, rows) = (operation.result(), &operation.operands()[2]);
+    let leading = operation.operands()[1].shape().len();
+    let (shape, strides) = (rows.shape().split_at(leading), rows.strides().split_at(leading));
+    let row = Axis::all(shape.1, [strides.1, &target.strides()[1..]]);
+    let rows = indexing::SetRows {
+        row: Transfer::new(&row, [rows.dtype(), target.dtype()]),
+        sources: Walk::new(&Axis::all(shape.0, [strides.0])),
+        stride: target.strides()[0],
+    };
+    Box::new(SetRows { cpu, rows })
+}
+
+struct GetRows {
+    cpu: Cpu,
+    rows: indexing::GetRows,
+    dense: bool,
+    width: usize,
+}
+
+impl Kernel for GetRows {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        let (table, indices) = (memory.reads[0], cast_slice(memory.reads[1]));
+        let out = cast_slice_mut(memory.take_result());
+        match memory.packings[0] {
+            Some(packing) => {
+                let fetch = |offset, data: &mut [u8]| packing.read(table, offset, data);
+                self.rows.run_through(self.cpu, &fetch, indices, out);
+            }
+            None => self.rows.run(self.cpu, table, indices, out),
+        }
+        Ok(())
+    }
+
+    fn width(&self) -> usize {
+        self.width
+    }
+
+    /// An embedding that is also the output layer's weight can stay packed for its matmul.
+    fn preference(&self, operand: usize) -> Preference {
+        if operand == 0 && self.dense { Preference::Any } else { Preference::Plain }
+    }
+}
+
+struct TakeAlong {
+    cpu: Cpu,
+    /// Of a row of `x`, and of a row of indices.
+    lengths: [usize; 2],
+    width: usize,
+}
+
+impl Kernel for TakeAlong {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        let [x, indices] = [0, 1].map(|i| cast_slice(memory.reads[i]));
+        let out = cast_slice_mut(memory.take_result());
+        indexing::take_along(self.cpu, self.lengths, x, indices, out);
+        Ok(())
+    }
+
+    fn width(&self) -> usize {
+        self.width
+    }
+}
+
+struct ScatterAdd {
+    cpu: Cpu,
+    width: usize,
+}
+
+impl Kernel for ScatterAdd {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        let [base, rows] = [0, 2].map(|i| cast_slice(memory.reads[i]));
+        let (indices, out) = (cast_slice(memory.reads[1]), cast_slice_mut(memory.take_result()));
+        indexing::scatter_add(self.cpu, base, indices, rows, out);
+        Ok(())
+    }
+
+    fn width(&self) -> usize {
+        self.width
+    }
+}
+
+struct SetRows {
+    cpu: Cpu,
+    rows: indexing::SetRows,
+}
+
+impl Kernel for SetRows {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        let (indices, rows) = (cast_slice(memory.reads[1]), memory.reads[2]);
+        self.rows.run(self.cpu, rows, indices, memory.take_result()).map_err(out_of_range)
+    }
+
+    fn width(&self) -> usize {
+        self.rows.width(self.cpu)
+    }
 }

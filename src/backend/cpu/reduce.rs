@@ -1,16 +1,75 @@
-use super::kernels::Cpu;
-use super::program::Kernel;
-use crate::plan::Operation;
+//! Reductions.
 
-pub fn reduce(
-    _: Cpu,
-    _: crate::graph::Reduction,
-    _: crate::graph::Axes,
-    _: &Operation,
-) -> Box<dyn Kernel> {
-    todo!()
+use arrayvec::ArrayVec;
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::elementwise::overflowed;
+use super::kernels::Cpu;
+use super::kernels::reduce::Reduce;
+use super::kernels::top_k::TopK;
+use super::kernels::walk::{Axis, Walk};
+use super::program::Kernel;
+use crate::backend::host::StepMemory;
+use crate::error::Result;
+use crate::graph::{Axes, Reduction};
+use crate::plan::Operation;
+use crate::tensor::{DType, MAX_RANK};
+
+pub fn reduce(cpu: Cpu, op: Reduction, axes: Axes, operation: &Operation) -> Box<dyn Kernel> {
+    let x = &operation.operands()[0];
+    let [mut kept, mut reduced] = [const { ArrayVec::<_, MAX_RANK>::new_const() }; 2];
+    for (index, &axis) in Axis::all(x.shape(), [x.strides()]).iter().enumerate() {
+        if axes.contains(index, x.shape().len()) { &mut reduced } else { &mut kept }.push(axis);
+    }
+    let reduce = Reduce::new(Walk::new(&kept), Walk::new(&reduced));
+    Box::new(ReduceStep { cpu, reduce, op, integer: x.dtype() == DType::I32 })
 }
 
-pub fn top_k(_: Cpu, _: usize, _: &Operation) -> Box<dyn Kernel> {
-    todo!()
+pub fn top_k(cpu: Cpu, k: usize, operation: &Operation) -> Box<dyn Kernel> {
+    let (rows, len) = operation.operands()[0].shape().as_matrix();
+    Box::new(TopKStep { cpu, top_k: TopK { rows, len, k } })
+}
+
+struct ReduceStep {
+    cpu: Cpu,
+    reduce: Reduce,
+    op: Reduction,
+    integer: bool,
+}
+
+impl Kernel for ReduceStep {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        let (x, out) = (memory.reads[0], memory.take_result());
+        let outcome = self.reduce.run(self.cpu, (self.op, self.integer), x, out, memory.scratch);
+        outcome.map_err(overflowed)
+    }
+
+    fn width(&self) -> usize {
+        self.reduce.width(self.cpu)
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.reduce.scratch_bytes()
+    }
+}
+
+struct TopKStep {
+    cpu: Cpu,
+    top_k: TopK,
+}
+
+impl Kernel for TopKStep {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        let (x, out) = (cast_slice(memory.reads[0]), cast_slice_mut(memory.take_result()));
+        self.top_k.run(self.cpu, x, out, memory.scratch);
+        Ok(())
+    }
+
+    fn width(&self) -> usize {
+        self.top_k.width(self.cpu)
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.top_k.scratch_bytes(self.cpu)
+    }
 }

@@ -1,193 +1,226 @@
-//! Elementwise kernels.
+//! Elementwise kernels. [`run`] deals with strides and threads, so an op sees only dense slices.
+//! Values travel as bytes, four to a value, so that it is compiled once for all types.
 
-use arrayvec::ArrayVec;
-use rten_simd::Simd as _;
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use rten_simd::ops::BitOps;
 
+use super::overflow::{Outcome, Overflow, Verdict};
+use super::patch::Buffer;
 use super::simd::{Simd, with_simd};
-use super::{Cpu, gelu};
-use crate::tensor::MAX_RANK;
+use super::walk::Walk;
+use super::{Cpu, Isa, math};
+use crate::graph::{Binary, Unary};
 
 /// The values in a unit of work; a multiple of every vector and cache line.
-const CHUNK: usize = 2048;
+pub(super) const CHUNK: usize = 2048;
+
+const VALUE: usize = size_of::<f32>();
+
+/// An op on dense operands that are as long as its result.
+pub type Dense<'a, const N: usize> = &'a (dyn Fn([&[u8]; N], &mut [u8]) -> Outcome + Sync);
 
 /// The threads that an op over `len` values gets.
 pub fn width(cpu: Cpu, len: usize) -> usize {
     cpu.width(len, 8 * CHUNK)
 }
 
-pub fn gelu(cpu: Cpu, x: &[f32], out: &mut [f32]) {
-    cpu.for_each_part(width(cpu, out.len()), out, CHUNK, |offset, out| {
-        let x = &x[offset..][..out.len()];
-        with_simd!(cpu.isa, simd => simd.enter(#[inline(always)] || gelu_slice(simd, x, out)));
+/// Fills `out` with `op` of the `operands` that `walk` describes.
+pub fn run<const N: usize>(
+    cpu: Cpu,
+    walk: &Walk<N>,
+    operands: [&[u8]; N],
+    out: &mut [u8],
+    op: Dense<N>,
+) -> Outcome {
+    let verdict = Verdict::default();
+    cpu.for_each_part(width(cpu, walk.len), out, CHUNK * VALUE, |offset, out| {
+        verdict.note(match walk.is_dense() {
+            true => op(operands.map(|operand| &operand[offset..][..out.len()]), out),
+            false => in_blocks(cpu.isa, walk, operands, offset / VALUE, out, op),
+        });
     });
+    verdict.result()
 }
 
-#[inline(always)]
-fn gelu_slice<S: Simd>(simd: S, x: &[f32], out: &mut [f32]) {
-    const BATCH: usize = 8;
-    let (ops, lanes) = (simd.f32(), S::TRAITS.lanes);
-    for (x, out) in x.chunks(BATCH * lanes).zip(out.chunks_mut(BATCH * lanes)) {
-        let mut vectors = [ops.zero(); BATCH];
-        for (vector, x) in vectors.iter_mut().zip(x.chunks(lanes)) {
-            *vector = if x.len() == lanes { ops.load(x) } else { ops.load_pad(x).0 };
-        }
-        gelu::in_place(simd, &mut vectors);
-        for (&vector, out) in vectors.iter().zip(out.chunks_mut(lanes)) {
-            match out.len() == lanes {
-                true => ops.store(vector, out),
-                false => out.copy_from_slice(&vector.to_array().as_ref()[..out.len()]),
+/// Fills `out`, which starts at place `first` of the walk. Outlined for the sake of its buffers.
+#[inline(never)]
+fn in_blocks<const N: usize>(
+    isa: Isa,
+    walk: &Walk<N>,
+    operands: [&[u8]; N],
+    first: usize,
+    mut out: &mut [u8],
+    op: Dense<N>,
+) -> Outcome {
+    let mut buffers = [const { Buffer::new() }; N];
+    for patch in walk.patches(first..first + out.len() / VALUE) {
+        for block in patch.blocks() {
+            let mut dense = operands;
+            for (side, buffer) in buffers.iter_mut().enumerate() {
+                dense[side] = buffer.gather(isa, (operands[side], VALUE), &block, side);
             }
+            let (part, rest) = out.split_at_mut(block.len() * VALUE);
+            op(dense, part)?;
+            out = rest;
         }
+    }
+    Ok(())
+}
+
+pub fn float_unary(isa: Isa, op: Unary, [x]: [&[u8]; 1], out: &mut [u8]) -> Outcome {
+    let (x, out) = (cast_slice(x), cast_slice_mut(out));
+    with_simd!(isa, simd => simd.enter(#[inline(always)] || unary_vectors(simd, op, x, out)));
+    Ok(())
+}
+
+pub fn integer_unary(isa: Isa, op: Unary, [x]: [&[u8]; 1], out: &mut [u8]) -> Outcome {
+    match op {
+        Unary::Neg => map_one(isa, x, out, |x: i32| (x.wrapping_neg(), x == i32::MIN)),
+        Unary::Abs => map_one(isa, x, out, |x: i32| (x.wrapping_abs(), x == i32::MIN)),
+        _ => unreachable!("this op takes only floats"),
     }
 }
 
-/// How two operands are walked to match a result, with neighbouring axes merged where possible.
-pub struct Broadcast {
-    /// Innermost first, and never empty. The first axis has strides of 0 or 1.
-    axes: ArrayVec<Axis, MAX_RANK>,
-}
-
-struct Axis {
-    len: usize,
-    strides: [usize; 2],
-}
-
-impl Broadcast {
-    pub fn new(result: &[usize], operands: [&[usize]; 2]) -> Self {
-        let mut axes = ArrayVec::<Axis, MAX_RANK>::new();
-        let mut below = [1, 1];
-        for (back, &len) in result.iter().rev().enumerate().filter(|(_, len)| **len != 1) {
-            let own = operands.map(|shape| shape.iter().rev().nth(back).copied().unwrap_or(1));
-            let strides = [0, 1].map(|i| if own[i] == 1 { 0 } else { below[i] });
-            below = [0, 1].map(|i| below[i] * own[i]);
-            match axes.last_mut() {
-                Some(inner) if inner.strides.map(|s| s * inner.len) == strides => inner.len *= len,
-                _ => axes.push(Axis { len, strides }),
+pub fn float_binary(isa: Isa, op: Binary, operands: [&[u8]; 2], out: &mut [u8]) -> Outcome {
+    macro_rules! on_vectors {
+        ($($op:ident),*) => {
+            match op {
+                $(Binary::$op => with_simd!(isa, simd => simd.enter(
+                    #[inline(always)]
+                    || binary_vectors(simd, Binary::$op, operands, out)
+                )),)*
+                Binary::Pow => return super::pow::each(isa, operands, out),
+                _ => return compare::<f32>(isa, op, operands, out),
             }
-        }
-        if axes.is_empty() {
-            let (len, strides) = (1, [1, 1]);
-            axes.push(Axis { len, strides });
-        }
-        Self { axes }
-    }
-
-    /// Where each operand holds its value for the result's row-major `index`.
-    #[inline(always)]
-    fn offsets(&self, mut index: usize) -> [usize; 2] {
-        let mut offsets = [0, 0];
-        for axis in &self.axes {
-            offsets = [0, 1].map(|i| offsets[i] + index % axis.len * axis.strides[i]);
-            index /= axis.len;
-        }
-        offsets
-    }
-}
-
-pub fn add(cpu: Cpu, axes: &Broadcast, operands: [&[f32]; 2], out: &mut [f32]) {
-    cpu.for_each_part(width(cpu, out.len()), out, CHUNK, |offset, out| {
-        with_simd!(cpu.isa, simd => simd.enter(
-            #[inline(always)]
-            || combine(axes, operands, offset, out, |a, b| a + b)
-        ));
-    });
-}
-
-/// Fills `out`, which starts at `index` of the result. The compiler vectorises these loops.
-#[inline(always)]
-fn combine(
-    broadcast: &Broadcast,
-    [a, b]: [&[f32]; 2],
-    mut index: usize,
-    mut out: &mut [f32],
-    op: impl Fn(f32, f32) -> f32,
-) {
-    let inner = &broadcast.axes[0];
-    while !out.is_empty() {
-        let len = out.len().min(inner.len - index % inner.len);
-        let (run, rest) = out.split_at_mut(len);
-        let [at_a, at_b] = broadcast.offsets(index);
-        let (a, b, run) = (&a[at_a..], &b[at_b..], run.iter_mut());
-        match inner.strides {
-            [0, _] => run.zip(b).for_each(|(out, &b)| *out = op(a[0], b)),
-            [_, 0] => run.zip(a).for_each(|(out, &a)| *out = op(a, b[0])),
-            _ => (run.zip(a).zip(b)).for_each(|((out, &a), &b)| *out = op(a, b)),
-        }
-        (index, out) = (index + len, rest);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn gelu_of(cpu: Cpu, x: &[f32]) -> Vec<f32> {
-        let mut out = vec![0.0; x.len()];
-        gelu(cpu, x, &mut out);
-        out
-    }
-
-    fn assert_gelu_is_accurate(bit_patterns: impl Iterator<Item = u32>) {
-        let x: Vec<_> = bit_patterns.map(f32::from_bits).filter(|x| x.is_finite()).collect();
-        let exact = |x: f64| {
-            let inner = (2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x * x * x);
-            x / 2.0 * (1.0 + inner.tanh())
         };
-        let expected: Vec<_> = x.iter().map(|&x| exact(x.into())).collect();
-        for cpu in Cpu::variants().filter(|cpu| cpu.pool.threads() > 1) {
-            for ((x, y), exact) in x.iter().zip(gelu_of(cpu, &x)).zip(&expected) {
-                let error = (f64::from(y) - exact).abs() / exact.abs().max(1.0);
-                assert!(error <= 2e-6, "{}: gelu({x}) = {y}, not {exact}", cpu.isa.name());
-            }
+    }
+    on_vectors!(Add, Sub, Mul, Div, Maximum, Minimum);
+    Ok(())
+}
+
+/// Overflow is found with plain arithmetic, because `overflowing_add` and its kin stay scalar.
+pub fn integer_binary(isa: Isa, op: Binary, operands: [&[u8]; 2], out: &mut [u8]) -> Outcome {
+    match op {
+        Binary::Add => map_two(isa, operands, out, |a: i32, b| {
+            (a.wrapping_add(b), (a.wrapping_add(b) < a) != (b < 0))
+        }),
+        Binary::Sub => map_two(isa, operands, out, |a: i32, b| {
+            (a.wrapping_sub(b), (a.wrapping_sub(b) > a) != (b < 0))
+        }),
+        Binary::Mul => map_two(isa, operands, out, |a: i32, b| {
+            (a.wrapping_mul(b), f64::from(a) * f64::from(b) != f64::from(a.wrapping_mul(b)))
+        }),
+        Binary::Maximum => map_two(isa, operands, out, |a: i32, b| (a.max(b), false)),
+        Binary::Minimum => map_two(isa, operands, out, |a: i32, b| (a.min(b), false)),
+        _ => compare::<i32>(isa, op, operands, out),
+    }
+}
+
+/// `a` where the condition has any of the bits of `significant`, and `b` elsewhere.
+pub fn select(isa: Isa, significant: u32, operands: [&[u8]; 3], out: &mut [u8]) -> Outcome {
+    let ([condition, a, b], out) = (operands.map(cast_slice::<_, u32>), cast_slice_mut(out));
+    with_simd!(isa, simd => simd.enter(#[inline(always)] move || {
+        for (((out, &condition), &a), &b) in out.iter_mut().zip(condition).zip(a).zip(b) {
+            *out = if condition & significant != 0 { a } else { b };
+        }
+    }));
+    Ok(())
+}
+
+fn compare<T>(isa: Isa, op: Binary, [a, b]: [&[u8]; 2], out: &mut [u8]) -> Outcome
+where
+    T: Pod + PartialOrd,
+{
+    match op {
+        Binary::Eq => map_two(isa, [a, b], out, |a: T, b| (i32::from(a == b), false)),
+        Binary::Ne => map_two(isa, [a, b], out, |a: T, b| (i32::from(a != b), false)),
+        Binary::Lt => map_two(isa, [a, b], out, |a: T, b| (i32::from(a < b), false)),
+        Binary::Le => map_two(isa, [a, b], out, |a: T, b| (i32::from(a <= b), false)),
+        Binary::Gt => compare::<T>(isa, Binary::Lt, [b, a], out),
+        Binary::Ge => compare::<T>(isa, Binary::Le, [b, a], out),
+        _ => unreachable!("this op takes only floats"),
+    }
+}
+
+/// A loop for the compiler to vectorise. `op` gives a result, and whether it overflowed.
+pub(super) fn map_two<A: Pod, B: Pod>(
+    isa: Isa,
+    operands: [&[u8]; 2],
+    out: &mut [u8],
+    op: impl Fn(A, A) -> (B, bool),
+) -> Outcome {
+    let ([a, b], out, mut overflowed) = (operands.map(cast_slice), cast_slice_mut(out), false);
+    with_simd!(isa, simd => simd.enter(#[inline(always)] || {
+        let mut any = 0;
+        for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
+            let (value, overflow) = op(a, b);
+            (*out, any) = (value, any | u32::from(overflow));
+        }
+        overflowed = any != 0;
+    }));
+    if overflowed { Err(Overflow) } else { Ok(()) }
+}
+
+/// [`map_two`] for one operand.
+pub(super) fn map_one<A: Pod, B: Pod>(
+    isa: Isa,
+    x: &[u8],
+    out: &mut [u8],
+    op: impl Fn(A) -> (B, bool),
+) -> Outcome {
+    map_two(
+        isa,
+        [x, x],
+        out,
+        #[inline(always)]
+        |x, _| op(x),
+    )
+}
+
+#[inline(always)]
+fn unary_vectors<S: Simd>(simd: S, op: Unary, x: &[f32], out: &mut [f32]) {
+    const BATCH: usize = 16;
+    let (ops, lanes) = (simd.f32(), S::TRAITS.lanes);
+    let mut vectors = [ops.zero(); BATCH];
+    let mut batches = out.chunks_exact_mut(BATCH * lanes);
+    for (out, x) in batches.by_ref().zip(x.chunks_exact(BATCH * lanes)) {
+        for (i, vector) in vectors.iter_mut().enumerate() {
+            *vector = ops.load(&x[i * lanes..]);
+        }
+        math::unary(simd, op, &mut vectors);
+        for (i, &vector) in vectors.iter().enumerate() {
+            ops.store(vector, &mut out[i * lanes..]);
         }
     }
-
-    #[test]
-    fn gelu_is_within_2e_6_across_the_whole_range() {
-        assert_gelu_is_accurate((0..=u32::MAX).step_by(4099));
+    let out = batches.into_remainder();
+    for (vector, x) in vectors.iter_mut().zip(x[x.len() - out.len()..].chunks(lanes)) {
+        *vector = ops.load_pad(x).0;
     }
-
-    #[test]
-    #[ignore = "takes minutes; run by make test-full"]
-    fn gelu_is_within_2e_6_for_every_float() {
-        (0..1 << 12)
-            .for_each(|high| assert_gelu_is_accurate((0..1 << 20).map(|low| high << 20 | low)));
+    math::unary(simd, op, &mut vectors[..out.len().div_ceil(2 * lanes) * 2]);
+    for (&vector, out) in vectors.iter().zip(out.chunks_mut(lanes)) {
+        store_some(simd, vector, out);
     }
+}
 
-    #[test]
-    fn gelu_carries_nan_and_infinity_as_the_formula_does() {
-        for cpu in Cpu::variants() {
-            let y = gelu_of(cpu, &[f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 0.0]);
-            assert!(y[0].is_nan() && y[1] == f32::INFINITY && y[2].is_nan() && y[3] == 0.0);
-        }
+#[inline(always)]
+fn binary_vectors<S: Simd>(simd: S, op: Binary, [a, b]: [&[u8]; 2], out: &mut [u8]) {
+    let (ops, lanes) = (simd.f32(), S::TRAITS.lanes);
+    let (a, b, out) = (cast_slice(a), cast_slice(b), cast_slice_mut(out));
+    let (whole, rest) = out.split_at_mut(out.len() / lanes * lanes);
+    let pairs = a.chunks_exact(lanes).zip(b.chunks_exact(lanes));
+    for (out, (a, b)) in whole.chunks_exact_mut(lanes).zip(pairs) {
+        ops.store(math::binary(simd, op, ops.load(a), ops.load(b)), out);
     }
+    if !rest.is_empty() {
+        let (a, b) = (ops.load_pad(&a[whole.len()..]).0, ops.load_pad(&b[whole.len()..]).0);
+        store_some(simd, math::binary(simd, op, a, b), rest);
+    }
+}
 
-    #[test]
-    fn gelu_writes_nothing_past_a_partial_vector() {
-        for cpu in Cpu::variants() {
-            for len in 0..40 {
-                let mut out = [-1.0; 64];
-                gelu(cpu, &[20.0; 64][..len], &mut out[..len]);
-                assert_eq!(out, std::array::from_fn(|i| if i < len { 20.0 } else { -1.0 }));
-            }
-        }
-    }
-
-    #[test]
-    fn a_threaded_broadcast_starts_each_part_at_the_right_place() {
-        let (rows, middle, columns) = (37, 29, 53);
-        let a: Vec<_> = (0..rows * columns).map(|i| i as f32).collect();
-        let b: Vec<_> = (0..middle).map(|i| i as f32 * 1e4).collect();
-        let axes = Broadcast::new(&[rows, middle, columns], [&[rows, 1, columns], &[middle, 1]]);
-        for cpu in Cpu::variants() {
-            let mut out = vec![f32::NAN; rows * middle * columns];
-            add(cpu, &axes, [&a, &b], &mut out);
-            for (i, sum) in out.into_iter().enumerate() {
-                let (row, level, column) =
-                    (i / columns / middle, i / columns % middle, i % columns);
-                assert_eq!(sum, (row * columns + column + level * 10_000) as f32);
-            }
-        }
-    }
+/// Stores as many lanes as `out` has room for.
+#[inline(always)]
+fn store_some<S: Simd>(simd: S, vector: S::F32, out: &mut [f32]) {
+    let mask = simd.f32().first_n_mask(out.len().min(S::TRAITS.lanes));
+    // SAFETY: the mask covers only lanes that `out` has.
+    unsafe { simd.f32().store_ptr_mask(vector, out.as_mut_ptr(), mask) }
 }

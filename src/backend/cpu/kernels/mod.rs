@@ -3,16 +3,26 @@
 
 pub mod attention;
 mod batch;
+mod cast;
 pub mod elementwise;
+mod fold;
 mod gelu;
 pub mod gemm;
+pub mod indexing;
 mod math;
 pub mod norm;
+pub mod overflow;
+mod patch;
+pub mod pow;
+pub mod reduce;
 pub mod rope;
 pub mod rows;
 mod simd;
 pub mod softmax;
+pub mod top_k;
+pub mod transfer;
 mod transpose;
+pub mod walk;
 mod widen;
 
 use std::marker::PhantomData;

@@ -1,0 +1,55 @@
+//! Converts dense values from one type to another.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::{bf16, f16};
+
+use super::Isa;
+use super::elementwise::map_one;
+use super::overflow::Outcome;
+use super::patch::Buffer;
+use super::simd::with_simd;
+use super::widen::{self, Float};
+use crate::tensor::DType::{self, BF16, F16, F32, I32};
+
+/// Converts `from` into `to`, which has as many values: at most a [`Buffer`]'s, unless one of the
+/// two different `types` is float32.
+pub(super) fn convert(isa: Isa, types: [DType; 2], from: &[u8], to: &mut [u8]) -> Outcome {
+    match types {
+        [F16, F32] => floats::<f16, f32>(isa, from, to),
+        [BF16, F32] => floats::<bf16, f32>(isa, from, to),
+        [F32, F16] => floats::<f32, f16>(isa, from, to),
+        [F32, BF16] => floats::<f32, bf16>(isa, from, to),
+        [I32, F32] => map_one(isa, from, to, |x: i32| (x as f32, false)),
+        [F32, I32] => map_one(isa, from, to, truncate),
+        [source, target] => {
+            let mut buffer = Buffer::new();
+            let middle = buffer.zeros(from.len() / source.size() * F32.size());
+            match source {
+                I32 => map_one(isa, from, middle, |x| (round_to_odd(x), false))?,
+                _ => convert(isa, [source, F32], from, middle)?,
+            }
+            convert(isa, [F32, target], middle, to)
+        }
+    }
+}
+
+fn floats<A: Float, B: Float>(isa: Isa, from: &[u8], to: &mut [u8]) -> Outcome {
+    with_simd!(isa, simd => widen::convert::<_, A, B>(simd, cast_slice(from), cast_slice_mut(to)));
+    Ok(())
+}
+
+/// `x` towards zero, and whether that does not fit.
+#[inline(always)]
+fn truncate(x: f32) -> (i32, bool) {
+    let fits = (x >= i32::MIN as f32) & (x < -(i32::MIN as f32));
+    // SAFETY: the value is in range. The saturating cast is not vectorised.
+    (unsafe { (if fits { x } else { 0.0 }).to_int_unchecked() }, !fits)
+}
+
+/// Keeps a trace of any bits that float32 has no room for, so that a second rounding, to a 16-bit
+/// float, does not take the result for a tie.
+#[inline(always)]
+fn round_to_odd(x: i32) -> f32 {
+    let trace = i32::from(x & 0xff != 0) << 8;
+    (if x.unsigned_abs() < 1 << 24 { x } else { x & !0xff | trace }) as f32
+}

@@ -1,0 +1,170 @@
+//! Kernels that take indices as data. The indices have been checked.
+
+use std::ops::Range;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::elementwise::{self, CHUNK};
+use super::overflow::{Outcome, Verdict};
+use super::patch::{BLOCK, Buffer};
+use super::simd::{Simd, with_simd};
+use super::transfer::Transfer;
+use super::walk::{Axis, Walk};
+use super::{Cpu, Disjoint, cast};
+use crate::tensor::DType;
+
+/// The values in a cache line.
+const LINE: usize = 16;
+
+/// Fetches bytes of a dense table, from an offset, however they are stored.
+pub type Fetch<'a> = &'a (dyn Fn(usize, &mut [u8]) + Sync);
+
+/// Copies the rows of a table that indices name into a dense result.
+pub struct GetRows {
+    row: Transfer,
+    /// The distance between the table's rows.
+    stride: usize,
+}
+
+impl GetRows {
+    /// `axes` are those of one row, in the table and in the result.
+    pub fn new(stride: usize, axes: &[Axis<2>], types: [DType; 2]) -> Self {
+        // In row-major order, so that any stretch of the result is a stretch of the walk.
+        Self { row: Transfer { walk: Walk::new(axes), types }, stride }
+    }
+
+    pub fn run(&self, cpu: Cpu, table: &[u8], indices: &[u32], out: &mut [u32]) {
+        let Transfer { walk, types } = &self.row;
+        if walk.len == 1 && types[0] == types[1] {
+            let table: &[u32] = cast_slice(table);
+            return for_each_stretch(cpu, out, indices.len(), |_, at, out| {
+                gather(table, self.stride, &indices[at], out);
+            });
+        }
+        for_each_stretch(cpu, out, walk.len, |row, places, out| {
+            let (origin, out) = (indices[row] as usize * self.stride, cast_slice_mut(out));
+            // The result starts `places.start` values before `out`.
+            let origin = [origin, places.start.wrapping_neg()];
+            // SAFETY: `out` is borrowed exclusively.
+            let outcome =
+                unsafe { self.row.run_part(cpu.isa, table, &Disjoint::new(out), origin, places) };
+            outcome.expect("widening cannot overflow");
+        });
+    }
+
+    /// [`run`](Self::run) for a dense table that only `fetch` can read.
+    pub fn run_through(&self, cpu: Cpu, fetch: Fetch, indices: &[u32], out: &mut [u32]) {
+        let (len, types, size) = (self.row.walk.len, self.row.types, self.row.types[0].size());
+        for_each_stretch(cpu, out, len, |row, places, out| {
+            let first = indices[row] as usize * len + places.start;
+            if types[0] == types[1] {
+                return fetch(first * size, cast_slice_mut(out));
+            }
+            let mut buffer = Buffer::new();
+            for (out, first) in out.chunks_mut(BLOCK).zip((first..).step_by(BLOCK)) {
+                let narrow = buffer.zeros(out.len() * size);
+                fetch(first * size, narrow);
+                cast::convert(cpu.isa, types, narrow, cast_slice_mut(out))
+                    .expect("widening cannot overflow");
+            }
+        });
+    }
+}
+
+/// Copies rows into those of a target that indices name.
+pub struct SetRows {
+    pub row: Transfer,
+    /// Where each row starts in the source.
+    pub sources: Walk<1>,
+    /// The distance between the target's rows.
+    pub stride: usize,
+}
+
+impl SetRows {
+    pub fn width(&self, cpu: Cpu) -> usize {
+        elementwise::width(cpu, self.sources.len * self.row.walk.len)
+    }
+
+    /// Each place of the target belongs to one share of the work, which goes through all the
+    /// indices in order, so the last of any repeats stays. Shares take turns at the target's rows,
+    /// or if those are long, take a part of each.
+    pub fn run(&self, cpu: Cpu, rows: &[u8], indices: &[u32], target: &mut [u8]) -> Outcome {
+        let (len, shares, verdict) = (self.row.walk.len, self.width(cpu), Verdict::default());
+        let (by_turns, target) = (len < shares * CHUNK, Disjoint::new(target));
+        cpu.pool.run(shares, shares, &|own, _| {
+            let places =
+                if by_turns { 0..len } else { len * own.start / shares..len * own.end / shares };
+            for (&index, source) in indices.iter().zip(self.sources.offsets()) {
+                let index = index as usize;
+                if !by_turns || own.contains(&(index % shares)) {
+                    let origin = [source, index * self.stride];
+                    // SAFETY: no other share has these places of this row.
+                    verdict.note(unsafe {
+                        self.row.run_part(cpu.isa, rows, &target, origin, places.clone())
+                    });
+                }
+            }
+        });
+        verdict.result()
+    }
+}
+
+/// From each row of `len` values, those that its `k` indices name.
+pub fn take_along(cpu: Cpu, [len, k]: [usize; 2], x: &[u32], indices: &[u32], out: &mut [u32]) {
+    for_each_stretch(cpu, out, k, |row, places, out| {
+        gather(&x[row * len..][..len], 1, &indices[row * k..][places], out);
+    });
+}
+
+/// The threads that [`scatter_add`] gets.
+pub fn scatter_width(cpu: Cpu, base: usize, rows: usize) -> usize {
+    elementwise::width(cpu, base + rows)
+}
+
+/// Each part of the result goes through all the indices, so its sums keep their order.
+pub fn scatter_add(cpu: Cpu, base: &[f32], indices: &[u32], rows: &[f32], out: &mut [f32]) {
+    let len = rows.len().checked_div(indices.len()).unwrap_or(0);
+    let width = scatter_width(cpu, base.len(), rows.len());
+    let chunk = out.len().div_ceil(width).max(1).next_multiple_of(LINE);
+    cpu.for_each_part(width, out, chunk, |offset, out| {
+        out.copy_from_slice(&base[offset..][..out.len()]);
+        with_simd!(cpu.isa, simd => simd.enter(#[inline(always)] || {
+            for (row, &index) in indices.iter().enumerate() {
+                let start = index as usize * len;
+                let shared = start.max(offset)..(start + len).min(offset + out.len());
+                if !shared.is_empty() {
+                    let values = &rows[row * len + shared.start - start..];
+                    let sums = &mut out[shared.start - offset..shared.end - offset];
+                    for (sum, value) in sums.iter_mut().zip(values) {
+                        *sum += value;
+                    }
+                }
+            }
+        }));
+    });
+}
+
+fn gather(x: &[u32], stride: usize, indices: &[u32], out: &mut [u32]) {
+    out.iter_mut().zip(indices).for_each(|(out, &index)| *out = x[index as usize * stride]);
+}
+
+/// Shares out a result whose rows have `len` values. Each call of `task` gets a row's number, some
+/// of its places, and that stretch of the result.
+fn for_each_stretch(
+    cpu: Cpu,
+    out: &mut [u32],
+    len: usize,
+    task: impl Fn(usize, Range<usize>, &mut [u32]) + Sync,
+) {
+    if out.is_empty() {
+        return;
+    }
+    cpu.for_each_part(elementwise::width(cpu, out.len()), out, CHUNK, |offset, mut out| {
+        let (mut row, mut start) = (offset / len, offset % len);
+        while !out.is_empty() {
+            let (stretch, rest) = out.split_at_mut(out.len().min(len - start));
+            task(row, start..start + stretch.len(), stretch);
+            (row, start, out) = (row + 1, 0, rest);
+        }
+    });
+}

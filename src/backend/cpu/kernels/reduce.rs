@@ -1,0 +1,241 @@
+//! Reductions of a dense tensor over any of its axes.
+//!
+//! A unit of work is a tile of results over one segment of the reduced places. There are several
+//! segments only where there are too few tiles to share out. The shape alone fixes both, and with
+//! them the order of every sum.
+
+use std::iter::repeat_n;
+use std::ops::Range;
+
+use arrayvec::ArrayVec;
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::elementwise::{self, CHUNK};
+use super::fold::{Argmax, FloatSum, Fold, IntegerSum, Max};
+use super::overflow::{Outcome, Verdict};
+use super::simd::{Simd, with_simd};
+use super::walk::{Patch, Walk};
+use super::{Cpu, Isa};
+use crate::graph::Reduction;
+
+/// The most results in a tile.
+const TILE: usize = 512;
+/// The states that a row is dealt out to.
+const LANES: usize = 16;
+/// Segments are added until there are this many units, each of at least `GRAIN` values.
+const UNITS: usize = 64;
+const GRAIN: usize = 16 * CHUNK;
+
+pub struct Reduce {
+    kept: Walk<1>,
+    reduced: Walk<1>,
+    tile: usize,
+    segments: usize,
+}
+
+impl Reduce {
+    pub fn new(kept: Walk<1>, reduced: Walk<1>) -> Self {
+        let tile = if has_long_rows(&reduced) { 2 * CHUNK / reduced.len.max(1) } else { TILE };
+        let tile = tile.min(kept.len).clamp(1, TILE);
+        let units = UNITS.min(kept.len * reduced.len / GRAIN);
+        let segments = (units / kept.len.div_ceil(tile).max(1)).max(1);
+        Self { kept, reduced, tile, segments }
+    }
+
+    pub fn width(&self, cpu: Cpu) -> usize {
+        elementwise::width(cpu, self.kept.len * self.reduced.len)
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        if self.segments == 1 { 0 } else { self.segments * self.padded() * size_of::<u64>() }
+    }
+
+    /// The values are int32 if `integer`, and otherwise float32.
+    pub fn run(
+        &self,
+        cpu: Cpu,
+        (op, integer): (Reduction, bool),
+        x: &[u8],
+        out: &mut [u8],
+        scratch: &mut [u8],
+    ) -> Outcome {
+        let run = match (op, integer) {
+            (Reduction::Sum | Reduction::Mean, false) => Self::run_as::<FloatSum>,
+            (Reduction::Sum | Reduction::Mean, true) => Self::run_as::<IntegerSum>,
+            (Reduction::Max, false) => Self::run_as::<Max<f32>>,
+            (Reduction::Max, true) => Self::run_as::<Max<i32>>,
+            (Reduction::Argmax, false) => Self::run_as::<Argmax<f32>>,
+            (Reduction::Argmax, true) => Self::run_as::<Argmax<i32>>,
+        };
+        let divisor = if op == Reduction::Mean { self.reduced.len as f64 } else { 1.0 };
+        run(self, cpu, divisor, x, cast_slice_mut(out), &mut scratch[..self.scratch_bytes()])
+    }
+
+    /// The results, rounded up to whole tiles.
+    fn padded(&self) -> usize {
+        self.kept.len.next_multiple_of(self.tile)
+    }
+
+    fn run_as<F: Fold>(
+        &self,
+        cpu: Cpu,
+        divisor: f64,
+        x: &[u8],
+        out: &mut [u32],
+        scratch: &mut [u8],
+    ) -> Outcome {
+        let (x, count, width) = (cast_slice(x), self.reduced.len, self.width(cpu));
+        let finish = |states: &[F::State], out: &mut [u32]| {
+            let mut pairs = out.iter_mut().zip(states);
+            pairs.try_for_each(|(out, &state)| F::finish(state, divisor).map(|bits| *out = bits))
+        };
+        if self.segments == 1 {
+            let verdict = Verdict::default();
+            cpu.for_each_part(width, out, self.tile, |offset, part| {
+                for (index, out) in part.chunks_mut(self.tile).enumerate() {
+                    let mut states = ArrayVec::<_, TILE>::new();
+                    states.extend(repeat_n(F::NOTHING, out.len()));
+                    self.fold::<F>(cpu.isa, x, offset + index * self.tile, 0..count, &mut states);
+                    verdict.note(finish(&states, out));
+                }
+            });
+            return verdict.result();
+        }
+
+        let (padded, segment_len) = (self.padded(), count.div_ceil(self.segments));
+        let partial = &mut cast_slice_mut(scratch)[..self.segments * padded];
+        cpu.for_each_part(width, partial, self.tile, |offset, part| {
+            for (states, at) in part.chunks_mut(self.tile).zip((offset..).step_by(self.tile)) {
+                let (start, first) = (at / padded * segment_len, at % padded);
+                states.fill(F::NOTHING);
+                let states = &mut states[..self.tile.min(self.kept.len - first)];
+                self.fold::<F>(cpu.isa, x, first, start..count.min(start + segment_len), states);
+            }
+        });
+        let (totals, others) = partial.split_at_mut(padded);
+        for states in others.chunks(padded) {
+            totals.iter_mut().zip(states).for_each(|(a, &b)| *a = F::merge(*a, b));
+        }
+        finish(totals, out)
+    }
+
+    /// Merges the values at the reduced `places` into the `states` of the results from `first` on.
+    fn fold<F: Fold>(
+        &self,
+        isa: Isa,
+        x: &[F::Value],
+        first: usize,
+        places: Range<usize>,
+        mut states: &mut [F::State],
+    ) {
+        let long_rows = has_long_rows(&self.reduced);
+        for results in self.kept.patches(first..first + states.len()) {
+            let (own, rest) = states.split_at_mut(results.len());
+            let (stride, mut place) = (results.columns.strides[0], places.start);
+            for values in self.reduced.patches(places.clone()) {
+                with_simd!(isa, simd => simd.enter(#[inline(always)] || {
+                    for (row, states) in own.chunks_mut(results.columns.len).enumerate() {
+                        let x = &x[results.place(row, 0)[0]..];
+                        match long_rows {
+                            true => along::<F>(x, stride, values, place, states),
+                            false => across::<F>(x, stride, values, place, states),
+                        }
+                    }
+                }));
+                place += values.len();
+            }
+            states = rest;
+        }
+    }
+}
+
+/// Whether vectors should run along the reduced axes rather than across the results.
+fn has_long_rows(reduced: &Walk<1>) -> bool {
+    reduced.inner.strides == [1] && reduced.inner.len >= LANES
+}
+
+/// Merges `values`, which start at `place` and have dense rows, into `states`. Each state's values
+/// lie `stride` after those of the one before.
+#[inline(always)]
+fn along<F: Fold>(
+    x: &[F::Value],
+    stride: usize,
+    values: Patch<1>,
+    place: usize,
+    states: &mut [F::State],
+) {
+    let len = values.columns.len;
+    for row in 0..values.rows.len {
+        let x = &x[values.place(row, 0)[0]..];
+        for (index, state) in states.iter_mut().enumerate() {
+            let of_row = fold_row::<F>(&x[index * stride..][..len]);
+            *state = F::merge(*state, F::moved(of_row, place + row * len));
+        }
+    }
+}
+
+#[inline(always)]
+fn fold_row<F: Fold>(row: &[F::Value]) -> F::State {
+    let (groups, rest) = row.as_chunks::<LANES>();
+    let mut lanes = [F::NOTHING; LANES];
+    for (index, group) in groups.iter().enumerate() {
+        for lane in 0..LANES {
+            lanes[lane] = F::merge(lanes[lane], F::moved(F::of(group[lane]), index * LANES + lane));
+        }
+    }
+    for half in [8, 4, 2, 1] {
+        for lane in 0..half {
+            lanes[lane] = F::merge(lanes[lane], lanes[lane + half]);
+        }
+    }
+    let mut state = lanes[0];
+    for (index, &value) in rest.iter().enumerate() {
+        state = F::merge(state, F::moved(F::of(value), groups.len() * LANES + index));
+    }
+    state
+}
+
+/// Like [`along`], for any strides, taking one value for every state in turn.
+#[inline(always)]
+fn across<F: Fold>(
+    x: &[F::Value],
+    stride: usize,
+    values: Patch<1>,
+    place: usize,
+    states: &mut [F::State],
+) {
+    let (len, count) = (values.columns.len, states.len());
+    // Too few states to fill a vector take several places at once, if those are adjacent.
+    let narrow = count < LANES && stride == 1 && values.columns.strides == [count];
+    let grouped = if narrow && len >= 4 * LANES { len / LANES * LANES } else { 0 };
+    for row in 0..values.rows.len {
+        let (x, place) = (&x[values.place(row, 0)[0]..], place + row * len);
+        if grouped > 0 {
+            let wide = &mut [F::NOTHING; LANES * LANES][..LANES * count];
+            for column in (0..grouped).step_by(LANES) {
+                take::<F>(&x[column * count..], 1, column, wide);
+            }
+            for (lane, others) in wide.chunks(count).enumerate() {
+                for (state, &other) in states.iter_mut().zip(others) {
+                    *state = F::merge(*state, F::moved(other, place + lane));
+                }
+            }
+        }
+        for column in grouped..len {
+            take::<F>(&x[column * values.columns.strides[0]..], stride, place + column, states);
+        }
+    }
+}
+
+#[inline(always)]
+fn take<F: Fold>(x: &[F::Value], stride: usize, place: usize, states: &mut [F::State]) {
+    if stride == 1 {
+        for (state, &value) in states.iter_mut().zip(x) {
+            *state = F::merge(*state, F::moved(F::of(value), place));
+        }
+    } else {
+        for (index, state) in states.iter_mut().enumerate() {
+            *state = F::merge(*state, F::moved(F::of(x[index * stride]), place));
+        }
+    }
+}

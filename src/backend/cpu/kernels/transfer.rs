@@ -1,0 +1,104 @@
+//! Copies a tensor between any strides and types.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::ptr;
+
+use arrayvec::ArrayVec;
+
+use super::elementwise::{self, CHUNK};
+use super::overflow::{Outcome, Verdict};
+use super::patch::{self, Buffer};
+use super::walk::{Axis, Patch, Walk};
+use super::{Cpu, Disjoint, Isa, cast};
+use crate::tensor::{DType, MAX_RANK};
+
+/// A source and a target, in that order. No two of the target's values share a place.
+pub struct Transfer {
+    pub(super) walk: Walk<2>,
+    pub(super) types: [DType; 2],
+}
+
+impl Transfer {
+    /// It takes the axes in the order that suits memory.
+    pub fn new(axes: &[Axis<2>], types: [DType; 2]) -> Self {
+        let mut axes: ArrayVec<_, MAX_RANK> = axes.iter().copied().filter(|a| a.len != 1).collect();
+        axes.sort_unstable_by_key(|axis| Reverse(axis.strides[1]));
+        let mut walk = Walk::new(&axes);
+        // Patches that have the source's dense axis as their rows are transposed in squares.
+        if let Some(dense) = walk.outer.iter().position(|axis| axis.strides[0] == 1) {
+            walk.outer[..=dense].rotate_right(1);
+        }
+        Self { walk, types }
+    }
+
+    pub fn width(&self, cpu: Cpu) -> usize {
+        elementwise::width(cpu, self.walk.len)
+    }
+
+    pub fn run(&self, cpu: Cpu, from: &[u8], to: &mut [u8]) -> Outcome {
+        let (len, to, verdict) = (self.walk.len, Disjoint::new(to), Verdict::default());
+        // A transpose needs enough rows at once to use the whole of each cache line.
+        let unit = match self.walk.outer.first() {
+            Some(rows) if rows.strides[0] == 1 => CHUNK.max(rows.len.min(32) * self.walk.inner.len),
+            _ => CHUNK,
+        };
+        cpu.pool.run(len.div_ceil(unit), self.width(cpu), &|units, _| {
+            let places = units.start * unit..len.min(units.end * unit);
+            // SAFETY: the pool gives out each unit once.
+            verdict.note(unsafe { self.run_part(cpu.isa, from, &to, [0, 0], places) });
+        });
+        verdict.result()
+    }
+
+    /// Copies some `places` of the walk, for tensors that start `origin` values into the slices.
+    /// An origin wraps round if its slice holds only a later part of the tensor.
+    ///
+    /// # Safety
+    /// Nothing else may touch those places of the target.
+    pub(super) unsafe fn run_part(
+        &self,
+        isa: Isa,
+        from: &[u8],
+        to: &Disjoint<u8>,
+        origin: [usize; 2],
+        places: Range<usize>,
+    ) -> Outcome {
+        for mut patch in self.walk.patches(places) {
+            patch.at = [0, 1].map(|side| patch.at[side].wrapping_add(origin[side]));
+            // SAFETY: the caller's promise.
+            let convert = |block| unsafe { self.convert(isa, from, to, block) };
+            if self.types[0] == self.types[1] {
+                // SAFETY: the caller's promise.
+                unsafe { patch::copy(isa, self.types[0].size(), from, whole(to), patch) };
+            } else if patch.rows.strides[0] == 1 && patch.rows.len.min(patch.columns.len) >= 8 {
+                patch.tiles().try_for_each(convert)?;
+            } else {
+                patch.blocks().try_for_each(convert)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// Nothing else may touch the block's places in `to`.
+    unsafe fn convert(&self, isa: Isa, from: &[u8], to: &Disjoint<u8>, block: Patch<2>) -> Outcome {
+        let (mut before, mut after) = (Buffer::new(), Buffer::new());
+        let from = before.gather(isa, (from, self.types[0].size()), &block, 0);
+        let (size, span) = (self.types[1].size(), block.span(1));
+        if block.is_dense(1) {
+            // SAFETY: the caller's promise, and the span has no gaps.
+            let to = unsafe { to.part(span.start * size..span.end * size) };
+            return cast::convert(isa, self.types, from, to);
+        }
+        let converted = after.zeros(block.len() * size);
+        cast::convert(isa, self.types, from, converted)?;
+        // SAFETY: the caller's promise.
+        unsafe { patch::copy(isa, size, converted, whole(to), block.beside_dense(1).reversed()) };
+        Ok(())
+    }
+}
+
+fn whole(bytes: &Disjoint<u8>) -> *mut [u8] {
+    ptr::slice_from_raw_parts_mut(bytes.start, bytes.len)
+}
