@@ -1,21 +1,134 @@
-use super::kernels::Cpu;
-use super::program::Kernel;
-use crate::plan::Operation;
+//! Ops that slide a window over an image.
 
-pub fn im2col(_: Cpu, _: [u32; 2], _: crate::graph::Sliding, _: &Operation) -> Box<dyn Kernel> {
-    todo!()
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::kernels::gemm::{Action, BatchAxis, Gemm, Matrix, Operands, Other, Product, Weights};
+use super::kernels::windows::{Pooler, Slide, Windows};
+use super::kernels::{Cpu, Disjoint};
+use super::program::Kernel;
+use crate::backend::host::StepMemory;
+use crate::error::Result;
+use crate::graph::{Binary, Pooling, Sliding};
+use crate::plan::Operation;
+use crate::tensor::{DType, Layout};
+
+/// The height and width in the last `spatial` axes.
+fn plane(layout: &Layout, spatial: usize) -> [usize; 2] {
+    [1, 0].map(|back| if back < spatial { layout.shape().length_from_end(back) } else { 1 })
 }
 
-pub fn conv(_: Cpu, _: u8, _: crate::graph::Sliding, _: u32, _: &Operation) -> Box<dyn Kernel> {
-    todo!()
+fn windows(image: [usize; 2], kernel: [usize; 2], sliding: Sliding) -> Windows {
+    Windows::new([0, 1].map(|axis| Slide {
+        image: image[axis],
+        kernel: kernel[axis],
+        stride: sliding.stride[axis] as usize,
+        padding: sliding.padding[axis] as usize,
+        dilation: sliding.dilation[axis] as usize,
+    }))
+}
+
+struct Im2col {
+    cpu: Cpu,
+    windows: Windows,
+    len: usize,
+}
+
+pub fn im2col(
+    cpu: Cpu,
+    kernel: [u32; 2],
+    sliding: Sliding,
+    operation: &Operation,
+) -> Box<dyn Kernel> {
+    let windows = windows(plane(&operation.operands[0], 2), kernel.map(|k| k as usize), sliding);
+    Box::new(Im2col { cpu, windows, len: operation.result.shape().elements() })
+}
+
+impl Kernel for Im2col {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        let out = cast_slice_mut(memory.take_result());
+        self.windows.im2col(self.cpu, cast_slice(memory.reads[0]), out);
+        Ok(())
+    }
+
+    fn width(&self) -> usize {
+        Windows::width(self.cpu, self.len)
+    }
+}
+
+/// For each image and group, the filters as rows times the windows as columns.
+struct Conv(Gemm);
+
+pub fn conv(
+    cpu: Cpu,
+    spatial: u8,
+    sliding: Sliding,
+    groups: u32,
+    operation: &Operation,
+) -> Box<dyn Kernel> {
+    let (x, weight) = (&operation.operands[0], &operation.operands[1]);
+    let (spatial, groups, shape) = (usize::from(spatial), groups as usize, weight.shape());
+    let windows = windows(plane(x, spatial), plane(weight, spatial), sliding);
+    let filters = Matrix::dense(weight.dtype(), shape[0] / groups, shape[1..].iter().product());
+    let columns = match windows.are_pixels() {
+        true => Weights::Matrix(Matrix::dense(DType::F32, filters.columns, windows.places())),
+        false => Weights::Windows(windows),
+    };
+
+    let images = x.shape().iter().rev().skip(spatial + 1).product();
+    let pixels = shape[1] * windows.plane();
+    let batch = [
+        BatchAxis { len: groups, strides: [filters.rows * filters.columns, pixels] },
+        BatchAxis { len: images, strides: [0, groups * pixels] },
+    ];
+    Box::new(Conv(Gemm::new(cpu, Product::new(filters, columns, batch))))
+}
+
+impl Kernel for Conv {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        let bias = memory.reads.get(2).map(|&bytes| Other::Column(cast_slice(bytes)));
+        let store = Action::Store(Disjoint::new(cast_slice_mut(memory.take_result())));
+        let epilogue: &[Action] = match bias {
+            Some(other) => &[Action::Binary { op: Binary::Add, other, swapped: false }, store],
+            None => &[store],
+        };
+        let (image, filters) = (memory.reads[0], memory.reads[1]);
+        let operands = Operands { x: filters, weights: image, packed: false, epilogue };
+        self.0.run(operands, cast_slice_mut(memory.scratch));
+        Ok(())
+    }
+
+    fn width(&self) -> usize {
+        self.0.width
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.0.scratch_len() * size_of::<f32>()
+    }
 }
 
 pub fn pool(
-    _: Cpu,
-    _: crate::graph::Pooling,
-    _: [u32; 2],
-    _: crate::graph::Sliding,
-    _: &Operation,
+    cpu: Cpu,
+    op: Pooling,
+    kernel: [u32; 2],
+    sliding: Sliding,
+    operation: &Operation,
 ) -> Box<dyn Kernel> {
-    todo!()
+    let windows = windows(plane(&operation.operands[0], 2), kernel.map(|k| k as usize), sliding);
+    Box::new(Pooler::new(cpu, op, windows, operation.result.shape().elements()))
+}
+
+impl Kernel for Pooler {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        let out = cast_slice_mut(memory.take_result());
+        Self::run(self, cast_slice(memory.reads[0]), out, cast_slice_mut(memory.scratch));
+        Ok(())
+    }
+
+    fn width(&self) -> usize {
+        self.width
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.scratch_len() * size_of::<f32>()
+    }
 }

@@ -1,51 +1,93 @@
 //! Matrix products.
 
 use std::any::Any;
+use std::iter;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::kernels::gemm::{Action, Gemm, Matrix, PackedLayout, Weights};
+use super::kernels::gemm::{
+    Action, BatchAxis, Gemm, Matrix, Operands, Other, PackedLayout, Product, Weights,
+};
 use super::kernels::{Cpu, Disjoint};
 use super::program::Kernel;
 use crate::backend::host::{Packing, Preference, StepMemory};
 use crate::error::Result;
-use crate::graph::{Binary, Unary};
 use crate::plan::{MAX_STAGES, Operation, Stage, StageOp};
+use crate::tensor::Layout;
 
 struct MatMul {
-    cpu: Cpu,
     gemm: Gemm,
     stages: ArrayVec<StageOp, MAX_STAGES>,
+    /// The columns of each product, and the values of all of them.
+    n: usize,
+    len: usize,
 }
 
-pub fn matmul(cpu: Cpu, transposed: bool, op: &Operation, stages: &[Stage]) -> Box<dyn Kernel> {
-    let ((m, n), (_, k)) = (op.result.shape().as_matrix(), op.operands[0].shape().as_matrix());
-    let gemm = Gemm::new(cpu, m, Matrix { k, n, transposed });
-    Box::new(MatMul { cpu, gemm, stages: stages.iter().map(|stage| stage.op).collect() })
+pub fn matmul(
+    cpu: Cpu,
+    transposed: bool,
+    operation: &Operation,
+    stages: &[Stage],
+) -> Box<dyn Kernel> {
+    let (a, b, result) = (&operation.operands[0], &operation.operands[1], operation.result.shape());
+    let is_matrix = |layout: &Layout| layout.shape().len() > 1;
+    let weights = if transposed || !is_matrix(b) { matrix(b).transposed() } else { matrix(b) };
+
+    let own_axes = usize::from(is_matrix(a)) + usize::from(is_matrix(b));
+    let batch = result.iter().rev().skip(own_axes).enumerate().map(|(back, &len)| {
+        let stride = |layout: &Layout| match layout.axes().nth_back(2 + back) {
+            Some((2.., stride)) => stride,
+            _ => 0,
+        };
+        BatchAxis { len, strides: [a, b].map(stride) }
+    });
+    Box::new(MatMul {
+        gemm: Gemm::new(cpu, Product::new(matrix(a), Weights::Matrix(weights), batch)),
+        stages: stages.iter().map(|stage| stage.op).collect(),
+        n: weights.columns,
+        len: result.elements(),
+    })
+}
+
+/// The last two axes. A vector is one row.
+fn matrix(layout: &Layout) -> Matrix {
+    let [(rows, down), (columns, across)] =
+        [1, 0].map(|back| layout.axes().nth_back(back).unwrap_or((1, 0)));
+    Matrix { dtype: layout.dtype(), rows, columns, strides: [down, across] }
+}
+
+impl MatMul {
+    fn other<'a>(&self, values: &'a [f32]) -> Other<'a> {
+        match values.len() {
+            len if len == self.n => Other::Row(values),
+            len if len == self.len => Other::Full(values),
+            // One value, or else a row of a product by a vector, which is a column to the GEMM.
+            _ => Other::Column(values),
+        }
+    }
 }
 
 impl Kernel for MatMul {
-    fn run(&self, mut memory: StepMemory) -> Result<()> {
-        let mut reads = memory.reads.iter().map(|bytes| cast_slice::<u8, f32>(bytes));
-        let mut read = || reads.next().expect("the step reads every operand");
-        let (x, w) = (read(), read());
-        let weights = memory.packings[1].map_or(Weights::Plain(w), |_| Weights::Packed(w));
-
-        let mut epilogue = ArrayVec::<Action, { 2 * MAX_STAGES + 1 }>::new();
-        let stages = std::iter::once(None).chain(self.stages.iter().map(Some));
-        for (stage, result) in stages.zip(&mut memory.results) {
-            epilogue.extend(stage.map(|stage| match stage {
-                StageOp::Unary(Unary::Gelu) => Action::Gelu,
-                StageOp::Binary { op: Binary::Add, .. } => Action::Add(read()),
-                _ => todo!(),
-            }));
-            if let Some(out) = result {
-                epilogue.push(Action::Store(Disjoint::new(cast_slice_mut(out))));
+    fn run(&self, memory: StepMemory) -> Result<()> {
+        let StepMemory { reads, packings, results, scratch } = memory;
+        let mut others = reads[2..].iter().map(|bytes| self.other(cast_slice(bytes)));
+        let actions = self.stages.iter().map(|&stage| match stage {
+            StageOp::Unary(op) => Some(Action::Unary(op)),
+            StageOp::Binary { op, swapped, .. } => {
+                let other = others.next().expect("the step reads every operand");
+                Some(Action::Binary { op, other, swapped })
             }
+        });
+        let mut epilogue = ArrayVec::<Action, { 2 * MAX_STAGES + 1 }>::new();
+        for (action, result) in iter::once(None).chain(actions).zip(results) {
+            epilogue.extend(action);
+            epilogue.extend(result.map(|out| Action::Store(Disjoint::new(cast_slice_mut(out)))));
         }
-        self.gemm.run(x, weights, &epilogue, cast_slice_mut(memory.scratch));
+        let (packed, epilogue) = (packings[1].is_some(), &epilogue);
+        let operands = Operands { x: reads[0], weights: reads[1], packed, epilogue };
+        self.gemm.run(operands, cast_slice_mut(scratch));
         Ok(())
     }
 
@@ -58,26 +100,23 @@ impl Kernel for MatMul {
     }
 
     fn preference(&self, operand: usize) -> Preference {
-        let layout = PackedLayout::new(self.cpu.isa, self.gemm.weights);
-        match operand {
-            1 => Preference::Packed(Arc::new(Panels(self.cpu, layout))),
+        match (operand, self.gemm.packed_layout()) {
+            (1, Some(layout)) => Preference::Packed(Arc::new(layout)),
             _ => Preference::Plain,
         }
     }
 }
 
-struct Panels(Cpu, PackedLayout);
-
-impl Packing for Panels {
+impl Packing for PackedLayout {
     fn write(&self, packed: &mut [u8], offset: usize, data: &[u8]) {
-        self.1.write(self.0, packed, offset, data);
+        Self::write(self, packed, offset, data);
     }
 
     fn read(&self, packed: &[u8], offset: usize, data: &mut [u8]) {
-        self.1.read(packed, offset, data);
+        Self::read(self, packed, offset, data);
     }
 
     fn same_as(&self, other: &dyn Packing) -> bool {
-        (other as &dyn Any).downcast_ref::<Self>().is_some_and(|other| other.1 == self.1)
+        (other as &dyn Any).downcast_ref() == Some(self)
     }
 }

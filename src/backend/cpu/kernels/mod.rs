@@ -24,6 +24,7 @@ pub mod transfer;
 mod transpose;
 pub mod walk;
 mod widen;
+pub mod windows;
 
 use std::marker::PhantomData;
 use std::ops::Range;

@@ -1,5 +1,12 @@
 //! Transposes of small squares, which the portable vector interface lacks. Strides count values.
 
+use rten_simd::ops::{BitOps, Interleave};
+
+use super::simd::Simd;
+
+/// The most 16-bit values in a vector.
+pub const MAX_HALVES: usize = 32;
+
 /// # Safety
 /// Both 8x8 squares must be in bounds and apart, and the CPU must have AVX.
 #[cfg(target_arch = "x86_64")]
@@ -45,4 +52,41 @@ pub unsafe fn four(from: *const f32, from_stride: usize, to: *mut f32, to_stride
             to.add(i * to_stride).cast::<[f32; 4]>().write(column);
         }
     }
+}
+
+/// A square of 16-bit values, one vector wide. It is a call, and needs no [`Simd::enter`].
+///
+/// # Safety
+/// Both squares must be in bounds and apart.
+#[inline(always)]
+pub unsafe fn halves<S: Simd>(
+    simd: S,
+    from: *const i16,
+    from_stride: usize,
+    to: *mut i16,
+    to_stride: usize,
+) {
+    simd.enter(
+        #[inline(always)]
+        move || {
+            let (ops, half) = (simd.i16(), S::TRAITS.lanes);
+            let mut rows = [ops.zero(); MAX_HALVES];
+            for (i, row) in rows[..2 * half].iter_mut().enumerate() {
+                // SAFETY: the caller's promise.
+                *row = unsafe { ops.load_ptr(from.add(i * from_stride)) };
+            }
+            // Each round moves one bit of a value's row into its column, and one the other way.
+            for _ in 0..(2 * half).ilog2() {
+                let before = rows;
+                for i in 0..half {
+                    rows[2 * i] = ops.interleave_low(before[i], before[half + i]);
+                    rows[2 * i + 1] = ops.interleave_high(before[i], before[half + i]);
+                }
+            }
+            for (i, &row) in rows[..2 * half].iter().enumerate() {
+                // SAFETY: the caller's promise.
+                unsafe { ops.store_ptr(row, to.add(i * to_stride)) };
+            }
+        },
+    );
 }

@@ -1,33 +1,85 @@
-//! The order in which tiles cover a thread's part of the result, and where each finds its weights.
+//! The order in which tiles cover a thread's part of the result.
 
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
+use bytemuck::cast_slice;
 
 use super::super::simd::Simd;
-use super::tile::{Panels, Tile};
-use super::{DEPTH, Gemm, MAX_ABREAST, Matrix, Operands, Weights, pack};
+use super::epilogue::Place;
+use super::pack::{self, Form};
+use super::tile::Tile;
+use super::{DEPTH, Gemm, MAX_ABREAST, Operands};
 
-/// How many values ahead a block that is read only once is prefetched.
-const STREAM_DISTANCE: usize = 1024;
+/// Some rows of `x` over some blocks of k, as float32, and the weights that they meet.
+pub(super) struct Slab<'a> {
+    x: &'a [f32],
+    x_stride: usize,
+    /// Counted in the result, through the whole batch.
+    rows: Range<usize>,
+    pub depth: Range<usize>,
+    /// The tiles one above another that cover the rows.
+    pub passes: usize,
+    /// The weights start at this place of the batch.
+    pub operands: Operands<'a>,
+}
 
 impl Gemm {
-    /// Computes a rectangle of the result, a strip of columns at a time. Each block of a strip's
-    /// weights serves all of the rows before the next is touched.
+    /// Computes a rectangle of the result at one place of the batch.
     ///
     /// # Safety
     /// The operands must have passed `check`, and no other thread may have this rectangle.
     pub(super) unsafe fn block<S: Simd>(
         &self,
         simd: S,
-        operands: &Operands,
+        operands: Operands,
+        batch: usize,
         rows: Range<usize>,
+        columns: Range<usize>,
+        scratch: &mut [f32],
+    ) {
+        let ([m, k, _], [x, weights]) = (self.product.sizes(), self.product.offsets(batch));
+        let (x, weights) = (&operands.x[x..], &operands.weights[weights..]);
+        let (copy, scratch) = scratch.split_at_mut(self.scratch_for_x());
+        let (matrix, in_place) = (self.product.x, k > 0 && self.reads_x_in_place());
+
+        // A block of `x` that has to be copied serves all of the columns before the next.
+        let step = if in_place { k } else { DEPTH };
+        for depth in blocks(0..k, step) {
+            let (x, x_stride) = if in_place {
+                (&cast_slice(x)[matrix.offset(rows.start, 0)..], matrix.strides[0])
+            } else {
+                pack::widened(simd, x, matrix, [rows.clone(), depth.clone()], Form::Rows, copy);
+                (&*copy, depth.len())
+            };
+            let slab = Slab {
+                x,
+                x_stride,
+                rows: batch * m + rows.start..batch * m + rows.end,
+                depth,
+                passes: rows.len().div_ceil(S::TRAITS.tile.0),
+                operands: Operands { weights, ..operands },
+            };
+            // SAFETY: the caller's promise.
+            unsafe { self.strips(simd, &slab, columns.clone(), scratch) };
+        }
+    }
+
+    /// Walks a strip of columns at a time. Each block of a strip's weights serves all of the rows
+    /// before the next is touched.
+    ///
+    /// # Safety
+    /// As for [`block`](Self::block).
+    #[inline(always)]
+    unsafe fn strips<S: Simd>(
+        &self,
+        simd: S,
+        slab: &Slab,
         mut columns: Range<usize>,
         scratch: &mut [f32],
     ) {
-        let Matrix { k, n, .. } = self.weights;
-        let passes = rows.len().div_ceil(S::TRAITS.tile.0);
-        let (short, longer) = (rows.len() / passes, rows.len() % passes);
+        let ([_, k, n], per_tile) = (self.product.sizes(), self.scratch_per_tile());
+        let (short, longer) = (slab.rows.len() / slab.passes, slab.rows.len() % slab.passes);
 
         while !columns.is_empty() {
             // A last group that is not whole goes panel by panel.
@@ -38,31 +90,27 @@ impl Gemm {
             };
             let abreast = self.abreast.min(columns.len() / span);
 
-            // With k = 0 there is still one block, to run the epilogue on zeros.
-            for top in (0..k.max(1)).step_by(DEPTH) {
-                let depth = top..k.min(top + DEPTH);
+            for depth in blocks(slab.depth.clone(), DEPTH) {
                 let mut tiles = ArrayVec::<Tile, MAX_ABREAST>::new();
                 let mut unused = &mut *scratch;
                 for index in 0..abreast {
                     let column = columns.start + index * span;
-                    let part = (depth.clone(), column..column + span);
-                    let (scratch, rest) = unused.split_at_mut(self.scratch_per_tile());
+                    let part = [depth.clone(), column..column + span];
+                    let (scratch, rest) = unused.split_at_mut(per_tile);
                     unused = rest;
                     tiles.push(Tile {
-                        x: operands.x.as_ptr().wrapping_add(top),
-                        k,
-                        panels: self.panels(simd, operands.weights, part, passes, scratch),
+                        x: slab.x[depth.start - slab.depth.start..].as_ptr(),
+                        x_stride: slab.x_stride,
+                        panels: self.panels(simd, slab, part, scratch),
                         depth: depth.len(),
-                        resumes: top > 0,
+                        resumes: depth.start > 0,
                         finishes: depth.end == k,
-                        epilogue: operands.epilogue,
-                        n,
-                        column,
-                        columns: span,
+                        epilogue: slab.operands.epilogue,
+                        place: Place { n, row: slab.rows.start, column, columns: span },
                     });
                 }
-                let mut row = rows.start;
-                for pass in 0..passes {
+                let mut row = 0;
+                for pass in 0..slab.passes {
                     let height = short + usize::from(pass < longer);
                     for tile in &tiles {
                         // SAFETY: the tile lies within the rectangle, and so within the operands.
@@ -74,60 +122,11 @@ impl Gemm {
             columns.start += abreast * span;
         }
     }
+}
 
-    /// A block of the weights in the form that a tile reads `passes` times, packed now if need be.
-    #[inline(always)]
-    fn panels<S: Simd>(
-        &self,
-        simd: S,
-        weights: Weights,
-        (depth, columns): (Range<usize>, Range<usize>),
-        passes: usize,
-        scratch: &mut [f32],
-    ) -> Panels {
-        let (Matrix { k, n, transposed }, panel) = (self.weights, self.panel);
-        let row_stride = columns.len().min(panel);
-        let unaided = |start, row_stride, panel_stride| Panels {
-            start,
-            row_stride,
-            panel_stride,
-            ahead: start,
-            ahead_step: 0,
-        };
-        match weights {
-            Weights::Packed(values) => {
-                let at = columns.start * k + depth.start * row_stride;
-                let start = values[at..].as_ptr();
-                let distance = match passes {
-                    1 => STREAM_DISTANCE,
-                    _ if depth.end < k => depth.len() * panel,
-                    _ => self.abreast * self.group * k - depth.start * panel,
-                };
-                // The hardware does best alone with several panels at once, which are long streams.
-                if self.m <= 2 || at + distance >= k * n {
-                    return unaided(start, row_stride, panel * k);
-                }
-                // The passes share out the fetching of the next block, so that it is no burst.
-                Panels {
-                    ahead: start.wrapping_add(distance),
-                    ahead_step: (panel * size_of::<f32>()).div_ceil(passes),
-                    ..unaided(start, row_stride, panel * k)
-                }
-            }
-            // Packing pays only if the block is read again.
-            Weights::Plain(values) if !transposed && passes == 1 && row_stride == panel => {
-                let start = values.as_ptr().wrapping_add(depth.start * n + columns.start);
-                Panels {
-                    ahead: start.wrapping_add(columns.len()),
-                    ahead_step: n * size_of::<f32>(),
-                    ..unaided(start, n, panel)
-                }
-            }
-            Weights::Plain(values) => {
-                let panel_stride = panel * depth.len();
-                pack::block(simd, values, self.weights, depth, columns, scratch);
-                unaided(scratch.as_ptr(), row_stride, panel_stride)
-            }
-        }
-    }
+/// `depth` in pieces of `step`. With k = 0 there is still one, to run the epilogue on zeros.
+fn blocks(depth: Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>> {
+    let piece = move |top: usize| top..depth.end.min(top + step);
+    let next = move |last: &Range<usize>| (last.end < depth.end).then(|| piece(last.end));
+    std::iter::successors(Some(piece(depth.start)), next)
 }

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use super::super::simd::with_simd;
-use super::super::{Cpu, Isa};
-use super::{Matrix, PANEL_VECTORS, pack};
+use bytemuck::cast_slice_mut;
 
-const VALUE: usize = size_of::<f32>();
+use super::super::Cpu;
+use super::super::simd::with_simd;
+use super::pack::{self, Becomes, Form};
+use super::{Matrix, PANEL_VECTORS};
 
 /// The panels in a unit of packing work.
 const PANELS_PER_UNIT: usize = 8;
@@ -14,35 +15,43 @@ const PANELS_PER_UNIT: usize = 8;
 const GRAIN: usize = 16 << 10;
 
 /// Panels one after another, each `k` rows of `panel` values. The last is only as wide as the
-/// columns left for it.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// columns left for it, so the weights fill the same bytes packed as plain.
+#[derive(Clone, Copy)]
 pub struct PackedLayout {
-    pub matrix: Matrix,
+    cpu: Cpu,
+    matrix: Matrix,
+    /// Plain, it is stored as `[n, k]` rather than `[k, n]`.
+    transposed: bool,
     panel: usize,
 }
 
-impl PackedLayout {
-    pub fn new(isa: Isa, matrix: Matrix) -> Self {
-        let panel = PANEL_VECTORS * isa.traits().lanes;
-        Self { matrix, panel }
+impl PartialEq for PackedLayout {
+    fn eq(&self, other: &Self) -> bool {
+        let key = |&Self { matrix, transposed, panel, .. }: &Self| {
+            (matrix.dtype, matrix.rows, matrix.columns, transposed, panel)
+        };
+        key(self) == key(other)
     }
+}
 
-    pub fn bytes(&self) -> usize {
-        self.matrix.len() * VALUE
+impl PackedLayout {
+    /// There is one if `matrix` is dense either way round.
+    pub(super) fn new(cpu: Cpu, matrix: Matrix) -> Option<Self> {
+        let (transposed, panel) = (!matrix.is_dense(), PANEL_VECTORS * cpu.isa.traits().lanes);
+        let layout = Self { cpu, matrix, transposed, panel };
+        (!transposed || matrix.transposed().is_dense()).then_some(layout)
     }
 
     /// Stores `data` as the plain tensor's bytes from `offset`.
-    pub fn write(&self, cpu: Cpu, packed: &mut [u8], offset: usize, data: &[u8]) {
+    pub fn write(&self, packed: &mut [u8], offset: usize, data: &[u8]) {
         let end = offset + data.len();
         let whole = self.whole_panels(offset..end);
-        let middle = &data[whole.start - offset..whole.end - offset];
-        let rest = match bytemuck::try_cast_slice(middle) {
-            Ok(values) if !values.is_empty() => {
-                self.pack(cpu, values, bytemuck::cast_slice_mut(&mut packed[whole.clone()]));
-                [offset..whole.start, whole.end..end]
-            }
-            _ => [offset..end, end..end],
+        let (from, to) = (&data[whole.start - offset..][..whole.len()], &mut packed[whole.clone()]);
+        let done = match self.matrix.dtype.size() {
+            2 => self.try_pack::<i16>(from, to),
+            _ => self.try_pack::<f32>(from, to),
         };
+        let rest = if done { [offset..whole.start, whole.end..end] } else { [offset..end, 0..0] };
         for range in rest {
             self.for_each_piece(range, |plain, at, len| {
                 packed[at..][..len].copy_from_slice(&data[plain - offset..][..len]);
@@ -59,9 +68,9 @@ impl PackedLayout {
 
     /// The largest part of `bytes` that holds whole panels, which fill the same bytes when packed.
     fn whole_panels(&self, bytes: Range<usize>) -> Range<usize> {
-        let all = self.matrix.len() * VALUE;
-        let band = match self.matrix.transposed {
-            true => self.panel * self.matrix.k * VALUE,
+        let all = self.matrix.span();
+        let band = match self.transposed {
+            true => self.panel * self.matrix.rows * self.matrix.dtype.size(),
             false => all,
         }
         .max(1);
@@ -70,24 +79,37 @@ impl PackedLayout {
         start..end.max(start)
     }
 
-    /// Packs a run of whole panels.
-    fn pack(&self, cpu: Cpu, plain: &[f32], packed: &mut [f32]) {
-        let k = self.matrix.k;
-        let n = plain.len() / k;
-        let (matrix, width) = (Matrix { n, ..self.matrix }, cpu.width(plain.len(), GRAIN));
-        let unit = PANELS_PER_UNIT * self.panel * k;
-        cpu.for_each_part(width, packed, unit, |offset, part| {
+    /// Packs a run of whole panels, unless there are none or `plain` is not aligned.
+    fn try_pack<T: Becomes<T> + Send>(&self, plain: &[u8], packed: &mut [u8]) -> bool {
+        let Ok(plain @ [_, ..]) = bytemuck::try_cast_slice::<u8, T>(plain) else { return false };
+        let (Self { cpu, matrix, .. }, k) = (*self, self.matrix.rows);
+        let (width, unit) = (cpu.width(plain.len(), GRAIN), PANELS_PER_UNIT * self.panel * k);
+        cpu.for_each_part(width, cast_slice_mut::<u8, T>(packed), unit, |offset, part| {
             for (index, to) in part.chunks_mut(unit).enumerate() {
                 let first = (offset + index * unit) / k;
-                let columns = first..first + to.len() / k;
-                with_simd!(cpu.isa, simd => pack::block(simd, plain, matrix, 0..k, columns, to));
+                let part = [0..k, first..first + to.len() / k];
+                with_simd!(cpu.isa, simd => pack::block(simd, plain, matrix, part, Form::Panels, to));
             }
         });
+        true
     }
 
     /// Calls `copy(plain offset, packed offset, length)` on pieces that cover `bytes`.
     #[inline(always)]
-    fn for_each_piece(&self, mut bytes: Range<usize>, mut copy: impl FnMut(usize, usize, usize)) {
+    fn for_each_piece(&self, bytes: Range<usize>, copy: impl FnMut(usize, usize, usize)) {
+        // With a length that is known here, the copy of one value is a move and not a call.
+        match self.matrix.dtype.size() {
+            2 => self.walk::<2>(bytes, copy),
+            _ => self.walk::<4>(bytes, copy),
+        }
+    }
+
+    #[inline(always)]
+    fn walk<const VALUE: usize>(
+        &self,
+        mut bytes: Range<usize>,
+        mut copy: impl FnMut(usize, usize, usize),
+    ) {
         while !bytes.is_empty() {
             let (at, stride, count) = self.locate(bytes.start / VALUE);
             let skew = bytes.start % VALUE;
@@ -108,15 +130,15 @@ impl PackedLayout {
     /// Where the plain tensor's value `index` lies, and the stride and count of the evenly spaced
     /// run that starts with it.
     fn locate(&self, index: usize) -> (usize, usize, usize) {
-        let Matrix { k, n, transposed } = self.matrix;
-        let (row, column) = match transposed {
+        let Matrix { rows: k, columns: n, .. } = self.matrix;
+        let (row, column) = match self.transposed {
             true => (index % k, index / k),
             false => (index / n, index % n),
         };
         let first = column - column % self.panel;
         let width = self.panel.min(n - first);
         let at = first * k + row * width + column - first;
-        match transposed {
+        match self.transposed {
             true => (at, width, k - row),
             false => (at, 1, first + width - column),
         }

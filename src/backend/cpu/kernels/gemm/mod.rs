@@ -1,21 +1,27 @@
 //! `x [m, k]` times weights `[k, n]`, with an epilogue applied to each tile before it is stored.
 //!
 //! The weights are cut into *panels*, two vectors wide, each contiguous from top to bottom. `x`
-//! is read where it lies. Every result is summed the same way: one chain of multiply-adds for
-//! each block of [`DEPTH`], and the blocks added in order. So the bits do not depend on the tile,
-//! the thread count, the number of rows, or whether the weights were packed beforehand.
+//! is read where it lies, if its rows are dense float32. Every result is summed the same way: one
+//! chain of multiply-adds for each block of [`DEPTH`], and the blocks added in order. So the bits
+//! do not depend on the tile, the thread count, the other rows, or how the operands are stored.
 
 mod block;
+mod epilogue;
 mod layout;
 mod pack;
+mod panels;
+mod product;
 mod tile;
 
 use std::ops::Range;
 
+pub use epilogue::{Action, Other};
 pub use layout::PackedLayout;
+pub use product::{BatchAxis, Matrix, Product, Weights};
 
 use super::simd::with_simd;
 use super::{Cpu, Disjoint};
+use crate::tensor::DType;
 
 /// The vectors across a panel.
 const PANEL_VECTORS: usize = 2;
@@ -28,43 +34,14 @@ const MAX_ABREAST: usize = 4;
 const GRAIN: usize = 1 << 17;
 /// About as many weights as stay in a core's own cache from one run to the next.
 const CACHED_WEIGHTS: usize = 1 << 18;
+/// The f32 values in a cache line.
+const LINE: usize = 16;
 
-/// The weights' size, and how they are stored when plain.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Matrix {
-    pub k: usize,
-    pub n: usize,
-    /// Stored as `[n, k]` rather than `[k, n]`.
-    pub transposed: bool,
-}
-
-impl Matrix {
-    pub fn len(&self) -> usize {
-        self.k * self.n
-    }
-}
-
-#[derive(Clone, Copy)]
-pub enum Weights<'a> {
-    /// In the [`PackedLayout`].
-    Packed(&'a [f32]),
-    Plain(&'a [f32]),
-}
-
-/// One thing done to a finished tile before it leaves the core.
-pub enum Action<'a> {
-    /// Adds a row of `n` values to every row, or a whole `[m, n]` matrix.
-    Add(&'a [f32]),
-    Gelu,
-    /// Writes the values as they now are into an `[m, n]` matrix.
-    Store(Disjoint<'a>),
-}
-
-/// A product of known sizes, cut into units of work: a block of rows by a group of panels.
+/// A product cut into units of work: a block of rows by a group of panels, at one place of the
+/// batch.
 pub struct Gemm {
     cpu: Cpu,
-    m: usize,
-    pub weights: Matrix,
+    product: Product,
     /// The threads that it uses.
     pub width: usize,
     row_blocks: usize,
@@ -77,73 +54,91 @@ pub struct Gemm {
 }
 
 /// What the units of one run share.
-struct Operands<'a> {
-    x: &'a [f32],
-    weights: Weights<'a>,
-    epilogue: &'a [Action<'a>],
+#[derive(Clone, Copy)]
+pub struct Operands<'a> {
+    pub x: &'a [u8],
+    pub weights: &'a [u8],
+    /// Whether the weights are in the [`packed_layout`](Gemm::packed_layout).
+    pub packed: bool,
+    /// The last action is a store, whose target also holds the partial sums.
+    pub epilogue: &'a [Action<'a>],
 }
 
 impl Gemm {
-    pub fn new(cpu: Cpu, m: usize, weights: Matrix) -> Self {
-        let traits = cpu.isa.traits();
-        let (panel, (tile_rows, tile_panels)) = (PANEL_VECTORS * traits.lanes, traits.tile);
-        // One or two rows of one panel are too few sums to hide the latency of a multiply-add.
-        let panels = match m {
-            1 => 4,
-            2 => 2,
-            _ => tile_panels,
-        };
-        let group = panels * panel;
-        let groups = weights.n.div_ceil(group);
+    pub fn new(cpu: Cpu, product: Product) -> Self {
+        let (traits, [m, k, n], batches) = (cpu.isa.traits(), product.sizes(), product.batches());
+        let (panel, tile_rows) = (PANEL_VECTORS * traits.lanes, traits.tile.0);
+        let group = tile::panels_for(m, traits) * panel;
+        let groups = n.div_ceil(group);
+        let weights = k.max(1).saturating_mul(n.next_multiple_of(panel));
         // Below a few rows the time goes on loading the weights, not on arithmetic.
-        let width = cpu.width(m.max(4).saturating_mul(weights.len()), GRAIN);
+        let width = cpu.width((batches * m.max(4)).saturating_mul(weights), GRAIN);
+        let sharers = width.div_ceil(batches.max(1));
 
         // A thread with rows of its own finds them in its own cache at the next product, but has
-        // to read all the weights. That pays sooner if they are few.
-        let few_weights = weights.len() <= CACHED_WEIGHTS || groups < width;
-        let enough_rows = width * if few_weights { 8 } else { 8 * tile_rows };
-        let shares = if m >= enough_rows { width } else { 1 };
-        let row_blocks = m.div_ceil(BLOCK_ROWS).next_multiple_of(shares);
-        Self {
-            cpu,
-            m,
-            weights,
-            width,
-            row_blocks,
-            panel,
-            group,
-            groups,
-            abreast: (m / row_blocks.max(1) / (2 * tile_rows)).clamp(1, MAX_ABREAST),
-        }
+        // to read all the weights. That pays sooner if they are few, and never if it builds them.
+        let enough_rows = match product.weights {
+            _ if groups < sharers => 8,
+            Weights::Windows(_) => usize::MAX,
+            Weights::Matrix(_) if weights <= CACHED_WEIGHTS => 8,
+            Weights::Matrix(_) => 8 * tile_rows,
+        };
+        let shares = if m / sharers >= enough_rows { sharers } else { 1 };
+        let row_blocks = m.div_ceil(BLOCK_ROWS).next_multiple_of(shares).max(1);
+        let abreast = (m / row_blocks / (2 * tile_rows)).clamp(1, MAX_ABREAST);
+        Self { cpu, product, width, row_blocks, panel, group, groups, abreast }
     }
 
-    /// The values of scratch that [`run`](Self::run) needs for plain weights.
+    /// The form in which the weights are best kept, if they are one dense matrix.
+    pub fn packed_layout(&self) -> Option<PackedLayout> {
+        PackedLayout::new(self.cpu, self.product.only_matrix()?)
+    }
+
+    /// The values of scratch that [`run`](Self::run) needs.
     pub fn scratch_len(&self) -> usize {
-        self.width * self.abreast * self.scratch_per_tile()
+        self.width * self.scratch_per_thread()
+    }
+
+    fn scratch_per_thread(&self) -> usize {
+        self.scratch_for_x() + self.abreast * self.scratch_per_tile()
+    }
+
+    fn scratch_for_x(&self) -> usize {
+        let [m, k, _] = self.product.sizes();
+        let rows = if self.reads_x_in_place() { 0 } else { m.div_ceil(self.row_blocks) };
+        (rows * k.min(DEPTH)).next_multiple_of(LINE)
     }
 
     fn scratch_per_tile(&self) -> usize {
-        let columns = self.group.min(self.weights.n.next_multiple_of(self.panel));
-        self.weights.k.min(DEPTH) * columns
+        let [_, k, n] = self.product.sizes();
+        k.min(DEPTH) * self.group.min(n.next_multiple_of(self.panel))
     }
 
-    /// The last action is a store, whose target also holds the partial sums.
-    pub fn run(&self, x: &[f32], weights: Weights, epilogue: &[Action], scratch: &mut [f32]) {
-        let operands = Operands { x, weights, epilogue };
-        self.check(&operands);
-        let (scratch, share) = (Disjoint::new(scratch), self.abreast * self.scratch_per_tile());
+    fn reads_x_in_place(&self) -> bool {
+        self.product.x.dtype == DType::F32 && self.product.x.has_dense_rows()
+    }
 
-        (self.cpu.pool).run(self.row_blocks * self.groups, self.width, &|mut units, thread| {
+    pub fn run(&self, operands: Operands, scratch: &mut [f32]) {
+        let ([m, _, n], batches) = (self.product.sizes(), self.product.batches());
+        if batches == 0 {
+            return;
+        }
+        self.check(operands, batches);
+        let (scratch, share) = (Disjoint::new(scratch), self.scratch_per_thread());
+
+        let units = batches * self.row_blocks * self.groups;
+        self.cpu.pool.run(units, self.width, &|mut units, thread| {
             // SAFETY: no two running tasks have the same thread index.
             let scratch = unsafe { scratch.part(thread * share..(thread + 1) * share) };
             while !units.is_empty() {
                 let (block, first) = (units.start / self.groups, units.start % self.groups);
+                let (batch, block) = (block / self.row_blocks, block % self.row_blocks);
                 let count = units.len().min(self.groups - first);
-                let rows = share_of(self.m, block, self.row_blocks);
-                let columns = first * self.group..self.weights.n.min((first + count) * self.group);
+                let rows = share_of(m, block, self.row_blocks);
+                let columns = first * self.group..n.min((first + count) * self.group);
                 // SAFETY: the sizes were checked, and the pool gives out each unit once.
                 with_simd!(self.cpu.isa, simd => unsafe {
-                    self.block(simd, &operands, rows, columns, scratch);
+                    self.block(simd, operands, batch, rows, columns, scratch);
                 });
                 units.start += count;
             }
@@ -151,17 +146,16 @@ impl Gemm {
     }
 
     /// Establishes the bounds that the tiles rely on.
-    fn check(&self, operands: &Operands) {
-        let (m, Matrix { k, n, .. }) = (self.m, self.weights);
-        assert_eq!(operands.x.len(), m * k);
-        let (Weights::Packed(values) | Weights::Plain(values)) = operands.weights;
-        assert_eq!(values.len(), k * n);
+    fn check(&self, operands: Operands, batches: usize) {
+        let ([m, _, n], [x, weights]) = (self.product.sizes(), self.product.offsets(batches - 1));
+        assert!(x + self.product.x.span() <= operands.x.len());
+        if let Weights::Matrix(matrix) = self.product.weights {
+            assert!(weights + matrix.span() <= operands.weights.len());
+            assert!(operands.weights.as_ptr().addr().is_multiple_of(matrix.dtype.size()));
+        }
+        assert!(!operands.packed || self.packed_layout().is_some());
         assert!(matches!(operands.epilogue, [.., Action::Store(_)]));
-        assert!(operands.epilogue.iter().all(|action| match action {
-            Action::Add(values) => values.len() == n || values.len() == m * n,
-            Action::Gelu => true,
-            Action::Store(target) => target.len == m * n,
-        }));
+        assert!(operands.epilogue.iter().all(|action| action.fits(batches * m, n)));
     }
 }
 

@@ -1,102 +1,252 @@
-//! Copies plain weights into panels, at about the speed of a plain copy.
+//! Copies a block of a matrix into the form that tiles read, at about the speed of a plain copy.
 
 use std::ops::Range;
 
+use bytemuck::{Pod, cast_slice};
+use half::{bf16, f16};
 use rten_simd::ops::BitOps;
 
 use super::super::simd::{Simd, prefetch};
-use super::{Matrix, PANEL_VECTORS};
+use super::super::transpose::{self, MAX_HALVES};
+use super::super::widen::Float;
+use super::product::with_float;
+use super::{LINE, Matrix, PANEL_VECTORS};
 
-/// The f32 values in a cache line.
-const LINE: usize = 16;
+#[derive(Clone, Copy)]
+pub enum Form {
+    /// One panel after another. The last is as narrow as the columns left for it.
+    Panels,
+    /// Row-major.
+    Rows,
+}
 
-/// Packs rows `depth` and `columns` of the weights into `to`, one panel after another. The last
-/// panel is as narrow as the columns left for it.
-pub fn block<S: Simd>(
+/// Like [`block`], from any float type to float32.
+#[inline(always)]
+pub fn widened<S: Simd>(
     simd: S,
-    plain: &[f32],
+    from: &[u8],
     matrix: Matrix,
-    depth: Range<usize>,
-    columns: Range<usize>,
+    part: [Range<usize>; 2],
+    form: Form,
     to: &mut [f32],
 ) {
-    let Matrix { k, n, transposed } = matrix;
-    assert!(plain.len() == k * n && depth.end <= k && columns.end <= n);
-    let to = &mut to[..depth.len() * columns.len()];
+    with_float!(matrix.dtype, T => block::<S, T, f32>(simd, cast_slice(from), matrix, part, form, to))
+}
+
+/// Copies some rows and columns of `matrix` to the start of `to`.
+pub fn block<S: Simd, A: Becomes<B>, B>(
+    simd: S,
+    from: &[A],
+    matrix: Matrix,
+    [rows, columns]: [Range<usize>; 2],
+    form: Form,
+    to: &mut [B],
+) {
+    let to = &mut to[..rows.len() * columns.len()];
     if to.is_empty() {
         return;
     }
-    let size = (depth.len(), columns.len());
+    let from = &from[matrix.offset(rows.start, columns.start)..];
+    let ([down, across], rows, columns) = (matrix.strides, rows.len(), columns.len());
     simd.enter(
         #[inline(always)]
-        || match transposed {
-            // SAFETY: the block lies within the weights, and `to` is as large as the block.
-            true => unsafe {
-                transposing(simd, &plain[columns.start * k + depth.start..], k, size, to)
-            },
-            false => copying(simd, &plain[depth.start * n + columns.start..], n, size, to),
+        move || {
+            let (height, width) = match form {
+                Form::Panels => (rows, panel::<S>()),
+                // The panels of a single row are that row.
+                Form::Rows => (1, columns),
+            };
+            if matrix.has_dense_rows() {
+                for (index, to) in to.chunks_mut(height * columns).enumerate() {
+                    copying(simd, &from[index * down..], down, [height, columns], to);
+                }
+            } else {
+                for (index, to) in to.chunks_mut(rows * width).enumerate() {
+                    gathering(simd, &from[index * width * across..], matrix.strides, rows, to);
+                }
+            }
         },
     );
 }
 
-/// From a source whose rows are the weights' rows.
+const fn panel<S: Simd>() -> usize {
+    PANEL_VECTORS * S::TRAITS.lanes
+}
+
+/// Fills panels from a source whose rows are dense.
 #[inline(always)]
-fn copying<S: Simd>(simd: S, from: &[f32], stride: usize, size: (usize, usize), to: &mut [f32]) {
-    let (ops, panel, (depth, columns)) = (simd.f32(), PANEL_VECTORS * S::TRAITS.lanes, size);
-    let (whole, narrow) = to.split_at_mut(columns / panel * panel * depth);
-    for row in 0..depth {
+fn copying<S: Simd, A: Becomes<B>, B>(
+    simd: S,
+    from: &[A],
+    stride: usize,
+    [rows, columns]: [usize; 2],
+    to: &mut [B],
+) {
+    let panel = panel::<S>();
+    let (whole, narrow) = to.split_at_mut(columns / panel * panel * rows);
+    for row in 0..rows {
         let parts = from[row * stride..][..columns].chunks_exact(panel);
         let rest = parts.remainder();
         for (index, part) in parts.enumerate() {
             // The hardware does not follow strides this long.
-            prefetch(part.as_ptr().wrapping_add(8 * stride));
-            let to = &mut whole[(index * depth + row) * panel..][..panel];
-            let vectors = ops.load_many::<PANEL_VECTORS>(part);
-            for (v, values) in vectors.into_iter().enumerate() {
-                ops.store(values, &mut to[v * S::TRAITS.lanes..]);
-            }
+            prefetch(part.as_ptr().wrapping_add(8 * stride).cast());
+            let to = &mut whole[(index * rows + row) * panel..][..panel];
+            // SAFETY: both slices are a panel wide.
+            unsafe { A::row(simd, part.as_ptr(), to.as_mut_ptr()) };
         }
-        if !rest.is_empty() {
-            narrow[row * rest.len()..][..rest.len()].copy_from_slice(rest);
+        for (to, value) in narrow[row * rest.len()..].iter_mut().zip(rest) {
+            *to = value.one();
         }
     }
 }
 
-/// From a source whose rows are the weights' columns.
-///
-/// # Safety
-/// `from` must hold `columns` rows of `depth` values, `stride` apart, and `to` as many values.
+/// Fills a row-major matrix of `rows` from any source, and quickly if its columns are dense.
 #[inline(always)]
-unsafe fn transposing<S: Simd>(
+fn gathering<S: Simd, A: Becomes<B>, B>(
     simd: S,
-    from: &[f32],
-    stride: usize,
-    (depth, columns): (usize, usize),
-    to: &mut [f32],
+    from: &[A],
+    [down, across]: [usize; 2],
+    rows: usize,
+    to: &mut [B],
 ) {
-    let panel = PANEL_VECTORS * S::TRAITS.lanes;
-    for (first, to) in (0..columns).step_by(panel).zip(to.chunks_mut(panel * depth)) {
-        let (from, width) = (&from[first * stride..], panel.min(columns - first));
-        let (fast_width, fast_depth) = (width - width % S::SQUARE, depth - depth % LINE);
+    let (columns, [height, width]) = (to.len() / rows, A::patch::<S>());
+    assert!((rows - 1) * down + (columns - 1) * across < from.len());
+    let fast_rows = if down == 1 { rows - rows % height } else { 0 };
+    let fast_columns = columns - columns % width;
 
-        // A cache line of each source row at a time: at strides of 4 KiB the rows evict each other.
-        for top in (0..fast_depth).step_by(LINE) {
-            for left in (0..fast_width).step_by(S::SQUARE) {
-                let corner = from.as_ptr().wrapping_add(left * stride + top);
-                for down in (0..LINE).step_by(S::SQUARE) {
-                    // SAFETY: the square is within the panel, which the caller vouches for.
-                    unsafe {
-                        let target = to.as_mut_ptr().add((top + down) * width + left);
-                        simd.transpose(corner.add(down), stride, target, width);
+    for top in (0..fast_rows).step_by(height) {
+        for left in (0..fast_columns).step_by(width) {
+            // SAFETY: the patch is within the matrix, which is within both slices.
+            unsafe {
+                let target = to.as_mut_ptr().add(top * columns + left);
+                A::transpose(simd, from.as_ptr().add(left * across + top), across, target, columns);
+            }
+        }
+    }
+    for column in 0..columns {
+        let done = if column < fast_columns { fast_rows } else { 0 };
+        for row in done..rows {
+            to[row * columns + column] = from[column * across + row * down].one();
+        }
+    }
+}
+
+/// A type that is copied, or widened, to `To`. `i16` stands for either 16-bit float left as it is.
+pub trait Becomes<To>: Pod + Sync {
+    fn one(self) -> To;
+
+    /// # Safety
+    /// A panel's width of values must be in bounds at both pointers.
+    unsafe fn row<S: Simd>(simd: S, from: *const Self, to: *mut To);
+
+    /// The rows and columns that [`transpose`](Self::transpose) writes.
+    fn patch<S: Simd>() -> [usize; 2] {
+        [panel::<S>(); 2]
+    }
+
+    /// Fills a patch from a source whose rows are its columns. The strides count values.
+    ///
+    /// # Safety
+    /// Both patches must be in bounds, and apart.
+    unsafe fn transpose<S: Simd>(
+        simd: S,
+        from: *const Self,
+        stride: usize,
+        to: *mut To,
+        step: usize,
+    );
+}
+
+impl Becomes<f32> for f32 {
+    #[inline(always)]
+    fn one(self) -> f32 {
+        self
+    }
+
+    #[inline(always)]
+    unsafe fn row<S: Simd>(simd: S, from: *const f32, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { f32::store_pair(simd, f32::load_pair(simd, from), to) }
+    }
+
+    /// A cache line of each source row at a time: at strides of 4 KiB the rows evict each other.
+    fn patch<S: Simd>() -> [usize; 2] {
+        [LINE, S::SQUARE]
+    }
+
+    #[inline(always)]
+    unsafe fn transpose<S: Simd>(
+        simd: S,
+        from: *const f32,
+        stride: usize,
+        to: *mut f32,
+        step: usize,
+    ) {
+        for row in (0..LINE).step_by(S::SQUARE) {
+            // SAFETY: the square is within the patch.
+            unsafe { simd.transpose(from.add(row), stride, to.add(row * step), step) };
+        }
+    }
+}
+
+impl Becomes<i16> for i16 {
+    #[inline(always)]
+    fn one(self) -> i16 {
+        self
+    }
+
+    #[inline(always)]
+    unsafe fn row<S: Simd>(simd: S, from: *const i16, to: *mut i16) {
+        // SAFETY: the caller's promise; one vector of these is a panel wide.
+        unsafe { simd.i16().store_ptr(simd.i16().load_ptr(from), to) }
+    }
+
+    #[inline(always)]
+    unsafe fn transpose<S: Simd>(
+        simd: S,
+        from: *const i16,
+        stride: usize,
+        to: *mut i16,
+        step: usize,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe { transpose::halves(simd, from, stride, to, step) }
+    }
+}
+
+macro_rules! widens {
+    ($($half:ty),*) => {$(
+        impl Becomes<f32> for $half {
+            #[inline(always)]
+            fn one(self) -> f32 {
+                self.to_f32()
+            }
+
+            #[inline(always)]
+            unsafe fn row<S: Simd>(simd: S, from: *const Self, to: *mut f32) {
+                // SAFETY: the caller's promise.
+                unsafe { f32::store_pair(simd, Self::load_pair(simd, from), to) }
+            }
+
+            #[inline(always)]
+            unsafe fn transpose<S: Simd>(
+                simd: S,
+                from: *const Self,
+                stride: usize,
+                to: *mut f32,
+                step: usize,
+            ) {
+                let mut square = std::mem::MaybeUninit::<[Self; MAX_HALVES * MAX_HALVES]>::uninit();
+                let (square, side) = (square.as_mut_ptr().cast::<Self>(), panel::<S>());
+                // SAFETY: the caller's promise; `square` holds a patch, and is written first.
+                unsafe {
+                    transpose::halves(simd, from.cast(), stride, square.cast(), side);
+                    for row in 0..side {
+                        Self::row(simd, square.add(row * side), to.add(row * step));
                     }
                 }
             }
         }
-        for column in 0..width {
-            let done = if column < fast_width { fast_depth } else { 0 };
-            for row in done..depth {
-                to[row * width + column] = from[column * stride + row];
-            }
-        }
-    }
+    )*};
 }
+widens!(f16, bf16);

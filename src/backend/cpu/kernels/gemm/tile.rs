@@ -2,34 +2,48 @@
 
 use rten_simd::ops::{BitOps, NumOps};
 
-use super::super::gelu;
-use super::super::simd::{Simd, prefetch};
-use super::{Action, PANEL_VECTORS};
+use super::super::simd::{Simd, Traits, prefetch};
+use super::super::widen::Float;
+use super::epilogue::Place;
+use super::panels::Panels;
+use super::product::with_float;
+use super::{Action, Other, PANEL_VECTORS};
+use crate::graph::Binary;
 
-/// Where a tile finds its weights.
-#[derive(Clone, Copy)]
-pub struct Panels {
-    pub start: *const f32,
-    pub row_stride: usize,
-    pub panel_stride: usize,
-    /// Memory that will be needed soon, prefetched `ahead_step` bytes for each row that is read.
-    pub ahead: *const f32,
-    pub ahead_step: usize,
+/// Up to this many rows, which one tile of any instruction set covers, 16-bit weights are widened
+/// as they are loaded. More rows share a block that has been widened once.
+pub const WIDENING_ROWS: usize = 4;
+
+/// The panels that a full tile of `rows` walks together. One or two rows of one panel are too few
+/// sums to hide the latency of a multiply-add.
+pub const fn panels_for(rows: usize, traits: Traits) -> usize {
+    match rows {
+        1 => 4,
+        2 => 2,
+        _ => traits.tile.1,
+    }
+}
+
+/// Whether such a tile is ever run on weights of type `W`. With 0 panels it is ragged.
+const fn is_used<S: Simd, W>(rows: usize, panels: usize) -> bool {
+    let full = panels == panels_for(rows, S::TRAITS);
+    match size_of::<W>() {
+        2 => rows <= WIDENING_ROWS && full,
+        _ => rows <= S::TRAITS.tile.0 && (panels <= 1 || full),
+    }
 }
 
 pub struct Tile<'a> {
     pub x: *const f32,
-    pub k: usize,
+    pub x_stride: usize,
     pub panels: Panels,
     pub depth: usize,
     /// Whether blocks of k came before this one, and whether it is the last.
     pub resumes: bool,
     pub finishes: bool,
     pub epilogue: &'a [Action<'a>],
-    /// The width of the result, and the tile's corner and width within it.
-    pub n: usize,
-    pub column: usize,
-    pub columns: usize,
+    /// That of the first pass.
+    pub place: Place,
 }
 
 /// `ROWS` by `VECTORS` vectors, meant to live in registers. A `RAGGED` tile is cut short by the
@@ -43,40 +57,48 @@ impl Tile<'_> {
     /// panel wide or less, or else a whole number of panels.
     ///
     /// # Safety
-    /// `rows` rows of `x`, the panels, and the tile's place in each action must be in bounds, and
+    /// Those rows of `x`, the panels, and the tile's place in each action must be in bounds, and
     /// no other thread may touch that place.
     #[inline(always)]
     pub unsafe fn run<S: Simd>(&self, simd: S, row: usize, rows: usize, pass: usize) {
-        let panels = self.columns / (PANEL_VECTORS * S::TRAITS.lanes);
-        // The guards keep out the code of tiles that this instruction set never uses.
+        // SAFETY: the caller's promise.
+        with_float!(self.panels.dtype, W => unsafe { self.choose::<S, W>(simd, row, rows, pass) })
+    }
+
+    #[inline(always)]
+    unsafe fn choose<S: Simd, W: Float>(&self, simd: S, row: usize, rows: usize, pass: usize) {
+        let panels = self.place.columns / (PANEL_VECTORS * S::TRAITS.lanes);
+        // The guard keeps out the code of tiles that this instruction set never uses.
         macro_rules! variants {
-            ($(($rows:literal, $panels:literal) $(if $used:expr)?),*) => {
+            ($($rows:literal: $($panels:literal)*,)*) => {
                 match (rows, panels) {
-                    $(($rows, $panels) $(if const { $used })? => simd.enter(
+                    $($(($rows, $panels) if const { is_used::<S, W>($rows, $panels) } => simd.enter(
                         #[inline(always)]
                         move || {
                             const RAGGED: bool = $panels == 0;
                             const VECTORS: usize = PANEL_VECTORS * ($panels + RAGGED as usize);
-                            // SAFETY: the caller's promise.
-                            unsafe { self.compute::<S, $rows, VECTORS, RAGGED>(simd, row, pass) }
+                            // SAFETY: the promise made to `run`.
+                            unsafe { self.compute::<S, W, $rows, VECTORS, RAGGED>(simd, row, pass) }
                         },
-                    ),)*
+                    ),)*)*
                     _ => unreachable!("there is no tile of {rows} rows and {panels} panels"),
                 }
             };
         }
         variants! {
-            (1, 0), (1, 1), (1, 4),
-            (2, 0), (2, 1), (2, 2),
-            (3, 0), (3, 1), (3, 2) if S::TRAITS.tile.1 == 2,
-            (4, 0), (4, 1), (4, 2) if S::TRAITS.tile.1 == 2,
-            (5, 0) if S::TRAITS.tile.0 >= 5, (5, 1) if S::TRAITS.tile.0 >= 5,
-            (6, 0) if S::TRAITS.tile.0 >= 6, (6, 1) if S::TRAITS.tile.0 >= 6
+            1: 0 1 4, 2: 0 1 2, 3: 0 1 2, 4: 0 1 2, 5: 0 1 2, 6: 0 1 2,
+            7: 0 1, 8: 0 1, 9: 0 1, 10: 0 1, 11: 0 1, 12: 0 1,
         }
     }
 
     #[inline(always)]
-    unsafe fn compute<S: Simd, const ROWS: usize, const VECTORS: usize, const RAGGED: bool>(
+    unsafe fn compute<
+        S: Simd,
+        W: Float,
+        const ROWS: usize,
+        const VECTORS: usize,
+        const RAGGED: bool,
+    >(
         &self,
         simd: S,
         row: usize,
@@ -85,41 +107,47 @@ impl Tile<'_> {
         let Some(Action::Store(partial)) = self.epilogue.last() else {
             return;
         };
-        let corner = row * self.n + self.column;
         // SAFETY: the promise made to `run` covers all that is read and written.
         unsafe {
-            let partial = partial.start.add(corner);
             if self.resumes {
-                (0..ROWS).for_each(|row| prefetch(partial.add(row * self.n)));
+                let (partial, n) = (partial.start.add(self.corner(row)), self.place.n);
+                (0..ROWS).for_each(|row| prefetch(partial.add(row * n)));
             }
-            let mut sums = Sums::<S, ROWS, VECTORS, RAGGED>(
-                self.multiply::<S, ROWS, VECTORS, RAGGED>(simd, row, pass),
-            );
+            let sums = self.multiply::<S, W, ROWS, VECTORS>(simd, row, pass);
+            let mut sums = Sums::<S, ROWS, VECTORS, RAGGED>(sums);
+            let (Place { n, column, columns, .. }, corner) = (self.place, self.corner(row));
             if self.resumes {
-                sums.add(simd, partial, self.n, self.columns);
+                sums.add(simd, partial.start.add(corner), n, columns);
             }
             if !self.finishes {
-                return sums.store(simd, partial, self.n, self.columns);
+                return sums.store(simd, partial.start.add(corner), n, columns);
             }
             for action in self.epilogue {
                 match action {
-                    Action::Add(bias) if bias.len() == self.n => {
-                        sums.add(simd, bias.as_ptr().add(self.column), 0, self.columns);
+                    Action::Binary { op: Binary::Add, other: Other::Row(bias), .. } => {
+                        sums.add(simd, bias.as_ptr().add(column), 0, columns);
                     }
-                    Action::Add(all) => {
-                        sums.add(simd, all.as_ptr().add(corner), self.n, self.columns)
+                    Action::Binary { op: Binary::Add, other: Other::Full(all), .. } => {
+                        sums.add(simd, all.as_ptr().add(corner), n, columns);
                     }
-                    Action::Gelu => gelu::in_place(simd, sums.0.as_flattened_mut()),
-                    Action::Store(to) => {
-                        sums.store(simd, to.start.add(corner), self.n, self.columns)
+                    Action::Store(to) => sums.store(simd, to.start.add(corner), n, columns),
+                    _ => {
+                        let place = Place { row: self.place.row + row, ..self.place };
+                        action.apply(simd, place, sums.0.as_flattened_mut(), VECTORS);
                     }
                 }
             }
         }
     }
 
+    /// The index in the result of the first value of the tile's `row`.
     #[inline(always)]
-    unsafe fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const RAGGED: bool>(
+    fn corner(&self, row: usize) -> usize {
+        (self.place.row + row) * self.place.n + self.place.column
+    }
+
+    #[inline(always)]
+    unsafe fn multiply<S: Simd, W: Float, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
         row: usize,
@@ -127,8 +155,9 @@ impl Tile<'_> {
     ) -> [[S::F32; VECTORS]; ROWS] {
         let (ops, lanes, panels) = (simd.f32(), S::TRAITS.lanes, self.panels);
         let mut sums = [[ops.zero(); VECTORS]; ROWS];
-        let (mut x, mut w) = (self.x.wrapping_add(row * self.k), panels.start);
-        let mut ahead = panels.ahead.wrapping_byte_add(pass * self.depth * panels.ahead_step);
+        let (mut x, mut w) = (self.x.wrapping_add(row * self.x_stride), panels.start.cast::<W>());
+        let mut ahead =
+            panels.ahead.cast::<W>().wrapping_byte_add(pass * self.depth * panels.ahead_step);
 
         macro_rules! accumulate {
             ($($fetch:literal),*) => {$(
@@ -136,16 +165,14 @@ impl Tile<'_> {
                 for (v, weight) in weights.iter_mut().enumerate() {
                     let panel = v / PANEL_VECTORS * panels.panel_stride;
                     if $fetch && v % PANEL_VECTORS == 0 {
-                        prefetch(ahead.wrapping_add(panel));
+                        prefetch(ahead.wrapping_add(panel).cast());
                     }
-                    let at = w.wrapping_add(panel + v % PANEL_VECTORS * lanes);
-                    let mask = ops.first_n_mask(self.columns.saturating_sub(v * lanes).min(lanes));
                     // SAFETY: the promise made to `run`.
-                    *weight = unsafe { if RAGGED { ops.load_ptr_mask(at, mask) } else { ops.load_ptr(at) } };
+                    *weight = unsafe { W::load(simd, w.add(panel + v % PANEL_VECTORS * lanes)) };
                 }
                 for (row, sums) in sums.iter_mut().enumerate() {
                     // SAFETY: the promise made to `run`.
-                    let value = ops.splat(unsafe { *x.add(row * self.k) });
+                    let value = ops.splat(unsafe { *x.add(row * self.x_stride) });
                     for v in 0..VECTORS {
                         sums[v] = ops.mul_add(value, weights[v], sums[v]);
                     }

@@ -1,0 +1,139 @@
+//! Where a tile finds its weights: where they lie if it can, and otherwise in scratch.
+
+use std::ops::Range;
+
+use bytemuck::cast_slice;
+
+use super::super::simd::Simd;
+use super::super::widen;
+use super::block::Slab;
+use super::pack::{self, Form};
+use super::product::with_float;
+use super::tile::WIDENING_ROWS;
+use super::{Gemm, Matrix, Weights};
+use crate::tensor::DType;
+
+/// How many bytes ahead a block that is read only once is prefetched.
+const STREAM_DISTANCE: usize = 4 << 10;
+/// A block within this many bytes stays in the first-level cache, and gains nothing from packing.
+const COMPACT: usize = 16 << 10;
+
+/// A block of weights. A tile loads whole vectors even from a narrow panel, and drops the lanes
+/// beyond its columns, so a panel's width must be readable from the start of each row.
+#[derive(Clone, Copy)]
+pub struct Panels {
+    pub dtype: DType,
+    pub start: *const u8,
+    /// These count values.
+    pub row_stride: usize,
+    pub panel_stride: usize,
+    /// Memory that will be needed soon, prefetched `ahead_step` bytes for each row that is read.
+    pub ahead: *const u8,
+    pub ahead_step: usize,
+}
+
+impl Panels {
+    fn new(dtype: DType, bytes: &[u8], row_stride: usize, panel_stride: usize) -> Self {
+        let start = bytes.as_ptr();
+        Self { dtype, start, row_stride, panel_stride, ahead: start, ahead_step: 0 }
+    }
+
+    fn in_scratch(scratch: &[f32], row_stride: usize, panel_stride: usize) -> Self {
+        Self::new(DType::F32, cast_slice(scratch), row_stride, panel_stride)
+    }
+}
+
+impl Gemm {
+    /// The given rows and columns of the weights, in a form that a tile can read.
+    #[inline(always)]
+    pub(super) fn panels<S: Simd>(
+        &self,
+        simd: S,
+        slab: &Slab,
+        [depth, columns]: [Range<usize>; 2],
+        scratch: &mut [f32],
+    ) -> Panels {
+        match &self.product.weights {
+            _ if depth.is_empty() => Panels::in_scratch(scratch, 0, 0),
+            Weights::Windows(windows) => {
+                let span = columns.len();
+                windows.fill(simd, cast_slice(slab.operands.weights), depth, columns, scratch);
+                Panels::in_scratch(scratch, span, self.panel)
+            }
+            &Weights::Matrix(matrix) => match slab.operands.packed {
+                true => self.packed(simd, slab, matrix, [depth, columns], scratch),
+                false => self.plain(simd, slab, matrix, [depth, columns], scratch),
+            },
+        }
+    }
+
+    #[inline(always)]
+    fn packed<S: Simd>(
+        &self,
+        simd: S,
+        slab: &Slab,
+        Matrix { dtype, rows: k, .. }: Matrix,
+        [depth, columns]: [Range<usize>; 2],
+        scratch: &mut [f32],
+    ) -> Panels {
+        let (panel, width, size) = (self.panel, columns.len().min(self.panel), dtype.size());
+        let bytes = &slab.operands.weights[(columns.start * k + depth.start * width) * size..];
+        let mut panels = Panels::new(dtype, bytes, width, panel * k);
+        if !self.can_read(&panels, bytes, depth.len(), columns.len()) {
+            let blocks = scratch[..depth.len() * columns.len()].chunks_mut(depth.len() * width);
+            for (index, to) in blocks.enumerate() {
+                let from = &bytes[index * panel * k * size..][..to.len() * size];
+                with_float!(dtype, T => widen::convert::<S, T, f32>(simd, cast_slice(from), to));
+            }
+            panels = Panels::in_scratch(scratch, width, panel * depth.len());
+        }
+
+        let distance = match slab.passes {
+            1 => STREAM_DISTANCE,
+            _ if depth.end < slab.depth.end => depth.len() * panel * size,
+            _ => (self.abreast * self.group * k - (depth.start - slab.depth.start) * panel) * size,
+        };
+        // The hardware does best alone with several panels at once, which are long streams.
+        if self.product.x.rows <= 2 || distance >= bytes.len() {
+            return panels;
+        }
+        // The passes share out the fetching of the next block, so that it is no burst.
+        let ahead_step = (panel * size).div_ceil(slab.passes);
+        Panels { ahead: bytes[distance..].as_ptr(), ahead_step, ..panels }
+    }
+
+    #[inline(always)]
+    fn plain<S: Simd>(
+        &self,
+        simd: S,
+        slab: &Slab,
+        matrix: Matrix,
+        [depth, columns]: [Range<usize>; 2],
+        scratch: &mut [f32],
+    ) -> Panels {
+        let (all, size) = (slab.operands.weights, matrix.dtype.size());
+        let bytes = &all[matrix.offset(depth.start, columns.start) * size..];
+        let panels = Panels::new(matrix.dtype, bytes, matrix.strides[0], self.panel);
+        if matrix.has_dense_rows() && self.can_read(&panels, bytes, depth.len(), columns.len()) {
+            let row_bytes = panels.row_stride * size;
+            // Packing pays only if the block is read again.
+            if slab.passes == 1 {
+                let ahead = panels.start.wrapping_add(columns.len() * size);
+                return Panels { ahead, ahead_step: row_bytes, ..panels };
+            } else if depth.len() * row_bytes <= COMPACT {
+                return panels;
+            }
+        }
+        let (width, panel_stride) = (columns.len().min(self.panel), self.panel * depth.len());
+        pack::widened(simd, all, matrix, [depth, columns], Form::Panels, scratch);
+        Panels::in_scratch(scratch, width, panel_stride)
+    }
+
+    /// Whether there is a tile for `panels` as they lie, whose loads stay within `bytes`.
+    #[inline(always)]
+    fn can_read(&self, panels: &Panels, bytes: &[u8], depth: usize, columns: usize) -> bool {
+        let widens = self.product.x.rows <= WIDENING_ROWS && columns == self.group;
+        let end = ((depth - 1) * panels.row_stride + self.panel) * panels.dtype.size();
+        (panels.dtype == DType::F32 || widens) && end <= bytes.len()
+    }
+}

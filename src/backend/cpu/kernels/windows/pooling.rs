@@ -1,0 +1,138 @@
+//! Max and average pooling, a line of places at a time: first down the rows that the line's
+//! windows cover, and then across. Padding is never visited, however much there is.
+
+use std::ops::Range;
+
+use rten_simd::ops::BitOps;
+
+use super::super::simd::{Simd, with_simd};
+use super::super::{Cpu, Disjoint, math};
+use super::{Slide, Windows, pick};
+use crate::graph::{Binary, Pooling};
+
+/// The pixels that are worth another thread.
+const GRAIN: usize = 16 << 10;
+
+/// Windows that are not dilated, and each of which meets the image.
+pub struct Pooler {
+    cpu: Cpu,
+    op: Pooling,
+    windows: Windows,
+    /// Those of all the planes together.
+    lines: usize,
+    /// The threads that it uses.
+    pub width: usize,
+}
+
+impl Pooler {
+    /// For a result of `len` values.
+    pub fn new(cpu: Cpu, op: Pooling, windows: Windows, len: usize) -> Self {
+        let (lines, Windows { down, across, .. }) = (len / windows.grid[1], windows);
+        let pixels = lines.saturating_mul(down.kernel.min(down.image) * across.image);
+        Self { cpu, op, windows, lines, width: cpu.width(pixels, GRAIN) }
+    }
+
+    /// The values of scratch that [`run`](Self::run) needs.
+    pub fn scratch_len(&self) -> usize {
+        if self.lines == 0 { 0 } else { self.width * self.scratch_per_thread() }
+    }
+
+    /// Two rows of the image, on cache lines of their own.
+    fn scratch_per_thread(&self) -> usize {
+        2 * self.windows.across.image.next_multiple_of(16)
+    }
+
+    pub fn run(&self, x: &[f32], out: &mut [f32], scratch: &mut [f32]) {
+        let (out, scratch) = (Disjoint::new(out), Disjoint::new(scratch));
+        let (length, share) = (self.windows.grid[1], self.scratch_len() / self.width);
+        self.cpu.pool.run(self.lines, self.width, &|lines, thread| {
+            // SAFETY: the pool gives out each line once, and each thread index to one task.
+            let (out, scratch) = unsafe {
+                let out = out.part(lines.start * length..lines.end * length);
+                (out, scratch.part(thread * share..(thread + 1) * share))
+            };
+            with_simd!(self.cpu.isa, simd => simd.enter(
+                #[inline(always)]
+                || self.pool(simd, x, lines, out, scratch)
+            ));
+        });
+    }
+
+    #[inline(always)]
+    fn pool<S: Simd>(
+        &self,
+        simd: S,
+        x: &[f32],
+        lines: Range<usize>,
+        out: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        let Windows { down, across, grid: [height, length] } = self.windows;
+        let (columns, sliding) = scratch.split_at_mut(scratch.len() / 2);
+        // Where windows are close, it is quickest to take one at every pixel and drop the rest.
+        let whole =
+            across.on_image(0, length).start..across.on_image(across.kernel - 1, length).end;
+        let close = if whole.len() > 1 && across.stride <= S::TRAITS.lanes { whole } else { 0..0 };
+
+        for (line, out) in lines.zip(out.chunks_mut(length)) {
+            let rows = covered(&down, line % height);
+            let top = &x[(line / height * down.image + rows.start) * across.image..];
+            self.fold(simd, top, across.image, rows.len(), &mut columns[..across.image]);
+
+            if !close.is_empty() {
+                let sliding = &mut sliding[..(close.len() - 1) * across.stride + 1];
+                let left = across.position(close.start, 0);
+                self.fold(simd, &columns[left..], 1, across.kernel, sliding);
+                pick(simd, sliding, across.stride, &mut out[close.clone()]);
+            }
+            for place in (0..close.start).chain(close.end..length) {
+                let window = covered(&across, place);
+                self.fold(simd, &columns[window.start..], 1, window.len(), &mut out[place..=place]);
+            }
+        }
+        if self.op == Pooling::Average {
+            let area = (down.kernel as f64 * across.kernel as f64) as f32;
+            out.iter_mut().for_each(|sum| *sum /= area);
+        }
+    }
+
+    /// Sets `to[i]` to the sum or the greatest of `count` values from `from[i]`, `step` apart.
+    #[inline(always)]
+    fn fold<S: Simd>(&self, simd: S, from: &[f32], step: usize, count: usize, to: &mut [f32]) {
+        let (ops, lanes) = (simd.f32(), S::TRAITS.lanes);
+        assert!(count > 0 && (count - 1) * step + to.len() <= from.len());
+        macro_rules! fold {
+            ($start:expr, $at:ident => $load:expr) => {{
+                let mut $at = from.as_ptr().add($start);
+                let mut total = $load;
+                for _ in 1..count {
+                    $at = $at.add(step);
+                    total = match self.op {
+                        Pooling::Max => math::binary(simd, Binary::Maximum, total, $load),
+                        Pooling::Average => math::binary(simd, Binary::Add, total, $load),
+                    };
+                }
+                total
+            }};
+        }
+        let whole = to.len() - to.len() % lanes;
+        // SAFETY: by the assertion, `to.len()` values can be read at each of the steps.
+        unsafe {
+            for start in (0..whole).step_by(lanes) {
+                ops.store(fold!(start, at => ops.load_ptr(at)), &mut to[start..]);
+            }
+            if whole < to.len() {
+                let mask = ops.first_n_mask(to.len() - whole);
+                let rest = fold!(whole, at => ops.load_ptr_mask(at, mask));
+                ops.store_ptr_mask(rest, to.as_mut_ptr().add(whole), mask);
+            }
+        }
+    }
+}
+
+/// The part of the image under the window at `place`.
+#[inline(always)]
+fn covered(slide: &Slide, place: usize) -> Range<usize> {
+    let start = place * slide.stride;
+    start.saturating_sub(slide.padding)..slide.image.min(start + slide.kernel - slide.padding)
+}
