@@ -22,7 +22,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// Stands, where a call allows it, for a number that the library works out from the shapes.
+// Stands, where a call allows it, for an integer or a double that is left to the library.
 #define TNN_AUTO INT64_MIN
 
 // Success.
@@ -117,8 +117,35 @@
 // A flag of tnn_buffer_borrow: the library may write to the memory.
 #define TNN_WRITABLE 1
 
-// Memory for weights, which any number of sessions and back ends can use without a copy. Plans that
-// only read it run side by side; a write, by a caller or a plan, has it alone.
+// For tnn_plan_stat: the steps that the plan runs.
+#define TNN_PLAN_STEPS 0
+
+// For tnn_plan_stat: the ops that ride on another op's step.
+#define TNN_PLAN_FUSED 1
+
+// For tnn_plan_stat: the steps that run on the CPU in place of the session's back end.
+#define TNN_PLAN_FALLBACKS 2
+
+// For tnn_plan_stat: the copies between the back end's memory and the host's.
+#define TNN_PLAN_COPIES 3
+
+// For tnn_plan_stat: the roots and pins that the plan computes.
+#define TNN_PLAN_PINS 4
+
+// For tnn_plan_stat: the bytes that the plan's temporaries take.
+#define TNN_PLAN_ARENA_BYTES 5
+
+// For tnn_plan_stat: the most bytes of temporaries that are alive at once.
+#define TNN_PLAN_PEAK_LIVE_BYTES 6
+
+// For tnn_plan_stat: the bytes that the temporaries would take with no fusion and no reuse.
+#define TNN_PLAN_UNPLANNED_BYTES 7
+
+// For tnn_plan_stat: the bytes of working memory that the plan's kernels may use besides.
+#define TNN_PLAN_SCRATCH_BYTES 8
+
+// Memory for weights, which any number of sessions and back ends can use without a copy. Plans
+// that only read it run side by side; a write, by a caller or a plan, has it alone.
 typedef struct tnn_buffer tnn_buffer;
 
 // A list of roots to compute. It lives until it is freed, or its session is freed or reset.
@@ -134,8 +161,42 @@ typedef struct tnn_tensor tnn_tensor;
 // Tells the caller that the library has finished with borrowed memory.
 typedef void (*tnn_release_callback)(void *context);
 
+// One node as two back ends compute it. It belongs to the library, and lasts, with its strings and
+// arrays, until the callback returns. Later versions may add fields at the end.
+typedef struct {
+  // The node.
+  tnn_tensor *tensor;
+  // The name of its op.
+  const char *op;
+  // Its name, its op, and the names and types of its operands.
+  const char *description;
+  // The dtype of both results.
+  int dtype;
+  // Their `rank` lengths.
+  const int64_t *shape;
+  // The number of axes.
+  size_t rank;
+  // The number of values in each.
+  size_t count;
+  // The values on the session's back end, in row-major order.
+  const void *own;
+  // The values on the other.
+  const void *other;
+  // The squared differences over the squares of `other`, each summed. It is infinite if they
+  // differ in an integer, or in where they hold NaN or an infinity.
+  double error;
+  // The index at which they differ most, or -1 if they are the same.
+  int64_t worst;
+} tnn_comparison;
+
+// Sees one node of tnn_compare. It returns 0 to go on, and anything else to stop the run.
+typedef int (*tnn_compare_callback)(void *context, const tnn_comparison *node);
+
 // Stands for an optional operand that is absent. NULL never does: it means that a call failed.
 #define TNN_NONE (tnn_tensor*)1
+
+// Stands, in a call that inspects a plan, for the one that tnn_realize made.
+#define TNN_DEFAULT_PLAN (tnn_plan*)1
 
 #ifdef __cplusplus
 extern "C" {
@@ -592,8 +653,8 @@ int tnn_tensor_set(tnn_tensor *t, const void *data, size_t offset, size_t size);
 // Reads `size` bytes from byte `offset` of the row-major form of anything that can be downloaded.
 int tnn_tensor_get(tnn_tensor *t, void *data, size_t offset, size_t size);
 
-// Allocates `size` zero bytes of TNN_BUFFER_HOST or TNN_BUFFER_PINNED_HOST memory. The caller frees
-// the handle with tnn_buffer_free.
+// Allocates `size` zero bytes of TNN_BUFFER_HOST or TNN_BUFFER_PINNED_HOST memory. The caller
+// frees the handle with tnn_buffer_free.
 tnn_buffer *tnn_buffer_new(int buffer_type, size_t size);
 
 // tnn_buffer_new, in the memory that the back end of this name computes in.
@@ -605,8 +666,9 @@ tnn_buffer *tnn_buffer_new_on(const char *backend, size_t size);
 //
 // The bytes must stay valid until every handle to the buffer, and every session with a weight in
 // it, is freed. Then `release(context)` is called once, on whichever thread finished last, unless
-// `release` is NULL. It is not called if this call fails. While a call uses the buffer nothing else
-// may write the bytes, nor read them if that call writes. No other writable buffer may cover them.
+// `release` is NULL. It is not called if this call fails. While a call uses the buffer nothing
+// else may write the bytes, nor read them if that call writes. No other writable buffer may cover
+// them.
 tnn_buffer *tnn_buffer_borrow(const void *data,
                               size_t size,
                               int flags,
@@ -642,15 +704,81 @@ int tnn_session_buffer_type(tnn_session *s);
 // tnn_buffer_free, and may do so at once.
 tnn_buffer *tnn_session_allocate_weights(tnn_session *s, int buffer_type);
 
-// Makes the bytes of `b` from `offset` the storage of a weight, and so its value. Any value that it
-// had is dropped. A weight is placed once, at an address that is aligned for its dtype. Weights of
-// one session may not overlap; those of different sessions may, and then share their values.
+// Makes the bytes of `b` from `offset` the storage of a weight, and so its value. Any value that
+// it had is dropped. A weight is placed once, at an address that is aligned for its dtype. Weights
+// of one session may not overlap; those of different sessions may, and then share their values.
 int tnn_tensor_place(tnn_tensor *weight, tnn_buffer *b, size_t offset);
 
 // Returns 1 if a weight is placed, 0 if not, or a negative error code. If it is, this stores its
 // offset and a new handle to its buffer, which the caller frees with tnn_buffer_free. Either
 // pointer may be NULL.
 int tnn_tensor_placement(tnn_tensor *weight, tnn_buffer **b, size_t *offset);
+
+// 1 if the session's back end has a kernel for the op that makes t, at its present shapes; 0 if
+// the op would run on the CPU instead; or a negative error code. Leaves and views need no kernel.
+int tnn_supports(tnn_tensor *t);
+
+// Describes a plan as it would run now: its steps, fusions, pins and memory, and whatever falls
+// back to the CPU. Here and below, p is one of the session's plans or TNN_DEFAULT_PLAN, and the
+// plan cache and its counters stay as they are.
+int64_t tnn_plan_summary(tnn_session *s, tnn_plan *p, char *text, size_t capacity);
+
+// The number in a plan's summary that a TNN_PLAN_* names, or a negative error code.
+int64_t tnn_plan_stat(tnn_session *s, tnn_plan *p, int stat);
+
+// A plan as text in Graphviz's DOT language. Leaves are ovals and views are dashed. Roots and pins
+// have a double border, ops that are fused share a box, and those that fall back to the CPU are
+// orange.
+int64_t tnn_plan_dot(tnn_session *s, tnn_plan *p, char *text, size_t capacity);
+
+// Runs a plan, and times each step. It is a real compute: writes happen, and results can be read
+// afterwards. Compute once before, or the times include the first touch of memory. The session
+// keeps its last profile for the next three calls, which run nothing.
+int tnn_profile(tnn_session *s, tnn_plan *p);
+
+// The last profile as text, with a line for each step.
+int64_t tnn_profile_table(tnn_session *s, char *text, size_t capacity);
+
+// The last profile as JSON text in the Trace Event Format, which Perfetto and Chrome open.
+int64_t tnn_profile_chrome_trace(tnn_session *s, char *text, size_t capacity);
+
+// Stores the seconds that each step of the last profile took, as far as `capacity` goes, and
+// returns the number of steps or a negative error code.
+int64_t tnn_profile_seconds(tnn_session *s, double *seconds, size_t capacity);
+
+// Runs a plan a node at a time, up to the first that produces a NaN or an infinity, and reports it
+// as text. The length is 0 if there is none. Unless `node` is NULL, it receives that node or NULL.
+// The run works on a copy, so the session's values do not change.
+//
+// Masks are made of minus infinity, so that does not count where it is a scalar, comes from
+// tnn_causal_mask, or is passed on from an operand. Nor does what a write leaves as it was.
+int64_t tnn_find_non_finite(tnn_session *s,
+                            tnn_plan *p,
+                            tnn_tensor **node,
+                            char *text,
+                            size_t capacity);
+
+// Copies a plan and its data to the back end of this name, runs both a node at a time, and calls
+// `callback` on this thread with each node that is computed, until it says to stop. Each side goes
+// on from its own results. Both work on copies, so the session's values do not change.
+//
+// The callback must return, without a longjmp or an exception. Any call that it makes on this
+// session, its tensors or its plans fails with TNN_ERR_STATE.
+int tnn_compare(tnn_session *s,
+                tnn_plan *p,
+                const char *backend,
+                tnn_compare_callback callback,
+                void *context);
+
+// Runs tnn_compare up to the first node whose error is above `tolerance`, and reports it as
+// tnn_find_non_finite does. A tolerance of TNN_AUTO is 1e-8, or about 1 part in 10,000.
+int64_t tnn_first_difference(tnn_session *s,
+                             tnn_plan *p,
+                             const char *backend,
+                             double tolerance,
+                             tnn_tensor **node,
+                             char *text,
+                             size_t capacity);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -76,8 +76,8 @@ pub fn host_type(code: c_int) -> Result<BufferType> {
     }
 }
 
-/// Allocates `size` zero bytes of TNN_BUFFER_HOST or TNN_BUFFER_PINNED_HOST memory. The caller frees
-/// the handle with tnn_buffer_free.
+/// Allocates `size` zero bytes of TNN_BUFFER_HOST or TNN_BUFFER_PINNED_HOST memory. The caller
+/// frees the handle with tnn_buffer_free.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_buffer_new(buffer_type: c_int, size: usize) -> *mut tnn_buffer {
     or_null(|| export(|| host_type(buffer_type)?.allocate(size)))
@@ -96,8 +96,9 @@ pub unsafe extern "C" fn tnn_buffer_new_on(backend: *const c_char, size: usize) 
 ///
 /// The bytes must stay valid until every handle to the buffer, and every session with a weight in
 /// it, is freed. Then `release(context)` is called once, on whichever thread finished last, unless
-/// `release` is NULL. It is not called if this call fails. While a call uses the buffer nothing else
-/// may write the bytes, nor read them if that call writes. No other writable buffer may cover them.
+/// `release` is NULL. It is not called if this call fails. While a call uses the buffer nothing
+/// else may write the bytes, nor read them if that call writes. No other writable buffer may cover
+/// them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_buffer_borrow(
     data: *const c_void,

@@ -30,7 +30,7 @@ pub fn build(
     s: *mut tnn_session,
     add: impl FnOnce(&mut Open) -> Result<Tensor>,
 ) -> *mut tnn_tensor {
-    or_null(|| table::with(s, |open| add(open).and_then(|tensor| open.export(tensor.serial))))
+    or_null(|| table::with(s, |open| add(open).and_then(|tensor| open.own.part(tensor.serial))))
 }
 
 /// Runs `call` on a tensor in the session that its handle leads to.

@@ -60,7 +60,7 @@ impl Handle {
         ensure!(
             pointer.addr() != TNN_NONE.addr(),
             Handle,
-            "this {} is not optional; give a handle in place of TNN_NONE",
+            "this {} is not optional; give a handle, not TNN_NONE or TNN_DEFAULT_PLAN",
             K::NAME
         );
         let bits = pointer.addr() as u64;
@@ -71,6 +71,11 @@ impl Handle {
             K::NAME
         );
         Ok(Self { slot: (bits >> SERIAL_BITS) as usize % SLOTS, serial: bits % SERIALS })
+    }
+
+    /// The C handle of the tensor or plan with this serial, in the session of this handle.
+    pub fn part<K: Kind>(self, serial: u64) -> Result<*mut K> {
+        Self { serial: self.serial + serial, ..self }.encode()
     }
 
     pub fn encode<K: Kind>(self) -> Result<*mut K> {

@@ -23,10 +23,16 @@ mod transfer;
 mod buffer;
 mod place;
 
+mod inspect;
+mod verify;
+
 /// Stands for an optional operand that is absent. NULL never does: it means that a call failed.
 pub const TNN_NONE: *mut tnn_tensor = 1 as *mut tnn_tensor;
 
-/// Stands, where a call allows it, for a number that the library works out from the shapes.
+/// Stands, in a call that inspects a plan, for the one that tnn_realize made.
+pub const TNN_DEFAULT_PLAN: *mut tnn_plan = 1 as *mut tnn_plan;
+
+/// Stands, where a call allows it, for an integer or a double that is left to the library.
 pub const TNN_AUTO: i64 = i64::MIN;
 
 /// A graph, its tensors' storage and its plans. Threads that share a session take turns.
@@ -39,6 +45,6 @@ pub struct tnn_tensor;
 /// A list of roots to compute. It lives until it is freed, or its session is freed or reset.
 pub struct tnn_plan;
 
-/// Memory for weights, which any number of sessions and back ends can use without a copy. Plans that
-/// only read it run side by side; a write, by a caller or a plan, has it alone.
+/// Memory for weights, which any number of sessions and back ends can use without a copy. Plans
+/// that only read it run side by side; a write, by a caller or a plan, has it alone.
 pub struct tnn_buffer;

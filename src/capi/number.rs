@@ -15,6 +15,11 @@ pub fn count_or_auto(name: &str, value: i64) -> Result<Option<usize>> {
     (value != TNN_AUTO).then(|| count(name, value)).transpose()
 }
 
+/// A real number that may be `TNN_AUTO`.
+pub fn real_or_auto(value: f64) -> Option<f64> {
+    (value != TNN_AUTO as f64).then_some(value)
+}
+
 /// Whether `flags` has `flag`. Other bits are refused, so that they can be given a meaning.
 pub fn flag(flags: c_int, flag: c_int, name: &str) -> Result<bool> {
     ensure!(flags & !flag == 0, Argument, "the flags {flags} are unknown here; give 0 or {name}");

@@ -30,9 +30,9 @@ pub extern "C" fn tnn_session_allocate_weights(
     })
 }
 
-/// Makes the bytes of `b` from `offset` the storage of a weight, and so its value. Any value that it
-/// had is dropped. A weight is placed once, at an address that is aligned for its dtype. Weights of
-/// one session may not overlap; those of different sessions may, and then share their values.
+/// Makes the bytes of `b` from `offset` the storage of a weight, and so its value. Any value that
+/// it had is dropped. A weight is placed once, at an address that is aligned for its dtype. Weights
+/// of one session may not overlap; those of different sessions may, and then share their values.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_tensor_place(
     weight: *mut tnn_tensor,

@@ -34,7 +34,7 @@ pub unsafe extern "C" fn tnn_plan_new(
             // SAFETY: the caller passes `count` handles.
             let roots = open.tensors(unsafe { pointer::slice("roots", roots, count) }?)?;
             let plan = open.session.plan(&roots)?;
-            open.export(plan.serial)
+            open.own.part(plan.serial)
         })
     })
 }

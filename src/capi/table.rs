@@ -2,30 +2,37 @@
 
 use super::handle::{Handle, Kind};
 use super::slots::Slots;
-use super::{TNN_NONE, tnn_plan, tnn_session, tnn_tensor};
+use super::{TNN_DEFAULT_PLAN, TNN_NONE, tnn_plan, tnn_session, tnn_tensor};
 use crate::error::{Result, ensure};
 use crate::fallible;
-use crate::session::{PlanId, Session, Tensor};
+use crate::session::{PlanId, Profile, Session, Tensor};
 
-static SESSIONS: Slots<Session> = Slots::new();
+/// Each session, with its last profile.
+static SESSIONS: Slots<(Session, Option<Profile>)> = Slots::new();
 
 /// A session whose turn this thread holds, with the means to translate its handles.
 pub struct Open<'a> {
     pub session: &'a mut Session,
-    own: Handle,
+    pub profile: &'a mut Option<Profile>,
+    pub own: Handle,
 }
 
 pub fn insert(session: Session) -> Result<*mut tnn_session> {
-    SESSIONS.insert(|| Ok(session))
+    SESSIONS.insert(|| Ok((session, None)))
 }
 
 pub fn remove(pointer: *mut tnn_session) -> Result<()> {
-    SESSIONS.remove(pointer, Session::serials_used)
+    SESSIONS.remove(pointer, |(session, _)| session.serials_used())
 }
 
 /// Runs `call` on the session that a handle of any kind belongs to, holding its turn.
 pub fn with<K: Kind, T>(pointer: *mut K, call: impl FnOnce(&mut Open) -> Result<T>) -> Result<T> {
-    SESSIONS.with(pointer, |session, own| call(&mut Open { session, own }))
+    SESSIONS.with(pointer, |(session, profile), own| call(&mut Open { session, profile, own }))
+}
+
+/// Runs the caller's code while this thread holds the turn of the session `own`.
+pub fn call_back<R>(own: Handle, callback: impl FnOnce() -> R) -> R {
+    SESSIONS.call_back(own, callback)
 }
 
 impl Open<'_> {
@@ -48,10 +55,9 @@ impl Open<'_> {
         Ok(self.session.plan_handle(self.import(pointer)?))
     }
 
-    /// The C handle of the session's tensor or plan with this serial.
-    pub fn export<K: Kind>(&self, serial: u64) -> Result<*mut K> {
-        let serial = self.own.serial + serial;
-        Handle { serial, ..self.own }.encode()
+    /// A plan that may be `TNN_DEFAULT_PLAN`.
+    pub fn any_plan(&self, pointer: *mut tnn_plan) -> Result<Option<PlanId>> {
+        (pointer != TNN_DEFAULT_PLAN).then(|| self.plan(pointer)).transpose()
     }
 
     fn import<K: Kind>(&self, pointer: *mut K) -> Result<u64> {

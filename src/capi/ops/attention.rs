@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use crate::capi::graph::build;
-use crate::capi::{TNN_AUTO, number, tnn_session, tnn_tensor};
+use crate::capi::{number, tnn_session, tnn_tensor};
 use crate::error::error;
 use crate::graph::Pairing;
 use crate::session::{AttentionOptions, RopeOptions};
@@ -94,7 +94,7 @@ pub extern "C" fn tnn_attention(
         let options = AttentionOptions::default()
             .mask(open.optional(mask)?)
             .length(open.optional(length)?)
-            .scale((scale != TNN_AUTO as f64).then_some(scale as f32))
+            .scale(number::real_or_auto(scale).map(|scale| scale as f32))
             .causal(number::flag(flags, TNN_CAUSAL, "TNN_CAUSAL")?);
         open.session.attention(q, k, v, options)
     })

@@ -91,7 +91,7 @@ pub unsafe extern "C" fn tnn_top_k_nd(
     let mut places = std::ptr::null_mut();
     let values = build(s, |open| {
         let (values, found) = open.session.top_k(open.tensor(x)?, number::count("top_k: k", k)?)?;
-        places = open.export(found.serial)?;
+        places = open.own.part(found.serial)?;
         Ok(values)
     });
     // SAFETY: `indices` is NULL, or has room for a handle.
