@@ -2,8 +2,8 @@
 //! Values travel as bytes, four to a value, so that it is compiled once for all types.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use rten_simd::ops::BitOps;
 
+use super::batch::{Batch, for_each_batch};
 use super::overflow::{Outcome, Overflow, Verdict};
 use super::patch::Buffer;
 use super::simd::{Simd, with_simd};
@@ -179,48 +179,19 @@ pub(super) fn map_one<A: Pod, B: Pod>(
 
 #[inline(always)]
 fn unary_vectors<S: Simd>(simd: S, op: Unary, x: &[f32], out: &mut [f32]) {
-    const BATCH: usize = 16;
-    let (ops, lanes) = (simd.f32(), S::TRAITS.lanes);
-    let mut vectors = [ops.zero(); BATCH];
-    let mut batches = out.chunks_exact_mut(BATCH * lanes);
-    for (out, x) in batches.by_ref().zip(x.chunks_exact(BATCH * lanes)) {
-        for (i, vector) in vectors.iter_mut().enumerate() {
-            *vector = ops.load(&x[i * lanes..]);
-        }
-        math::unary(simd, op, &mut vectors);
-        for (i, &vector) in vectors.iter().enumerate() {
-            ops.store(vector, &mut out[i * lanes..]);
-        }
-    }
-    let out = batches.into_remainder();
-    for (vector, x) in vectors.iter_mut().zip(x[x.len() - out.len()..].chunks(lanes)) {
-        *vector = ops.load_pad(x).0;
-    }
-    math::unary(simd, op, &mut vectors[..out.len().div_ceil(2 * lanes) * 2]);
-    for (&vector, out) in vectors.iter().zip(out.chunks_mut(lanes)) {
-        store_some(simd, vector, out);
-    }
+    for_each_batch!(simd, batch: 8 in out.len() => {
+        let mut vectors = batch.load(x, 1.0);
+        math::unary(simd, op, &mut vectors[..batch.len.div_ceil(2 * S::TRAITS.lanes) * 2]);
+        batch.store(vectors, out);
+    });
 }
 
 #[inline(always)]
 fn binary_vectors<S: Simd>(simd: S, op: Binary, [a, b]: [&[u8]; 2], out: &mut [u8]) {
-    let (ops, lanes) = (simd.f32(), S::TRAITS.lanes);
-    let (a, b, out) = (cast_slice(a), cast_slice(b), cast_slice_mut(out));
-    let (whole, rest) = out.split_at_mut(out.len() / lanes * lanes);
-    let pairs = a.chunks_exact(lanes).zip(b.chunks_exact(lanes));
-    for (out, (a, b)) in whole.chunks_exact_mut(lanes).zip(pairs) {
-        ops.store(math::binary(simd, op, ops.load(a), ops.load(b)), out);
-    }
-    if !rest.is_empty() {
-        let (a, b) = (ops.load_pad(&a[whole.len()..]).0, ops.load_pad(&b[whole.len()..]).0);
-        store_some(simd, math::binary(simd, op, a, b), rest);
-    }
-}
-
-/// Stores as many lanes as `out` has room for.
-#[inline(always)]
-fn store_some<S: Simd>(simd: S, vector: S::F32, out: &mut [f32]) {
-    let mask = simd.f32().first_n_mask(out.len().min(S::TRAITS.lanes));
-    // SAFETY: the mask covers only lanes that `out` has.
-    unsafe { simd.f32().store_ptr_mask(vector, out.as_mut_ptr(), mask) }
+    let out = cast_slice_mut(out);
+    let (a, b) = (&cast_slice(a)[..out.len()], &cast_slice(b)[..out.len()]);
+    for_each_batch!(simd, batch: 2 in out.len() => {
+        let (a, b) = (batch.load(a, 1.0), batch.load(b, 1.0));
+        batch.store([math::binary(simd, op, a[0], b[0]), math::binary(simd, op, a[1], b[1])], out);
+    });
 }

@@ -1,12 +1,12 @@
-//! GELU in its tanh form, on vectors.
+//! GELU on vectors.
 //!
-//! `x/2 (1 + tanh u)` is `x / (1 + 2^t)` with `t = -2 u log2(e)`, which does not cancel for x < 0.
-//! The power is written out here because a general `exp` spends instructions on ranges that
-//! cannot occur, and is one long chain, where this keeps several vectors in flight.
+//! The tanh form, `x/2 (1 + tanh u)`, is `x / (1 + 2^t)` with `t = -2 u log2(e)`, which does not
+//! cancel for x < 0. The power is written out here because a general `exp` spends instructions on
+//! ranges that cannot occur, and is one long chain, where this keeps several vectors in flight.
 
 use rten_simd::ops::{BitOps, FloatOps, NumOps};
 
-use super::math::{ROUNDER, power_of_two, stages};
+use super::math::{self, ROUNDER, power_of_two, stages};
 use super::simd::Simd;
 
 /// `t = x (LINEAR + CUBIC x^2)`.
@@ -20,7 +20,13 @@ const BOUNDS: (f32, f32) = (-10.06, 6.0);
 #[allow(clippy::approx_constant)] // The fit is near ln 2, and better for not being it.
 const POWER: [f32; 6] = [0.0013264727, 0.009671513, 0.055507336, 0.24022242, 0.693147, 1.0];
 
-/// Applies GELU to an even number of vectors.
+/// The normal distribution's tail beyond a is `e^(-a^2 / 2) P(a / (a + 3)) / (a + 3)`. This is P,
+/// highest power first: a Chebyshev fit for a up to 13.3, with a relative error of 1.2e-7.
+const TAIL: [f32; 9] = [
+    -0.07615222, 0.18370458, -0.04003631, -0.08870581, -0.26634404, 0.20785114, 1.0689934, -2.0904794, 1.5,
+];
+
+/// Applies the tanh form to an even number of vectors.
 #[inline(always)]
 pub fn in_place<S: Simd>(simd: S, vectors: &mut [S::F32]) {
     simd.enter(
@@ -58,4 +64,26 @@ fn together<S: Simd, const N: usize>(simd: S, vectors: &mut [S::F32; N]) {
         // A NaN gets through here, whatever the clamp made of it.
         vectors[i] = ops.div(x[i], ops.mul_add(power[i], scale, ops.one()));
     }
+}
+
+/// The erf form. It is built on the tail, because `1 + erf` would lose every digit below x = -5.
+#[inline(always)]
+pub fn exact<S: Simd>(simd: S, x: S::F32) -> S::F32 {
+    let ops = simd.f32();
+    // Beyond 14 the tail is 0. A NaN gets through in the product at the end.
+    let a = ops.min(ops.abs(x), ops.splat(14.0));
+    let inverse = ops.reciprocal(ops.add(a, ops.splat(3.0)));
+    let mut series = ops.splat(TAIL[0]);
+    for &coefficient in &TAIL[1..] {
+        series = ops.mul_add(series, ops.mul(a, inverse), ops.splat(coefficient));
+    }
+
+    // The exponential would magnify the rounding of a^2, so that is found and taken back out.
+    let (square, high) = (ops.mul(a, a), ops.and(a, ops.splat(f32::from_bits(!0xfff))));
+    let lost = ops.mul_add(ops.sub(a, high), ops.add(a, high), ops.sub(ops.mul(high, high), square));
+    let [bell] = math::exp(simd, [ops.mul(square, ops.splat(-0.5))]);
+    let ratio = ops.mul(ops.mul(series, inverse), ops.mul_add(lost, ops.splat(-0.5), ops.one()));
+
+    let beyond = ops.mul(ops.mul(a, ratio), bell);
+    ops.mul_add(x, ops.select(ops.one(), ops.zero(), ops.gt(x, ops.zero())), ops.neg(beyond))
 }

@@ -5,7 +5,7 @@ use std::f32::consts::LOG2_E;
 
 use rten_simd::ops::{BitOps, FloatOps, IntOps, NumOps};
 use rten_simd::{Simd as _, SimdUnaryOp};
-use rten_vecmath::{Exp, Gelu, Ln, Sigmoid, Silu, Softplus, Tanh};
+use rten_vecmath::{Exp, Ln, Sigmoid, Silu, Softplus, Tanh};
 
 use super::gelu;
 use super::simd::Simd;
@@ -50,7 +50,7 @@ pub(super) fn unary<S: Simd>(simd: S, op: Unary, vectors: &mut [S::F32]) {
         Unary::Softplus => each!(x => Softplus {}.eval(simd, x)),
         Unary::Silu => each!(x => Silu {}.eval(simd, x)),
         Unary::Gelu => gelu::in_place(simd, vectors),
-        Unary::GeluErf => each!(x => Gelu {}.eval(simd, x)),
+        Unary::GeluErf => each!(x => gelu::exact(simd, x)),
     }
 }
 

@@ -19,6 +19,8 @@ pub mod rope;
 pub mod rows;
 mod simd;
 pub mod softmax;
+#[cfg(test)]
+mod tests;
 pub mod top_k;
 pub mod transfer;
 mod transpose;

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
-use std::ptr;
+use std::{mem, ptr};
 
 use arrayvec::ArrayVec;
 
@@ -12,6 +12,8 @@ use super::patch::{self, Buffer};
 use super::walk::{Axis, Patch, Walk};
 use super::{Cpu, Disjoint, Isa, cast};
 use crate::tensor::{DType, MAX_RANK};
+
+const FEW_ROWS: usize = 128;
 
 /// A source and a target, in that order. No two of the target's values share a place.
 pub struct Transfer {
@@ -28,6 +30,10 @@ impl Transfer {
         // Patches that have the source's dense axis as their rows are transposed in squares.
         if let Some(dense) = walk.outer.iter().position(|axis| axis.strides[0] == 1) {
             walk.outer[..=dense].rotate_right(1);
+            // A few long rows could not be shared out, so walk down them instead.
+            if walk.outer[0].len < walk.inner.len.min(FEW_ROWS) {
+                mem::swap(&mut walk.outer[0], &mut walk.inner);
+            }
         }
         Self { walk, types }
     }
@@ -40,7 +46,7 @@ impl Transfer {
         let (len, to, verdict) = (self.walk.len, Disjoint::new(to), Verdict::default());
         // A transpose needs enough rows at once to use the whole of each cache line.
         let unit = match self.walk.outer.first() {
-            Some(rows) if rows.strides[0] == 1 => CHUNK.max(rows.len.min(32) * self.walk.inner.len),
+            Some(rows) if rows.strides.contains(&1) => CHUNK.max(32 * self.walk.inner.len),
             _ => CHUNK,
         };
         cpu.pool.run(len.div_ceil(unit), self.width(cpu), &|units, _| {
