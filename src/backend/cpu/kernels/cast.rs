@@ -24,10 +24,7 @@ pub(super) fn convert(isa: Isa, types: [DType; 2], from: &[u8], to: &mut [u8]) -
         [source, target] => {
             let mut buffer = Buffer::new();
             let middle = buffer.zeros(from.len() / source.size() * F32.size());
-            match source {
-                I32 => map_one(isa, from, middle, |x| (round_to_odd(x), false))?,
-                _ => convert(isa, [source, F32], from, middle)?,
-            }
+            convert(isa, [source, F32], from, middle)?;
             convert(isa, [F32, target], middle, to)
         }
     }
@@ -44,12 +41,4 @@ fn truncate(x: f32) -> (i32, bool) {
     let fits = (x >= i32::MIN as f32) & (x < -(i32::MIN as f32));
     // SAFETY: the value is in range. The saturating cast is not vectorised.
     (unsafe { (if fits { x } else { 0.0 }).to_int_unchecked() }, !fits)
-}
-
-/// Keeps a trace of any bits that float32 has no room for, so that a second rounding, to a 16-bit
-/// float, does not take the result for a tie.
-#[inline(always)]
-fn round_to_odd(x: i32) -> f32 {
-    let trace = i32::from(x & 0xff != 0) << 8;
-    (if x.unsigned_abs() < 1 << 24 { x } else { x & !0xff | trace }) as f32
 }

@@ -23,7 +23,15 @@ const POWER: [f32; 6] = [0.0013264727, 0.009671513, 0.055507336, 0.24022242, 0.6
 /// The normal distribution's tail beyond a is `e^(-a^2 / 2) P(a / (a + 3)) / (a + 3)`. This is P,
 /// highest power first: a Chebyshev fit for a up to 13.3, with a relative error of 1.2e-7.
 const TAIL: [f32; 9] = [
-    -0.07615222, 0.18370458, -0.04003631, -0.08870581, -0.26634404, 0.20785114, 1.0689934, -2.0904794, 1.5,
+    -0.07615222,
+    0.18370458,
+    -0.04003631,
+    -0.08870581,
+    -0.26634404,
+    0.20785114,
+    1.0689934,
+    -2.0904794,
+    1.5,
 ];
 
 /// Applies the tanh form to an even number of vectors.
@@ -80,7 +88,8 @@ pub fn exact<S: Simd>(simd: S, x: S::F32) -> S::F32 {
 
     // The exponential would magnify the rounding of a^2, so that is found and taken back out.
     let (square, high) = (ops.mul(a, a), ops.and(a, ops.splat(f32::from_bits(!0xfff))));
-    let lost = ops.mul_add(ops.sub(a, high), ops.add(a, high), ops.sub(ops.mul(high, high), square));
+    let lost =
+        ops.mul_add(ops.sub(a, high), ops.add(a, high), ops.sub(ops.mul(high, high), square));
     let [bell] = math::exp(simd, [ops.mul(square, ops.splat(-0.5))]);
     let ratio = ops.mul(ops.mul(series, inverse), ops.mul_add(lost, ops.splat(-0.5), ops.one()));
 

@@ -79,7 +79,8 @@ pub(super) unsafe fn copy(isa: Isa, size: usize, from: &[u8], to: *mut [u8], pat
     assert!((from.as_ptr().addr() | to.addr()) & (size - 1) == 0);
     let from = from.as_ptr();
     // The fast paths want the target's dense axis along each row.
-    let upright = patch.columns.strides[1] == 1 || patch.rows.strides[1] != 1 || patch.rows.len == 1;
+    let upright =
+        patch.columns.strides[1] == 1 || patch.rows.strides[1] != 1 || patch.rows.len == 1;
     let patch = if upright { patch } else { patch.transposed() };
     // SAFETY: in bounds and aligned by the assertions, and exclusive by the caller's promise.
     with_simd!(isa, simd => simd.enter(#[inline(always)] || unsafe {

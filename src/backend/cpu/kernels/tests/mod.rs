@@ -18,5 +18,7 @@ fn offsets<const N: usize>(axes: &[Axis<N>]) -> Vec<[usize; N]> {
 
 /// Whole numbers below `bound`, in no order and with repeats.
 fn scrambled(len: usize, bound: u64) -> impl Iterator<Item = u32> {
-    (1..=len as u64).map(move |i| ((i * i).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % bound).map(|x| x as u32)
+    (1..=len as u64)
+        .map(move |i| ((i * i).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % bound)
+        .map(|x| x as u32)
 }

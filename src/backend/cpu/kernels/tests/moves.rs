@@ -67,7 +67,8 @@ fn a_transfer_converts_each_value_and_leaves_the_gaps_alone() {
         let mut after = before.clone();
         places.iter().for_each(|&[from, to]| after[to] = source[from]);
         for types in [[F32, F32], [F16, F16], [F32, BF16], [F16, F32], [BF16, I32], [I32, F16]] {
-            let (mut from, mut expected) = (Values::new(types[0], &source), Values::new(types[1], &after));
+            let (mut from, mut expected) =
+                (Values::new(types[0], &source), Values::new(types[1], &after));
             for cpu in Cpu::variants() {
                 let mut to = Values::new(types[1], &before);
                 Transfer::new(&axes, types).run(cpu, from.bytes(), to.bytes()).unwrap();
@@ -86,8 +87,17 @@ fn an_elementwise_op_pairs_the_right_values_whatever_their_strides() {
         let (mut a, mut b) = (Values::new(F32, &a), Values::new(F32, &b));
         for cpu in Cpu::variants() {
             let mut out = vec![f32::NAN; places.len()];
-            let sub = |x: [&[u8]; 2], out: &mut _| elementwise::float_binary(cpu.isa, Binary::Sub, x, out);
-            elementwise::run(cpu, &Walk::new(&axes), [a.bytes(), b.bytes()], cast_slice_mut(&mut out), &sub).unwrap();
+            let sub = |x: [&[u8]; 2], out: &mut _| {
+                elementwise::float_binary(cpu.isa, Binary::Sub, x, out)
+            };
+            elementwise::run(
+                cpu,
+                &Walk::new(&axes),
+                [a.bytes(), b.bytes()],
+                cast_slice_mut(&mut out),
+                &sub,
+            )
+            .unwrap();
             assert!(out == expected, "{shape:?} by {strides:?}");
         }
     }
@@ -110,7 +120,9 @@ const TABLES: [[usize; 3]; 4] = [[50, 1, 60_000], [40, 37, 1500], [4, 9001, 7], 
 
 #[test]
 fn rows_are_fetched_from_strided_and_from_packed_tables() {
-    for ([rows, len, count], dtype) in TABLES.into_iter().flat_map(|table| [(table, F32), (table, F16)]) {
+    for ([rows, len, count], dtype) in
+        TABLES.into_iter().flat_map(|table| [(table, F32), (table, F16)])
+    {
         let values: Vec<_> = scrambled(rows * len, 251).collect();
         let indices: Vec<_> = scrambled(count, rows as u64).collect();
         let mut table = Values::new(dtype, &values);
@@ -118,7 +130,8 @@ fn rows_are_fetched_from_strided_and_from_packed_tables() {
         for [stride, step] in [[len, 1], [1, rows]] {
             let kernel = GetRows::new(stride, &[Axis { len, strides: [step, 1] }], [dtype, F32]);
             let row = |&index: &u32| (0..len).map(move |i| index as usize * stride + i * step);
-            let expected: Vec<_> = indices.iter().flat_map(row).map(|at| (values[at] as f32).to_bits()).collect();
+            let expected: Vec<_> =
+                indices.iter().flat_map(row).map(|at| (values[at] as f32).to_bits()).collect();
             for cpu in Cpu::variants() {
                 let mut out = vec![1; count * len];
                 kernel.run(cpu, table, &indices, &mut out);

@@ -16,7 +16,11 @@ fn split(shape: &[usize], reduced: usize) -> [Vec<Axis<1>>; 2] {
 }
 
 /// The bits of the results, on which all instruction sets and numbers of threads must agree.
-fn reduce<T: Element + Pod>(op: Reduction, axes: &[Vec<Axis<1>>; 2], x: &[T]) -> Result<Vec<u32>, Overflow> {
+fn reduce<T: Element + Pod>(
+    op: Reduction,
+    axes: &[Vec<Axis<1>>; 2],
+    x: &[T],
+) -> Result<Vec<u32>, Overflow> {
     let kernel = Reduce::new(Walk::new(&axes[0]), Walk::new(&axes[1]));
     let mut all = Cpu::variants().map(|cpu| {
         let mut out = vec![0; axes[0].iter().map(|axis| axis.len).product()];
@@ -31,11 +35,14 @@ fn reduce<T: Element + Pod>(op: Reduction, axes: &[Vec<Axis<1>>; 2], x: &[T]) ->
 
 #[test]
 fn every_set_of_axes_reduces_as_a_plain_loop_does() {
-    for shape in [&[33_003, 3][..], &[2, 50_001], &[130, 1100], &[7, 300, 5, 19], &[40, 17, 100, 2]] {
-        let integers: Vec<_> = scrambled(shape.iter().product(), 5000).map(|x| x as i32 - 4000).collect();
+    for shape in [&[33_003, 3][..], &[2, 50_001], &[130, 1100], &[7, 300, 5, 19], &[40, 17, 100, 2]]
+    {
+        let integers: Vec<_> =
+            scrambled(shape.iter().product(), 5000).map(|x| x as i32 - 4000).collect();
         let floats: Vec<_> = integers.iter().map(|&x| x as f32).collect();
         for axes in (0..1 << shape.len()).map(|reduced| split(shape, reduced)) {
-            let (places, mut sums, mut best, mut first) = (offsets(&axes[1]), vec![], vec![], vec![]);
+            let (places, mut sums, mut best, mut first) =
+                (offsets(&axes[1]), vec![], vec![], vec![]);
             for [start] in offsets(&axes[0]) {
                 let mut values = places.iter().map(|[at]| integers[start + at]);
                 let greatest = values.clone().max().unwrap();
@@ -45,7 +52,10 @@ fn every_set_of_axes_reduces_as_a_plain_loop_does() {
             }
             for (op, expected) in [(Sum, sums), (Max, best)] {
                 let as_floats: Vec<_> = expected.iter().map(|&x| (x as f32).to_bits()).collect();
-                assert!(reduce(op, &axes, &integers).unwrap() == cast_slice(&expected), "{shape:?}");
+                assert!(
+                    reduce(op, &axes, &integers).unwrap() == cast_slice(&expected),
+                    "{shape:?}"
+                );
                 assert!(reduce(op, &axes, &floats).unwrap() == as_floats, "{shape:?}");
             }
             assert!(reduce(Argmax, &axes, &integers).unwrap() == first, "{shape:?}");
@@ -76,7 +86,8 @@ fn the_first_nan_is_greatest_and_the_zeros_tie() {
 
 #[test]
 fn top_k_agrees_with_a_stable_sort() {
-    for (rows, len, k) in [(3, 50_000, 40), (700, 90, 1), (5, 1000, 1000), (2, 999, 400), (4, 5, 2)] {
+    for (rows, len, k) in [(3, 50_000, 40), (700, 90, 1), (5, 1000, 1000), (2, 999, 400), (4, 5, 2)]
+    {
         let mut x: Vec<_> = scrambled(rows * len, 3000).map(|x| x as f32 - 2000.0).collect();
         // A rising row makes a candidate of every value.
         x[..len].sort_by(f32::total_cmp);
@@ -86,9 +97,11 @@ fn top_k_agrees_with_a_stable_sort() {
             places.sort_by(|&a, &b| row[b as usize].total_cmp(&row[a as usize]));
             places.into_iter().take(k)
         };
-        let (expected, kernel) = (x.chunks(len).flat_map(sorted).collect::<Vec<_>>(), TopK { rows, len, k });
+        let (expected, kernel) =
+            (x.chunks(len).flat_map(sorted).collect::<Vec<_>>(), TopK { rows, len, k });
         for cpu in Cpu::variants() {
-            let (mut out, mut scratch) = (vec![0; rows * k], vec![0u64; kernel.scratch_bytes(cpu) / 8]);
+            let (mut out, mut scratch) =
+                (vec![0; rows * k], vec![0u64; kernel.scratch_bytes(cpu) / 8]);
             kernel.run(cpu, &x, &mut out, cast_slice_mut(&mut scratch));
             assert!(out == expected, "{k} of {rows} x {len}");
         }
