@@ -36,7 +36,7 @@ mod process;
 mod session;
 mod tensor;
 
-pub use backend::array::Array;
+pub use backend::array::{Array, Bytes, BytesMut};
 pub use backend::buffer::Buffer;
 pub use backend::buffer_type::BufferType;
 pub use backend::registry::{Device, backend_names, devices};
@@ -45,10 +45,12 @@ pub use error::catch_panic;
 pub use error::{Error, ErrorKind, Result};
 pub use graph::Pairing;
 pub use half::{bf16, f16};
+pub use process::interrupt::{Interrupt, without_waiting};
 pub use process::{Shared, Turn};
 pub use session::{
-    AttentionOptions, Comparison, ConvOptions, Ffn, FfnOptions, FfnOutput, NonFinite, PlanId,
-    Profile, RopeOptions, Session, SoftmaxOptions, Stats, StepSummary, StepTime, Summary, Tensor,
+    AttentionOptions, Comparison, ConvOptions, Ffn, FfnOptions, FfnOutput, Function, NonFinite,
+    PlanId, Profile, RopeOptions, Session, SoftmaxOptions, Stats, StepSummary, StepTime, Summary,
+    Tensor, Workspace,
 };
 pub use tensor::{DType, Element, MAX_RANK, Random, Shape};
 

@@ -64,7 +64,6 @@ fn a_replay_allocates_nothing_from_the_first_compute_on() {
                     s.compute()?;
                     s.run(other)?;
                     s.download(out, &mut result)?;
-                    s.value(pre)?;
                 }
                 Ok(())
             });

@@ -1,20 +1,39 @@
 //! Values that belong to no session.
 
 use std::fmt;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use super::Memory;
-use super::host::{HostMemory, PLAIN_COPY, Pages};
+use super::buffer_type::BufferType;
+use super::host::{HostMemory, PLAIN_COPY, Pages, Preference};
+use super::storage::{Access, Loan, Storage, duplicate};
 use crate::error::{Result, ensure, error};
 use crate::tensor::{DType, Element, Shape, TensorType};
 
-/// A tensor's value, which belongs to no session. Clones share its memory.
+/// A tensor's value, which belongs to no session. Clones are the same array, and any thread may use
+/// one.
+///
+/// The value can live on the host and on each device. It moves when it is first needed somewhere,
+/// and that copy is kept until a write makes it stale.
 #[derive(Clone)]
 pub struct Array {
     ty: TensorType,
-    /// The value fills the start of it.
+    pub(crate) storage: Arc<Storage>,
+}
+
+/// The bytes of an [`Array`] as they were, in row-major order and aligned for their type. They stay
+/// as they are, and where they are, whatever happens to the array.
+#[derive(Clone)]
+pub struct Bytes {
+    ty: TensorType,
+    /// Plain, and on the host.
     memory: Arc<dyn Memory>,
 }
+
+/// The bytes of an [`Array`], to write where they lie. Other threads' uses of the array wait until
+/// this is dropped, and this thread's fail.
+pub struct BytesMut(Loan<Arc<Storage>>, usize);
 
 impl Array {
     /// An array of zeros.
@@ -79,34 +98,97 @@ impl Array {
         Ok(values)
     }
 
-    /// Shows `read` the elements' bytes, in row-major order, aligned for their type.
+    /// Shows `read` the [`bytes`](Self::bytes).
     pub fn with_bytes<R>(&self, read: impl FnOnce(&[u8]) -> R) -> Result<R> {
-        match self.as_host() {
-            Some(bytes) => Ok(read(bytes)),
-            None => Ok(read(self.on_host()?.as_host().unwrap_or_default())),
+        Ok(read(&self.bytes()?))
+    }
+
+    /// The bytes on the host. That takes no copy, unless a plan has packed them.
+    pub fn bytes(&self) -> Result<Bytes> {
+        Ok(Bytes { ty: self.ty, memory: self.plain_in(&BufferType::host())? })
+    }
+
+    /// The bytes on the host, to write. If a plan had packed them, they stay unpacked from now on, so for a
+    /// matmul's weights prefer [`assign`](Self::assign).
+    pub fn bytes_mut(&self) -> Result<BytesMut> {
+        let mut loan = Loan::new(self.storage.clone(), Some(&BufferType::host()), Access::Write)?;
+        let host = loan.memory_mut().host_mut().expect("it is on the host");
+        host.arrange(0..self.nbytes(), &Preference::Plain)?;
+        Ok(BytesMut(loan, self.nbytes()))
+    }
+
+    /// Overwrites the value with one of the same shape and type.
+    pub fn assign(&self, value: &Self) -> Result<()> {
+        value.check_type(self.ty)?;
+        self.set_bytes(0, &value.bytes()?)
+    }
+
+    /// Writes bytes from `offset` of the row-major form.
+    pub fn set_bytes(&self, offset: usize, data: &[u8]) -> Result<()> {
+        self.ty.check_range(offset, data.len())?;
+        self.storage.write(|memory| memory.set(offset, data))
+    }
+
+    /// Reads bytes from `offset` of the row-major form.
+    pub fn get_bytes(&self, offset: usize, data: &mut [u8]) -> Result<()> {
+        self.ty.check_range(offset, data.len())?;
+        let host = Loan::new(&*self.storage, Some(&BufferType::host()), Access::Read)?;
+        host.memory().get(offset, data)
+    }
+
+    /// Another array with the present value. They share memory until one of them is written.
+    pub fn snapshot(&self) -> Result<Self> {
+        let (buffer_type, memory) = self.storage.snapshot(None)?;
+        Ok(Self::sharing(self.ty, buffer_type, memory))
+    }
+
+    /// Makes sure now that there is a copy which a back end on `buffer_type` can use.
+    pub fn copy_to(&self, buffer_type: &BufferType) -> Result<()> {
+        self.storage.snapshot(Some(buffer_type)).map(drop)
+    }
+
+    /// Whether a back end on `buffer_type` could use the value without moving it.
+    pub fn is_in(&self, buffer_type: &BufferType) -> Result<bool> {
+        Ok(self.storage.buffer_types()?.iter().any(|own| buffer_type.reaches(own)))
+    }
+
+    /// Releases every copy now, for all clones. Any later use of the value is an error, but a plan
+    /// that is running finishes, and [`Bytes`] stay valid. A second call does nothing.
+    pub fn free(&self) {
+        self.storage.free();
+    }
+
+    /// Whether [`free`](Self::free) has been called.
+    pub fn is_freed(&self) -> bool {
+        self.storage.is_freed()
+    }
+
+    /// Whether `other` has the same shape, and each `|self - other|` is at most
+    /// `absolute + relative * |other|`. NaN is close to nothing, and an infinity only to itself.
+    pub fn is_close(&self, other: &Self, relative: f64, absolute: f64) -> Result<bool> {
+        let close = |(a, b): (f64, f64)| {
+            a == b || ((a - b).is_finite() && (a - b).abs() <= absolute + relative * b.abs())
+        };
+        let (own, others) = (self.bytes()?, other.bytes()?);
+        Ok(self.shape() == other.shape() && own.numbers().zip(others.numbers()).all(close))
+    }
+
+    /// The value as it is now, unpacked, in memory that `buffer_type` reaches.
+    pub(crate) fn plain_in(&self, buffer_type: &BufferType) -> Result<Arc<dyn Memory>> {
+        let ((_, memory), all) = (self.storage.snapshot(Some(buffer_type))?, 0..self.nbytes());
+        match buffer_type.is_host() && memory.plain(all.clone()).is_none() {
+            true => duplicate(&*memory, all, buffer_type),
+            false => Ok(memory),
         }
     }
 
-    pub(crate) fn as_host(&self) -> Option<&[u8]> {
-        self.memory.plain(0..self.nbytes())
-    }
-
-    /// The elements of an array that is on the host.
-    pub(crate) fn numbers(&self) -> impl Iterator<Item = f64> {
-        let (bytes, dtype) = (self.as_host().expect("the array is on the host"), self.dtype());
-        bytes.chunks_exact(dtype.size()).map(move |element| dtype.decode(element))
-    }
-
-    /// This array, or a copy, for which [`as_host`](Self::as_host) works.
-    pub(crate) fn on_host(&self) -> Result<Self> {
-        match self.as_host() {
-            Some(_) => Ok(self.clone()),
-            None => Self::filled_by(self.ty, |bytes| self.memory.get(0, bytes)),
-        }
-    }
-
-    pub(crate) fn sharing(ty: TensorType, memory: Arc<dyn Memory>) -> Self {
-        Self { ty, memory }
+    /// An array whose value fills the start of `memory`.
+    pub(crate) fn sharing(
+        ty: TensorType,
+        buffer_type: BufferType,
+        memory: Arc<dyn Memory>,
+    ) -> Self {
+        Self { ty, storage: Arc::new(Storage::new(ty.bytes(), buffer_type, memory)) }
     }
 
     pub(crate) fn filled_by(
@@ -115,7 +197,11 @@ impl Array {
     ) -> Result<Self> {
         let mut pages = Pages::zeroed(ty.bytes())?;
         fill(pages.bytes_mut()?)?;
-        Ok(Self::sharing(ty, Arc::new(HostMemory::new(pages, PLAIN_COPY))))
+        Ok(Self::sharing(ty, BufferType::host(), Arc::new(HostMemory::new(pages, PLAIN_COPY))))
+    }
+
+    pub(crate) fn ty(&self) -> TensorType {
+        self.ty
     }
 
     /// Checks that this array can be the value of a tensor of type `wanted`.
@@ -138,8 +224,51 @@ impl Array {
     }
 }
 
+impl Bytes {
+    /// The elements in row-major order. An `f64` holds every value of every type exactly.
+    pub fn numbers(&self) -> impl ExactSizeIterator<Item = f64> {
+        let dtype = self.ty.dtype;
+        self.chunks_exact(dtype.size()).map(move |element| dtype.decode(element))
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.memory.plain(0..self.ty.bytes()).expect("it is plain")
+    }
+}
+
+impl Deref for BytesMut {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.0.memory().plain(0..self.1).expect("it is plain")
+    }
+}
+
+impl DerefMut for BytesMut {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        let bytes = self.0.memory_mut().host_mut().and_then(|host| host.bytes_mut().ok());
+        &mut bytes.expect("it is on the host")[..self.1]
+    }
+}
+
 impl fmt::Debug for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Array({})", self.ty)
+    }
+}
+
+impl fmt::Debug for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Bytes({})", self.ty)
+    }
+}
+
+impl fmt::Debug for BytesMut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "BytesMut({} bytes)", self.1)
     }
 }

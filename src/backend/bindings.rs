@@ -25,7 +25,7 @@ pub enum Slot {
 }
 
 /// The memory that holds nothing between runs: an arena for each [`Space`], and then the scratch.
-pub type Workspace = [Option<Arc<dyn Memory>>; 3];
+pub type Arenas = [Option<Arc<dyn Memory>>; 3];
 
 /// The memory behind every value of a plan, lent to its [`Program`](super::Program) for one run.
 pub struct Bindings<'a> {
@@ -33,7 +33,7 @@ pub struct Bindings<'a> {
     /// By value.
     pub(crate) addresses: &'a [Address],
     pub(crate) slots: &'a mut Slots,
-    pub(crate) workspace: &'a mut Workspace,
+    pub(crate) arenas: &'a mut Arenas,
     /// The result of the step at hand, so that an error can name it.
     pub(crate) busy_with: Option<ValueId>,
 }
@@ -72,7 +72,7 @@ impl Bindings<'_> {
             return Ok(());
         }
         // Taken out for the moment, so that both ends can be borrowed.
-        let mut arena = self.workspace[Space::Host as usize].take();
+        let mut arena = self.arenas[Space::Host as usize].take();
         let copied = (|| {
             let host = arena.as_mut().and_then(Arc::get_mut).and_then(|arena| arena.host_mut());
             let host = host.ok_or_else(unbound)?.bytes_mut()?;
@@ -81,7 +81,7 @@ impl Bindings<'_> {
                 _ => self.slot(source)?.get(read.start, &mut host[written]),
             }
         })();
-        self.workspace[Space::Host as usize] = arena;
+        self.arenas[Space::Host as usize] = arena;
         copied
     }
 
@@ -108,8 +108,8 @@ impl Bindings<'_> {
     pub(crate) fn slot(&self, slot: Slot) -> Result<&(dyn Memory + 'static)> {
         let memory = match slot {
             Slot::Session(index) => &self.slots[index],
-            Slot::Arena(space) => &self.workspace[space as usize],
-            Slot::Scratch => &self.workspace[2],
+            Slot::Arena(space) => &self.arenas[space as usize],
+            Slot::Scratch => &self.arenas[2],
         };
         memory.as_deref().ok_or_else(unbound)
     }
@@ -118,8 +118,8 @@ impl Bindings<'_> {
     pub(crate) fn slot_mut(&mut self, slot: Slot) -> Result<&mut (dyn Memory + 'static)> {
         let memory = match slot {
             Slot::Session(index) => &mut self.slots[index],
-            Slot::Arena(space) => &mut self.workspace[space as usize],
-            Slot::Scratch => &mut self.workspace[2],
+            Slot::Arena(space) => &mut self.arenas[space as usize],
+            Slot::Scratch => &mut self.arenas[2],
         };
         memory.as_mut().and_then(Arc::get_mut).ok_or_else(unbound)
     }

@@ -9,13 +9,14 @@ use super::{Backend, Program};
 use crate::error::Result;
 use crate::fallible;
 use crate::plan::{Indices, Options, Outline, Place, Plan, Runner, Step, Target, ValueId};
+use crate::process::interrupt;
 
 pub struct Executable {
     pub plan: Plan,
     parts: Vec<Part>,
     pub scratch_bytes: usize,
     /// The leaves that the plan reads, each with the layout that suits all its steps.
-    layouts: Vec<(ValueId, Preference)>,
+    pub layouts: Vec<(ValueId, Preference)>,
     /// The leaves that it writes.
     pub mutated: Vec<ValueId>,
     /// Indices that are known before the run.
@@ -103,35 +104,13 @@ impl Executable {
         self.parts.len()
     }
 
-    /// Whether every leaf has a layout that suits this plan.
-    pub fn is_arranged(&self, bindings: &Bindings) -> Result<bool> {
-        for (value, wanted) in &self.layouts {
-            let (slot, range) = bindings.locate(*value)?;
-            if bindings.slot(slot)?.host().is_some_and(|host| !host.is_arranged(&range, wanted)) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
-
-    /// Packs or unpacks leaves to suit this plan. It must have their memory to itself.
-    pub fn arrange(&self, bindings: &mut Bindings) -> Result<()> {
-        for (value, wanted) in &self.layouts {
-            let (slot, range) = bindings.locate(*value)?;
-            if bindings.slot(slot)?.host().is_some_and(|host| !host.is_arranged(&range, wanted)) {
-                let host = bindings.slot_mut(slot)?.host_mut();
-                host.map_or(Ok(()), |host| host.arrange(range, wanted))?;
-            }
-        }
-        Ok(())
-    }
-
     pub fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
         (0..self.parts()).try_for_each(|part| self.run_part(part, bindings))
     }
 
     pub fn run_part(&mut self, part: usize, bindings: &mut Bindings) -> Result<()> {
         bindings.busy_with = None;
+        interrupt::check()?;
         match &mut self.parts[part] {
             Part::Program(program) => program.run(bindings),
             Part::Transfer { from, to } => bindings.transfer(*from, *to),

@@ -54,6 +54,7 @@ pub(crate) mod host;
 mod memory;
 pub(crate) mod reference;
 pub(crate) mod registry;
+pub(crate) mod storage;
 
 pub use bindings::Bindings;
 use buffer_type::BufferType;

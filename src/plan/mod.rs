@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use arena::Footprint;
 pub use operation::{Indices, Operation};
-pub use outline::Outline;
+pub use outline::{Order, Outline};
 
 use crate::error::Result;
 use crate::fallible;

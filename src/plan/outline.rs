@@ -34,11 +34,24 @@ pub(super) enum Role {
     View(usize),
 }
 
+/// The order in which the nodes that some roots need are run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    /// The roots as given, each after its operands.
+    DepthFirst,
+    /// As they were added to the graph.
+    AsBuilt,
+}
+
 impl Outline {
-    /// Lists the roots in the order given, each after its operands, depth first. Also returns
-    /// the node behind each value.
-    pub fn trace(graph: &Graph, roots: &[NodeId]) -> Result<(Self, Vec<NodeId>)> {
-        let (nodes, numbers) = order(graph, roots)?;
+    /// Lists what the roots need. Also returns the node behind each value.
+    pub fn trace(graph: &Graph, roots: &[NodeId], order: Order) -> Result<(Self, Vec<NodeId>)> {
+        let (mut nodes, mut numbers) = depth_first(graph, roots)?;
+        if order == Order::AsBuilt {
+            nodes.sort_unstable();
+            (nodes.iter().zip(1..))
+                .for_each(|(&id, number)| numbers[id] = NonZeroUsize::new(number));
+        }
         let value_of = |id: NodeId| numbers[id].map_or(0, |number| number.get() - 1);
         let (mut entries, mut windows) = (Vec::new(), Vec::new());
         entries.try_reserve_exact(nodes.len()).map_err(fallible::exhausted)?;
@@ -74,6 +87,32 @@ impl Outline {
         Ok((Self { entries, windows }, nodes))
     }
 
+    /// Roughly the multiply-adds that would take as long as a run.
+    pub fn work(&self) -> u64 {
+        // What a step costs to start, and what moving one value costs.
+        const STEP: u64 = 4096;
+        const VALUE: u64 = 16;
+        let work = |entry: &Entry| {
+            let shape = |position: usize| &self.entries[entry.operands[position]].ty.shape;
+            let each = match entry.op? {
+                Op::MatMul { .. } => shape(0).length_from_end(0),
+                Op::Conv { .. } => shape(1)[1..].iter().product(),
+                Op::Attention(_) => 2 * shape(1).length_from_end(1),
+                Op::Pool(_, [height, width], _) => height as usize * width as usize,
+                _ => 0,
+            };
+            // Only the rows that are named are touched.
+            let skipped = usize::from(matches!(entry.op?, Op::GetRows | Op::SetRows));
+            let read: usize = (skipped..entry.operands.len()).map(|at| shape(at).elements()).sum();
+            let made = if entry.op? == Op::SetRows { 0 } else { entry.ty.shape.elements() as u64 };
+            Some(
+                made.saturating_mul(each as u64)
+                    .saturating_add((made + read as u64) * VALUE + STEP),
+            )
+        };
+        self.entries.iter().filter_map(work).fold(0, u64::saturating_add)
+    }
+
     pub fn operands(&self, entry: ValueId) -> &[ValueId] {
         &self.entries[entry].operands
     }
@@ -84,7 +123,10 @@ impl Outline {
 }
 
 /// The nodes in order, and for each node of the graph its number in that order, from 1.
-fn order(graph: &Graph, roots: &[NodeId]) -> Result<(Vec<NodeId>, Vec<Option<NonZeroUsize>>)> {
+fn depth_first(
+    graph: &Graph,
+    roots: &[NodeId],
+) -> Result<(Vec<NodeId>, Vec<Option<NonZeroUsize>>)> {
     let mut numbers = fallible::zeroed::<Option<NonZeroUsize>>(graph.len())?;
     let (mut nodes, mut pending) = (Vec::new(), fallible::collect(roots.iter().rev().copied())?);
     while let Some(&id) = pending.last() {

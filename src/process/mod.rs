@@ -2,6 +2,7 @@
 
 mod float;
 mod host;
+pub(crate) mod interrupt;
 mod memory;
 mod shared;
 

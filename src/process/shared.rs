@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, TryLockError};
 
-use super::fork_count;
+use super::{fork_count, interrupt};
 use crate::error::{Result, error};
 
 /// A value, usually a [`Session`](crate::Session), that threads use in turn.
@@ -39,6 +39,18 @@ impl<T> Shared<T> {
 
     /// Waits for the turn.
     pub fn lock(&self) -> Result<Turn<'_, T>> {
+        loop {
+            if let Some(turn) = self.try_lock()? {
+                return Ok(turn);
+            } else if !interrupt::must_poll()? {
+                return self.lock_briefly();
+            }
+            std::thread::sleep(interrupt::POLL);
+        }
+    }
+
+    /// Waits for the turn, and nothing cuts that short. It is for values that no one holds long.
+    pub(crate) fn lock_briefly(&self) -> Result<Turn<'_, T>> {
         self.survived_forks()?;
         // A panic leaves a session usable: results are marked unreadable before a run starts.
         let guard = self.mutex().lock().unwrap_or_else(PoisonError::into_inner);
@@ -74,7 +86,7 @@ impl<T> Shared<T> {
             } else if seen == in_this_process(LOST) {
                 return Err(error!(
                     State,
-                    "this session or buffer was in use on another thread when the process forked; \
+                    "this session or tensor was in use on another thread when the process forked; \
                      open a new one in the child"
                 ));
             } else if seen == examining {
@@ -100,9 +112,17 @@ impl<T> Drop for Shared<T> {
 }
 
 impl<T> Turn<'_, T> {
-    /// Gives up the turn until `condition` is signalled.
-    pub(crate) fn wait(self, condition: &Condvar) -> Self {
-        Self(condition.wait(self.0).unwrap_or_else(PoisonError::into_inner))
+    /// Gives up the turn until `condition` may have been signalled, or the wait is cut short.
+    pub(crate) fn wait(self, condition: &Condvar) -> (Self, Result<()>) {
+        let guard = match interrupt::must_poll() {
+            Err(error) => return (self, Err(error)),
+            Ok(false) => condition.wait(self.0).unwrap_or_else(PoisonError::into_inner),
+            Ok(true) => {
+                let woken = condition.wait_timeout(self.0, interrupt::POLL);
+                woken.unwrap_or_else(PoisonError::into_inner).0
+            }
+        };
+        (Self(guard), Ok(()))
     }
 }
 

@@ -13,6 +13,8 @@ use crate::tensor::{DType, TensorType};
 pub struct Ffn {
     session: Session,
     d_model: usize,
+    /// The values in both matrices.
+    weights: u64,
     h: Tensor,
     pre: Tensor,
     hidden: Tensor,
@@ -87,7 +89,7 @@ impl Ffn {
             s.set_output(tensor)?;
         }
         s.realize_later(out)?;
-        Ok(Self { session: s, d_model, h, pre, hidden, out })
+        Ok(Self { session: s, d_model, weights: 2 * first.elements() as u64, h, pre, hidden, out })
     }
 
     /// Runs the block on `h [.., d_model]`.
@@ -99,14 +101,20 @@ impl Ffn {
             "FFN: h has shape {shape}, but w1 takes rows of {d_model}; give h as [T, {d_model}]"
         );
         check_float("h", h, &shape)?;
-        session.resize(self.h, &shape)?;
-        session.assign(self.h, h)?;
-        session.compute()?;
-        Ok(FfnOutput {
-            pre: session.value(self.pre)?,
-            hidden: session.value(self.hidden)?,
-            out: session.value(self.out)?,
+        session.with_arguments(&[self.h], std::slice::from_ref(h), |session| {
+            session.compute()?;
+            Ok(FfnOutput {
+                pre: session.value(self.pre)?,
+                hidden: session.value(self.hidden)?,
+                out: session.value(self.out)?,
+            })
         })
+    }
+
+    /// How much a [`forward`](Self::forward) on `h` has to do, as [`Session::work`] counts it.
+    pub fn work(&self, h: &Array) -> u64 {
+        // Below a few rows the time goes on loading the weights.
+        (h.shape().as_matrix().0.max(16) as u64).saturating_mul(self.weights)
     }
 
     /// The counters of the block's session. Each forward is one hit or one miss.

@@ -3,7 +3,9 @@
 mod build;
 mod cache;
 mod ffn;
+mod function;
 mod inspect;
+mod lend;
 mod ops;
 mod place;
 mod route;
@@ -20,6 +22,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use cache::PlanCache;
 pub use ffn::{Ffn, FfnOptions, FfnOutput};
+pub use function::{Function, Workspace};
 pub use inspect::{Comparison, NonFinite, Profile, StepSummary, StepTime, Summary};
 pub use ops::{AttentionOptions, ConvOptions, RopeOptions, SoftmaxOptions};
 use run::Goal;
@@ -44,6 +47,8 @@ pub struct Session {
     store: Store,
     /// Where each placed weight ends, by its buffer and its start.
     placed: BTreeMap<(usize, usize), usize>,
+    /// The weight that stands for each bound array, by its storage.
+    bound: BTreeMap<usize, Tensor>,
     cache: PlanCache,
     options: Options,
     /// The roots of each plan that the caller has named, by serial.
@@ -105,6 +110,7 @@ impl Session {
             backend,
             kind,
             placed: BTreeMap::new(),
+            bound: BTreeMap::new(),
             cache: PlanCache::default(),
             options,
             goals: BTreeMap::new(),

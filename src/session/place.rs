@@ -1,9 +1,11 @@
-//! Weights in buffers that sessions can share.
+//! Weights in buffers and arrays, which sessions can share.
 
+use super::store::Placement;
 use super::{Session, Tensor};
+use crate::backend::array::Array;
 use crate::backend::buffer::Buffer;
 use crate::backend::buffer_type::BufferType;
-use crate::backend::host::Pages;
+use crate::backend::storage::with_plain;
 use crate::error::{Result, ensure};
 use crate::graph::{NodeId, Source};
 
@@ -35,13 +37,8 @@ impl Session {
         let buffer = buffer_type.allocate(size)?;
         for &(id, offset, bytes) in &weights {
             // One that has no memory yet is zeros, as the buffer is.
-            let Some(own) = self.store.own(id) else { continue };
-            if let Some(plain) = own.plain(0..bytes) {
-                buffer.set(offset, plain)?;
-            } else {
-                let mut staged = Pages::zeroed(bytes)?;
-                own.get(0, staged.bytes_mut()?)?;
-                buffer.set(offset, staged.bytes())?;
+            if let Some(own) = &self.store.slots[id] {
+                with_plain(&**own, 0..bytes, |plain| buffer.set(offset, plain))?;
             }
         }
         weights
@@ -70,7 +67,8 @@ impl Session {
              put {} on an address that is a multiple of {size}",
             ty.dtype
         );
-        let before_end = self.placed.range((buffer.id(), 0)..(buffer.id(), offset + bytes));
+        let before_end =
+            self.placed.range((buffer.storage().id(), 0)..(buffer.storage().id(), offset + bytes));
         ensure!(
             bytes == 0 || before_end.into_iter().next_back().is_none_or(|(_, &end)| end <= offset),
             Argument,
@@ -83,7 +81,25 @@ impl Session {
     /// The buffer that `weight` is placed in, and its offset. Another session can
     /// [`place`](Self::place) a weight there too, and so share it.
     pub fn placement(&self, weight: Tensor) -> Result<Option<(Buffer, usize)>> {
-        Ok(self.store.placement(self.node(weight)?).cloned())
+        let placed = self.store.placement(self.node(weight)?);
+        Ok(placed.and_then(|placed| Some((placed.buffer.clone()?, placed.offset))))
+    }
+
+    /// A weight whose storage is `array` itself, which any number of sessions can share. It sees
+    /// every write to the array, and if `writable`, a write to it is a write to the array. The value
+    /// moves to this session's device when a plan first needs it there.
+    ///
+    /// Binding the same array again gives the same weight, and only the first `writable` counts.
+    pub fn bind(&mut self, array: &Array, writable: bool) -> Result<Tensor> {
+        let (storage, ty) = (array.storage.clone(), array.ty());
+        if let Some(&weight) = self.bound.get(&storage.id()) {
+            return Ok(weight);
+        }
+        let weight = self.weight(ty.dtype, &ty.shape)?;
+        self.bound.insert(storage.id(), weight);
+        let placement = Placement { storage, offset: 0, writable, buffer: None };
+        self.store.place(self.node(weight)?, placement, ty.bytes());
+        Ok(weight)
     }
 
     fn is_unplaced_weight(&self, id: NodeId) -> bool {
@@ -102,10 +118,15 @@ impl Session {
     }
 
     fn settle_in(&mut self, id: NodeId, buffer: &Buffer, offset: usize, bytes: usize) {
-        self.store.place(id, (buffer.clone(), offset), bytes);
+        let (storage, writable) = (buffer.storage().clone(), buffer.is_writable());
+        self.store.place(
+            id,
+            Placement { storage, offset, writable, buffer: Some(buffer.clone()) },
+            bytes,
+        );
         self.graph.mark_moved(id);
         if bytes > 0 {
-            self.placed.insert((buffer.id(), offset), offset + bytes);
+            self.placed.insert((buffer.storage().id(), offset), offset + bytes);
         }
     }
 }

@@ -1,11 +1,12 @@
 //! How the values of a compiled plan meet the storage of a session.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::store::Store;
 use crate::backend::bindings::Address;
-use crate::backend::buffer::Buffer;
 use crate::backend::executable::Executable;
+use crate::backend::storage::Storage;
 use crate::error::Result;
 use crate::fallible;
 use crate::graph::NodeId;
@@ -22,9 +23,9 @@ pub struct Route {
     pub loans: Vec<Loan>,
 }
 
-/// A buffer that the plan uses. During a run its memory stands in the slot of one of its weights.
+/// Shared storage that the plan uses. During a run its memory stands in the slot of one of its weights.
 pub struct Loan {
-    pub buffer: Buffer,
+    pub storage: Arc<Storage>,
     pub slot: NodeId,
     pub written: bool,
 }
@@ -39,10 +40,10 @@ impl Route {
             fallible::collect(owners.iter().map(|&slot| Address { slot, offset: 0 }))?;
         let (mut reads, mut writes, mut loans) = (Vec::new(), Vec::new(), BTreeMap::new());
         for (id, (value, &owner)) in tables.values.iter().zip(&owners).enumerate() {
-            if let Some((buffer, offset)) = store.placement(owner) {
-                let new = || Loan { buffer: buffer.clone(), slot: owner, written: false };
-                let loan = loans.entry(buffer.id()).or_insert_with(new);
-                addresses[id] = Address { slot: loan.slot, offset: *offset };
+            if let Some(placed) = store.placement(owner) {
+                let new = || Loan { storage: placed.storage.clone(), slot: owner, written: false };
+                let loan = loans.entry(placed.storage.id()).or_insert_with(new);
+                addresses[id] = Address { slot: loan.slot, offset: placed.offset };
                 continue;
             }
             let storage = (owner, value.ty.bytes());
@@ -52,8 +53,8 @@ impl Route {
                 Place::Arena(..) | Place::Unplaced(_) | Place::View(_) => {}
             }
         }
-        for (buffer, _) in executable.mutated.iter().filter_map(|&id| store.placement(owners[id])) {
-            loans.entry(buffer.id()).and_modify(|loan: &mut Loan| loan.written = true);
+        for placed in executable.mutated.iter().filter_map(|&id| store.placement(owners[id])) {
+            loans.entry(placed.storage.id()).and_modify(|loan: &mut Loan| loan.written = true);
         }
         let loans = fallible::collect(loans.into_values())?;
         Ok(Self { owners, addresses, reads, writes, loans })

@@ -2,14 +2,14 @@
 
 use super::cache::Ticket;
 use super::route::Route;
-use super::store::Store;
+use super::store::{Placement, Store};
 use super::{PlanId, Session, Tensor};
 use crate::backend::Bindings;
 use crate::backend::executable::{Executable, Grain, KnownIndices};
 use crate::error::{Error, Result, ensure, error};
 use crate::fallible;
 use crate::graph::{Graph, NodeId};
-use crate::plan::Outline;
+use crate::plan::{Order, Outline};
 
 /// The serial of the plan that `realize` and `compute` work on.
 const DEFAULT_PLAN: u64 = 0;
@@ -17,6 +17,7 @@ const DEFAULT_PLAN: u64 = 0;
 /// Roots that the caller wants computed, whatever their shapes turn out to be.
 pub struct Goal {
     roots: Vec<NodeId>,
+    order: Order,
     found: Option<Found>,
 }
 
@@ -24,6 +25,7 @@ pub struct Goal {
 struct Found {
     revision: u64,
     ticket: Ticket,
+    work: u64,
     route: Route,
 }
 
@@ -63,6 +65,19 @@ impl Session {
         Ok(())
     }
 
+    /// How much a run of `plan`, or of the default plan, has to do: roughly the multiply-adds that
+    /// would take as long. A host can use it to decide which thread should wait for the run.
+    pub fn work(&mut self, plan: impl Into<Option<PlanId>>) -> Result<u64> {
+        let plan = plan.into();
+        self.settle();
+        match &self.goals[&self.live_plan(plan)?].found {
+            Some(found) if !self.graph.changed_since(found.revision, &found.route.owners) => {
+                Ok(found.work)
+            }
+            _ => Ok(self.trace_plan(plan)?.0.work()),
+        }
+    }
+
     /// Like [`realize`](Self::realize), but leaves the work to the first compute.
     pub(super) fn realize_later(&mut self, root: Tensor) -> Result<()> {
         let goal = self.goal(&[root])?;
@@ -71,12 +86,21 @@ impl Session {
         Ok(())
     }
 
-    /// The roots of `plan`, or of the default plan.
-    pub(super) fn roots(&self, plan: Option<PlanId>) -> Result<&[NodeId]> {
-        Ok(&self.goals[&self.live_plan(plan)?].roots)
+    /// Like [`plan`](Self::plan), but leaves the work to the first run.
+    pub(super) fn plan_later(&mut self, roots: Vec<NodeId>, order: Order) -> PlanId {
+        roots.iter().for_each(|&root| self.graph.pin(root));
+        self.last_plan += 1;
+        self.goals.insert(self.last_plan, Goal { roots, order, found: None });
+        self.plan_handle(self.last_plan)
     }
 
-    fn live_plan(&self, plan: Option<PlanId>) -> Result<u64> {
+    /// The outline of `plan`, or of the default plan, as [`trace`](Self::trace) gives it.
+    pub(super) fn trace_plan(&mut self, plan: Option<PlanId>) -> Result<(Outline, Vec<NodeId>)> {
+        let goal = &self.goals[&self.live_plan(plan)?];
+        self.trace(&goal.roots.clone(), goal.order)
+    }
+
+    pub(super) fn live_plan(&self, plan: Option<PlanId>) -> Result<u64> {
         let Some(plan) = plan else {
             ensure!(
                 self.goals.contains_key(&DEFAULT_PLAN),
@@ -96,12 +120,12 @@ impl Session {
 
     fn goal(&self, roots: &[Tensor]) -> Result<Goal> {
         let roots = roots.iter().map(|&root| self.node(root));
-        Ok(Goal { roots: roots.collect::<Result<_>>()?, found: None })
+        Ok(Goal { roots: roots.collect::<Result<_>>()?, order: Order::DepthFirst, found: None })
     }
 
     fn realize_as(&mut self, serial: u64, roots: &[Tensor]) -> Result<()> {
         let mut goal = self.goal(roots)?;
-        let found = self.find(&goal.roots)?;
+        let found = self.find(&goal.roots, goal.order)?;
         let (executable, route) = (self.cache.current(), &found.route);
         provide(&self.graph, &mut self.store, route, executable)?;
         self.store.lend(route, executable, |_, _| Ok(()))?;
@@ -120,7 +144,7 @@ impl Session {
             known.filter(|found| !self.graph.changed_since(found.revision, &found.route.owners));
         let found = match current.filter(|found| self.cache.select(found.ticket)) {
             Some(found) => Found { revision: self.graph.revision(), ..found },
-            None => self.find(&self.goals[&serial].roots.clone())?,
+            None => self.find(&self.goals[&serial].roots.clone(), self.goals[&serial].order)?,
         };
         let (graph, executable) = (&self.graph, self.cache.current());
         let outcome = follow(graph, &mut self.store, &found.route, executable, Executable::run);
@@ -129,20 +153,25 @@ impl Session {
     }
 
     /// Selects the plan for `roots` at the present shapes and pins, building it on a miss.
-    fn find(&mut self, roots: &[NodeId]) -> Result<Found> {
-        let (outline, owners) = self.trace(roots)?;
+    fn find(&mut self, roots: &[NodeId], order: Order) -> Result<Found> {
+        let (outline, owners) = self.trace(roots, order)?;
+        let work = outline.work();
         let compile = |outline: &Outline| {
             Executable::new(outline, &*self.backend, self.options, Grain::Whole)
         };
         let ticket = self.cache.select_or_compile(outline, compile)?;
         let route = Route::new(owners, self.cache.current(), &self.store)?;
-        Ok(Found { revision: self.graph.revision(), ticket, route })
+        Ok(Found { revision: self.graph.revision(), ticket, work, route })
     }
 
     /// The outline of `roots`, and the node whose storage stands behind each of its entries.
-    pub(super) fn trace(&mut self, roots: &[NodeId]) -> Result<(Outline, Vec<NodeId>)> {
+    pub(super) fn trace(
+        &mut self,
+        roots: &[NodeId],
+        order: Order,
+    ) -> Result<(Outline, Vec<NodeId>)> {
         self.settle();
-        let (outline, nodes) = Outline::trace(&self.graph, roots)?;
+        let (outline, nodes) = Outline::trace(&self.graph, roots, order)?;
         Ok((outline, fallible::collect(nodes.iter().map(|&id| self.graph.owner(id)))?))
     }
 }
@@ -160,7 +189,7 @@ pub(super) fn follow<R>(
         return Err(why_empty(graph, node).within("compute"));
     }
     for node in executable.mutated.iter().map(|&value| route.owners[value]) {
-        let writable = store.placement(node).map_or(Ok(()), |(buffer, _)| buffer.check_writable());
+        let writable = store.placement(node).map_or(Ok(()), Placement::check_writable);
         writable.map_err(|error| error.within(graph[node].label()).within("compute"))?;
     }
     for known in &executable.known_indices {

@@ -1,56 +1,77 @@
-//! The memory of a session: that of each node which owns storage, and the workspace.
+//! The memory of a session: that of each node which owns storage, and what it keeps in reserve.
 
 use std::sync::Arc;
 
-use super::route::{Loan, Route};
+use super::route::Route;
 use super::spares::{Spares, is_free};
-use crate::backend::bindings::Workspace;
+use crate::backend::Memory;
+use crate::backend::bindings::Arenas;
 use crate::backend::buffer::Buffer;
 use crate::backend::buffer_type::BufferType;
 use crate::backend::executable::Executable;
-use crate::backend::{Bindings, Memory};
+use crate::backend::storage::{Storage, duplicate};
 use crate::error::{Result, error};
 use crate::fallible;
 use crate::graph::NodeId;
-use crate::process::StandardFloats;
 
 pub struct Store {
     pub buffer_type: BufferType,
     /// By node. Memory appears when it is first needed; a placed weight has none of its own.
-    slots: Vec<Option<Arc<dyn Memory>>>,
-    states: Vec<State>,
+    pub slots: Vec<Option<Arc<dyn Memory>>>,
+    pub states: Vec<State>,
     placed_bytes: usize,
-    spares: Spares,
-    workspace: Workspace,
+    pub reserve: Reserve,
 }
 
-enum State {
+/// Memory that holds no value between runs.
+#[derive(Default)]
+pub struct Reserve {
+    pub arenas: Arenas,
+    spares: Spares,
+}
+
+pub enum State {
     Empty,
     /// There is a value to read. A weight has its zeros even without memory.
     Filled,
-    /// A weight, at this offset of a buffer.
-    Placed((Buffer, usize)),
+    /// An input that stands for an array during one call, and so is neither written nor packed.
+    Borrowed,
+    Placed(Box<Placement>),
+}
+
+/// Where a weight is, if that is not the session's own memory.
+pub struct Placement {
+    pub storage: Arc<Storage>,
+    pub offset: usize,
+    pub writable: bool,
+    /// The buffer that the storage is, unless it is an array's.
+    pub buffer: Option<Buffer>,
+}
+
+impl Placement {
+    pub fn check_writable(&self) -> Result<()> {
+        if self.writable { Ok(()) } else { Err(crate::backend::host::read_only()) }
+    }
+}
+
+impl Reserve {
+    pub fn bytes(&self) -> usize {
+        size_of_all(&self.arenas) + self.spares.bytes()
+    }
 }
 
 impl Store {
     pub fn new(buffer_type: BufferType) -> Self {
-        Self {
-            buffer_type,
-            slots: Vec::new(),
-            states: Vec::new(),
-            placed_bytes: 0,
-            spares: Spares::default(),
-            workspace: Workspace::default(),
-        }
+        let (slots, states, reserve) = Default::default();
+        Self { buffer_type, slots, states, placed_bytes: 0, reserve }
     }
 
     pub fn arena_bytes(&self) -> usize {
-        size_of_all(&self.workspace[..2])
+        size_of_all(&self.reserve.arenas[..2])
     }
 
     pub fn bytes(&self) -> usize {
-        let owned = size_of_all(&self.slots) + size_of_all(&self.workspace);
-        owned + self.placed_bytes + self.spares.bytes()
+        size_of_all(&self.slots) + self.placed_bytes + self.reserve.bytes()
     }
 
     /// Makes sure that [`push`](Self::push) can follow the graph's next node.
@@ -66,15 +87,10 @@ impl Store {
 
     /// Follows a reset of the graph, which kept the nodes marked in `remains`.
     pub fn retain(&mut self, remains: &[bool]) {
-        for (memory, &stays) in std::mem::take(&mut self.slots).into_iter().zip(remains) {
-            match memory {
-                _ if stays => self.slots.push(memory),
-                Some(memory) => self.spares.keep(memory),
-                None => {}
-            }
-        }
-        let mut remains = remains.iter();
-        self.states.retain(|_| remains.next() == Some(&true));
+        (0..remains.len()).filter(|&node| !remains[node]).for_each(|node| self.give_up(node));
+        let (mut slot_remains, mut state_remains) = (remains.iter(), remains.iter());
+        self.slots.retain(|_| slot_remains.next() == Some(&true));
+        self.states.retain(|_| state_remains.next() == Some(&true));
     }
 
     pub fn is_filled(&self, node: NodeId) -> bool {
@@ -87,22 +103,34 @@ impl Store {
         }
     }
 
-    pub fn placement(&self, node: NodeId) -> Option<&(Buffer, usize)> {
+    pub fn placement(&self, node: NodeId) -> Option<&Placement> {
         match &self.states[node] {
             State::Placed(placement) => Some(placement),
             _ => None,
         }
     }
 
-    /// Makes `bytes` of a buffer the storage of a weight, in place of its own.
-    pub fn place(&mut self, node: NodeId, placement: (Buffer, usize), bytes: usize) {
-        (self.slots[node], self.states[node]) = (None, State::Placed(placement));
-        self.placed_bytes += bytes;
+    /// Gives a weight of `bytes` other storage in place of its own.
+    pub fn place(&mut self, node: NodeId, placement: Placement, bytes: usize) {
+        self.placed_bytes += placement.buffer.as_ref().map_or(0, |_| bytes);
+        (self.slots[node], self.states[node]) = (None, State::Placed(Box::new(placement)));
     }
 
-    /// The memory that `node` has to itself, if it has needed any yet.
-    pub fn own(&self, node: NodeId) -> Option<&dyn Memory> {
-        self.slots[node].as_deref()
+    pub fn borrow(&mut self, input: NodeId, memory: Arc<dyn Memory>) {
+        self.give_up(input);
+        (self.slots[input], self.states[input]) = (Some(memory), State::Borrowed);
+    }
+
+    pub fn end_borrow(&mut self, input: NodeId) {
+        if matches!(self.states[input], State::Borrowed) {
+            (self.slots[input], self.states[input]) = (None, State::Empty);
+        }
+    }
+
+    /// Drops the value of `node`, and keeps its memory as a spare.
+    pub fn give_up(&mut self, node: NodeId) {
+        self.set_filled(node, false);
+        self.slots[node].take().into_iter().for_each(|memory| self.reserve.spares.keep(memory));
     }
 
     /// Drops the value of `node` and any layout that went with its shape, but keeps the memory.
@@ -112,7 +140,7 @@ impl Store {
     }
 
     pub fn count_run(&mut self) {
-        self.spares.count_run();
+        self.reserve.spares.count_run();
     }
 
     /// Shows `read` the memory of a filled node of `bytes`, and the offset of its value.
@@ -123,7 +151,7 @@ impl Store {
         read: impl FnOnce(&dyn Memory, usize) -> Result<R>,
     ) -> Result<R> {
         match self.placement(node) {
-            Some((buffer, offset)) => buffer.read(|memory| read(memory, *offset)),
+            Some(placed) => placed.storage.read(|memory| read(memory, placed.offset)),
             None => read(&**self.readable(node, bytes)?, 0),
         }
     }
@@ -135,10 +163,11 @@ impl Store {
         bytes: usize,
         write: impl FnOnce(&mut dyn Memory, usize) -> Result<()>,
     ) -> Result<()> {
-        match self.placement(node) {
-            Some((buffer, offset)) => buffer.write(|memory| write(memory, *offset)),
-            None => write(self.writable(node, bytes)?, 0).map(|()| self.set_filled(node, true)),
-        }
+        let Some(placed) = self.placement(node) else {
+            return write(self.writable(node, bytes)?, 0).map(|()| self.set_filled(node, true));
+        };
+        placed.check_writable()?;
+        placed.storage.write(|memory| write(memory, placed.offset))
     }
 
     /// The memory of a filled node that is not placed, which an array may go on to share.
@@ -156,11 +185,11 @@ impl Store {
             Some(memory) if is_free(memory) && memory.size() >= bytes => {}
             None if self.is_filled(node) => _ = self.readable(node, bytes)?,
             _ => {
-                let spare = self.spares.take(bytes);
+                let spare = self.reserve.spares.take(bytes);
                 let fresh = spare.map_or_else(|| self.buffer_type.memory(bytes), Ok)?;
                 let old = self.slots[node].replace(fresh);
                 if let Some(lent) = old.filter(|old| !is_free(old)) {
-                    self.spares.keep(lent);
+                    self.reserve.spares.keep(lent);
                 }
             }
         }
@@ -168,14 +197,12 @@ impl Store {
         memory.ok_or_else(|| error!(Internal, "free memory is shared"))
     }
 
-    /// Moves `node` to new memory that holds `contents`, and keeps the old as a spare.
-    pub fn replace(&mut self, node: NodeId, contents: &[u8]) -> Result<Arc<dyn Memory>> {
-        let mut fresh = self.buffer_type.memory(contents.len())?;
-        Arc::get_mut(&mut fresh).map_or(Ok(()), |memory| memory.set(0, contents))?;
-        if let Some(old) = self.slots[node].replace(Arc::clone(&fresh)) {
-            self.spares.keep(old);
-        }
-        Ok(fresh)
+    /// Moves the value of `node` to memory of just its `bytes`, and keeps the old as a spare.
+    pub fn shrink(&mut self, node: NodeId, bytes: usize) -> Result<()> {
+        let old = Arc::clone(self.readable(node, bytes)?);
+        self.slots[node] = Some(duplicate(&*old, 0..bytes, &self.buffer_type)?);
+        self.reserve.spares.keep(old);
+        Ok(())
     }
 
     /// Gives a plan all its memory, or else takes back what it was given. No value changes. An
@@ -194,7 +221,7 @@ impl Store {
                 };
                 provided.map_err(|error| (error, Some(node)))?;
             }
-            self.grow_workspace(executable).map_err(|error| (error, None))
+            self.grow_arenas(executable).map_err(|error| (error, None))
         };
         provide_all().inspect_err(|_| {
             for &(node, _) in storage() {
@@ -203,11 +230,11 @@ impl Store {
         })
     }
 
-    fn grow_workspace(&mut self, executable: &Executable) -> Result<()> {
+    fn grow_arenas(&mut self, executable: &Executable) -> Result<()> {
         let ([own, on_host], host) =
             (executable.plan.tables().footprint.arenas, BufferType::host());
         let needs = [(own, &self.buffer_type), (on_host, &host), (executable.scratch_bytes, &host)];
-        for (memory, (bytes, buffer_type)) in self.workspace.iter_mut().zip(needs) {
+        for (memory, (bytes, buffer_type)) in self.reserve.arenas.iter_mut().zip(needs) {
             // It holds nothing between runs, so the old can go before the new comes.
             memory.take_if(|memory| memory.size() < bytes);
             if memory.is_none() {
@@ -216,65 +243,8 @@ impl Store {
         }
         Ok(())
     }
-
-    /// Lends a plan the memory that [`provide`](Self::provide) gave it, with its buffers locked and
-    /// its leaves laid out as it wants them.
-    pub fn lend<R>(
-        &mut self,
-        route: &Route,
-        executable: &mut Executable,
-        run: impl FnOnce(&mut Executable, &mut Bindings) -> Result<R>,
-    ) -> Result<R> {
-        let (plan, _floats) = (executable.plan.clone(), StandardFloats::enter());
-        let mut lent = Lent {
-            loans: &route.loans,
-            bindings: Bindings {
-                tables: plan.tables(),
-                addresses: &route.addresses,
-                slots: &mut self.slots,
-                workspace: &mut self.workspace,
-                busy_with: None,
-            },
-        };
-        lent.lock(false)?;
-        if !executable.is_arranged(&lent.bindings)? {
-            lent.unlock();
-            lent.lock(true)?;
-            executable.arrange(&mut lent.bindings)?;
-        }
-        run(executable, &mut lent.bindings)
-    }
 }
 
 fn size_of_all(slots: &[Option<Arc<dyn Memory>>]) -> usize {
     slots.iter().flatten().map(|memory| memory.size()).sum()
-}
-
-/// Gives the buffers back even if a back end panics.
-struct Lent<'a> {
-    loans: &'a [Loan],
-    bindings: Bindings<'a>,
-}
-
-impl Lent<'_> {
-    fn lock(&mut self, all_alone: bool) -> Result<()> {
-        for loan in self.loans {
-            self.bindings.slots[loan.slot] = Some(loan.buffer.lend(all_alone || loan.written)?);
-        }
-        Ok(())
-    }
-
-    fn unlock(&mut self) {
-        for loan in self.loans {
-            if let Some(memory) = self.bindings.slots[loan.slot].take() {
-                loan.buffer.take_back(memory);
-            }
-        }
-    }
-}
-
-impl Drop for Lent<'_> {
-    fn drop(&mut self) {
-        self.unlock();
-    }
 }

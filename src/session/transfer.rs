@@ -65,7 +65,8 @@ impl Session {
     /// The present value of anything that [`download`](Self::download) can read. Nothing that
     /// happens to the session afterwards changes it.
     ///
-    /// A result is not copied: the array takes its buffer, and the next compute uses another.
+    /// A result is not copied: the array takes its memory, on a device too, and the next compute
+    /// uses other memory.
     pub fn value(&mut self, tensor: Tensor) -> Result<Array> {
         let (window, bytes) = self.readable(self.node(tensor)?, 0, 0)?;
         let (ty, id) = (window.layout.ty, window.base);
@@ -73,14 +74,12 @@ impl Session {
         if self.graph[id].is_writable() || !is_whole {
             return Array::filled_by(ty, |bytes| self.get_bytes(tensor, 0, bytes));
         }
-        let memory = self.store.readable(id, bytes)?;
-        let result = Array::sharing(ty, Arc::clone(memory));
-        if is_snug(memory, bytes) {
-            return Ok(result);
+        // It may once have held a larger shape, and a small array must not keep all that alive.
+        if !is_snug(self.store.readable(id, bytes)?, bytes) {
+            self.store.shrink(id, bytes)?;
         }
-        // The buffer once held a larger shape, and a small array must not keep all that alive.
-        let snug = result.with_bytes(|bytes| self.store.replace(id, bytes))??;
-        Ok(Array::sharing(ty, snug))
+        let memory = Arc::clone(self.store.readable(id, bytes)?);
+        Ok(Array::sharing(ty, self.buffer_type().clone(), memory))
     }
 
     /// Checks that `count` values of `T` are all of `tensor`.

@@ -14,12 +14,15 @@ use std::time::{Duration, Instant};
 use std::{hint, ptr, thread};
 
 use crate::error::{catch_panic, silence_guarded_panics};
-use crate::process::{StandardFloats, fork_count, spawn_background};
+use crate::process::{StandardFloats, fork_count, interrupt, spawn_background};
 
 /// A waiting thread spins this long, and then offers its core to others.
 const SPIN: Duration = Duration::from_micros(10);
 /// After this long it sleeps. It covers the gaps between steps, and between calls in a loop.
 const STAY_AWAKE: Duration = Duration::from_micros(300);
+
+/// Work that can be interrupted goes in stints, which grow until they take this long.
+const STINT: Duration = Duration::from_millis(5);
 
 /// Does some units of a job, on the thread with the given index.
 type Task<'a> = &'a (dyn Fn(Range<usize>, usize) + Sync);
@@ -73,7 +76,26 @@ impl Pool {
 
     /// Calls `task` on ranges that cover `0..units` once, on at most `width` threads. Calls that
     /// overlap in time get different thread indices, all below `width`.
+    ///
+    /// Inside [`interrupt::abandonable`], units are skipped once the interrupt is raised.
     pub fn run(&self, units: usize, width: usize, task: Task) {
+        let Some(interrupt) = interrupt::abandoned_by() else {
+            return self.share_out(units, width, task);
+        };
+        let stint = AtomicUsize::new(1);
+        self.share_out(units, width, &|mut units, thread| {
+            while !units.is_empty() && !interrupt.is_raised() {
+                let (start, count) = (Instant::now(), units.len().min(stint.load(Relaxed)));
+                task(units.start..units.start + count, thread);
+                units.start += count;
+                if start.elapsed() < STINT {
+                    stint.fetch_max(2 * count, Relaxed);
+                }
+            }
+        });
+    }
+
+    fn share_out(&self, units: usize, width: usize, task: Task) {
         let width = width.min(self.threads);
         if width <= 1 || units <= 1 {
             return task(0..units, 0);

@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::fallible;
 use crate::graph::Op;
 use crate::plan::{Plan, Step};
+use crate::process::interrupt;
 
 /// One step, with everything decided that its layouts allow.
 pub trait Kernel: Send + Sync {
@@ -74,7 +75,14 @@ fn pick(cpu: Cpu, plan: &Plan, step: &Step) -> Box<dyn Kernel> {
 impl Program for CpuProgram {
     fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
         let mut steps = self.plan.steps().iter().zip(&self.kernels);
-        steps.try_for_each(|(step, kernel)| kernel.run(bindings.frame(step)?))
+        steps.try_for_each(|(step, kernel)| {
+            let memory = bindings.frame(step)?;
+            // A write happens whole or not at all.
+            match step.op.is_in_place() {
+                true => kernel.run(memory),
+                false => interrupt::abandonable(|| kernel.run(memory)),
+            }
+        })
     }
 
     fn scratch_bytes(&self) -> usize {

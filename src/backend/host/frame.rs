@@ -45,6 +45,7 @@ impl Bindings<'_> {
     pub(crate) fn frame(&mut self, step: &Step) -> Result<StepMemory<'_>> {
         let tables = self.tables;
         let not_host = || error!(Backend, "this memory is not the host's; use get and set");
+        crate::process::interrupt::check()?;
         self.busy_with = Some(step.result);
 
         let writable = |slot: Slot, range: Option<Range<usize>>, this: &mut Self| {

@@ -53,7 +53,7 @@ impl Preference {
 
 pub struct HostMemory {
     pages: Pages,
-    /// The parts that some plan has decided on, in order and apart. The rest is plain.
+    /// The parts that are packed or once were, in order and apart. The rest is plain.
     regions: Vec<Region>,
     copy: Copier,
 }
@@ -62,6 +62,12 @@ struct Region {
     range: Range<usize>,
     /// With none it is plain for good, so that plans which disagree do not convert it by turns.
     packing: Option<Arc<dyn Packing>>,
+}
+
+impl Region {
+    fn is_plain(&self) -> bool {
+        self.packing.is_none()
+    }
 }
 
 impl HostMemory {
@@ -75,7 +81,7 @@ impl HostMemory {
     }
 
     pub fn plain(&self, range: Range<usize>) -> Option<&[u8]> {
-        let plain = self.regions[self.overlapping(&range)].iter().all(|r| r.packing.is_none());
+        let plain = self.regions[self.overlapping(&range)].iter().all(Region::is_plain);
         plain.then(|| &self.pages.bytes()[range])
     }
 
@@ -95,7 +101,7 @@ impl HostMemory {
             return true;
         }
         match (&self.regions[self.overlapping(range)], wanted) {
-            ([], Preference::Any) => true,
+            (met, Preference::Plain | Preference::Any) if met.iter().all(Region::is_plain) => true,
             ([Region { packing: None, range: plain }], _) => {
                 plain.start <= range.start && range.end <= plain.end
             }

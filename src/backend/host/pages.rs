@@ -86,7 +86,7 @@ impl Pages {
 }
 
 pub fn read_only() -> crate::Error {
-    error!(Argument, "its buffer is read-only; copy the values to a weight that is not")
+    error!(Argument, "its memory is read-only; copy the values to a weight that is not")
 }
 
 fn heap(size: usize) -> Option<Pages> {

@@ -58,10 +58,10 @@ pub fn evaluate(operation: &Operation, operands: &[Array]) -> Result<Array> {
     for (layout, operand) in dense.operands.iter_mut().zip(operands) {
         operand.check_type(layout.ty)?;
         *layout = super::Layout::dense(layout.ty);
-        copies.push(operand.on_host()?);
+        copies.push(operand.bytes()?);
     }
     dense.result = super::Layout::dense(dense.result.ty);
-    let bytes: Vec<_> = copies.iter().filter_map(Array::as_host).collect();
+    let bytes: Vec<_> = copies.iter().map(|bytes| &**bytes).collect();
     if let Some(indices) = dense.indices() {
         indices.check(bytemuck::cast_slice(bytes[indices.operand]), 0)?;
     }

@@ -56,7 +56,7 @@ impl Session {
                 for (_, &id) in
                     owners.iter().enumerate().filter(|(entry, _)| outline.computes(*entry))
                 {
-                    if visit(&self.comparison(id, own.take(id)?, other.take(id)?)).is_break() {
+                    if visit(&self.comparison(id, own.take(id)?, other.take(id)?)?).is_break() {
                         break;
                     }
                 }
@@ -82,9 +82,9 @@ impl Session {
         Ok(first)
     }
 
-    fn comparison(&self, id: NodeId, own: Array, other: Array) -> Comparison {
+    fn comparison(&self, id: NodeId, own: Array, other: Array) -> Result<Comparison> {
         let (mut squares, mut energy, mut worst) = (0.0, 0.0, (0.0, None));
-        for (index, (a, b)) in own.numbers().zip(other.numbers()).enumerate() {
+        for (index, (a, b)) in own.bytes()?.numbers().zip(other.bytes()?.numbers()).enumerate() {
             let gap = match (a - b).abs() {
                 _ if a == b || (a.is_nan() && b.is_nan()) => 0.0,
                 gap if gap.is_nan() => f64::INFINITY,
@@ -103,7 +103,7 @@ impl Session {
         };
         let (node, description) = (&self.graph[id], text::description(&self.graph, id));
         let (tensor, op) = (self.tensor_handle(node.serial), node.kind());
-        Comparison { tensor, op, description, own, other, error, worst: worst.1 }
+        Ok(Comparison { tensor, op, description, own, other, error, worst: worst.1 })
     }
 }
 
@@ -140,7 +140,8 @@ impl Comparison {
     /// The position along each axis at which the two differ most, and their values there.
     pub fn worst_values(&self) -> Option<(Vec<usize>, f64, f64)> {
         let index = self.worst?;
-        let (own, other) = (self.own.numbers().nth(index)?, self.other.numbers().nth(index)?);
+        let at = |array: &Array| array.bytes().ok()?.numbers().nth(index);
+        let (own, other) = (at(&self.own)?, at(&self.other)?);
         Some((text::position(&self.own.shape(), index), own, other))
     }
 }

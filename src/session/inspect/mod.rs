@@ -1,4 +1,4 @@
-//! Seeing inside a plan. Each call takes a [`PlanId`], or `None` for the default plan, and builds a
+//! Seeing inside a plan. Each call takes a [`PlanId`](super::PlanId), or `None` for the default plan, and builds a
 //! plan of its own for the purpose, so the cache and its counters stay as they are.
 
 mod compare;
@@ -14,24 +14,18 @@ pub use non_finite::NonFinite;
 pub use profile::{Profile, StepTime};
 pub use summary::{StepSummary, Summary};
 
-use super::{PlanId, Session, Tensor};
+use super::{Session, Tensor};
 use crate::error::Result;
-use crate::graph::NodeId;
-use crate::plan::{Options, Outline, Plan, Target};
+use crate::plan::{Options, Order, Plan, Target};
 
 impl Session {
     /// Whether the back end has a kernel for the op that makes `tensor`, at its present shapes. If
     /// not, the op runs on the CPU. Leaves and views need no kernel.
     pub fn supports(&mut self, tensor: Tensor) -> Result<bool> {
-        let (outline, owners) = self.trace(&[self.node(tensor)?])?;
+        let (outline, owners) = self.trace(&[self.node(tensor)?], Order::DepthFirst)?;
         let anything = Target { supports: &|_| true, fuses: false, on_host: true };
         let plan = Plan::new(&outline, &anything, Options::default())?;
         let own = plan.steps().last().filter(|step| step.result == owners.len() - 1);
         Ok(own.is_none_or(|step| self.backend.supports(&plan.operation(step))))
-    }
-
-    fn trace_plan(&mut self, plan: Option<PlanId>) -> Result<(Outline, Vec<NodeId>)> {
-        let roots = self.roots(plan)?.to_vec();
-        self.trace(&roots)
     }
 }

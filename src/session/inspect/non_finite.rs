@@ -49,10 +49,13 @@ impl Session {
     }
 
     fn run_and_examine(&self, stepper: &mut Stepper, step: &Step) -> Result<Option<NonFinite>> {
-        let before =
-            step.op.is_in_place().then(|| stepper.bindings.get(step.result)).transpose()?;
+        let before = step
+            .op
+            .is_in_place()
+            .then(|| stepper.bindings.get(step.result)?.bytes())
+            .transpose()?;
         stepper.advance()?;
-        let result = stepper.bindings.get(step.result)?;
+        let result = stepper.bindings.get(step.result)?.bytes()?;
         if result.numbers().all(f64::is_finite) {
             return Ok(None);
         }
@@ -60,7 +63,7 @@ impl Session {
         let (mut masks, mut operand) =
             (matches!(step.op, Op::Constant(_) | Op::CausalMask(_)), None);
         for &value in &step.operands[usize::from(step.op.is_in_place())..] {
-            let values = stepper.bindings.get(value)?;
+            let values = stepper.bindings.get(value)?.bytes()?;
             masks |= values.numbers().any(|x| x == f64::NEG_INFINITY);
             if operand.is_none() && values.numbers().any(|x| x.is_nan() || x == f64::INFINITY) {
                 operand = Some(text::label(&self.graph, stepper.node(value)));
@@ -76,7 +79,7 @@ impl Session {
             tensor: self.tensor_handle(self.graph[id].serial),
             op: self.graph[id].kind(),
             description: text::description(&self.graph, id),
-            position: text::position(&result.shape(), index),
+            position: text::position(&stepper.bindings.tables.values[step.result].ty.shape, index),
             value: value as f32,
             operand,
         }))

@@ -1,0 +1,266 @@
+//! Bytes that sessions share: a copy in each memory that has needed them, under a read-write lock.
+
+use std::ops::{Deref, Range};
+use std::sync::{Arc, Condvar};
+
+use super::Memory;
+use super::buffer_type::BufferType;
+use super::host::Pages;
+use crate::error::{Result, ensure, error};
+use crate::process::{Shared, Turn, fork_count};
+
+/// It has no guards, since a plan may hold any number of these and must not allocate. Whoever
+/// [borrows](Self::lend) the memory [gives it back](Self::take_back).
+pub struct Storage {
+    pub size: usize,
+    state: Shared<State>,
+    returned: Condvar,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    /// Alone, to change the layout but no value.
+    Arrange,
+    /// Alone, in memory that nothing else shares. The other copies are dropped.
+    Write,
+}
+
+#[derive(Default)]
+struct State {
+    /// The copies, all of the same bytes. A snapshot may share their memory, so a writer makes sure
+    /// that it has its own. The first is apart so that most storage needs no list.
+    first: Option<Replica>,
+    others: Vec<Replica>,
+    freed: bool,
+    readers: usize,
+    /// The thread that has it alone, and has taken its copy away.
+    holder: Option<usize>,
+    waiting: usize,
+    /// New readers let these go first.
+    waiting_alone: usize,
+    /// The fork count at the last look.
+    forks: u32,
+    /// Lent at a fork, to a thread that this process does not have.
+    orphaned: bool,
+}
+
+type Replica = (BufferType, Arc<dyn Memory>);
+
+impl State {
+    fn copies(&self) -> impl Iterator<Item = &Replica> {
+        self.first.iter().chain(&self.others)
+    }
+
+    fn add(&mut self, copy: Replica) {
+        match self.first {
+            None => self.first = Some(copy),
+            Some(_) => self.others.push(copy),
+        }
+    }
+
+    fn remove(&mut self, goes: impl Fn(&Replica) -> bool) {
+        self.first.take_if(|copy| goes(copy));
+        self.others.retain(|copy| !goes(copy));
+    }
+
+    /// The host's copy if there is one, since that can be read where it lies.
+    fn nearest(&self) -> &Replica {
+        self.copies().min_by_key(|copy| !copy.0.is_host()).expect("live storage has a copy")
+    }
+
+    /// The copy that `wanted` reaches, made now if need be, or with none the nearest.
+    fn copy_in(&mut self, wanted: Option<&BufferType>, size: usize) -> Result<Replica> {
+        let Some(wanted) = wanted else { return Ok(self.nearest().clone()) };
+        if let Some(copy) = self.copies().find(|copy| wanted.reaches(&copy.0)) {
+            return Ok(copy.clone());
+        }
+        let copy = (wanted.clone(), duplicate(&*self.nearest().1, 0..size, wanted)?);
+        self.add(copy.clone());
+        Ok(copy)
+    }
+}
+
+impl Storage {
+    pub fn new(size: usize, buffer_type: BufferType, memory: Arc<dyn Memory>) -> Self {
+        let state =
+            State { first: Some((buffer_type, memory)), forks: fork_count(), ..State::default() };
+        Self { size, state: Shared::new(state), returned: Condvar::new() }
+    }
+
+    /// The order in which storage is locked, so that no two plans wait for each other.
+    pub fn id(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    /// The bytes as they are now, in memory that `wanted` reaches. Later writes go elsewhere.
+    pub fn snapshot(&self, wanted: Option<&BufferType>) -> Result<Replica> {
+        self.turn(Access::Read)?.copy_in(wanted, self.size)
+    }
+
+    pub fn buffer_types(&self) -> Result<Vec<BufferType>> {
+        Ok(self.turn(Access::Read)?.copies().map(|copy| copy.0.clone()).collect())
+    }
+
+    /// Drops every copy. One that is lent goes when it comes back.
+    pub fn free(&self) {
+        if let Ok(mut state) = self.state() {
+            state.freed = true;
+            state.remove(|_| true);
+            self.wake(&state);
+        }
+    }
+
+    pub fn is_freed(&self) -> bool {
+        self.state().is_ok_and(|state| state.freed)
+    }
+
+    pub fn read<R>(&self, read: impl FnOnce(&dyn Memory) -> Result<R>) -> Result<R> {
+        read(&**Loan::new(self, None, Access::Read)?.memory())
+    }
+
+    pub fn write<R>(&self, write: impl FnOnce(&mut dyn Memory) -> Result<R>) -> Result<R> {
+        write(Loan::new(self, None, Access::Write)?.memory_mut())
+    }
+
+    /// Waits for the copy that `wanted` reaches, or with none the nearest.
+    pub fn lend(&self, wanted: Option<&BufferType>, access: Access) -> Result<Replica> {
+        let mut state = self.turn(access)?;
+        let (buffer_type, mut memory) = state.copy_in(wanted, self.size)?;
+        if access == Access::Read {
+            state.readers += 1;
+            return Ok((buffer_type, memory));
+        }
+        // The state has one reference, and this is another.
+        if access == Access::Write && Arc::strong_count(&memory) > 2 {
+            memory = duplicate(&*memory, 0..self.size, &buffer_type)?;
+        }
+        state.remove(|copy| access == Access::Write || buffer_type.reaches(&copy.0));
+        state.holder = Some(this_thread());
+        Ok((buffer_type, memory))
+    }
+
+    /// Ends a loan. One who had it alone may bring back other memory with the same bytes.
+    pub fn take_back(&self, copy: Replica) {
+        let Ok(mut state) = self.state() else { return };
+        match state.holder.take() {
+            Some(_) if !state.freed => state.add(copy),
+            Some(_) => {}
+            None => {
+                // Under the lock, so that the next writer finds the memory unshared.
+                drop(copy);
+                state.readers -= 1;
+            }
+        }
+        self.wake(&state);
+    }
+
+    /// Waits until `access` can be given.
+    fn turn(&self, access: Access) -> Result<Turn<'_, State>> {
+        let (mut state, alone) = (self.state()?, access != Access::Read);
+        loop {
+            ensure!(!state.freed, Handle, "this tensor was freed; make a new one");
+            let ahead = if alone { state.readers } else { state.waiting_alone };
+            if state.holder.is_none() && ahead == 0 {
+                // Readers who let this thread go first must look again, in case it now fails.
+                if alone {
+                    self.wake(&state);
+                }
+                return Ok(state);
+            }
+            ensure!(
+                state.holder != Some(this_thread()),
+                State,
+                "this thread is in the middle of writing these bytes; finish that first"
+            );
+            ensure!(
+                !state.orphaned,
+                State,
+                "another thread was using this memory when the process forked; \
+                 make it again in the child"
+            );
+            state.waiting += 1;
+            state.waiting_alone += usize::from(alone);
+            let outcome;
+            (state, outcome) = state.wait(&self.returned);
+            state.waiting -= 1;
+            state.waiting_alone -= usize::from(alone);
+            // Readers may have been waiting only for this thread.
+            outcome.inspect_err(|_| self.wake(&state))?;
+        }
+    }
+
+    fn wake(&self, state: &State) {
+        if state.waiting > 0 {
+            self.returned.notify_all();
+        }
+    }
+
+    fn state(&self) -> Result<Turn<'_, State>> {
+        let mut state = self.state.lock_briefly()?;
+        if std::mem::replace(&mut state.forks, fork_count()) != fork_count() {
+            let is_other = |holder| holder != this_thread();
+            state.orphaned |= state.readers > 0 || state.holder.is_some_and(is_other);
+            (state.waiting, state.waiting_alone) = (0, 0);
+        }
+        Ok(state)
+    }
+}
+
+fn this_thread() -> usize {
+    thread_local!(static MARK: u8 = const { 0 });
+    MARK.with(|mark| std::ptr::from_ref(mark).addr())
+}
+
+/// New memory of `buffer_type` that holds `range` of `source`, plain.
+pub fn duplicate(
+    source: &dyn Memory,
+    range: Range<usize>,
+    buffer_type: &BufferType,
+) -> Result<Arc<dyn Memory>> {
+    let mut copy = buffer_type.memory(range.len())?;
+    let target = Arc::get_mut(&mut copy).ok_or_else(|| error!(Internal, "new memory is shared"))?;
+    match target.host_mut() {
+        Some(host) => source.get(range.start, host.bytes_mut()?)?,
+        None => with_plain(source, range, |bytes| target.set(0, bytes))?,
+    }
+    Ok(copy)
+}
+
+/// Shows `read` the bytes of `range`, where they lie if that is possible.
+pub fn with_plain(
+    source: &dyn Memory,
+    range: Range<usize>,
+    read: impl FnOnce(&[u8]) -> Result<()>,
+) -> Result<()> {
+    if let Some(bytes) = source.plain(range.clone()) {
+        return read(bytes);
+    }
+    let mut staged = Pages::zeroed(range.len())?;
+    source.get(range.start, staged.bytes_mut()?).and_then(|()| read(staged.bytes()))
+}
+
+/// Gives the memory back even if its user panics.
+pub struct Loan<S: Deref<Target = Storage>>(S, Option<Replica>);
+
+impl<S: Deref<Target = Storage>> Loan<S> {
+    pub fn new(storage: S, wanted: Option<&BufferType>, access: Access) -> Result<Self> {
+        let copy = storage.lend(wanted, access)?;
+        Ok(Self(storage, Some(copy)))
+    }
+
+    pub fn memory(&self) -> &Arc<dyn Memory> {
+        &self.1.as_ref().expect("it is lent").1
+    }
+
+    /// For a loan to write.
+    pub fn memory_mut(&mut self) -> &mut (dyn Memory + 'static) {
+        self.1.as_mut().and_then(|copy| Arc::get_mut(&mut copy.1)).expect("it is lent to us alone")
+    }
+}
+
+impl<S: Deref<Target = Storage>> Drop for Loan<S> {
+    fn drop(&mut self) {
+        self.1.take().into_iter().for_each(|copy| self.0.take_back(copy));
+    }
+}

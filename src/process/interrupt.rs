@@ -1,0 +1,123 @@
+//! Calls that the host can cut short.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use crate::error::{Result, ensure, error};
+
+/// How often a watched wait looks at its interrupt.
+pub(crate) const POLL: Duration = Duration::from_millis(1);
+
+/// A way to stop a long compute, or a wait, from another thread. Clones are the same interrupt.
+#[derive(Debug, Clone, Default)]
+pub struct Interrupt(Arc<AtomicBool>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Patient,
+    Watched,
+    /// Watched, and at work on a result that may be left half made.
+    Abandonable,
+    Impatient {
+        refused: bool,
+    },
+}
+
+thread_local! {
+    // The mode has no destructor, so ordinary calls still work as a thread ends.
+    static MODE: Cell<Mode> = const { Cell::new(Mode::Patient) };
+    static WATCHED: RefCell<Option<Interrupt>> = const { RefCell::new(None) };
+}
+
+/// Runs its closure when dropped, as in a panic.
+struct Finally<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for Finally<F> {
+    fn drop(&mut self) {
+        (self.0)();
+    }
+}
+
+fn in_mode<R>(mode: Mode, call: impl FnOnce() -> R) -> R {
+    let outer = MODE.replace(mode);
+    let _restore = Finally(|| MODE.set(outer));
+    call()
+}
+
+impl Interrupt {
+    /// One that has not been raised.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Stops the calls that [watch](Self::watch) this, now and from now on. A signal handler may
+    /// call it.
+    pub fn raise(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether it has been raised.
+    pub fn is_raised(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    /// Runs `call`. Once this is raised, any compute in it, and any wait for a session, an array or
+    /// a buffer, ends within milliseconds with a [`State`](crate::ErrorKind::State) error.
+    ///
+    /// The results of that compute are unreadable. Each of its writes has happened whole or not at
+    /// all, and the session goes on working.
+    pub fn watch<R>(&self, call: impl FnOnce() -> R) -> R {
+        let mut outer = WATCHED.replace(Some(self.clone()));
+        let _restore = Finally(|| WATCHED.set(outer.take()));
+        in_mode(Mode::Watched, call)
+    }
+}
+
+/// Runs `call`, or gives `None` if it would have had to wait for another thread. A compute waits
+/// before it begins or not at all. This is for a caller that holds a lock which that thread may
+/// need, such as an interpreter's.
+pub fn without_waiting<R>(call: impl FnOnce() -> R) -> Option<R> {
+    in_mode(Mode::Impatient { refused: false }, || {
+        let result = call();
+        (MODE.get() != Mode::Impatient { refused: true }).then_some(result)
+    })
+}
+
+fn is_watched() -> bool {
+    matches!(MODE.get(), Mode::Watched | Mode::Abandonable)
+}
+
+/// Fails if this thread watches an interrupt that has been raised.
+#[inline]
+pub(crate) fn check() -> Result<()> {
+    let raised = |watched: &Option<Interrupt>| watched.as_ref().is_some_and(Interrupt::is_raised);
+    ensure!(!(is_watched() && WATCHED.with_borrow(raised)), State, "the call was interrupted");
+    Ok(())
+}
+
+/// For a thread that is about to wait: whether it has to ask again every [`POLL`].
+pub(crate) fn must_poll() -> Result<bool> {
+    if let Mode::Impatient { .. } = MODE.get() {
+        MODE.set(Mode::Impatient { refused: true });
+        return Err(error!(State, "another thread is using this; try again"));
+    }
+    check().map(|()| is_watched())
+}
+
+/// Runs a kernel whose work may be cut short, and fails if it may have been.
+#[inline]
+pub(crate) fn abandonable(kernel: impl FnOnce() -> Result<()>) -> Result<()> {
+    if !is_watched() {
+        return kernel();
+    }
+    let outcome = in_mode(Mode::Abandonable, kernel);
+    check().and(outcome)
+}
+
+/// The interrupt that may cut short the work at hand, if any.
+#[inline]
+pub(crate) fn abandoned_by() -> Option<Interrupt> {
+    (MODE.get() == Mode::Abandonable).then(|| WATCHED.with_borrow(Clone::clone)).flatten()
+}

@@ -1,0 +1,172 @@
+//! A graph as a function from arrays to arrays, with no copy on the way in or out.
+
+use std::sync::Arc;
+
+use super::store::Reserve;
+use super::{PlanId, Session, Tensor};
+use crate::backend::array::Array;
+use crate::backend::buffer_type::BufferType;
+use crate::error::{Result, ensure};
+use crate::graph::{NodeId, Source};
+use crate::plan::Order;
+use crate::process::Shared;
+
+/// Inputs and outputs of a session's graph, made by [`Session::function`].
+#[derive(Debug, Clone)]
+pub struct Function {
+    plan: PlanId,
+    inputs: Vec<Tensor>,
+    outputs: Vec<Tensor>,
+}
+
+impl Function {
+    /// Its plan, to look into or to free.
+    pub fn plan(&self) -> PlanId {
+        self.plan
+    }
+}
+
+/// Arenas, and memory for results, that any number of sessions share through
+/// [`call`](Session::call). Calls that overlap in time get one each. Clones are the same workspace.
+#[derive(Clone)]
+pub struct Workspace(Arc<Shared<Vec<(BufferType, Reserve)>>>);
+
+impl Workspace {
+    /// An empty one.
+    pub fn new() -> Self {
+        Self(Arc::new(Shared::new(Vec::new())))
+    }
+
+    /// The bytes that it holds between calls. Results that arrays still use count until they are
+    /// too old or too many to keep for reuse.
+    pub fn bytes(&self) -> usize {
+        self.0.lock_briefly().map_or(0, |idle| idle.iter().map(|(_, own)| own.bytes()).sum())
+    }
+
+    /// Gives all of that back.
+    pub fn clear(&self) {
+        self.0.lock_briefly().into_iter().for_each(|mut idle| idle.clear());
+    }
+
+    // A workspace that a fork left locked is merely of no help.
+    fn take(&self, wanted: &BufferType) -> Option<Reserve> {
+        let mut idle = self.0.lock_briefly().ok()?;
+        let index = idle.iter().rposition(|(own, _)| wanted.reaches(own))?;
+        Some(idle.remove(index).1)
+    }
+
+    fn put(&self, buffer_type: BufferType, reserve: Reserve) {
+        if let Ok(mut idle) = self.0.lock_briefly() {
+            idle.push((buffer_type, reserve));
+        }
+    }
+}
+
+impl Default for Workspace {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl std::fmt::Debug for Workspace {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Workspace({} bytes)", self.bytes())
+    }
+}
+
+impl Session {
+    /// A function from `inputs` to `outputs`, which is realized at its first [`call`](Self::call).
+    ///
+    /// Every write in the graph so far is part of it, and reads and writes happen in the order in
+    /// which their ops were added.
+    pub fn function(&mut self, inputs: &[Tensor], outputs: &[Tensor]) -> Result<Function> {
+        self.settle();
+        let input_ids = inputs.iter().map(|&input| self.node(input)).collect::<Result<Vec<_>>>()?;
+        for (position, &id) in input_ids.iter().enumerate() {
+            ensure!(
+                self.graph[id].source == Source::Input && !input_ids[..position].contains(&id),
+                Argument,
+                "function: {} is not an input, or is given twice",
+                self.graph[id].label()
+            );
+        }
+        let is_write = |id: &NodeId| self.graph[*id].work().0.is_some_and(|op| op.is_in_place());
+        let mut roots: Vec<_> = (0..self.graph.len()).filter(is_write).collect();
+        for &write in &roots {
+            let base = self.graph.window(write)?.base;
+            ensure!(
+                !input_ids.contains(&base),
+                Argument,
+                "{} writes to the argument {}, which its caller would never see; \
+                 write to a parameter that the function captures",
+                self.graph[write].label(),
+                self.graph[base].label()
+            );
+        }
+
+        let order = if roots.is_empty() { Order::DepthFirst } else { Order::AsBuilt };
+        let outputs = outputs.iter().map(|&output| self.as_result(output));
+        let outputs = outputs.collect::<Result<Vec<_>>>()?;
+        outputs.iter().try_for_each(|&output| self.node(output).map(|id| roots.push(id)))?;
+        Ok(Function { plan: self.plan_later(roots, order), inputs: inputs.to_vec(), outputs })
+    }
+
+    /// Runs `function` on `arguments`, resizing its inputs to their shapes.
+    ///
+    /// The plan reads the arguments where they lie, and the results stay where it wrote them, on a
+    /// device too. Its arena and the memory for its results come from `workspace`, so between calls
+    /// the session holds neither: its inputs are unwritten, and its results unreadable.
+    pub fn call(
+        &mut self,
+        function: &Function,
+        arguments: &[Array],
+        workspace: &Workspace,
+    ) -> Result<Vec<Array>> {
+        let (wanted, given) = (function.inputs.len(), arguments.len());
+        ensure!(given == wanted, Argument, "the function takes {wanted} arguments, not {given}");
+        self.live_plan(Some(function.plan))?;
+
+        let lent = workspace.take(self.buffer_type()).unwrap_or_default();
+        let own = std::mem::replace(&mut self.store.reserve, lent);
+        let results = self.with_arguments(&function.inputs, arguments, |s| {
+            s.run(function.plan)?;
+            function.outputs.iter().map(|&output| s.value(output)).collect()
+        });
+        for &output in &function.outputs {
+            self.node(output).into_iter().for_each(|id| self.store.give_up(id));
+        }
+        let lent = std::mem::replace(&mut self.store.reserve, own);
+        workspace.put(self.buffer_type().clone(), lent);
+        results
+    }
+
+    /// Runs `body` with each input standing for its argument.
+    pub(super) fn with_arguments<R>(
+        &mut self,
+        inputs: &[Tensor],
+        arguments: &[Array],
+        body: impl FnOnce(&mut Self) -> Result<R>,
+    ) -> Result<R> {
+        let lent = inputs.iter().zip(arguments).try_for_each(|(&input, argument)| {
+            let id = self.node(input)?;
+            self.resize(input, &argument.shape())?;
+            let fits = argument.check_type(*self.graph[id].ty()?);
+            fits.map_err(|error| error.within(self.graph[id].label()))?;
+            argument.plain_in(self.buffer_type()).map(|memory| self.store.borrow(id, memory))
+        });
+        let outcome = lent.and_then(|()| body(self));
+        for &input in inputs {
+            self.node(input).into_iter().for_each(|id| self.store.end_borrow(id));
+        }
+        outcome
+    }
+
+    /// `tensor` if it is computed into memory of its own, or else a copy that is.
+    fn as_result(&mut self, tensor: Tensor) -> Result<Tensor> {
+        let node = &self.graph[self.node(tensor)?];
+        match (node.work().0, node.window()) {
+            (Some(_), None) => Ok(tensor),
+            _ => self.cast(tensor, node.ty()?.dtype),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Computes and waits that are cut short.
+
+mod common;
+
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use common::*;
+use tannin::{Array, DType, ErrorKind, Interrupt, Result, Shared, without_waiting};
+
+fn interrupted_soon<R>(call: impl FnOnce() -> R) -> R {
+    let interrupt = Interrupt::new();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            thread::sleep(Duration::from_millis(50));
+            interrupt.raise();
+        });
+        interrupt.watch(call)
+    })
+}
+
+#[test]
+fn one_endless_step_can_be_interrupted_and_the_session_goes_on() {
+    on_each_backend(|s| {
+        // Hours of arithmetic on little memory, so this test ends only if the interrupt works.
+        let (x, count) = (input(s, &[1, 1], &[2.0]), s.weight(DType::F32, &[])?);
+        let wide = s.broadcast_to(x, &[1 << 14, 1 << 20])?;
+        let (product, one) = (s.linear(wide, wide)?, s.scalar(1.0)?);
+        let counted = s.add(count, one).and_then(|next| s.copy_into(count, next))?;
+        let total = s.max(product, &[], false)?;
+        let plan = s.plan(&[counted, total])?;
+        assert!(s.work(plan)? >= 1 << 48);
+        assert_refused(interrupted_soon(|| s.run(plan)), ErrorKind::State, &["interrupted"]);
+        assert_refused(s.value(total), ErrorKind::State, &["compute it first"]);
+
+        let square = s.matmul(x, x)?;
+        s.realize(square)?;
+        assert!(s.work(None)? < 1 << 14);
+        s.compute()?;
+        assert_eq!([read(s, square), read(s, count)], [[4.0], [1.0]]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_watched_compute_gives_the_same_bits() -> Result<()> {
+    let ffn = &mut tannin::Ffn::new(&random(&[100, 700], 1), &random(&[700, 100], 2))?;
+    let h = random(&[300, 100], 3);
+    let watched = Interrupt::new().watch(|| ffn.forward(&h))?;
+    assert_eq!(floats(&watched.out), floats(&ffn.forward(&h)?.out));
+    Ok(())
+}
+
+#[test]
+fn a_wait_can_be_interrupted_or_declined() -> Result<()> {
+    let (shared, array) = (Shared::new(()), Array::zeros(DType::F32, &[1])?);
+    let ((held, holding), (done, finished)) = (mpsc::channel(), mpsc::channel::<()>());
+    thread::scope(|scope| {
+        let (shared, array) = (&shared, &array);
+        scope.spawn(move || {
+            let (_turn, mut bytes) = (shared.lock().unwrap(), array.bytes_mut().unwrap());
+            assert_refused(array.bytes(), ErrorKind::State, &["middle of writing"]);
+            held.send(()).unwrap();
+            let _ = finished.recv();
+            bytes.copy_from_slice(&7.0f32.to_ne_bytes());
+        });
+        holding.recv().unwrap();
+        assert!(without_waiting(|| shared.lock()).is_none());
+        assert!(without_waiting(|| array.bytes()).is_none());
+        assert_refused(interrupted_soon(|| shared.lock()), ErrorKind::State, &["interrupted"]);
+        assert_refused(interrupted_soon(|| array.bytes_mut()), ErrorKind::State, &["interrupted"]);
+        drop(done);
+        assert_eq!(floats(array), [7.0]);
+    });
+    assert!(without_waiting(|| shared.lock()).is_some());
+    Ok(())
+}
