@@ -106,10 +106,11 @@ pub(crate) fn must_poll() -> Result<bool> {
     check().map(|()| is_watched())
 }
 
-/// Runs a kernel whose work may be cut short, and fails if it may have been.
+/// Runs a kernel, and fails if its work may have been cut short. That never happens to one that
+/// works `in_place`, so a write happens whole or not at all.
 #[inline]
-pub(crate) fn abandonable(kernel: impl FnOnce() -> Result<()>) -> Result<()> {
-    if !is_watched() {
+pub(crate) fn abandonable(in_place: bool, kernel: impl FnOnce() -> Result<()>) -> Result<()> {
+    if in_place || !is_watched() {
         return kernel();
     }
     let outcome = in_mode(Mode::Abandonable, kernel);

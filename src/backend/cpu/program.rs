@@ -77,11 +77,7 @@ impl Program for CpuProgram {
         let mut steps = self.plan.steps().iter().zip(&self.kernels);
         steps.try_for_each(|(step, kernel)| {
             let memory = bindings.frame(step)?;
-            // A write happens whole or not at all.
-            match step.op.is_in_place() {
-                true => kernel.run(memory),
-                false => interrupt::abandonable(|| kernel.run(memory)),
-            }
+            interrupt::abandonable(step.op.is_in_place(), || kernel.run(memory))
         })
     }
 

@@ -18,6 +18,7 @@ use super::{Backend, Bindings, Program};
 use crate::error::{Result, ensure};
 use crate::graph::{Op, Operands};
 use crate::plan::{Operation, Plan};
+use crate::process::interrupt;
 
 pub struct Reference;
 
@@ -41,8 +42,10 @@ impl Program for Interpreter {
     fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
         for step in self.0.steps() {
             let operation = self.0.operation(step);
-            bindings
-                .with_host(step, |operands, result| compute(&operation, operands, result))??;
+            interrupt::abandonable(step.op.is_in_place(), || {
+                bindings
+                    .with_host(step, |operands, result| compute(&operation, operands, result))?
+            })?;
         }
         Ok(())
     }

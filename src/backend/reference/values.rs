@@ -4,6 +4,7 @@ use arrayvec::ArrayVec;
 use half::{bf16, f16};
 
 use crate::error::{Result, ensure};
+use crate::process::interrupt;
 use crate::tensor::{DType, Layout, MAX_RANK, Shape};
 
 #[derive(Clone, Copy)]
@@ -77,6 +78,7 @@ impl<'a> Output<'a> {
 
     /// Rounds `value` to the result's type. A 16-bit float is defined as the float32, rounded.
     pub fn set(&mut self, index: usize, value: f64) -> Result<()> {
+        interrupt::abandoned_by().map_or(Ok(()), |_| interrupt::check())?;
         let (dtype, single) = (self.dtype(), value as f32);
         let to = &mut self.bytes[self.layout.offset(index) * dtype.size()..][..dtype.size()];
         match dtype {
