@@ -39,7 +39,7 @@ peers:
 
 bench: build peers
 	cargo build --release --locked $(NATIVE_BENCH)
-	"$(TANNIN_PEERS)/venv/bin/python" benches/ffn.py $(ARGS)
+	"$(TANNIN_PEERS)/venv/bin/python" benches/run.py $(ARGS)
 
 lint:
 	@scripts/setup.sh ruby lint

@@ -12,8 +12,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from ctypes import c_size_t, c_void_p
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from problem import Floats, Problem
 
@@ -43,7 +45,7 @@ def handle(lib: ctypes.CDLL, name: str, *arguments: object) -> c_void_p:
     return c_void_p(result)
 
 
-def address(array: Floats) -> c_void_p:
+def address(array: NDArray[Any]) -> c_void_p:
     """The pointer holds a reference, so the array lives as long as the call that uses it."""
     return array.ctypes.data_as(c_void_p)
 

@@ -3,17 +3,17 @@
 It exits with 1 if a target is missed. Run it with `make bench`, on an otherwise idle machine.
 """
 
-import argparse
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from statistics import geometric_mean, median
-from typing import NamedTuple
 
 import contenders
 import jobs
+from contenders import THREADS
 from problem import Shape
-from turns import Worker, race, ratio
+from report import Suite, Target, main, microseconds, row, table
+from turns import race, ratio, worker
 
 SHAPES = [
     Shape(8, 16, 32),
@@ -49,38 +49,6 @@ PEERS: dict[str, contenders.Contender] = {
 }
 
 
-class Target(NamedTuple):
-    measure: str
-    value: float
-    bound: float
-    unit: str = "x"
-    at_most: bool = False
-
-    @property
-    def met(self) -> bool:
-        return self.value <= self.bound if self.at_most else self.value >= self.bound
-
-
-def worker(threads: int = contenders.THREADS) -> Worker:
-    names = ("TANNIN_NUM_THREADS", "RAYON_NUM_THREADS")
-    return Worker(OPENBLAS_NUM_THREADS="1", **dict.fromkeys(names, str(threads)))
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def table(title: str, *columns: str) -> None:
-    print(f"\n## {title}\n")
-    row(*columns)
-    row(*["---"] * len(columns))
-
-
-def microseconds(times: Iterable[float]) -> str:
-    value = median(times) * 1e6
-    return f"{value:.1f}" if value < 100 else f"{value:,.0f}"
-
-
 def compare(
     title: str,
     rivals: dict[str, contenders.Contender],
@@ -93,7 +61,7 @@ def compare(
     everyone = [contenders.tannin, *rivals.values()]
     times: list[list[list[float]]] = [[[] for _ in everyone] for _ in shapes]
     with ExitStack() as stack:
-        workers = [stack.enter_context(worker()) for _ in everyone]
+        workers = [stack.enter_context(worker(THREADS)) for _ in everyone]
         ways = [
             [w.load(jobs.fastest_way, c, shape, rewrite) for w, c in zip(workers, everyone)]
             for shape in shapes
@@ -149,7 +117,7 @@ def memory(_: Sequence[Shape], __: int) -> list[Target]:
     if sys.platform != "linux":
         print("\nSkipped: resident memory is measured on Linux only.")
         return []
-    with worker() as fresh:
+    with worker(THREADS) as fresh:
         grown = fresh.load(jobs.resident_growth, LARGE)
     t, d_model, d_ff = LARGE
     needed = 4 * 2 * (d_model * d_ff + t * (d_model + d_ff))
@@ -165,7 +133,7 @@ def manners(shapes: Sequence[Shape], rounds: int) -> list[Target]:
         print("\nSkipped: pinning to one core needs Linux.")
         return []
     slowdowns = []
-    with worker(1) as one, worker(8) as eight, worker() as idle:
+    with worker(1) as one, worker(8) as eight, worker(THREADS) as idle:
         for shape in shapes:
             for pinned in (one, eight):
                 pinned.load(jobs.on_one_core, shape)
@@ -182,7 +150,7 @@ def libraries(shapes: Sequence[Shape], rounds: int) -> list[Target]:
     ratios = compare("Our GEMM against rten-gemm", {"rten-gemm": contenders.rten}, shapes, rounds)
     table("Our pool against rayon", "100 steps of 16 units", "Tannin, µs", "rayon")
     against_rayon = []
-    with worker() as pool, worker() as rayon:
+    with worker(THREADS) as pool, worker(THREADS) as rayon:
         for size in (200, 2_000):
             pool.load(jobs.parallel_steps, "pool", size)
             rayon.load(jobs.parallel_steps, "rayon", size)
@@ -195,29 +163,8 @@ def libraries(shapes: Sequence[Shape], rounds: int) -> list[Target]:
     ]
 
 
-def main() -> int:
-    functions = (inference, other_shapes, rewrite, peak, memory, manners, libraries)
-    parts = {function.__name__: function for function in functions}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--rounds", type=int, default=40)
-    parser.add_argument(
-        "--shapes",
-        nargs="+",
-        default=SHAPES,
-        type=lambda text: Shape(*map(int, text.split(","))),
-        metavar="T,D_MODEL,D_FF",
-    )
-    options = parser.parse_args()
-
-    targets = [t for name in options.only for t in parts[name](options.shapes, options.rounds)]
-    table("Targets", "Measure", "Result", "Target", "")
-    for target in targets:
-        result = f"{target.value:.{2 if target.unit == 'x' else 1}f}{target.unit}"
-        bound = f"{target.bound:g}{target.unit} or {'less' if target.at_most else 'more'}"
-        row(target.measure, result, bound, "met" if target.met else "MISSED")
-    return 0 if all(target.met for target in targets) else 1
-
+PARTS = inference, other_shapes, rewrite, peak, memory, manners, libraries
+SUITE = Suite("ffn", PARTS, "shapes", SHAPES, Shape)
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(__doc__, SUITE))

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack
 from ctypes import c_size_t
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 import contenders
 from contenders import Call
 from problem import Problem, Shape
-from turns import Job, seconds_per_call
+from turns import Job, quickest
 
 
 def checked(contender: contenders.Contender, problem: Problem, name: str, call: Call) -> Job:
@@ -36,13 +37,14 @@ def fastest_way(
 ) -> tuple[str, Job]:
     """Checks every way against float64, tries each in turn, and keeps the fastest."""
     problem = Problem(shape, rewrite)
-    best: dict[str, float] = {}
-    for _ in range(3):
-        with ExitStack() as trial:
-            for name, call in contender(problem, trial):
-                seconds = seconds_per_call(checked(contender, problem, name, call), 0.04)
-                best[name] = min(seconds, best.get(name, np.inf))
-    return named_way(cleanup, contender, shape, rewrite, min(best, key=lambda name: best[name]))
+
+    def trials() -> Iterator[tuple[str, Job]]:
+        for _ in range(3):
+            with ExitStack() as trial:
+                for name, call in contender(problem, trial):
+                    yield name, checked(contender, problem, name, call)
+
+    return named_way(cleanup, contender, shape, rewrite, quickest(trials(), 0.04))
 
 
 def on_one_core(cleanup: ExitStack, shape: Shape) -> tuple[str, Job]:

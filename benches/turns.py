@@ -7,8 +7,9 @@ import multiprocessing
 import os
 import signal
 import statistics
+import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from typing import Any
@@ -16,6 +17,7 @@ from typing import Any
 Job = Callable[[], object]
 
 SLICE = 0.06
+CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def seconds_per_call(job: Job, duration: float = SLICE) -> float:
@@ -31,6 +33,11 @@ def seconds_per_call(job: Job, duration: float = SLICE) -> float:
 
     estimate = run_for(duration / 10, 1)
     return run_for(duration, max(1, int(duration / 20 / estimate)))
+
+
+def quickest(trials: Iterable[tuple[str, Job]], duration: float) -> str:
+    """The name of the job with the best time. A name may come several times."""
+    return min((seconds_per_call(job, duration), name) for name, job in trials)[1]
 
 
 def serve(pipe: Connection) -> None:
@@ -77,6 +84,11 @@ class Worker:
         answer = self.pipe.recv()
         os.kill(self.process.pid, signal.SIGSTOP)
         return answer
+
+
+def worker(threads: int) -> Worker:
+    names = ("TANNIN_NUM_THREADS", "RAYON_NUM_THREADS")
+    return Worker(OPENBLAS_NUM_THREADS="1", **dict.fromkeys(names, str(threads)))
 
 
 def race(workers: Sequence[Worker], rounds: int) -> list[list[float]]:

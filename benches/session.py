@@ -1,0 +1,74 @@
+"""A Tannin session, through the C interface."""
+
+import functools
+from collections.abc import Callable
+from contextlib import ExitStack
+from ctypes import c_char_p, c_double, c_int64, c_size_t, c_void_p
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from contenders import Call, address, handle, library
+
+# The constants of tannin.h.
+F32, F16, I32, BF16 = 0, 1, 26, 30
+NONE = DEFAULT_PLAN = c_void_p(1)
+AUTO = c_double(-(2**63))
+CAUSAL = 1
+PLAN_ARENA_BYTES, PLAN_PEAK_LIVE_BYTES, PLAN_UNPLANNED_BYTES, PLAN_SCRATCH_BYTES = 5, 6, 7, 8
+
+Tensor = c_void_p
+
+
+def lengths(*values: int) -> tuple[object, c_size_t]:
+    return (c_int64 * len(values))(*values), c_size_t(len(values))
+
+
+class Session:
+    def __init__(self, cleanup: ExitStack) -> None:
+        self.lib = library("tannin")
+        self.lib.tnn_last_error.restype = c_char_p
+        self.lib.tnn_plan_stat.restype = c_int64
+        self.handle = handle(self.lib, "tnn_session_new", 0)
+        cleanup.callback(self.lib.tnn_session_free, self.handle)
+
+    def check(self, status: int) -> int:
+        if status < 0:
+            raise RuntimeError(self.lib.tnn_last_error().decode())
+        return status
+
+    def op(self, name: str, *arguments: object) -> Tensor:
+        """A failure gives NULL, which `realize` reports."""
+        function = getattr(self.lib, f"tnn_{name}")
+        function.restype = c_void_p
+        return c_void_p(function(self.handle, *arguments))
+
+    def weight(self, values: NDArray[Any], dtype: int = F32) -> Tensor:
+        tensor = self.op("weight_nd", dtype, *lengths(*values.shape))
+        self.check(self.writer(tensor, values)())
+        return tensor
+
+    def writer(self, tensor: Tensor, values: NDArray[Any]) -> Callable[[], int]:
+        arguments = address(values), c_size_t(0), c_size_t(values.nbytes)
+        return functools.partial(self.lib.tnn_tensor_set, tensor, *arguments)
+
+    def realize(self, root: Tensor) -> None:
+        self.check(self.lib.tnn_realize(self.handle, root))
+
+    def stat(self, stat: int) -> int:
+        return self.check(self.lib.tnn_plan_stat(self.handle, DEFAULT_PLAN, stat))
+
+    def replay(self, root: Tensor, shape: tuple[int, ...], *writers: Callable[[], int]) -> Call:
+        """Realizes `root`. Each call writes the inputs, computes, and reads it."""
+        self.realize(root)
+        out, bind = np.full(shape, np.nan, np.float32), functools.partial
+        read = bind(self.lib.tnn_download_f32, self.handle, root, address(out), c_size_t(out.size))
+        steps: list[Callable[[], int]] = [*writers, bind(self.lib.tnn_compute, self.handle), read]
+
+        def call() -> NDArray[np.float32]:
+            for step in steps:
+                self.check(step())
+            return out
+
+        return call
