@@ -23,5 +23,15 @@ Metrics/AbcSize:
   Exclude:
     - bindings/ruby/test/**/*
 
+Metrics/ClassLength:
+  Exclude:
+    - bindings/ruby/test/**/*
+
 Metrics/MethodLength:
   Max: 15
+  Exclude:
+    - bindings/ruby/test/**/*
+
+# Keywords name themselves, and a convolution has many.
+Metrics/ParameterLists:
+  CountKeywordArgs: false

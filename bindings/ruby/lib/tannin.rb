@@ -4,6 +4,10 @@ require_relative "tannin/errors"
 require "tannin/tannin"
 require_relative "tannin/creation"
 require_relative "tannin/tensor"
+require_relative "tannin/ops"
+require_relative "tannin/buffer"
+require_relative "tannin/device"
+require_relative "tannin/reports"
 require_relative "tannin/owner"
 require_relative "tannin/ffn"
 require_relative "tannin/session"
@@ -14,4 +18,7 @@ module Tannin
 
   # @return [Array<String>] the names that +device:+ accepts on this machine
   def self.backends = Native.backend_names.map(&:downcase)
+
+  # @return [Array<Device>] the back ends with their memory, in the order of {backends}
+  def self.devices = Native.devices.map { Device.new(*_1) }
 end

@@ -27,6 +27,26 @@ class TensorTest < TanninTest
     end
   end
 
+  def test_16_bit_floats_round_to_the_nearest
+    half = Tannin.tensor([1, 0.1, -65_504, 2049, Float::INFINITY], dtype: :float16)
+    assert_equal [0x3c00, 0x2e66, 0xfbff, 0x6800, 0x7c00], half.tobytes.unpack("S*")
+    assert_equal [1, 1638 / 16_384.0, -65_504, 2048, Float::INFINITY], half.to_a
+    brain = Tannin.tensor([[1, 0.1], [257, 259]], dtype: :bfloat16)
+    assert_equal [0x3f80, 0x3dcd, 0x4380, 0x4382], brain.tobytes.unpack("S*")
+    assert_equal [[[1, 205 / 2048.0], [256, 260]], 8], [brain.to_a, brain.nbytes]
+    assert_predicate Tannin.full([], Float::NAN, dtype: :bfloat16).item, :nan?
+    assert_equal [0, 1, 2], Tannin.arange(3, dtype: :float16).to_a
+  end
+
+  def test_a_conversion_refuses_what_the_new_type_cannot_hold
+    wide = Tannin.tensor([[1, 0.5], [70_000, 3]])
+    assert_equal [[1, 0.5], [70_144, 3]], Tannin.tensor(wide, dtype: :bfloat16).to_a
+    assert_refused(Tannin::DTypeError, "place 2", "70000") { Tannin.tensor(wide, dtype: :float16) }
+    assert_refused(Tannin::DTypeError, "place 1", "0.5") { Tannin.tensor(wide, dtype: :int32) }
+    assert_refused(Tannin::DTypeError, "data[0]") { Tannin.tensor([65_520], dtype: :float16) }
+    assert_refused(Tannin::DTypeError, "bfloat16") { Tannin.full(1, 3.4e38, dtype: :bfloat16) }
+  end
+
   def test_copies_are_equal
     t = Tannin.arange(3).freeze
     assert_equal [t, t], [t.dup, t.clone]

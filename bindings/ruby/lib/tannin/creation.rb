@@ -5,14 +5,13 @@ module Tannin
   class << self
     # @param data [Array, Numeric, Tensor] evenly nested numbers; a Tensor is taken as it is
     # @param shape [Array<Integer>, Integer, nil] a shape for the same values, in row-major order
-    # @param dtype [Symbol, nil] +:float32+, which is the default for numbers, or +:int32+
+    # @param dtype [Symbol, nil] +:float32+, which is the default for numbers, +:int32+,
+    #   +:float16+ or +:bfloat16+
     # @return [Tensor]
     def tensor(data, shape: nil, dtype: nil)
       return Native.nested(data, shape, dtype) unless data.is_a?(Tensor)
-      if dtype && dtype.to_s != data.dtype.name
-        return Native.nested(data.to_a, shape || data.shape, dtype)
-      end
 
+      data = Native.converted(data, dtype) if dtype && dtype.to_s != data.dtype.name
       shape ? frombuffer(data.tobytes, shape:, dtype: data.dtype) : data
     end
 

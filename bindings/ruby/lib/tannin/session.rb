@@ -1,5 +1,6 @@
 # frozen_string_literal: true
 
+require_relative "session/inspection"
 require_relative "session/node"
 require_relative "session/plan"
 
@@ -13,6 +14,7 @@ module Tannin
   #   session.realize(y).upload(x, [[4, 5]]).compute
   #   session.download(y).to_a # => [[8.0, 10.0]]
   class Session
+    include Inspection
     include Owner
 
     # Yields a new session, and frees it afterwards.
@@ -42,6 +44,11 @@ module Tannin
     # @return [Node]
     def weight(shape, dtype: :float32, name: nil) = leaf(true, shape, dtype, name)
 
+    # A constant with no axes. Its value is part of the plan; for one that changes, use an {input}.
+    # @param dtype [Symbol] +:float32+ or +:int32+
+    # @return [Node]
+    def scalar(value, dtype: :float32) = Node.new(@native, @native.apply(:scalar, [value, dtype]))
+
     # Pins nodes: from the next compute on they have storage of their own, and can be downloaded.
     # @return [self]
     def set_output(*nodes)
@@ -67,13 +74,13 @@ module Tannin
     # @return [self]
     def resize(input, shape) = tap { @native.resize(Node.id_of(input), shape) }
 
-    # Writes all of an input or a weight.
+    # Writes all of an input, a weight or a view of one.
     # @param data [Tensor, Array, Numeric, String] of the node's shape, or a flat Array, or a
     #   binary String of packed values
     # @return [self]
     def upload(node, data) = tap { @native.assign(Node.id_of(node), tensor_for(node, data)) }
 
-    # Reads an input, a weight, or a computed root or pin.
+    # Reads an input, a weight, a computed root or pin, or a view of one of those.
     # @return [Tensor] a value that later calls do not change
     def download(node) = @native.value(Node.id_of(node))
 
@@ -85,11 +92,33 @@ module Tannin
     # @return [String] +size+ bytes
     def tensor_get(node, size:, offset: 0) = @native.get(Node.id_of(node), offset, size)
 
+    # @return [Symbol] the {Buffer#type} that this session's back end computes in
+    def buffer_type = @native.buffer_type
+
+    # Moves every weight that is not yet placed into one new buffer. They keep their values, and lie
+    # in the order of their declaration, each on a multiple of 64 bytes.
+    # @param type [Symbol, String, Device, nil] as for {Buffer.new}; by default, the back end's own
+    # @return [Buffer]
+    def allocate_weights(type: nil) = @native.allocate_weights(type)
+
+    # Makes the bytes of +buffer+ from +offset+ the storage of +weight+, and so its value.
+    # @return [self]
+    def place(weight, buffer, offset: 0) = tap { @native.place(Node.id_of(weight), buffer, offset) }
+
+    # Another session can {place} a weight there too, and so share it.
+    # @return [Array(Buffer, Integer), nil] the buffer that +weight+ is placed in, and its offset
+    def placement(weight) = @native.placement(Node.id_of(weight))
+
+    # Whether the back end has a kernel for the op that makes +node+. If not, it runs on the CPU.
+    def supports?(node) = @native.supports(Node.id_of(node))
+
     # Drops all nodes but the weights, and all plans. The same graph, built again, is a cache hit.
     # @return [self]
     def reset = tap { @native.reset }
 
     private
+
+    def plan_id = nil
 
     def leaf(weight, shape, dtype, name)
       Node.new(@native, @native.leaf(weight, shape, dtype)).tap { _1.name = name if name }

@@ -6,7 +6,7 @@ module Tannin
   # @!method shape
   #   @return [Array<Integer>] the length of each axis, outermost first
   # @!method dtype
-  #   @return [Symbol] +:float32+ or +:int32+
+  #   @return [Symbol] +:float32+, +:int32+, +:float16+ or +:bfloat16+
   # @!method nbytes
   #   @return [Integer] the size of the values
   # @!method tobytes
@@ -56,7 +56,10 @@ module Tannin
 
     protected
 
-    def values = tobytes.unpack(DIRECTIVES.fetch(dtype))
+    def values
+      directive = DIRECTIVES[dtype]
+      directive ? tobytes.unpack(directive) : Native.converted(self, :float32).values
+    end
 
     private
 

@@ -2,15 +2,17 @@
 #![allow(unsafe_code)]
 
 use magnus::prelude::*;
-use magnus::{Float, Integer, RArray, RString, Ruby, Value};
-use tannin::{Array, DType, Element, ErrorKind, MAX_RANK, Shape};
+use magnus::{Float, Integer, RArray, RString, Ruby, Symbol, Value};
+use tannin::{Array, DType, Error, ErrorKind, MAX_RANK, Shape};
 
 use crate::error::{Result, refuse};
+use crate::number::FromNumber;
 
-/// A value's class and, for a number, the value: short, and safe to ask of anything.
-fn describe(value: Value) -> String {
+/// A value's class and, for a number or a Symbol, the value: short, and safe to ask of anything.
+pub fn describe(value: Value) -> String {
     match Integer::from_value(value).is_some()
         || Float::from_value(value).is_some()
+        || Symbol::from_value(value).is_some()
         || value.is_nil()
     {
         true => value.inspect(),
@@ -18,7 +20,7 @@ fn describe(value: Value) -> String {
     }
 }
 
-fn integer(value: Value) -> Option<i64> {
+pub fn integer(value: Value) -> Option<i64> {
     Integer::from_value(value)?.to_i64().ok()
 }
 
@@ -73,6 +75,20 @@ pub fn with_bytes<T>(
     Ok(read(unsafe { string.as_slice() })?)
 }
 
+/// A String's bytes for use without the GVL, when another thread could change the String.
+pub fn copied_bytes(value: Value) -> Result<Vec<u8>> {
+    with_bytes(value, |bytes| {
+        let mut copy = zeroed(bytes.len())?;
+        copy.copy_from_slice(bytes);
+        Ok(copy)
+    })
+}
+
+pub fn zeroed(size: usize) -> tannin::Result<Vec<u8>> {
+    bytemuck::allocation::try_zeroed_vec(size)
+        .map_err(|()| Error::new(ErrorKind::Memory, format!("out of memory for {size} bytes")))
+}
+
 /// A binary String. Running out of memory is an exception here, not a jump over Rust's frames.
 pub fn string(ruby: &Ruby, bytes: &[u8]) -> Result<RString> {
     let string = ruby.str_buf_new(0);
@@ -81,43 +97,8 @@ pub fn string(ruby: &Ruby, bytes: &[u8]) -> Result<RString> {
     Ok(string)
 }
 
-/// An element type that a Ruby number can become.
-pub trait FromNumber: Element + Default {
-    fn from_f64(number: f64) -> Option<Self>;
-}
-
-impl FromNumber for f32 {
-    fn from_f64(number: f64) -> Option<Self> {
-        Some(number as f32).filter(|narrow| narrow.is_finite() || !number.is_finite())
-    }
-}
-
-impl FromNumber for i32 {
-    fn from_f64(number: f64) -> Option<Self> {
-        Some(number as i32).filter(|&integer| f64::from(integer) == number)
-    }
-}
-
-/// Evaluates `$body` with `$T` as the element type of `$dtype`.
-macro_rules! with_element {
-    ($dtype:expr, $T:ident => $body:expr) => {
-        match $dtype {
-            tannin::DType::F32 => {
-                type $T = f32;
-                $body
-            }
-            tannin::DType::I32 => {
-                type $T = i32;
-                $body
-            }
-            other => refuse(tannin::ErrorKind::DType, format!("cannot make {other} from numbers")),
-        }
-    };
-}
-pub(crate) use with_element;
-
 /// The value as an f64, unless it is no real number or too large for one.
-fn number(ruby: &Ruby, value: Value) -> Result<Option<f64>> {
+pub fn number(ruby: &Ruby, value: Value) -> Result<Option<f64>> {
     if let Some(float) = Float::from_value(value) {
         return Ok(Some(float.to_f64()));
     } else if let Some(integer) = integer(value) {
@@ -161,7 +142,7 @@ fn gather<T: FromNumber>(
     let place =
         |path: &[usize]| path.iter().fold("data".into(), |at: String, i| format!("{at}[{i}]"));
     match (shape.get(path.len()), RArray::from_value(item)) {
-        (None, None) => match number(ruby, item)?.and_then(T::from_f64) {
+        (None, None) => match number(ruby, item)?.and_then(T::from_number) {
             Some(value) => values.push(value),
             None => {
                 let (place, what, dtype) = (place(path), describe(item), T::DTYPE);

@@ -1,10 +1,16 @@
 //! The native half of the gem. It translates values and errors; keywords and sugar are in Ruby.
 #![allow(missing_docs)] // magnus generates the one public function.
 
+mod argument;
+mod borrow;
+mod buffer;
 mod convert;
 mod error;
 mod ffn;
 mod held;
+mod inspect;
+mod number;
+mod ops;
 mod session;
 mod tensor;
 mod vm;
@@ -19,6 +25,7 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     tannin.const_set("VERSION", ruby.str_new(env!("CARGO_PKG_VERSION")))?;
     native.define_singleton_method("backend_names", function!(tannin::backend_names, 0))?;
     tensor::define(ruby, tannin, native)?;
+    buffer::define(ruby, tannin, native)?;
     session::define(ruby, native)?;
     ffn::define(ruby, native)
 }

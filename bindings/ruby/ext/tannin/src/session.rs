@@ -3,24 +3,25 @@
 use magnus::prelude::*;
 use magnus::{
     DataTypeFunctions, RArray, RHash, RModule, RString, Ruby, Symbol, TypedData, Value, function,
-    method,
+    method, typed_data,
 };
-use tannin::ErrorKind;
 
-use crate::convert;
-use crate::error::Result;
+use crate::buffer::{self, Buffer};
+use crate::error::{Result, guard};
 use crate::held::Held;
 use crate::tensor::Tensor;
+use crate::{convert, inspect, ops};
 
 #[derive(TypedData)]
 #[magnus(class = "Tannin::Native::Session", free_immediately, size, wb_protected)]
-struct Session(Held<tannin::Session>);
+pub struct Session(pub Held<tannin::Session>);
 
+#[derive(PartialEq, Eq, Hash)]
 #[magnus::wrap(class = "Tannin::Native::Node", free_immediately, wb_protected)]
-struct Node(tannin::Tensor);
+pub struct Node(pub tannin::Tensor);
 
 #[magnus::wrap(class = "Tannin::Native::Plan", free_immediately, wb_protected)]
-struct Plan(tannin::PlanId);
+pub struct Plan(pub tannin::PlanId);
 
 impl DataTypeFunctions for Session {
     fn size(&self) -> usize {
@@ -45,11 +46,6 @@ impl Session {
     }
 
     pass_through! {
-        quick matmul(a: Node, b: Node) -> Node as Node;
-        quick linear(x: Node, w: Node) -> Node as Node;
-        quick add(a: Node, b: Node) -> Node as Node;
-        quick gelu(x: Node) -> Node as Node;
-        quick stored(x: Node) -> Node as Node;
         quick set_output(node: Node) -> ();
         quick shape(node: Node) -> Vec<usize> as |shape| shape.to_vec();
         quick free_plan(plan: Plan) -> ();
@@ -62,6 +58,11 @@ impl Session {
         let (shape, dtype) = (convert::shape(shape)?, convert::dtype(dtype)?);
         let declare = if weight { tannin::Session::weight } else { tannin::Session::input };
         this.0.quick(ruby, |s| declare(s, dtype, &shape)).map(Node)
+    }
+
+    fn apply(ruby: &Ruby, this: &Self, name: Symbol, arguments: RArray) -> Result<Node> {
+        let op = guard(|| ops::read(&name.name()?, arguments))?;
+        this.0.quick(ruby, op).map(Node)
     }
 
     fn set_name(ruby: &Ruby, this: &Self, node: &Node, name: Value) -> Result<()> {
@@ -94,20 +95,34 @@ impl Session {
 
     fn set(ruby: &Ruby, this: &Self, node: &Node, data: Value, offset: Value) -> Result<()> {
         let offset = convert::count("offset", offset)?;
-        // Copied, because another thread could change the String once the GVL is released.
-        let data = convert::with_bytes(data, |bytes| {
-            let mut copy = zeroed(bytes.len())?;
-            copy.copy_from_slice(bytes);
-            Ok(copy)
-        })?;
+        let data = convert::copied_bytes(data)?;
         this.0.slow(ruby, |s| s.set_bytes(node.0, offset, &data))
     }
 
     fn get(ruby: &Ruby, this: &Self, node: &Node, offset: Value, size: Value) -> Result<RString> {
         let (offset, size) = (convert::count("offset", offset)?, convert::count("size", size)?);
-        let mut data = zeroed(size)?;
+        let mut data = convert::zeroed(size)?;
         this.0.slow(ruby, |s| s.get_bytes(node.0, offset, &mut data))?;
         convert::string(ruby, &data)
+    }
+
+    fn buffer_type(ruby: &Ruby, this: &Self) -> Result<Symbol> {
+        Ok(ruby.to_symbol(this.0.quick(ruby, |s| Ok(s.buffer_type().name()))?))
+    }
+
+    fn allocate_weights(ruby: &Ruby, this: &Self, kind: Option<Value>) -> Result<Buffer> {
+        let kind = kind.map(buffer::buffer_type).transpose()?;
+        Ok(Buffer::allocated(ruby, this.0.slow(ruby, |s| s.allocate_weights(kind.as_ref()))?))
+    }
+
+    fn place(ruby: &Ruby, this: &Self, node: &Node, buffer: Value, offset: Value) -> Result<()> {
+        let (buffer, offset) = (Buffer::inside(buffer)?, convert::count("offset", offset)?);
+        this.0.slow(ruby, |s| s.place(node.0, &buffer, offset))
+    }
+
+    fn placement(ruby: &Ruby, this: &Self, node: &Node) -> Result<Option<(Buffer, usize)>> {
+        let placement = this.0.quick(ruby, |s| s.placement(node.0))?;
+        Ok(placement.map(|(buffer, offset)| (Buffer::counted_elsewhere(buffer), offset)))
     }
 
     fn set_plan_capacity(ruby: &Ruby, this: &Self, plans: Value) -> Result<()> {
@@ -135,14 +150,10 @@ impl Session {
     }
 }
 
-fn zeroed(size: usize) -> tannin::Result<Vec<u8>> {
-    bytemuck::allocation::try_zeroed_vec(size).map_err(|()| {
-        tannin::Error::new(ErrorKind::Memory, format!("out of memory for {size} bytes"))
-    })
-}
-
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
-    native.define_class("Node", ruby.class_object())?;
+    let node = native.define_class("Node", ruby.class_object())?;
+    node.define_method("eql?", method!(<Node as typed_data::IsEql>::is_eql, 1))?;
+    node.define_method("hash", method!(<Node as typed_data::Hash>::hash, 0))?;
     native.define_class("Plan", ruby.class_object())?;
     let class = native.define_class("Session", ruby.class_object())?;
     class.define_singleton_method("new", function!(Session::new, 1))?;
@@ -153,11 +164,12 @@ pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::E
         };
     }
     methods! {
-        leaf/3, matmul/2, linear/2, add/2, gelu/1, stored/1,
+        leaf/3, apply/2,
         set_output/1, set_name/2, shape/1, dtype/1, resize/2,
         realize/1, compute/0, plan/1, run/1, free_plan/1,
         assign/2, value/1, set/3, get/3,
+        buffer_type/0, allocate_weights/1, place/3, placement/1,
         set_plan_capacity/1, reset/0, device/0, stats/0, free/0
     }
-    Ok(())
+    inspect::define(class)
 }

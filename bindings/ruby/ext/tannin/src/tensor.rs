@@ -4,10 +4,11 @@ use magnus::prelude::*;
 use magnus::{
     DataTypeFunctions, RModule, RString, Ruby, Symbol, TypedData, Value, function, method,
 };
-use tannin::{Array, ErrorKind, Random};
+use tannin::{Array, Random};
 
-use crate::convert::{self, FromNumber, with_element};
-use crate::error::{Result, guard, refuse};
+use crate::convert;
+use crate::error::{Result, guard};
+use crate::number::{self, FromNumber, with_element};
 use crate::vm::{Footprint, without_gvl};
 
 #[derive(TypedData)]
@@ -61,12 +62,10 @@ impl Tensor {
             with_element!(convert::dtype(dtype)?, T => {
                 // If these fit, so do all between.
                 let ends = [0, 1, shape.elements().saturating_sub(1)];
-                let ends = ends.into_iter().filter(|&index| index < shape.elements());
-                if let Some(misfit) = ends.map(at).find(|&value| T::from_f64(value).is_none()) {
-                    let dtype = <T as tannin::Element>::DTYPE;
-                    return refuse(ErrorKind::DType, format!("{dtype} cannot hold {misfit:?}"));
+                for index in ends.into_iter().filter(|&index| index < shape.elements()) {
+                    number::fit::<T>(at(index))?;
                 }
-                Ok(Array::from_fn(&shape, |index| T::from_f64(at(index)).unwrap_or_default())?)
+                Ok(Array::from_fn(&shape, |index| T::from_number(at(index)).unwrap_or_default())?)
             })
         })
     }
@@ -76,6 +75,15 @@ impl Tensor {
         let mut random = Random::new(seed as u64);
         let draw = if normal { Random::normal } else { Random::uniform };
         Self::made(ruby, || without_gvl(ruby, || Array::from_fn(&shape, |_| draw(&mut random))))
+    }
+
+    fn converted(ruby: &Ruby, other: &Self, dtype: Value) -> Result<Self> {
+        let array = &other.array;
+        Self::made(ruby, || {
+            with_element!(convert::dtype(dtype)?, To => with_element!(array.dtype(), From => {
+                Ok(number::converted::<From, To>(array)?)
+            }))
+        })
     }
 
     fn share(ruby: &Ruby, other: &Self) -> Self {
@@ -106,6 +114,7 @@ pub fn define(
 ) -> std::result::Result<(), magnus::Error> {
     native.define_singleton_method("nested", function!(Tensor::nested, 3))?;
     native.define_singleton_method("from_bytes", function!(Tensor::from_bytes, 3))?;
+    native.define_singleton_method("converted", function!(Tensor::converted, 2))?;
     native.define_singleton_method("share", function!(Tensor::share, 1))?;
     native.define_singleton_method("zeros", function!(Tensor::zeros, 2))?;
     native.define_singleton_method("progression", function!(Tensor::progression, 4))?;

@@ -2,8 +2,10 @@
 
 module Tannin
   class Session
-    # A place in a session's graph. Its ops add nodes; {Session#download} gives its value.
+    # A place in a session's graph. Its {Ops} add nodes; {Session#download} gives its value.
     class Node
+      include Ops
+
       # @api private
       def self.id_of(node)
         return node.__send__(:id) if node.is_a?(Node)
@@ -18,26 +20,10 @@ module Tannin
         @id = id
       end
 
-      # The ordinary product: +[.., k]+ times +[k, n]+ gives +[.., n]+.
-      # @return [Node]
-      def matmul(other) = apply(:matmul, other)
-
-      # The product with the transpose of +weight+: +[.., k]+ and +[n, k]+ give +[.., n]+.
-      # @return [Node]
-      def linear(weight) = apply(:linear, weight)
-
-      # The sum, with NumPy's broadcasting.
-      # @return [Node]
-      def +(other) = apply(:add, other)
-
-      # GELU in its tanh form.
-      # @return [Node]
-      def gelu = apply(:gelu)
-
       # Pins this node, and gives a leaf that reads whatever was last computed for it. A plan built
       # on the leaf uses another plan's result without computing it again.
       # @return [Node]
-      def stored = apply(:stored)
+      def stored = apply(:stored, self)
 
       # @return [Array<Integer>] the shape, given the shapes that the inputs have now
       def shape = @native.shape(id)
@@ -45,13 +31,19 @@ module Tannin
       # @return [Symbol]
       def dtype = @native.dtype(id)
 
-      # @return [String, nil] what error messages call this node
+      # @return [String, nil] what error messages, summaries and profiles call this node
       attr_reader :name
 
       def name=(name)
         @native.set_name(id, name)
         @name = name&.to_s
       end
+
+      # Whether the two are the same place in one graph; {eq} compares values.
+      def ==(other) = other.is_a?(Node) && id.eql?(Node.id_of(other))
+      alias eql? ==
+
+      def hash = id.hash
 
       def inspect
         "#<#{self.class} #{dtype} #{shape}>"
@@ -63,9 +55,12 @@ module Tannin
 
       attr_reader :id
 
-      def apply(operation, *others)
-        Node.new(@native, @native.public_send(operation, id, *others.map { Node.id_of(_1) }))
+      def apply(op, *arguments)
+        arguments.map! { |item| item.is_a?(Array) ? item.map { unwrap(_1) } : unwrap(item) }
+        Node.new(@native, @native.apply(op, arguments))
       end
+
+      def unwrap(argument) = argument.is_a?(Node) ? Node.id_of(argument) : argument
     end
   end
 end

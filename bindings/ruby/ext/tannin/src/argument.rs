@@ -1,0 +1,126 @@
+//! The operands and settings of ops. A refusal calls each by its name in Ruby.
+
+use magnus::prelude::*;
+use magnus::value::{Qfalse, Qtrue};
+use magnus::{RArray, Ruby, Symbol, Value};
+use tannin::{DType, ErrorKind, Pairing, Shape, Tensor};
+
+use crate::convert::{self, describe};
+use crate::error::{Result, refuse};
+use crate::number::FromNumber;
+use crate::session::Node;
+
+pub trait Argument: Sized {
+    fn read(name: &str, value: Value) -> Result<Self>;
+}
+
+fn must_be<T>(kind: ErrorKind, name: &str, wanted: &str, value: Value) -> Result<T> {
+    refuse(kind, format!("{name} must be {wanted}, not {}", describe(value)))
+}
+
+impl Argument for Tensor {
+    fn read(name: &str, value: Value) -> Result<Self> {
+        <&Node>::try_convert(value).map(|node| node.0).or_else(|_| {
+            let message = format!(
+                "{name} must be a node, not {}; declare an input or a weight, and upload the \
+                 value to it",
+                describe(value)
+            );
+            refuse(ErrorKind::Handle, message)
+        })
+    }
+}
+
+impl Argument for usize {
+    fn read(name: &str, value: Value) -> Result<Self> {
+        convert::count(name, value)
+    }
+}
+
+impl Argument for isize {
+    fn read(name: &str, value: Value) -> Result<Self> {
+        match convert::integer(value) {
+            Some(integer) => Ok(integer as Self),
+            None => must_be(ErrorKind::Argument, name, "a 64-bit Integer", value),
+        }
+    }
+}
+
+impl Argument for f64 {
+    fn read(name: &str, value: Value) -> Result<Self> {
+        match convert::number(&Ruby::get_with(value), value)? {
+            Some(number) => Ok(number),
+            None => must_be(ErrorKind::DType, name, "a real number within range", value),
+        }
+    }
+}
+
+impl Argument for f32 {
+    fn read(name: &str, value: Value) -> Result<Self> {
+        match Self::from_number(f64::read(name, value)?) {
+            Some(number) => Ok(number),
+            None => must_be(ErrorKind::DType, name, "within the range of float32", value),
+        }
+    }
+}
+
+impl Argument for bool {
+    fn read(name: &str, value: Value) -> Result<Self> {
+        // In Ruby 0 is true, which is seldom what its writer means.
+        match Qtrue::from_value(value).is_some() || Qfalse::from_value(value).is_some() {
+            true => Ok(value.to_bool()),
+            false => must_be(ErrorKind::Argument, name, "true or false", value),
+        }
+    }
+}
+
+impl Argument for DType {
+    fn read(_: &str, value: Value) -> Result<Self> {
+        Ok(convert::text(value)?.parse()?)
+    }
+}
+
+impl Argument for Shape {
+    fn read(_: &str, value: Value) -> Result<Self> {
+        convert::shape(value)
+    }
+}
+
+impl Argument for Pairing {
+    fn read(name: &str, value: Value) -> Result<Self> {
+        match Symbol::from_value(value).and_then(|symbol| symbol.name().ok()).as_deref() {
+            Some("halves") => Ok(Self::Halves),
+            Some("adjacent") => Ok(Self::Adjacent),
+            _ => must_be(ErrorKind::Argument, name, ":halves or :adjacent", value),
+        }
+    }
+}
+
+impl<T: Argument> Argument for Option<T> {
+    fn read(name: &str, value: Value) -> Result<Self> {
+        (!value.is_nil()).then(|| T::read(name, value)).transpose()
+    }
+}
+
+/// An Array, or one item alone.
+impl<T: Argument> Argument for Vec<T> {
+    fn read(name: &str, value: Value) -> Result<Self> {
+        let Some(items) = RArray::from_value(value) else { return Ok(vec![T::read(name, value)?]) };
+        let name = format!("each item of {name}");
+        items.into_iter().map(|item| T::read(&name, item)).collect()
+    }
+}
+
+/// A count for each of `N` axes, or one Integer for all of them.
+impl<const N: usize> Argument for [usize; N] {
+    fn read(name: &str, value: Value) -> Result<Self> {
+        if RArray::from_value(value).is_none() {
+            return Ok([usize::read(name, value)?; N]);
+        }
+        Vec::read(name, value)?.try_into().or_else(|given: Vec<usize>| {
+            let count = given.len();
+            let message = format!("{name} must be an Integer or an Array of {N}, not of {count}");
+            refuse(ErrorKind::Argument, message)
+        })
+    }
+}

@@ -1,0 +1,155 @@
+//! Every op by its name in the core, with the arguments that `Tannin::Ops` passes for it.
+
+use std::ops::Bound;
+
+use magnus::RArray;
+use tannin::{
+    AttentionOptions, ConvOptions, DType, Error, ErrorKind, Pairing, RopeOptions, Session, Shape,
+    SoftmaxOptions, Tensor,
+};
+
+use crate::argument::Argument;
+use crate::error::{Result, refuse};
+use crate::number::fit;
+
+/// An op that holds no Ruby value any more, so that it can wait for its turn without the GVL.
+pub type Op = Box<dyn FnOnce(&mut Session) -> tannin::Result<Tensor> + Send>;
+
+/// An op with no body is the session's method of that name, with the same arguments.
+macro_rules! ops {
+    ($s:ident: $($name:ident($($argument:ident: $type:ty),*) $(=> $body:expr)?;)*) => {
+        pub fn read(name: &str, arguments: RArray) -> Result<Op> {
+            let mut places = 0..;
+            let mut next = || arguments.entry(places.next().unwrap_or_default());
+            match name {
+                $(stringify!($name) => {
+                    $(let $argument = <$type>::read(stringify!($argument), next()?)?;)*
+                    Ok(Box::new(move |$s| ops!(@call $s.$name($($argument),*) $(=> $body)?)))
+                })*
+                _ => refuse(ErrorKind::Internal, format!("there is no op named {name}")),
+            }
+        }
+    };
+    (@call $method:expr) => { $method };
+    (@call $method:expr => $body:expr) => { $body };
+}
+
+ops! { s:
+    stored(x: Tensor);
+    scalar(number: f64, dtype: DType) => scalar(s, number, dtype);
+
+    add(x: Tensor, other: Tensor);
+    sub(x: Tensor, other: Tensor);
+    mul(x: Tensor, other: Tensor);
+    div(x: Tensor, other: Tensor);
+    pow(x: Tensor, other: Tensor);
+    maximum(x: Tensor, other: Tensor);
+    minimum(x: Tensor, other: Tensor);
+    equal(x: Tensor, other: Tensor);
+    not_equal(x: Tensor, other: Tensor);
+    less(x: Tensor, other: Tensor);
+    less_equal(x: Tensor, other: Tensor);
+    greater(x: Tensor, other: Tensor);
+    greater_equal(x: Tensor, other: Tensor);
+    select(condition: Tensor, a: Tensor, b: Tensor);
+    neg(x: Tensor);
+    abs(x: Tensor);
+    exp(x: Tensor);
+    log(x: Tensor);
+    sqrt(x: Tensor);
+    tanh(x: Tensor);
+    sigmoid(x: Tensor);
+    relu(x: Tensor);
+    softplus(x: Tensor);
+    silu(x: Tensor);
+    gelu(x: Tensor);
+    gelu_erf(x: Tensor);
+
+    matmul(x: Tensor, other: Tensor);
+    linear(x: Tensor, weight: Tensor);
+
+    sum(x: Tensor, dim: Vec<isize>, keepdim: bool) => s.sum(x, &dim, keepdim);
+    mean(x: Tensor, dim: Vec<isize>, keepdim: bool) => s.mean(x, &dim, keepdim);
+    max(x: Tensor, dim: Vec<isize>, keepdim: bool) => s.max(x, &dim, keepdim);
+    argmax(x: Tensor, dim: Vec<isize>, keepdim: bool) => s.argmax(x, &dim, keepdim);
+    top_k_indices(x: Tensor, k: usize) => s.top_k(x, k).map(|(_, indices)| indices);
+
+    softmax(x: Tensor, dim: isize);
+    log_softmax(x: Tensor, dim: isize);
+    softmax_with(x: Tensor, scale: f32, mask: Option<Tensor>, log: bool) => {
+        s.softmax_with(x, SoftmaxOptions::default().scale(scale).mask(mask).log(log))
+    };
+    layer_norm(x: Tensor, weight: Option<Tensor>, bias: Option<Tensor>, eps: f32);
+    rms_norm(x: Tensor, weight: Option<Tensor>, eps: f32);
+
+    causal_mask(x: Tensor, past: Option<usize>);
+    rope(
+        x: Tensor, positions: Tensor,
+        pairing: Pairing, dims: Option<usize>, base: f32, scale: f32, factors: Option<Tensor>
+    ) => {
+        let options = RopeOptions::default().pairing(pairing).dims(dims);
+        s.rope(x, positions, options.base(base).scale(scale).factors(factors))
+    };
+    attention(
+        x: Tensor, key: Tensor, value: Tensor,
+        scale: Option<f32>, causal: bool, mask: Option<Tensor>, length: Option<Tensor>
+    ) => {
+        let options = AttentionOptions::default().scale(scale).causal(causal);
+        s.attention(x, key, value, options.mask(mask).length(length))
+    };
+
+    get_rows(x: Tensor, index: Tensor);
+    take_along(x: Tensor, index: Tensor);
+    scatter_add(x: Tensor, index: Tensor, source: Tensor);
+    set_rows(x: Tensor, index: Tensor, source: Tensor);
+
+    reshape(x: Tensor, shape: Vec<isize>) => s.reshape(x, &shape);
+    flatten(x: Tensor, start_dim: isize, end_dim: isize);
+    unflatten(x: Tensor, dim: isize, sizes: Vec<isize>) => s.unflatten(x, dim, &sizes);
+    permute(x: Tensor, dims: Vec<isize>) => s.permute(x, &dims);
+    transpose(x: Tensor, dim0: isize, dim1: isize);
+    slice(
+        x: Tensor, dim: isize,
+        start: Option<isize>, end: Option<isize>, exclusive: bool, step: usize
+    ) => {
+        let start = start.map_or(Bound::Unbounded, Bound::Included);
+        let bound = if exclusive { Bound::Excluded } else { Bound::Included };
+        s.slice_by(x, dim, (start, end.map_or(Bound::Unbounded, bound)), step)
+    };
+    broadcast_to(x: Tensor, shape: Shape) => s.broadcast_to(x, &shape);
+    cast(x: Tensor, dtype: DType);
+    concat(parts: Vec<Tensor>, dim: isize) => s.concat(&parts, dim);
+    copy_into(x: Tensor, source: Tensor);
+
+    conv1d(
+        x: Tensor, weight: Tensor, bias: Option<Tensor>,
+        stride: [usize; 1], padding: [usize; 1], dilation: [usize; 1], groups: usize
+    ) => s.conv1d(x, weight, bias, sliding(stride, padding, dilation).groups(groups));
+    conv2d(
+        x: Tensor, weight: Tensor, bias: Option<Tensor>,
+        stride: Pair, padding: Pair, dilation: Pair, groups: usize
+    ) => s.conv2d(x, weight, bias, sliding(stride, padding, dilation).groups(groups));
+    im2col(x: Tensor, kernel_size: Pair, stride: Pair, padding: Pair, dilation: Pair) => {
+        s.im2col(x, kernel_size, sliding(stride, padding, dilation))
+    };
+    max_pool2d(x: Tensor, kernel_size: Pair, stride: Pair, padding: Pair);
+    avg_pool2d(x: Tensor, kernel_size: Pair, stride: Pair, padding: Pair);
+}
+
+type Pair = [usize; 2];
+
+fn sliding<const N: usize>(
+    stride: [usize; N],
+    padding: [usize; N],
+    dilation: [usize; N],
+) -> ConvOptions<N> {
+    ConvOptions::default().stride(stride).padding(padding).dilation(dilation)
+}
+
+fn scalar(session: &mut Session, number: f64, dtype: DType) -> tannin::Result<Tensor> {
+    match dtype {
+        DType::F32 => session.scalar(fit::<f32>(number)?),
+        DType::I32 => session.scalar(fit::<i32>(number)?),
+        _ => Err(Error::new(ErrorKind::DType, format!("a scalar cannot be {dtype}; use float32"))),
+    }
+}

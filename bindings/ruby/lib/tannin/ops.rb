@@ -1,0 +1,71 @@
+# frozen_string_literal: true
+
+require_relative "ops/attention"
+require_relative "ops/conv"
+require_relative "ops/elementwise"
+require_relative "ops/indexing"
+require_relative "ops/linalg"
+require_relative "ops/norm"
+require_relative "ops/reduce"
+require_relative "ops/shape"
+
+# The ops that have no one receiver.
+module Tannin
+  # The ops, by family. Axes count from 0, or from -1 at the end. Float16 and bfloat16 operands give
+  # float32 results.
+  #
+  # A class that includes this provides +dtype+ and a private +apply(op, *arguments)+, which takes
+  # the core's name for an op with its operands and settings, and gives the result as an instance.
+  module Ops
+    include Attention
+    include Conv
+    include Elementwise
+    include Indexing
+    include Linalg
+    include Norm
+    include Reduce
+    include Shape
+
+    private
+
+    # A number as a constant, and anything else as it is. An Integer stays one only beside int32,
+    # so that no cast comes between a float and its scalar.
+    def operand(value, beside: nil)
+      return value unless value.is_a?(Numeric)
+
+      integer = value.is_a?(Integer) && (beside || dtype) == :int32
+      apply(:scalar, value, integer ? :int32 : :float32)
+    end
+  end
+  private_constant :Ops
+
+  class << self
+    # +parts+ joined along +dim+. If their types differ, the result is float32.
+    # @param parts [Array<Session::Node>]
+    # @return [Session::Node]
+    def cat(parts, dim: 0)
+      unless parts.is_a?(Array) && !parts.empty?
+        raise InvalidArgumentError, "cat joins an Array of nodes; give it at least one"
+      end
+
+      with_ops("each part", parts.first).__send__(:apply, :concat, parts, dim)
+    end
+    alias concat cat
+
+    # +a+ where +condition+ is not 0, and +b+ elsewhere. Two Integers give int32.
+    # @param condition [Session::Node]
+    # @param a [Session::Node, Numeric]
+    # @param b [Session::Node, Numeric]
+    # @return [Session::Node]
+    def where(condition, a, b) = with_ops("condition", condition).__send__(:choose, a, b)
+
+    private
+
+    def with_ops(name, value)
+      return value if value.is_a?(Ops)
+
+      raise HandleError, "#{name} must be a node, not a value of class #{value.class}; " \
+                         "declare an input or a weight, and upload the value to it"
+    end
+  end
+end

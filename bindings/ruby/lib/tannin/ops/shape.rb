@@ -1,0 +1,56 @@
+# frozen_string_literal: true
+
+module Tannin
+  module Ops
+    # Ops that only move values. A view copies nothing: it stands for part of the storage of its
+    # base, and shows whatever that holds when the view is used. Where a shape or a list of axes is
+    # a splat, one Array does as well.
+    module Shape
+      # The same values under another shape, in which one length may be -1. It is a view where
+      # strides can express it, and otherwise a copy.
+      def reshape(*shape) = apply(:reshape, self, unsplat(shape))
+
+      # A {reshape} that merges a run of axes, both ends included. The others follow a resize.
+      def flatten(start_dim: 0, end_dim: -1) = apply(:flatten, self, start_dim, end_dim)
+
+      # A {reshape} that splits one axis into +sizes+. The others follow a resize.
+      def unflatten(dim, sizes) = apply(:unflatten, self, dim, sizes)
+
+      # A view whose axis +i+ is axis +dims[i]+ of the receiver.
+      def permute(*dims) = apply(:permute, self, unsplat(dims))
+
+      # A view in which two axes have changed places.
+      def transpose(dim0, dim1) = apply(:transpose, self, dim0, dim1)
+
+      # A view of +range+ along +dim+. Negative places count from the end, and a range that leaves
+      # the axis is an error.
+      # @param range [Range, Enumerator::ArithmeticSequence] such as +1..+ or +(0...8).step(2)+
+      def slice(range, dim: 0)
+        unless range in Range | Enumerator::ArithmeticSequence
+          raise InvalidArgumentError, "cannot slice by a value of class #{range.class}; " \
+                                      "give a Range, such as 1..3 or (0..).step(2)"
+        end
+
+        step = range.is_a?(Range) ? 1 : range.step
+        apply(:slice, self, dim, range.begin, range.end, range.exclude_end?, step)
+      end
+
+      # A view repeated to fill +shape+, by NumPy's rule. It cannot be written.
+      def broadcast_to(*shape) = apply(:broadcast_to, self, unsplat(shape))
+
+      # A dense copy as +dtype+. Floats round to the nearest, and go towards zero to become
+      # integers. One that int32 cannot hold makes the compute fail.
+      def to(dtype) = apply(:cast, self, dtype)
+
+      # Overwrites the receiver, or what it is a view of, with +source+ broadcast and cast to fit.
+      #
+      # In a session the write is a node, whose result is the receiver's new value. It happens when
+      # a plan reaches it, so make it a root or an operand.
+      def copy!(source) = apply(:copy_into, self, operand(source))
+
+      private
+
+      def unsplat(items) = items.size == 1 ? items.first : items
+    end
+  end
+end
