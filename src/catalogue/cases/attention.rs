@@ -133,6 +133,11 @@ fn mask_cases(c: &mut Cases, options: AttentionOptions) {
         }
         add(heads(queries, keys), ints(&[queries, keys], 0..2));
         add(heads(queries, keys), mask(&[queries, keys]).of(BF16));
+        // Padding at both ends, as models write it: hidden, or only made very unlikely.
+        for low in [-INF, -1e30, f32::MIN.into()] {
+            let padded = move |key, _| if (keys / 2..keys - 5).contains(&key) { 0.0 } else { low };
+            add(heads(queries, keys), floats(&[keys]).map(padded));
+        }
         // Some queries see nothing, and the rest only the last few keys.
         let late = move |index: usize, x| {
             if index / keys % 3 == 1 || index % keys < keys - 9 { -INF } else { x }

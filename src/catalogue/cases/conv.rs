@@ -70,7 +70,8 @@ fn conv_cases(c: &mut Cases) {
     Form::views().for_each(|form| conv2d(c, operands().map(|x| x.laid(form)), same));
     HALVES.iter().for_each(|&dtype| conv2d(c, operands().map(|x| x.of(dtype)), same));
     let [x, weight, bias] = operands();
-    conv2d(c, [x.spoilt(131), weight, bias], same);
+    conv2d(c, [x.clone().spoilt(131), weight.clone(), bias.clone()], same);
+    conv2d(c, [x, weight.spoilt(71), bias], same);
 
     let plain = ConvOptions::default();
     for n in LENGTHS {

@@ -53,6 +53,7 @@ fn softmax_cases(c: &mut Cases, log: bool) {
         Form::views()
             .for_each(|form| add(floats(&[3, 5, 19]).laid(form), mask(&[5, 19]).laid(form)));
         add(floats(&[5, 19]), mask(&[5, 19]).of(F16));
+        add(floats(&[5, 19]), cycle(&[5, 19], &[f32::MIN]).with(3, 0).with(30, 0));
         // NaN and infinities that are hidden, and then some that are not.
         add(floats(&[5, 21]).spoilt(3), cycle(&[21], &[0.0, -INF, 0.5]));
         add(floats(&[5, 21]).spoilt(3), cycle(&[21], &[-INF]));
