@@ -79,9 +79,9 @@ impl Program for GuardedProgram {
             addresses[value].offset = GUARD;
             moved.push((slot, size, home));
         }
-        let (slots, workspace) = (&mut *bindings.slots, &mut *bindings.workspace);
+        let (slots, arenas) = (&mut *bindings.slots, &mut *bindings.arenas);
         let mut guarded =
-            Bindings { tables, addresses: &addresses, slots, workspace, busy_with: None };
+            Bindings { tables, addresses: &addresses, slots, arenas, busy_with: None };
         let outcome = self.inner.run(&mut guarded);
         bindings.busy_with = guarded.busy_with;
 
