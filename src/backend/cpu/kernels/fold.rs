@@ -24,6 +24,16 @@ pub(super) trait Fold {
 
     fn merge(a: Self::State, b: Self::State) -> Self::State;
 
+    /// The state of values from place 0 on. The compiler vectorises this if `merge` is exact.
+    #[inline(always)]
+    fn of_row(row: &[Self::Value]) -> Self::State {
+        let mut state = Self::NOTHING;
+        for (place, &value) in row.iter().enumerate() {
+            state = Self::merge(state, Self::moved(Self::of(value), place));
+        }
+        state
+    }
+
     /// The bits of the result. A sum of floats is divided by `divisor`.
     fn finish(state: Self::State, divisor: f64) -> Result<u32, Overflow>;
 }
@@ -45,6 +55,24 @@ impl Fold for FloatSum {
     #[inline(always)]
     fn merge(a: f64, b: f64) -> f64 {
         a + b
+    }
+
+    /// The compiler may not regroup a sum of floats, so this does.
+    #[inline(always)]
+    fn of_row(row: &[f32]) -> f64 {
+        let ((groups, rest), mut lanes) = (row.as_chunks::<32>(), [0.0; 32]);
+        for group in groups {
+            for (lane, &value) in lanes.iter_mut().zip(group) {
+                *lane += f64::from(value);
+            }
+        }
+        for (lane, &value) in lanes.iter_mut().zip(rest) {
+            *lane += f64::from(value);
+        }
+        let eight: [f64; 8] =
+            std::array::from_fn(|i| (lanes[i] + lanes[i + 8]) + (lanes[i + 16] + lanes[i + 24]));
+        let [a, b, c, d] = std::array::from_fn(|i| eight[i] + eight[i + 4]);
+        (a + c) + (b + d)
     }
 
     #[inline(always)]

@@ -20,7 +20,7 @@ use crate::graph::Reduction;
 
 /// The most results in a tile.
 const TILE: usize = 512;
-/// The states that a row is dealt out to.
+/// The values in the widest vector.
 const LANES: usize = 16;
 /// Segments are added until there are this many units, each of at least `GRAIN` values.
 const UNITS: usize = 64;
@@ -168,31 +168,10 @@ fn along<F: Fold>(
     for row in 0..values.rows.len {
         let x = &x[values.place(row, 0)[0]..];
         for (index, state) in states.iter_mut().enumerate() {
-            let of_row = fold_row::<F>(&x[index * stride..][..len]);
+            let of_row = F::of_row(&x[index * stride..][..len]);
             *state = F::merge(*state, F::moved(of_row, place + row * len));
         }
     }
-}
-
-#[inline(always)]
-fn fold_row<F: Fold>(row: &[F::Value]) -> F::State {
-    let (groups, rest) = row.as_chunks::<LANES>();
-    let mut lanes = [F::NOTHING; LANES];
-    for (index, group) in groups.iter().enumerate() {
-        for lane in 0..LANES {
-            lanes[lane] = F::merge(lanes[lane], F::moved(F::of(group[lane]), index * LANES + lane));
-        }
-    }
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            lanes[lane] = F::merge(lanes[lane], lanes[lane + half]);
-        }
-    }
-    let mut state = lanes[0];
-    for (index, &value) in rest.iter().enumerate() {
-        state = F::merge(state, F::moved(F::of(value), groups.len() * LANES + index));
-    }
-    state
 }
 
 /// Like [`along`], for any strides, taking one value for every state in turn.
