@@ -2,6 +2,7 @@
 
 use rten_simd::ops::BitOps;
 
+use super::super::batch::Batch;
 use super::super::simd::Simd;
 use super::super::{Disjoint, math};
 use crate::graph::{Binary, Unary};
@@ -82,8 +83,7 @@ impl Other<'_> {
         let mut parts = values.chunks(lanes);
         for sum in sums {
             let other = match parts.next() {
-                Some(part) if part.len() == lanes => ops.load(part),
-                Some(part) => ops.load_pad(part).0,
+                Some(part) => Batch::<S, 1> { simd, start: 0, len: part.len() }.load(part, 0.0)[0],
                 None => ops.splat(repeated),
             };
             let (a, b) = if swapped { (other, *sum) } else { (*sum, other) };

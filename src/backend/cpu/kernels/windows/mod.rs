@@ -9,6 +9,7 @@ pub use pooling::Pooler;
 use rten_simd::ops::BitOps;
 
 use super::Cpu;
+use super::batch::Batch;
 use super::simd::{Simd, with_simd};
 
 /// The values that `im2col` builds at a time, so that they stay in the first-level cache.
@@ -202,9 +203,8 @@ fn pick<S: Simd>(simd: S, from: &[f32], stride: usize, to: &mut [f32]) {
             ops.store(ops.load(&from[at..]), &mut to[at..]);
         }
     } else if stride == 1 {
-        let (values, mask) = ops.load_pad(&from[..len]);
-        // SAFETY: the mask covers `len` values.
-        unsafe { ops.store_ptr_mask(values, to.as_mut_ptr(), mask) };
+        let batch = Batch::<S, 1> { simd, start: 0, len };
+        batch.store(batch.load(from, 0.0), to);
     } else {
         let mut done = 0;
         if stride == 2 {

@@ -3,8 +3,7 @@
 
 use std::ops::Range;
 
-use rten_simd::ops::BitOps;
-
+use super::super::batch::{Batch, for_each_batch};
 use super::super::simd::{Simd, with_simd};
 use super::super::{Cpu, Disjoint, math};
 use super::{Slide, Windows, pick};
@@ -99,34 +98,17 @@ impl Pooler {
     /// Sets `to[i]` to the sum or the greatest of `count` values from `from[i]`, `step` apart.
     #[inline(always)]
     fn fold<S: Simd>(&self, simd: S, from: &[f32], step: usize, count: usize, to: &mut [f32]) {
-        let (ops, lanes) = (simd.f32(), S::TRAITS.lanes);
-        assert!(count > 0 && (count - 1) * step + to.len() <= from.len());
-        macro_rules! fold {
-            ($start:expr, $at:ident => $load:expr) => {{
-                let mut $at = from.as_ptr().add($start);
-                let mut total = $load;
-                for _ in 1..count {
-                    $at = $at.add(step);
-                    total = match self.op {
-                        Pooling::Max => math::binary(simd, Binary::Maximum, total, $load),
-                        Pooling::Average => math::binary(simd, Binary::Add, total, $load),
-                    };
-                }
-                total
-            }};
-        }
-        let whole = to.len() - to.len() % lanes;
-        // SAFETY: by the assertion, `to.len()` values can be read at each of the steps.
-        unsafe {
-            for start in (0..whole).step_by(lanes) {
-                ops.store(fold!(start, at => ops.load_ptr(at)), &mut to[start..]);
+        for_each_batch!(simd, batch: 1 in to.len() => {
+            let [mut total] = batch.load(from, 0.0);
+            for index in 1..count {
+                let [next] = batch.load(&from[index * step..], 0.0);
+                total = match self.op {
+                    Pooling::Max => math::binary(simd, Binary::Maximum, total, next),
+                    Pooling::Average => math::binary(simd, Binary::Add, total, next),
+                };
             }
-            if whole < to.len() {
-                let mask = ops.first_n_mask(to.len() - whole);
-                let rest = fold!(whole, at => ops.load_ptr_mask(at, mask));
-                ops.store_ptr_mask(rest, to.as_mut_ptr().add(whole), mask);
-            }
-        }
+            batch.store([total], to);
+        });
     }
 }
 
