@@ -2,6 +2,7 @@
 //!
 //! The doc comments of the exported items are the text of `include/tannin.h`.
 #![allow(unsafe_code, non_camel_case_types, clippy::missing_safety_doc)]
+#![allow(clippy::manual_dangling_ptr, reason = "cbindgen can translate a cast, but not a call")]
 
 mod handle;
 mod number;
