@@ -6,8 +6,8 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::kernels::Cpu;
 use super::kernels::attention::{Floats, FusedAttention, Operands};
 use super::kernels::rope::Rotary;
-use super::kernels::rows::Rows;
 use super::kernels::softmax::CausalMask;
+use super::kernels::walk::{Axis, Walk};
 use super::program::Kernel;
 use crate::backend::host::StepMemory;
 use crate::error::Result;
@@ -36,12 +36,12 @@ pub fn rope(cpu: Cpu, settings: Rope, operation: &Operation) -> Box<dyn Kernel> 
     let ([x, positions], out) = ([0, 1].map(|i| &operation.operands()[i]), operation.result());
     let axis = |back| {
         let strides = [stride(x, back), stride(positions, back - 1), stride(out, back)];
-        (x.shape().length_from_end(back), strides)
+        Axis { len: x.shape().length_from_end(back), strides }
     };
     let mut axes: ArrayVec<_, MAX_RANK> = (1..x.shape().len()).rev().map(axis).collect();
     // The axes that repeat a position go innermost, so that their rows share its sines.
-    axes.sort_by_key(|&(_, [_, position, _])| position == 0);
-    Box::new(Rotary::new(cpu, Rows::new(axes.into_iter()), x.shape().length_from_end(0), settings))
+    axes.sort_by_key(|axis| axis.strides[1] == 0);
+    Box::new(Rotary::new(cpu, Walk::new(&axes), x.shape().length_from_end(0), settings))
 }
 
 impl Kernel for Rotary {
@@ -75,13 +75,15 @@ pub fn attention(cpu: Cpu, settings: Attention, operation: &Operation) -> Box<dy
     let heads = all_heads.checked_div(groups).unwrap_or(0);
     let batch = (3..q.shape().len()).rev().map(|back| {
         let [q_step, k, v] = [q, k, v].map(|layout| stride(layout, back));
-        (q.shape().length_from_end(back), [q_step, k, v, of_mask(back), of_lengths(back - 3)])
+        let strides = [q_step, k, v, of_mask(back), of_lengths(back - 3)];
+        Axis { len: q.shape().length_from_end(back), strides }
     });
-    let to_next_group = [heads * stride(q, 2), stride(k, 2), stride(v, 2), heads * of_mask(2), 0];
+    let strides = [heads * stride(q, 2), stride(k, 2), stride(v, 2), heads * of_mask(2), 0];
+    let axes: ArrayVec<_, MAX_RANK> = batch.chain([Axis { len: groups, strides }]).collect();
 
     let kernel = FusedAttention {
         cpu,
-        groups: Rows::new(batch.chain([(groups, to_next_group)])),
+        groups: Walk::new(&axes),
         heads,
         queries,
         keys,

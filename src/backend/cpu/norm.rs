@@ -4,8 +4,8 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::kernels::Cpu;
 use super::kernels::norm::{Affine, Normalise};
-use super::kernels::rows::Rows;
 use super::kernels::softmax::Softmax;
+use super::kernels::walk::{Axis, Walk};
 use super::program::Kernel;
 use crate::backend::host::StepMemory;
 use crate::error::Result;
@@ -15,8 +15,7 @@ use crate::plan::Operation;
 pub fn softmax(cpu: Cpu, scale: f32, log: bool, operation: &Operation) -> Box<dyn Kernel> {
     let (x, shape) = (&operation.operands()[0], *operation.result().shape());
     let mask = operation.operands().get(1).unwrap_or(x).broadcast_to(shape);
-    let strides = |axis: usize| [x.strides()[axis], mask.strides()[axis]];
-    let rows = Rows::new((0..shape.len() - 1).map(|axis| (shape[axis], strides(axis))));
+    let rows = rows_of(&shape, [x.strides(), mask.strides()]);
     Box::new(Softmax { cpu, rows, len: shape.length_from_end(0), scale, log })
 }
 
@@ -34,8 +33,7 @@ impl Kernel for Softmax {
 
 pub fn norm(cpu: Cpu, settings: Norm, operation: &Operation) -> Box<dyn Kernel> {
     let (x, Norm { centred, eps, weight, .. }) = (&operation.operands()[0], settings);
-    let shape = x.shape();
-    let rows = Rows::new((0..shape.len() - 1).map(|axis| (shape[axis], [x.strides()[axis]])));
+    let (shape, rows) = (x.shape(), rows_of(x.shape(), [x.strides()]));
     let kernel = Normalise { cpu, rows, len: shape.length_from_end(0), centred, eps: eps.get() };
     Box::new(NormStep { kernel, weight })
 }
@@ -57,4 +55,8 @@ impl Kernel for NormStep {
     fn width(&self) -> usize {
         self.kernel.width()
     }
+}
+
+fn rows_of<const N: usize>(shape: &[usize], strides: [&[usize]; N]) -> Walk<N> {
+    Walk::new(&Axis::all(&shape[..shape.len() - 1], strides))
 }

@@ -16,7 +16,7 @@ mod patch;
 pub mod pow;
 pub mod reduce;
 pub mod rope;
-pub mod rows;
+mod rows;
 mod simd;
 pub mod softmax;
 #[cfg(test)]

@@ -5,12 +5,13 @@ use rten_simd::ops::{BitOps, NumOps};
 use super::Cpu;
 use super::batch::{self, Batch, for_each_batch};
 use super::math::stages;
-use super::rows::{Rows, STRETCH};
+use super::rows::STRETCH;
 use super::simd::{Simd, with_simd};
+use super::walk::Walk;
 
 pub struct Normalise {
     pub cpu: Cpu,
-    pub rows: Rows<1>,
+    pub rows: Walk<1>,
     pub len: usize,
     /// Whether the mean is subtracted.
     pub centred: bool,
@@ -26,28 +27,32 @@ pub struct Affine<'a> {
 
 impl Normalise {
     pub fn width(&self) -> usize {
-        self.cpu.width(self.rows.count() * self.len, 12 << 10)
+        self.cpu.width(self.rows.len * self.len, 12 << 10)
     }
 
     pub fn run(&self, x: &[f32], affine: Affine, out: &mut [f32]) {
-        self.cpu.for_each_band(self.width(), out, self.len, |first, out| {
+        self.cpu.for_each_band(self.width(), out, self.len, |rows, out| {
             with_simd!(self.cpu.isa, simd => simd.enter(#[inline(always)] || {
-                for (out, [at]) in out.chunks_exact_mut(self.len).zip(self.rows.starting(first)) {
+                for (out, [at]) in out.chunks_exact_mut(self.len).zip(self.rows.starts(rows)) {
                     self.row(simd, &x[at..][..self.len], affine, out);
                 }
             }));
         });
     }
 
-    /// The mean is subtracted in two parts: a rounded one, and then the mean of what that leaves.
-    /// So the result is accurate however large the mean is against the spread.
+    /// One pass gives the mean and the variance, unless the mean is large against the spread and
+    /// they cancel. Then a second pass measures from that mean, and finds what it is out by.
     #[inline(always)]
     fn row<S: Simd>(&self, simd: S, x: &[f32], affine: Affine, out: &mut [f32]) {
-        let (ops, count) = (simd.f32(), x.len() as f64);
-        let mean = if self.centred { (sums(simd, x, 0.0)[0] / count) as f32 } else { 0.0 };
-        let [left, squares] = sums(simd, x, mean);
-        let rest = if self.centred { left / count } else { 0.0 };
-        let square = squares / count - rest * rest + f64::from(self.eps);
+        let (ops, mut centre) = (simd.f32(), 0.0);
+        let [mut mean, mut square] = moments(simd, x, centre);
+        if !self.centred {
+            mean = 0.0;
+        } else if 4.0 * mean * mean > square {
+            centre = mean as f32;
+            [mean, square] = moments(simd, x, centre);
+        }
+        let square = square - mean * mean + f64::from(self.eps);
         if !(1e-30..1e30).contains(&square) {
             return self.extreme_row(x, affine, out);
         }
@@ -56,7 +61,7 @@ impl Normalise {
         for_each_batch!(simd, batch: 4 in x.len() => {
             let mut y = batch.load(x, 0.0);
             stages! { i in 4 =>
-                y[i] = ops.sub(ops.sub(y[i], ops.splat(mean)), ops.splat(rest as f32));
+                y[i] = ops.sub(ops.sub(y[i], ops.splat(centre)), ops.splat(mean as f32));
                 y[i] = ops.mul(y[i], ops.splat(factor));
             }
             if let Some(weight) = affine.weight {
@@ -85,9 +90,9 @@ impl Normalise {
     }
 }
 
-/// The sum of `x - centre`, and of its squares.
+/// The mean of `x - centre`, and of its squares.
 #[inline(always)]
-fn sums<S: Simd>(simd: S, x: &[f32], centre: f32) -> [f64; 2] {
+fn moments<S: Simd>(simd: S, x: &[f32], centre: f32) -> [f64; 2] {
     let (ops, mut totals) = (simd.f32(), [0.0; 2]);
     for x in x.chunks(STRETCH) {
         let (mut plain, mut squares) = ([ops.zero(); 4], [ops.zero(); 4]);
@@ -102,5 +107,5 @@ fn sums<S: Simd>(simd: S, x: &[f32], centre: f32) -> [f64; 2] {
         totals[0] += f64::from(batch::total(simd, plain));
         totals[1] += f64::from(batch::total(simd, squares));
     }
-    totals
+    totals.map(|total| total / x.len() as f64)
 }

@@ -4,11 +4,12 @@
 use std::f64::consts::TAU;
 use std::ops::Range;
 
-use rten_simd::ops::{FloatOps, NumOps};
+use rten_simd::ops::{BitOps, FloatOps, NumOps};
 
 use super::batch::{Batch, for_each_batch};
-use super::rows::Rows;
+use super::math::stages;
 use super::simd::{Simd, with_simd};
+use super::walk::Walk;
 use super::{Cpu, Disjoint};
 use crate::graph::{Pairing, Rope};
 
@@ -20,7 +21,7 @@ const UNIT: usize = 16;
 pub struct Rotary {
     cpu: Cpu,
     /// In `x`, the positions and the result. Rows that share a position should be neighbours.
-    rows: Rows<3>,
+    rows: Walk<3>,
     len: usize,
     pairs: usize,
     pairing: Pairing,
@@ -37,7 +38,7 @@ struct Operands<'a> {
 }
 
 impl Rotary {
-    pub fn new(cpu: Cpu, rows: Rows<3>, len: usize, settings: Rope) -> Self {
+    pub fn new(cpu: Cpu, rows: Walk<3>, len: usize, settings: Rope) -> Self {
         let (base, scale) = (f64::from(settings.base.get()), f64::from(settings.scale.get()));
         let pairs = settings.dims.unwrap_or(len) / 2;
         let first_speeds = std::array::from_fn(|pair| scale / TAU * frequency(base, pair, pairs));
@@ -45,12 +46,12 @@ impl Rotary {
     }
 
     pub fn width(&self) -> usize {
-        self.cpu.width(self.rows.count() * self.len, 12 << 10)
+        self.cpu.width(self.rows.len * self.len, 12 << 10)
     }
 
     /// One table of speeds, and one of cosines and sines for each thread.
     pub fn scratch_len(&self) -> usize {
-        if self.rows.count() == 0 { 0 } else { (1 + self.width()) * self.table_len() }
+        if self.rows.len == 0 { 0 } else { (1 + self.width()) * self.table_len() }
     }
 
     /// Long enough to keep the threads off each other's cache lines.
@@ -74,7 +75,7 @@ impl Rotary {
         self.fill_speeds(factors, speeds);
 
         let operands = Operands { x, positions, speeds, out: Disjoint::new(out) };
-        let (tables, share, count) = (Disjoint::new(tables), self.table_len(), self.rows.count());
+        let (tables, share, count) = (Disjoint::new(tables), self.table_len(), self.rows.len);
         self.cpu.pool.run(count.div_ceil(UNIT), self.width(), &|units, thread| {
             let rows = units.start * UNIT..count.min(units.end * UNIT);
             // SAFETY: no two running tasks have the same thread index, or the same rows.
@@ -106,14 +107,14 @@ impl Rotary {
     ) {
         let (dims, mut tabulated) = (2 * self.pairs, None);
         let (cos, sin) = table[..dims].split_at_mut(self.pairs);
-        for [from, position, to] in self.rows.starting(rows.start).take(rows.len()) {
+        for [from, position, to] in self.rows.starts(rows) {
             let position = with.positions[position];
             if tabulated.replace(position) != Some(position) {
-                tabulate(position, with.speeds, cos, sin);
+                tabulate(simd, position, with.speeds, cos, sin);
             }
             // SAFETY: the caller's promise.
-            let (x, out) =
-                (&with.x[from..][..self.len], unsafe { with.out.part(to..to + self.len) });
+            let out = unsafe { with.out.part(to..to + self.len) };
+            let x = &with.x[from..][..self.len];
             match self.pairing {
                 Pairing::Halves => turn_halves(simd, x, cos, sin, out),
                 Pairing::Adjacent => turn_adjacent(x, cos, sin, out),
@@ -151,25 +152,38 @@ fn turn_adjacent(x: &[f32], cos: &[f32], sin: &[f32], out: &mut [f32]) {
     }
 }
 
-/// The compiler vectorises this, in float64, which the vector interface lacks.
+/// Fills `cos` and `sin` for `position`, within 3e-7.
 #[inline(always)]
-fn tabulate(position: i32, speeds: &[f64], cos: &mut [f32], sin: &mut [f32]) {
-    for ((speed, cos), sin) in speeds.iter().zip(cos).zip(sin) {
-        let turns = f64::from(position) * speed;
-        let turns = turns - turns.round_ties_even();
-        let from_quarter = 0.25 - turns.abs();
-        *cos = sine(from_quarter) as f32;
-        *sin = sine((0.25 - from_quarter.abs()).copysign(turns)) as f32;
-    }
-}
+fn tabulate<S: Simd>(simd: S, position: i32, speeds: &[f64], cos: &mut [f32], sin: &mut [f32]) {
+    /// The series of `cos a` and of `sin a / a` in `-a^2`, highest power first, as reciprocals.
+    const FACTORIALS: [[f32; 2]; 7] = [
+        [479001600.0, 6227020800.0],
+        [3628800.0, 39916800.0],
+        [40320.0, 362880.0],
+        [720.0, 5040.0],
+        [24.0, 120.0],
+        [2.0, 6.0],
+        [1.0, 1.0],
+    ];
 
-/// The sine of at most a quarter of a turn, by its series, within 1e-9.
-#[inline(always)]
-fn sine(turns: f64) -> f64 {
-    const FACTORIALS: [f64; 7] = [6227020800.0, 39916800.0, 362880.0, 5040.0, 120.0, 6.0, 1.0];
-    let (angle, mut sum) = (turns * TAU, 0.0);
-    for factorial in FACTORIALS {
-        sum = 1.0 / factorial - sum * (angle * angle);
+    // The vector interface lacks float64, but the compiler vectorises this.
+    for (speed, fraction) in speeds.iter().zip(&mut *sin) {
+        let turns = f64::from(position) * speed;
+        *fraction = (turns - turns.round_ties_even()) as f32;
     }
-    sum * angle
+    let ops = simd.f32();
+    for_each_batch!(simd, batch: 1 in speeds.len() => {
+        // Half a turn either way changes only the signs, and leaves at most a quarter.
+        let [turns] = batch.load(sin, 0.0);
+        let halves = ops.round_ties_even(ops.add(turns, turns));
+        let sign = ops.mul_add(ops.abs(halves), ops.splat(-2.0), ops.one());
+        let angle = ops.mul(ops.mul_add(halves, ops.splat(-0.5), turns), ops.splat(TAU as f32));
+        let square = ops.neg(ops.mul(angle, angle));
+        let mut sums = [ops.zero(); 2];
+        for pair in FACTORIALS {
+            stages! { i in 2 => sums[i] = ops.mul_add(sums[i], square, ops.splat(1.0 / pair[i])); }
+        }
+        batch.store([ops.mul(sums[0], sign)], cos);
+        batch.store([ops.mul(sums[1], ops.mul(angle, sign))], sin);
+    });
 }

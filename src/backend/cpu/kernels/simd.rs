@@ -5,8 +5,10 @@ use rten_simd::isa::ArmNeonIsa;
 use rten_simd::isa::GenericIsa;
 #[cfg(target_arch = "x86_64")]
 use rten_simd::isa::{Avx2Isa, Avx512Isa};
+use rten_simd::ops::NumOps;
 
 use super::transpose;
+
 use super::widen::HalfLoad;
 
 /// An instruction set that this CPU is known to have: a value exists only after detection.
@@ -84,6 +86,13 @@ pub(super) trait Simd: rten_simd::Isa + HalfLoad + Send + Sync {
         body();
     }
 
+    /// The sum of the lanes of each vector.
+    #[inline(always)]
+    fn totals(self, [a, b, c, d]: [Self::F32; 4]) -> [f32; 4] {
+        let ops = self.f32();
+        [ops.sum(a), ops.sum(b), ops.sum(c), ops.sum(d)]
+    }
+
     /// The side of the square that [`transpose`](Self::transpose) handles.
     const SQUARE: usize = 4;
 
@@ -120,6 +129,12 @@ macro_rules! x86_simd {
                 }
                 // SAFETY: `self` exists only if these features were detected.
                 unsafe { with_features(body) }
+            }
+
+            #[inline(always)]
+            fn totals(self, vectors: [Self::F32; 4]) -> [f32; 4] {
+                // SAFETY: `self` shows that the CPU has AVX.
+                unsafe { transpose::totals::<Self>(vectors) }
             }
 
             #[inline(always)]

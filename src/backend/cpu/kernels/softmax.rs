@@ -1,12 +1,15 @@
 //! Softmax and its logarithm along rows, and the causal mask that may come before.
 
+use std::ops::Range;
+
 use rten_simd::ops::{BitOps, NumOps};
 
 use super::Cpu;
 use super::batch::{self, Batch, for_each_batch};
 use super::math::{self, stages};
-use super::rows::{Rows, STRETCH};
+use super::rows::STRETCH;
 use super::simd::{Simd, with_simd};
+use super::walk::Walk;
 
 /// What a greatest score starts as. It is finite, so that hidden scores less it are not NaN.
 pub(super) const FLOOR: f32 = f32::MIN;
@@ -14,7 +17,7 @@ pub(super) const FLOOR: f32 = f32::MIN;
 pub struct Softmax {
     pub cpu: Cpu,
     /// In `x` and in the mask.
-    pub rows: Rows<2>,
+    pub rows: Walk<2>,
     pub len: usize,
     pub scale: f32,
     pub log: bool,
@@ -22,32 +25,54 @@ pub struct Softmax {
 
 impl Softmax {
     pub fn width(&self) -> usize {
-        self.cpu.width(self.rows.count() * self.len, 8 << 10)
+        self.cpu.width(self.rows.len * self.len, 8 << 10)
     }
 
     pub fn run(&self, x: &[f32], mask: Option<&[f32]>, out: &mut [f32]) {
-        self.cpu.for_each_band(self.width(), out, self.len, |first, out| {
+        self.cpu.for_each_band(self.width(), out, self.len, |rows, out| {
             with_simd!(self.cpu.isa, simd => simd.enter(#[inline(always)] || {
-                let mut starts = self.rows.starting(first);
-                for (out, [at, mask_at]) in out.chunks_exact_mut(self.len).zip(&mut starts) {
-                    self.row(simd, &x[at..], mask.map(|mask| &mask[mask_at..]), out);
-                }
+                self.band(simd, rows, x, mask, out);
             }));
         });
     }
 
+    /// Each pass over a row waits for the one before, so short rows take each pass in company.
     #[inline(always)]
-    fn row<S: Simd>(&self, simd: S, x: &[f32], mask: Option<&[f32]>, out: &mut [f32]) {
-        let (ops, max) = (simd.f32(), scores(simd, x, self.scale, mask, out));
-        let mut sum = 0.0;
-        for stretch in out.chunks_mut(STRETCH) {
-            sum += f64::from(exponentiate(simd, stretch, max, !self.log));
+    fn band<S: Simd>(
+        &self,
+        simd: S,
+        rows: Range<usize>,
+        x: &[f32],
+        mask: Option<&[f32]>,
+        out: &mut [f32],
+    ) {
+        const COMPANY: usize = 8;
+        let (len, mut starts) = (self.len, self.rows.starts(rows));
+        let together = (STRETCH / len).clamp(1, COMPANY);
+        for out in out.chunks_mut(together * len) {
+            let (mut max, mut sum, count) = ([FLOOR; COMPANY], [0.0; COMPANY], out.len() / len);
+            for (i, [at, mask_at]) in starts.by_ref().take(count).enumerate() {
+                let mask = mask.map(|mask| &mask[mask_at..]);
+                max[i] = scores(simd, &x[at..], self.scale, mask, &mut out[i * len..][..len]);
+            }
+            for i in 0..count {
+                for stretch in out[i * len..][..len].chunks_mut(STRETCH) {
+                    sum[i] += f64::from(exponentiate(simd, stretch, max[i], !self.log));
+                }
+            }
+            for i in 0..count {
+                self.normalise(simd, max[i], sum[i] as f32, &mut out[i * len..][..len]);
+            }
         }
+    }
+
+    #[inline(always)]
+    fn normalise<S: Simd>(&self, simd: S, max: f32, sum: f32, out: &mut [f32]) {
         if sum == 0.0 {
             // Every place is hidden, and holds its result already.
             return;
         }
-        let sum = sum as f32;
+        let ops = simd.f32();
         let (shift, factor, addend) =
             if self.log { (max, 1.0, -sum.ln()) } else { (0.0, 1.0 / sum, 0.0) };
         for_each_batch!(simd, batch: 4 in out.len() => {
@@ -127,8 +152,8 @@ impl CausalMask {
 
     pub fn run(&self, x: &[f32], out: &mut [f32]) {
         let Self { queries, keys, .. } = *self;
-        self.cpu.for_each_band(self.width(), out, keys, |first, out| {
-            for (row, out) in (first..).zip(out.chunks_exact_mut(keys)) {
+        self.cpu.for_each_band(self.width(), out, keys, |rows, out| {
+            for (row, out) in rows.zip(out.chunks_exact_mut(keys)) {
                 let seen = match self.past {
                     Some(past) => past.saturating_add(row % queries + 1).min(keys),
                     None => causal_end(row % queries, queries, keys),

@@ -90,3 +90,33 @@ pub unsafe fn halves<S: Simd>(
         },
     );
 }
+
+/// The sum of the lanes of each vector. Turning four at once takes half the shuffles.
+///
+/// # Safety
+/// The CPU must have AVX, and a vector 8 or 16 lanes.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub unsafe fn totals<S: rten_simd::Isa>(vectors: [S::F32; 4]) -> [f32; 4] {
+    use std::arch::x86_64::*;
+
+    use rten_simd::Simd as _;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut eights = [_mm256_setzero_ps(); 4];
+        for (eight, vector) in eights.iter_mut().zip(vectors) {
+            let lanes = vector.to_array();
+            let (low, high) = lanes.as_ref().split_at(8);
+            *eight = _mm256_loadu_ps(low.as_ptr());
+            if !high.is_empty() {
+                *eight = _mm256_add_ps(*eight, _mm256_loadu_ps(high.as_ptr()));
+            }
+        }
+        let [a, b, c, d] = eights;
+        let ab = _mm256_add_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+        let cd = _mm256_add_ps(_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+        let all =
+            _mm256_add_ps(_mm256_shuffle_ps::<0x44>(ab, cd), _mm256_shuffle_ps::<0xee>(ab, cd));
+        bytemuck::cast(_mm_add_ps(_mm256_castps256_ps128(all), _mm256_extractf128_ps::<1>(all)))
+    }
+}

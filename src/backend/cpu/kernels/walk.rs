@@ -24,7 +24,7 @@ impl<const N: usize> Axis<N> {
     }
 
     #[inline(always)]
-    fn advance(&self, at: [usize; N], steps: usize) -> [usize; N] {
+    pub(super) fn advance(&self, at: [usize; N], steps: usize) -> [usize; N] {
         array::from_fn(|i| at[i] + steps * self.strides[i])
     }
 }

@@ -1,4 +1,4 @@
-//! A block of keys or values as rows of float32: where it lies if that will do, or else a copy.
+//! A block of keys or values as dense rows: where it lies if that will do, or else a copy.
 
 use std::ops::Range;
 
@@ -7,7 +7,7 @@ use rten_simd::ops::{BitOps, NumOps};
 
 use super::super::batch::{self, Batch, for_each_batch};
 use super::super::math::stages;
-use super::super::simd::Simd;
+use super::super::simd::{Simd, prefetch};
 use super::super::widen::{Float, convert};
 use super::KEYS;
 
@@ -25,26 +25,34 @@ pub(super) struct Source<'a> {
     /// From key to key, and along a key.
     pub strides: [usize; 2],
     pub size: usize,
+    /// The keys in use.
+    pub length: usize,
 }
 
 /// Dense rows, one for each key from `first` on.
 #[derive(Clone, Copy)]
-pub(super) struct Block<'a> {
-    values: &'a [f32],
+pub(super) struct Block<'a, T = f32> {
+    values: &'a [T],
     first: usize,
     pub stride: usize,
+    /// How far on the next block lies, to be prefetched as this one is read; or else 0.
+    pub ahead: usize,
 }
 
 impl<'a> Source<'a> {
-    /// The block as it lies, if it is made of float32 rows.
-    pub fn in_place(&self, keys: &Range<usize>) -> Option<Block<'a>> {
-        let (Floats::F32(all), [stride, 1], 1..) = (self.all, self.strides, self.size) else {
-            return None;
-        };
-        Some(Block { values: &all[self.start + keys.start * stride..], first: keys.start, stride })
+    /// The block where it lies in `all`, which is [`Self::all`].
+    #[inline(always)]
+    pub fn in_place<T>(&self, all: &'a [T], keys: &Range<usize>) -> Block<'a, T> {
+        let (first, stride) = (keys.start, self.strides[0]);
+        let ahead = if keys.end < self.length { KEYS * stride } else { 0 };
+        Block { values: &all[self.start + first * stride..], first, stride, ahead }
     }
 
-    /// A copy in `room`, which is [`KEYS`] rows of whole vectors. Zeros pad the rows.
+    pub fn has_dense_rows(&self) -> bool {
+        self.size > 0 && self.strides[1] == 1
+    }
+
+    /// A float32 copy in `room`, which is [`KEYS`] rows of whole vectors. Zeros pad the rows.
     #[inline(always)]
     pub fn copy<'b, S: Simd>(
         &self,
@@ -58,7 +66,7 @@ impl<'a> Source<'a> {
             Floats::F16(all) => self.copy_from(simd, all, keys, room),
             Floats::BF16(all) => self.copy_from(simd, all, keys, room),
         }
-        Block { values: room, first: keys.start, stride: room.len() / KEYS }
+        Block { values: room, first: keys.start, stride: room.len() / KEYS, ahead: 0 }
     }
 
     #[inline(always)]
@@ -72,14 +80,13 @@ impl<'a> Source<'a> {
         simd.enter(
             #[inline(always)]
             || {
-                let (from, width) =
-                    (&all[self.start + keys.start * self.strides[0]..], to.len() / KEYS);
-                if self.strides[1] == 1 {
-                    for (key, to) in to.chunks_exact_mut(width).take(keys.len()).enumerate() {
-                        widen(simd, &from[key * self.strides[0]..][..self.size], to);
+                let (block, width) = (self.in_place(all, keys), to.len() / KEYS);
+                if self.has_dense_rows() {
+                    for (key, to) in keys.clone().zip(to.chunks_exact_mut(width)) {
+                        widen(simd, &block.from(key)[..self.size], block.ahead, to);
                     }
                 } else {
-                    self.copy_columns(simd, from, keys.len(), to);
+                    self.copy_columns(simd, block.values, keys.len(), to);
                 }
                 if self.size < width {
                     let rows = to.chunks_exact_mut(width).take(keys.len());
@@ -102,20 +109,22 @@ impl<'a> Source<'a> {
                     (0..keys).for_each(|key| gathered[key] = from[key * down]);
                     from = &gathered;
                 }
-                widen(simd, &from[..keys], column);
+                widen(simd, &from[..keys], 0, column);
             }
             transpose(simd, [S::SQUARE, keys], (&columns, KEYS), (&mut to[first..], width));
         }
     }
 }
 
-impl<'a> Block<'a> {
+impl<'a, T> Block<'a, T> {
     /// The values from the start of the row of `key` on.
     #[inline(always)]
-    pub fn from(&self, key: usize) -> &'a [f32] {
+    pub fn from(&self, key: usize) -> &'a [T] {
         &self.values[(key - self.first) * self.stride..]
     }
+}
 
+impl Block<'_> {
     /// Whether the first `size` values of the rows of `keys` are all finite.
     #[inline(always)]
     pub fn is_finite<S: Simd>(&self, simd: S, keys: Range<usize>, size: usize) -> bool {
@@ -131,13 +140,37 @@ impl<'a> Block<'a> {
     }
 }
 
+/// Two vectors as float32, and a request for what lies `ahead` of them.
+///
+/// # Safety
+/// Two vectors must be readable at `from`.
 #[inline(always)]
-fn widen<S: Simd, T: Float>(simd: S, from: &[T], to: &mut [f32]) {
-    let (lanes, to) = (S::TRAITS.lanes, &mut to[..from.len()]);
-    let whole = from.len() / lanes * lanes;
-    for (from, to) in from.chunks_exact(lanes).zip(to.chunks_exact_mut(lanes)) {
-        // SAFETY: the chunk is one vector long.
-        simd.f32().store(unsafe { T::load(simd, from.as_ptr()) }, to);
+pub(super) unsafe fn stream<S: Simd, T: Float>(
+    simd: S,
+    from: *const T,
+    ahead: usize,
+) -> [S::F32; 2] {
+    const LINE: usize = 64;
+    for line in 0..(2 * S::TRAITS.lanes * size_of::<T>()).div_ceil(LINE) {
+        prefetch(from.wrapping_add(ahead).wrapping_byte_add(line * LINE).cast());
+    }
+    // SAFETY: the caller's promise.
+    unsafe { T::load_pair(simd, from) }
+}
+
+#[inline(always)]
+fn widen<S: Simd, T: Float>(simd: S, from: &[T], ahead: usize, to: &mut [f32]) {
+    let (pair, to) = (2 * S::TRAITS.lanes, &mut to[..from.len()]);
+    let whole = from.len() / pair * pair;
+    for at in (0..whole / pair).map(|index| index * pair) {
+        // SAFETY: both slices have two vectors from `at`.
+        unsafe {
+            f32::store_pair(
+                simd,
+                stream(simd, from.as_ptr().add(at), ahead),
+                to.as_mut_ptr().add(at),
+            )
+        };
     }
     if whole < from.len() {
         convert(simd, &from[whole..], &mut to[whole..]);

@@ -9,7 +9,8 @@ use arrayvec::ArrayVec;
 use super::super::Disjoint;
 use super::super::simd::{Simd, with_simd};
 use super::super::softmax::{self, FLOOR};
-use super::block::{Block, Source};
+use super::super::widen::Float;
+use super::block::{Block, Floats, Source};
 use super::sight::{Row, Sight};
 use super::tile::{Product, dots};
 use super::{FusedAttention, Group, Job, KEYS, MAX_LANES, blocks, carve};
@@ -19,7 +20,7 @@ const UNITS: usize = 32;
 const SHORTEST_SPAN: usize = 4 * KEYS;
 
 fn spans(of: &FusedAttention, length: usize) -> usize {
-    UNITS.div_ceil(of.groups.count()).min(length / SHORTEST_SPAN).max(1)
+    UNITS.div_ceil(of.groups.len).min(length / SHORTEST_SPAN).max(1)
 }
 
 /// What some rows have gathered from some keys.
@@ -79,7 +80,7 @@ fn pieces(of: &FusedAttention) -> [usize; 5] {
 
 /// The values that hold the spans' results until they are merged.
 fn shared_len(of: &FusedAttention, spans: usize) -> usize {
-    if spans > 1 { of.groups.count() * spans * Partial::len(of) } else { 0 }
+    if spans > 1 { of.groups.len * spans * Partial::len(of) } else { 0 }
 }
 
 pub(super) fn scratch_len(of: &FusedAttention) -> usize {
@@ -93,7 +94,7 @@ pub(super) fn run(job: &Job, longest: usize, scratch: &mut [f32]) {
     let (partials, partial_len) = (Disjoint::new(shared), Partial::len(of));
     let (scratch, share) = (Disjoint::new(scratch), pieces(of).iter().sum::<usize>());
 
-    of.cpu.pool.run(of.groups.count() * most, of.width_for(longest), &|units, thread| {
+    of.cpu.pool.run(of.groups.len * most, of.width_for(longest), &|units, thread| {
         // SAFETY: no two running tasks have the same thread index.
         let scratch = unsafe { scratch.part(thread * share..(thread + 1) * share) };
         let [own, queries, products, weights, room] = carve(scratch, pieces(of));
@@ -125,6 +126,26 @@ pub(super) fn run(job: &Job, longest: usize, scratch: &mut [f32]) {
     }
 }
 
+/// Evaluates `$body` with the block that [`read`] gives, or with one of 16-bit floats in place.
+macro_rules! with_block {
+    ($simd:ident, $source:expr, $keys:ident, $room:expr, $block:ident => $body:block) => {
+        match $source.all {
+            Floats::F16(all) if fits(&$source, $room) => {
+                let $block = $source.in_place(all, $keys);
+                $body
+            }
+            Floats::BF16(all) if fits(&$source, $room) => {
+                let $block = $source.in_place(all, $keys);
+                $body
+            }
+            _ => {
+                let $block = read($simd, &$source, $keys, $room);
+                $body
+            }
+        }
+    };
+}
+
 #[inline(always)]
 fn attend<S: Simd>(
     simd: S,
@@ -146,8 +167,9 @@ fn attend<S: Simd>(
     for block in blocks(keys) {
         let Some(sight) = Sight::of(&rows, job.operands.mask, &block) else { continue };
         let keys = &sight.keys;
-        let k = read(simd, &group.k, keys, &mut room[..KEYS * key_size]);
-        multiply(simd, (queries, key_size), k, keys, products);
+        with_block!(simd, group.k, keys, &mut room[..KEYS * key_size], k => {
+            dots(simd, (queries, key_size), (k, keys), products);
+        });
 
         for (index, row) in rows.iter().enumerate() {
             let seen = row.end.clamp(keys.start, keys.end) - keys.start;
@@ -159,22 +181,26 @@ fn attend<S: Simd>(
             unseen.fill(0.0);
         }
 
-        let v = read(simd, &group.v, keys, &mut room[..KEYS * size]);
-        if sight.needs_care(simd, v, size) {
-            for (index, row) in rows.iter().enumerate() {
-                let own = (&weights[index * KEYS..], partial.row(index, size), 1);
-                sight.add_seen(simd, row, (v, size), own);
+        let room = &mut room[..KEYS * size];
+        if sight.doubtful().is_empty() {
+            with_block!(simd, group.v, keys, room, v => {
+                accumulate(simd, weights, (v, size), keys, partial.values);
+            });
+        } else {
+            let v = read(simd, &group.v, keys, room);
+            if sight.needs_care(simd, v, size) {
+                for (index, row) in rows.iter().enumerate() {
+                    let own = (&weights[index * KEYS..], partial.row(index, size), 1);
+                    sight.add_seen(simd, row, (v, size), own);
+                }
+            } else {
+                accumulate(simd, weights, (v, size), keys, partial.values);
             }
-            continue;
         }
-        let (a, a_strides, b, b_stride) = (&*weights, [KEYS, 1], v.from(keys.start), v.stride);
-        let (rows, depth) = (rows.len(), keys.len());
-        Product { a, a_strides, b, b_stride, rows, depth, columns: size, adds: true }
-            .run(simd, partial.values);
     }
 }
 
-/// A block whose rows are as long as those of `room`.
+/// A block of float32 whose rows are as long as those of `room`.
 #[inline(always)]
 fn read<'a, S: Simd>(
     simd: S,
@@ -182,29 +208,29 @@ fn read<'a, S: Simd>(
     keys: &Range<usize>,
     room: &'a mut [f32],
 ) -> Block<'a> {
-    match source.in_place(keys) {
-        Some(block) if source.size == room.len() / KEYS => block,
+    match source.all {
+        Floats::F32(all) if fits(source, room) => source.in_place(all, keys),
         _ => source.copy(simd, keys, room),
     }
 }
 
-/// Fills `products`, which is `[rows, KEYS]`, from queries of `size`.
+fn fits(source: &Source, room: &[f32]) -> bool {
+    source.has_dense_rows() && source.size == room.len() / KEYS
+}
+
+/// Adds `weights`, which is `[rows, KEYS]`, times the values of `keys` to `sums`.
 #[inline(always)]
-fn multiply<S: Simd>(
+fn accumulate<S: Simd, T: Float>(
     simd: S,
-    (queries, size): (&[f32], usize),
-    k: Block,
+    weights: &[f32],
+    (v, size): (Block<T>, usize),
     keys: &Range<usize>,
-    products: &mut [f32],
+    sums: &mut [f32],
 ) {
-    for first in (0..keys.len()).step_by(4) {
-        // The last key stands in for any that are missing from the last four.
-        let four = [0, 1, 2, 3].map(|i| k.from((keys.start + first + i).min(keys.end - 1)));
-        for (index, products) in products.chunks_exact_mut(KEYS).enumerate() {
-            let query = &queries[index * size..][..size];
-            products[first..][..4].copy_from_slice(&dots(simd, query, four));
-        }
-    }
+    let (a, a_strides, b, b_stride) = (weights, [KEYS, 1], v.from(keys.start), v.stride);
+    let (ahead, rows, depth) = (v.ahead, weights.len() / KEYS, keys.len());
+    Product { a, a_strides, b, b_stride, ahead, rows, depth, columns: size, adds: true }
+        .run(simd, sums);
 }
 
 /// Merges the `partials` of a group into its result.

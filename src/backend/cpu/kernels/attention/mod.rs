@@ -9,6 +9,7 @@ mod block;
 mod decode;
 mod prompt;
 mod sight;
+mod strip;
 mod tile;
 
 use std::ops::Range;
@@ -18,9 +19,9 @@ use block::Source;
 use sight::Row;
 
 use super::batch::copy_scaled;
-use super::rows::Rows;
 use super::simd::Simd;
 use super::softmax::causal_end;
+use super::walk::Walk;
 use super::{Cpu, Disjoint};
 
 /// The keys in a block.
@@ -31,7 +32,7 @@ const MAX_LANES: usize = 16;
 pub struct FusedAttention {
     pub cpu: Cpu,
     /// Where each group starts in `q`, `k`, `v`, the mask and the lengths.
-    pub groups: Rows<5>,
+    pub groups: Walk<5>,
     /// The heads in a group.
     pub heads: usize,
     pub queries: usize,
@@ -80,7 +81,7 @@ impl FusedAttention {
 
     /// The values of scratch that [`run`](Self::run) needs.
     pub fn scratch_len(&self) -> usize {
-        if self.groups.count() * self.rows() * self.value_size == 0 {
+        if self.groups.len * self.rows() * self.value_size == 0 {
             0
         } else if self.decodes() {
             decode::scratch_len(self)
@@ -112,8 +113,7 @@ impl FusedAttention {
 
     fn width_for(&self, length: usize) -> usize {
         // Below a few rows the time goes on loading keys and values, not on arithmetic.
-        let sizes =
-            [self.groups.count(), self.rows().max(4), length, self.key_size + self.value_size];
+        let sizes = [self.groups.len, self.rows().max(4), length, self.key_size + self.value_size];
         self.cpu.width(sizes.into_iter().fold(1, usize::saturating_mul), 1 << 17)
     }
 
@@ -127,12 +127,24 @@ impl FusedAttention {
 impl<'a> Job<'a> {
     fn group(&self, index: usize) -> Group<'a> {
         let (of, operands) = (self.of, self.operands);
-        let [q, k, v, mask, length] = of.groups.at(index);
+        let [q, k, v, mask, length] = of.groups.start(index);
         let end = operands.lengths.map_or(of.keys, |lengths| lengths[length] as usize);
         Group {
             first: Row { q, mask, out: index * of.rows() * of.value_size, end },
-            k: Source { all: operands.k, start: k, strides: of.k_strides, size: of.key_size },
-            v: Source { all: operands.v, start: v, strides: of.v_strides, size: of.value_size },
+            k: Source {
+                all: operands.k,
+                start: k,
+                strides: of.k_strides,
+                size: of.key_size,
+                length: end,
+            },
+            v: Source {
+                all: operands.v,
+                start: v,
+                strides: of.v_strides,
+                size: of.value_size,
+                length: end,
+            },
         }
     }
 

@@ -59,12 +59,17 @@ impl<'a> Sight<'a> {
         Some(Self { keys, mask, diagonal })
     }
 
-    /// Whether a hidden key may have a value that is not finite, which a weight of zero would turn
-    /// into NaN. If so, use [`add_seen`](Self::add_seen) in place of a product.
+    /// The keys that may be hidden from some of the rows.
+    #[inline(always)]
+    pub fn doubtful(&self) -> &Range<usize> {
+        if self.mask.is_some() { &self.keys } else { &self.diagonal }
+    }
+
+    /// Whether one of those has a value that is not finite, which a weight of zero would turn into
+    /// NaN. If so, use [`add_seen`](Self::add_seen) in place of a product.
     #[inline(always)]
     pub fn needs_care<S: Simd>(&self, simd: S, values: Block, size: usize) -> bool {
-        let doubtful = if self.mask.is_some() { &self.keys } else { &self.diagonal };
-        !doubtful.is_empty() && !values.is_finite(simd, doubtful.clone(), size)
+        !self.doubtful().is_empty() && !values.is_finite(simd, self.doubtful().clone(), size)
     }
 
     /// Adds to `sums` the values that `row` sees, times their weights, in the order that a tile

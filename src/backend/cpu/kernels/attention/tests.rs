@@ -2,6 +2,7 @@
 
 use half::bf16;
 
+use super::super::walk::Axis;
 use super::*;
 
 const GROUPS: usize = 2;
@@ -127,7 +128,10 @@ impl Case {
 
         let kernel = FusedAttention {
             cpu,
-            groups: Rows::new([(GROUPS, [heads * queries * size, span, span, 0, 1])].into_iter()),
+            groups: Walk::new(&[Axis {
+                len: GROUPS,
+                strides: [heads * queries * size, span, span, 0, 1],
+            }]),
             heads,
             queries,
             keys,

@@ -1,0 +1,163 @@
+//! A strip of rows that lies across the lanes of two vectors. Everything is transposed: the scores
+//! are `K Q'`, and the result `V' P'`. Keys and values then need no packing, and the softmax never
+//! has to look across a vector.
+
+use rten_simd::ops::{BitOps, NumOps};
+
+use super::super::math::{self, stages};
+use super::super::simd::Simd;
+use super::super::softmax::{FLOOR, masked};
+use super::block::{Block, transpose};
+use super::sight::{Row, Sight};
+use super::tile::Product;
+use super::{Job, KEYS, MAX_LANES};
+
+/// Some rows, and what they carry from block to block.
+pub(super) struct Strip<'a, S: Simd> {
+    simd: S,
+    pub rows: &'a [Row],
+    /// `[key size, strip]`.
+    queries: &'a mut [f32],
+    /// `[value size, strip]`.
+    values: &'a mut [f32],
+    max: [S::F32; 2],
+    sum: [S::F32; 2],
+}
+
+impl<'a, S: Simd> Strip<'a, S> {
+    pub const ROWS: usize = 2 * S::TRAITS.lanes;
+
+    #[inline(always)]
+    pub fn new(
+        simd: S,
+        job: &Job,
+        rows: &'a [Row],
+        [queries, values]: [&'a mut [f32]; 2],
+        staging: &mut [f32],
+    ) -> Self {
+        let (ops, size) = (simd.f32(), queries.len() / Self::ROWS);
+        for (index, row) in rows.iter().enumerate() {
+            job.read_query(simd, row, &mut staging[index * size..][..size]);
+        }
+        staging[rows.len() * size..Self::ROWS * size].fill(0.0);
+        transpose(simd, [Self::ROWS, size], (staging, size), (queries, Self::ROWS));
+        values.fill(0.0);
+        Self { simd, rows, queries, values, max: [ops.splat(FLOOR); 2], sum: [ops.zero(); 2] }
+    }
+
+    /// Fills `scores`, which is `[keys, strip]`.
+    #[inline(always)]
+    pub fn score(&self, sight: &Sight, k: Block, size: usize, scores: &mut [f32]) {
+        let (a, a_strides, rows) = (k.from(sight.keys.start), [k.stride, 1], sight.keys.len());
+        let (b, b_stride, columns) = (&*self.queries, Self::ROWS, Self::ROWS);
+        Product { a, a_strides, b, b_stride, ahead: 0, rows, depth: size, columns, adds: false }
+            .run(self.simd, scores);
+    }
+
+    /// Applies the mask, and then the rows' ends.
+    #[inline(always)]
+    pub fn hide(&self, sight: &Sight, scores: &mut [f32], staging: &mut [f32], turned: &mut [f32]) {
+        let (simd, ops, lanes, keys) = (self.simd, self.simd.f32(), S::TRAITS.lanes, &sight.keys);
+        if let Some(mask) = sight.mask {
+            for (row, to) in self.rows.iter().zip(staging.chunks_exact_mut(KEYS)) {
+                to[..keys.len()].copy_from_slice(&mask[row.mask..][keys.clone()]);
+            }
+            staging[self.rows.len() * KEYS..Self::ROWS * KEYS].fill(0.0);
+            transpose(simd, [Self::ROWS, keys.len()], (staging, KEYS), (turned, Self::ROWS));
+            for (score, mask) in scores.chunks_exact_mut(lanes).zip(turned.chunks_exact(lanes)) {
+                ops.store(masked(simd, ops.load(score), ops.load(mask)), score);
+            }
+        }
+        if !sight.diagonal.is_empty() {
+            let (ints, mut seen) = (simd.i32(), [0; 2 * MAX_LANES]);
+            for (seen, row) in seen.iter_mut().zip(self.rows) {
+                *seen = row.end.saturating_sub(keys.start).min(KEYS) as i32;
+            }
+            for key in sight.diagonal.start - keys.start..keys.len() {
+                for half in [0, lanes] {
+                    let score = &mut scores[key * Self::ROWS + half..][..lanes];
+                    let shown = ints.lt(ints.splat(key as i32), ints.load(&seen[half..]));
+                    ops.store(
+                        ops.select(ops.load(score), ops.splat(f32::NEG_INFINITY), shown),
+                        score,
+                    );
+                }
+            }
+        }
+    }
+
+    /// Turns `scores` into weights, and brings what is carried down to the new greatest scores.
+    #[inline(always)]
+    pub fn weigh(&mut self, scores: &mut [f32]) {
+        let (simd, ops, lanes) = (self.simd, self.simd.f32(), S::TRAITS.lanes);
+        let (mut max, mut fading, mut sum) = (self.max, self.max, [ops.zero(); 2]);
+        for key in scores.chunks_exact(Self::ROWS) {
+            stages! { i in 2 => max[i] = ops.max(ops.load(&key[i * lanes..]), max[i]); }
+        }
+        stages! { i in 2 => fading[i] = ops.sub(self.max[i], max[i]); }
+        let fading = math::exp(simd, fading);
+
+        let mut twos = scores.chunks_exact_mut(2 * Self::ROWS);
+        for two in &mut twos {
+            exponentiate::<S, 4>(simd, two, max, &mut sum);
+        }
+        if let last @ [_, ..] = twos.into_remainder() {
+            exponentiate::<S, 2>(simd, last, max, &mut sum);
+        }
+
+        for column in self.values.chunks_exact_mut(Self::ROWS) {
+            for (values, fading) in column.chunks_exact_mut(lanes).zip(fading) {
+                ops.store(ops.mul(ops.load(values), fading), values);
+            }
+        }
+        stages! { i in 2 => self.sum[i] = ops.mul_add(self.sum[i], fading[i], sum[i]); }
+        self.max = max;
+    }
+
+    #[inline(always)]
+    pub fn accumulate(&mut self, sight: &Sight, v: Block, size: usize, weights: &[f32]) {
+        if sight.needs_care(self.simd, v, size) {
+            for (index, row) in self.rows.iter().enumerate() {
+                let lane = (&weights[index..], &mut self.values[index..], Self::ROWS);
+                sight.add_seen(self.simd, row, (v, size), lane);
+            }
+            return;
+        }
+        let (a, a_strides, depth) = (v.from(sight.keys.start), [1, v.stride], sight.keys.len());
+        let (b, b_stride, columns) = (weights, Self::ROWS, Self::ROWS);
+        Product { a, a_strides, b, b_stride, ahead: 0, rows: size, depth, columns, adds: true }
+            .run(self.simd, self.values);
+    }
+
+    /// # Safety
+    /// No other thread may have these rows.
+    #[inline(always)]
+    pub unsafe fn finish(&self, job: &Job, staging: &mut [f32]) {
+        let (simd, size) = (self.simd, self.values.len() / Self::ROWS);
+        let mut sums = [0.0; 2 * MAX_LANES];
+        stages! { i in 2 => simd.f32().store(self.sum[i], &mut sums[i * S::TRAITS.lanes..]); }
+        transpose(simd, [size, self.rows.len()], (self.values, Self::ROWS), (staging, size));
+        for (index, row) in self.rows.iter().enumerate() {
+            // SAFETY: the caller's promise.
+            unsafe { job.finish(simd, row, &staging[index * size..], sums[index]) };
+        }
+    }
+}
+
+/// Replaces `N` vectors of `scores` with `e^(score - max)`, and adds those to `sum`.
+#[inline(always)]
+fn exponentiate<S: Simd, const N: usize>(
+    simd: S,
+    scores: &mut [f32],
+    max: [S::F32; 2],
+    sum: &mut [S::F32; 2],
+) {
+    let (ops, lanes) = (simd.f32(), S::TRAITS.lanes);
+    let mut shifted = [ops.zero(); N];
+    stages! { i in N => shifted[i] = ops.sub(ops.load(&scores[i * lanes..]), max[i % 2]); }
+    let weights = math::exp(simd, shifted);
+    stages! { i in N =>
+        ops.store(weights[i], &mut scores[i * lanes..]);
+        sum[i % 2] = ops.add(sum[i % 2], weights[i]);
+    }
+}
