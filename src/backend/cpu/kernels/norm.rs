@@ -109,3 +109,25 @@ fn moments<S: Simd>(simd: S, x: &[f32], centre: f32) -> [f64; 2] {
     }
     totals.map(|total| total / x.len() as f64)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn layer_norm_is_the_same_for_rows_that_are_huge_tiny_or_far_from_zero() {
+        // Thirds of 0, 0 and 1 have a mean of 1/3, which no float holds, and a variance of 2/9.
+        let expected = [-(0.5f32.sqrt()), -(0.5f32.sqrt()), 2f32.sqrt()].repeat(3000);
+        for cpu in Cpu::variants() {
+            for (low, high) in [(0.0, 1.0), (1e7, 1e7 + 1.0), (-3e38, 3e38), (1e-30, 2e-30)] {
+                let (x, mut out) = ([low, low, high].repeat(3000), vec![f32::NAN; 9000]);
+                let norm =
+                    Normalise { cpu, rows: Walk::new(&[]), len: x.len(), centred: true, eps: 0.0 };
+                norm.run(&x, Affine { weight: None, bias: None }, &mut out);
+                for (y, expected) in out.iter().zip(&expected) {
+                    assert!((y - expected).abs() < 1e-5, "{}: {y} for {low}", cpu.isa.name());
+                }
+            }
+        }
+    }
+}

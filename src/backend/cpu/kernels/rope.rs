@@ -187,3 +187,38 @@ fn tabulate<S: Simd>(simd: S, position: i32, speeds: &[f64], cos: &mut [f32], si
         batch.store([ops.mul(sums[1], ops.mul(angle, sign))], sin);
     });
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::walk::Axis;
+    use super::*;
+    use crate::graph::Real;
+
+    #[test]
+    fn sines_are_accurate_at_every_size_of_position() {
+        const PAIRS: usize = 75;
+        let positions = [0, 1, -7, 100_000, 16_777_217, i32::MAX, i32::MIN];
+        let x = [[1.0; PAIRS], [0.0; PAIRS]].concat();
+        let (base, scale) = (Real::new(10_000.0), Real::new(1.0));
+        for cpu in Cpu::variants() {
+            let rows = Walk::new(&[Axis { len: positions.len(), strides: [0, 1, x.len()] }]);
+            let settings = Rope { pairing: Pairing::Halves, dims: None, base, scale };
+            let rotary = Rotary::new(cpu, rows, x.len(), settings);
+            let mut out = x.repeat(positions.len());
+            let mut scratch = vec![0u64; rotary.scratch_len() / 2];
+            rotary.run(&x, &positions, None, &mut out, bytemuck::cast_slice_mut(&mut scratch));
+
+            assert_eq!(out[..x.len()], x);
+            for (position, row) in positions.map(f64::from).iter().zip(out.chunks(x.len())) {
+                for pair in 0..PAIRS {
+                    let (sin, cos) = (position / 1e4f64.powf(pair as f64 / PAIRS as f64)).sin_cos();
+                    let error =
+                        (f64::from(row[pair]) - cos).hypot(f64::from(row[PAIRS + pair]) - sin);
+                    // The angle itself is known only to a few parts in 1e16.
+                    let bound = 4e-7 + position.abs() * 1e-15;
+                    assert!(error < bound, "{}: out by {error} at {position}", cpu.isa.name());
+                }
+            }
+        }
+    }
+}
