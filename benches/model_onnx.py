@@ -118,17 +118,18 @@ def grouped(g: Graph, x: str, p: Affine) -> str:
 
 
 def bound(model: Model, graph: bytes) -> Call:
-    """The runtime reads the ids and writes the logits where they lie."""
+    """The runtime writes the logits straight into the caller's array."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = CORES
     session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
     (output,), binding = session.get_outputs(), session.io_binding()
-    out = np.full(output.shape[1:], np.nan, np.float32)
-    binding.bind_input("ids", "cpu", 0, np.int32, [1, model.config.t], model.ids.ctypes.data)
+    ids, out = model.ids.copy(), np.full(output.shape[1:], np.nan, np.float32)
+    binding.bind_input("ids", "cpu", 0, np.int32, [1, len(ids)], ids.ctypes.data)
     binding.bind_output(output.name, "cpu", 0, np.float32, output.shape, out.ctypes.data)
 
     def call() -> Floats:
+        ids[...] = model.ids
         session.run_with_iobinding(binding)
         return out
 
