@@ -36,7 +36,7 @@ fn a_summary_counts_steps_fusions_pins_and_bytes() -> Result<()> {
     // A cache line for the scalar, and 256 bytes each for the product, the sum and the negation.
     let bytes = (summary.arena_bytes, summary.peak_live_bytes, summary.unplanned_bytes);
     assert_eq!(bytes, (256, 256, 64 + 3 * 256));
-    assert_eq!((stats.arena_bytes, s.stats()), (256, stats));
+    assert_eq!((stats.arena_bytes, s.stats()), (256 + summary.scratch_bytes, stats));
 
     let text = summary.to_string();
     assert_eq!(text.lines().count(), 7, "{text}");

@@ -96,6 +96,18 @@ fn a_write_that_could_not_land_is_refused() -> Result<()> {
 }
 
 #[test]
+fn a_write_of_a_float_that_no_integer_holds_changes_nothing() {
+    on_each_backend(|s| {
+        let (target, x) = (indices(s, &[1, 2])?, input(s, &[2], &[5.0, f32::NAN]));
+        let write = s.copy_into(target, x)?;
+        s.realize(write)?;
+        assert_refused(s.compute(), ErrorKind::DType, &["int32"]);
+        assert_eq!(s.value(target)?.to_vec::<i32>()?, [1, 2]);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_stored_view_reads_the_last_result_without_computing_or_writing() {
     on_each_backend(|s| {
         let x = input(s, &[2, 3], &SIX);

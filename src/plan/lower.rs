@@ -72,6 +72,8 @@ fn needs(tables: &Tables, step: &Step, position: usize) -> (DType, Strides) {
         (Op::Binary(op), _) => (op.works_in(dtype(0), dtype(1)), Strides::Any),
         (Op::Where, 0) => (own.widened(), Strides::Any),
         (Op::Unary(_) | Op::Where | Op::Concat(_), _) => (result, Strides::Any),
+        // A cast to integers can fail, and must do so before the write has begun.
+        (Op::CopyInto, _) | (Op::SetRows, 2) if result == DType::I32 => (result, Strides::Any),
         (Op::MatMul { .. } | Op::Cast(_) | Op::CopyInto, _)
         | (Op::Attention(_), 1 | 2)
         | (Op::GetRows, 0)

@@ -82,10 +82,9 @@ pub struct Stats {
     pub misses: u64,
     /// Plans now in the cache.
     pub plans: usize,
-    /// Bytes of the arena, which holds the temporaries of every plan.
+    /// Bytes of the arena, which holds the temporaries of every plan and the scratch of its kernels.
     pub arena_bytes: usize,
-    /// All bytes of tensor memory: the arena, inputs, weights, pins, the scratch of kernels, and
-    /// memory kept for reuse.
+    /// All bytes of tensor memory: the arena, inputs, weights, pins, and memory kept for reuse.
     pub bytes: usize,
 }
 

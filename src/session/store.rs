@@ -67,7 +67,7 @@ impl Store {
     }
 
     pub fn arena_bytes(&self) -> usize {
-        size_of_all(&self.reserve.arenas[..2])
+        size_of_all(&self.reserve.arenas)
     }
 
     pub fn bytes(&self) -> usize {
