@@ -48,7 +48,10 @@ fn every_op_has_a_case() {
     macro_rules! require {
         ($($variant:ident)*) => {
             let _ = |op: Op| match op { $(Op::$variant { .. } => {})* };
-            $(assert!(ops.iter().any(|op| matches!(op, Op::$variant { .. })), stringify!($variant));)*
+            $(
+                let has_case = ops.iter().any(|op| matches!(op, Op::$variant { .. }));
+                assert!(has_case, "{} has no case", stringify!($variant));
+            )*
         };
     }
     require! {

@@ -14,10 +14,13 @@ pub struct Trial<'a> {
     data: Vec<Vec<u8>>,
 }
 
+/// The type and the bytes of each root.
+type Results = Vec<(DType, Vec<u8>)>;
+
 /// All that one compute leaves behind.
 #[derive(PartialEq)]
 pub struct Outcome {
-    results: Result<Vec<(DType, Vec<u8>)>, (ErrorKind, String)>,
+    results: Result<Results, (ErrorKind, String)>,
     /// The operands and their guards.
     leaves: Vec<u8>,
 }

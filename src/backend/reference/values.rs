@@ -112,8 +112,8 @@ impl<'a> Output<'a> {
         })
     }
 
-    /// Sets the `row`-th run of `width` values to a weighted sum of such runs of other tensors. Each
-    /// term is a weight, a tensor and the number of a run.
+    /// Sets the `row`-th run of `width` values to a weighted sum of such runs of other tensors.
+    /// Each term is a weight, a tensor and the number of a run.
     pub fn set_weighted_sum<'b>(
         &mut self,
         row: usize,
