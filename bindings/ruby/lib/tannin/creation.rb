@@ -15,6 +15,13 @@ module Tannin
       shape ? frombuffer(data.tobytes, shape:, dtype: data.dtype) : data
     end
 
+    # Takes what {tensor} takes. Later writes to it leave +value+ alone.
+    # @return [Parameter]
+    def parameter(value, **options)
+      value = tensor(value, **options)
+      Native.snapshot(value, Parameter).__send__(:placed, value.device)
+    end
+
     # @param bytes [String] values in row-major order and native byte order, as from +pack("f*")+
     # @return [Tensor] a copy of them
     def frombuffer(bytes, shape:, dtype: :float32) = Native.from_bytes(bytes, shape, dtype)

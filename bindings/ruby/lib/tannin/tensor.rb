@@ -20,6 +20,9 @@ module Tannin
       raise InvalidArgumentError, "make a tensor with Tannin.tensor, Tannin.zeros or their like"
     end
 
+    # @return [Symbol] the back end that ops on it run on: one of {Tannin.backends}
+    def device = @device || :cpu
+
     # @return [Integer] the number of axes
     def ndim = shape.size
 
@@ -41,9 +44,9 @@ module Tannin
       other.is_a?(Tensor) && shape == other.shape && dtype == other.dtype && values == other.values
     end
 
-    # A tensor's values never change, so a copy shares them.
+    # The present value, which a later write or +free+ of either leaves alone. Nothing is copied.
     # @return [Tensor]
-    def dup = Native.share(self)
+    def dup = Native.snapshot(self, self.class).placed(device)
 
     # @return [Tensor]
     def clone(freeze: nil) = dup.tap { _1.freeze if freeze || (freeze.nil? && frozen?) }
@@ -56,12 +59,24 @@ module Tannin
 
     protected
 
+    # For a tensor that no one has seen yet.
+    def placed(device)
+      @device = device unless device == :cpu
+      self
+    end
+
     def values
       directive = DIRECTIVES[dtype]
       directive ? tobytes.unpack(directive) : Native.converted(self, :float32).values
     end
 
     private
+
+    # The same array, moved there now, under another device. A write or a +free+ reaches both.
+    def on(device)
+      name = device.to_s.downcase.delete(":").to_sym
+      name == self.device ? self : Native.moved(self, device).placed(name)
+    end
 
     def nest(flat, lengths)
       return flat if lengths.size <= 1

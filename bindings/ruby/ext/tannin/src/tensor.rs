@@ -1,10 +1,11 @@
 //! `Tannin::Tensor`, and the ways to make one.
 
 use magnus::prelude::*;
+use magnus::typed_data::Obj;
 use magnus::{
-    DataTypeFunctions, RModule, RString, Ruby, Symbol, TypedData, Value, function, method,
+    DataTypeFunctions, RClass, RModule, RString, Ruby, Symbol, TypedData, Value, function, method,
 };
-use tannin::{Array, Random};
+use tannin::{Array, Device, Random};
 
 use crate::convert;
 use crate::error::{Result, guard};
@@ -86,8 +87,22 @@ impl Tensor {
         })
     }
 
-    fn share(ruby: &Ruby, other: &Self) -> Self {
-        Self::new(ruby, other.array.clone())
+    /// The present value, as a `Tensor` or a `Parameter`.
+    fn snapshot(ruby: &Ruby, this: &Self, class: RClass) -> Result<Obj<Self>> {
+        let array = without_gvl(ruby, || this.array.snapshot())?;
+        Ok(ruby.obj_wrap_as(Self::new(ruby, array), class))
+    }
+
+    /// Another object for the same array, which then has a copy on `device`.
+    fn moved(ruby: &Ruby, this: Obj<Self>, device: Value) -> Result<Obj<Self>> {
+        let (array, device) = (&this.array, convert::text(device)?);
+        let memory = without_gvl(ruby, || Device::named(&device))?.buffer_type;
+        without_gvl(ruby, || array.copy_to(&memory))?;
+        Ok(ruby.obj_wrap_as(Self::new(ruby, array.clone()), this.class()))
+    }
+
+    fn assign(ruby: &Ruby, this: &Self, value: &Self) -> Result<()> {
+        without_gvl(ruby, || this.array.assign(&value.array))
     }
 
     fn shape(&self) -> Vec<usize> {
@@ -115,7 +130,9 @@ pub fn define(
     native.define_singleton_method("nested", function!(Tensor::nested, 3))?;
     native.define_singleton_method("from_bytes", function!(Tensor::from_bytes, 3))?;
     native.define_singleton_method("converted", function!(Tensor::converted, 2))?;
-    native.define_singleton_method("share", function!(Tensor::share, 1))?;
+    native.define_singleton_method("snapshot", function!(Tensor::snapshot, 2))?;
+    native.define_singleton_method("moved", function!(Tensor::moved, 2))?;
+    native.define_singleton_method("assign", function!(Tensor::assign, 2))?;
     native.define_singleton_method("zeros", function!(Tensor::zeros, 2))?;
     native.define_singleton_method("progression", function!(Tensor::progression, 4))?;
     native.define_singleton_method("random", function!(Tensor::random, 3))?;
