@@ -46,6 +46,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use graph::Pairing;
 pub use half::{bf16, f16};
 pub use process::interrupt::{Interrupt, without_waiting};
+#[doc(hidden)] // For the Ruby gem too.
+pub use process::without_signals;
 pub use process::{Shared, Turn};
 pub use session::{
     AttentionOptions, Comparison, ConvOptions, Ffn, FfnOptions, FfnOutput, Function, NonFinite,

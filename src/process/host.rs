@@ -24,14 +24,19 @@ pub(crate) fn fork_count() -> u32 {
 /// Starts a thread that lives as long as the process and receives none of the host's signals.
 pub(crate) fn spawn_background(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
     stay_loaded();
+    without_signals(|| thread::Builder::new().name(name.into()).spawn(body)).map(drop)
+}
+
+/// Runs `spawn` with every signal blocked, which the threads that it starts inherit.
+pub fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each call fills the set that a later one reads. The new thread inherits the mask.
+    // SAFETY: each call fills the set that a later one reads.
     unsafe {
         libc::sigfillset(all.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-        let spawned = thread::Builder::new().name(name.into()).spawn(body);
+        let spawned = spawn();
         libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
-        spawned.map(drop)
+        spawned
     }
 }
 

@@ -7,6 +7,7 @@ mod memory;
 mod shared;
 
 pub(crate) use float::StandardFloats;
+pub use host::without_signals;
 pub(crate) use host::{fork_count, spawn_background};
 pub(crate) use memory::free_and_total_memory;
 pub use shared::{Shared, Turn};

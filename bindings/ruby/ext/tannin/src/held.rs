@@ -4,7 +4,7 @@ use magnus::{RHash, Ruby};
 use tannin::{Error, ErrorKind, Shared, Stats};
 
 use crate::error::Result;
-use crate::vm::{Footprint, without_gvl};
+use crate::vm::{self, Footprint};
 
 pub struct Held<T> {
     value: Shared<Option<T>>,
@@ -36,25 +36,50 @@ impl<T: Send> Held<T> {
         }
     }
 
-    /// For a call that takes a while, or allocates. The turn is never held while waiting for the
-    /// GVL, and the collector learns of the memory even if the call fails.
+    /// For a call of known `work`, as [`vm::run`] runs it.
+    pub fn run<R: Send>(
+        &self,
+        ruby: &Ruby,
+        work: u64,
+        mut call: impl FnMut(&mut T) -> tannin::Result<R> + Send,
+    ) -> Result<R> {
+        self.counting(ruby, |bytes| vm::run(ruby, work, || self.in_turn(bytes, &mut call)))
+    }
+
+    /// For a call that may take any time.
     pub fn slow<R: Send>(
         &self,
         ruby: &Ruby,
         call: impl FnOnce(&mut T) -> tannin::Result<R> + Send,
     ) -> Result<R> {
-        let (result, bytes) = without_gvl(ruby, || {
-            let mut turn = self.value.lock()?;
-            let value = live(&mut turn)?;
-            Ok((call(value), (self.stats)(value).bytes))
-        })?;
-        self.footprint.set(ruby, bytes);
-        Ok(result?)
+        self.counting(ruby, |bytes| vm::interruptibly(ruby, || self.in_turn(bytes, call)))
+    }
+
+    /// Tells the collector of the bytes that `body` notes, even if it fails.
+    fn counting<R>(&self, ruby: &Ruby, body: impl FnOnce(&mut Option<usize>) -> R) -> R {
+        let mut bytes = None;
+        let outcome = body(&mut bytes);
+        bytes.into_iter().for_each(|bytes| self.footprint.set(ruby, bytes));
+        outcome
+    }
+
+    /// The turn ends here, so it is never held while waiting for the GVL.
+    fn in_turn<R>(
+        &self,
+        bytes: &mut Option<usize>,
+        call: impl FnOnce(&mut T) -> tannin::Result<R>,
+    ) -> tannin::Result<R> {
+        let mut turn = self.value.lock()?;
+        let value = live(&mut turn)?;
+        let outcome = call(value);
+        *bytes = Some((self.stats)(value).bytes);
+        outcome
     }
 
     /// Frees the value if it can. It is meant for `ensure` clauses, so it never refuses.
     pub fn free(&self, ruby: &Ruby) -> Result<()> {
-        if without_gvl(ruby, || Ok(self.value.lock().map(|mut turn| *turn = None)))?.is_ok() {
+        let work = vm::copying(self.footprint.bytes());
+        if vm::run(ruby, work, || Ok(self.value.lock().map(|mut turn| *turn = None)))?.is_ok() {
             self.footprint.set(ruby, 0);
         }
         Ok(())
