@@ -24,6 +24,10 @@
 #[cfg(not(all(unix, target_pointer_width = "64")))]
 compile_error!("Tannin needs a 64-bit Unix system, such as Linux or macOS");
 
+// The catalogue runs a back end that is written as a user would write it.
+#[cfg(test)]
+extern crate self as tannin;
+
 pub mod backend;
 mod capi;
 #[cfg(test)]

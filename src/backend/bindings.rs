@@ -26,6 +26,7 @@ pub enum Slot {
 
 /// The memory that holds nothing between runs: an arena for each [`Space`], and then the scratch.
 pub type Arenas = [Option<Arc<dyn Memory>>; 3];
+pub const SCRATCH: usize = 2;
 
 /// The memory behind every value of a plan, lent to its [`Program`](super::Program) for one run.
 pub struct Bindings<'a> {
@@ -109,7 +110,7 @@ impl Bindings<'_> {
         let memory = match slot {
             Slot::Session(index) => &self.slots[index],
             Slot::Arena(space) => &self.arenas[space as usize],
-            Slot::Scratch => &self.arenas[2],
+            Slot::Scratch => &self.arenas[SCRATCH],
         };
         memory.as_deref().ok_or_else(unbound)
     }
@@ -119,7 +120,7 @@ impl Bindings<'_> {
         let memory = match slot {
             Slot::Session(index) => &mut self.slots[index],
             Slot::Arena(space) => &mut self.arenas[space as usize],
-            Slot::Scratch => &mut self.arenas[2],
+            Slot::Scratch => &mut self.arenas[SCRATCH],
         };
         memory.as_mut().and_then(Arc::get_mut).ok_or_else(unbound)
     }

@@ -8,15 +8,16 @@ use super::host::Preference;
 use super::{Backend, Program};
 use crate::error::Result;
 use crate::fallible;
-use crate::plan::{Indices, Options, Outline, Place, Plan, Runner, Step, Target, ValueId};
+use crate::plan::{Indices, Options, Outline, Place, Plan, Runner, Step, Tables, Target, ValueId};
 use crate::process::interrupt;
 
 pub struct Executable {
     pub plan: Plan,
     parts: Vec<Part>,
+    /// What its kernels need, if every leaf is laid out as they wish.
     pub scratch_bytes: usize,
-    /// The leaves that the plan reads, each with the layout that suits all its steps.
-    pub layouts: Vec<(ValueId, Preference)>,
+    /// One for each leaf that the plan reads on the host.
+    pub wishes: Vec<Wish>,
     /// The leaves that it writes.
     pub mutated: Vec<ValueId>,
     /// Indices that are known before the run.
@@ -26,6 +27,14 @@ pub struct Executable {
 enum Part {
     Program(Box<dyn Program>),
     Transfer { from: ValueId, to: ValueId },
+}
+
+/// The layout of a leaf that suits all the steps that read it.
+pub struct Wish {
+    pub value: ValueId,
+    pub layout: Preference,
+    /// The scratch that those need if it cannot be packed after all.
+    pub scratch_if_plain: usize,
 }
 
 pub struct KnownIndices {
@@ -57,8 +66,7 @@ impl Executable {
         };
         let plan = Plan::new(outline, &target, options)?;
         let tables = plan.tables();
-        let mut wishes = fallible::collect(tables.values.iter().map(|_| None::<Preference>))?;
-        let (mut parts, mut scratch_bytes, mut first) = (Vec::new(), 0, 0);
+        let (mut parts, mut needs, mut first) = (Vec::new(), Needs::new(tables)?, 0);
 
         let together = |a: &Step, b: &Step| a.runner == b.runner && a.runner != Runner::Transfer;
         for steps in tables.steps.chunk_by(|a, b| grain == Grain::Whole && together(a, b)) {
@@ -74,30 +82,14 @@ impl Executable {
                 }
             };
             for (index, step) in steps.iter().enumerate() {
-                for (position, value) in step.reads().enumerate() {
-                    let base = tables.base(value);
-                    if tables.values[base].place != Place::Leaf {
-                        continue;
-                    }
-                    let (layout, all) = (tables.layout(value), tables.values[base].ty);
-                    let whole = layout.span() == all.bytes() && layout.ty.bytes() == all.bytes();
-                    let wish = match whole && position < step.operands.len() {
-                        true => program.preference(index, position),
-                        false => Preference::Plain,
-                    };
-                    wishes[base] = Some(wishes[base].take().unwrap_or(Preference::Any).and(wish));
-                }
+                needs.add(tables, step, &*program, index);
             }
-            scratch_bytes = scratch_bytes.max(program.scratch_bytes());
             fallible::push(&mut parts, Part::Program(program))?;
         }
 
-        let mut layouts = Vec::new();
-        for (value, wish) in wishes.into_iter().enumerate().filter(|_| target.on_host) {
-            wish.map_or(Ok(()), |wish| fallible::push(&mut layouts, (value, wish)))?;
-        }
+        let (wishes, scratch_bytes) = needs.settle(target.on_host)?;
         let (mutated, known_indices) = effects(&plan)?;
-        Ok(Self { plan, parts, scratch_bytes, layouts, mutated, known_indices })
+        Ok(Self { plan, parts, scratch_bytes, wishes, mutated, known_indices })
     }
 
     pub fn parts(&self) -> usize {
@@ -115,6 +107,61 @@ impl Executable {
             Part::Program(program) => program.run(bindings),
             Part::Transfer { from, to } => bindings.transfer(*from, *to),
         }
+    }
+}
+
+/// What the steps so far ask of memory.
+struct Needs {
+    /// By value.
+    wishes: Vec<Option<Wish>>,
+    scratch_bytes: usize,
+}
+
+impl Needs {
+    fn new(tables: &Tables) -> Result<Self> {
+        Ok(Self {
+            wishes: fallible::collect(tables.values.iter().map(|_| None))?,
+            scratch_bytes: 0,
+        })
+    }
+
+    /// Counts in `step`, which is number `index` of `program`.
+    fn add(&mut self, tables: &Tables, step: &Step, program: &dyn Program, index: usize) {
+        let mut packed = false;
+        for (position, read) in step.reads().enumerate() {
+            let value = tables.base(read);
+            if tables.values[value].place != Place::Leaf {
+                continue;
+            }
+            let (view, all) = (tables.layout(read), tables.values[value].ty.bytes());
+            let whole = view.span() == all && view.ty.bytes() == all;
+            let wanted = match whole && position < step.operands.len() {
+                true => program.preference(index, position),
+                false => Preference::Plain,
+            };
+            let wish = Wish { value, layout: Preference::Any, scratch_if_plain: 0 };
+            let wish = self.wishes[value].get_or_insert(wish);
+            if let Preference::Packed(_) = wanted {
+                wish.scratch_if_plain =
+                    wish.scratch_if_plain.max(program.scratch_bytes(index, false));
+                packed = true;
+            }
+            wish.layout = wanted.and(wish.layout.clone());
+        }
+        self.scratch_bytes = self.scratch_bytes.max(program.scratch_bytes(index, packed));
+    }
+
+    fn settle(self, on_host: bool) -> Result<(Vec<Wish>, usize)> {
+        let (mut wishes, mut scratch_bytes) = (Vec::new(), self.scratch_bytes);
+        for wish in self.wishes.into_iter().flatten() {
+            if !matches!(wish.layout, Preference::Packed(_)) {
+                scratch_bytes = scratch_bytes.max(wish.scratch_if_plain);
+            }
+            if on_host {
+                fallible::push(&mut wishes, wish)?;
+            }
+        }
+        Ok((wishes, scratch_bytes))
     }
 }
 

@@ -102,9 +102,10 @@ pub trait Program: Send + Sync {
     /// must give an error.
     fn run(&mut self, bindings: &mut Bindings) -> Result<()>;
 
-    /// The host memory that its kernels need besides their operands and results.
+    /// The host memory that a step needs besides its operands and results, if the operand that it
+    /// prefers `packed` is, or is not.
     #[doc(hidden)] // As `Backend::fuses`.
-    fn scratch_bytes(&self) -> usize {
+    fn scratch_bytes(&self, _step: usize, _packed: bool) -> usize {
         0
     }
 

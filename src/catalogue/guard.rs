@@ -98,8 +98,8 @@ impl Program for GuardedProgram {
         outcome
     }
 
-    fn scratch_bytes(&self) -> usize {
-        self.inner.scratch_bytes()
+    fn scratch_bytes(&self, step: usize, packed: bool) -> usize {
+        self.inner.scratch_bytes(step, packed)
     }
 
     fn preference(&self, step: usize, operand: usize) -> Preference {

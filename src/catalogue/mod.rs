@@ -7,6 +7,9 @@
 mod case;
 mod cases;
 mod compare;
+#[allow(dead_code, reason = "the integration tests use the rest of it")]
+#[path = "../../tests/common/device.rs"]
+mod device;
 mod guard;
 mod operand;
 mod tests;
@@ -24,7 +27,6 @@ use crate::backend::reference::Reference;
 type Twins = Vec<Arc<dyn Backend>>;
 
 /// Runs the whole catalogue on `backend`, and panics with the cases that fail.
-#[allow(dead_code, reason = "it is for the tests of each further back end")]
 pub fn check_backend(backend: Arc<dyn Backend>) {
     check(cases::all, &[vec![backend]]);
 }

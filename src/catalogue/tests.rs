@@ -17,6 +17,12 @@ fn check_cpu(family: fn(&mut Cases)) {
     check(family, &by_isa.map(twins).collect::<Vec<_>>());
 }
 
+#[test]
+fn a_device_that_leaves_half_of_its_work_to_the_cpu_matches_the_reference() {
+    let supports = |operation: &Operation| operation.to_string().len().is_multiple_of(2);
+    check_backend(Arc::new(device::TestDevice::supporting(supports)));
+}
+
 macro_rules! families {
     ($($family:ident: $test:ident,)*) => {$(
         #[test]

@@ -11,9 +11,6 @@ use crate::tensor::MAX_RANK;
 pub struct Axis(i8);
 
 impl Axis {
-    pub(crate) const FIRST: Self = Self(0);
-    pub(crate) const LAST: Self = Self(-1);
-
     pub(crate) fn new(axis: isize) -> Result<Self> {
         ensure!(
             (-(MAX_RANK as isize)..MAX_RANK as isize).contains(&axis),

@@ -4,14 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::route::Route;
-use super::store::{State, Store};
+use super::store::{State, Store, grow};
 use crate::backend::Bindings;
-use crate::backend::bindings::Slot;
+use crate::backend::bindings::{SCRATCH, Slot};
 use crate::backend::buffer_type::BufferType;
-use crate::backend::executable::Executable;
-use crate::backend::host::Preference;
+use crate::backend::executable::{Executable, Wish};
 use crate::backend::storage::{Access, duplicate};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::process::StandardFloats;
 
 impl Store {
@@ -34,14 +33,17 @@ impl Store {
             Lent { route, buffer_type: &self.buffer_type, states: &self.states, bindings };
 
         lent.lock(Access::Read)?;
-        if executable.layouts.iter().any(|(value, wanted)| lent.misfit(*value, wanted).is_some()) {
-            lent.unlock();
-            lent.lock(Access::Arrange)?;
-            executable
-                .layouts
-                .iter()
-                .try_for_each(|(value, wanted)| lent.arrange(*value, wanted))?;
-        }
+        let scratch_bytes = match lent.scratch_if_arranged(&executable.wishes) {
+            Some(bytes) => bytes,
+            None => {
+                lent.unlock();
+                lent.lock(Access::Arrange)?;
+                executable.wishes.iter().try_for_each(|wish| lent.arrange(wish))?;
+                let bytes = lent.scratch_if_arranged(&executable.wishes);
+                bytes.ok_or_else(|| error!(Internal, "a leaf could not be laid out"))?
+            }
+        };
+        grow(&mut lent.bindings.arenas[SCRATCH], scratch_bytes, &BufferType::host())?;
         run(executable, &mut lent.bindings)
     }
 }
@@ -52,6 +54,14 @@ struct Lent<'a> {
     buffer_type: &'a BufferType,
     states: &'a [State],
     bindings: Bindings<'a>,
+}
+
+/// How a leaf stands to the plan's wish.
+enum Found {
+    Packed,
+    Plain,
+    /// It has to be laid out anew, at these bytes of this slot.
+    Misfit(usize, Range<usize>),
 }
 
 impl Lent<'_> {
@@ -73,16 +83,29 @@ impl Lent<'_> {
         }
     }
 
-    /// Where a leaf is, if it is not laid out as `wanted`.
-    fn misfit(&self, value: usize, wanted: &Preference) -> Option<(usize, Range<usize>)> {
-        let Ok((Slot::Session(slot), range)) = self.bindings.locate(value) else { return None };
-        let host = self.bindings.slots[slot].as_deref()?.host()?;
-        let fits = matches!(self.states[slot], State::Borrowed) || host.is_arranged(&range, wanted);
-        (!fits).then_some((slot, range))
+    /// The scratch that unpacked leaves need, unless some leaf has yet to be laid out.
+    fn scratch_if_arranged(&self, wishes: &[Wish]) -> Option<usize> {
+        wishes.iter().try_fold(0, |bytes, wish| match self.examine(wish) {
+            Found::Packed => Some(bytes),
+            Found::Plain => Some(bytes.max(wish.scratch_if_plain)),
+            Found::Misfit(..) => None,
+        })
     }
 
-    fn arrange(&mut self, value: usize, wanted: &Preference) -> Result<()> {
-        let Some((slot, range)) = self.misfit(value, wanted) else { return Ok(()) };
+    fn examine(&self, wish: &Wish) -> Found {
+        let Ok((Slot::Session(slot), range)) = self.bindings.locate(wish.value) else {
+            return Found::Plain;
+        };
+        match self.bindings.slots[slot].as_deref().and_then(|memory| memory.host()) {
+            _ if matches!(self.states[slot], State::Borrowed) => Found::Plain,
+            Some(host) if !host.is_arranged(&range, &wish.layout) => Found::Misfit(slot, range),
+            Some(host) if host.packing(&range).is_some() => Found::Packed,
+            _ => Found::Plain,
+        }
+    }
+
+    fn arrange(&mut self, wish: &Wish) -> Result<()> {
+        let Found::Misfit(slot, range) = self.examine(wish) else { return Ok(()) };
         // A snapshot of an array must keep its bytes as they are.
         if let Some(shared) =
             self.bindings.slots[slot].as_mut().filter(|m| Arc::strong_count(m) > 1)
@@ -90,7 +113,7 @@ impl Lent<'_> {
             *shared = duplicate(&**shared, 0..range.end, self.buffer_type)?;
         }
         let host = self.bindings.slot_mut(Slot::Session(slot))?.host_mut();
-        host.map_or(Ok(()), |host| host.arrange(range, wanted))
+        host.map_or(Ok(()), |host| host.arrange(range, &wish.layout))
     }
 }
 

@@ -105,7 +105,7 @@ impl Session {
             ensure!(
                 self.goals.contains_key(&DEFAULT_PLAN),
                 State,
-                "compute: there is nothing to compute yet; name a root with realize"
+                "there is nothing to compute yet; name a root with realize"
             );
             return Ok(DEFAULT_PLAN);
         };

@@ -234,15 +234,18 @@ impl Store {
         let ([own, on_host], host) =
             (executable.plan.tables().footprint.arenas, BufferType::host());
         let needs = [(own, &self.buffer_type), (on_host, &host), (executable.scratch_bytes, &host)];
-        for (memory, (bytes, buffer_type)) in self.reserve.arenas.iter_mut().zip(needs) {
-            // It holds nothing between runs, so the old can go before the new comes.
-            memory.take_if(|memory| memory.size() < bytes);
-            if memory.is_none() {
-                *memory = Some(buffer_type.memory(bytes)?);
-            }
-        }
-        Ok(())
+        let mut pairs = self.reserve.arenas.iter_mut().zip(needs);
+        pairs.try_for_each(|(arena, (bytes, buffer_type))| grow(arena, bytes, buffer_type))
     }
+}
+
+/// An arena holds nothing between runs, so the old one can go before the new one comes.
+pub fn grow(arena: &mut Option<Arc<dyn Memory>>, bytes: usize, of: &BufferType) -> Result<()> {
+    arena.take_if(|memory| memory.size() < bytes);
+    if arena.is_none() {
+        *arena = Some(of.memory(bytes)?);
+    }
+    Ok(())
 }
 
 fn size_of_all(slots: &[Option<Arc<dyn Memory>>]) -> usize {

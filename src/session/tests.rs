@@ -35,8 +35,8 @@ impl Backend for Poisoning {
 }
 
 impl Program for Stepwise {
-    fn scratch_bytes(&self) -> usize {
-        self.steps.iter().map(|step| step.scratch_bytes()).max().unwrap_or(0)
+    fn scratch_bytes(&self, step: usize, packed: bool) -> usize {
+        self.steps[step].scratch_bytes(0, packed)
     }
 
     fn run(&mut self, bindings: &mut Bindings) -> Result<()> {

@@ -102,7 +102,7 @@ impl Kernel for Conv {
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.0.scratch_len() * size_of::<f32>()
+        self.0.scratch_len(false) * size_of::<f32>()
     }
 }
 

@@ -96,7 +96,11 @@ impl Kernel for MatMul {
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.gemm.scratch_len() * size_of::<f32>()
+        self.gemm.scratch_len(false) * size_of::<f32>()
+    }
+
+    fn scratch_bytes_if_packed(&self) -> usize {
+        self.gemm.scratch_len(true) * size_of::<f32>()
     }
 
     fn preference(&self, operand: usize) -> Preference {

@@ -22,6 +22,11 @@ pub trait Kernel: Send + Sync {
         0
     }
 
+    /// The same, if the operand that it prefers packed is packed.
+    fn scratch_bytes_if_packed(&self) -> usize {
+        self.scratch_bytes()
+    }
+
     fn preference(&self, _operand: usize) -> Preference {
         Preference::Plain
     }
@@ -81,8 +86,9 @@ impl Program for CpuProgram {
         })
     }
 
-    fn scratch_bytes(&self) -> usize {
-        self.kernels.iter().map(|kernel| kernel.scratch_bytes()).max().unwrap_or(0)
+    fn scratch_bytes(&self, step: usize, packed: bool) -> usize {
+        let kernel = &self.kernels[step];
+        if packed { kernel.scratch_bytes_if_packed() } else { kernel.scratch_bytes() }
     }
 
     fn preference(&self, step: usize, operand: usize) -> Preference {

@@ -90,7 +90,7 @@ impl HostMemory {
     }
 
     /// The packing of the tensor that fills `range`.
-    fn packing(&self, range: &Range<usize>) -> Option<&dyn Packing> {
+    pub fn packing(&self, range: &Range<usize>) -> Option<&dyn Packing> {
         self.regions[self.overlapping(range)].first()?.packing.as_deref()
     }
 

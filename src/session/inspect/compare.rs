@@ -74,7 +74,11 @@ impl Session {
         tolerance: impl Into<Option<f64>>,
     ) -> Result<Option<Comparison>> {
         let (tolerance, mut first) = (tolerance.into().unwrap_or(Comparison::TOLERANCE), None);
-        ensure!(tolerance >= 0.0, Argument, "the tolerance is {tolerance}; give 0 or more");
+        ensure!(
+            (0.0..).contains(&tolerance),
+            Argument,
+            "the tolerance is {tolerance}; give 0 or more"
+        );
         self.compare(plan, backend, |node| {
             first = (node.error > tolerance).then(|| node.clone());
             if first.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }

@@ -29,7 +29,7 @@ pub struct Summary {
     pub peak_live_bytes: usize,
     /// What the temporaries would take with no fusion and no reuse.
     pub unplanned_bytes: usize,
-    /// The working memory that its kernels may use besides.
+    /// The working memory that its kernels use besides, if weights can be packed.
     pub scratch_bytes: usize,
 }
 

@@ -78,7 +78,8 @@ impl Gemm {
         mut columns: Range<usize>,
         scratch: &mut [f32],
     ) {
-        let ([_, k, n], per_tile) = (self.product.sizes(), self.scratch_per_tile());
+        let ([_, k, n], per_tile) =
+            (self.product.sizes(), self.scratch_per_tile(slab.operands.packed));
         let (short, longer) = (slab.rows.len() / slab.passes, slab.rows.len() % slab.passes);
 
         while !columns.is_empty() {

@@ -95,12 +95,12 @@ impl Gemm {
     }
 
     /// The values of scratch that [`run`](Self::run) needs.
-    pub fn scratch_len(&self) -> usize {
-        self.width * self.scratch_per_thread()
+    pub fn scratch_len(&self, packed: bool) -> usize {
+        self.width * self.scratch_per_thread(packed)
     }
 
-    fn scratch_per_thread(&self) -> usize {
-        self.scratch_for_x() + self.abreast * self.scratch_per_tile()
+    fn scratch_per_thread(&self, packed: bool) -> usize {
+        self.scratch_for_x() + self.abreast * self.scratch_per_tile(packed)
     }
 
     fn scratch_for_x(&self) -> usize {
@@ -109,9 +109,16 @@ impl Gemm {
         (rows * k.min(DEPTH)).next_multiple_of(LINE)
     }
 
-    fn scratch_per_tile(&self) -> usize {
+    fn scratch_per_tile(&self, packed: bool) -> usize {
         let [_, k, n] = self.product.sizes();
-        k.min(DEPTH) * self.group.min(n.next_multiple_of(self.panel))
+        let columns = match self.product.weights {
+            // Only a narrow last panel may need a copy.
+            Weights::Matrix(matrix) if packed && matrix.dtype == DType::F32 => {
+                (n % self.panel).next_multiple_of(self.panel)
+            }
+            _ => self.group.min(n.next_multiple_of(self.panel)),
+        };
+        k.min(DEPTH) * columns
     }
 
     fn reads_x_in_place(&self) -> bool {
@@ -124,7 +131,7 @@ impl Gemm {
             return;
         }
         self.check(operands, batches);
-        let (scratch, share) = (Disjoint::new(scratch), self.scratch_per_thread());
+        let (scratch, share) = (Disjoint::new(scratch), self.scratch_per_thread(operands.packed));
 
         let units = batches * self.row_blocks * self.groups;
         self.cpu.pool.run(units, self.width, &|mut units, thread| {

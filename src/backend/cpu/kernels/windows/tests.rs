@@ -32,7 +32,8 @@ fn contents([down, across]: [Slide; 2], plane: &[f32]) -> Vec<Vec<Option<f32>>> 
 
 fn multiply(cpu: Cpu, x: Matrix, weights: Weights, right: &[f32], n: usize) -> Vec<f32> {
     let (gemm, left) = (Gemm::new(cpu, Product::new(x, weights, [])), random(x.rows * x.columns));
-    let [mut out, mut scratch] = [x.rows * n, gemm.scratch_len()].map(|len| vec![f32::NAN; len]);
+    let [mut out, mut scratch] =
+        [x.rows * n, gemm.scratch_len(false)].map(|len| vec![f32::NAN; len]);
     let epilogue = &[Action::Store(Disjoint::new(&mut out))];
     let (x, weights) = (cast_slice(&left), cast_slice(right));
     gemm.run(Operands { x, weights, packed: false, epilogue }, &mut scratch);

@@ -124,7 +124,7 @@ impl Case {
             panels
         });
         let (x, weights) = (self.x.bytes(), panels.as_ref().unwrap_or(&self.w).bytes());
-        let mut scratch = Guarded::blank(4 * gemm.scratch_len());
+        let mut scratch = Guarded::blank(4 * gemm.scratch_len(panels.is_some()));
         gemm.run(Operands { x, weights, packed: panels.is_some(), epilogue }, scratch.values_mut());
         scratch.bytes();
     }
