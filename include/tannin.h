@@ -61,7 +61,8 @@
 // For tnn_session_stat: plans now in the cache.
 #define TNN_STAT_PLANS 2
 
-// For tnn_session_stat: bytes of tensor memory that the session holds, the arena included.
+// For tnn_session_stat: bytes of tensor memory that the session holds, with the arena and what
+// it keeps for calls of functions.
 #define TNN_STAT_BYTES 3
 
 // For tnn_session_stat: bytes of the arena, which holds the temporaries of every plan.
@@ -114,7 +115,7 @@
 // The buffer type of a device's memory, which the host cannot address.
 #define TNN_BUFFER_DEVICE 4
 
-// A flag of tnn_buffer_borrow: the library may write to the memory.
+// A flag of tnn_buffer_borrow and tnn_weight_bind: the library may write to the memory.
 #define TNN_WRITABLE 1
 
 // For tnn_plan_stat: the steps that the plan runs.
@@ -144,6 +145,10 @@
 // For tnn_plan_stat: the bytes of working memory that the plan's kernels may use besides.
 #define TNN_PLAN_SCRATCH_BYTES 8
 
+// A tensor's value, which belongs to no session. It can live on the host and on each device: it
+// moves when it is first needed somewhere, and that copy is kept until a write makes it stale.
+typedef struct tnn_array tnn_array;
+
 // Memory for weights, which any number of sessions and back ends can use without a copy. Plans
 // that only read it run side by side; a write, by a caller or a plan, has it alone.
 typedef struct tnn_buffer tnn_buffer;
@@ -160,6 +165,22 @@ typedef struct tnn_tensor tnn_tensor;
 
 // Tells the caller that the library has finished with borrowed memory.
 typedef void (*tnn_release_callback)(void *context);
+
+// Sees the bytes of an array. The pointer lasts until it returns.
+typedef void (*tnn_read_callback)(void *context, const void *bytes, size_t size);
+
+// Sees the bytes of an array, and may change them. The pointer lasts until it returns.
+typedef void (*tnn_write_callback)(void *context, void *bytes, size_t size);
+
+// A flag that stops the calls which watch it. Unlike a handle it is the caller's own memory: start
+// it as {0}, and do not copy or move it while it is watched.
+typedef struct {
+  // For the library alone.
+  void *state;
+} tnn_interrupt;
+
+// Makes the calls that an interrupt may stop.
+typedef int (*tnn_watch_callback)(void *context);
 
 // One node as two back ends compute it. It belongs to the library, and lasts, with its strings and
 // arrays, until the callback returns. Later versions may add fields at the end.
@@ -713,6 +734,117 @@ int tnn_tensor_place(tnn_tensor *weight, tnn_buffer *b, size_t offset);
 // offset and a new handle to its buffer, which the caller frees with tnn_buffer_free. Either
 // pointer may be NULL.
 int tnn_tensor_placement(tnn_tensor *weight, tnn_buffer **b, size_t *offset);
+
+// Makes an array of a copy of `size` bytes: all of its elements, in row-major order. `shape` holds
+// `rank` lengths, outermost first. The caller frees it with tnn_array_free.
+tnn_array *tnn_array_new(int dtype,
+                         const int64_t *shape,
+                         size_t rank,
+                         const void *data,
+                         size_t size);
+
+// tnn_array_new, with every element 0.
+tnn_array *tnn_array_zeros(int dtype, const int64_t *shape, size_t rank);
+
+// Makes another array with the present value of `a`. They share memory until one of them is
+// written. The caller frees it with tnn_array_free.
+tnn_array *tnn_array_snapshot(tnn_array *a);
+
+// Releases every copy of an array now. Any later use is an error, also by a plan with a weight
+// that is bound to it, but a call that is using the value finishes. NULL is ignored, and a second
+// call is harmless.
+void tnn_array_free(tnn_array *a);
+
+// An array's dtype, or a negative error code.
+int tnn_array_dtype(tnn_array *a);
+
+// tnn_tensor_shape for an array.
+int tnn_array_shape(tnn_array *a, int64_t *shape, size_t capacity);
+
+// The size of an array's elements in bytes, or a negative error code.
+int64_t tnn_array_nbytes(tnn_array *a);
+
+// Writes `size` bytes from byte `offset` of an array's row-major form. It waits for any plan that
+// is using the array.
+int tnn_array_set(tnn_array *a, const void *data, size_t offset, size_t size);
+
+// Reads `size` bytes from byte `offset` of an array's row-major form.
+int tnn_array_get(tnn_array *a, void *data, size_t offset, size_t size);
+
+// Overwrites `a` with a value of the same shape and dtype.
+int tnn_array_assign(tnn_array *a, tnn_array *value);
+
+// Calls `read` with an array's bytes on the host, in row-major order and aligned for their type.
+// They are not copied, unless a plan has packed them. Whatever happens to the array meanwhile,
+// they stay as they were.
+int tnn_array_with_bytes(tnn_array *a, tnn_read_callback read, void *context);
+
+// Calls `write` with those bytes, to change them where they lie. Until it returns, other threads'
+// uses of the value wait and this thread's fail, so it must not wait for such a thread or for its
+// session. Bytes that a plan had packed stay unpacked afterwards, so for a matmul's weights prefer
+// tnn_array_set.
+int tnn_array_with_writable_bytes(tnn_array *a, tnn_write_callback write, void *context);
+
+// Makes sure now that an array has a copy which the back end of this name can use. Otherwise that
+// happens when a plan first needs it.
+int tnn_array_copy_to(tnn_array *a, const char *backend);
+
+// 1 if the back end of this name could use an array without moving it, 0 if not, or a negative
+// error code.
+int tnn_array_is_on(tnn_array *a, const char *backend);
+
+// 1 if two arrays have the same shape and each |a - b| is at most absolute + relative * |b|, 0 if
+// not, or a negative error code. NaN is close to nothing, and an infinity only to itself.
+int tnn_array_is_close(tnn_array *a, tnn_array *b, double relative, double absolute);
+
+// Declares a weight whose storage is the array itself, which any number of sessions can share. It
+// sees every write to the array. `flags` is 0, or TNN_WRITABLE to let a write to the weight be a
+// write to the array. Binding the same array again gives the same weight, and only the first
+// `flags` counts. Keep the array for as long as a plan uses the weight.
+tnn_tensor *tnn_weight_bind(tnn_session *s, tnn_array *a, int flags);
+
+// Writes all of an input or a weight from an array of the same shape and dtype.
+int tnn_tensor_assign(tnn_tensor *t, tnn_array *value);
+
+// The present value of anything that can be downloaded, as an array that nothing in the session
+// changes afterwards. A result is not copied: the array takes its memory, on a device too. The
+// caller frees it with tnn_array_free.
+tnn_array *tnn_tensor_value(tnn_tensor *t);
+
+// Makes a plan that tnn_function_call runs as a function from `inputs` to `outputs`. Every write
+// in the graph so far is part of it, and reads and writes happen in the order in which their ops
+// were added. It is realized at its first call. The caller may free it with tnn_plan_free.
+tnn_plan *tnn_function_new(tnn_session *s,
+                           tnn_tensor *const *inputs,
+                           size_t input_count,
+                           tnn_tensor *const *outputs,
+                           size_t output_count);
+
+// Runs a function on one array for each input, which is resized to fit, and stores a new array for
+// each output in `results`. Arguments are read where they lie, and results stay where they were
+// written, on a device too. The caller frees each result with tnn_array_free, and later calls
+// reuse its memory. Afterwards the function's inputs are unwritten, and its outputs unreadable.
+int tnn_function_call(tnn_plan *function,
+                      tnn_array *const *arguments,
+                      size_t argument_count,
+                      tnn_array **results,
+                      size_t result_count);
+
+// Returns what `body(context)` returns, or a negative error code. Once `interrupt` is raised, any
+// compute that `body` makes on this thread, and any wait for a session, an array or a buffer, ends
+// within milliseconds with TNN_ERR_STATE. The results of that compute are unreadable, each of its
+// writes has happened whole or not at all, and the session goes on working.
+//
+// An interrupt serves one watch at a time. `body` must return, not jump or throw.
+int tnn_interrupt_watch(tnn_interrupt *interrupt, tnn_watch_callback body, void *context);
+
+// Stops the watch of `interrupt`, and every later one until tnn_interrupt_clear. Any thread may
+// call it, and so may a signal handler. NULL is ignored.
+void tnn_interrupt_raise(tnn_interrupt *interrupt);
+
+// Lowers `interrupt` for the next watch; one that it has stopped stays stopped. Returns 1 if it
+// was raised, 0 if not, or a negative error code.
+int tnn_interrupt_clear(tnn_interrupt *interrupt);
 
 // 1 if the session's back end has a kernel for the op that makes t, at its present shapes; 0 if
 // the op would run on the CPU instead; or a negative error code. Leaves and views need no kernel.

@@ -21,7 +21,7 @@ pub const TNN_BUFFER_BORROWED: c_int = 3;
 /// The buffer type of a device's memory, which the host cannot address.
 pub const TNN_BUFFER_DEVICE: c_int = 4;
 
-/// A flag of tnn_buffer_borrow: the library may write to the memory.
+/// A flag of tnn_buffer_borrow and tnn_weight_bind: the library may write to the memory.
 pub const TNN_WRITABLE: c_int = 1;
 
 /// Tells the caller that the library has finished with borrowed memory.

@@ -173,17 +173,6 @@ pub unsafe extern "C" fn tnn_tensor_shape(
     shape: *mut i64,
     capacity: usize,
 ) -> c_int {
-    or_code(|| {
-        let lengths = with_tensor(t, Session::shape)?;
-        let rank = lengths.len();
-        ensure!(
-            rank <= capacity,
-            Argument,
-            "shape {lengths} needs a capacity of {rank}, not {capacity}"
-        );
-        // SAFETY: the caller has room for `capacity` lengths.
-        let shape = unsafe { pointer::slice_mut("shape", shape, rank) }?;
-        (shape.iter_mut().zip(&*lengths)).for_each(|(to, &length)| *to = length as i64);
-        Ok(rank as c_int)
-    })
+    // SAFETY: the caller has room for `capacity` lengths.
+    or_code(|| unsafe { pointer::give_shape(with_tensor(t, Session::shape)?, shape, capacity) })
 }

@@ -1,11 +1,11 @@
 //! Handles: pointer-sized numbers that are never dereferenced.
 //!
-//! From the top bit down: the kind, the slot of the session or buffer in its table, and a serial.
-//! A slot's serials only ever grow, through all the sessions and graphs that it holds, so a handle
-//! that has died never names anything again.
+//! From the top bit down: the kind, the slot of the session, buffer or array in its table, and a
+//! serial. A slot's serials only ever grow, through all the sessions and graphs that it holds, so a
+//! handle that has died never names anything again.
 
 use super::errors::null_handle;
-use super::{TNN_NONE, tnn_buffer, tnn_plan, tnn_session, tnn_tensor};
+use super::{TNN_NONE, tnn_array, tnn_buffer, tnn_plan, tnn_session, tnn_tensor};
 use crate::error::{Error, Result, ensure, error};
 
 const SLOT_BITS: u32 = 20;
@@ -17,6 +17,7 @@ pub trait Kind: Sized {
     /// Never 0, so that no real address passes for a handle.
     const TAG: u64;
     const NAME: &str;
+    const ARTICLE: &str = "a";
     /// What holds the slot: this, or what it is part of.
     const OWNER: &str = "session";
 
@@ -46,6 +47,13 @@ impl Kind for tnn_buffer {
     const OWNER: &str = "buffer";
 }
 
+impl Kind for tnn_array {
+    const TAG: u64 = 5;
+    const NAME: &str = "array";
+    const OWNER: &str = "array";
+    const ARTICLE: &str = "an";
+}
+
 #[derive(Clone, Copy)]
 pub struct Handle {
     pub slot: usize,
@@ -67,7 +75,8 @@ impl Handle {
         ensure!(
             bits >> (SLOT_BITS + SERIAL_BITS) == K::TAG,
             Handle,
-            "{pointer:p} is not the handle of a {}; check the order of the arguments",
+            "{pointer:p} is not the handle of {} {}; check the order of the arguments",
+            K::ARTICLE,
             K::NAME
         );
         Ok(Self { slot: (bits >> SERIAL_BITS) as usize % SLOTS, serial: bits % SERIALS })

@@ -24,6 +24,10 @@ mod transfer;
 mod buffer;
 mod place;
 
+mod array;
+mod function;
+mod interrupt;
+
 mod inspect;
 mod verify;
 
@@ -49,3 +53,7 @@ pub struct tnn_plan;
 /// Memory for weights, which any number of sessions and back ends can use without a copy. Plans
 /// that only read it run side by side; a write, by a caller or a plan, has it alone.
 pub struct tnn_buffer;
+
+/// A tensor's value, which belongs to no session. It can live on the host and on each device: it
+/// moves when it is first needed somewhere, and that copy is kept until a write makes it stale.
+pub struct tnn_array;

@@ -20,6 +20,11 @@ pub fn real_or_auto(value: f64) -> Option<f64> {
     (value != TNN_AUTO as f64).then_some(value)
 }
 
+pub fn tolerance(name: &str, value: f64) -> Result<f64> {
+    ensure!(value >= 0.0, Argument, "{name} is {value}; give a tolerance of 0 or more");
+    Ok(value)
+}
+
 /// Whether `flags` has `flag`. Other bits are refused, so that they can be given a meaning.
 pub fn flag(flags: c_int, flag: c_int, name: &str) -> Result<bool> {
     ensure!(flags & !flag == 0, Argument, "the flags {flags} are unknown here; give 0 or {name}");

@@ -49,6 +49,12 @@ pub extern "C" fn tnn_plan_run(p: *mut tnn_plan) -> c_int {
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_plan_free(p: *mut tnn_plan) {
     if !p.is_null() {
-        status(|| table::with(p, |open| open.session.free_plan(open.plan(p)?)));
+        status(|| {
+            table::with(p, |open| {
+                let plan = open.plan(p)?;
+                open.functions.by_plan.remove(&plan);
+                open.session.free_plan(plan)
+            })
+        });
     }
 }

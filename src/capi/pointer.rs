@@ -1,7 +1,7 @@
 //! The caller's pointers, checked as far as a pointer can be.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_int};
 use std::ptr::NonNull;
 
 use arrayvec::ArrayVec;
@@ -66,6 +66,11 @@ pub unsafe fn per_axis<T: Copy + Into<i64>>(
     Ok(unsafe { slice(name, values, count) }?.iter().map(|&value| value.into() as isize).collect())
 }
 
+/// A function that has to be given.
+pub fn callback<F>(name: &str, function: Option<F>) -> Result<F> {
+    function.ok_or_else(|| error!(Argument, "{name} is NULL; give a function"))
+}
+
 /// Stores a result that the caller may not want.
 ///
 /// # Safety
@@ -75,6 +80,19 @@ pub unsafe fn give<T>(pointer: *mut T, value: T) {
         // SAFETY: the check, and the caller's promise.
         unsafe { pointer.write_unaligned(value) }
     }
+}
+
+/// Stores the lengths of `shape`, and returns its rank.
+///
+/// # Safety
+/// As for [`slice_mut()`].
+pub unsafe fn give_shape(shape: Shape, pointer: *mut i64, capacity: usize) -> Result<c_int> {
+    let rank = shape.len();
+    ensure!(rank <= capacity, Argument, "shape {shape} needs a capacity of {rank}, not {capacity}");
+    // SAFETY: the caller has room for `capacity` lengths.
+    let lengths = unsafe { slice_mut("shape", pointer, rank) }?;
+    (lengths.iter_mut().zip(&*shape)).for_each(|(to, &length)| *to = length as i64);
+    Ok(rank as c_int)
 }
 
 /// Stores as much of `text` as fits, in whole characters and with a NUL, and returns its length.

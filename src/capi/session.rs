@@ -14,7 +14,8 @@ pub const TNN_STAT_HITS: c_int = 0;
 pub const TNN_STAT_MISSES: c_int = 1;
 /// For tnn_session_stat: plans now in the cache.
 pub const TNN_STAT_PLANS: c_int = 2;
-/// For tnn_session_stat: bytes of tensor memory that the session holds, the arena included.
+/// For tnn_session_stat: bytes of tensor memory that the session holds, with the arena and what
+/// it keeps for calls of functions.
 pub const TNN_STAT_BYTES: c_int = 3;
 /// For tnn_session_stat: bytes of the arena, which holds the temporaries of every plan.
 pub const TNN_STAT_ARENA_BYTES: c_int = 4;
@@ -90,6 +91,7 @@ pub extern "C" fn tnn_session_reset(s: *mut tnn_session) -> c_int {
     status(|| {
         table::with(s, |open| {
             open.session.reset();
+            open.functions.by_plan.clear();
             Ok(())
         })
     })
@@ -99,12 +101,13 @@ pub extern "C" fn tnn_session_reset(s: *mut tnn_session) -> c_int {
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_session_stat(s: *mut tnn_session, stat: c_int) -> i64 {
     or_code(|| {
-        let stats = table::with(s, |open| Ok(open.session.stats()))?;
+        let (stats, for_calls) =
+            table::with(s, |open| Ok((open.session.stats(), open.functions.workspace.bytes())))?;
         match stat {
             TNN_STAT_HITS => Ok(stats.hits as i64),
             TNN_STAT_MISSES => Ok(stats.misses as i64),
             TNN_STAT_PLANS => Ok(stats.plans as i64),
-            TNN_STAT_BYTES => Ok(stats.bytes as i64),
+            TNN_STAT_BYTES => Ok((stats.bytes + for_calls) as i64),
             TNN_STAT_ARENA_BYTES => Ok(stats.arena_bytes as i64),
             _ => Err(error!(Argument, "there is no statistic {stat}; use a TNN_STAT_* constant")),
         }

@@ -1,5 +1,6 @@
 //! The live sessions, and the handles of their tensors and plans.
 
+use super::function::Functions;
 use super::handle::{Handle, Kind};
 use super::slots::Slots;
 use super::{TNN_DEFAULT_PLAN, TNN_NONE, tnn_plan, tnn_session, tnn_tensor};
@@ -7,27 +8,30 @@ use crate::error::{Result, ensure};
 use crate::fallible;
 use crate::session::{PlanId, Profile, Session, Tensor};
 
-/// Each session, with its last profile.
-static SESSIONS: Slots<(Session, Option<Profile>)> = Slots::new();
+/// Each session, with its last profile and its functions.
+static SESSIONS: Slots<(Session, Option<Profile>, Functions)> = Slots::new();
 
 /// A session whose turn this thread holds, with the means to translate its handles.
 pub struct Open<'a> {
     pub session: &'a mut Session,
     pub profile: &'a mut Option<Profile>,
+    pub functions: &'a mut Functions,
     pub own: Handle,
 }
 
 pub fn insert(session: Session) -> Result<*mut tnn_session> {
-    SESSIONS.insert(|| Ok((session, None)))
+    SESSIONS.insert(|| Ok((session, None, Functions::default())))
 }
 
 pub fn remove(pointer: *mut tnn_session) -> Result<()> {
-    SESSIONS.remove(pointer, |(session, _)| session.serials_used())
+    SESSIONS.remove(pointer, |(session, ..)| session.serials_used())
 }
 
 /// Runs `call` on the session that a handle of any kind belongs to, holding its turn.
 pub fn with<K: Kind, T>(pointer: *mut K, call: impl FnOnce(&mut Open) -> Result<T>) -> Result<T> {
-    SESSIONS.with(pointer, |(session, profile), own| call(&mut Open { session, profile, own }))
+    SESSIONS.with(pointer, |(session, profile, functions), own| {
+        call(&mut Open { session, profile, functions, own })
+    })
 }
 
 /// Runs the caller's code while this thread holds the turn of the session `own`.

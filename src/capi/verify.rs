@@ -11,7 +11,7 @@ use super::handle::Handle;
 use super::inspect::report;
 use super::table::{self, Open};
 use super::{number, pointer, tnn_plan, tnn_session, tnn_tensor};
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::session::{Comparison, Tensor};
 use crate::tensor::MAX_RANK;
 
@@ -139,7 +139,7 @@ pub unsafe extern "C" fn tnn_compare(
             // SAFETY: the caller passes a C string.
             let (plan, backend) =
                 (open.any_plan(p)?, unsafe { pointer::text("backend", backend) }?);
-            let callback = callback.ok_or_else(|| error!(Argument, "callback is NULL"))?;
+            let callback = pointer::callback("callback", callback)?;
             let (home, mut answer) = (open.own, Ok(0));
             open.session.compare(plan, &backend, |node| {
                 // SAFETY: the caller gave this callback and this context together.
