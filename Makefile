@@ -1,4 +1,6 @@
 PREFIX ?= /usr/local
+RUBY ?= ruby
+OTHER_RUBIES ?= 3.4 4.0
 CARGO_TARGET_DIR ?= target
 TANNIN_PEERS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tannin/peers
 override CARGO_TARGET_DIR := $(abspath $(CARGO_TARGET_DIR))
@@ -6,9 +8,14 @@ export CARGO_TARGET_DIR TANNIN_PEERS
 
 RELEASE := $(CARGO_TARGET_DIR)/release
 NATIVE_BENCH := --manifest-path benches/native/Cargo.toml
-RUBY_RUN := ruby -w -Ibindings/ruby/lib
+RUBY_RUN := "$(RUBY)" -w -Ibindings/ruby/lib
+EXTENSION_DIR := $(CURDIR)/bindings/ruby/lib/tannin
+# The target that makes the C library. `ruby` makes it too, and going from one to the other compiles
+# the core again, so `test` keeps to that one.
+LIBRARY := build
 
 .PHONY: build ruby header install demo bench peers lint test test-rust test-c test-ruby test-full
+.PHONY: test-rubies
 .NOTPARALLEL:
 
 # The C library, shared and static.
@@ -16,18 +23,18 @@ build:
 	@scripts/setup.sh rust
 	cargo build --release --locked
 
-# The gem's extension, built as `gem install` builds it, into bindings/ruby/lib.
+# The gem's extension and its C library, built as `gem install` builds them, into bindings/ruby/lib.
 ruby:
 	@scripts/setup.sh ruby
 	@mkdir -p "$(CARGO_TARGET_DIR)/gem"
-	@cd "$(CARGO_TARGET_DIR)/gem" && ruby "$(CURDIR)/bindings/ruby/ext/tannin/extconf.rb" && \
-		$(MAKE) --silent install sitearchdir="$(CURDIR)/bindings/ruby/lib"
+	@cd "$(CARGO_TARGET_DIR)/gem" && "$(RUBY)" "$(CURDIR)/bindings/ruby/ext/tannin/extconf.rb" && \
+		$(MAKE) --silent install folder="$(EXTENSION_DIR)"
 
 header:
 	TANNIN_WRITE_HEADER=1 cargo test --locked --test header
 
 # Under sudo there is often no cargo, so a library that `make build` left behind will do.
-install: $(if $(shell command -v cargo || test -e "$(RELEASE)/libtannin.a" || echo missing),build)
+install: $(if $(shell command -v cargo || test -e "$(RELEASE)/libtannin.a" || echo missing),$(LIBRARY))
 	packaging/install.sh "$(RELEASE)" "$(PREFIX)" "$(DESTDIR)"
 
 demo: ruby
@@ -54,16 +61,20 @@ test-rust:
 	@scripts/setup.sh test
 	cargo test --locked
 
-test-c: build
+test-c: $(LIBRARY)
 	@scripts/setup.sh c
 	tests/c/run.sh "$(CARGO_TARGET_DIR)/c"
 
 test-ruby: ruby
 	$(RUBY_RUN) -e 'Dir["bindings/ruby/test/*_test.rb"].each { require "./#{_1}" }'
 
+# The same on newer Rubies, which micromamba fetches.
+test-rubies:
+	@for version in $(OTHER_RUBIES); do scripts/test_ruby.sh $$version || exit; done
+
 test:
 	@scripts/setup.sh ruby c test lint
-	@$(MAKE) --no-print-directory lint test-rust test-c test-ruby
+	@$(MAKE) --no-print-directory lint test-rust test-c test-ruby LIBRARY=ruby
 
 # What takes minutes or large downloads.
 test-full: test peers

@@ -1,7 +1,7 @@
 # frozen_string_literal: true
 
 require_relative "tannin/errors"
-require "tannin/tannin"
+require_relative "tannin/library"
 require_relative "tannin/creation"
 require_relative "tannin/tensor"
 require_relative "tannin/parameter"

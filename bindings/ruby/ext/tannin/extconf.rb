@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-# Writes a Makefile that builds the extension with cargo.
+# Writes a Makefile that builds the extension and the C library with cargo.
 
 require "rbconfig"
 require "shellwords"
@@ -10,26 +10,30 @@ unless system(cargo, "--version", out: File::NULL)
   abort "tannin is built with Rust, and `cargo` was not found. Install it from https://rustup.rs"
 end
 
-macos = RbConfig::CONFIG["host_os"].include?("darwin")
+config = RbConfig::CONFIG
 target = File.expand_path(ENV.fetch("CARGO_TARGET_DIR", "target"))
-built = File.join(target, "release", "libtannin_ruby.#{macos ? "dylib" : "so"}")
-extension = "tannin.#{RbConfig::CONFIG["DLEXT"]}"
+library = "libtannin.#{config["SOEXT"]}"
+built = ->(name) { File.join(target, "release", name).shellescape }
 
-build = ["env", "RUBY=#{RbConfig.ruby}", cargo, "rustc", "--release", "--locked", "--lib",
+# One run for both, so that the core is compiled once.
+build = ["env", "RUBY=#{RbConfig.ruby}", cargo, "build", "--release", "--locked", "--workspace",
          "--manifest-path", File.join(__dir__, "Cargo.toml"), "--target-dir", target]
-# Ruby's own symbols are found when the extension is loaded.
-build.push("--", "-C", "link-arg=-Wl,-undefined,dynamic_lookup") if macos
+# A macOS library records its own path, and that must not be the one in the build tree.
+rename = %(install_name_tool -id @rpath/#{library} "$(folder)/#{library}")
 
 # RubyGems overrides sitearchdir only if the Makefile defines it.
 File.write("Makefile", <<~MAKE)
-  sitearchdir = #{RbConfig::CONFIG["sitearchdir"]}
+  sitearchdir = #{config["sitearchdir"]}
+  folder = $(sitearchdir)/tannin
 
   all:
   \t#{build.shelljoin}
 
   install: all
-  \tmkdir -p "$(sitearchdir)/tannin"
-  \tinstall #{built.shellescape} "$(sitearchdir)/tannin/#{extension}"
+  \tmkdir -p "$(folder)"
+  \tinstall #{built["libtannin_ruby.#{config["SOEXT"]}"]} "$(folder)/tannin.#{config["DLEXT"]}"
+  \tinstall #{built[library]} "$(folder)/#{library}"
+  \t#{rename if config["host_os"].include?("darwin")}
   \t$(MAKE) clean
 
   clean:

@@ -1,0 +1,28 @@
+# frozen_string_literal: true
+
+require "rbconfig"
+
+# Loads the compiled extension, and says where the C library that was built with it is.
+module Tannin
+  # An extension works only with the minor version of Ruby that it was built for, so one that was
+  # built elsewhere lies in a folder of that name.
+  features = ["tannin/#{RUBY_VERSION[/\d+\.\d+/]}/tannin", "tannin/tannin"]
+  EXTENSION = features.lazy.filter_map { $LOAD_PATH.resolve_feature_path(_1)&.last }.first
+  private_constant :EXTENSION
+
+  unless EXTENSION
+    raise LoadError, "tannin has no extension for Ruby #{RUBY_VERSION}; build one with " \
+                     "`gem install tannin --platform ruby`, or with `make ruby` in a checkout"
+  end
+  require EXTENSION
+
+  # The shared C library, for Fiddle, FFI or a linker. It is a copy of the engine with threads and
+  # handles of its own, so its values and this module's cannot be mixed.
+  # @return [String] the absolute path of libtannin
+  def self.library_path
+    File.expand_path("../libtannin.#{RbConfig::CONFIG["SOEXT"]}", EXTENSION)
+  end
+
+  # @return [String] the absolute path of the folder that holds the C library's +tannin.h+
+  def self.include_path = File.expand_path("../../../../include", __dir__)
+end

@@ -1,0 +1,17 @@
+# frozen_string_literal: true
+
+require_relative "test_helper"
+require_relative "library_helper"
+
+# The C library that comes with the gem.
+class LibraryTest < TanninTest
+  include LibraryUsers
+
+  def test_fiddle_calls_it_beside_the_extension
+    assert_equal HALVES, assert_ruby("-W0", "-e", THROUGH_FIDDLE)
+  end
+
+  def test_a_c_program_compiles_against_it
+    assert_equal HALVES, assert_ruby("-e", THROUGH_A_COMPILER)
+  end
+end
