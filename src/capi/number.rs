@@ -21,8 +21,8 @@ pub fn real_or_auto(value: f64) -> Option<f64> {
 }
 
 pub fn tolerance(name: &str, value: f64) -> Result<f64> {
-    ensure!(value >= 0.0, Argument, "{name} is {value}; give a tolerance of 0 or more");
-    Ok(value)
+    let refusal = || error!(Argument, "{name} is {value}; give a tolerance of 0 or more");
+    (value >= 0.0).then_some(value).ok_or_else(refusal)
 }
 
 /// Whether `flags` has `flag`. Other bits are refused, so that they can be given a meaning.
