@@ -39,13 +39,16 @@ impl<T> Shared<T> {
 
     /// Waits for the turn.
     pub fn lock(&self) -> Result<Turn<'_, T>> {
+        // The pauses grow slowly, so a short wait is not much longer than it has to be.
+        let mut pause = interrupt::POLL / 100;
         loop {
             if let Some(turn) = self.try_lock()? {
                 return Ok(turn);
             } else if !interrupt::must_poll()? {
                 return self.lock_briefly();
             }
-            std::thread::sleep(interrupt::POLL);
+            std::thread::sleep(pause);
+            pause = interrupt::POLL.min(pause + pause / 8);
         }
     }
 

@@ -46,6 +46,10 @@ module Tannin
     # Each call is one hit or one miss in {#stats}.
     # @param h [Tensor, Array] +[T, d_model]+, for any +T+ or other leading axes
     # @return [Result]
-    def forward(h) = Result.new(*@native.forward(about(:h) { Tannin.tensor(h) }))
+    def forward(h)
+      h = about(:h) { Tannin.tensor(h) } unless h.is_a?(Tensor)
+      pre, hidden, out = @native.forward(h)
+      Result.new(pre, hidden, out)
+    end
   end
 end

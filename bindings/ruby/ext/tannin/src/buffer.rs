@@ -1,13 +1,12 @@
 //! `Tannin::Buffer`, the kinds of memory, and the devices that have them.
 
 use magnus::prelude::*;
-use magnus::{
-    DataTypeFunctions, RArray, RModule, RString, Ruby, Symbol, TypedData, Value, function, method,
-};
+use magnus::{DataTypeFunctions, RArray, RModule, RString, Ruby, Symbol, TypedData, Value};
 use tannin::{BufferType, Device, ErrorKind};
 
+use crate::entry::{function, method};
 use crate::error::{Result, guard, refuse};
-use crate::vm::{Footprint, without_gvl};
+use crate::vm::{self, Footprint};
 use crate::{borrow, convert};
 
 #[derive(TypedData)]
@@ -46,7 +45,7 @@ impl Buffer {
 
     fn allocate(ruby: &Ruby, size: Value, kind: Value) -> Result<Self> {
         let (size, kind) = (convert::count("size", size)?, buffer_type(kind)?);
-        Ok(Self::allocated(ruby, without_gvl(ruby, || kind.allocate(size))?))
+        Ok(Self::allocated(ruby, vm::run(ruby, vm::copying(size), || kind.allocate(size))?))
     }
 
     fn borrow(ruby: &Ruby, string: Value) -> Result<Self> {
@@ -55,14 +54,14 @@ impl Buffer {
 
     fn set(ruby: &Ruby, this: &Self, data: Value, offset: Value) -> Result<()> {
         let (offset, data) = (convert::count("offset", offset)?, convert::copied_bytes(data)?);
-        without_gvl(ruby, || this.buffer.set(offset, &data))
+        vm::run(ruby, vm::copying(data.len()), || this.buffer.set(offset, &data))
     }
 
     fn get(ruby: &Ruby, this: &Self, offset: Value, size: Option<Value>) -> Result<RString> {
         let offset = convert::count("offset", offset)?;
         let rest = this.buffer.size().saturating_sub(offset);
         let mut data = convert::zeroed(size.map_or(Ok(rest), |n| convert::count("size", n))?)?;
-        without_gvl(ruby, || this.buffer.get(offset, &mut data))?;
+        vm::run(ruby, vm::copying(data.len()), || this.buffer.get(offset, &mut data))?;
         convert::string(ruby, &data)
     }
 
@@ -93,7 +92,7 @@ pub fn buffer_type(value: Value) -> Result<BufferType> {
 }
 
 fn devices(ruby: &Ruby) -> Result<RArray> {
-    let devices = without_gvl(ruby, tannin::devices)?.into_iter();
+    let devices = vm::without_gvl(ruby, tannin::devices)?.into_iter();
     Ok(ruby.ary_from_iter(devices.map(|device| {
         let Device { name, description, buffer_type, free_bytes, total_bytes, .. } = device;
         (name, description, buffer_type.name(), free_bytes, total_bytes)

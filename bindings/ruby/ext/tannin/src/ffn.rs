@@ -1,14 +1,14 @@
 //! The block behind `Tannin::FFN`.
 
 use magnus::prelude::*;
-use magnus::{DataTypeFunctions, RHash, RModule, Ruby, TypedData, Value, function, method};
+use magnus::{DataTypeFunctions, RHash, RModule, Ruby, TypedData, Value};
 use tannin::FfnOptions;
 
-use crate::convert;
+use crate::entry::{function, method};
 use crate::error::Result;
 use crate::held::Held;
 use crate::tensor::Tensor;
-use crate::vm::without_gvl;
+use crate::{convert, vm};
 
 #[derive(TypedData)]
 #[magnus(class = "Tannin::Native::FFN", free_immediately, size, wb_protected)]
@@ -32,12 +32,16 @@ impl Ffn {
         let device = convert::text(device)?;
         let [b1, b2] = [b1, b2].map(|bias| bias.map(|bias| &bias.array));
         let options = FfnOptions::default().b1(b1).b2(b2).backend(&device);
-        let block = without_gvl(ruby, || tannin::Ffn::with_options(&w1.array, &w2.array, options))?;
+        let work = vm::copying(w1.array.nbytes() + w2.array.nbytes());
+        let block =
+            vm::run(ruby, work, || tannin::Ffn::with_options(&w1.array, &w2.array, options))?;
         Ok(Self(Held::new(ruby, block, tannin::Ffn::stats)))
     }
 
     fn forward(ruby: &Ruby, this: &Self, h: &Tensor) -> Result<(Tensor, Tensor, Tensor)> {
-        let result = this.0.slow(ruby, |block| block.forward(&h.array))?;
+        let work =
+            |block: &mut tannin::Ffn| Ok(vm::work_on(block.backend_name(), block.work(&h.array)));
+        let result = this.0.measured(ruby, work, |block| block.forward(&h.array))?;
         Ok([result.pre, result.hidden, result.out].map(|array| Tensor::new(ruby, array)).into())
     }
 

@@ -1,13 +1,15 @@
 //! A session or a block that Ruby threads use in turn, and that can be freed early.
 
 use magnus::{RHash, Ruby};
-use tannin::{Error, ErrorKind, Shared, Stats};
+use tannin::{Error, ErrorKind, Shared, Stats, Turn};
 
 use crate::error::Result;
 use crate::vm::{self, Footprint};
 
 pub struct Held<T> {
     value: Shared<Option<T>>,
+    /// Held by the thread that is next, so that one which calls in a loop cannot starve it.
+    turnstile: Shared<()>,
     stats: fn(&T) -> Stats,
     pub footprint: Footprint,
 }
@@ -21,7 +23,7 @@ impl<T: Send> Held<T> {
     pub fn new(ruby: &Ruby, value: T, stats: fn(&T) -> Stats) -> Self {
         let footprint = Footprint::default();
         footprint.set(ruby, stats(&value).bytes);
-        Self { value: Shared::new(Some(value)), stats, footprint }
+        Self { value: Shared::new(Some(value)), turnstile: Shared::new(()), stats, footprint }
     }
 
     /// For a call that takes no time. It gives up the GVL only to wait for its turn.
@@ -46,6 +48,21 @@ impl<T: Send> Held<T> {
         self.counting(ruby, |bytes| vm::run(ruby, work, || self.in_turn(bytes, &mut call)))
     }
 
+    /// Like [`run`](Self::run), when it takes the value to tell the work. While another thread has
+    /// the turn, the call counts as long.
+    pub fn measured<R: Send>(
+        &self,
+        ruby: &Ruby,
+        measure: impl FnOnce(&mut T) -> tannin::Result<u64>,
+        call: impl FnMut(&mut T) -> tannin::Result<R> + Send,
+    ) -> Result<R> {
+        let work = self.value.try_lock()?.map_or(u64::MAX, |mut turn| {
+            // The call will meet the same fault, and says better what it is.
+            tannin::catch_panic(|| measure(live(&mut turn)?)).unwrap_or(0)
+        });
+        self.run(ruby, work, call)
+    }
+
     /// For a call that may take any time.
     pub fn slow<R: Send>(
         &self,
@@ -63,13 +80,18 @@ impl<T: Send> Held<T> {
         outcome
     }
 
+    fn turn(&self) -> tannin::Result<Turn<'_, Option<T>>> {
+        let _next = self.turnstile.lock()?;
+        self.value.lock()
+    }
+
     /// The turn ends here, so it is never held while waiting for the GVL.
     fn in_turn<R>(
         &self,
         bytes: &mut Option<usize>,
         call: impl FnOnce(&mut T) -> tannin::Result<R>,
     ) -> tannin::Result<R> {
-        let mut turn = self.value.lock()?;
+        let mut turn = self.turn()?;
         let value = live(&mut turn)?;
         let outcome = call(value);
         *bytes = Some((self.stats)(value).bytes);
@@ -79,7 +101,7 @@ impl<T: Send> Held<T> {
     /// Frees the value if it can. It is meant for `ensure` clauses, so it never refuses.
     pub fn free(&self, ruby: &Ruby) -> Result<()> {
         let work = vm::copying(self.footprint.bytes());
-        if vm::run(ruby, work, || Ok(self.value.lock().map(|mut turn| *turn = None)))?.is_ok() {
+        if vm::run(ruby, work, || Ok(self.turn().map(|mut turn| *turn = None)))?.is_ok() {
             self.footprint.set(ruby, 0);
         }
         Ok(())

@@ -5,6 +5,7 @@ mod argument;
 mod borrow;
 mod buffer;
 mod convert;
+mod entry;
 mod error;
 mod ffn;
 mod held;

@@ -2,15 +2,15 @@
 
 use magnus::prelude::*;
 use magnus::{
-    DataTypeFunctions, RArray, RHash, RModule, RString, Ruby, Symbol, TypedData, Value, function,
-    method, typed_data,
+    DataTypeFunctions, RArray, RHash, RModule, RString, Ruby, Symbol, TypedData, Value, typed_data,
 };
 
 use crate::buffer::{self, Buffer};
+use crate::entry::{function, method};
 use crate::error::{Result, guard};
 use crate::held::Held;
 use crate::tensor::Tensor;
-use crate::{convert, inspect, ops};
+use crate::{convert, inspect, ops, vm};
 
 #[derive(TypedData)]
 #[magnus(class = "Tannin::Native::Session", free_immediately, size, wb_protected)]
@@ -29,11 +29,16 @@ impl DataTypeFunctions for Session {
     }
 }
 
+/// What a run of `plan`, or of the default plan, amounts to on the session's back end.
+pub fn work(session: &mut tannin::Session, plan: Option<tannin::PlanId>) -> tannin::Result<u64> {
+    session.work(plan).map(|work| vm::work_on(session.backend_name(), work))
+}
+
 /// Defines methods that hand their handles straight to the core's method of the same name.
 macro_rules! pass_through {
-    ($($how:ident $name:ident($($handle:ident: $type:ty),*) -> $result:ty $(as $wrap:expr)?;)*) => {
+    ($($name:ident($($handle:ident: $type:ty),*) -> $result:ty $(as $wrap:expr)?;)*) => {
         $(fn $name(ruby: &Ruby, this: &Self, $($handle: &$type),*) -> Result<$result> {
-            this.0.$how(ruby, |session| session.$name($($handle.0),*))$(.map($wrap))?
+            this.0.quick(ruby, |session| session.$name($($handle.0),*))$(.map($wrap))?
         })*
     };
 }
@@ -46,12 +51,32 @@ impl Session {
     }
 
     pass_through! {
-        quick set_output(node: Node) -> ();
-        quick shape(node: Node) -> Vec<usize> as |shape| shape.to_vec();
-        quick free_plan(plan: Plan) -> ();
-        slow realize(root: Node) -> ();
-        slow compute() -> ();
-        slow run(plan: Plan) -> ();
+        set_output(node: Node) -> ();
+        shape(node: Node) -> Vec<usize> as |shape| shape.to_vec();
+        free_plan(plan: Plan) -> ();
+    }
+
+    /// For a call that may copy all of `node`.
+    fn transfer<R: Send>(
+        &self,
+        ruby: &Ruby,
+        node: &Node,
+        call: impl FnMut(&mut tannin::Session) -> tannin::Result<R> + Send,
+    ) -> Result<R> {
+        let bytes = |shape: tannin::Shape| shape.elements() * size_of::<f32>();
+        self.0.measured(ruby, |s| s.shape(node.0).map(bytes).map(vm::copying), call)
+    }
+
+    fn realize(ruby: &Ruby, this: &Self, root: &Node) -> Result<()> {
+        this.0.run(ruby, vm::MIDDLING, |s| s.realize(root.0))
+    }
+
+    fn compute(ruby: &Ruby, this: &Self) -> Result<()> {
+        this.0.measured(ruby, |s| work(s, None), tannin::Session::compute)
+    }
+
+    fn run(ruby: &Ruby, this: &Self, plan: &Plan) -> Result<()> {
+        this.0.measured(ruby, |s| work(s, Some(plan.0)), |s| s.run(plan.0))
     }
 
     fn leaf(ruby: &Ruby, this: &Self, weight: bool, shape: Value, dtype: Value) -> Result<Node> {
@@ -82,27 +107,27 @@ impl Session {
     fn plan(ruby: &Ruby, this: &Self, roots: RArray) -> Result<Plan> {
         let roots = roots.into_iter().map(|root| Ok(<&Node>::try_convert(root)?.0));
         let roots = roots.collect::<Result<Vec<_>>>()?;
-        this.0.slow(ruby, |s| s.plan(&roots)).map(Plan)
+        this.0.run(ruby, vm::MIDDLING, |s| s.plan(&roots)).map(Plan)
     }
 
     fn assign(ruby: &Ruby, this: &Self, node: &Node, value: &Tensor) -> Result<()> {
-        this.0.slow(ruby, |s| s.assign(node.0, &value.array))
+        this.transfer(ruby, node, |s| s.assign(node.0, &value.array))
     }
 
     fn value(ruby: &Ruby, this: &Self, node: &Node) -> Result<Tensor> {
-        Ok(Tensor::new(ruby, this.0.slow(ruby, |s| s.value(node.0))?))
+        Ok(Tensor::new(ruby, this.transfer(ruby, node, |s| s.value(node.0))?))
     }
 
     fn set(ruby: &Ruby, this: &Self, node: &Node, data: Value, offset: Value) -> Result<()> {
         let offset = convert::count("offset", offset)?;
         let data = convert::copied_bytes(data)?;
-        this.0.slow(ruby, |s| s.set_bytes(node.0, offset, &data))
+        this.0.run(ruby, vm::copying(data.len()), |s| s.set_bytes(node.0, offset, &data))
     }
 
     fn get(ruby: &Ruby, this: &Self, node: &Node, offset: Value, size: Value) -> Result<RString> {
         let (offset, size) = (convert::count("offset", offset)?, convert::count("size", size)?);
         let mut data = convert::zeroed(size)?;
-        this.0.slow(ruby, |s| s.get_bytes(node.0, offset, &mut data))?;
+        this.0.run(ruby, vm::copying(size), |s| s.get_bytes(node.0, offset, &mut data))?;
         convert::string(ruby, &data)
     }
 
@@ -112,12 +137,13 @@ impl Session {
 
     fn allocate_weights(ruby: &Ruby, this: &Self, kind: Option<Value>) -> Result<Buffer> {
         let kind = kind.map(buffer::buffer_type).transpose()?;
-        Ok(Buffer::allocated(ruby, this.0.slow(ruby, |s| s.allocate_weights(kind.as_ref()))?))
+        let buffer = this.0.run(ruby, vm::MIDDLING, |s| s.allocate_weights(kind.as_ref()))?;
+        Ok(Buffer::allocated(ruby, buffer))
     }
 
     fn place(ruby: &Ruby, this: &Self, node: &Node, buffer: Value, offset: Value) -> Result<()> {
         let (buffer, offset) = (Buffer::inside(buffer)?, convert::count("offset", offset)?);
-        this.0.slow(ruby, |s| s.place(node.0, &buffer, offset))
+        this.0.run(ruby, vm::MIDDLING, |s| s.place(node.0, &buffer, offset))
     }
 
     fn placement(ruby: &Ruby, this: &Self, node: &Node) -> Result<Option<(Buffer, usize)>> {

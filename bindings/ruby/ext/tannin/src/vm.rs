@@ -16,6 +16,8 @@ use crate::error::{Result, refuse};
 const TINY: u64 = 1 << 21;
 /// Work of some tens of milliseconds, which Ctrl-C can wait for.
 const BRIEF: u64 = 1 << 30;
+/// For work that is hard to count and has no place to stop at, such as realizing a plan.
+pub const MIDDLING: u64 = TINY;
 /// How often a thread that waits for longer work looks at Ruby's interrupts.
 const POLL: Duration = Duration::from_millis(10);
 
@@ -133,8 +135,12 @@ impl Footprint {
     }
 
     pub fn set(&self, ruby: &Ruby, bytes: usize) {
-        let growth = bytes as isize - self.0.swap(bytes, Ordering::Relaxed) as isize;
-        ruby.gc_adjust_memory_usage(growth);
+        // The GVL keeps other writers out.
+        let growth = bytes as isize - self.bytes() as isize;
+        if growth != 0 {
+            self.0.store(bytes, Ordering::Relaxed);
+            ruby.gc_adjust_memory_usage(growth);
+        }
         if growth > 4096 {
             // Ruby looks at its count only in its own malloc, which a numeric loop may never call.
             // SAFETY: this thread has the GVL, and the block goes straight back.

@@ -1,0 +1,39 @@
+//! The ways in from Ruby. They are magnus's, except that a panic is an ordinary exception: one that
+//! reached magnus would end the process.
+
+/// As [`magnus::method!`].
+macro_rules! method {
+    ($call:expr, $arity:tt) => {
+        seq_macro::seq!(N in $arity..=$arity {
+            $crate::entry::guarded!(method(this), [Method~N, RubyMethod~N], $call, $arity)
+        })
+    };
+}
+
+/// As [`magnus::function!`].
+macro_rules! function {
+    ($call:expr, $arity:tt) => {
+        seq_macro::seq!(N in $arity..=$arity {
+            $crate::entry::guarded!(function(), [Function~N, RubyFunction~N], $call, $arity)
+        })
+    };
+}
+
+/// Guards `$call` and the conversions round it, which one of magnus's two traits provides.
+macro_rules! guarded {
+    ($kind:ident($($this:ident)?), [$plain:ident, $with_ruby:ident], $call:expr, $arity:tt) => {
+        seq_macro::seq!(N in 0..$arity {{
+            use magnus::{Ruby, Value};
+            use $crate::error::{Result, guard};
+
+            fn entry(ruby: &Ruby, $($this: Value,)? #(argument~N: Value,)*) -> Result<Value> {
+                #[allow(unused_imports)]
+                use magnus::method::{$plain, $with_ruby};
+                guard(|| Ok($call.call_convert_value(ruby, $($this,)? #(argument~N,)*)?))
+            }
+            magnus::$kind!(entry, $arity)
+        }})
+    };
+}
+
+pub(crate) use {function, guarded, method};
