@@ -12,6 +12,13 @@ require_relative "tannin/reports"
 require_relative "tannin/owner"
 require_relative "tannin/ffn"
 require_relative "tannin/session"
+require_relative "tannin/backtrace"
+require_relative "tannin/recording"
+require_relative "tannin/trace"
+require_relative "tannin/traced"
+require_relative "tannin/eager"
+require_relative "tannin/function"
+require_relative "tannin/reads"
 
 # Neural networks as graphs that are realized once and then replayed.
 module Tannin

@@ -33,6 +33,14 @@ class ViewsTest < GraphTest
     assert_exact [[3], [6]], m.slice(2.., dim: -1)
   end
 
+  def test_true_and_arrays_select_along_any_axis
+    m = matrix
+    assert_exact [3, 6], m[true, -1]
+    assert_exact [[3, 1, 3], [6, 4, 6]], m[true, [2, 0, -1]]
+    assert_exact [6, 4], m[1, integers([2, 0])]
+    assert_exact [[1, 4], [2, 5], [3, 6]], m.t
+  end
+
   def test_an_open_range_follows_a_resize
     m = matrix
     last = m[-1, 1..]
@@ -73,18 +81,18 @@ class ViewsTest < GraphTest
   def test_bad_views_are_refused
     m = matrix
     bad = Tannin::InvalidArgumentError
-    assert_refused(Tannin::ShapeError, "'m'", "0..2") { m[2] }
-    assert_refused(Tannin::ShapeError, "'m'", "0..3") { m[0, 1..3] }
+    assert_refused(Tannin::ShapeError, "index 2", "axis 0", "[2, 3]", "-2...2") { m[2] }
+    assert_refused(Tannin::ShapeError, "1..3 leaves axis 1", "0...3") { m[0, 1..3] }
     assert_refused(Tannin::ShapeError, "no axis 2") { m[0, 0, 0] }
     assert_refused(Tannin::ShapeError, "6 values") { m.reshape(4, -1) }
     assert_refused(Tannin::ShapeError, "negative") { m.broadcast_to(-1, 3) }
     assert_refused(bad, "Float", "Range") { m[0.5] }
     assert_refused(bad, "start", "String") { m["a".."b"] }
     assert_refused(bad, "step", "-1") { m[(1..0).step(-1)] }
-    assert_refused(bad, "start", (2**64).to_s) { m[2**64] }
+    assert_refused(Tannin::ShapeError, (2**64).to_s) { m[2**64] }
     assert_refused(bad, "shape", "Array") { m.reshape([].tap { _1 << _1 }) }
     assert_refused(bad, "at least one") { Tannin.cat([]) }
-    assert_refused(bad, "Array of nodes") { Tannin.cat(m) }
+    assert_refused(bad, "Array of tensors or nodes") { Tannin.cat(m) }
     assert_refused(Tannin::HandleError, "node", "not 1") { Tannin.cat([m, 1]) }
     assert_refused(Tannin::HandleError, "node", "Array") { m.index_select(1, [0]) }
     assert_refused(Tannin::DTypeError, "int32") { m[given([0])] }

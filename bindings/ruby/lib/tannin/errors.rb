@@ -25,6 +25,9 @@ module Tannin
   # A back end is absent or badly configured.
   class BackendError < Error; end
 
+  # A block of {Tannin.compile} did something that cannot be recorded and replayed.
+  class TraceError < Error; end
+
   # A fault in Tannin itself.
   class InternalError < Error; end
 end

@@ -1,5 +1,6 @@
 # frozen_string_literal: true
 
+require_relative "ops/assignment"
 require_relative "ops/attention"
 require_relative "ops/conv"
 require_relative "ops/elementwise"
@@ -41,11 +42,12 @@ module Tannin
 
   class << self
     # +parts+ joined along +dim+. If their types differ, the result is float32.
-    # @param parts [Array<Session::Node>]
-    # @return [Session::Node]
+    # @param parts [Array<Tensor, Traced>, Array<Session::Node>]
+    # @return [Tensor, Traced, Session::Node]
     def cat(parts, dim: 0)
       unless parts.is_a?(Array) && !parts.empty?
-        raise InvalidArgumentError, "cat joins an Array of nodes; give it at least one"
+        raise InvalidArgumentError, "cat joins an Array of tensors or nodes; " \
+                                    "give it at least one"
       end
 
       with_ops("each part", parts.first).__send__(:apply, :concat, parts, dim)
@@ -53,10 +55,10 @@ module Tannin
     alias concat cat
 
     # +a+ where +condition+ is not 0, and +b+ elsewhere. Two Integers give int32.
-    # @param condition [Session::Node]
-    # @param a [Session::Node, Numeric]
-    # @param b [Session::Node, Numeric]
-    # @return [Session::Node]
+    # @param condition [Tensor, Traced, Session::Node]
+    # @param a [Tensor, Traced, Session::Node, Numeric]
+    # @param b [Tensor, Traced, Session::Node, Numeric]
+    # @return [Tensor, Traced, Session::Node]
     def where(condition, a, b) = with_ops("condition", condition).__send__(:choose, a, b)
 
     private
@@ -64,8 +66,8 @@ module Tannin
     def with_ops(name, value)
       return value if value.is_a?(Ops)
 
-      raise HandleError, "#{name} must be a node, not a value of class #{value.class}; " \
-                         "declare an input or a weight, and upload the value to it"
+      raise HandleError, "#{name} must be a tensor or a node, not a value of class " \
+                         "#{value.class}; make one with Tannin.tensor"
     end
   end
 end

@@ -15,7 +15,11 @@ pub trait Argument: Sized {
 }
 
 fn must_be<T>(kind: ErrorKind, name: &str, wanted: &str, value: Value) -> Result<T> {
-    refuse(kind, format!("{name} must be {wanted}, not {}", describe(value)))
+    let given = match <&Node>::try_convert(value) {
+        Ok(_) => "a tensor, since it is fixed when the op is added".into(),
+        Err(_) => describe(value),
+    };
+    refuse(kind, format!("{name} must be {wanted}, not {given}"))
 }
 
 impl Argument for Tensor {

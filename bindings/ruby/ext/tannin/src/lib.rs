@@ -8,6 +8,7 @@ mod convert;
 mod entry;
 mod error;
 mod ffn;
+mod function;
 mod held;
 mod inspect;
 mod number;
@@ -28,5 +29,6 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     tensor::define(ruby, tannin, native)?;
     buffer::define(ruby, tannin, native)?;
     session::define(ruby, native)?;
+    function::define(ruby, native)?;
     ffn::define(ruby, native)
 }

@@ -5,22 +5,25 @@ module Tannin
     # Ops that pick places. An +index+ is int32 data, and one that is negative or too large makes
     # the compute fail. Along axis 0 it may have any shape; along another it is read as a vector.
     module Indexing
-      # A view, with one selector for each of the leading axes: a Range as for {Shape#slice}, or an
-      # Integer, which drops its axis. An int32 +index+ alone gathers rows, as an embedding does.
+      # Takes one selector for each of the leading axes: an Integer, which drops its axis; a Range,
+      # as for {Shape#slice}; or +true+, for all of it. That gives a view. One selector may instead
+      # be an int32 +index+ or an Array of Integers, which gathers those places as an embedding
+      # does. Integers count from the end if they are negative.
       #
       # @example
-      #   x[-1]                  # the last row
-      #   x[0.., (0..).step(2)]  # every other column
-      #   table[tokens]          # [..tokens, width]
+      #   x[-1]                   # the last row
+      #   x[true, (0..).step(2)]  # every other column
+      #   x[true, [2, 0]]         # two columns
+      #   table[tokens]           # [..tokens, width]
       def [](*selectors)
-        return index_select(0, selectors.first) if selectors in [Ops]
-
+        check_selectors(selectors)
         # From the last, so that dropping an axis does not renumber those that are left to do.
-        selectors.each_with_index.reverse_each.reduce(self) do |view, (selector, dim)|
-          next view.slice(selector, dim:) unless selector.is_a?(Integer)
-
-          view.slice(selector..selector, dim:).unflatten(dim, [])
+        view = selectors.each_with_index.reverse_each.reduce(self) do |base, (selector, dim)|
+          selector.equal?(true) || places?(selector) ? base : view_along(base, dim, selector)
         end
+        kept = selectors.grep_v(Integer)
+        dim = kept.index { places?(_1) }
+        dim ? gathered(view, dim, kept[dim]) : view
       end
 
       # The places along +dim+ that +index+ names.
@@ -43,6 +46,55 @@ module Tannin
       def index_copy!(dim, index, source) = by_rows(:set_rows, dim, index, source)
 
       private
+
+      def places?(selector) = selector.is_a?(Ops) || selector.is_a?(Array)
+
+      def check_selectors(selectors)
+        if selectors.size > shape.size
+          raise ShapeError, "shape #{shape} has no axis #{shape.size}; give fewer indices"
+        end
+        return if selectors.count { places?(_1) } < 2
+
+        raise InvalidArgumentError, "only one axis can take a list of places; index twice for " \
+                                    "every combination, or use gather"
+      end
+
+      def view_along(base, dim, selector)
+        case selector
+        when Range, Enumerator::ArithmeticSequence then base.slice(selector, dim:)
+        when Integer
+          check_place(selector, dim, shape)
+          base.slice(selector..selector, dim:).unflatten(dim, [])
+        else
+          raise InvalidArgumentError, "cannot index by a value of class #{selector.class}; give " \
+                                      "an Integer, a Range, true, an Array or an int32 tensor"
+        end
+      end
+
+      def gathered(view, dim, index)
+        return view.slice(0...0, dim:) if index in []
+
+        if index.is_a?(Array)
+          lengths = view.shape
+          index = integers(index.map { check_place(_1, dim, lengths) % lengths[dim] })
+        end
+        picked = view.index_select(dim, index)
+        dim.zero? || index.shape.size == 1 ? picked : picked.unflatten(dim, index.shape)
+      end
+
+      def check_place(place, dim, lengths)
+        unless place.is_a?(Integer)
+          raise InvalidArgumentError, "an Array of places holds a value of class " \
+                                      "#{place.class}; give Integers, or an int32 tensor"
+        end
+        return place if place.between?(-lengths[dim], lengths[dim] - 1)
+
+        raise ShapeError, "index #{place} is outside axis #{dim} of shape #{lengths}; " \
+                          "keep it within #{-lengths[dim]}...#{lengths[dim]}"
+      end
+
+      # A constant vector of int32.
+      def integers(list) = apply(:concat, list.map { operand(_1, beside: :int32).reshape(1) }, 0)
 
       # The core indexes the first axis, and a view brings any other there without a copy.
       def by_rows(op, dim, index, *source)

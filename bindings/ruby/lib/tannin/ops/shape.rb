@@ -4,7 +4,7 @@ module Tannin
   module Ops
     # Ops that only move values. A view copies nothing: it stands for part of the storage of its
     # base, and shows whatever that holds when the view is used. Where a shape or a list of axes is
-    # a splat, one Array does as well.
+    # a splat, one Array does as well. On a {Tensor} outside {Tannin.compile}, a view is a copy.
     module Shape
       # The same values under another shape, in which one length may be -1. It is a view where
       # strides can express it, and otherwise a copy.
@@ -22,6 +22,13 @@ module Tannin
       # A view in which two axes have changed places.
       def transpose(dim0, dim1) = apply(:transpose, self, dim0, dim1)
 
+      # The transpose of a matrix, as a view. With fewer axes, the same values.
+      def t
+        return permute((0...shape.size).to_a.reverse) if shape.size <= 2
+
+        raise ShapeError, "t is for a matrix, not shape #{shape}; name two axes with transpose"
+      end
+
       # A view of +range+ along +dim+. Negative places count from the end, and a range that leaves
       # the axis is an error.
       # @param range [Range, Enumerator::ArithmeticSequence] such as +1..+ or +(0...8).step(2)+
@@ -33,6 +40,12 @@ module Tannin
 
         step = range.is_a?(Range) ? 1 : range.step
         apply(:slice, self, dim, range.begin, range.end, range.exclude_end?, step)
+      rescue ShapeError
+        raise unless (length = shape[dim])
+
+        # The core would quote the range in Rust's notation, where two dots leave out the end.
+        raise ShapeError, "#{range.inspect} leaves axis #{dim} of shape #{shape}, or runs " \
+                          "backwards; keep it within 0...#{length}", cause: nil
       end
 
       # A view repeated to fill +shape+, by NumPy's rule. It cannot be written.
@@ -49,6 +62,12 @@ module Tannin
       def copy!(source) = apply(:copy_into, self, operand(source))
 
       private
+
+      # The name of the back end that an argument of {to} stands for, if it is not a type.
+      def device_named(target)
+        name = target.to_s.downcase.delete(":")
+        name.to_sym if Tannin.backends.include?(name)
+      end
 
       def unsplat(items) = items.size == 1 ? items.first : items
     end

@@ -1,0 +1,119 @@
+//! Graphs that are called on tensors: what `Tannin.compile` and the ops on tensors stand on.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use magnus::prelude::*;
+use magnus::{
+    DataTypeFunctions, Float, RArray, RClass, RModule, Ruby, TypedData, Value, function, method,
+};
+use tannin::Array;
+
+use crate::argument::Argument;
+use crate::error::{Result, guard};
+use crate::number::fit;
+use crate::session::{Node, Plan, Session};
+use crate::tensor::Tensor;
+use crate::vm::{self, Footprint};
+
+/// How many calls' worth of work the first one is, since it also realizes the plan and packs.
+const FIRST_CALL: u64 = 8;
+
+#[magnus::wrap(class = "Tannin::Native::Function", free_immediately, wb_protected)]
+struct Function {
+    core: tannin::Function,
+    work: u64,
+    called: AtomicBool,
+}
+
+#[derive(Default, TypedData)]
+#[magnus(class = "Tannin::Native::Workspace", free_immediately, size, wb_protected)]
+struct Workspace {
+    core: tannin::Workspace,
+    footprint: Footprint,
+}
+
+impl DataTypeFunctions for Workspace {
+    fn size(&self) -> usize {
+        self.footprint.bytes()
+    }
+}
+
+impl Workspace {
+    fn recount(&self, ruby: &Ruby) {
+        self.footprint.set(ruby, self.core.bytes());
+    }
+
+    fn clear(ruby: &Ruby, this: &Self) -> Result<()> {
+        let cleared = vm::run(ruby, vm::copying(this.size()), || {
+            this.core.clear();
+            Ok(())
+        });
+        this.recount(ruby);
+        cleared
+    }
+}
+
+fn bind(ruby: &Ruby, this: &Session, tensor: &Tensor, writable: bool) -> Result<Node> {
+    this.0.quick(ruby, |s| s.bind(&tensor.array, writable)).map(Node)
+}
+
+fn function(ruby: &Ruby, this: &Session, inputs: Value, outputs: Value) -> Result<Function> {
+    let (inputs, outputs) = (Vec::read("inputs", inputs)?, Vec::read("outputs", outputs)?);
+    this.0.quick(ruby, |s| {
+        let core = s.function(&inputs, &outputs)?;
+        let work = s.work(core.plan())?;
+        let work = vm::work_on(s.backend_name(), work);
+        Ok(Function { core, work, called: AtomicBool::new(false) })
+    })
+}
+
+/// A Tensor's array, or a Float as one with no axes.
+fn array(value: Value) -> Result<Array> {
+    match Float::from_value(value) {
+        Some(float) => Ok(Array::from_slice(&[], &[fit::<f32>(float.to_f64())?])?),
+        None => Ok(<&Tensor>::try_convert(value)?.array.clone()),
+    }
+}
+
+fn call(
+    ruby: &Ruby,
+    this: &Session,
+    function: &Function,
+    arguments: RArray,
+    workspace: &Workspace,
+) -> Result<RArray> {
+    let arguments: Vec<_> = guard(|| arguments.into_iter().map(array).collect())?;
+    let calls = if function.called.load(Ordering::Relaxed) { 1 } else { FIRST_CALL };
+    let results = this.0.run(ruby, function.work.saturating_mul(calls), |s| {
+        s.call(&function.core, &arguments, &workspace.core)
+    });
+    workspace.recount(ruby);
+    function.called.fetch_or(results.is_ok(), Ordering::Relaxed);
+    Ok(ruby.ary_from_iter(results?.into_iter().map(|result| Tensor::new(ruby, result))))
+}
+
+/// Needs no turn, so it answers while the session is busy.
+fn footprint(this: &Session) -> usize {
+    this.0.footprint.bytes()
+}
+
+fn plan(function: &Function) -> Plan {
+    Plan(function.core.plan())
+}
+
+pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
+    native
+        .define_class("Function", ruby.class_object())?
+        .define_method("plan", method!(plan, 0))?;
+
+    let workspace = native.define_class("Workspace", ruby.class_object())?;
+    workspace.define_singleton_method("new", function!(Workspace::default, 0))?;
+    workspace.define_method("footprint", method!(Workspace::size, 0))?;
+    workspace.define_method("clear", method!(Workspace::clear, 0))?;
+
+    let session: RClass = native.const_get("Session")?;
+    session.define_method("bind", method!(bind, 2))?;
+    session.define_method("function", method!(function, 2))?;
+    session.define_method("call", method!(call, 3))?;
+    session.define_method("footprint", method!(footprint, 0))
+}

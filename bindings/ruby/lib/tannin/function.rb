@@ -1,0 +1,129 @@
+# frozen_string_literal: true
+
+require_relative "function/body"
+require_relative "function/cache"
+require_relative "function/inspection"
+require_relative "function/nest"
+require_relative "function/program"
+
+# Compiling a block of ops.
+module Tannin
+  # Makes a function of a block of ops. The block runs once for each set of shapes and types, on
+  # {Traced} values, and what it recorded is replayed from then on. Its other effects, such as
+  # drawing random numbers or printing, happen only that once.
+  #
+  # Tensors that the block captures are shared, not copied, and each call sees a {Parameter} as it
+  # is then. Writes to parameters happen on every call, in the order in which they were written.
+  #
+  # @example
+  #   w = Tannin.parameter([[1, 2], [3, 4]])
+  #   f = Tannin.compile { |x| x.matmul(w).relu }
+  #   f.call(Tannin.tensor([[1, 1]])).to_a # => [[4.0, 6.0]]
+  # @param device [Symbol, String, Device] one of {Tannin.backends}
+  # @param capacity [Integer] the most traces to keep; the one used longest ago goes first
+  # @return [Function]
+  def self.compile(device: :cpu, capacity: 32, &block)
+    raise InvalidArgumentError, "compile needs a block of ops to trace" unless block
+
+    Function.__send__(:new, block, device, capacity)
+  end
+
+  # A block compiled by {Tannin.compile}. Threads may share one: calls with the same shapes take
+  # turns, and others run side by side.
+  class Function
+    include Inspection
+
+    private_class_method :new
+
+    # @return [Symbol] the back end that it runs on, and that its results are on
+    attr_reader :device
+
+    # @api private
+    def initialize(block, device, capacity)
+      Native::Session.new(device).free
+      @device = device.to_s.downcase.delete(":").to_sym
+      @body = Body.new(block)
+      @cache = Cache.new(capacity)
+      @workspace = Native::Workspace.new
+      @freed = false
+    end
+
+    # Arguments and results may be nested in Arrays and Hashes. Tensors and Floats are data, which
+    # can change from call to call. Integers, Symbols, Strings, +nil+ and booleans reach the block
+    # as they are, and each new one is another trace.
+    #
+    # Inside another function's block, the ops become part of that function.
+    # @return [Object] what the block returned, with a Tensor for each traced value or parameter.
+    #   Later calls do not change them.
+    def call(*arguments, **keywords)
+      trace = Trace.current
+      return inline(trace, arguments, keywords) if trace
+
+      data = []
+      program = program_for(key_for(arguments, keywords, data), arguments, keywords)
+      program.call(data, @workspace)
+    rescue StateError
+      raise unless program&.lost?
+
+      @cache.delete(program)
+      retry
+    end
+
+    # @return [Proc] a lambda that does what {call} does
+    def to_proc = method(:call).to_proc
+
+    # @return [Hash{Symbol => Integer}] the calls that found their trace (+:hits+), the traces made
+    #   (+:misses+), those now kept (+:plans+), and the +:bytes+ that it holds for temporaries and
+    #   results
+    def stats
+      check_not_freed
+      programs = @cache.programs
+      bytes = @workspace.footprint + programs.sum { _1.trace.session.footprint }
+      { hits: @cache.hits, misses: @cache.misses, plans: programs.size, bytes: }
+    end
+
+    # Releases the memory now rather than at a garbage collection. Results and captured tensors
+    # stay valid, and a second call does nothing.
+    # @return [nil]
+    def free
+      raise TraceError, "free would happen only while tracing; call it outside" if Trace.current
+
+      @freed = true
+      @cache.clear.each { _1.trace.session.free }
+      @workspace.clear
+    end
+
+    def inspect = "#<#{self.class} on #{device}#{" (freed)" if @freed}>"
+
+    private
+
+    def initialize_copy(_original)
+      raise StateError, "a #{self.class} cannot be copied; share it, or compile another"
+    end
+
+    def key_for(arguments, keywords, data)
+      key = [arguments.size]
+      arguments.each { Nest.split(_1, key, data) }
+      Nest.split(keywords, key, data) unless keywords.empty?
+      key
+    end
+
+    def program_for(key, arguments, keywords)
+      @cache.fetch(key) do
+        check_not_freed
+        Program.new(@body, device, arguments, keywords)
+      end
+    end
+
+    def inline(trace, arguments, keywords)
+      check_not_freed
+      @body.call(arguments, keywords) do |leaf, _name|
+        (leaf in Tensor | Traced | Float) ? trace.lift(leaf) : Nest.constant(leaf)
+      end
+    end
+
+    def check_not_freed
+      raise HandleError, "this function was used after free was called; compile another" if @freed
+    end
+  end
+end

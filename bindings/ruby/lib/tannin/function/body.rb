@@ -1,0 +1,67 @@
+# frozen_string_literal: true
+
+module Tannin
+  class Function
+    # A function's block. It is strict about its arguments, as a method is: a plain block would
+    # take +nil+ for one that is missing, and fail somewhere else.
+    class Body
+      def initialize(block)
+        @block = block
+        @parameters = block.parameters.group_by(&:first).transform_values { _1.map(&:last) }
+        @names = block.parameters.filter_map { |kind, name| name || kind if kind in :req | :opt }
+      end
+
+      # Runs the block with what is yielded in place of each leaf of the arguments.
+      # @yieldparam leaf [Object]
+      # @yieldparam name [Symbol, String] of the argument that holds it
+      def call(arguments, keywords)
+        check_count(count(arguments, keywords))
+        check_keywords(keywords)
+        arguments = arguments.each_with_index.map do |argument, place|
+          Nest.map(argument) { yield _1, @names.fetch(place) { "argument #{place + 1}" } }
+        end
+        keywords = keywords.to_h { |name, value| [name, Nest.map(value) { yield _1, name }] }
+        @block.call(*arguments, **keywords)
+      end
+
+      private
+
+      def named(*kinds) = @parameters.values_at(*kinds).compact.flatten
+
+      def keywords? = named(:key, :keyreq, :keyrest).any?
+
+      def check_count(given)
+        return if counts.cover?(given)
+
+        wanted = counts.begin == counts.end ? counts.begin : counts
+        raise InvalidArgumentError, "wrong number of arguments for the compiled block " \
+                                    "(given #{given}, expected #{wanted})"
+      end
+
+      # As for any block, keywords may stand for a last Hash, and a lone Array for its items.
+      def count(arguments, keywords)
+        return arguments.size + 1 unless keywords.empty? || keywords?
+
+        ((arguments in [Array]) && spreads? ? arguments.first : arguments).size
+      end
+
+      def spreads? = !@block.lambda? && @names.size > 1
+
+      def counts
+        required = @block.arity.negative? ? ~@block.arity : @block.arity
+        required -= 1 if @parameters.key?(:keyreq)
+        required..(@names.size unless @parameters.key?(:rest))
+      end
+
+      def check_keywords(keywords)
+        known = named(:key, :keyreq)
+        unknown = known.empty? || @parameters.key?(:keyrest) ? [] : keywords.keys - known
+        return if unknown.empty? && named(:keyreq).all? { keywords.key?(_1) }
+
+        raise InvalidArgumentError,
+              "the compiled block takes the keywords #{known}, but was given #{keywords.keys}"
+      end
+    end
+    private_constant :Body
+  end
+end

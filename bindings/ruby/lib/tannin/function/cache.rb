@@ -1,0 +1,56 @@
+# frozen_string_literal: true
+
+module Tannin
+  class Function
+    # The programs that were used last. The Hash is replaced and never changed, so a hit takes no
+    # lock. An evicted program is only let go of, since a call may still be running it.
+    class Cache
+      attr_reader :hits, :misses
+
+      def initialize(capacity)
+        unless capacity.is_a?(Integer) && capacity.positive?
+          raise InvalidArgumentError, "capacity must be an Integer of at least 1"
+        end
+
+        @capacity = capacity
+        @programs = {}.freeze
+        @lock = Mutex.new
+        @hits = @misses = 0
+      end
+
+      def programs = @programs.values
+
+      # The program for +key+, if there is one, without counting it as used.
+      def peek(key) = @programs[key]
+
+      # The program for +key+. On a miss the block makes it, on one thread only.
+      def fetch(key)
+        hit(key) || @lock.synchronize { hit(key) || add(key, yield) }
+      end
+
+      def delete(program)
+        @lock.synchronize { @programs = @programs.reject { |_, own| own.equal?(program) } }
+      end
+
+      # @return [Array<Program>] those that it held
+      def clear = @lock.synchronize { programs.tap { @programs = {}.freeze } }
+
+      private
+
+      def hit(key)
+        return unless (program = @programs[key])
+
+        program.last_used = (@hits += 1) + @misses
+        program
+      end
+
+      def add(key, program)
+        program.last_used = @hits + (@misses += 1)
+        oldest, = @programs.min_by { |_, own| own.last_used } if @programs.size >= @capacity
+        @programs = @programs.except(oldest).merge(key => program)
+        program
+      end
+    end
+    private_constant :Cache
+  end
+end

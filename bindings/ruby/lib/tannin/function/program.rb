@@ -1,0 +1,57 @@
+# frozen_string_literal: true
+
+module Tannin
+  class Function
+    # One trace of a function's block, and the nest that its results go back into.
+    class Program
+      RESULT = Object.new.freeze
+
+      attr_reader :trace
+      attr_accessor :last_used
+
+      def initialize(body, device, arguments, keywords)
+        @trace = Trace.new(device)
+        outputs = []
+        @trace.record do
+          returned = body.call(arguments, keywords) { |leaf, name| input(leaf, name) }
+          @results = Nest.map(returned) { result(_1, outputs) }
+          @trace.finish(outputs)
+        end
+      end
+
+      def call(data, workspace)
+        tensors = @trace.call(data, workspace)
+        return tensors.first if RESULT.equal?(@results)
+
+        Nest.map(@results) { RESULT.equal?(_1) ? tensors.shift : _1 }
+      end
+
+      # Whether another thread had its session when the process forked.
+      def lost?
+        @trace.session.device
+        false
+      rescue StateError
+        true
+      end
+
+      private
+
+      def input(leaf, name)
+        case leaf
+        when Tensor then @trace.input(leaf.shape, leaf.dtype, name)
+        when Float then @trace.input([], :float32, name)
+        else leaf
+        end
+      end
+
+      def result(leaf, outputs)
+        case leaf
+        when Tensor, Traced then RESULT.tap { outputs << leaf }
+        when Float then leaf
+        else Nest.constant(leaf)
+        end
+      end
+    end
+    private_constant :Program
+  end
+end

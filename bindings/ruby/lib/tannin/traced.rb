@@ -1,0 +1,99 @@
+# frozen_string_literal: true
+
+module Tannin
+  # What stands for a tensor inside a {Tannin.compile} block. It has a shape, a type and every op,
+  # but no values, and it is of no use once the block has ended.
+  class Traced
+    include Ops
+    include Ops::Assignment
+
+    # @api private
+    def self.misplaced
+      raise TraceError, "a traced value was used outside the Tannin.compile block that made it, " \
+                        "where it stands for nothing; return it from the block, and use the " \
+                        "result of call"
+    end
+
+    # @api private
+    def self.unreadable(action)
+      raise TraceError, "#{action} needs values, but a traced value has none: the block of " \
+                        "Tannin.compile runs once for each shape, only to record its ops. Return " \
+                        "it from the block and read the result, or choose with Tannin.where"
+    end
+
+    # @api private
+    attr_reader :id
+
+    # @api private
+    def initialize(recording, id, writable)
+      @recording = recording
+      @id = id
+      @writable = writable
+    end
+
+    # @return [Array<Integer>] the length of each axis, outermost first
+    def shape = recording.session.shape(id)
+
+    # @return [Symbol]
+    def dtype = recording.session.dtype(id)
+
+    # @return [Symbol] the function's device
+    def device = recording.device
+
+    # @return [Integer] the number of axes
+    def ndim = shape.size
+
+    # @return [Integer] the number of values
+    def numel = shape.reduce(1, :*)
+
+    # A cast, as for a {Tensor}. The only device that it can go to is the function's own.
+    # @return [Traced]
+    def to(target)
+      return cast(target) unless (other = device_named(target))
+      return self if other == device
+
+      raise TraceError, "all of a block runs on its function's device, #{device}; give " \
+                        "Tannin.compile device: #{other.inspect}, or move the result"
+    end
+
+    # @return [Traced] a copy of the values as they are at this point of the block
+    def dup = to(dtype)
+
+    # As {Parameter#assign}, for a view of a parameter.
+    # @return [self]
+    def assign(value)
+      value = Tannin.tensor(value, dtype:) unless value.is_a?(Ops)
+      return tap { copy!(value) } if value.shape == shape
+
+      raise ShapeError, "expected shape #{shape}, but the value has shape #{value.shape}; " \
+                        "pass one that matches, or broadcast it with copy!"
+    end
+
+    # @raise [TraceError] for anything that has values; {eq} compares them when the function runs
+    def ==(other)
+      equal?(other) || ((other in Ops | Numeric | Array) && Traced.unreadable("=="))
+    end
+
+    def inspect = "#<#{self.class} #{@recording.live? ? "#{dtype} #{shape}" : "outside its block"}>"
+    alias to_s inspect
+
+    # @api private
+    def recording = @recording.live? ? @recording : Traced.misplaced
+
+    # Whether it is a parameter or a view of one.
+    # @api private
+    def writable? = @writable
+
+    private
+
+    def apply(op, *arguments) = recording.apply(op, arguments)
+
+    def cast(dtype)
+      apply(:cast, self, dtype)
+    rescue DTypeError => e
+      raise DTypeError, "#{e.message}, or a device: #{Tannin.backends.join(", ")}", cause: nil
+    end
+
+    def integers(list) = Tannin.tensor(list, dtype: :int32)
+  end
+end
