@@ -150,7 +150,7 @@ macro_rules! x86_simd {
 x86_simd!(
     Avx512Isa,
     "avx512f,avx512vl,avx512bw,avx512dq,f16c",
-    Traits { name: "avx512", lanes: 16, tile: (6, 1) }
+    Traits { name: "avx512", lanes: 16, tile: (6, 2) }
 );
 
 #[cfg(target_arch = "x86_64")]

@@ -87,7 +87,6 @@ impl Tile<'_> {
         }
         variants! {
             1: 0 1 4, 2: 0 1 2, 3: 0 1 2, 4: 0 1 2, 5: 0 1 2, 6: 0 1 2,
-            7: 0 1, 8: 0 1, 9: 0 1, 10: 0 1, 11: 0 1, 12: 0 1,
         }
     }
 
@@ -181,6 +180,13 @@ impl Tile<'_> {
                 w = w.wrapping_add(panels.row_stride);
                 ahead = ahead.wrapping_byte_add(panels.ahead_step);
             )*};
+        }
+        // Unrolled, a tile that nearly fills the registers would load so far ahead that it spills.
+        if ROWS * VECTORS > 12 {
+            for _ in 0..self.depth {
+                accumulate!(true);
+            }
+            return sums;
         }
         // One prefetch for four rows is enough, unless they move on by more than a cache line.
         if panels.ahead_step <= 16 {
