@@ -135,6 +135,9 @@ class CompileTest < TanninTest
     assert_refused(bad, "given 0, expected 1..2") { f.call }
     assert_refused(bad, "given 3") { f.call(1.0, 2.0, 3.0) }
     assert_refused(bad, "[:by]", "[:bye]") { f.call(1.0, bye: 2) }
+    assert_refused(Tannin::DTypeError, "scale", "not a tensor") do
+      Tannin.compile { |x, scale| x.softmax(scale:) }.call(vector(1), 0.5)
+    end
     assert_refused(bad, "class Range") { f.call(1..2) }
     assert_refused(bad, "contains itself") { f.call([].tap { _1 << _1 }) }
     assert_refused(bad, "class Object") { Tannin.compile { Object.new }.call }

@@ -48,7 +48,8 @@ module Tannin
       outputs = yield recording.lift(self)
       return recording.finish(outputs).call([], WORKSPACE) if outputs.is_a?(Array)
 
-      recording.finish([outputs]).call([], WORKSPACE).first
+      result, = recording.finish([outputs]).call([], WORKSPACE)
+      outputs.__send__(:mask?) ? result.__send__(:as_mask) : result
     end
 
     # Tensors start on the CPU, so one that has been moved says where the work belongs.

@@ -74,7 +74,11 @@ module Tannin
       equal?(other) || ((other in Ops | Numeric | Array) && Traced.unreadable("=="))
     end
 
-    def inspect = "#<#{self.class} #{@recording.live? ? "#{dtype} #{shape}" : "outside its block"}>"
+    def inspect
+      "#<#{self.class} #{@recording.session.dtype(id)} #{@recording.session.shape(id)}>"
+    rescue Error
+      "#<#{self.class}>"
+    end
     alias to_s inspect
 
     # @api private

@@ -31,21 +31,21 @@ module Tannin
       def minimum(other) = binary(:minimum, other)
 
       # Compares values, which +==+ does not.
-      def eq(other) = binary(:equal, other)
+      def eq(other) = compare(:equal, other)
 
       # Compares values, which +!=+ does not.
-      def ne(other) = binary(:not_equal, other)
+      def ne(other) = compare(:not_equal, other)
 
-      def <(other) = binary(:less, other)
+      def <(other) = compare(:less, other)
       alias lt <
 
-      def <=(other) = binary(:less_equal, other)
+      def <=(other) = compare(:less_equal, other)
       alias le <=
 
-      def >(other) = binary(:greater, other)
+      def >(other) = compare(:greater, other)
       alias gt >
 
-      def >=(other) = binary(:greater_equal, other)
+      def >=(other) = compare(:greater_equal, other)
       alias ge >=
 
       # These values where +condition+ is not 0, and +other+ elsewhere; see also {Tannin.where}.
@@ -93,6 +93,13 @@ module Tannin
       private
 
       def binary(op, other) = apply(op, self, operand(other))
+
+      def compare(op, other) = binary(op, other).__send__(:as_mask)
+
+      # No type tells a comparison's result from a list of places, so the object remembers.
+      def as_mask = tap { @mask = true }
+
+      def mask? = instance_variable_defined?(:@mask)
 
       # With this as the condition.
       def choose(*choices)

@@ -21,9 +21,8 @@ module Tannin
         view = selectors.each_with_index.reverse_each.reduce(self) do |base, (selector, dim)|
           selector.equal?(true) || places?(selector) ? base : view_along(base, dim, selector)
         end
-        kept = selectors.grep_v(Integer)
-        dim = kept.index { places?(_1) }
-        dim ? gathered(view, dim, kept[dim]) : view
+        dim = selectors.index { places?(_1) }
+        dim ? gathered(view, selectors.first(dim).grep_v(Integer).size, selectors[dim], dim) : view
       end
 
       # The places along +dim+ that +index+ names.
@@ -71,15 +70,26 @@ module Tannin
         end
       end
 
-      def gathered(view, dim, index)
-        return view.slice(0...0, dim:) if index in []
+      # Axis +dim+ of the receiver has become axis +view_dim+ of the view.
+      def gathered(view, view_dim, index, dim)
+        return view.slice(0...0, dim: view_dim) if index.eql?([])
 
-        if index.is_a?(Array)
-          lengths = view.shape
-          index = integers(index.map { check_place(_1, dim, lengths) % lengths[dim] })
-        end
-        picked = view.index_select(dim, index)
-        dim.zero? || index.shape.size == 1 ? picked : picked.unflatten(dim, index.shape)
+        index = index.is_a?(Array) ? index_from(index, dim) : unmasked(index)
+        picked = view.index_select(view_dim, index)
+        view_dim.zero? || index.shape.size == 1 ? picked : picked.unflatten(view_dim, index.shape)
+      end
+
+      def index_from(places, dim)
+        lengths = shape
+        integers(places.map { check_place(_1, dim, lengths) % lengths[dim] })
+      end
+
+      def unmasked(index)
+        return index unless index.__send__(:mask?)
+
+        raise InvalidArgumentError, "[] cannot select by a comparison, since a shape never " \
+                                    "depends on values; use Tannin.where, or index_select to " \
+                                    "take its 0s and 1s as places"
       end
 
       def check_place(place, dim, lengths)

@@ -23,7 +23,7 @@ module Tannin
       private
 
       def normalise(op, dim, scale, mask)
-        return apply(op, self, dim) if scale == 1 && mask.nil?
+        return apply(op, self, dim) if scale.is_a?(Numeric) && scale == 1 && mask.nil?
         return apply(:softmax_with, self, scale, mask, op == :log_softmax) if dim == -1
 
         raise InvalidArgumentError,
