@@ -72,7 +72,7 @@ pub(super) struct Traits {
     /// The f32 values in a vector.
     pub lanes: usize,
     /// The GEMM's largest tile, which has to fit the registers: its rows, and its width in panels.
-    /// From 4 to 12 rows of one panel, or 4 to 6 of two; only the variants for it are compiled.
+    /// From 4 to 6 rows, of one panel or two; only the variants for it are compiled.
     pub tile: (usize, usize),
 }
 
