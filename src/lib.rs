@@ -51,7 +51,7 @@ pub use graph::Pairing;
 pub use half::{bf16, f16};
 pub use process::interrupt::{Interrupt, without_waiting};
 #[doc(hidden)] // For the Ruby gem too.
-pub use process::without_signals;
+pub use process::{Caller, without_signals};
 pub use process::{Shared, Turn};
 pub use session::{
     AttentionOptions, Comparison, ConvOptions, Ffn, FfnOptions, FfnOutput, Function, NonFinite,

@@ -7,7 +7,7 @@ use super::Memory;
 use super::buffer_type::BufferType;
 use super::host::Pages;
 use crate::error::{Result, ensure, error};
-use crate::process::{Shared, Turn, fork_count};
+use crate::process::{Caller, Shared, Turn, fork_count};
 
 /// It has no guards, since a plan may hold any number of these and must not allocate. Whoever
 /// [borrows](Self::lend) the memory [gives it back](Self::take_back).
@@ -35,7 +35,7 @@ struct State {
     freed: bool,
     readers: usize,
     /// The thread that has it alone, and has taken its copy away.
-    holder: Option<usize>,
+    holder: Option<Caller>,
     waiting: usize,
     /// New readers let these go first.
     waiting_alone: usize,
@@ -136,7 +136,7 @@ impl Storage {
             memory = duplicate(&*memory, 0..self.size, &buffer_type)?;
         }
         state.remove(|copy| access == Access::Write || buffer_type.reaches(&copy.0));
-        state.holder = Some(this_thread());
+        state.holder = Some(Caller::current());
         Ok((buffer_type, memory))
     }
 
@@ -169,7 +169,7 @@ impl Storage {
                 return Ok(state);
             }
             ensure!(
-                state.holder != Some(this_thread()),
+                state.holder != Some(Caller::current()),
                 State,
                 "this thread is in the middle of writing these bytes; finish that first"
             );
@@ -199,17 +199,12 @@ impl Storage {
     fn state(&self) -> Result<Turn<'_, State>> {
         let mut state = self.state.lock_briefly()?;
         if std::mem::replace(&mut state.forks, fork_count()) != fork_count() {
-            let is_other = |holder| holder != this_thread();
+            let is_other = |holder| holder != Caller::current();
             state.orphaned |= state.readers > 0 || state.holder.is_some_and(is_other);
             (state.waiting, state.waiting_alone) = (0, 0);
         }
         Ok(state)
     }
-}
-
-fn this_thread() -> usize {
-    thread_local!(static MARK: u8 = const { 0 });
-    MARK.with(|mark| std::ptr::from_ref(mark).addr())
 }
 
 /// New memory of `buffer_type` that holds `range` of `source`, plain.

@@ -1,11 +1,13 @@
 //! Living in someone else's process: its threads, its forks, its signals and its loader.
 
+mod caller;
 mod float;
 mod host;
 pub(crate) mod interrupt;
 mod memory;
 mod shared;
 
+pub use caller::Caller;
 pub(crate) use float::StandardFloats;
 pub use host::without_signals;
 pub(crate) use host::{fork_count, spawn_background};

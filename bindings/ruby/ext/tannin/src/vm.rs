@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{mem, process, ptr, thread};
 
 use magnus::Ruby;
-use tannin::{ErrorKind, Interrupt, catch_panic, without_signals, without_waiting};
+use tannin::{Caller, ErrorKind, Interrupt, catch_panic, without_signals, without_waiting};
 
 use crate::error::{Result, refuse};
 
@@ -58,8 +58,9 @@ pub fn interruptibly<T: Send>(
 ) -> Result<T> {
     let (interrupt, parent, mut call) = (Interrupt::new(), process::id(), Some(call));
     let (sender, mut receiver) = mpsc::sync_channel(1);
-    let (watched, job) = (&interrupt, &mut call);
+    let (watched, job, caller) = (&interrupt, &mut call, Caller::current());
     let body = move || {
+        caller.impersonate();
         job.take().is_some_and(|job| sender.send(watched.watch(|| catch_panic(job))).is_ok())
     };
     let builder = thread::Builder::new().name("tannin-call".into());
