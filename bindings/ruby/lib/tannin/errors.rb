@@ -22,6 +22,9 @@ module Tannin
   # An element type is unknown, or cannot hold a value.
   class DTypeError < Error; end
 
+  # Saved data is damaged, or in a format that this release does not know.
+  class FormatError < Error; end
+
   # A back end is absent or badly configured.
   class BackendError < Error; end
 

@@ -7,5 +7,11 @@ module Tannin
     # @param value [Tensor, Array, Numeric] of the same shape; anything that {Tannin.tensor} takes
     # @return [self]
     def assign(value) = tap { Native.assign(self, Tannin.tensor(value, dtype:)) }
+
+    # Lends the values, in row-major order, to be written where they lie. Until the block ends,
+    # other threads wait to use the parameter, and this one can use only the bytes.
+    # @yieldparam bytes [Bytes] of no use once the block has ended
+    # @return [Object] the block's value
+    def with_writable_bytes(&) = lend(true, &)
   end
 end

@@ -4,7 +4,7 @@ module Tannin
   # Refuses to read what has no lasting value while a block is traced: a {Traced} has none at all,
   # and a {Parameter}'s would be replayed long after it had changed.
   module Reads
-    DESCRIPTIONS = %i[shape dtype ndim numel nbytes strides device inspect to_s].freeze
+    DESCRIPTIONS = %i[shape dtype ndim numel nbytes strides device inspect to_s pretty_print].freeze
 
     # Any other method of a tensor, so that a new one is refused until it is listed above.
     METHODS = Tensor.instance_methods - Object.instance_methods - Eager.instance_methods -
@@ -25,7 +25,7 @@ module Tannin
 
     # A {Parameter} inside a block.
     module OfParameter
-      METHODS.each do |name|
+      [*METHODS, :with_writable_bytes].each do |name|
         define_method(name) do |*arguments, **options, &block|
           Reads.check(self, name)
           super(*arguments, **options, &block)
@@ -50,20 +50,11 @@ module Tannin
       end
     end
 
-    # Every way to make a tensor of another starts here.
-    module OfSource
-      def tensor(data, **options)
-        Reads.check(data, "Tannin.tensor")
-        super
-      end
-    end
-
     (METHODS | %i[to_f to_i each marshal_dump]).each do |name|
       Traced.define_method(name) { |*, **| Reads.check(self, name) }
     end
     Tensor.prepend(OfOther)
     Parameter.prepend(OfParameter)
-    Tannin.singleton_class.prepend(OfSource)
   end
   private_constant :Reads
 end

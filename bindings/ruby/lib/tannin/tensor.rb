@@ -1,21 +1,36 @@
 # frozen_string_literal: true
 
+require_relative "bytes"
+require_relative "foreign"
+require_relative "tensor/marshal"
+require_relative "tensor/printing"
+
 module Tannin
-  # Values with a shape and an element type. Make one with {Tannin.tensor} and its neighbours.
+  # Values with a shape and an element type. Make one with {Tannin.tensor} and its neighbours. They
+  # never change, unless it is a {Parameter}. Any thread may use one.
+  #
+  # A +:float32+ or +:int32+ tensor offers a read-only MemoryView, which keeps the values that it
+  # began with until it is released.
   #
   # @!method shape
   #   @return [Array<Integer>] the length of each axis, outermost first
+  # @!method strides
+  #   @return [Array<Integer>] the bytes from one value to the next along each axis, as in NumPy
   # @!method dtype
   #   @return [Symbol] +:float32+, +:int32+, +:float16+ or +:bfloat16+
   # @!method nbytes
   #   @return [Integer] the size of the values
   # @!method tobytes
   #   @return [String] the values in row-major order and native byte order
+  # @!method to_a
+  #   @return [Array] nested Arrays; for a tensor with no axes, an Array of its one value
+  # @!method free
+  #   Releases the values now, on the host and on every device, rather than at a garbage
+  #   collection. A later use of them raises a {HandleError}, and a second call does nothing.
+  #   @return [nil]
+  # @!method freed?
+  #   @return [Boolean] whether {free} has been called
   class Tensor
-    DIRECTIVES = { float32: "f*", int32: "l*" }.freeze
-    MOST_VALUES_SHOWN = 16
-    private_constant :DIRECTIVES, :MOST_VALUES_SHOWN
-
     def self.new(*, **)
       raise InvalidArgumentError, "make a tensor with Tannin.tensor, Tannin.zeros or their like"
     end
@@ -29,35 +44,45 @@ module Tannin
     # @return [Integer] the number of values
     def numel = shape.reduce(1, :*)
 
-    # @return [Array] nested Arrays; for a tensor with no axes, an Array of its one value
-    def to_a = nest(values, shape)
-
     # @return [Numeric] the only value
     def item
-      return values.first if numel == 1
+      return to_a.flatten.first if numel == 1
 
       raise ShapeError, "item needs exactly one value, but the shape is #{shape}; use to_a"
     end
 
+    # @return [Matrix] the values of a tensor with two axes. It loads the +matrix+ gem.
+    def to_matrix = Foreign.to_matrix(self)
+
+    # @return [Numo::NArray] a copy: +Numo::Int32+ for integers, and otherwise +Numo::SFloat+
+    def to_numo = Foreign.to_numo(self)
+
+    # Lends the values as they are now, in row-major order, without a copy.
+    # @yieldparam bytes [Bytes] read-only, and of no use once the block has ended
+    # @return [Object] the block's value
+    def with_bytes(&) = lend(false, &)
+
     # Whether the shapes, the types and all the values are equal.
     def ==(other)
-      other.is_a?(Tensor) && shape == other.shape && dtype == other.dtype && values == other.values
+      (other in Tensor) && shape == other.shape && dtype == other.dtype &&
+        Native.close?(self, other, 0, 0)
     end
 
-    # The present value, which a later write or +free+ of either leaves alone. Nothing is copied.
-    # @return [Tensor]
-    def dup = Native.snapshot(self, self.class).placed(device)
+    # Whether the shapes are equal, and each value is within <tt>atol + rtol * other.abs</tt> of the
+    # other's. NaN is close to nothing.
+    # @param other [Tensor, Array, Numeric] of any type; anything that {Tannin.tensor} takes
+    def allclose?(other, rtol: 1e-5, atol: 1e-8)
+      Native.close?(self, Tannin.tensor(other), rtol, atol)
+    end
 
+    # The present value, which a later write or {free} of either leaves alone. Nothing is copied.
     # @return [Tensor]
+    def dup = Native.snapshot(self, self.class).__send__(:placed, device)
+
+    # @return [Tensor] as from {dup}
     def clone(freeze: nil) = dup.tap { _1.freeze if freeze || (freeze.nil? && frozen?) }
 
-    def inspect
-      shown = " #{to_a}" if numel.between?(1, MOST_VALUES_SHOWN)
-      "#<#{self.class} #{dtype} #{shape}#{shown}>"
-    end
-    alias to_s inspect
-
-    protected
+    private
 
     # For a tensor that no one has seen yet.
     def placed(device)
@@ -65,25 +90,18 @@ module Tannin
       self
     end
 
-    def values
-      directive = DIRECTIVES[dtype]
-      directive ? tobytes.unpack(directive) : Native.converted(self, :float32).values
-    end
-
-    private
-
     # The same array, moved there now, under another device. A write or a +free+ reaches both.
     def on(device)
+      return self if device == self.device
+
       name = device.to_s.downcase.delete(":").to_sym
-      name == self.device ? self : Native.moved(self, device).placed(name)
+      name == self.device ? self : Native.moved(self, device).__send__(:placed, name)
     end
 
-    def nest(flat, lengths)
-      return flat if lengths.size <= 1
+    def lend(writable, &)
+      return Native.lend_bytes(self, writable, &) if block_given?
 
-      count, *inner = lengths
-      size = inner.reduce(:*)
-      Array.new(count) { nest(flat[_1 * size, size], inner) }
+      raise InvalidArgumentError, "bytes are lent to a block; for a copy, use tobytes"
     end
   end
 end

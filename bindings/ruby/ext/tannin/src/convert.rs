@@ -3,10 +3,9 @@
 
 use magnus::prelude::*;
 use magnus::{Float, Integer, RArray, RString, Ruby, Symbol, Value};
-use tannin::{Array, DType, Error, ErrorKind, MAX_RANK, Shape};
+use tannin::{DType, Error, ErrorKind, Shape};
 
 use crate::error::{Result, refuse};
-use crate::number::FromNumber;
 
 /// A value's class and, for a number or a Symbol, the value: short, and safe to ask of anything.
 pub fn describe(value: Value) -> String {
@@ -112,60 +111,4 @@ pub fn number(ruby: &Ruby, value: Value) -> Result<Option<f64>> {
     let number: f64 = value.funcall("to_f", ())?;
     let overflowed = number.is_infinite() && value.funcall("finite?", ())?;
     Ok((!overflowed).then_some(number))
-}
-
-/// A number, or Arrays of numbers nested evenly. The first items give the shape, unless one is
-/// `wanted`.
-pub fn nested<T: FromNumber>(ruby: &Ruby, data: Value, wanted: Option<Shape>) -> Result<Array> {
-    let (mut lengths, mut first) = (Vec::new(), data);
-    // One level too many is enough for the error, even from an Array that contains itself.
-    while let Some(array) = RArray::from_value(first).filter(|_| lengths.len() <= MAX_RANK) {
-        lengths.push(array.len());
-        first = array.entry(0)?;
-    }
-    let shape = Shape::new(&lengths)?;
-    let mut values = Vec::<T>::new();
-    if values.try_reserve_exact(shape.elements()).is_err() {
-        return refuse(ErrorKind::Memory, format!("out of memory for a tensor of shape {shape}"));
-    }
-    gather(ruby, data, &shape, &mut Vec::new(), &mut values)?;
-    Ok(Array::from_slice(&wanted.unwrap_or(shape), &values)?)
-}
-
-fn gather<T: FromNumber>(
-    ruby: &Ruby,
-    item: Value,
-    shape: &[usize],
-    path: &mut Vec<usize>,
-    values: &mut Vec<T>,
-) -> Result<()> {
-    let place =
-        |path: &[usize]| path.iter().fold("data".into(), |at: String, i| format!("{at}[{i}]"));
-    match (shape.get(path.len()), RArray::from_value(item)) {
-        (None, None) => match number(ruby, item)?.and_then(T::from_number) {
-            Some(value) => values.push(value),
-            None => {
-                let (place, what, dtype) = (place(path), describe(item), T::DTYPE);
-                return refuse(
-                    ErrorKind::DType,
-                    format!("{place} is {what}, which {dtype} cannot hold"),
-                );
-            }
-        },
-        (Some(&len), Some(array)) if array.len() == len => {
-            for index in 0..len {
-                path.push(index);
-                gather(ruby, array.entry(index as isize)?, shape, path, values)?;
-                path.pop();
-            }
-        }
-        (_, array) => {
-            let what = array.map_or_else(|| describe(item), |a| format!("an Array of {}", a.len()));
-            let place = place(path);
-            let message =
-                format!("{place} is {what}, but the first items give the shape {shape:?}");
-            return refuse(ErrorKind::Shape, message);
-        }
-    }
-    Ok(())
 }

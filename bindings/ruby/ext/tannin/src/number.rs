@@ -1,6 +1,8 @@
 //! Numbers as elements. One that a type cannot hold is refused, and never becomes infinity.
 
-use tannin::{Array, Element, Error, ErrorKind, bf16, f16};
+use tannin::{Array, DType, Element, Error, ErrorKind, Shape, bf16, f16};
+
+use crate::error::Result;
 
 /// An element type that a Ruby number can become.
 pub trait FromNumber: Element + Default + Into<f64> {
@@ -53,19 +55,46 @@ pub fn fit<T: FromNumber>(number: f64) -> tannin::Result<T> {
     })
 }
 
+/// An array of the numbers that `number` gives for each row-major index, in order.
+pub fn collect<T: FromNumber>(
+    shape: &[usize],
+    mut number: impl FnMut(usize) -> f64,
+) -> tannin::Result<Array> {
+    let mut misfit = None;
+    let array = Array::from_fn(shape, |index| {
+        let number = number(index);
+        T::from_number(number).unwrap_or_else(|| {
+            misfit.get_or_insert((index, number));
+            T::default()
+        })
+    });
+    let Some((index, number)) = misfit else { return array };
+    let message = format!(
+        "the value at place {index} is {number:?}, which {} cannot hold; use a type that can",
+        T::DTYPE
+    );
+    Err(Error::new(ErrorKind::DType, message))
+}
+
 /// The values of `array`, whose elements are `From`, as `To`.
 pub fn converted<From: FromNumber, To: FromNumber>(array: &Array) -> tannin::Result<Array> {
-    array.with_bytes(|bytes| {
-        let (values, mut misfit) = (bytemuck::cast_slice::<_, From>(bytes), None);
-        let converted = Array::from_fn(&array.shape(), |index| {
-            To::from_number(values[index].into()).unwrap_or_else(|| {
-                misfit.get_or_insert(index);
-                To::default()
-            })
-        });
-        let Some(index) = misfit else { return converted };
-        let (value, dtype): (f64, _) = (values[index].into(), To::DTYPE);
-        let message = format!("the value at place {index} is {value:?}, which {dtype} cannot hold");
-        Err(Error::new(ErrorKind::DType, message))
-    })?
+    let bytes = array.bytes()?;
+    let values = bytemuck::cast_slice::<_, From>(&bytes);
+    collect::<To>(&array.shape(), |index| values[index].into())
+}
+
+/// The bytes that one element takes.
+pub fn size(dtype: DType) -> Result<usize> {
+    with_element!(dtype, T => Ok(size_of::<T>()))
+}
+
+/// The bytes from one element to the next along each axis, in row-major order.
+pub fn strides(shape: &[usize], item_size: usize) -> Vec<isize> {
+    let inner = |axis: usize| shape[axis + 1..].iter().product::<usize>();
+    (0..shape.len()).map(|axis| (item_size * inner(axis)) as isize).collect()
+}
+
+/// The work, for [`crate::vm::run`], of a few nanoseconds on each element.
+pub fn work(shape: &Shape) -> u64 {
+    shape.elements() as u64 * 128
 }

@@ -1,16 +1,16 @@
-//! `Tannin::Tensor`, and the ways to make one.
+//! `Tannin::Tensor`, and its subclass `Parameter`.
 
 use magnus::prelude::*;
 use magnus::typed_data::Obj;
 use magnus::{
     DataTypeFunctions, RClass, RModule, RString, Ruby, Symbol, TypedData, Value, function, method,
 };
-use tannin::{Array, Device, Random};
+use tannin::{Array, Bytes, Device};
 
-use crate::convert;
+use crate::argument::Argument;
 use crate::error::{Result, guard};
-use crate::number::{self, FromNumber, with_element};
-use crate::vm::{Footprint, without_gvl};
+use crate::vm::{self, Footprint, copying};
+use crate::{convert, nested, number};
 
 #[derive(TypedData)]
 #[magnus(class = "Tannin::Tensor", free_immediately, size, wb_protected)]
@@ -32,81 +32,63 @@ impl Tensor {
         Self { array, footprint }
     }
 
-    fn made(ruby: &Ruby, make: impl FnOnce() -> Result<Array>) -> Result<Self> {
-        Ok(Self::new(ruby, guard(make)?))
+    /// Runs a call that may have to copy the whole value, as when it lies on a device.
+    pub fn run<T: Send>(
+        &self,
+        ruby: &Ruby,
+        mut call: impl FnMut(&Array) -> tannin::Result<T> + Send,
+    ) -> Result<T> {
+        let array = &self.array;
+        vm::run(ruby, copying(array.nbytes()), move || call(array))
     }
 
-    fn nested(ruby: &Ruby, data: Value, shape: Option<Value>, dtype: Value) -> Result<Self> {
-        let shape = shape.map(convert::shape).transpose()?;
-        Self::made(
-            ruby,
-            || with_element!(convert::dtype(dtype)?, T => convert::nested::<T>(ruby, data, shape)),
-        )
-    }
-
-    fn from_bytes(ruby: &Ruby, data: Value, shape: Value, dtype: Value) -> Result<Self> {
-        let (shape, dtype) = (convert::shape(shape)?, convert::dtype(dtype)?);
-        Self::made(ruby, || {
-            convert::with_bytes(data, |bytes| Array::from_bytes(dtype, &shape, bytes))
-        })
-    }
-
-    fn zeros(ruby: &Ruby, shape: Value, dtype: Value) -> Result<Self> {
-        Self::made(ruby, || Ok(Array::zeros(convert::dtype(dtype)?, &convert::shape(shape)?)?))
-    }
-
-    /// `start`, `start + step` and so on, in row-major order.
-    fn progression(ruby: &Ruby, shape: Value, dtype: Value, start: f64, step: f64) -> Result<Self> {
-        let shape = convert::shape(shape)?;
-        let at = |index: usize| if step == 0.0 { start } else { start + index as f64 * step };
-        Self::made(ruby, || {
-            with_element!(convert::dtype(dtype)?, T => {
-                // If these fit, so do all between.
-                let ends = [0, 1, shape.elements().saturating_sub(1)];
-                for index in ends.into_iter().filter(|&index| index < shape.elements()) {
-                    number::fit::<T>(at(index))?;
-                }
-                Ok(Array::from_fn(&shape, |index| T::from_number(at(index)).unwrap_or_default())?)
-            })
-        })
-    }
-
-    fn random(ruby: &Ruby, shape: Value, seed: Value, normal: bool) -> Result<Self> {
-        let (shape, seed) = (convert::shape(shape)?, convert::count("seed", seed)?);
-        let mut random = Random::new(seed as u64);
-        let draw = if normal { Random::normal } else { Random::uniform };
-        Self::made(ruby, || without_gvl(ruby, || Array::from_fn(&shape, |_| draw(&mut random))))
-    }
-
-    fn converted(ruby: &Ruby, other: &Self, dtype: Value) -> Result<Self> {
-        let array = &other.array;
-        Self::made(ruby, || {
-            with_element!(convert::dtype(dtype)?, To => with_element!(array.dtype(), From => {
-                Ok(number::converted::<From, To>(array)?)
-            }))
-        })
+    pub fn bytes(&self, ruby: &Ruby) -> Result<Bytes> {
+        self.run(ruby, Array::bytes)
     }
 
     /// The present value, as a `Tensor` or a `Parameter`.
     fn snapshot(ruby: &Ruby, this: &Self, class: RClass) -> Result<Obj<Self>> {
-        let array = without_gvl(ruby, || this.array.snapshot())?;
+        let array = vm::run(ruby, 0, || this.array.snapshot())?;
         Ok(ruby.obj_wrap_as(Self::new(ruby, array), class))
     }
 
     /// Another object for the same array, which then has a copy on `device`.
     fn moved(ruby: &Ruby, this: Obj<Self>, device: Value) -> Result<Obj<Self>> {
-        let (array, device) = (&this.array, convert::text(device)?);
-        let memory = without_gvl(ruby, || Device::named(&device))?.buffer_type;
-        without_gvl(ruby, || array.copy_to(&memory))?;
-        Ok(ruby.obj_wrap_as(Self::new(ruby, array.clone()), this.class()))
+        let device = convert::text(device)?;
+        let memory = vm::run(ruby, 0, || Device::named(&device))?.buffer_type;
+        this.run(ruby, |array| array.copy_to(&memory))?;
+        Ok(ruby.obj_wrap_as(Self::new(ruby, this.array.clone()), this.class()))
+    }
+
+    /// A vector of the values at some row-major places. A packed weight is not unpacked for it.
+    fn take(ruby: &Ruby, this: &Self, places: Vec<usize>) -> Result<Self> {
+        let size = number::size(this.array.dtype())?;
+        let mut bytes = convert::zeroed(places.len() * size)?;
+        let taken = this.run(ruby, |array| {
+            for (place, element) in places.iter().zip(bytes.chunks_mut(size)) {
+                array.get_bytes(place * size, element)?;
+            }
+            Array::from_bytes(array.dtype(), &[places.len()], &bytes)
+        })?;
+        Ok(Self::new(ruby, taken))
     }
 
     fn assign(ruby: &Ruby, this: &Self, value: &Self) -> Result<()> {
-        without_gvl(ruby, || this.array.assign(&value.array))
+        this.run(ruby, |array| array.assign(&value.array))
+    }
+
+    fn is_close(ruby: &Ruby, this: &Self, other: &Self, rtol: Value, atol: Value) -> Result<bool> {
+        let (relative, absolute) = (f64::read("rtol", rtol)?, f64::read("atol", atol)?);
+        let work = number::work(&this.array.shape());
+        vm::run(ruby, work, || this.array.is_close(&other.array, relative, absolute))
     }
 
     fn shape(&self) -> Vec<usize> {
         self.array.shape().to_vec()
+    }
+
+    fn strides(&self) -> Result<Vec<isize>> {
+        Ok(number::strides(&self.array.shape(), number::size(self.array.dtype())?))
     }
 
     fn dtype(ruby: &Ruby, this: &Self) -> Symbol {
@@ -118,7 +100,22 @@ impl Tensor {
     }
 
     fn tobytes(ruby: &Ruby, this: &Self) -> Result<RString> {
-        guard(|| this.array.with_bytes(|bytes| convert::string(ruby, bytes))?)
+        guard(|| convert::string(ruby, &this.bytes(ruby)?))
+    }
+
+    fn to_a(ruby: &Ruby, this: &Self) -> Result<Value> {
+        let (shape, dtype) = (this.array.shape(), this.array.dtype());
+        let shape = if shape.is_empty() { &[1] } else { &*shape };
+        guard(|| nested::arrays(dtype, shape, &this.bytes(ruby)?))
+    }
+
+    fn free(ruby: &Ruby, this: &Self) {
+        this.array.free();
+        this.footprint.set(ruby, 0);
+    }
+
+    fn is_freed(&self) -> bool {
+        self.array.is_freed()
     }
 }
 
@@ -127,20 +124,20 @@ pub fn define(
     tannin: RModule,
     native: RModule,
 ) -> std::result::Result<(), magnus::Error> {
-    native.define_singleton_method("nested", function!(Tensor::nested, 3))?;
-    native.define_singleton_method("from_bytes", function!(Tensor::from_bytes, 3))?;
-    native.define_singleton_method("converted", function!(Tensor::converted, 2))?;
     native.define_singleton_method("snapshot", function!(Tensor::snapshot, 2))?;
     native.define_singleton_method("moved", function!(Tensor::moved, 2))?;
+    native.define_singleton_method("take", function!(Tensor::take, 2))?;
     native.define_singleton_method("assign", function!(Tensor::assign, 2))?;
-    native.define_singleton_method("zeros", function!(Tensor::zeros, 2))?;
-    native.define_singleton_method("progression", function!(Tensor::progression, 4))?;
-    native.define_singleton_method("random", function!(Tensor::random, 3))?;
+    native.define_singleton_method("close?", function!(Tensor::is_close, 4))?;
 
     let class = tannin.define_class("Tensor", ruby.class_object())?;
     class.undef_default_alloc_func();
     class.define_method("shape", method!(Tensor::shape, 0))?;
+    class.define_method("strides", method!(Tensor::strides, 0))?;
     class.define_method("dtype", method!(Tensor::dtype, 0))?;
     class.define_method("nbytes", method!(Tensor::nbytes, 0))?;
-    class.define_method("tobytes", method!(Tensor::tobytes, 0))
+    class.define_method("tobytes", method!(Tensor::tobytes, 0))?;
+    class.define_method("to_a", method!(Tensor::to_a, 0))?;
+    class.define_method("free", method!(Tensor::free, 0))?;
+    class.define_method("freed?", method!(Tensor::is_freed, 0))
 }

@@ -1,0 +1,104 @@
+//! The ways to make a tensor.
+
+use magnus::prelude::*;
+use magnus::{RModule, Ruby, Value, function};
+use tannin::{Array, Random};
+
+use crate::error::{Result, guard};
+use crate::number::{self, FromNumber, with_element};
+use crate::packed::{Format, Items, Target};
+use crate::tensor::Tensor;
+use crate::{convert, memory_view, nested, vm};
+
+fn made(ruby: &Ruby, make: impl FnOnce() -> Result<Array>) -> Result<Tensor> {
+    Ok(Tensor::new(ruby, guard(make)?))
+}
+
+fn from_nested(ruby: &Ruby, data: Value, shape: Option<Value>, dtype: Value) -> Result<Tensor> {
+    let (shape, dtype) = (shape.map(convert::shape).transpose()?, convert::dtype(dtype)?);
+    made(ruby, || with_element!(dtype, T => nested::read::<T>(ruby, data, shape)))
+}
+
+fn from_bytes(ruby: &Ruby, data: Value, shape: Value, dtype: Value) -> Result<Tensor> {
+    let target = Target::new(shape, dtype)?;
+    made(ruby, || convert::with_bytes(data, |bytes| Ok(target.filled_with(bytes)))?)
+}
+
+/// From a String of numbers in the format of a `pack` directive, which have the shape `own`.
+fn from_packed(
+    ruby: &Ruby,
+    data: Value,
+    directive: String,
+    own: Value,
+    shape: Value,
+    dtype: Value,
+) -> Result<Tensor> {
+    let (format, own) = (Format::parse(&directive)?, convert::shape(own)?);
+    let (items, target) = (Items::contiguous(format, own), Target::new(shape, dtype)?);
+    made(ruby, || convert::with_bytes(data, |bytes| Ok(items.read(bytes, &target)))?)
+}
+
+fn from_view(ruby: &Ruby, data: Value, shape: Value, dtype: Value) -> Result<Tensor> {
+    let target = Target::new(shape, dtype)?;
+    made(ruby, || memory_view::import(data, &target))
+}
+
+fn zeros(ruby: &Ruby, shape: Value, dtype: Value) -> Result<Tensor> {
+    made(ruby, || Ok(Array::zeros(convert::dtype(dtype)?, &convert::shape(shape)?)?))
+}
+
+/// `start`, `start + step` and so on, in row-major order.
+fn progression(ruby: &Ruby, shape: Value, dtype: Value, start: f64, step: f64) -> Result<Tensor> {
+    let shape = convert::shape(shape)?;
+    let at = |index: usize| if step == 0.0 { start } else { start + index as f64 * step };
+    made(ruby, || {
+        with_element!(convert::dtype(dtype)?, T => {
+            // If these fit, so do all between.
+            let ends = [0, 1, shape.elements().saturating_sub(1)];
+            for index in ends.into_iter().filter(|&index| index < shape.elements()) {
+                number::fit::<T>(at(index))?;
+            }
+            let element = |index| T::from_number(at(index)).unwrap_or_default();
+            vm::run(ruby, number::work(&shape), || Array::from_fn(&shape, element))
+        })
+    })
+}
+
+fn random(ruby: &Ruby, shape: Value, seed: Value, normal: bool) -> Result<Tensor> {
+    let (shape, seed) = (convert::shape(shape)?, convert::count("seed", seed)?);
+    let draw = if normal { Random::normal } else { Random::uniform };
+    let fill = || {
+        let mut random = Random::new(seed as u64);
+        Array::from_fn(&shape, |_| draw(&mut random))
+    };
+    made(ruby, || vm::run(ruby, number::work(&shape), fill))
+}
+
+fn converted(ruby: &Ruby, other: &Tensor, dtype: Value) -> Result<Tensor> {
+    let (array, dtype) = (&other.array, convert::dtype(dtype)?);
+    made(ruby, || {
+        with_element!(dtype, To => with_element!(array.dtype(), From => {
+            vm::run(ruby, number::work(&array.shape()), || number::converted::<From, To>(array))
+        }))
+    })
+}
+
+fn reshaped(ruby: &Ruby, other: &Tensor, shape: Value) -> Result<Tensor> {
+    let shape = convert::shape(shape)?;
+    made(ruby, || {
+        other.run(ruby, |array| Array::from_bytes(array.dtype(), &shape, &array.bytes()?))
+    })
+}
+
+pub fn define(native: RModule) -> std::result::Result<(), magnus::Error> {
+    native.define_singleton_method("describe", function!(convert::describe, 1))?;
+    native.define_singleton_method("from_nested", function!(from_nested, 3))?;
+    native.define_singleton_method("from_bytes", function!(from_bytes, 3))?;
+    native.define_singleton_method("from_packed", function!(from_packed, 5))?;
+    native.define_singleton_method("from_view", function!(from_view, 3))?;
+    native.define_singleton_method("converted", function!(converted, 2))?;
+    native.define_singleton_method("reshaped", function!(reshaped, 2))?;
+    native.define_singleton_method("zeros", function!(zeros, 2))?;
+    native.define_singleton_method("progression", function!(progression, 4))?;
+    native.define_singleton_method("random", function!(random, 3))
+}

@@ -1,0 +1,75 @@
+# frozen_string_literal: true
+
+module Tannin
+  # How a tensor shows itself. Neither form raises, and neither reads more than it shows.
+  class Tensor
+    MOST_VALUES_IN_A_LINE = 16
+    private_constant :MOST_VALUES_IN_A_LINE
+
+    # One line: the type, the shape, the device unless it is the CPU, and the values if few.
+    # @return [String]
+    def inspect
+      values = readable { to_a.inspect if numel.between?(1, MOST_VALUES_IN_A_LINE) }
+      "#<#{[self.class, dtype, shape.inspect, @device, values].compact.join(" ")}>"
+    end
+    alias to_s inspect
+
+    # What irb and +pp+ show: the type, the shape, the device, and the values in rows. Of a big
+    # tensor, those at the ends of each axis.
+    def pretty_print(printer)
+      rows = readable { Excerpt.new(self).to_s if numel.positive? }.to_s.lines(chomp: true)
+      heading = "#{self.class} #{dtype} #{shape} #{device}"
+      printer.text("#<#{[heading, *rows].join(rows.one? ? " " : "\n  ")}>")
+    end
+
+    private
+
+    def readable
+      freed? ? "(freed)" : yield
+    rescue Error => e
+      "(#{e.message})"
+    end
+
+    # The values that fit on a screen, in aligned rows.
+    class Excerpt
+      # How many places to show at each end of an axis: of a small tensor, or by the number of axes.
+      SMALL = 100
+      SMALL_EDGE = 5
+      EDGES = Hash.new(1).merge(1 => 3, 2 => 3, 3 => 2).freeze
+
+      def initialize(tensor)
+        edge = tensor.numel > SMALL ? EDGES[tensor.ndim] : SMALL_EDGE
+        @axes = tensor.shape.map { shown(_1, edge) }
+        @cells = Native.take(tensor, places(tensor.shape)).to_a.map { text(_1) }
+        @width = @cells.map(&:size).max
+      end
+
+      def to_s = rows(@cells.dup, 0)
+
+      private
+
+      # The indices to show, with nil for a gap.
+      def shown(length, edge)
+        length > 2 * edge ? [*0...edge, nil, *(length - edge)...length] : [*0...length]
+      end
+
+      def places(shape)
+        shape.zip(@axes).reduce([0]) do |outer, (length, indices)|
+          outer.product(indices.compact).map { |place, index| (place * length) + index }
+        end
+      end
+
+      def text(number)
+        (number.is_a?(Float) && number.finite? ? format("%.5g", number).to_f : number).to_s
+      end
+
+      def rows(cells, depth)
+        return cells.shift.rjust(@width) if depth == @axes.size
+
+        separator = depth == @axes.size - 1 ? ", " : ",\n#{" " * (depth + 1)}"
+        "[#{@axes[depth].map { _1 ? rows(cells, depth + 1) : "..." }.join(separator)}]"
+      end
+    end
+    private_constant :Excerpt
+  end
+end
