@@ -11,6 +11,13 @@ class LibraryTest < TanninTest
     assert_equal HALVES, assert_ruby("-W0", "-e", THROUGH_FIDDLE)
   end
 
+  def test_the_extension_exports_no_c_calls_that_could_stand_in_for_it
+    skip "macOS binds each symbol to its own library" if RUBY_PLATFORM.include?("darwin")
+    assert_equal "[true, false]", assert_ruby("-W0", "-rtannin", "-rfiddle", "-e", <<~RUBY)
+      print(%w[Init_tannin tnn_version].map { (Fiddle::Handle::DEFAULT[_1] rescue 0) != 0 })
+    RUBY
+  end
+
   def test_a_c_program_compiles_against_it
     assert_equal HALVES, assert_ruby("-e", THROUGH_A_COMPILER)
   end
