@@ -89,9 +89,9 @@ class TensorValuesTest < TanninTest
     assert_equal "#<Tannin::Tensor float32 [2] ref [1.0, 1.0]>", t.inspect
   end
 
-  def test_pp_shows_the_device_and_the_corners
+  def test_inspect_shows_the_device_and_the_corners
     big = Tannin.tensor(Tannin.arange(1_000_000), shape: [1000, 1000], dtype: :int32)
-    assert_equal <<~TEXT, big.pretty_inspect
+    assert_equal <<~TEXT.chomp, big.inspect
       #<Tannin::Tensor int32 [1000, 1000] cpu
         [[     0,      1,      2, ...,    997,    998,    999],
          [  1000,   1001,   1002, ...,   1997,   1998,   1999],
@@ -101,11 +101,11 @@ class TensorValuesTest < TanninTest
          [998000, 998001, 998002, ..., 998997, 998998, 998999],
          [999000, 999001, 999002, ..., 999997, 999998, 999999]]>
     TEXT
-    assert_equal "#<Tannin::Parameter float16 [2] ref [0.33325,     NaN]>\n",
-                 Tannin.parameter([1/3r, Float::NAN], dtype: :float16, device: :ref).pretty_inspect
-    assert_equal "#<Tannin::Tensor float32 [] cpu 0.1>\n", Tannin.tensor(0.1).pretty_inspect
-    assert_equal "#<Tannin::Tensor float32 [9, 0] cpu>\n", Tannin.zeros(9, 0).pretty_inspect
-    assert_operator Tannin.zeros([5] * 8).pretty_inspect.scan("0.0").size, :<=, 256
+    assert_equal "#<Tannin::Parameter float16 [2] ref [0.33325,     NaN]>",
+                 Tannin.parameter([1/3r, Float::NAN], dtype: :float16, device: :ref).inspect
+    assert_equal "#<Tannin::Tensor float32 [] cpu 0.1>", Tannin.tensor(0.1).inspect
+    assert_equal "#<Tannin::Tensor float32 [9, 0] cpu>", Tannin.zeros(9, 0).inspect
+    assert_operator Tannin.zeros([5] * 8).inspect.scan("0.0").size, :<=, 256
   end
 
   def test_marshal_keeps_the_class_the_type_and_the_values
@@ -147,7 +147,7 @@ class TensorValuesTest < TanninTest
             proc { _1.assign(copy) }, proc { copy.assign(_1) }, proc { _1.with_bytes(&:size) },
             proc { Tannin.tensor(_1, dtype: :int32) }, proc { Tannin::FFN.new(_1, _1) }]
     uses.each { |use| assert_refused(Tannin::HandleError, "freed") { use.call(t) } }
-    assert_equal "#<Tannin::Parameter float32 [1, 1] (freed)>", t.inspect
+    assert_equal "#<Tannin::Parameter float32 [1, 1] cpu (freed)>", t.inspect
     assert_equal [[1]], copy.to_a
   end
 

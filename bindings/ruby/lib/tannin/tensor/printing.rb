@@ -1,26 +1,17 @@
 # frozen_string_literal: true
 
 module Tannin
-  # How a tensor shows itself. Neither form raises, and neither reads more than it shows.
+  # How a tensor shows itself. It never raises, and reads no more than it shows.
   class Tensor
-    MOST_VALUES_IN_A_LINE = 16
-    private_constant :MOST_VALUES_IN_A_LINE
-
-    # One line: the type, the shape, the device unless it is the CPU, and the values if few.
+    # The type, the shape, the device, and the values in rows. Of a big tensor, those at the ends of
+    # each axis.
     # @return [String]
     def inspect
-      values = readable { to_a.inspect if numel.between?(1, MOST_VALUES_IN_A_LINE) }
-      "#<#{[self.class, dtype, shape.inspect, @device, values].compact.join(" ")}>"
-    end
-    alias to_s inspect
-
-    # What irb and +pp+ show: the type, the shape, the device, and the values in rows. Of a big
-    # tensor, those at the ends of each axis.
-    def pretty_print(printer)
       rows = readable { Excerpt.new(self).to_s if numel.positive? }.to_s.lines(chomp: true)
       heading = "#{self.class} #{dtype} #{shape} #{device}"
-      printer.text("#<#{[heading, *rows].join(rows.one? ? " " : "\n  ")}>")
+      "#<#{[heading, *rows].join(rows.one? ? " " : "\n  ")}>"
     end
+    alias to_s inspect
 
     private
 
