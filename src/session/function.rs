@@ -149,9 +149,11 @@ impl Session {
     ) -> Result<R> {
         let lent = inputs.iter().zip(arguments).try_for_each(|(&input, argument)| {
             let id = self.node(input)?;
-            self.resize(input, &argument.shape())?;
-            let fits = argument.check_type(*self.graph[id].ty()?);
-            fits.map_err(|error| error.within(self.graph[id].label()))?;
+            if *self.graph[id].ty()? != argument.ty() {
+                self.resize(input, &argument.shape())?;
+                let fits = argument.check_type(*self.graph[id].ty()?);
+                fits.map_err(|error| error.within(self.graph[id].label()))?;
+            }
             argument.plain_in(self.buffer_type()).map(|memory| self.store.borrow(id, memory))
         });
         let outcome = lent.and_then(|()| body(self));

@@ -68,9 +68,12 @@ impl Session {
     /// A result is not copied: the array takes its memory, on a device too, and the next compute
     /// uses other memory.
     pub fn value(&mut self, tensor: Tensor) -> Result<Array> {
-        let (window, bytes) = self.readable(self.node(tensor)?, 0, 0)?;
-        let (ty, id) = (window.layout.ty, window.base);
-        let is_whole = window.layout.is_dense() && ty.bytes() == bytes;
+        let node = self.node(tensor)?;
+        self.settle();
+        let (ty, window) = (*self.graph[node].ty()?, self.graph[node].window());
+        let id = self.filled_owner(window.map_or(node, |window| window.base))?;
+        let bytes = self.graph[id].ty()?.bytes();
+        let is_whole = window.is_none_or(|window| window.layout.is_dense()) && ty.bytes() == bytes;
         if self.graph[id].is_writable() || !is_whole {
             return Array::filled_by(ty, |bytes| self.get_bytes(tensor, 0, bytes));
         }
@@ -122,10 +125,13 @@ impl Session {
         let window = self.graph.window(id)?;
         let in_range = window.layout.ty.check_range(offset, size);
         in_range.map_err(|error| error.within(self.graph[id].label()))?;
-        let base = self.graph.owner(window.base);
-        if !self.store.is_filled(base) {
-            return Err(why_empty(&self.graph, base));
-        }
+        let base = self.filled_owner(window.base)?;
         Ok((Window { base, ..window }, self.graph[base].ty()?.bytes()))
+    }
+
+    /// The node whose storage holds the value of `id`, if there is a value.
+    fn filled_owner(&self, id: NodeId) -> Result<NodeId> {
+        let owner = self.graph.owner(id);
+        if self.store.is_filled(owner) { Ok(owner) } else { Err(why_empty(&self.graph, owner)) }
     }
 }
