@@ -44,7 +44,9 @@ peers:
 	@scripts/setup.sh c bench
 	benches/setup.sh "$(TANNIN_PEERS)"
 
-bench: build peers
+bench: build ruby peers
+	$(CC) -O2 -Wall -Wextra -Iinclude benches/c_ffn.c -o "$(CARGO_TARGET_DIR)/c_ffn" \
+		-L"$(RELEASE)" -Wl,-rpath,"$(RELEASE)" -ltannin
 	cargo build --release --locked $(NATIVE_BENCH)
 	"$(TANNIN_PEERS)/venv/bin/python" benches/run.py $(ARGS)
 
@@ -66,6 +68,7 @@ test-c: $(LIBRARY)
 	tests/c/run.sh "$(CARGO_TARGET_DIR)/c"
 
 test-ruby: ruby
+	@scripts/setup.sh server
 	$(RUBY_RUN) -e 'Dir["bindings/ruby/test/*_test.rb"].each { require "./#{_1}" }'
 
 # The same on newer Rubies, which micromamba fetches.
@@ -73,7 +76,7 @@ test-rubies:
 	@for version in $(OTHER_RUBIES); do scripts/test_ruby.sh $$version || exit; done
 
 test:
-	@scripts/setup.sh ruby c test lint
+	@scripts/setup.sh ruby c test server lint
 	@$(MAKE) --no-print-directory lint test-rust test-c test-ruby LIBRARY=ruby
 
 # What takes minutes or large downloads.

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import signal
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +18,8 @@ from typing import Any
 Job = Callable[[], object]
 
 SLICE = 0.06
+# Long enough that each turn pays its share of garbage collections.
+PROGRAM_SLICE = 0.15
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
@@ -86,12 +89,45 @@ class Worker:
         return answer
 
 
+class Program:
+    """A worker in another language. It reads a number of calls, and prints their seconds."""
+
+    def __init__(self, command: Sequence[str], threads: int) -> None:
+        environment, pipe = {**os.environ, "TANNIN_NUM_THREADS": str(threads)}, subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, text=True)
+        self._seconds(1)
+        calls = 1
+        while (elapsed := self._seconds(calls)) < PROGRAM_SLICE / 4:
+            calls *= 2
+        self.calls = max(1, round(calls * PROGRAM_SLICE / elapsed))
+        self.process.send_signal(signal.SIGSTOP)
+
+    def __enter__(self) -> "Program":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self.process.communicate()
+
+    def take_turn(self) -> float:
+        self.process.send_signal(signal.SIGCONT)
+        self._seconds(-(-self.calls // 10))
+        elapsed = self._seconds(self.calls)
+        self.process.send_signal(signal.SIGSTOP)
+        return elapsed / self.calls
+
+    def _seconds(self, calls: int) -> float:
+        assert self.process.stdin and self.process.stdout
+        print(calls, file=self.process.stdin, flush=True)
+        return float(self.process.stdout.readline())
+
+
 def worker(threads: int) -> Worker:
     names = ("TANNIN_NUM_THREADS", "RAYON_NUM_THREADS")
     return Worker(OPENBLAS_NUM_THREADS="1", **dict.fromkeys(names, str(threads)))
 
 
-def race(workers: Sequence[Worker], rounds: int) -> list[list[float]]:
+def race(workers: Sequence[Worker | Program], rounds: int) -> list[list[float]]:
     """Each worker's seconds per call, round by round. The order of the turns rotates."""
     times: list[list[float]] = [[] for _ in workers]
     for first in range(rounds):

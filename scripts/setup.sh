@@ -41,6 +41,10 @@ for group in "$@"; do
   test)
     need graphviz graphviz has dot
     ;;
+  server)
+    # Homebrew has no Puma. Its test is skipped until `gem install puma`.
+    if has apt-get >/dev/null; then need puma - has puma; fi
+    ;;
   lint)
     need rubocop rubocop has rubocop
     cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
