@@ -2,9 +2,12 @@
 
 require "timeout"
 require_relative "test_helper"
+require_relative "workloads"
 
 # Living with Ruby's threads, forks and garbage collector.
 class MannersTest < TanninTest
+  include Workloads::Assertions
+
   # Every value of out is 256 * 64 * h, exactly, for h of 1 and more.
   def block(device: :cpu) = Tannin::FFN.new(Tannin.ones(64, 256), Tannin.ones(256, 64), device:)
 
@@ -50,6 +53,26 @@ class MannersTest < TanninTest
     assert_equal(0, child_status { right?(ffn, 64, 2) && right?(block, 50, 3) })
   end
 
+  def test_every_way_of_computing_works_in_a_child_of_a_process_that_has_used_it
+    workloads = Workloads::WAYS.map { Workloads.build(_1) }
+    all_right = -> { workloads.product([2, 300]).all? { |way, rows| Workloads.right?(way, rows:) } }
+    assert all_right.call
+    assert_equal 0, child_status(&all_right)
+  end
+
+  def test_threads_that_share_a_function_each_get_their_own_result
+    weight = Tannin.ones(256, 256)
+    function = Tannin.compile { _1.matmul(weight) }
+    threads = (1..4).map do |id|
+      Thread.new do
+        [2, 200].cycle(25).map do |rows|
+          function.call(Tannin.full([rows, 256], id)) == Tannin.full([rows, 256], 256 * id)
+        end
+      end
+    end
+    assert_equal [true], threads.flat_map(&:value).uniq
+  end
+
   def test_a_block_that_was_busy_at_the_fork_raises_in_the_child
     ffn = block(device: :ref)
     thread = busy_thread(ffn)
@@ -76,16 +99,30 @@ class MannersTest < TanninTest
     RUBY
   end
 
+  def test_every_way_of_computing_holds_under_gc_stress_and_compaction
+    assert_stress_changes_nothing(rounds: 3, stress: 1)
+  end
+
+  def test_the_collector_sees_results_and_functions
+    assert_peak_under_500_mb(<<~RUBY)
+      x = Tannin.ones(4 << 20)
+      double = Tannin.compile { _1 + _1 }
+      ffn = Tannin::FFN.new(Tannin.ones(1, 2048), Tannin.ones(2048, 1))
+      h = Tannin.ones(1024, 1)
+      60.times { double.call(x) }
+      60.times { x + x }
+      60.times { ffn.forward(h) }
+      60.times { Tannin.compile { _1 + _1 }.call(x) }
+    RUBY
+  end
+
   def test_the_collector_sees_native_memory
-    skip "peak memory is read from /proc" unless File.exist?("/proc/self/status")
-    peak = assert_ruby("-rtannin", "-e", <<~RUBY)
+    assert_peak_under_500_mb(<<~RUBY)
       bytes = "x" * (16 << 20)
       100.times { Tannin.frombuffer(bytes, shape: [4 << 20]) }
       w = Tannin.zeros(1500, 1500)
       100.times { Tannin::FFN.new(w, w) }
       100.times { Tannin::Session.new.then { |s| s.upload(s.weight(w.shape), w) } }
-      print File.read("/proc/self/status")[/VmHWM:\\s*(\\d+)/, 1]
     RUBY
-    assert_operator Integer(peak), :<, 500_000
   end
 end
