@@ -4,10 +4,11 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use magnus::prelude::*;
-use magnus::{DataTypeFunctions, RModule, RString, Ruby, TypedData, Value, function, method};
+use magnus::{DataTypeFunctions, RModule, RString, Ruby, TypedData, Value};
 use tannin::{Array, Bytes, BytesMut, ErrorKind};
 
 use crate::convert;
+use crate::entry::{function, method};
 use crate::error::{Result, guard, refuse};
 use crate::tensor::Tensor;
 

@@ -1,9 +1,10 @@
 //! The ways to make a tensor.
 
 use magnus::prelude::*;
-use magnus::{RModule, Ruby, Value, function};
+use magnus::{RModule, Ruby, Value};
 use tannin::{Array, Random};
 
+use crate::entry::function;
 use crate::error::{Result, guard};
 use crate::number::{self, FromNumber, with_element};
 use crate::packed::{Format, Items, Target};

@@ -3,12 +3,11 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use magnus::prelude::*;
-use magnus::{
-    DataTypeFunctions, Float, RArray, RClass, RModule, Ruby, TypedData, Value, function, method,
-};
+use magnus::{DataTypeFunctions, Float, RArray, RClass, RModule, Ruby, TypedData, Value};
 use tannin::Array;
 
 use crate::argument::Argument;
+use crate::entry::{function, method};
 use crate::error::{Result, guard};
 use crate::number::fit;
 use crate::session::{Node, Plan, Session};

@@ -3,11 +3,12 @@
 use std::ops::ControlFlow;
 
 use magnus::prelude::*;
-use magnus::{IntoValue, RArray, RClass, RHash, Ruby, Value, method};
+use magnus::{IntoValue, RArray, RClass, RHash, Ruby, Value};
 use tannin::{Comparison, PlanId, StepSummary};
 
 use crate::argument::Argument;
 use crate::convert;
+use crate::entry::method;
 use crate::error::Result;
 use crate::session::{Node, Plan, Session};
 use crate::tensor::Tensor;

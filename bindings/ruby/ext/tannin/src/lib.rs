@@ -23,7 +23,9 @@ mod tensor;
 mod vm;
 
 use magnus::prelude::*;
-use magnus::{Error, Ruby, function};
+use magnus::{Error, Ruby};
+
+use crate::entry::function;
 
 #[magnus::init(name = "tannin")]
 fn init(ruby: &Ruby) -> Result<(), Error> {

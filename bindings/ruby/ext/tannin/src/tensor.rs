@@ -2,12 +2,11 @@
 
 use magnus::prelude::*;
 use magnus::typed_data::Obj;
-use magnus::{
-    DataTypeFunctions, RClass, RModule, RString, Ruby, Symbol, TypedData, Value, function, method,
-};
+use magnus::{DataTypeFunctions, RClass, RModule, RString, Ruby, Symbol, TypedData, Value};
 use tannin::{Array, Bytes, Device};
 
 use crate::argument::Argument;
+use crate::entry::{function, method};
 use crate::error::{Result, guard};
 use crate::vm::{self, Footprint, copying};
 use crate::{convert, nested, number};

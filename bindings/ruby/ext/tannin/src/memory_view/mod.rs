@@ -6,9 +6,10 @@ mod import;
 
 use magnus::prelude::*;
 use magnus::rb_sys::AsRawValue;
-use magnus::{RModule, Ruby, TypedData, function};
+use magnus::{RModule, Ruby, TypedData};
 
 use crate::bytes::Lent;
+use crate::entry::function;
 use crate::tensor::Tensor;
 
 pub use import::import;
