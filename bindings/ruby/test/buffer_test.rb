@@ -103,9 +103,9 @@ class BufferTest < TanninTest
     assert_operator Integer(peak), :<, 500_000
   end
 
-  def test_other_threads_run_while_a_call_waits_for_the_buffer
+  def test_other_threads_run_during_a_large_copy
     buffer = Tannin::Buffer.new(1 << 20)
-    [-> { buffer.get }, -> { buffer.set("x") }].each do |call|
+    [-> { buffer.get }, -> { buffer.set("x" * buffer.size) }].each do |call|
       # It reads as sleeping only while it is in the call, and has given up the GVL.
       thread = Thread.new { loop { call.call } }
       Timeout.timeout(60) { Thread.pass until thread.status == "sleep" }
