@@ -15,6 +15,7 @@ class TraceTest < TanninTest
       assert_refused(Tannin::TraceError, "has none", "Return it") { trace { read.call(_1) } }
     end
     assert_equal("#<Tannin::Traced float32 [1]>", trace(&:inspect))
+    assert_output(/Traced float32/) { trace { pp _1 } }
   end
 
   def test_a_parameter_cannot_be_read_but_a_plain_tensor_can

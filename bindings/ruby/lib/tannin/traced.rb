@@ -58,6 +58,7 @@ module Tannin
 
     # @return [Traced] a copy of the values as they are at this point of the block
     def dup = to(dtype)
+    alias clone dup
 
     # As {Parameter#assign}, for a view of a parameter.
     # @return [self]
