@@ -27,7 +27,7 @@ static float *load(const char *folder, const char *name, size_t count) {
   return values;
 }
 
-static tnn_tensor *matrix(tnn_session *s, const char *folder, const char *name, int rows, int cols) {
+static tnn_tensor *input(tnn_session *s, const char *folder, const char *name, int rows, int cols) {
   size_t count = (size_t)rows * cols;
   tnn_tensor *tensor = tnn_input_2d_f32(s, rows, cols);
   float *values = load(folder, name, count);
@@ -51,10 +51,11 @@ int main(int argc, char **argv) {
 
   tnn_session *s = tnn_session_new(0);
   tnn_tensor *h = tnn_input_2d_f32(s, t, d_model);
-  tnn_tensor *pre = tnn_matmul(s, matrix(s, folder, "w1", d_ff, d_model), h);
+  tnn_tensor *pre = tnn_matmul(s, input(s, folder, "w1", d_ff, d_model), h);
   tnn_tensor *hidden = tnn_gelu(s, pre);
-  tnn_tensor *out = tnn_matmul(s, matrix(s, folder, "w2", d_model, d_ff), hidden);
-  check(result && !tnn_set_output(pre) && !tnn_set_output(hidden) && !tnn_realize(s, out), "realize");
+  tnn_tensor *out = tnn_matmul(s, input(s, folder, "w2", d_model, d_ff), hidden);
+  check(result && !tnn_set_output(pre) && !tnn_set_output(hidden), "pinning");
+  check(!tnn_realize(s, out), "realize");
 
   for (long calls; scanf("%ld", &calls) == 1;) {
     double start = now();

@@ -93,8 +93,8 @@ class Program:
     """A worker in another language. It reads a number of calls, and prints their seconds."""
 
     def __init__(self, command: Sequence[str], threads: int) -> None:
-        environment, pipe = {**os.environ, "TANNIN_NUM_THREADS": str(threads)}, subprocess.PIPE
-        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, text=True)
+        env, pipe = {**os.environ, "TANNIN_NUM_THREADS": str(threads)}, subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env, text=True)
         self._seconds(1)
         calls = 1
         while (elapsed := self._seconds(calls)) < PROGRAM_SLICE / 4:
