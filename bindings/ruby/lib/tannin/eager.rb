@@ -32,7 +32,7 @@ module Tannin
     # @param target [Symbol, String, Device] a type, or one of {Tannin.backends}
     # @return [Tensor]
     def to(target)
-      return on(target) if device_named(target) && !Trace.current
+      return on(target).__send__(:mask_like, self) if device_named(target) && !Trace.current
 
       recorded([]) { _1.to(target) }
     end
@@ -48,8 +48,7 @@ module Tannin
       outputs = yield recording.lift(self)
       return recording.finish(outputs).call([], WORKSPACE) if outputs.is_a?(Array)
 
-      result, = recording.finish([outputs]).call([], WORKSPACE)
-      outputs.__send__(:mask?) ? result.__send__(:as_mask) : result
+      recording.finish([outputs]).call([], WORKSPACE).first
     end
 
     # Tensors start on the CPU, so one that has been moved says where the work belongs.

@@ -5,6 +5,8 @@ module Tannin
   class Recording
     VIEWS = %i[reshape flatten unflatten permute transpose slice broadcast_to].freeze
     WRITES = %i[copy_into set_rows].freeze
+    # Ops that make a mask of masks.
+    LOGICAL = [*VIEWS, :mul, :minimum, :maximum, :concat].freeze
 
     attr_reader :device, :session
 
@@ -27,20 +29,21 @@ module Tannin
       case value
       when Traced then value.recording.equal?(self) ? value : Traced.misplaced
       when Float then apply(:scalar, [value, :float32])
-      else @captured[value] ||= capture(value)
+      else @captured[value] ||= capture(value).__send__(:mask_like, value)
       end
     end
 
     def apply(op, arguments)
-      shares = VIEWS.include?(op) || WRITES.include?(op)
-      writable = shares && arguments.first.is_a?(Ops) && lift_operand(arguments.first).writable?
+      writable = writable_result?(op, arguments.first)
       refuse_write if WRITES.include?(op) && !writable
-      traced(add(op, arguments.map { unwrap(_1) }), name_here, writable:)
+      result = traced(add(op, arguments.map { unwrap(_1) }), name_here, writable:)
+      LOGICAL.include?(op) ? result.__send__(:mask_like, *arguments.flatten(1).grep(Ops)) : result
     end
 
     # Ends the graph. Each call makes all its writes, and gives the values of +outputs+.
     def finish(outputs)
       @function = @session.function(@inputs, outputs.map { id_of(_1) })
+      @masks = outputs.each_index.select { outputs[_1].__send__(:mask?) }
       self
     end
 
@@ -48,6 +51,7 @@ module Tannin
     # @return [Array<Tensor>]
     def call(data, workspace)
       results = @session.call(@function, data, workspace)
+      @masks.each { results[_1].__send__(:as_mask) }
       device == :cpu ? results : results.each { _1.__send__(:placed, device) }
     end
 
@@ -62,6 +66,11 @@ module Tannin
     private
 
     def name_here = nil
+
+    def writable_result?(op, base)
+      shares = VIEWS.include?(op) || WRITES.include?(op)
+      shares && base.is_a?(Ops) && lift_operand(base).writable?
+    end
 
     def traced(id, name, writable: false)
       @session.set_name(id, name) if name

@@ -77,7 +77,9 @@ module Tannin
 
     # The present value, which a later write or {free} of either leaves alone. Nothing is copied.
     # @return [Tensor]
-    def dup = Native.snapshot(self, self.class).__send__(:placed, device)
+    def dup
+      Native.snapshot(self, self.class).__send__(:placed, device).__send__(:mask_like, self)
+    end
 
     # @return [Tensor] as from {dup}
     def clone(freeze: nil) = dup.tap { _1.freeze if freeze || (freeze.nil? && frozen?) }

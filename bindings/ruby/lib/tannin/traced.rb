@@ -57,7 +57,7 @@ module Tannin
     end
 
     # @return [Traced] a copy of the values as they are at this point of the block
-    def dup = to(dtype)
+    def dup = to(dtype).__send__(:mask_like, self)
     alias clone dup
 
     # As {Parameter#assign}, for a view of a parameter.

@@ -51,6 +51,7 @@ module Tannin
           data << value
           return key.push(:float32, 0) if value.is_a?(Float)
 
+          key << :mask if value.__send__(:mask?)
           shape = value.shape
           key.push(value.dtype, shape.size).concat(shape)
         end

@@ -38,7 +38,7 @@ module Tannin
 
       def input(leaf, name)
         case leaf
-        when Tensor then @trace.input(leaf.shape, leaf.dtype, name)
+        when Tensor then @trace.input(leaf.shape, leaf.dtype, name).__send__(:mask_like, leaf)
         when Float then @trace.input([], :float32, name)
         else leaf
         end

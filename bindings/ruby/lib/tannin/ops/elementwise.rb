@@ -101,6 +101,8 @@ module Tannin
 
       def mask? = instance_variable_defined?(:@mask)
 
+      def mask_like(*sources) = !mask? && sources.all? { _1.__send__(:mask?) } ? as_mask : self
+
       # With this as the condition.
       def choose(*choices)
         beside = choices.grep(Ops).first&.dtype || (choices.all?(Integer) ? :int32 : :float32)
