@@ -49,4 +49,22 @@ class SharingTest < TanninTest
       Process.wait(fork { print f.call(Tannin.ones(128, 128)).item })
     RUBY
   end
+
+  def test_a_trap_handler_can_trace_and_free_a_function
+    assert_equal "[2.0]", assert_ruby("-rtannin", "-e", <<~RUBY)
+      f = Tannin.compile { |x| x + 1 }
+      trap("TERM") { print(f.call(Tannin.ones(1)).to_a) || f.free || exit }
+      Process.kill("TERM", $$)
+      sleep 10
+    RUBY
+  end
+
+  def test_a_trap_handler_is_no_part_of_the_block_that_it_interrupts
+    assert_equal "[[5.0], [7.0]]", assert_ruby("-rtannin", "-e", <<~RUBY)
+      w = Tannin.parameter([1])
+      trap("HUP") { w.assign([5]) }
+      f = Tannin.compile { Process.kill("HUP", $$) && sleep(0.05) && w }
+      print [f.call.to_a, w.assign([7]) && f.call.to_a]
+    RUBY
+  end
 end

@@ -17,6 +17,7 @@ module Tannin
         thread.thread_variable_get(:tannin_traces) || thread.thread_variable_set(:tannin_traces, [])
       end
       @fiber = Fiber.current
+      @in_trap = Trap.inside?
       @unused_conditions = {}.compare_by_identity
       open << self
       yield
@@ -27,8 +28,10 @@ module Tannin
 
     # The block's own fiber is inside it, and so is one that it has resumed, such as an
     # Enumerator's. One that a scheduler runs while the block waits is not. Only a fiber's
-    # description tells those two apart.
+    # description tells those two apart. Nor is a trap handler that interrupts the block.
     def live?
+      return false unless Trap.inside? == @in_trap
+
       @fiber.equal?(Fiber.current) ||
         (Thread.current.thread_variable_get(:tannin_traces)&.include?(self) &&
           @fiber.to_s.end_with?("by resuming)>"))

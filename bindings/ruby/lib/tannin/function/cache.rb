@@ -25,17 +25,20 @@ module Tannin
 
       # The program for +key+. On a miss the block makes it, on one thread only.
       def fetch(key)
-        hit(key) || @lock.synchronize { hit(key) || add(key, yield) }
+        hit(key) || exclusively { hit(key) || add(key, yield) }
       end
 
       def delete(program)
-        @lock.synchronize { @programs = @programs.reject { |_, own| own.equal?(program) } }
+        exclusively { @programs = @programs.reject { |_, own| own.equal?(program) } }
       end
 
       # @return [Array<Program>] those that it held
-      def clear = @lock.synchronize { programs.tap { @programs = {}.freeze } }
+      def clear = exclusively { programs.tap { @programs = {}.freeze } }
 
       private
+
+      # A trap handler can take no lock. At worst, a block is then traced once more.
+      def exclusively(&) = Trap.inside? ? yield : @lock.synchronize(&)
 
       def hit(key)
         return unless (program = @programs[key])
