@@ -94,4 +94,14 @@ class TraceTest < TanninTest
     assert_equal [[3], [-1]], [(w + 1).to_a, trace(&:neg).to_a]
     assert_equal [20], paused.resume(5).to_a
   end
+
+  def test_a_float_argument_cannot_be_used_as_a_plain_number
+    [-> { Math.sqrt(_1) }, -> { [1, 2][_1] }, -> { Tannin.full([2], _1) }, -> { Tannin.zeros(_1) },
+     -> { Tannin.tensor([_1]) }, -> { _1.zero? }].each do |use|
+      error = assert_raises(Tannin::TraceError) { Tannin.compile(&use).call(2.0) }
+      assert_match(/traced value has no/, error.message)
+      assert_includes error.backtrace.first(2).join, __FILE__
+    end
+    assert_raises(TypeError) { trace { |_| Math.sqrt(nil) } }
+  end
 end

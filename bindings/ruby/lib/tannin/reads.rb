@@ -10,6 +10,9 @@ module Tannin
     METHODS = Tensor.instance_methods - Object.instance_methods - Eager.instance_methods -
               DESCRIPTIONS
 
+    # What a block may ask of an argument that was a Float.
+    OF_NUMBERS = %i[to_f to_i zero? nonzero? positive? negative? finite? infinite? nan?].freeze
+
     def self.check(value, action)
       case value
       when Traced then value.recording && Traced.unreadable(action)
@@ -50,7 +53,7 @@ module Tannin
       end
     end
 
-    (METHODS | %i[to_f to_i each marshal_dump]).each do |name|
+    (METHODS | OF_NUMBERS | %i[each marshal_dump]).each do |name|
       Traced.define_method(name) { |*, **| Reads.check(self, name) }
     end
     Tensor.prepend(OfOther)

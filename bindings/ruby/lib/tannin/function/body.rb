@@ -21,10 +21,22 @@ module Tannin
           Nest.map(argument) { yield _1, @names.fetch(place) { "argument #{place + 1}" } }
         end
         keywords = keywords.to_h { |name, value| [name, Nest.map(value) { yield _1, name }] }
-        @block.call(*arguments, **keywords)
+        run(arguments, keywords)
       end
 
       private
+
+      # Whatever wants a plain number, as Math.sqrt does, names the class that it got and no more.
+      def run(arguments, keywords)
+        @block.call(*arguments, **keywords)
+      rescue TypeError, DTypeError, ShapeError, InvalidArgumentError => e
+        raise unless e.message.match?(/(convert|conversion of|class) #{Traced}\b/o)
+
+        advice = "#{e.message}. A traced value has no number while the block of Tannin.compile " \
+                 "runs, even if it stands for a Float argument; use ops on it, or work out the " \
+                 "number outside"
+        raise TraceError, advice, e.backtrace, cause: nil
+      end
 
       def named(*kinds) = @parameters.values_at(*kinds).compact.flatten
 
