@@ -179,4 +179,9 @@ class TensorValuesTest < TanninTest
     assert_operator peak, :<, 150_000
     assert_operator size, :<, 1000
   end
+
+  def test_inspect_does_not_pad_a_rounded_number_with_zeros
+    shown = [123_456, -100_001, 100_000].map { Tannin.tensor(_1).inspect[/\S+(?=>)/] }
+    assert_equal %w[1.2346e+05 -1.0000e+05 100000.0], shown
+  end
 end

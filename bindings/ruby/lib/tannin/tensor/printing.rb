@@ -50,8 +50,12 @@ module Tannin
         end
       end
 
+      # Five digits. A longer number keeps its exponent, since zeros would pass for its own digits.
       def text(number)
-        (number.is_a?(Float) && number.finite? ? format("%.5g", number).to_f : number).to_s
+        return number.to_s unless number.is_a?(Float) && number.finite?
+
+        short = format("%.5g", number)
+        short.include?("e+") && short.to_r != number ? format("%.4e", number) : short.to_f.to_s
       end
 
       def rows(cells, depth)
