@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::kernels::gemm::{Action, BatchAxis, Gemm, Matrix, Operands, Other, Product, Weights};
-use super::kernels::windows::{Pooler, Slide, Windows};
+use super::kernels::windows::{Depthwise, Pooler, Slide, Windows};
 use super::kernels::{Cpu, Disjoint};
 use super::program::Kernel;
 use crate::backend::host::StepMemory;
@@ -68,6 +68,13 @@ pub fn conv(
     let (x, weight) = (&operation.operands[0], &operation.operands[1]);
     let (spatial, groups, shape) = (usize::from(spatial), groups as usize, weight.shape());
     let windows = windows(plane(x, spatial), plane(weight, spatial), sliding);
+    let (filters, len) = ((shape[0], weight.dtype()), operation.result.shape().elements());
+    if shape[1] == 1
+        && let Some(depthwise) = Depthwise::new(cpu, windows, filters, groups, len)
+    {
+        return Box::new(depthwise);
+    }
+
     let filters = Matrix::dense(weight.dtype(), shape[0] / groups, shape[1..].iter().product());
     let columns = match windows.are_pixels() {
         true => Weights::Matrix(Matrix::dense(DType::F32, filters.columns, windows.places())),
@@ -103,6 +110,23 @@ impl Kernel for Conv {
 
     fn scratch_bytes(&self) -> usize {
         self.0.scratch_len(false) * size_of::<f32>()
+    }
+}
+
+impl Kernel for Depthwise {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        let (out, reads) = (cast_slice_mut(memory.take_result()), &memory.reads);
+        let filters = (reads[1], reads.get(2).map(|&bias| cast_slice(bias)));
+        Self::run(self, cast_slice(reads[0]), filters, out, cast_slice_mut(memory.scratch));
+        Ok(())
+    }
+
+    fn width(&self) -> usize {
+        self.width
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.scratch_len() * size_of::<f32>()
     }
 }
 

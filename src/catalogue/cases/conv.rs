@@ -67,6 +67,10 @@ fn conv_cases(c: &mut Cases) {
         conv2d(c, [x, &weight, &weight[..1]].map(floats), same.groups(groups));
     }
     let operands = || [&[2, 4, 5, 19][..], &[6, 4, 3, 3], &[6]].map(floats);
+    for dtype in [F32, F16] {
+        let weight = floats(&[8, 1, 3, 5]).of(dtype);
+        conv2d(c, [floats(&[3, 4, 31, 29]).spoilt(997), weight, floats(&[8])], same.groups(4));
+    }
     Form::views().for_each(|form| conv2d(c, operands().map(|x| x.laid(form)), same));
     HALVES.iter().for_each(|&dtype| conv2d(c, operands().map(|x| x.of(dtype)), same));
     let [x, weight, bias] = operands();

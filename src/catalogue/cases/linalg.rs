@@ -141,7 +141,10 @@ fn epilogue_cases(c: &mut Cases) {
     }
 
     // More stages than one step takes, with one of them pinned, over every way to find a tile.
-    let sizes: [(&[usize], &[usize]); 7] = [
+    let sizes: [(&[usize], &[usize]); 10] = [
+        (&[1, 9001], &[1, 9001]),
+        (&[211, 1031], &[1, 1031]),
+        (&[2, 3, 7, 67], &[3, 1, 67]),
         (&[1, 1100], &[300, 1100]),
         (&[9, 1031], &[67, 1031]),
         (&[101, 67], &[131, 67]),

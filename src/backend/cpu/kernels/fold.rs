@@ -66,13 +66,14 @@ impl Fold for FloatSum {
                 *lane += f64::from(value);
             }
         }
-        for (lane, &value) in lanes.iter_mut().zip(rest) {
-            *lane += f64::from(value);
+        for half in [16, 8, 4] {
+            for i in 0..half {
+                lanes[i] += lanes[i + half];
+            }
         }
-        let eight: [f64; 8] =
-            std::array::from_fn(|i| (lanes[i] + lanes[i + 8]) + (lanes[i + 16] + lanes[i + 24]));
-        let [a, b, c, d] = std::array::from_fn(|i| eight[i] + eight[i + 4]);
-        (a + c) + (b + d)
+        // Apart, since lanes that are indexed at run time would have to leave the registers.
+        let sum = (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]);
+        rest.iter().fold(sum, |sum, &value| sum + f64::from(value))
     }
 
     #[inline(always)]

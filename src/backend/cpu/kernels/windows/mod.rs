@@ -1,10 +1,12 @@
 //! The windows of an image as a matrix: a row for each channel and *tap*, which is a position in
 //! the kernel, and a column for each *place* that the kernel takes.
 
+mod depthwise;
 mod pooling;
 
 use std::ops::Range;
 
+pub use depthwise::Depthwise;
 pub use pooling::Pooler;
 use rten_simd::ops::BitOps;
 
