@@ -53,6 +53,8 @@ pub struct Node {
     /// Never used twice in a graph, even across resets, so a stale handle finds nothing.
     pub serial: u64,
     pub pinned: bool,
+    /// A stored leaf reads its storage, so no resize may turn it from a copy into a view.
+    stored: bool,
     name: Option<Box<str>>,
     /// An error where a resize has left this node, or one before it, with a conflict.
     ty: Result<TensorType>,
@@ -168,6 +170,9 @@ impl Graph {
     /// Adds a node whose type follows from other nodes.
     pub fn derive(&mut self, source: Source) -> Result<NodeId> {
         let (ty, window) = self.infer(&source)?;
+        if let Source::Stored(owner) = source {
+            self.nodes[owner].stored = true;
+        }
         self.push(source, ty).inspect(|&id| self.nodes[id].window = window.map(Box::new))
     }
 
@@ -177,6 +182,7 @@ impl Graph {
             source,
             serial: self.next_serial,
             pinned: false,
+            stored: false,
             name: None,
             ty: Ok(ty),
             window: None,
@@ -236,7 +242,8 @@ impl Graph {
 
     fn retype(&mut self, id: NodeId, inferred: Result<(TensorType, Option<Window>)>) {
         let node = &mut self.nodes[id];
-        node.window = inferred.as_ref().ok().and_then(|(_, window)| window.map(Box::new));
+        let window = inferred.as_ref().ok().and_then(|&(_, window)| window);
+        node.window = window.filter(|_| !node.stored).map(Box::new);
         (node.ty, node.typed_at) = (inferred.map(|(ty, _)| ty), self.revision);
     }
 
