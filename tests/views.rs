@@ -123,6 +123,23 @@ fn a_stored_view_reads_the_last_result_without_computing_or_writing() {
 }
 
 #[test]
+fn a_stored_copy_stays_one_when_a_resize_would_let_it_be_a_view() {
+    on_each_backend(|s| {
+        let x = input(s, &[2, 3], &SIX);
+        let merged = s.transpose(x, 0, 1).and_then(|turned| s.reshape(turned, &[-1]))?;
+        let again = s.stored(merged).and_then(|kept| s.neg(kept))?;
+        let plans = [s.plan(&[merged])?, s.plan(&[again])?];
+        s.resize(x, &[1, 3])?;
+        s.upload(x, &[1.0f32, 2.0, 3.0])?;
+        s.run(plans[0])?;
+        s.upload(x, &[9.0f32; 3])?;
+        s.run(plans[1])?;
+        assert_eq!(read(s, again), [-1.0, -2.0, -3.0]);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_bad_index_is_an_error_that_names_the_op_and_then_a_good_one_works() {
     on_each_backend(|s| {
         let (table, rows) = (input(s, &[3, 2], &SIX), indices(s, &[0, 3])?);
@@ -155,6 +172,19 @@ fn input_indices_are_checked_before_the_first_write_and_computed_ones_when_they_
         s.realize(late)?;
         assert_refused(s.compute(), ErrorKind::Argument, &["get_rows 'late'", "index 2"]);
         assert_refused(s.value(late), ErrorKind::State, &["compute it first"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_index_is_checked_once_however_often_it_is_repeated() {
+    on_each_backend(|s| {
+        let (table, rows) = (input(s, &[6], &SIX), indices(s, &[0, 6])?);
+        let picked = s.broadcast_to(rows, &[1 << 46, 2]).and_then(|all| s.get_rows(table, all))?;
+        let plan = s.function(&[], &[picked])?.plan();
+        assert_refused(s.run(plan), ErrorKind::Argument, &["index 6, at position 1"]);
+        s.upload(rows, &[0, 5])?;
+        assert_refused(s.run(plan), ErrorKind::Memory, &[]);
         Ok(())
     });
 }

@@ -225,9 +225,10 @@ fn check_indices(
 ) -> Result<()> {
     let tables = executable.plan.tables();
     let window = tables.window(known.value);
-    let (count, bytes) = (window.layout.shape().elements(), tables.values[window.base].ty.bytes());
+    let layout = window.layout.without_repeats()?;
+    let (count, bytes) = (layout.shape().elements(), tables.values[window.base].ty.bytes());
     let checked = store.read(route.owners[window.base], bytes, |memory, offset| {
-        let (mut chunk, place) = ([0i32; 256], (offset + window.start(), &window.layout));
+        let (mut chunk, place) = ([0i32; 256], (offset + window.start(), &layout));
         for first in (0..count).step_by(chunk.len()) {
             let chunk = &mut chunk[..256.min(count - first)];
             memory.gather(place, first * size_of::<i32>(), bytemuck::cast_slice_mut(chunk))?;

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 
+use arrayvec::ArrayVec;
+
 use super::{DType, MAX_RANK, Shape, TensorType};
 
 /// A type, a shape, and the distance between neighbours along each axis, counted in elements.
@@ -87,6 +89,14 @@ impl Layout {
     /// Whether some element stands for several.
     pub(crate) fn repeats(&self) -> bool {
         self.shape().elements() > 0 && self.axes().any(|(length, stride)| length > 1 && stride == 0)
+    }
+
+    /// The same elements, each of them once.
+    pub(crate) fn without_repeats(&self) -> crate::Result<Self> {
+        let once =
+            |(length, stride): (usize, usize)| if stride == 0 { length.min(1) } else { length };
+        let shape = Shape::new(&self.axes().map(once).collect::<ArrayVec<_, MAX_RANK>>())?;
+        Ok(self.restrided(shape, |axis| self.strides[axis]))
     }
 
     /// The same elements repeated to fill `shape`, which this one must broadcast to.
