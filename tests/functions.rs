@@ -3,6 +3,9 @@
 mod common;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use common::device::{Card, TestDevice};
 use common::*;
@@ -210,5 +213,27 @@ fn threads_see_whole_values_while_another_writes() -> Result<()> {
             });
         }
         (0..300).try_for_each(|round| w.assign(&array(&[3, 80], &[round as f32; 240])))
+    })
+}
+
+#[test]
+fn writers_who_take_turns_do_not_keep_a_reader_out() -> Result<()> {
+    const ENOUGH: usize = 2000;
+    let (w, writes) = (Array::zeros(DType::F32, &[1])?, AtomicUsize::new(0));
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                while writes.fetch_add(1, Relaxed) < ENOUGH {
+                    let _held = w.bytes_mut().unwrap();
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+            });
+        }
+        while writes.load(Relaxed) < 10 {
+            std::thread::yield_now();
+        }
+        (0..5).try_for_each(|_| w.bytes().map(drop))?;
+        assert!(writes.swap(ENOUGH, Relaxed) < ENOUGH);
+        Ok(())
     })
 }

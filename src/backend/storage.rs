@@ -37,8 +37,12 @@ struct State {
     /// The thread that has it alone, and has taken its copy away.
     holder: Option<Caller>,
     waiting: usize,
-    /// New readers let these go first.
+    /// New readers let one of these go first.
     waiting_alone: usize,
+    /// Counts the turns that were had alone.
+    round: u64,
+    /// Readers who came in an earlier round. No one has it alone again before they have had it.
+    overdue: usize,
     /// The fork count at the last look.
     forks: u32,
     /// Lent at a fork, to a thread that this process does not have.
@@ -143,6 +147,9 @@ impl Storage {
     /// Ends a loan. One who had it alone may bring back other memory with the same bytes.
     pub fn take_back(&self, copy: Replica) {
         let Ok(mut state) = self.state() else { return };
+        if state.holder.is_some() {
+            (state.round, state.overdue) = (state.round + 1, state.waiting - state.waiting_alone);
+        }
         match state.holder.take() {
             Some(_) if !state.freed => state.add(copy),
             Some(_) => {}
@@ -158,12 +165,16 @@ impl Storage {
     /// Waits until `access` can be given.
     fn turn(&self, access: Access) -> Result<Turn<'_, State>> {
         let (mut state, alone) = (self.state()?, access != Access::Read);
+        let arrival = state.round;
         loop {
             ensure!(!state.freed, Handle, "this tensor was freed; make a new one");
-            let ahead = if alone { state.readers } else { state.waiting_alone };
-            if state.holder.is_none() && ahead == 0 {
-                // Readers who let this thread go first must look again, in case it now fails.
-                if alone {
+            let is_next = match alone {
+                true => state.readers + state.overdue == 0,
+                false => state.waiting_alone == 0 || state.round != arrival,
+            };
+            if state.holder.is_none() && is_next {
+                // Those who let this thread go first must look again, in case it borrows nothing.
+                if alone || state.round != arrival {
                     self.wake(&state);
                 }
                 return Ok(state);
@@ -181,11 +192,13 @@ impl Storage {
             );
             state.waiting += 1;
             state.waiting_alone += usize::from(alone);
+            let round = state.round;
             let outcome;
             (state, outcome) = state.wait(&self.returned);
+            state.overdue -= usize::from(!alone && state.round != round);
             state.waiting -= 1;
             state.waiting_alone -= usize::from(alone);
-            // Readers may have been waiting only for this thread.
+            // Others may have been waiting only for this thread.
             outcome.inspect_err(|_| self.wake(&state))?;
         }
     }
@@ -201,7 +214,7 @@ impl Storage {
         if std::mem::replace(&mut state.forks, fork_count()) != fork_count() {
             let is_other = |holder| holder != Caller::current();
             state.orphaned |= state.readers > 0 || state.holder.is_some_and(is_other);
-            (state.waiting, state.waiting_alone) = (0, 0);
+            (state.waiting, state.waiting_alone, state.overdue) = (0, 0, 0);
         }
         Ok(state)
     }
