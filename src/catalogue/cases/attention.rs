@@ -110,7 +110,9 @@ fn plain_cases(c: &mut Cases, options: AttentionOptions) {
         // Each must reach only the results that depend on it.
         add([q.clone().with(20, NAN), k.clone(), v.clone()]);
         add([q.clone(), k.clone().with(30 * 19, NAN), v.clone()]);
-        add([q, k, v.with(30 * 21 + 4, NAN)]);
+        add([q.clone(), k, v.clone().with(30 * 21 + 4, NAN)]);
+        // A key that is seen counts, even where no key has any weight.
+        add([q.with(0, -INF), cycle(&[2, 2, 37, 19], &[1.0]), v.with(4, NAN)]);
     }
     for (scale, tolerance) in [(0.0, 1e-11), (-0.5, 1e-11), (30.0, 1e-8)] {
         for queries in [1, 13] {

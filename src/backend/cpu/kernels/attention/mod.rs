@@ -184,10 +184,8 @@ impl<'a> Job<'a> {
     unsafe fn finish<S: Simd>(&self, simd: S, row: &Row, values: &[f32], sum: f32) {
         // SAFETY: the caller's promise.
         let out = unsafe { self.out.part(row.out..row.out + self.of.value_size) };
-        match sum == 0.0 {
-            true => out.fill(0.0),
-            false => copy_scaled(simd, &values[..out.len()], 1.0 / sum, out),
-        }
+        // With no weight the values are zeros, unless a key that was seen held NaN or an infinity.
+        copy_scaled(simd, &values[..out.len()], if sum == 0.0 { 1.0 } else { 1.0 / sum }, out);
     }
 }
 
