@@ -96,6 +96,17 @@ impl Executable {
         self.parts.len()
     }
 
+    /// Keeps later plans from packing the leaves that this one needs plain, which its next run
+    /// would have to undo. Memory that others are reading is left as it is.
+    pub fn claim_plain(&mut self, bindings: &mut Bindings) -> Result<()> {
+        for wish in self.wishes.iter().filter(|wish| matches!(wish.layout, Preference::Plain)) {
+            let (slot, range) = bindings.locate(wish.value)?;
+            let host = bindings.slot_mut(slot).ok().and_then(|memory| memory.host_mut());
+            host.map_or(Ok(()), |host| host.keep_plain(range))?;
+        }
+        Ok(())
+    }
+
     pub fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
         (0..self.parts()).try_for_each(|part| self.run_part(part, bindings))
     }

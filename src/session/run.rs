@@ -128,7 +128,7 @@ impl Session {
         let found = self.find(&goal.roots, goal.order)?;
         let (executable, route) = (self.cache.current(), &found.route);
         provide(&self.graph, &mut self.store, route, executable)?;
-        self.store.lend(route, executable, |_, _| Ok(()))?;
+        self.store.lend(route, executable, Executable::claim_plain)?;
 
         // Only now, so that a refusal leaves no pin behind. The route has counted these in.
         goal.roots.iter().for_each(|&root| self.graph.pin(root));

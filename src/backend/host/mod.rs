@@ -140,6 +140,16 @@ impl HostMemory {
         Ok(())
     }
 
+    /// Keeps `range`, which is plain, from ever being packed.
+    pub fn keep_plain(&mut self, range: Range<usize>) -> Result<()> {
+        let met = self.overlapping(&range);
+        if met.is_empty() && !range.is_empty() {
+            fallible::make_room(&mut self.regions)?;
+            self.regions.insert(met.start, Region { range, packing: None });
+        }
+        Ok(())
+    }
+
     fn copy_of(&self, range: Range<usize>) -> Result<Pages> {
         let mut copy = Pages::zeroed(range.len())?;
         self.get(range.start, copy.bytes_mut()?).map(|()| copy)
