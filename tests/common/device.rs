@@ -9,6 +9,7 @@ use tannin::backend::{Allocator, Backend, Bindings, Memory, Operation, Plan, Pro
 use tannin::{Array, BufferType, Error, ErrorKind, Result};
 
 pub const CAPACITY: usize = 1 << 30;
+pub const DESCRIPTION: &str = "a pretend card";
 
 /// The card itself, which counts what crosses its bus.
 #[derive(Default)]
@@ -77,7 +78,7 @@ impl TestDevice {
 
 impl Backend for TestDevice {
     fn description(&self) -> String {
-        "a pretend card".into()
+        DESCRIPTION.into()
     }
 
     fn buffer_type(&self) -> BufferType {

@@ -5,7 +5,7 @@ pub mod device;
 
 use std::fmt::Debug;
 
-use tannin::{Array, DType, ErrorKind, Random, Result, Session, Tensor};
+use tannin::{Array, DType, Device, ErrorKind, Random, Result, Session, Tensor};
 
 pub fn random(shape: &[usize], seed: u64) -> Array {
     let mut random = Random::new(seed);
@@ -27,8 +27,10 @@ pub fn input(session: &mut Session, shape: &[usize], values: &[f32]) -> Tensor {
     tensor
 }
 
+/// Leaves out the cards that other tests have registered, since those count their transfers.
 pub fn on_each_backend(test: impl Fn(&mut Session) -> Result<()>) {
-    for name in tannin::backend_names() {
+    let devices = tannin::devices().unwrap().into_iter();
+    for Device { name, .. } in devices.filter(|found| found.description != device::DESCRIPTION) {
         println!("on {name}");
         test(&mut Session::open(&name).unwrap()).unwrap();
     }
