@@ -44,7 +44,7 @@ peers:
 	@scripts/setup.sh c bench
 	benches/setup.sh "$(TANNIN_PEERS)"
 
-bench: build ruby peers
+bench: ruby peers
 	$(CC) -O2 -Wall -Wextra -Iinclude benches/c_ffn.c -o "$(CARGO_TARGET_DIR)/c_ffn" \
 		-L"$(RELEASE)" -Wl,-rpath,"$(RELEASE)" -ltannin
 	cargo build --release --locked $(NATIVE_BENCH)

@@ -44,6 +44,18 @@ fn one_endless_step_can_be_interrupted_and_the_session_goes_on() {
 }
 
 #[test]
+fn filling_a_large_array_can_be_interrupted() {
+    let interrupt = Interrupt::new();
+    let raise_at_once = |index| {
+        assert!(index < 1 << 17);
+        interrupt.raise();
+        0
+    };
+    let filled = interrupt.watch(|| Array::from_fn(&[1 << 20], raise_at_once));
+    assert_refused(filled, ErrorKind::State, &["interrupted"]);
+}
+
+#[test]
 fn a_watched_compute_gives_the_same_bits() -> Result<()> {
     let ffn = &mut tannin::Ffn::new(&random(&[100, 700], 1), &random(&[700, 100], 2))?;
     let h = random(&[300, 100], 3);

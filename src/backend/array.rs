@@ -9,6 +9,7 @@ use super::buffer_type::BufferType;
 use super::host::{HostMemory, PLAIN_COPY, Pages, Preference};
 use super::storage::{Access, Loan, Storage, duplicate};
 use crate::error::{Result, ensure, error};
+use crate::process::interrupt;
 use crate::tensor::{DType, Element, Shape, TensorType};
 
 /// A tensor's value, which belongs to no session. Clones are the same array, and any thread may use
@@ -50,8 +51,12 @@ impl Array {
     /// Asks `value` for the element at each row-major index, in order.
     pub fn from_fn<T: Element>(shape: &[usize], mut value: impl FnMut(usize) -> T) -> Result<Self> {
         Self::filled_by(TensorType::new(T::DTYPE, shape)?, |bytes| {
-            for (index, element) in bytemuck::cast_slice_mut(bytes).iter_mut().enumerate() {
-                *element = value(index);
+            const STINT: usize = 1 << 16;
+            for (stint, elements) in bytemuck::cast_slice_mut(bytes).chunks_mut(STINT).enumerate() {
+                interrupt::check()?;
+                for (index, element) in elements.iter_mut().enumerate() {
+                    *element = value(stint * STINT + index);
+                }
             }
             Ok(())
         })

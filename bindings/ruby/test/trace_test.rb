@@ -21,7 +21,8 @@ class TraceTest < TanninTest
   def test_a_parameter_cannot_be_read_but_a_plain_tensor_can
     w = Tannin.parameter([3])
     [-> { w.item }, -> { w.to_a }, -> { w.tobytes }, -> { one == w }, -> { w == one },
-     -> { Tannin.tensor(w, dtype: :int32) }].each do |read|
+     -> { Tannin.tensor(w, dtype: :int32) },
+     -> { Tannin::FFN.new([[1]], [[1]]).forward(w) }].each do |read|
       assert_refused(Tannin::TraceError, "miss its changes") { trace { |_| read.call } }
     end
     assert_equal [2], trace { |x| x * (one.item + w.numel) }.to_a
@@ -53,6 +54,8 @@ class TraceTest < TanninTest
     assert_refused(bad, "only a Parameter") { trace { (w + 1).copy!(_1) } }
     assert_refused(bad, "no argument") { Tannin.compile { _1.assign([0, 0]) }.call(w) }
     assert_refused(Tannin::ShapeError, "[2]", "[1]") { trace { w.assign(_1) } }
+    count = Tannin.parameter([0], dtype: :int32)
+    assert_refused(Tannin::DTypeError, "cast") { trace { count.assign(_1) } }
     assert_refused(Tannin::TraceError, "device") { trace { _1.to(:ref) } }
     assert_equal [1, 2], w.to_a
   end

@@ -47,9 +47,16 @@ module Tannin
     # @param h [Tensor, Array] +[T, d_model]+, for any +T+ or other leading axes
     # @return [Result]
     def forward(h)
-      h = about(:h) { Tannin.tensor(h) } unless h.is_a?(Tensor)
+      h = input_for(h) unless h.instance_of?(Tensor)
       pre, hidden, out = @native.forward(h)
       Result.new(pre, hidden, out)
+    end
+
+    private
+
+    def input_for(data)
+      Reads.check(data, "FFN#forward")
+      data.is_a?(Tensor) ? data : about(:h) { Tannin.tensor(data) }
     end
   end
 end

@@ -64,6 +64,9 @@ module Tannin
     # @return [self]
     def assign(value)
       value = Tannin.tensor(value, dtype:) unless value.is_a?(Ops)
+      if dtype == :int32 && value.dtype != :int32
+        raise DTypeError, "int32 may not hold these #{value.dtype} values; cast them with to first"
+      end
       return tap { copy!(value) } if value.shape == shape
 
       raise ShapeError, "expected shape #{shape}, but the value has shape #{value.shape}; " \
