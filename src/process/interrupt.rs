@@ -64,7 +64,7 @@ impl Interrupt {
     }
 
     /// Runs `call`. Once this is raised, any compute in it, and any wait for a session, an array or
-    /// a buffer, ends within milliseconds with a [`State`](crate::ErrorKind::State) error.
+    /// a buffer, ends, as a rule within milliseconds, with a [`State`](crate::ErrorKind::State) error.
     ///
     /// The results of that compute are unreadable. Each of its writes has happened whole or not at
     /// all, and the session goes on working.
