@@ -832,7 +832,8 @@ int tnn_function_call(tnn_plan *function,
 
 // Returns what `body(context)` returns, or a negative error code. Once `interrupt` is raised, any
 // compute that `body` makes on this thread, and any wait for a session, an array or a buffer, ends
-// within milliseconds with TNN_ERR_STATE. The results of that compute are unreadable, each of its
+// with TNN_ERR_STATE, as a rule within milliseconds.
+// The results of that compute are unreadable, each of its
 // writes has happened whole or not at all, and the session goes on working.
 //
 // An interrupt serves one watch at a time. `body` must return, not jump or throw.

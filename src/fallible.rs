@@ -1,6 +1,7 @@
 //! Growing the lists that are as long as a graph, without aborting when memory runs out.
 
 use crate::error::{Error, Result, error};
+use crate::process::prefer_huge_pages;
 
 pub fn exhausted<E>(_: E) -> Error {
     error!(Memory, "out of memory for a graph of this size")
@@ -15,14 +16,21 @@ pub fn push<T>(list: &mut Vec<T>, item: T) -> Result<()> {
     make_room(list).map(|()| list.push(item))
 }
 
+/// For a list that is about to be filled. If it is long, page faults would cost more than that.
+pub fn with_capacity<T>(capacity: usize) -> Result<Vec<T>> {
+    let mut list = Vec::new();
+    list.try_reserve_exact(capacity).map_err(exhausted)?;
+    prefer_huge_pages(list.spare_capacity_mut());
+    Ok(list)
+}
+
 /// Pages of it that are never touched cost nothing.
 pub fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
     bytemuck::allocation::try_zeroed_vec(len).map_err(exhausted)
 }
 
 pub fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
-    let mut list = Vec::new();
-    list.try_reserve_exact(items.len()).map_err(exhausted)?;
+    let mut list = with_capacity(items.len())?;
     list.extend(items);
     Ok(list)
 }

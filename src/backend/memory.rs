@@ -65,10 +65,13 @@ impl dyn Memory {
         offset: usize,
         data: &mut [u8],
     ) -> Result<()> {
-        let plain = (!layout.is_dense()).then(|| self.plain(start..start + layout.span()));
+        if layout.is_dense() {
+            return self.get(start + offset, data);
+        }
+        let plain = self.plain(start..start + layout.span());
         layout.for_each_piece(offset..offset + data.len(), |at, piece| {
             let to = &mut data[piece.start - offset..piece.end - offset];
-            match plain.flatten() {
+            match plain {
                 Some(bytes) => to.copy_from_slice(&bytes[at..][..to.len()]),
                 None => self.get(start + at, to)?,
             }

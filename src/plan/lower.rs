@@ -29,9 +29,9 @@ pub(super) fn steps(outline: &Outline) -> Result<Tables> {
     let mut tables = Tables {
         values: fallible::collect(values)?,
         windows: fallible::collect(outline.windows.iter().copied())?,
+        steps: fallible::with_capacity(outline.entries.len())?,
         ..Tables::default()
     };
-    tables.steps.try_reserve(outline.entries.len()).map_err(fallible::exhausted)?;
 
     for (result, entry) in outline.entries.iter().enumerate() {
         let Some(op) = entry.op else { continue };

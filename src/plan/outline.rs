@@ -10,13 +10,16 @@ use crate::tensor::TensorType;
 
 /// Structure, types and pins, with no names or node ids: graphs that are built alike have equal
 /// outlines. It is all that the planner sees, which makes it a complete key for the plan cache.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Outline {
+    /// Roughly the multiply-adds that would take as long as a run. It comes first, because it tells
+    /// most outlines apart at once.
+    pub work: u64,
     pub(super) entries: Vec<Entry>,
     pub(super) windows: Vec<Window>,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq)]
 pub(super) struct Entry {
     /// `None` for a view, and for a value that exists before the plan runs.
     pub op: Option<Op>,
@@ -25,7 +28,7 @@ pub(super) struct Entry {
     pub role: Role,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
     Leaf,
     Pinned,
@@ -44,73 +47,57 @@ pub enum Order {
 }
 
 impl Outline {
-    /// Lists what the roots need. Also returns the node behind each value.
+    /// Lists what the roots need. Also returns the node whose storage stands behind each entry.
     pub fn trace(graph: &Graph, roots: &[NodeId], order: Order) -> Result<(Self, Vec<NodeId>)> {
-        let (mut nodes, mut numbers) = depth_first(graph, roots)?;
+        let mut tracer = Tracer::new(graph)?;
+        tracer.depth_first(roots)?;
         if order == Order::AsBuilt {
-            nodes.sort_unstable();
-            (nodes.iter().zip(1..))
-                .for_each(|(&id, number)| numbers[id] = NonZeroUsize::new(number));
+            let needed = std::mem::replace(&mut tracer, Tracer::new(graph)?).numbers;
+            (0..graph.len())
+                .filter(|&id| needed[id].is_some())
+                .try_for_each(|id| tracer.add(id))?;
         }
-        let value_of = |id: NodeId| numbers[id].map_or(0, |number| number.get() - 1);
-        let (mut entries, mut windows) = (Vec::new(), Vec::new());
-        entries.try_reserve_exact(nodes.len()).map_err(fallible::exhausted)?;
 
-        for &id in &nodes {
-            let (node, owner) = (&graph[id], graph.owner(id));
+        for &owner in &tracer.stored {
             ensure!(
-                owner == id || numbers[owner].is_none(),
+                tracer.numbers[owner].is_none(),
                 State,
                 "one plan cannot both compute {} and read its stored value; use two plans",
                 graph[owner].label()
             );
-            let role = match (node.window(), &node.source) {
-                (Some(&window), _) => {
-                    fallible::push(&mut windows, Window { base: value_of(window.base), ..window })?;
-                    Role::View(windows.len() - 1)
-                }
-                (_, Source::Input | Source::Weight) => Role::Leaf,
-                _ if node.pinned || owner != id => Role::Pinned,
-                _ => Role::Temporary,
-            };
-            let (op, operands) = node.work();
-            let operands = operands.iter().map(|&id| value_of(id)).collect();
-            entries.push(Entry { op, operands, ty: *node.ty()?, role });
         }
-
         for &root in roots {
-            let role = &mut entries[value_of(graph.window(root)?.base)].role;
+            let base = tracer.value_of(graph.window(root)?.base);
+            let role = &mut tracer.outline.entries[base].role;
             if *role == Role::Temporary {
                 *role = Role::Pinned;
             }
         }
-        Ok((Self { entries, windows }, nodes))
+        // Outlines stay in the cache, and most plans need only part of their graph.
+        tracer.outline.entries.shrink_to_fit();
+        tracer.outline.windows.shrink_to_fit();
+        Ok((tracer.outline, tracer.owners))
     }
 
-    /// Roughly the multiply-adds that would take as long as a run.
-    pub fn work(&self) -> u64 {
+    /// What `entry`, whose operands are here, adds to the work.
+    fn work_of(&self, entry: &Entry) -> u64 {
         // What a step costs to start, and what moving one value costs.
         const STEP: u64 = 4096;
         const VALUE: u64 = 16;
-        let work = |entry: &Entry| {
-            let shape = |position: usize| &self.entries[entry.operands[position]].ty.shape;
-            let each = match entry.op? {
-                Op::MatMul { .. } => shape(0).length_from_end(0),
-                Op::Conv { .. } => shape(1)[1..].iter().product(),
-                Op::Attention(_) => 2 * shape(1).length_from_end(1),
-                Op::Pool(_, [height, width], _) => height as usize * width as usize,
-                _ => 0,
-            };
-            // Only the rows that are named are touched.
-            let skipped = usize::from(matches!(entry.op?, Op::GetRows | Op::SetRows));
-            let read: usize = (skipped..entry.operands.len()).map(|at| shape(at).elements()).sum();
-            let made = if entry.op? == Op::SetRows { 0 } else { entry.ty.shape.elements() as u64 };
-            Some(
-                made.saturating_mul(each as u64)
-                    .saturating_add((made + read as u64) * VALUE + STEP),
-            )
+        let Some(op) = entry.op else { return 0 };
+        let shape = |position: usize| &self.entries[entry.operands[position]].ty.shape;
+        let each = match op {
+            Op::MatMul { .. } => shape(0).length_from_end(0),
+            Op::Conv { .. } => shape(1)[1..].iter().product(),
+            Op::Attention(_) => 2 * shape(1).length_from_end(1),
+            Op::Pool(_, [height, width], _) => height as usize * width as usize,
+            _ => 0,
         };
-        self.entries.iter().filter_map(work).fold(0, u64::saturating_add)
+        // Only the rows that are named are touched.
+        let skipped = usize::from(matches!(op, Op::GetRows | Op::SetRows));
+        let read: usize = (skipped..entry.operands.len()).map(|at| shape(at).elements()).sum();
+        let made = if op == Op::SetRows { 0 } else { entry.ty.shape.elements() as u64 };
+        made.saturating_mul(each as u64).saturating_add((made + read as u64) * VALUE + STEP)
     }
 
     pub fn operands(&self, entry: ValueId) -> &[ValueId] {
@@ -122,23 +109,66 @@ impl Outline {
     }
 }
 
-/// The nodes in order, and for each node of the graph its number in that order, from 1.
-fn depth_first(
-    graph: &Graph,
-    roots: &[NodeId],
-) -> Result<(Vec<NodeId>, Vec<Option<NonZeroUsize>>)> {
-    let mut numbers = fallible::zeroed::<Option<NonZeroUsize>>(graph.len())?;
-    let (mut nodes, mut pending) = (Vec::new(), fallible::collect(roots.iter().rev().copied())?);
-    while let Some(&id) = pending.last() {
-        if let Some(&missing) = graph[id].work().1.iter().find(|&&id| numbers[id].is_none()) {
-            fallible::push(&mut pending, missing)?;
-            continue;
-        }
-        pending.pop();
-        if numbers[id].is_none() {
-            fallible::push(&mut nodes, id)?;
-            numbers[id] = NonZeroUsize::new(nodes.len());
-        }
+/// An outline in the making. It visits each node once, since a large graph is not in cache.
+struct Tracer<'a> {
+    graph: &'a Graph,
+    outline: Outline,
+    owners: Vec<NodeId>,
+    /// By node: its place in the outline, counted from 1.
+    numbers: Vec<Option<NonZeroUsize>>,
+    /// The nodes whose stored values are read.
+    stored: Vec<NodeId>,
+}
+
+impl<'a> Tracer<'a> {
+    fn new(graph: &'a Graph) -> Result<Self> {
+        let most = graph.len();
+        let (entries, windows) = (fallible::with_capacity(most)?, fallible::with_capacity(most)?);
+        let (outline, numbers) = (Outline { work: 0, entries, windows }, fallible::zeroed(most)?);
+        Ok(Self { graph, outline, owners: Vec::new(), numbers, stored: Vec::new() })
     }
-    Ok((nodes, numbers))
+
+    fn depth_first(&mut self, roots: &[NodeId]) -> Result<()> {
+        let mut pending = fallible::collect(roots.iter().rev().copied())?;
+        while let Some(&id) = pending.last() {
+            let operands = self.graph[id].work().1;
+            if let Some(&missing) = operands.iter().find(|&&id| self.numbers[id].is_none()) {
+                fallible::push(&mut pending, missing)?;
+            } else if self.numbers[id].is_none() {
+                self.add(id)?;
+            } else {
+                pending.pop();
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a node whose operands have been added.
+    fn add(&mut self, id: NodeId) -> Result<()> {
+        let (node, owner) = (&self.graph[id], self.graph.owner(id));
+        let role = match (node.window(), &node.source) {
+            (Some(&window), _) => {
+                let window = Window { base: self.value_of(window.base), ..window };
+                self.outline.windows.push(window);
+                Role::View(self.outline.windows.len() - 1)
+            }
+            (_, Source::Input | Source::Weight) => Role::Leaf,
+            (_, Source::Stored(_)) => {
+                fallible::push(&mut self.stored, owner).map(|()| Role::Pinned)?
+            }
+            _ if node.pinned => Role::Pinned,
+            _ => Role::Temporary,
+        };
+        let (op, operands) = node.work();
+        let operands = operands.iter().map(|&id| self.value_of(id)).collect();
+        let entry = Entry { op, operands, ty: *node.ty()?, role };
+        self.outline.work = self.outline.work.saturating_add(self.outline.work_of(&entry));
+        self.outline.entries.push(entry);
+        self.numbers[id] = NonZeroUsize::new(self.outline.entries.len());
+        fallible::push(&mut self.owners, owner)
+    }
+
+    fn value_of(&self, id: NodeId) -> ValueId {
+        self.numbers[id].map_or(0, |number| number.get() - 1)
+    }
 }

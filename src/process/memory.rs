@@ -1,7 +1,24 @@
-//! How much memory the host has for this process.
+//! The host's memory: how much this process may have, and in which pages.
 #![allow(unsafe_code)]
 
 use std::fs;
+
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+
+/// Asks for the whole huge pages within `memory`, so that resident memory is not rounded up. It is
+/// advice, and a refusal does no harm.
+pub(crate) fn prefer_huge_pages<T>(memory: &mut [T]) {
+    let (start, size) = (memory.as_mut_ptr().cast::<u8>(), size_of_val(memory));
+    let skipped = start.align_offset(HUGE_PAGE);
+    let whole = size.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if whole > 0 {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the range lies within `memory`, and this advice changes no byte.
+        unsafe {
+            libc::madvise(start.add(skipped).cast(), whole, libc::MADV_HUGEPAGE);
+        }
+    }
+}
 
 /// The bytes that are free and the bytes that there are, within the container's limit if any.
 /// Where the system does not say what is free, all of it counts.

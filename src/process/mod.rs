@@ -11,5 +11,5 @@ pub use caller::Caller;
 pub(crate) use float::StandardFloats;
 pub use host::without_signals;
 pub(crate) use host::{fork_count, spawn_background};
-pub(crate) use memory::free_and_total_memory;
+pub(crate) use memory::{HUGE_PAGE, free_and_total_memory, prefer_huge_pages};
 pub use shared::{Shared, Turn};

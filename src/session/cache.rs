@@ -1,9 +1,5 @@
 //! The bounded cache of compiled plans, keyed by outline.
 
-use std::hash::BuildHasher;
-
-use rustc_hash::FxBuildHasher;
-
 use crate::backend::executable::Executable;
 use crate::error::Result;
 use crate::plan::Outline;
@@ -25,7 +21,6 @@ pub struct Ticket(u64);
 
 struct Entry {
     ticket: Ticket,
-    hash: u64,
     outline: Outline,
     executable: Executable,
 }
@@ -57,12 +52,11 @@ impl PlanCache {
         outline: Outline,
         compile: impl FnOnce(&Outline) -> Result<Executable>,
     ) -> Result<Ticket> {
-        let hash = FxBuildHasher.hash_one(&outline);
-        if let Some(ticket) = self.promote(|entry| entry.hash == hash && entry.outline == outline) {
+        if let Some(ticket) = self.promote(|entry| entry.outline == outline) {
             return Ok(ticket);
         }
         let (ticket, executable) = (Ticket(self.next_ticket), compile(&outline)?);
-        self.entries.push(Entry { ticket, hash, outline, executable });
+        self.entries.push(Entry { ticket, outline, executable });
         self.next_ticket += 1;
         self.misses += 1;
         self.evict();

@@ -7,7 +7,6 @@ use super::{PlanId, Session, Tensor};
 use crate::backend::Bindings;
 use crate::backend::executable::{Executable, Grain, KnownIndices};
 use crate::error::{Error, Result, ensure, error};
-use crate::fallible;
 use crate::graph::{Graph, NodeId};
 use crate::plan::{Order, Outline};
 
@@ -74,7 +73,7 @@ impl Session {
             Some(found) if !self.graph.changed_since(found.revision, &found.route.owners) => {
                 Ok(found.work)
             }
-            _ => Ok(self.trace_plan(plan)?.0.work()),
+            _ => Ok(self.trace_plan(plan)?.0.work),
         }
     }
 
@@ -155,7 +154,7 @@ impl Session {
     /// Selects the plan for `roots` at the present shapes and pins, building it on a miss.
     fn find(&mut self, roots: &[NodeId], order: Order) -> Result<Found> {
         let (outline, owners) = self.trace(roots, order)?;
-        let work = outline.work();
+        let work = outline.work;
         let compile = |outline: &Outline| {
             Executable::new(outline, &*self.backend, self.options, Grain::Whole)
         };
@@ -171,8 +170,7 @@ impl Session {
         order: Order,
     ) -> Result<(Outline, Vec<NodeId>)> {
         self.settle();
-        let (outline, nodes) = Outline::trace(&self.graph, roots, order)?;
-        Ok((outline, fallible::collect(nodes.iter().map(|&id| self.graph.owner(id)))?))
+        Outline::trace(&self.graph, roots, order)
     }
 }
 

@@ -19,7 +19,7 @@ use crate::tensor::Layout;
 
 struct MatMul {
     gemm: Gemm,
-    stages: ArrayVec<StageOp, MAX_STAGES>,
+    stages: Box<[StageOp]>,
     /// The columns of each product, and the values of all of them.
     n: usize,
     len: usize,

@@ -7,9 +7,9 @@ use std::ptr::NonNull;
 use memmap2::MmapMut;
 
 use crate::error::{Result, error};
+use crate::process::{HUGE_PAGE, prefer_huge_pages};
 
 const CACHE_LINE: usize = 64;
-const HUGE_PAGE: usize = 2 << 20;
 
 /// From this size memory is mapped: it costs nothing until touched, and all of it goes back to
 /// the system when dropped.
@@ -99,13 +99,11 @@ fn map(size: usize) -> Option<Pages> {
     let huge = size >= HUGE_PAGE;
     let mut map = MmapMut::map_anon(size.checked_add(usize::from(huge) * HUGE_PAGE)?).ok()?;
     let start = if huge { map.as_ptr().align_offset(HUGE_PAGE) } else { 0 };
-    // Huge pages spare a streamed weight its TLB misses. Only whole ones are asked for, so that
-    // resident memory is not rounded up. It is advice, and a refusal does no harm.
+    // Huge pages spare a streamed weight its TLB misses. The padding must not get any.
     #[cfg(target_os = "linux")]
     if huge {
-        use memmap2::Advice;
-        let _ = map.advise(Advice::NoHugePage);
-        let _ = map.advise_range(Advice::HugePage, start, size - size % HUGE_PAGE);
+        let _ = map.advise(memmap2::Advice::NoHugePage);
     }
+    prefer_huge_pages(&mut map[start..][..size]);
     Some(Pages { bytes: NonNull::from(&mut map[start..][..size]), owner: Owner::Mapped(map) })
 }

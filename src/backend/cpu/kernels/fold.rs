@@ -66,6 +66,8 @@ impl Fold for FloatSum {
                 *lane += f64::from(value);
             }
         }
+        // Lanes that have to be stored side by side are kept in vectors.
+        let mut lanes = std::hint::black_box(lanes);
         for half in [16, 8, 4] {
             for i in 0..half {
                 lanes[i] += lanes[i + half];

@@ -1,9 +1,7 @@
 //! The sizes of a product, and how its operands lie in memory. Strides count values.
 
-use arrayvec::ArrayVec;
-
 use super::super::windows::Windows;
-use crate::tensor::{DType, MAX_RANK};
+use crate::tensor::DType;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Matrix {
@@ -86,7 +84,7 @@ pub struct Product {
     pub(super) x: Matrix,
     pub(super) weights: Weights,
     /// Innermost first.
-    batch: ArrayVec<BatchAxis, MAX_RANK>,
+    batch: Vec<BatchAxis>,
 }
 
 impl Product {
@@ -97,7 +95,7 @@ impl Product {
         weights: Weights,
         batch: impl IntoIterator<Item = BatchAxis>,
     ) -> Self {
-        let mut kept = ArrayVec::new();
+        let mut kept = Vec::new();
         for axis in batch.into_iter().filter(|axis| axis.len != 1) {
             let [of_x, of_weights] = axis.strides;
             let step = if x.rows == 1 { of_x } else { x.strides[0] };
