@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 seconds=$1 work=${CARGO_TARGET_DIR:-$PWD/target}/fuzz
 formats=("${@:2}")
-[ $# -gt 1 ] || formats=(gguf safetensors npy)
+[ $# -gt 1 ] || formats=(gguf safetensors npy json)
 host=$(rustc -vV | sed -n 's/^host: //p')
 coverage=(level=4 inline-8bit-counters pc-table trace-compares)
 
@@ -18,6 +18,8 @@ RUSTFLAGS="-Cpasses=sancov-module ${coverage[*]/#/-Cllvm-args=-sanitizer-coverag
 # Every input is written and synced, which is quicker in memory.
 scratch=$(mktemp -d "$([ -d /dev/shm ] && echo /dev/shm || echo /tmp)/tannin.XXXXXX")
 trap 'rm -rf "$scratch"' EXIT
+# The shards that an index names.
+cp tests/fixtures/files/model-*.safetensors "$scratch"
 for format in "${formats[@]}"; do
   mkdir -p "$work/$format"
   cp tests/fixtures/files/*."$format" "$work/$format"
