@@ -10,8 +10,11 @@ pub(super) const PACKING_ROWS: usize = 384;
 const PACKING_VALUES: usize = 1 << 17;
 /// The most groups of columns that share one copy of a block of `x`.
 const BAND_GROUPS: usize = 8;
-/// About as many weights as stay in a core's own cache from one run to the next.
-const CACHED_WEIGHTS: usize = 1 << 18;
+/// The most weights under tiles that go abreast. They are read at every pass, and share the
+/// second-level cache with as many again that are being prefetched.
+const ABREAST_WEIGHTS: usize = 1 << 16;
+/// For each so many weights, a thread needs another row to repay its reading them all.
+const WEIGHTS_PER_ROW: usize = 1 << 16;
 
 /// A unit of work is a block of rows by a band of columns, at one place of the batch.
 #[derive(Clone, Copy, Default)]
@@ -37,8 +40,7 @@ impl Gemm {
             _ if groups < sharers => 8,
             Weights::Windows(_) => usize::MAX,
             Weights::Matrix(_) if !packed && !is_uneven => (n / sharers).max(8),
-            Weights::Matrix(_) if self.weights() <= CACHED_WEIGHTS => 8,
-            Weights::Matrix(_) => 8 * tile_rows,
+            Weights::Matrix(_) => (8 + self.weights() / WEIGHTS_PER_ROW).min(8 * tile_rows),
         };
         let shares = if m / sharers >= enough_rows { sharers } else { 1 };
         let most_rows = match self.product.weights {
@@ -50,10 +52,11 @@ impl Gemm {
             true => groups,
             false => groups.div_ceil(BAND_GROUPS).next_multiple_of(sharers / shares),
         };
+        let in_cache = ABREAST_WEIGHTS / (self.group * k.clamp(1, DEPTH));
         Split {
             row_blocks,
             band: groups.div_ceil(bands.max(1)).max(1) * self.group,
-            abreast: (m / row_blocks / (2 * tile_rows)).clamp(1, MAX_ABREAST),
+            abreast: (m / row_blocks / (2 * tile_rows)).min(in_cache).clamp(1, MAX_ABREAST),
         }
     }
 }
