@@ -93,7 +93,11 @@ impl Tile<'_> {
                             // SAFETY: the promise made to `run`.
                             unsafe {
                                 self.prefetch_results::<$rows>(row, VECTORS * S::TRAITS.lanes);
-                                let sums = self.multiply::<S, W, $rows, VECTORS>(simd, row, pass);
+                                let sums = if RAGGED && self.place.columns <= S::TRAITS.lanes {
+                                    self.multiply::<S, W, $rows, VECTORS, 1>(simd, row, pass)
+                                } else {
+                                    self.multiply::<S, W, $rows, VECTORS, VECTORS>(simd, row, pass)
+                                };
                                 self.deliver::<S, $rows, VECTORS, RAGGED>(simd, row, sums);
                             }
                         },
@@ -171,8 +175,15 @@ impl Tile<'_> {
         (self.place.row + row) * self.place.n + self.place.column
     }
 
+    /// The vectors of each row beyond the first `USED` are left as zeros.
     #[inline(always)]
-    unsafe fn multiply<S: Simd, W: Float, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn multiply<
+        S: Simd,
+        W: Float,
+        const ROWS: usize,
+        const VECTORS: usize,
+        const USED: usize,
+    >(
         &self,
         simd: S,
         row: usize,
@@ -186,7 +197,7 @@ impl Tile<'_> {
 
         macro_rules! accumulate {
             ($($fetch:literal),*) => {$(
-                let mut weights = [ops.zero(); VECTORS];
+                let mut weights = [ops.zero(); USED];
                 for (v, weight) in weights.iter_mut().enumerate() {
                     let panel = v / PANEL_VECTORS * panels.panel_stride;
                     if $fetch && v % PANEL_VECTORS == 0 {
@@ -198,7 +209,7 @@ impl Tile<'_> {
                 for (row, sums) in sums.iter_mut().enumerate() {
                     // SAFETY: the promise made to `run`.
                     let value = ops.splat(unsafe { *x.add(row * self.x_stride) });
-                    for v in 0..VECTORS {
+                    for v in 0..USED {
                         sums[v] = ops.mul_add(value, weights[v], sums[v]);
                     }
                 }
