@@ -58,10 +58,23 @@ impl<const OF_SQUARES: bool> Fold for FloatSum<OF_SQUARES> {
         a + b
     }
 
-    /// The compiler may not regroup a sum of floats, so this does.
+    /// More lanes hide the latency of an addition, and take longer to add up.
     #[inline(always)]
     fn of_row(row: &[f32]) -> f64 {
-        let ((groups, rest), mut lanes) = (row.as_chunks::<32>(), [0.0; 32]);
+        if row.len() < 256 { Self::in_lanes::<8>(row) } else { Self::in_lanes::<32>(row) }
+    }
+
+    #[inline(always)]
+    fn finish(sum: f64, divisor: f64) -> Result<u32, Overflow> {
+        Ok(((if divisor == 1.0 { sum } else { sum / divisor }) as f32).to_bits())
+    }
+}
+
+impl<const OF_SQUARES: bool> FloatSum<OF_SQUARES> {
+    /// The compiler may not regroup a sum of floats, so this does.
+    #[inline(always)]
+    fn in_lanes<const LANES: usize>(row: &[f32]) -> f64 {
+        let ((groups, rest), mut lanes) = (row.as_chunks::<LANES>(), [0.0; LANES]);
         for group in groups {
             for (lane, &value) in lanes.iter_mut().zip(group) {
                 *lane += Self::of(value);
@@ -70,18 +83,13 @@ impl<const OF_SQUARES: bool> Fold for FloatSum<OF_SQUARES> {
         // Lanes that have to be stored side by side are kept in vectors.
         let mut lanes = std::hint::black_box(lanes);
         for half in [16, 8, 4] {
-            for i in 0..half {
+            for i in 0..if half < LANES { half } else { 0 } {
                 lanes[i] += lanes[i + half];
             }
         }
         // Apart, since lanes that are indexed at run time would have to leave the registers.
         let sum = (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]);
         rest.iter().fold(sum, |sum, &value| sum + Self::of(value))
-    }
-
-    #[inline(always)]
-    fn finish(sum: f64, divisor: f64) -> Result<u32, Overflow> {
-        Ok(((if divisor == 1.0 { sum } else { sum / divisor }) as f32).to_bits())
     }
 }
 
