@@ -34,26 +34,9 @@ const TAIL: [f32; 9] = [
     1.5,
 ];
 
-/// Applies the tanh form to an even number of vectors.
+/// The tanh form.
 #[inline(always)]
-pub fn in_place<S: Simd>(simd: S, vectors: &mut [S::F32]) {
-    simd.enter(
-        #[inline(always)]
-        move || {
-            let (fours, rest) = vectors.as_chunks_mut::<4>();
-            for four in fours {
-                together(simd, four);
-            }
-            if let Some(two) = rest.first_chunk_mut::<2>() {
-                together(simd, two);
-            }
-        },
-    );
-}
-
-/// Each stage runs on all the vectors before the next starts, so that their latencies overlap.
-#[inline(always)]
-fn together<S: Simd, const N: usize>(simd: S, vectors: &mut [S::F32; N]) {
+pub fn approximate<S: Simd, const N: usize>(simd: S, vectors: &mut [S::F32; N]) {
     let (ops, x) = (simd.f32(), *vectors);
     let (mut bounded, mut factor, mut rounded, mut fraction) = (x, x, x, x);
     let mut power = [ops.splat(POWER[0]); N];
@@ -76,30 +59,39 @@ fn together<S: Simd, const N: usize>(simd: S, vectors: &mut [S::F32; N]) {
 
 /// The erf form. It is built on the tail, because `1 + erf` would lose every digit below x = -5.
 #[inline(always)]
-pub fn exact<S: Simd>(simd: S, x: S::F32) -> S::F32 {
-    let (ops, [a, ratio, bell]) = (simd.f32(), tail(simd, x));
-    let beyond = ops.mul(ops.mul(a, ratio), bell);
-    // A NaN gets through here.
-    ops.mul_add(x, ops.select(ops.one(), ops.zero(), ops.gt(x, ops.zero())), ops.neg(beyond))
+pub fn exact<S: Simd, const N: usize>(simd: S, x: &mut [S::F32; N]) {
+    let (ops, [a, ratio, bell]) = (simd.f32(), tail(simd, *x));
+    for i in 0..N {
+        let beyond = ops.mul(ops.mul(a[i], ratio[i]), bell[i]);
+        let step = ops.select(ops.one(), ops.zero(), ops.gt(x[i], ops.zero()));
+        // A NaN gets through here.
+        x[i] = ops.mul_add(x[i], step, ops.neg(beyond));
+    }
 }
 
 /// `a`, which is `|x|` up to where the tail beyond it is 0, and that tail as two factors, of which
 /// the second is `e^(-a^2 / 2)`.
 #[inline(always)]
-pub fn tail<S: Simd>(simd: S, x: S::F32) -> [S::F32; 3] {
+pub fn tail<S: Simd, const N: usize>(simd: S, x: [S::F32; N]) -> [[S::F32; N]; 3] {
     let ops = simd.f32();
-    let a = ops.min(ops.abs(x), ops.splat(14.0));
-    let inverse = ops.reciprocal(ops.add(a, ops.splat(3.0)));
-    let mut series = ops.splat(TAIL[0]);
-    for &coefficient in &TAIL[1..] {
-        series = ops.mul_add(series, ops.mul(a, inverse), ops.splat(coefficient));
+    let (mut a, mut inverse, mut share, mut exponent) = (x, x, x, x);
+    let mut ratio = [ops.splat(TAIL[0]); N];
+    stages! { i in N =>
+        a[i] = ops.min(ops.abs(x[i]), ops.splat(14.0));
+        inverse[i] = ops.reciprocal(ops.add(a[i], ops.splat(3.0)));
+        share[i] = ops.mul(a[i], inverse[i]);
     }
-
-    // The exponential would magnify the rounding of a^2, so that is found and taken back out.
-    let (square, high) = (ops.mul(a, a), ops.and(a, ops.splat(f32::from_bits(!0xfff))));
-    let lost =
-        ops.mul_add(ops.sub(a, high), ops.add(a, high), ops.sub(ops.mul(high, high), square));
-    let [bell] = math::exp(simd, [ops.mul(square, ops.splat(-0.5))]);
-    let ratio = ops.mul(ops.mul(series, inverse), ops.mul_add(lost, ops.splat(-0.5), ops.one()));
-    [a, ratio, bell]
+    for &coefficient in &TAIL[1..] {
+        stages! { i in N => ratio[i] = ops.mul_add(ratio[i], share[i], ops.splat(coefficient)); }
+    }
+    for i in 0..N {
+        // The exponential would magnify the rounding of a^2, so that is found and taken back out.
+        let (a, high) = (a[i], ops.and(a[i], ops.splat(f32::from_bits(!0xfff))));
+        let (square, low) = (ops.mul(a, a), ops.sub(a, high));
+        let lost = ops.mul_add(low, ops.add(a, high), ops.sub(ops.mul(high, high), square));
+        let correction = ops.mul_add(lost, ops.splat(-0.5), ops.one());
+        ratio[i] = ops.mul(ops.mul(ratio[i], inverse[i]), correction);
+        exponent[i] = ops.mul(square, ops.splat(-0.5));
+    }
+    [a, ratio, math::exp(simd, exponent)]
 }

@@ -42,6 +42,23 @@ pub(super) fn unary<S: Simd>(simd: S, op: Unary, vectors: &mut [S::F32]) {
             )
         };
     }
+    // For functions that work in stages.
+    macro_rules! in_fours {
+        ($some:ident => $replace:expr) => {
+            simd.enter(
+                #[inline(always)]
+                move || {
+                    let (fours, rest) = vectors.as_chunks_mut::<4>();
+                    for $some in fours {
+                        $replace;
+                    }
+                    if let Some($some) = rest.first_chunk_mut::<2>() {
+                        $replace;
+                    }
+                },
+            )
+        };
+    }
     match op {
         Unary::Neg => each!(x => simd.f32().neg(x)),
         Unary::Abs => each!(x => simd.f32().abs(x)),
@@ -53,11 +70,11 @@ pub(super) fn unary<S: Simd>(simd: S, op: Unary, vectors: &mut [S::F32]) {
         Unary::Relu => each!(x => binary(simd, Binary::Maximum, x, simd.f32().zero())),
         Unary::Softplus => each!(x => Softplus {}.eval(simd, x)),
         Unary::Silu => each!(x => Silu {}.eval(simd, x)),
-        Unary::Gelu => gelu::in_place(simd, vectors),
-        Unary::GeluErf => each!(x => gelu::exact(simd, x)),
-        Unary::SiluSlope => Gate::SILU.slopes(simd, vectors),
-        Unary::GeluSlope => Gate::GELU.slopes(simd, vectors),
-        Unary::GeluErfSlope => each!(x => slope::gelu_erf(simd, x)),
+        Unary::Gelu => in_fours!(x => gelu::approximate(simd, x)),
+        Unary::GeluErf => in_fours!(x => gelu::exact(simd, x)),
+        Unary::SiluSlope => in_fours!(x => Gate::SILU.slopes(simd, x)),
+        Unary::GeluSlope => in_fours!(x => Gate::GELU.slopes(simd, x)),
+        Unary::GeluErfSlope => in_fours!(x => slope::gelu_erf(simd, x)),
     }
 }
 

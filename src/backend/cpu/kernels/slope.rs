@@ -20,26 +20,9 @@ impl Gate {
     pub const GELU: Self =
         Self { linear: SQRT_2 * FRAC_2_SQRT_PI, cubic: 0.044715 * SQRT_2 * FRAC_2_SQRT_PI };
 
-    /// Replaces an even number of vectors with the slopes there.
-    #[inline(always)]
-    pub fn slopes<S: Simd>(self, simd: S, vectors: &mut [S::F32]) {
-        simd.enter(
-            #[inline(always)]
-            move || {
-                let (fours, rest) = vectors.as_chunks_mut::<4>();
-                for four in fours {
-                    self.together(simd, four);
-                }
-                if let Some(two) = rest.first_chunk_mut::<2>() {
-                    self.together(simd, two);
-                }
-            },
-        );
-    }
-
     /// The slopes at `x` and `-x` add up to 1, and at the negative one nothing overflows.
     #[inline(always)]
-    fn together<S: Simd, const N: usize>(self, simd: S, vectors: &mut [S::F32; N]) {
+    pub fn slopes<S: Simd, const N: usize>(self, simd: S, vectors: &mut [S::F32; N]) {
         let (ops, x) = (simd.f32(), *vectors);
         let (mut low, mut square, mut u, mut rise, mut rest) = (x, x, x, x, x);
         stages! { i in N =>
@@ -60,10 +43,13 @@ impl Gate {
 
 /// That of the erf form of GELU.
 #[inline(always)]
-pub(super) fn gelu_erf<S: Simd>(simd: S, x: S::F32) -> S::F32 {
+pub(super) fn gelu_erf<S: Simd, const N: usize>(simd: S, x: &mut [S::F32; N]) {
     const DENSITY: f32 = FRAC_1_SQRT_2 * FRAC_2_SQRT_PI / 2.0;
-    let (ops, [a, ratio, bell]) = (simd.f32(), gelu::tail(simd, x));
-    mirrored(simd, x, ops.mul(bell, ops.mul_add(a, ops.splat(-DENSITY), ratio)))
+    let (ops, [a, ratio, bell]) = (simd.f32(), gelu::tail(simd, *x));
+    for i in 0..N {
+        let low = ops.mul(bell[i], ops.mul_add(a[i], ops.splat(-DENSITY), ratio[i]));
+        x[i] = mirrored(simd, x[i], low);
+    }
 }
 
 /// The slope at `x`, from the one at `-|x|`.
