@@ -112,9 +112,9 @@ impl MatMul {
 }
 
 impl Kernel for MatMul {
-    fn run(&self, memory: StepMemory) -> Result<()> {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
         let fetch = &quant::fetcher(&memory, 1);
-        let StepMemory { reads, packings, results, scratch } = memory;
+        let StepMemory { reads, packings, results, scratch } = &mut memory;
         let mut others = reads[2..].iter().map(|bytes| self.other(cast_slice(bytes)));
         let actions = self.stages.iter().map(|&stage| match stage {
             StageOp::Unary(op) => Some(Action::Unary(op)),
@@ -126,7 +126,8 @@ impl Kernel for MatMul {
         let mut epilogue = ArrayVec::<Action, { 2 * MAX_STAGES + 1 }>::new();
         for (action, result) in iter::once(None).chain(actions).zip(results) {
             epilogue.extend(action);
-            epilogue.extend(result.map(|out| Action::Store(Disjoint::new(cast_slice_mut(out)))));
+            epilogue
+                .extend(result.take().map(|out| Action::Store(Disjoint::new(cast_slice_mut(out)))));
         }
         let (packed, epilogue) = (packings[1].is_some(), &epilogue);
         let operands = Operands { x: reads[0], weights: reads[1], packed, epilogue };

@@ -42,6 +42,7 @@ impl<'a> StepMemory<'a> {
 
 impl Bindings<'_> {
     /// The memory of `step`, for a back end on the host.
+    #[inline(always)]
     pub(crate) fn frame(&mut self, step: &Step) -> Result<StepMemory<'_>> {
         let tables = self.tables;
         let not_host = || error!(Backend, "this memory is not the host's; use get and set");
@@ -87,16 +88,17 @@ impl Bindings<'_> {
             ensure!(!clash, Internal, "a result overlaps another value of its step");
         }
 
+        // Filled where it lies, since collecting would move each list twice.
+        let (no_reads, no_results) = Default::default();
+        let mut memory =
+            StepMemory { reads: no_reads, packings, results: no_results, scratch: &mut [] };
         // SAFETY: every span lies in memory that is lent for as long as `self` is borrowed. The
         // written ones are in memory that nothing else shares, and overlap no other span.
-        let memory = unsafe {
-            StepMemory {
-                reads: reads.into_iter().map(|span| &*span).collect(),
-                packings,
-                results: results.into_iter().map(|s| s.map(|s| &mut *s)).collect(),
-                scratch: &mut *scratch,
-            }
-        };
+        unsafe {
+            reads.iter().for_each(|&span| memory.reads.push(&*span));
+            results.iter().for_each(|span| memory.results.push(span.map(|span| &mut *span)));
+            memory.scratch = &mut *scratch;
+        }
         if let Some(indices) = Indices::of_step(tables, step) {
             indices.check(bytemuck::cast_slice(memory.reads[indices.operand]), 0)?;
         }
