@@ -6,19 +6,47 @@ cd "$(dirname "$0")/.."
 
 sanitizer=$1 host=$(rustc -vV | sed -n 's/^host: //p')
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}/$sanitizer
-export RUSTC_BOOTSTRAP=1 RUSTFLAGS="-Zsanitizer=$sanitizer -Clinker=cc"
+export RUSTC_BOOTSTRAP=1 RUSTFLAGS="-Zsanitizer=$sanitizer -Clinker=cc" CUDA_VISIBLE_DEVICES=
 # Some tests ask for more memory than there is.
-export ASAN_OPTIONS=allocator_may_return_null=1 TSAN_OPTIONS=allocator_may_return_null=1:die_after_fork=0
-test=(cargo test --locked --target "$host")
+export ASAN_OPTIONS=allocator_may_return_null=1
+export TSAN_OPTIONS=allocator_may_return_null=1:die_after_fork=0:halt_on_error=1
+flags=(--locked --target "$host")
+# A standard library that is not instrumented makes correct code look like races.
+[ "$sanitizer" != thread ] || flags+=(-Zbuild-std)
+work=$CARGO_TARGET_DIR/c
+
+# run_c SOURCES [ARGUMENT...]. Both languages report to Rust's runtime, which is the newer.
+run_c() {
+  local runtime=("$(rustc --print target-libdir)"/librustc-*_rt."${sanitizer:0:1}"san.a)
+  # shellcheck disable=SC2086 # The sources may be a pattern.
+  cc -r -g -O1 -fsanitize="$sanitizer" -Iinclude $1 -o "$work/program.o"
+  cc "$work/program.o" "$CARGO_TARGET_DIR/$host/debug/libtannin.a" -pthread -lm -ldl \
+    -Wl,--whole-archive "${runtime[@]}" -Wl,--no-whole-archive -lstdc++ -o "$work/program"
+  "$work/program" "${@:2}"
+}
+
+address() {
+  for name in api ops buffers arrays training interrupts inspect toy_{ops,graphs,scratch}; do
+    run_c "tests/c/$name.c"
+  done
+  for name in files toy_files; do run_c "tests/c/$name.c" tests/fixtures/files "$work"; done
+  run_c tests/c/checkpoints.c "$work"
+  run_c "tests/c/random/*.c" "$work" 1 200
+  for example in c/ffn.c c/decode.c cpp/layers.cpp; do
+    run_c "examples/$example" | diff "tests/fixtures/example_$(basename "${example%.*}").txt" -
+  done
+  cargo test "${flags[@]}" --lib --test arrays --test buffers --test formats --test views
+}
+
+thread() {
+  for name in process arrays interrupts; do run_c "tests/c/$name.c"; done
+  cargo test "${flags[@]}" --lib -- pool process:: catalogue::tests::linalg
+  cargo test "${flags[@]}" --test arrays --test buffers --test functions --test interrupts
+}
 
 case $sanitizer in
-address)
-  "${test[@]}" --lib --test arrays --test buffers --test formats --test views
-  ;;
-thread)
-  # A standard library that is not instrumented makes correct code look like races.
-  "${test[@]}" -Zbuild-std --lib -- pool process:: catalogue::tests::linalg
-  "${test[@]}" -Zbuild-std --test arrays --test buffers --test functions --test interrupts
-  ;;
+address | thread) mkdir -p "$work" ;;
 *) echo "test_sanitizers.sh: give address or thread" >&2 && exit 2 ;;
 esac
+cargo build "${flags[@]}"
+"$sanitizer"

@@ -61,7 +61,9 @@ static void settings_are_obeyed_or_refused(void) {
     for (int i = 0; i < 3; i++) CHECK(in_child(computes_with_setting, good[i]) == 0);
 }
 
-#ifdef __linux__
+/* ThreadSanitizer has a thread of its own. */
+#if defined __linux__ && !defined __SANITIZE_THREAD__
+#define COUNTS_THREADS
 static int count_threads(void) {
     int count = -2; /* . and .. */
     DIR *tasks = opendir("/proc/self/task");
@@ -144,7 +146,7 @@ static int use_after_fork(const void *argument) {
     const product *products = argument;
     product fresh = product_new(5);
     if (!computes_right(&products[0]) || !computes_right(&fresh)) return 1;
-#ifdef __linux__
+#ifdef COUNTS_THREADS
     if (count_threads() != 3) return 2;
 #endif
     if (computes_right(&products[1])) return WAS_IDLE;
@@ -169,18 +171,78 @@ static void a_forked_child_computes_and_only_a_busy_session_is_lost(void) {
     tnn_session_free(products[0].s);
 }
 
+/* Ones times `weights`, in a session of its own. */
+static product product_of(tnn_array *weights) {
+    product p = product_new(1);
+    tnn_tensor *x = tnn_weight_nd(p.s, TNN_F32, (int64_t[]){N, N}, 2);
+    p.out = tnn_matmul(p.s, tnn_weight_bind(p.s, weights, 0), tnn_exp(p.s, x));
+    tnn_realize(p.s, p.out);
+    return p;
+}
+
+/* Whether the product was of all ones or of all twos. */
+static int computes_from_a_whole_write(const product *p) {
+    float *values = malloc(N * N * sizeof *values);
+    int right = tnn_compute(p->s) == 0 && tnn_download_f32(p->s, p->out, values, N * N) == 0;
+    right = right && (values[0] == N || values[0] == 2 * N);
+    for (int i = 0; right && i < N * N; i++) right = values[i] == values[0];
+    free(values);
+    return right;
+}
+
+static float ones_and_twos[2][N * N];
+
+static void *write_until_freed(void *weights) {
+    for (int i = 0; !tnn_array_set(weights, ones_and_twos[i % 2], 0, sizeof *ones_and_twos); i++) {}
+    return NULL;
+}
+
+static void *check_until_freed(void *weights) {
+    product p = product_of(weights);
+    while (computes_from_a_whole_write(&p)) continue;
+    tnn_session_free(p.s);
+    return strstr(tnn_last_error(), "freed") ? weights : NULL;
+}
+
+static int use_weights_after_fork(const void *weights) {
+    product p = product_of((tnn_array *)weights);
+    if (computes_from_a_whole_write(&p)) return WAS_IDLE;
+    return strstr(tnn_last_error(), "forked") ? WAS_BUSY : 1;
+}
+
+static void shared_weights_are_whole_or_refused_in_a_forked_child(void) {
+    for (int i = 0; i < N * N; i++) ones_and_twos[0][i] = 1, ones_and_twos[1][i] = 2;
+    tnn_array *weights =
+        tnn_array_new(TNN_F32, (int64_t[]){N, N}, 2, ones_and_twos[0], sizeof *ones_and_twos);
+    CHECK(in_child(use_weights_after_fork, weights) == WAS_IDLE);
+
+    pthread_t threads[3];
+    for (int i = 0; i < 3; i++)
+        pthread_create(&threads[i], NULL, i ? check_until_freed : write_until_freed, weights);
+    for (int forks = 0; forks < 50 && !failures; forks++) {
+        int outcome = in_child(use_weights_after_fork, weights);
+        CHECK(outcome == WAS_IDLE || outcome == WAS_BUSY);
+    }
+    tnn_array_free(weights);
+    for (int i = 0; i < 3; i++) {
+        void *result;
+        CHECK(pthread_join(threads[i], &result) == 0 && result == (i ? weights : NULL));
+    }
+}
+
 int main(void) {
     /* These come first, because the first session fixes the settings. */
     RUN(settings_are_obeyed_or_refused);
     RUN(the_hosts_float_mode_is_neither_used_nor_changed);
-#ifdef __linux__
+#ifdef COUNTS_THREADS
     RUN(the_pool_follows_affinity_unless_told_otherwise);
 #else
-    puts("skipped: the affinity test needs Linux");
+    puts("skipped: the affinity test needs Linux, and no thread but ours");
 #endif
     setenv("TANNIN_NUM_THREADS", "3", 1);
     RUN(threads_share_one_session_or_use_their_own);
     RUN(a_blocked_signal_is_not_delivered_to_a_worker);
     RUN(a_forked_child_computes_and_only_a_busy_session_is_lost);
+    RUN(shared_weights_are_whole_or_refused_in_a_forked_child);
     return summary("process");
 }
