@@ -42,19 +42,16 @@ mod process;
 mod session;
 mod tensor;
 
-pub use backend::array::{Array, Bytes, BytesMut};
+pub use backend::array::Array;
 pub use backend::buffer::Buffer;
 pub use backend::buffer_type::BufferType;
+pub use backend::bytes::{Bytes, BytesMut};
 pub use backend::registry::{Device, backend_names, devices};
-#[doc(hidden)] // For the Ruby gem; not part of the stable interface.
-pub use error::catch_panic;
 pub use error::{Error, ErrorKind, Result};
 pub use formats::{Format, Metadata, SaveOptions, TensorFile, TensorInfo, save};
 pub use graph::Pairing;
 pub use half::{bf16, f16};
 pub use process::interrupt::{Interrupt, without_waiting};
-#[doc(hidden)] // For the Ruby gem too.
-pub use process::{Caller, without_signals};
 pub use process::{Shared, Turn};
 pub use session::{
     AdamW, AttentionOptions, Checkpoint, Comparison, ConvOptions, CrossEntropyOptions, Ffn,
@@ -63,6 +60,10 @@ pub use session::{
     SoftmaxOptions, Stats, StepSummary, StepTime, Summary, Tensor, Workspace,
 };
 pub use tensor::{DType, Element, MAX_RANK, Random, Shape};
+#[doc(hidden)] // For the Ruby gem; not part of the stable interface.
+pub use {
+    backend::registry::backend_key, error::catch_panic, process::Caller, process::without_signals,
+};
 
 /// Runs the examples of the manual.
 #[cfg(doctest)]

@@ -1,13 +1,12 @@
 //! Values that belong to no session.
 
 use std::fmt;
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use super::Memory;
 use super::buffer_type::BufferType;
-use super::host::{HostMemory, PLAIN_COPY, Pages, Preference};
-use super::storage::{Access, Loan, Source, Storage, duplicate};
+use super::host::{HostMemory, PLAIN_COPY, Pages};
+use super::storage::{Access, Loan, Source, Storage};
 use crate::error::{Result, ensure, error};
 use crate::fallible;
 use crate::process::interrupt;
@@ -23,19 +22,6 @@ pub struct Array {
     ty: TensorType,
     pub(crate) storage: Arc<Storage>,
 }
-
-/// The bytes of an [`Array`] as they were, in row-major order and aligned for their type. They stay
-/// as they are, and where they are, whatever happens to the array.
-#[derive(Clone)]
-pub struct Bytes {
-    ty: TensorType,
-    /// Plain, and on the host.
-    memory: Arc<dyn Memory>,
-}
-
-/// The bytes of an [`Array`], to write where they lie. Other threads' uses of the array wait until
-/// this is dropped, and this thread's fail.
-pub struct BytesMut(Loan<Arc<Storage>>, usize);
 
 impl Array {
     /// An array of zeros.
@@ -104,27 +90,6 @@ impl Array {
         Ok(values)
     }
 
-    /// Shows `read` the [`bytes`](Self::bytes).
-    pub fn with_bytes<R>(&self, read: impl FnOnce(&[u8]) -> R) -> Result<R> {
-        Ok(read(&self.bytes()?))
-    }
-
-    /// The bytes on the host. That takes no copy, unless a plan has packed them.
-    pub fn bytes(&self) -> Result<Bytes> {
-        Ok(Bytes { ty: self.ty, memory: self.plain_in(&BufferType::host())? })
-    }
-
-    /// The bytes on the host, to write. If a plan had packed them, they stay unpacked from now on, so for a
-    /// matmul's weights prefer [`assign`](Self::assign).
-    pub fn bytes_mut(&self) -> Result<BytesMut> {
-        let mut loan = Loan::new(self.storage.clone(), Some(&BufferType::host()), Access::Write)?;
-        let host = loan.memory_mut().host_mut().expect("it is on the host");
-        host.arrange(0..self.nbytes(), &Preference::Plain)?;
-        // Bytes that lie in a file move out now, where a failure can be reported.
-        host.bytes_mut()?;
-        Ok(BytesMut(loan, self.nbytes()))
-    }
-
     /// Overwrites the value with one of the same shape and type.
     pub fn assign(&self, value: &Self) -> Result<()> {
         value.check_type(self.ty)?;
@@ -160,7 +125,7 @@ impl Array {
     }
 
     /// Releases every copy now, for all clones. Any later use of the value is an error, but a plan
-    /// that is running finishes, and [`Bytes`] stay valid. A second call does nothing.
+    /// that is running finishes, and [`Bytes`](crate::Bytes) stay valid. A second call does nothing.
     pub fn free(&self) {
         self.storage.free();
     }
@@ -184,7 +149,7 @@ impl Array {
     pub(crate) fn plain_in(&self, buffer_type: &BufferType) -> Result<Arc<dyn Memory>> {
         let ((_, memory), all) = (self.storage.snapshot(Some(buffer_type))?, 0..self.nbytes());
         match buffer_type.is_host() && memory.plain(all.clone()).is_none() {
-            true => duplicate(&*memory, all, buffer_type),
+            true => memory.duplicate(all, buffer_type),
             false => Ok(memory),
         }
     }
@@ -245,57 +210,8 @@ impl Array {
     }
 }
 
-impl Bytes {
-    /// The elements in row-major order. An `f64` holds every value of every type exactly.
-    pub fn numbers(&self) -> impl ExactSizeIterator<Item = f64> {
-        self.ty.dtype.values(self)
-    }
-}
-
-impl Drop for Bytes {
-    /// Most readers make a copy, and a file's pages should not stay resident beside that.
-    fn drop(&mut self) {
-        self.memory.host().map(HostMemory::release);
-    }
-}
-
-impl Deref for Bytes {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        self.memory.plain(0..self.ty.bytes()).expect("it is plain")
-    }
-}
-
-impl Deref for BytesMut {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        self.0.memory().plain(0..self.1).expect("it is plain")
-    }
-}
-
-impl DerefMut for BytesMut {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        let bytes = self.0.memory_mut().host_mut().and_then(|host| host.bytes_mut().ok());
-        &mut bytes.expect("it is on the host")[..self.1]
-    }
-}
-
 impl fmt::Debug for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Array({})", self.ty)
-    }
-}
-
-impl fmt::Debug for Bytes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Bytes({})", self.ty)
-    }
-}
-
-impl fmt::Debug for BytesMut {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "BytesMut({} bytes)", self.1)
     }
 }

@@ -2,9 +2,11 @@
 
 use std::any::Any;
 use std::ops::Range;
+use std::sync::Arc;
 
+use super::buffer_type::BufferType;
 use super::host::{HostMemory, Pages};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::tensor::Layout;
 
 /// About how many bytes could cross to a device in the time that it takes to start a copy.
@@ -58,6 +60,36 @@ impl dyn Memory {
     /// The bytes of `range`, if they lie on the host as they read.
     pub(crate) fn plain(&self, range: Range<usize>) -> Option<&[u8]> {
         self.host()?.plain(range)
+    }
+
+    /// Shows `read` the bytes of `range`, where they lie if that is possible.
+    pub(crate) fn with_plain(
+        &self,
+        range: Range<usize>,
+        read: impl FnOnce(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        if let Some(bytes) = self.plain(range.clone()) {
+            return read(bytes);
+        }
+        let mut staged = Pages::zeroed(range.len())?;
+        self.get(range.start, staged.bytes_mut()?).and_then(|()| read(staged.bytes()))
+    }
+
+    /// New memory of `buffer_type` that holds `range` of this, plain.
+    pub(crate) fn duplicate(
+        &self,
+        range: Range<usize>,
+        buffer_type: &BufferType,
+    ) -> Result<Arc<Self>> {
+        let mut copy = buffer_type.memory(range.len())?;
+        let target =
+            Arc::get_mut(&mut copy).ok_or_else(|| error!(Internal, "new memory is shared"))?;
+        if let Some(host) = target.host_mut() {
+            self.get(range.start, host.bytes_mut()?)?;
+        } else if !target.copy_directly(self, range.clone())? {
+            self.with_plain(range, |bytes| target.set(0, bytes))?;
+        }
+        Ok(copy)
     }
 
     /// Drops any packing, with no care for the contents.

@@ -48,6 +48,7 @@ pub(crate) mod array;
 pub(crate) mod bindings;
 pub(crate) mod buffer;
 pub(crate) mod buffer_type;
+pub(crate) mod bytes;
 pub(crate) mod cpu;
 mod cuda;
 pub(crate) mod executable;

@@ -1,5 +1,6 @@
 //! The back ends that a session can open, by name.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, CString};
 use std::sync::Arc;
 
@@ -70,14 +71,8 @@ impl Entry {
         Ok(Device { name, description, buffer_type, free_bytes, total_bytes })
     }
 
-    /// "CUDA0" also answers to "cuda:0" and to "cuda".
     fn answers_to(&self, name: &str) -> bool {
-        let name = match name.split_once(':') {
-            Some((kind, number)) if number.parse::<u32>().is_ok() => &[kind, number].concat(),
-            None if name.eq_ignore_ascii_case("cuda") => "cuda0",
-            _ => name,
-        };
-        self.name.to_bytes().eq_ignore_ascii_case(name.as_bytes())
+        self.name.to_bytes().eq_ignore_ascii_case(spelled_out(name).as_bytes())
     }
 }
 
@@ -105,9 +100,29 @@ fn cuda_entries() -> Result<&'static [Entry]> {
     Ok(DEVICES.get_or_init(|| Box::new((0..count).map(entry).collect())))
 }
 
+/// "CUDA0" is also written "cuda:0" and "cuda".
+fn spelled_out(name: &str) -> Cow<'_, str> {
+    match name.split_once(':') {
+        Some((kind, number)) if number.parse::<u32>().is_ok() => [kind, number].concat().into(),
+        None if name.eq_ignore_ascii_case("cuda") => "cuda0".into(),
+        _ => name.into(),
+    }
+}
+
 /// Whether `name` is that of a CUDA device, which this machine may not have.
 fn names_cuda(name: &str) -> bool {
     name.trim_end_matches(|c: char| c.is_ascii_digit() || c == ':').eq_ignore_ascii_case("cuda")
+}
+
+/// Whether `name` is a back end's, here or on a machine with more GPUs. It does not start CUDA.
+fn names_backend(name: &str) -> bool {
+    names_cuda(name) || BUILT_IN.iter().chain(registered()).any(|entry| entry.answers_to(name))
+}
+
+/// The one form, in lower case, of all the ways to write a back end's name, if `name` is one. It
+/// does not start CUDA, and so takes any CUDA device to exist.
+pub fn backend_key(name: &str) -> Option<String> {
+    names_backend(name).then(|| spelled_out(name).to_ascii_lowercase())
 }
 
 fn for_good(text: &str) -> &'static CStr {
@@ -145,7 +160,7 @@ pub fn register(name: &str, backend: impl Backend) -> Result<()> {
         "'{name:.100}' cannot name a back end; start with a letter, then use letters, digits, - or _"
     );
     let taken = || error!(Argument, "a back end is already named '{name}'; choose another name");
-    if names_cuda(name) || BUILT_IN.iter().chain(registered()).any(|entry| entry.answers_to(name)) {
+    if names_backend(name) {
         return Err(taken());
     }
     let kind = name.trim_end_matches(|c: char| c.is_ascii_digit()).to_ascii_lowercase();

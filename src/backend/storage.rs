@@ -1,12 +1,12 @@
 //! Bytes that sessions share: a copy in each memory that has needed them, under a read-write lock.
 
-use std::ops::{Deref, Range};
+use std::ops::Deref;
 use std::sync::{Arc, Condvar};
 
 use super::Memory;
 use super::buffer_type::BufferType;
 use super::host::{HostMemory, PLAIN_COPY, Pages};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::process::{Caller, Shared, Turn, fork_count};
 
 /// It has no guards, since a plan may hold any number of these and must not allocate. Whoever
@@ -88,7 +88,7 @@ impl State {
         if let Some(copy) = self.copies().find(|copy| wanted.reaches(&copy.0)) {
             return Ok(copy.clone());
         }
-        let copy = (wanted.clone(), duplicate(&*self.nearest().1, 0..size, wanted)?);
+        let copy = (wanted.clone(), self.nearest().1.duplicate(0..size, wanted)?);
         self.add(copy.clone());
         Ok(copy)
     }
@@ -168,7 +168,7 @@ impl Storage {
         }
         // The state has one reference, and this is another.
         if access == Access::Write && Arc::strong_count(&memory) > 2 {
-            memory = duplicate(&*memory, 0..self.size, &buffer_type)?;
+            memory = memory.duplicate(0..self.size, &buffer_type)?;
         }
         state.remove(|copy| access == Access::Write || buffer_type.reaches(&copy.0));
         state.holder = Some(Caller::current());
@@ -249,35 +249,6 @@ impl Storage {
         }
         Ok(state)
     }
-}
-
-/// New memory of `buffer_type` that holds `range` of `source`, plain.
-pub fn duplicate(
-    source: &dyn Memory,
-    range: Range<usize>,
-    buffer_type: &BufferType,
-) -> Result<Arc<dyn Memory>> {
-    let mut copy = buffer_type.memory(range.len())?;
-    let target = Arc::get_mut(&mut copy).ok_or_else(|| error!(Internal, "new memory is shared"))?;
-    if let Some(host) = target.host_mut() {
-        source.get(range.start, host.bytes_mut()?)?;
-    } else if !target.copy_directly(source, range.clone())? {
-        with_plain(source, range, |bytes| target.set(0, bytes))?;
-    }
-    Ok(copy)
-}
-
-/// Shows `read` the bytes of `range`, where they lie if that is possible.
-pub fn with_plain(
-    source: &dyn Memory,
-    range: Range<usize>,
-    read: impl FnOnce(&[u8]) -> Result<()>,
-) -> Result<()> {
-    if let Some(bytes) = source.plain(range.clone()) {
-        return read(bytes);
-    }
-    let mut staged = Pages::zeroed(range.len())?;
-    source.get(range.start, staged.bytes_mut()?).and_then(|()| read(staged.bytes()))
 }
 
 /// Gives the memory back even if its user panics.

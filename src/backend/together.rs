@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::array::{Array, Bytes};
+use super::array::Array;
+use super::bytes::Bytes;
 use super::storage::{Access, Loan, Storage};
 use crate::error::Result;
 

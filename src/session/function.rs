@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use super::store::Reserve;
-use super::{PlanId, Session, Tensor};
+use super::{PlanId, Session, Tensor, Workspace};
 use crate::backend::Memory;
 use crate::backend::array::Array;
 use crate::backend::buffer_type::BufferType;
 use crate::error::{Result, ensure};
 use crate::graph::{NodeId, Source};
 use crate::plan::Order;
-use crate::process::Shared;
 use crate::tensor::TensorType;
 
 /// Inputs and outputs of a session's graph, made by [`Session::function`].
@@ -41,54 +39,6 @@ impl Argument {
 impl std::fmt::Debug for Argument {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.0.fmt(f)
-    }
-}
-
-/// Arenas, and memory for results, that any number of sessions share through
-/// [`call`](Session::call). Calls that overlap in time get one each. Clones are the same workspace.
-#[derive(Clone)]
-pub struct Workspace(Arc<Shared<Vec<(BufferType, Reserve)>>>);
-
-impl Workspace {
-    /// An empty one.
-    pub fn new() -> Self {
-        Self(Arc::new(Shared::new(Vec::new())))
-    }
-
-    /// The bytes that it holds between calls. Results that arrays still use count until they are
-    /// too old or too many to keep for reuse.
-    pub fn bytes(&self) -> usize {
-        self.0.lock_briefly().map_or(0, |idle| idle.iter().map(|(_, own)| own.bytes()).sum())
-    }
-
-    /// Gives all of that back.
-    pub fn clear(&self) {
-        self.0.lock_briefly().into_iter().for_each(|mut idle| idle.clear());
-    }
-
-    // A workspace that a fork left locked is merely of no help.
-    fn take(&self, wanted: &BufferType) -> Option<Reserve> {
-        let mut idle = self.0.lock_briefly().ok()?;
-        let index = idle.iter().rposition(|(own, _)| wanted.reaches(own))?;
-        Some(idle.remove(index).1)
-    }
-
-    fn put(&self, buffer_type: BufferType, reserve: Reserve) {
-        if let Ok(mut idle) = self.0.lock_briefly() {
-            idle.push((buffer_type, reserve));
-        }
-    }
-}
-
-impl Default for Workspace {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl std::fmt::Debug for Workspace {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Workspace({} bytes)", self.bytes())
     }
 }
 

@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::reserve::grow;
 use super::route::Route;
-use super::store::{State, Store, grow};
+use super::store::{State, Store};
 use crate::backend::Bindings;
 use crate::backend::bindings::{SCRATCH, Slot};
 use crate::backend::buffer_type::BufferType;
 use crate::backend::executable::{Executable, Wish};
-use crate::backend::storage::{Access, duplicate};
+use crate::backend::storage::Access;
 use crate::error::{Result, error};
 use crate::process::StandardFloats;
 
@@ -110,7 +111,7 @@ impl Lent<'_> {
         if let Some(shared) =
             self.bindings.slots[slot].as_mut().filter(|m| Arc::strong_count(m) > 1)
         {
-            *shared = duplicate(&**shared, 0..range.end, self.buffer_type)?;
+            *shared = shared.duplicate(0..range.end, self.buffer_type)?;
         }
         let host = self.bindings.slot_mut(Slot::Session(slot))?.host_mut();
         host.map_or(Ok(()), |host| host.arrange(range, &wish.layout))

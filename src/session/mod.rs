@@ -9,12 +9,14 @@ mod inspect;
 mod lend;
 mod ops;
 mod place;
+mod reserve;
 mod route;
 mod run;
 mod spares;
 mod store;
 mod train;
 mod transfer;
+mod workspace;
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
@@ -24,7 +26,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use cache::PlanCache;
 pub use ffn::{Ffn, FfnGradients, FfnOptions, FfnOutput, FfnWeights};
-pub use function::{Function, Workspace};
+pub use function::Function;
 pub use grad::GradOptions;
 pub use inspect::{Comparison, NonFinite, Profile, StepSummary, StepTime, Summary};
 pub use ops::{
@@ -34,6 +36,7 @@ use run::Goal;
 use store::Store;
 pub(crate) use train::check_unreserved;
 pub use train::{AdamW, Checkpoint, Generator, Optimizer, OptimizerRule, Sgd};
+pub use workspace::Workspace;
 
 use crate::backend::{Backend, registry};
 use crate::error::{Result, ensure, error};

@@ -5,7 +5,6 @@ use super::{Session, Tensor};
 use crate::backend::array::Array;
 use crate::backend::buffer::Buffer;
 use crate::backend::buffer_type::BufferType;
-use crate::backend::storage::with_plain;
 use crate::error::{Result, ensure};
 use crate::graph::{NodeId, Source};
 
@@ -38,7 +37,7 @@ impl Session {
         for &(id, offset, bytes) in &weights {
             // One that has no memory yet is zeros, as the buffer is.
             if let Some(own) = &self.store.slots[id] {
-                with_plain(&**own, 0..bytes, |plain| buffer.set(offset, plain))?;
+                own.with_plain(0..bytes, |plain| buffer.set(offset, plain))?;
             }
         }
         weights

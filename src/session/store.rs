@@ -1,15 +1,15 @@
-//! The memory of a session: that of each node which owns storage, and what it keeps in reserve.
+//! The memory of each node that owns storage, and whether it holds a value.
 
 use std::sync::Arc;
 
+use super::reserve::{Reserve, size_of_all};
 use super::route::Route;
-use super::spares::{Spares, is_free};
+use super::spares::is_free;
 use crate::backend::Memory;
-use crate::backend::bindings::Arenas;
 use crate::backend::buffer::Buffer;
 use crate::backend::buffer_type::BufferType;
 use crate::backend::executable::Executable;
-use crate::backend::storage::{Storage, duplicate};
+use crate::backend::storage::Storage;
 use crate::error::{Result, error};
 use crate::fallible;
 use crate::graph::{Graph, NodeId, Source};
@@ -24,13 +24,6 @@ pub struct Store {
     clock: u64,
     placed_bytes: usize,
     pub reserve: Reserve,
-}
-
-/// Memory that holds no value between runs.
-#[derive(Default)]
-pub struct Reserve {
-    pub arenas: Arenas,
-    spares: Spares,
 }
 
 pub enum State {
@@ -54,12 +47,6 @@ pub struct Placement {
 impl Placement {
     pub fn check_writable(&self) -> Result<()> {
         if self.writable { Ok(()) } else { Err(crate::backend::host::read_only()) }
-    }
-}
-
-impl Reserve {
-    pub fn bytes(&self) -> usize {
-        size_of_all(&self.arenas) + self.spares.bytes()
     }
 }
 
@@ -221,7 +208,7 @@ impl Store {
     /// Moves the value of `node` to memory of just its `bytes`, and keeps the old as a spare.
     pub fn shrink(&mut self, node: NodeId, bytes: usize) -> Result<()> {
         let old = Arc::clone(self.readable(node, bytes)?);
-        self.slots[node] = Some(duplicate(&*old, 0..bytes, &self.buffer_type)?);
+        self.slots[node] = Some(old.duplicate(0..bytes, &self.buffer_type)?);
         self.reserve.spares.keep(old);
         Ok(())
     }
@@ -242,7 +229,7 @@ impl Store {
                 };
                 provided.map_err(|error| (error, Some(node)))?;
             }
-            self.grow_arenas(executable).map_err(|error| (error, None))
+            self.reserve.grow_arenas(executable, &self.buffer_type).map_err(|error| (error, None))
         };
         provide_all().inspect_err(|_| {
             for &(node, _) in storage() {
@@ -250,25 +237,4 @@ impl Store {
             }
         })
     }
-
-    fn grow_arenas(&mut self, executable: &Executable) -> Result<()> {
-        let ([own, on_host], host) =
-            (executable.plan.tables().footprint.arenas, BufferType::host());
-        let needs = [(own, &self.buffer_type), (on_host, &host), (executable.scratch_bytes, &host)];
-        let mut pairs = self.reserve.arenas.iter_mut().zip(needs);
-        pairs.try_for_each(|(arena, (bytes, buffer_type))| grow(arena, bytes, buffer_type))
-    }
-}
-
-/// An arena holds nothing between runs, so the old one can go before the new one comes.
-pub fn grow(arena: &mut Option<Arc<dyn Memory>>, bytes: usize, of: &BufferType) -> Result<()> {
-    arena.take_if(|memory| memory.size() < bytes);
-    if arena.is_none() {
-        *arena = Some(of.memory(bytes)?);
-    }
-    Ok(())
-}
-
-fn size_of_all(slots: &[Option<Arc<dyn Memory>>]) -> usize {
-    slots.iter().flatten().map(|memory| memory.size()).sum()
 }

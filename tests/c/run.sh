@@ -49,12 +49,7 @@ else
   echo "SKIPPED: the library's name and exports, which are read as ELF"
 fi
 
-{
-  printf '#include <stdio.h>\n#include <tannin.h>\nenum { T = 2, D_MODEL = 3, D_FF = 5 };\n'
-  printf 'int main(void) {\n%s\n}\n' "$(sed -n '/^```c$/,/^```$/{/^```/!p;}' README.md)"
-} >"$work/readme.c"
-${CC:-cc} "${strict[@]}" "$work/readme.c" "${tannin[@]}" -o "$work/readme"
-"$work/readme" | diff /dev/null -
+tests/c/docs.sh "$prefix" "$work/docs"
 
 "$work/ffn" | diff tests/fixtures/example_ffn.txt -
 "$work/decode" | diff tests/fixtures/example_decode.txt -

@@ -5,6 +5,7 @@ use std::thread;
 use tannin::{Array, DType, Device, ErrorKind, Ffn, FfnOptions, Result, Session};
 
 use super::Layer;
+use super::c_calls::session_new;
 use super::common::*;
 
 #[test]
@@ -20,6 +21,13 @@ fn a_device_is_listed_and_opens_by_each_of_its_names() -> Result<()> {
     assert_refused(Session::open("cuda:99"), ErrorKind::Backend, &["'cuda:99'", "CUDA0"]);
     assert_refused(buffer_type.allocate(1 << 50), ErrorKind::Memory, &["1125899906842624 bytes"]);
     Layer::on("cuda")?.check(5, 0)
+}
+
+#[test]
+#[ignore = "needs a CUDA device or the stand-in; see run.sh"]
+fn a_c_session_of_kind_1_takes_the_device_and_kind_0_does_not() {
+    assert_eq!(session_new(1), ["cuda", ""]);
+    assert_eq!(session_new(0), ["cpu", ""]);
 }
 
 #[test]

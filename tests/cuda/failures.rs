@@ -6,12 +6,15 @@ use std::ffi::{c_int, c_void};
 use tannin::{ErrorKind, Result, Session};
 
 use super::Layer;
+use super::c_calls::session_new;
 use super::common::*;
 use super::standin::{control, count, function, isolated, without};
 
 fn check_absent(reason: &str) -> Result<()> {
     assert_refused(Session::open("cuda:0"), ErrorKind::Backend, &[reason, "use one of CPU, REF"]);
     assert_eq!(tannin::devices()?.len(), 2);
+    let [fallback, why] = session_new(1);
+    assert!(fallback == "cpu" && why.contains(reason), "{fallback}: {why}");
     Layer::on("CPU")?.check(5, 0)
 }
 

@@ -1,5 +1,6 @@
 //! The CUDA back end from outside. `run.sh` gives these a device, or the stand-in for one.
 
+mod c_calls;
 #[path = "../common/mod.rs"]
 mod common;
 mod device;

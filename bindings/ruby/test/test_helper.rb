@@ -8,6 +8,7 @@ require "tmpdir"
 # What the gem's tests share.
 class TanninTest < Minitest::Test
   ROOT = File.expand_path("../../..", __dir__)
+  PAGES = Dir["*.md", "docs/*.md", base: ROOT].freeze
 
   def assert_close(expected, tensor, tolerance = 1e-5)
     expected = Tannin.tensor(expected)
@@ -40,8 +41,19 @@ class TanninTest < Minitest::Test
           .tap { refute_equal source, _1 }
   end
 
-  # The blocks of one language in a Markdown file.
-  def code_blocks(path, language)
-    File.read(File.join(ROOT, path), encoding: "UTF-8").scan(/^```#{language}\n(.*?)^```/m).flatten
+  # Runs lines of shell in +folder+, where `ruby` is this one and can load the gem.
+  def assert_shell(script, folder)
+    env = { "RUBYLIB" => "#{ROOT}/bindings/ruby/lib",
+            "PATH" => "#{RbConfig::CONFIG["bindir"]}:#{ENV.fetch("PATH")}" }
+    output, status = Open3.capture2e(env, "sh", "-ec", script, chdir: folder)
+    assert_predicate status, :success?, output
+    output
   end
+
+  def read_page(path) = File.read(File.join(ROOT, path), encoding: "UTF-8")
+
+  def pages_with(language) = PAGES.select { code_blocks(_1, language).any? }
+
+  # The blocks of one language in a Markdown file.
+  def code_blocks(path, language) = read_page(path).scan(/^```#{language}\n(.*?)^```/m).flatten
 end

@@ -47,6 +47,20 @@ class TraceTest < TanninTest
     assert_equal [-1], chosen.call(one, 0.1).to_a
   end
 
+  def test_assign_never_overflows_and_a_cast_does
+    { float16: 1e5, bfloat16: 3.4e38 }.each do |dtype, number|
+      w = Tannin.parameter([1], dtype:)
+      large = Tannin.tensor([number])
+      [-> { w.assign(large) }, -> { Tannin.compile { w.assign(_1) }.call(large) },
+       -> { trace { w[0..].assign(large) } }, -> { trace { w.assign([number]) } }].each do |write|
+        assert_refused(Tannin::DTypeError, dtype.name, "hold", &write)
+      end
+      assert_equal [1], w.to_a
+      assert_equal [Float::INFINITY], Tannin.compile { w.assign(_1.to(dtype)) }.call(large).to_a
+      assert_equal [-Float::INFINITY], w.copy!(-large).to_a
+    end
+  end
+
   def test_only_a_captured_parameter_can_be_written
     w = Tannin.parameter([1, 2])
     bad = Tannin::InvalidArgumentError

@@ -3,16 +3,27 @@
 # An instruct model's chat template. Templates are Jinja programs, which Ruby cannot run, so this
 # knows ChatML, the form that SmolLM2 uses, and reads the default system message out of it.
 class Chat
+  SYSTEM = /<\|im_start\|>system\n((?:(?!['"]\s*[+~])[^<{}\\])+)<\|im_end\|>/
+  MARKS = [/<\|im_end\|>(['"]\s*\+\s*['"])?\n/, /<\|im_start\|>assistant\n['"{]/].freeze
+  # A template with any other word may write something that {#prompt} would leave out.
+  WORDS = %w[for in endfor if elif else endif and not is defined set false loop first 0 messages
+             message m role content system user assistant im_start im_end
+             add_generation_prompt].freeze
+
   # @return [Chat, nil] nil for a model that only continues text
   def self.for(checkpoint)
-    template = checkpoint.chat_template or return
-    return new(template) if template.include?("<|im_start|>assistant")
+    template = checkpoint.chat_template&.gsub("\\n", "\n") or return
+    rest = template.sub(SYSTEM, "")
+    plain = MARKS.all? { rest.match?(_1) } && (rest.scan(/[[:word:]]+/) - WORDS).empty?
+    return new(template[SYSTEM, 1]) if plain
 
-    checkpoint.refuse("has a chat template other than ChatML; write the prompt out, with --raw")
+    checkpoint.refuse("has a chat template other than plain ChatML; " \
+                      "write the prompt out, with --raw")
   end
 
-  def initialize(template)
-    @system = template[/<\|im_start\|>system(?:\n|\\n)([^<{}]+)<\|im_end\|>/, 1]
+  # @param system [String, nil] the default system message
+  def initialize(system)
+    @system = system
   end
 
   # The text after which the model writes its answer.

@@ -55,9 +55,13 @@ class Checkpoint
 
   # @return [String, nil] in Jinja
   def chat_template
-    template = @find.call("tokenizer_config.json")&.then { json(_1)["chat_template"] }
+    template = optional("tokenizer_config.json")&.dig("chat_template")
     (template || @find.call("chat_template.jinja")&.then { Text.read(_1) })&.to_s
   end
+
+  # The settings in a file that a model may lack.
+  # @return [Hash, Array, nil] of the class +kind+
+  def optional(name, kind = Hash) = @find.call(name)&.then { json(_1, kind) }
 
   # Which values of a query or a key turn together.
   def rope_pairing = :halves
@@ -68,9 +72,10 @@ class Checkpoint
 
   def file(name) = @find.call(name) || refuse("has no #{name}")
 
-  def json(path)
-    JSON.parse(Text.read(path)).tap { raise JSON::ParserError unless _1 in Hash }
+  def json(path, kind = Hash)
+    JSON.parse(Text.read(path)).tap { raise JSON::ParserError unless _1.is_a?(kind) }
   rescue JSON::ParserError
-    raise Unusable, "#{path} is not a JSON object; replace it, or delete it from the cache"
+    wanted = kind == Hash ? "object" : "list"
+    raise Unusable, "#{path} is not a JSON #{wanted}; replace it, or delete it from the cache"
   end
 end

@@ -1,19 +1,22 @@
 # frozen_string_literal: true
 
 require_relative "../models/bert"
+require_relative "pooling"
 
-# Sentences to vectors of length 1, as sentence-transformers makes them: the mean over the tokens.
+# Sentences to vectors of length 1, as sentence-transformers makes them.
 class Embedder
   BATCH = 32
 
-  # @param max_tokens [Integer] a longer sentence is cut; 256 is what MiniLM's authors use
-  def initialize(checkpoint, max_tokens: 256)
+  def initialize(checkpoint)
     model = Model.load(checkpoint, "bert" => Bert)
+    pooling = Pooling.new(checkpoint)
+    trained = checkpoint.optional("sentence_bert_config.json")&.dig("max_seq_length")
     @checkpoint = checkpoint
-    @max_tokens = [max_tokens, model.max_positions].min
-    @function = Tannin.compile { |ids, lengths| pool(model.hidden(ids, lengths), lengths) }
+    @max_tokens = [trained, model.max_positions].grep(Integer).min
+    @function = Tannin.compile { |ids, lengths| pooling.call(model.hidden(ids, lengths), lengths) }
   end
 
+  # A sentence is cut at the length that the model was trained for.
   # @return [Tannin::Tensor] +[sentences, width]+
   def call(sentences)
     rows = sentences.map { tokens(_1) }
@@ -36,12 +39,5 @@ class Embedder
   def tokens(sentence)
     *ids, last = @checkpoint.tokenizer.encode(sentence)
     ids.first(@max_tokens - 1) << last
-  end
-
-  # A sum does as well as a mean, since only the direction is kept.
-  def pool(hidden, lengths)
-    real = Tannin.arange(hidden.shape[1], dtype: :int32).reshape(-1, 1) < lengths.reshape(-1, 1, 1)
-    sum = Tannin.where(real, hidden, 0).sum(dim: 1)
-    sum / (sum * sum).sum(dim: -1, keepdim: true).sqrt
   end
 end

@@ -41,19 +41,17 @@ constexpr int CAPTURE_THREAD_LOCAL = 1, REGISTER_READ_ONLY = 8;
 constexpr int MULTIPROCESSOR_COUNT = 16, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76;
 constexpr uintptr_t PARAM_BUFFER_POINTER = 1, PARAM_BUFFER_SIZE = 2;
 constexpr int R_32F = 0, R_16F = 2, R_16BF = 14;
-constexpr int COMPUTE_32F = 68, COMPUTE_32F_FAST_TF32 = 77, TF32_TENSOR_OP_MATH = 3;
+constexpr int COMPUTE_32F = 68, COMPUTE_32F_FAST_TF32 = 77;
 
 #pragma GCC visibility push(default)
 extern "C" {
 Result cuInit(unsigned flags);
 Result cuDriverGetVersion(int *version);
-Result cuGetErrorName(int error, const char **name);
 Result cuGetErrorString(int error, const char **text);
 Result cuDeviceGetCount(int *count);
 Result cuDeviceGet(int *device, int ordinal);
 Result cuDeviceGetName(char *name, int size, int device);
 Result cuDeviceGetAttribute(int *value, int attribute, int device);
-Result cuDeviceTotalMem_v2(size_t *bytes, int device);
 Result cuDeviceCanAccessPeer(int *can, int device, int peer);
 Result cuDevicePrimaryCtxRetain(Handle *context, int device);
 Result cuCtxPushCurrent_v2(Handle context);
@@ -66,8 +64,6 @@ Result cuMemAlloc_v2(DevicePtr *pointer, size_t size);
 Result cuMemFree_v2(DevicePtr pointer);
 Result cuMemHostRegister_v2(void *pointer, size_t size, unsigned flags);
 Result cuMemHostUnregister(void *pointer);
-Result cuMemHostAlloc(void **pointer, size_t size, unsigned flags);
-Result cuMemFreeHost(void *pointer);
 Result cuMemsetD8Async(DevicePtr to, unsigned char value, size_t size, Handle stream);
 Result cuMemcpyHtoDAsync_v2(DevicePtr to, const void *from, size_t size, Handle stream);
 Result cuMemcpyDtoHAsync_v2(void *to, DevicePtr from, size_t size, Handle stream);
@@ -104,17 +100,11 @@ NvrtcResult nvrtcGetCUBIN(Handle program, char *cubin);
 NvrtcResult nvrtcGetPTXSize(Handle program, size_t *size);
 NvrtcResult nvrtcGetPTX(Handle program, char *ptx);
 NvrtcResult nvrtcDestroyProgram(Handle *program);
-const char *nvrtcGetErrorString(int error);
 
 BlasResult cublasCreate_v2(Handle *blas);
 BlasResult cublasDestroy_v2(Handle blas);
 BlasResult cublasSetStream_v2(Handle blas, Handle stream);
 BlasResult cublasSetWorkspace_v2(Handle blas, DevicePtr workspace, size_t size);
-BlasResult cublasSetMathMode(Handle blas, int mode);
-BlasResult cublasGemmEx(Handle blas, int a_op, int b_op, int m, int n, int k, const float *alpha,
-                        DevicePtr a, int a_type, int lda, DevicePtr b, int b_type, int ldb,
-                        const float *beta, DevicePtr c, int c_type, int ldc, int compute,
-                        int algorithm);
 BlasResult cublasGemmStridedBatchedEx(Handle blas, int a_op, int b_op, int m, int n, int k,
                                       const float *alpha, DevicePtr a, int a_type, int lda,
                                       long long a_stride, DevicePtr b, int b_type, int ldb,

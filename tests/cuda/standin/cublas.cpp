@@ -7,7 +7,6 @@ struct Blas {
   Context *context;
   Handle stream;
   Range workspace;
-  int math_mode;
 };
 
 static auto &blas_handles = immortal<Table<Blas>>();
@@ -100,7 +99,7 @@ BlasResult cublasCreate_v2(Handle *handle) {
   return blas_call(__func__, [&] {
     Context &context = current_context();
     forbid_in_capture();
-    output(handle) = blas_handles.add({&context, 0, {}, 0});
+    output(handle) = blas_handles.add({&context, 0, {}});
   });
 }
 
@@ -130,23 +129,13 @@ BlasResult cublasSetWorkspace_v2(Handle handle, DevicePtr start, size_t size) {
   });
 }
 
-BlasResult cublasSetMathMode(Handle handle, int mode) {
-  return blas_call(__func__, [&] {
-    Blas &blas = blas_of(handle);
-    constexpr int DISALLOW_REDUCED_PRECISION_REDUCTION = 16;
-    mode &= ~DISALLOW_REDUCED_PRECISION_REDUCTION;
-    require(mode >= 0 && mode <= TF32_TENSOR_OP_MATH, INVALID_VALUE, "an unknown mode %d", mode);
-    blas.math_mode = mode;
-  });
-}
-
 BlasResult cublasGemmStridedBatchedEx(Handle handle, int a_op, int b_op, int m, int n, int k,
                                       const float *alpha, DevicePtr a, int a_type, int lda,
                                       long long a_stride, DevicePtr b, int b_type, int ldb,
                                       long long b_stride, const float *beta, DevicePtr c,
                                       int c_type, int ldc, long long c_stride, int batches,
                                       int compute, int algorithm) {
-  return blas_call("cublasGemm", [&] {
+  return blas_call(__func__, [&] {
     Blas &blas = blas_of(handle);
     Stream &stream = stream_of(blas.stream);
     if (settings().swap_leading) std::swap(lda, ldb);
@@ -162,17 +151,9 @@ BlasResult cublasGemmStridedBatchedEx(Handle handle, int a_op, int b_op, int m, 
     Gemm gemm{operand("A", a, a_type, a_op, m, k, lda, a_stride),
               operand("B", b, b_type, b_op, k, n, ldb, b_stride),
               operand("C", c, c_type, 0, m, n, ldc, c_stride),
-              k, batches, *alpha, *beta, fast || blas.math_mode == TF32_TENSOR_OP_MATH};
+              k, batches, *alpha, *beta, fast};
     if (m && n && batches) submit_gemm(blas, stream, gemm);
     count("gemms");
     if (narrow) count("tensor_gemms");
   });
-}
-
-BlasResult cublasGemmEx(Handle handle, int a_op, int b_op, int m, int n, int k, const float *alpha,
-                        DevicePtr a, int a_type, int lda, DevicePtr b, int b_type, int ldb,
-                        const float *beta, DevicePtr c, int c_type, int ldc, int compute,
-                        int algorithm) {
-  return cublasGemmStridedBatchedEx(handle, a_op, b_op, m, n, k, alpha, a, a_type, lda, 0, b,
-                                    b_type, ldb, 0, beta, c, c_type, ldc, 0, 1, compute, algorithm);
 }

@@ -77,21 +77,16 @@ Result cuDriverGetVersion(int *version) {
   return guarded<Result>(__func__, [&] { output(version) = asked ? atoi(asked) : 13000; });
 }
 
-Result cuGetErrorName(int error, const char **name) {
+Result cuGetErrorString(int error, const char **text) {
   return guarded<Result>(__func__, [&] {
-    output(name) = error == SUCCESS ? "CUDA_SUCCESS" : nullptr;
+    output(text) = error == SUCCESS ? "CUDA_SUCCESS" : nullptr;
 #define X(known, number) \
-  if (error == number) *name = "CUDA_ERROR_" #known;
+  if (error == number) *text = "CUDA_ERROR_" #known;
     STANDIN_ERRORS(X)
 #undef X
-    require(*name, INVALID_VALUE, "no error has the number %d", error);
+    if (error == OUT_OF_MEMORY) *text = "out of memory";
+    require(*text, INVALID_VALUE, "no error has the number %d", error);
   });
-}
-
-Result cuGetErrorString(int error, const char **text) {
-  Result result = cuGetErrorName(error, text);
-  if (result == SUCCESS && error == OUT_OF_MEMORY) *text = "out of memory";
-  return result;
 }
 
 Result cuDeviceGetCount(int *devices) {
@@ -116,13 +111,6 @@ Result cuDeviceGetAttribute(int *value, int attribute, int device) {
     else if (attribute == CAPABILITY_MINOR) output(value) = architecture % 10;
     else if (attribute == MULTIPROCESSOR_COUNT) output(value) = device == 1 ? 3 : 4;
     else require(false, INVALID_VALUE, "attribute %d is not emulated", attribute);
-  });
-}
-
-Result cuDeviceTotalMem_v2(size_t *bytes, int device) {
-  return driver_call(__func__, [&] {
-    device_at(device);
-    output(bytes) = DEVICE_BYTES;
   });
 }
 

@@ -15,13 +15,8 @@ struct Heap {
   size_t used, cursor;
 };
 
-struct Pinned {
-  size_t size;
-  bool registered;
-};
-
 static Heap *const heaps = new Heap[MAX_DEVICES]();
-static auto &pinned = immortal<std::map<uintptr_t, Pinned>>();
+static auto &pinned = immortal<std::map<uintptr_t, size_t>>();  // Sizes, by start.
 static const size_t PAGE = sysconf(_SC_PAGESIZE);
 
 static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
@@ -99,7 +94,7 @@ static auto pinned_overlap(uintptr_t start, size_t size) {
   auto after = pinned.lower_bound(start + size);
   if (after == pinned.begin()) return pinned.end();
   auto last = std::prev(after);
-  return last->first + last->second.size > start ? last : pinned.end();
+  return last->first + last->second > start ? last : pinned.end();
 }
 
 static void require_host(const void *pointer) {
@@ -116,7 +111,7 @@ bool is_pinned(const void *pointer, size_t size) {
   auto start = uintptr_t(pointer);
   auto found = pinned_overlap(start, size);
   if (found == pinned.end()) return false;
-  require(found->first <= start && start + size <= found->first + found->second.size,
+  require(found->first <= start && start + size <= found->first + found->second,
           INVALID_VALUE, "%zu bytes at %p cross an edge of page-locked memory", size, pointer);
   return true;
 }
@@ -134,17 +129,6 @@ static Context &begin_memory_call() {
   Context &context = current_context();
   forbid_in_capture();
   return context;
-}
-
-static size_t unpin(void *pointer, bool registered, Result otherwise) {
-  begin_memory_call();
-  auto found = pinned.find(uintptr_t(pointer));
-  require(found != pinned.end() && found->second.registered == registered, otherwise,
-          "%p does not start a page-locked range of that kind", pointer);
-  finish_work(nullptr);
-  size_t size = found->second.size;
-  pinned.erase(found);
-  return size;
 }
 
 }  // namespace standin
@@ -208,34 +192,19 @@ Result cuMemHostRegister_v2(void *pointer, size_t size, unsigned flags) {
             HOST_MEMORY_ALREADY_REGISTERED, "%zu bytes at %p overlap a page-locked range", size,
             pointer);
     if (allocation_must_fail()) throw Failure{OUT_OF_MEMORY};
-    pinned[uintptr_t(pointer)] = {size, true};
+    pinned[uintptr_t(pointer)] = size;
     count("registered");
   });
 }
 
 Result cuMemHostUnregister(void *pointer) {
   return driver_call(__func__, [&] {
-    unpin(pointer, true, HOST_MEMORY_NOT_REGISTERED);
-    count("registered", -1);
-  });
-}
-
-Result cuMemHostAlloc(void **pointer, size_t size, unsigned flags) {
-  return driver_call(__func__, [&] {
     begin_memory_call();
-    require(pointer && size > 0 && flags < 8, INVALID_VALUE, "a bad pointer, size or flag");
-    if (allocation_must_fail() || size > DEVICE_BYTES) throw Failure{OUT_OF_MEMORY};
-    *pointer = map_pages(size);
-    fill_with_garbage(*pointer, size);
-    pinned[uintptr_t(*pointer)] = {size, false};
-    count("allocations");
-    count("live_allocations");
-  });
-}
-
-Result cuMemFreeHost(void *pointer) {
-  return driver_call(__func__, [&] {
-    munmap(pointer, unpin(pointer, false, INVALID_VALUE));
-    count("live_allocations", -1);
+    auto found = pinned.find(uintptr_t(pointer));
+    require(found != pinned.end(), HOST_MEMORY_NOT_REGISTERED,
+            "%p does not start a page-locked range", pointer);
+    finish_work(nullptr);
+    pinned.erase(found);
+    count("registered", -1);
   });
 }

@@ -158,14 +158,3 @@ NvrtcResult nvrtcDestroyProgram(Handle *handle) {
     *handle = 0;
   });
 }
-
-const char *nvrtcGetErrorString(int error) {
-  switch (error) {
-    case NVRTC_SUCCESS: return "NVRTC_SUCCESS";
-    case NVRTC_INVALID_INPUT: return "NVRTC_ERROR_INVALID_INPUT";
-    case NVRTC_INVALID_PROGRAM: return "NVRTC_ERROR_INVALID_PROGRAM";
-    case NVRTC_INVALID_OPTION: return "NVRTC_ERROR_INVALID_OPTION";
-    case NVRTC_COMPILATION: return "NVRTC_ERROR_COMPILATION";
-    default: return "NVRTC_ERROR unknown";
-  }
-}

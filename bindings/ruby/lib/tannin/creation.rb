@@ -50,13 +50,14 @@ module Tannin
 
     # @return [Tensor] +value+ in every place
     def full(shape, value, dtype: :float32, device: nil)
-      on(device, Native.progression(shape, dtype, real(value), 0.0))
+      on(device, Native.progression(shape, dtype, Native.real("value", value), 0.0))
     end
 
     # As in NumPy: +arange(stop)+, +arange(start, stop)+ or +arange(start, stop, step)+.
     # @return [Tensor] a vector, which does not include +stop+
     def arange(start, stop = nil, step = 1, dtype: :float32, device: nil)
-      start, stop, step = (stop ? [start, stop, step] : [0, start, step]).map { real(_1) }
+      given = stop ? { start:, stop:, step: } : { start: 0, stop: start, step: }
+      start, stop, step = given.map { |name, value| Native.real(name.name, value) }
       count = (stop - start) / step
       raise InvalidArgumentError, "steps of #{step} never reach #{stop}" unless count.finite?
 
@@ -94,15 +95,6 @@ module Tannin
 
       Trace.forbid("drawing from a generator")
       Generator.native(generator)
-    end
-
-    def real(value)
-      unless value.is_a?(Numeric) && value.real?
-        raise DTypeError, "expected a real number, not a value of class #{value.class}"
-      end
-      raise DTypeError, "the number is too large" if value.finite? && value.abs > Float::MAX
-
-      value.to_f
     end
   end
 end

@@ -14,10 +14,6 @@ module Tannin
     # @return [Integer] how much there is
     attr_reader :total_bytes
 
-    # The one Symbol for all the ways to write a device's name.
-    # @api private
-    def self.key(name) = name.to_s.downcase.delete(":").sub(/\Acuda\z/, "cuda0").to_sym
-
     # @api private
     def initialize(name, description, buffer_type, free_bytes, total_bytes)
       @name = name.downcase

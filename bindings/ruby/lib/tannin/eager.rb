@@ -32,9 +32,9 @@ module Tannin
     # @param target [Symbol, String, Device] a type, or one of {Tannin.backends}
     # @return [Tensor]
     def to(target)
-      return on(target).__send__(:mask_like, self) if device_named(target) && !Trace.current
+      return recorded([]) { _1.to(target) } if Trace.current || !Native.device_named(target)
 
-      recorded([]) { _1.to(target) }
+      on(target).__send__(:mask_like, self)
     end
 
     private

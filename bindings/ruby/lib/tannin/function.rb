@@ -42,7 +42,7 @@ module Tannin
     # @api private
     def initialize(block, device, capacity)
       Native::Session.new(device).free
-      @device = Device.key(device)
+      @device = Native.device_named(device)
       @body = Body.new(block)
       @cache = Cache.new(capacity)
       @workspace = Native::Workspace.new

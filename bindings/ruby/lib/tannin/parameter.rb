@@ -4,6 +4,7 @@ module Tannin
   # A tensor whose values can be overwritten, such as a weight. Make one with {Tannin.parameter}.
   class Parameter < Tensor
     # Overwrites the values. Everything that uses the parameter sees the new ones, on any device.
+    # A number that the type cannot hold is an error; inside a block, see {Traced#assign}.
     # @param value [Tensor, Array, Numeric] of the same shape; anything that {Tannin.tensor} takes
     # @return [self]
     def assign(value) = tap { Native.assign(self, Tannin.tensor(value, dtype:)) }

@@ -97,7 +97,7 @@ module Tannin
     def on(device)
       return self if device == self.device
 
-      name = Device.key(device)
+      name = Native.device_named(device)
       name == self.device ? self : Native.moved(self, device).__send__(:placed, name)
     end
 

@@ -49,7 +49,7 @@ module Tannin
     # A cast, as for a {Tensor}. The only device that it can go to is the function's own.
     # @return [Traced]
     def to(target)
-      return cast(target) unless (other = device_named(target))
+      return cast(target) unless (other = Native.device_named(target))
       return self if other == device
 
       raise TraceError, "all of a block runs on its function's device, #{device}; give " \
@@ -60,13 +60,12 @@ module Tannin
     def dup = to(dtype).__send__(:mask_like, self)
     alias clone dup
 
-    # As {Parameter#assign}, for a view of a parameter.
+    # As {Parameter#assign}, for a view of a parameter. There are no values to check, so unless
+    # the parameter is float32, +value+ must have its type.
     # @return [self]
     def assign(value)
       value = Tannin.tensor(value, dtype:) unless value.is_a?(Ops)
-      if dtype == :int32 && value.dtype != :int32
-        raise DTypeError, "int32 may not hold these #{value.dtype} values; cast them with to first"
-      end
+      check_holds(value.dtype)
       return tap { copy!(value) } if value.shape == shape
 
       raise ShapeError, "expected shape #{shape}, but the value has shape #{value.shape}; " \
@@ -96,10 +95,16 @@ module Tannin
 
     def apply(op, *arguments) = recording.apply(op, arguments)
 
+    def check_holds(type)
+      return if dtype == :float32 || dtype == type
+
+      raise DTypeError, "#{dtype} may not hold these #{type} values; cast them with to first"
+    end
+
     def cast(dtype)
       apply(:cast, self, dtype)
     rescue DTypeError => e
-      raise DTypeError, "#{e.message}, or a device: cpu, ref, cuda", cause: nil
+      raise DTypeError, "#{e.message}, or a device, such as :cpu", cause: nil
     end
 
     def integers(list) = Tannin.tensor(list, dtype: :int32)

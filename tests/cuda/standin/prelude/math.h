@@ -57,43 +57,10 @@ inline float pow(float x, int n) { return pow(x, float(n)); }
 STANDIN_INTEGER(int)
 STANDIN_INTEGER(long)
 STANDIN_INTEGER(long long)
-inline long long llabs(long long x) { return abs(x); }
 
-// Kernels are compiled with no contraction, so each of these rounds once.
-#define STANDIN_ROUNDED(T, prefix)                         \
-  inline T prefix##add_rn(T x, T y) { return x + y; }      \
-  inline T prefix##sub_rn(T x, T y) { return x - y; }      \
-  inline T prefix##mul_rn(T x, T y) { return x * y; }      \
-  inline T prefix##div_rn(T x, T y) { return x / y; }      \
-  inline T prefix##rcp_rn(T x) { return 1 / x; }           \
-  inline T prefix##sqrt_rn(T x) { return sqrt(x); }
-STANDIN_ROUNDED(float, __f)
-STANDIN_ROUNDED(double, __d)
-inline float __fmaf_rn(float x, float y, float z) { return fma(x, y, z); }
-inline float __fdividef(float x, float y) { return x / y; }
-inline float __expf(float x) { return exp(x); }
-inline float __logf(float x) { return log(x); }
+// Kernels are compiled with no contraction, so this rounds once.
+inline float __fmul_rn(float x, float y) { return x * y; }
 
-#define STANDIN_BITS(name, To, From) \
-  inline To name(From x) { return standin::bits_as<To>(x); }
-STANDIN_BITS(__float_as_uint, unsigned, float)
-STANDIN_BITS(__float_as_int, int, float)
-STANDIN_BITS(__uint_as_float, float, unsigned)
-STANDIN_BITS(__int_as_float, float, int)
-STANDIN_BITS(__double_as_longlong, long long, double)
-STANDIN_BITS(__longlong_as_double, double, long long)
-
-inline int __float2int_rz(float x) {
-  return isnan(x) ? 0 : x >= 0x1p31f ? 0x7fffffff : int(fmax(x, -0x1p31f));
-}
-inline int __float2int_rn(float x) { return __float2int_rz(rint(x)); }
+inline unsigned __float_as_uint(float x) { return standin::bits_as<unsigned>(x); }
+inline float __uint_as_float(unsigned x) { return standin::bits_as<float>(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
-inline int __ffsll(long long x) { return __builtin_ffsll(x); }
-inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
-inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
-inline int __popc(unsigned x) { return __builtin_popcount(x); }
-inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
-inline unsigned __umulhi(unsigned x, unsigned y) { return (unsigned long)x * y >> 32; }
-inline unsigned long long __umul64hi(unsigned long long x, unsigned long long y) {
-  return (unsigned __int128)x * y >> 64;
-}

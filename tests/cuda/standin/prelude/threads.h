@@ -9,18 +9,12 @@ static const int warpSize = 32;
 #define __syncthreads() ((void)standin_barrier(__FILE__, __LINE__, false))
 #define __syncthreads_count(...) standin_barrier(__FILE__, __LINE__, int(__VA_ARGS__))
 #define __syncthreads_or(...) int(__syncthreads_count(__VA_ARGS__) != 0)
-#define __syncthreads_and(...) int(__syncthreads_count(!int(__VA_ARGS__)) == 0)
-
-inline void __threadfence() {}
 
 inline void __syncwarp(unsigned mask = ~0u) { standin_warp(standin::SYNC_WARP, mask, 0, 0, 32); }
 
 inline unsigned __ballot_sync(unsigned mask, int vote) {
   return standin_warp(standin::BALLOT, mask, vote != 0, 0, 32);
 }
-
-inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
-inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vote) == 0; }
 
 #define STANDIN_SHUFFLE(name, op, T, Bits)                                            \
   inline T name(unsigned mask, T value, int operand, int width = 32) {                \
@@ -48,24 +42,6 @@ STANDIN_SHUFFLES(unsigned long long, unsigned long)
     *at = updated;                       \
     return old;                          \
   }
-#define STANDIN_ORDERED_ATOMICS(T)                        \
-  STANDIN_ATOMIC(atomicMin, T, value < old ? value : old) \
-  STANDIN_ATOMIC(atomicMax, T, value > old ? value : old)
-#define STANDIN_INTEGER_ATOMICS(T)                     \
-  STANDIN_ORDERED_ATOMICS(T)                           \
-  STANDIN_ATOMIC(atomicAdd, T, old + value)            \
-  STANDIN_ATOMIC(atomicOr, T, old | value)             \
-  STANDIN_ATOMIC(atomicAnd, T, old & value)            \
-  STANDIN_ATOMIC(atomicExch, T, value)                 \
-  inline T atomicCAS(T *at, T expected, T value) {     \
-    T old = *at;                                       \
-    if (old == expected) *at = value;                  \
-    return old;                                        \
-  }
-STANDIN_INTEGER_ATOMICS(int)
-STANDIN_INTEGER_ATOMICS(unsigned)
-STANDIN_INTEGER_ATOMICS(unsigned long long)
-STANDIN_ORDERED_ATOMICS(long long)
-STANDIN_ATOMIC(atomicAdd, float, old + value)
-STANDIN_ATOMIC(atomicAdd, double, old + value)
-STANDIN_ATOMIC(atomicExch, float, value)
+STANDIN_ATOMIC(atomicAdd, int, old + value)
+STANDIN_ATOMIC(atomicMax, unsigned, value > old ? value : old)
+STANDIN_ATOMIC(atomicMax, unsigned long long, value > old ? value : old)

@@ -91,7 +91,6 @@ CASE(only_pageable_sources_are_staged) {
   for (int i : {0, 1}) OK(cuMemcpyHtoDAsync_v2(pointer + 4 * i, values + i, 4, gpu.stream));
   values[0] = values[1] = 9;
   CHECK(gpu.download<int>(pointer, 2) == std::vector({9, 2}));
-  EQUAL(cuMemFreeHost(values), INVALID_VALUE);
   EQUAL(standin_count("registered"), 1);
   OK(cuMemHostUnregister(values));
   EQUAL(cuMemHostUnregister(values), HOST_MEMORY_NOT_REGISTERED);

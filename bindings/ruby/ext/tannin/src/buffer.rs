@@ -1,7 +1,7 @@
-//! `Tannin::Buffer`, the kinds of memory, and the devices that have them.
+//! `Tannin::Buffer`, and the kinds of memory.
 
 use magnus::prelude::*;
-use magnus::{DataTypeFunctions, RArray, RModule, RString, Ruby, Symbol, TypedData, Value};
+use magnus::{DataTypeFunctions, RModule, RString, Ruby, Symbol, TypedData, Value};
 use tannin::{BufferType, Device, ErrorKind};
 
 use crate::entry::{function, method};
@@ -91,21 +91,12 @@ pub fn buffer_type(value: Value) -> Result<BufferType> {
     }
 }
 
-fn devices(ruby: &Ruby) -> Result<RArray> {
-    let devices = vm::without_gvl(ruby, tannin::devices)?.into_iter();
-    Ok(ruby.ary_from_iter(devices.map(|device| {
-        let Device { name, description, buffer_type, free_bytes, total_bytes, .. } = device;
-        (name, description, buffer_type.name(), free_bytes, total_bytes)
-    })))
-}
-
 pub fn define(
     ruby: &Ruby,
     tannin: RModule,
     native: RModule,
 ) -> std::result::Result<(), magnus::Error> {
     native.define_class("Loans", ruby.class_object())?;
-    native.define_singleton_method("devices", function!(devices, 0))?;
     native.define_singleton_method("allocate_buffer", function!(Buffer::allocate, 2))?;
     native.define_singleton_method("borrow_buffer", function!(Buffer::borrow, 1))?;
     native.define_singleton_method("buffer_set", function!(Buffer::set, 3))?;

@@ -4,6 +4,7 @@ use magnus::prelude::*;
 use magnus::{RModule, Ruby, Value};
 use tannin::{Array, Random};
 
+use crate::argument::Argument;
 use crate::entry::function;
 use crate::error::{Result, guard};
 use crate::number::{self, FromNumber, with_element};
@@ -47,6 +48,10 @@ fn from_view(ruby: &Ruby, data: Value, shape: Value, dtype: Value) -> Result<Ten
 
 fn zeros(ruby: &Ruby, shape: Value, dtype: Value) -> Result<Tensor> {
     made(ruby, || Ok(Array::zeros(convert::dtype(dtype)?, &convert::shape(shape)?)?))
+}
+
+fn real(name: String, value: Value) -> Result<f64> {
+    f64::read(&name, value)
 }
 
 /// `start`, `start + step` and so on, in row-major order.
@@ -103,6 +108,7 @@ fn reshaped(ruby: &Ruby, other: &Tensor, shape: Value) -> Result<Tensor> {
 
 pub fn define(native: RModule) -> std::result::Result<(), magnus::Error> {
     native.define_singleton_method("describe", function!(convert::describe, 1))?;
+    native.define_singleton_method("real", function!(real, 2))?;
     native.define_singleton_method("from_nested", function!(from_nested, 3))?;
     native.define_singleton_method("from_bytes", function!(from_bytes, 3))?;
     native.define_singleton_method("from_packed", function!(from_packed, 5))?;

@@ -9,7 +9,7 @@ use crate::entry::{function, method};
 use crate::error::{Result, guard};
 use crate::number::fit;
 use crate::pace::Pace;
-use crate::session::{Node, Plan, Session};
+use crate::session::{Node, Plan, Session, work};
 use crate::tensor::Tensor;
 use crate::vm::{self, Footprint};
 
@@ -55,9 +55,7 @@ fn function(ruby: &Ruby, this: &Session, inputs: Value, outputs: Value) -> Resul
     let (inputs, outputs) = (Vec::read("inputs", inputs)?, Vec::read("outputs", outputs)?);
     this.0.quick(ruby, |s| {
         let core = s.function(&inputs, &outputs)?;
-        let work = s.work(core.plan())?;
-        let work = vm::work_on(s.backend_name(), work);
-        Ok(Function { core, pace: Pace::new(work) })
+        Ok(Function { pace: Pace::new(work(s, Some(core.plan()))?), core })
     })
 }
 

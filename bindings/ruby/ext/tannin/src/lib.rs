@@ -7,6 +7,7 @@ mod buffer;
 mod bytes;
 mod convert;
 mod creation;
+mod device;
 mod entry;
 mod error;
 mod ffn;
@@ -31,14 +32,12 @@ mod vm;
 use magnus::prelude::*;
 use magnus::{Error, Ruby};
 
-use crate::entry::function;
-
 #[magnus::init(name = "tannin")]
 fn init(ruby: &Ruby) -> Result<(), Error> {
     let tannin = ruby.define_module("Tannin")?;
     let native = tannin.define_module("Native")?;
     tannin.const_set("VERSION", ruby.str_new(env!("CARGO_PKG_VERSION")))?;
-    native.define_singleton_method("backend_names", function!(tannin::backend_names, 0))?;
+    device::define(native)?;
     tensor::define(ruby, tannin, native)?;
     creation::define(native)?;
     bytes::define(ruby, tannin, native)?;

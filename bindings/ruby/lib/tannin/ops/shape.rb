@@ -63,10 +63,6 @@ module Tannin
 
       private
 
-      # The name of the back end that an argument of {to} stands for, if it is not a type. It
-      # does not list the back ends, since that would start CUDA.
-      def device_named(target) = Device.key(target)[/\A(cpu|ref|cuda\d+)\z/]&.to_sym
-
       def unsplat(items) = items.size == 1 ? items.first : items
     end
   end
