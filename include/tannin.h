@@ -58,6 +58,9 @@
 // The system could not read or write a file.
 #define TNN_ERR_IO -10
 
+// The interrupt of a tnn_interrupt_watch stopped the call.
+#define TNN_ERR_INTERRUPTED -11
+
 // For tnn_session_stat: realizes and computes that found their plan ready.
 #define TNN_STAT_HITS 0
 
@@ -120,7 +123,7 @@
 #define TNN_KEEP_AXES 1
 
 // A flag of tnn_softmax_with: the result is the logarithm of the softmax.
-#define TNN_LOG 1
+#define TNN_LOG 2
 
 // For tnn_rope: values i and i + dims / 2 make a pair, as in GPT-NeoX and Hugging Face's Llama.
 #define TNN_PAIRING_HALVES 0
@@ -130,7 +133,7 @@
 
 // A flag of tnn_attention: no query sees the keys after it. The last query stands at the last key
 // in use.
-#define TNN_CAUSAL 1
+#define TNN_CAUSAL 4
 
 // The reduction of a loss to the mean over its items, which is NaN if there are none.
 #define TNN_REDUCE_MEAN 0
@@ -157,7 +160,7 @@
 #define TNN_BUFFER_DEVICE 4
 
 // A flag of tnn_buffer_borrow and tnn_weight_bind: the library may write to the memory.
-#define TNN_WRITABLE 1
+#define TNN_WRITABLE 8
 
 // For tnn_save: the format that the path's extension names.
 #define TNN_FORMAT_BY_EXTENSION 0
@@ -211,37 +214,37 @@
 #define TNN_META_F64 12
 
 // A flag of tnn_grad_with: the gradients are a pass of their own, over stored values.
-#define TNN_STORED 1
+#define TNN_STORED 16
 
 // A flag of tnn_optimizer_new_sgd: the momentum has Nesterov's form.
-#define TNN_NESTEROV 1
+#define TNN_NESTEROV 32
 
 // For tnn_plan_stat: the steps that the plan runs.
-#define TNN_PLAN_STEPS 0
+#define TNN_PLAN_STEPS 100
 
 // For tnn_plan_stat: the ops that ride on another op's step.
-#define TNN_PLAN_FUSED 1
+#define TNN_PLAN_FUSED 101
 
 // For tnn_plan_stat: the steps that run on the CPU in place of the session's back end.
-#define TNN_PLAN_FALLBACKS 2
+#define TNN_PLAN_FALLBACKS 102
 
 // For tnn_plan_stat: the copies between the back end's memory and the host's.
-#define TNN_PLAN_COPIES 3
+#define TNN_PLAN_COPIES 103
 
 // For tnn_plan_stat: the roots and pins that the plan computes.
-#define TNN_PLAN_PINS 4
+#define TNN_PLAN_PINS 104
 
 // For tnn_plan_stat: the bytes that the plan's temporaries take.
-#define TNN_PLAN_ARENA_BYTES 5
+#define TNN_PLAN_ARENA_BYTES 105
 
 // For tnn_plan_stat: the most bytes of temporaries that are alive at once.
-#define TNN_PLAN_PEAK_LIVE_BYTES 6
+#define TNN_PLAN_PEAK_LIVE_BYTES 106
 
 // For tnn_plan_stat: the bytes that the temporaries would take with no fusion and no reuse.
-#define TNN_PLAN_UNPLANNED_BYTES 7
+#define TNN_PLAN_UNPLANNED_BYTES 107
 
 // For tnn_plan_stat: the bytes of working memory that the plan's kernels may use besides.
-#define TNN_PLAN_SCRATCH_BYTES 8
+#define TNN_PLAN_SCRATCH_BYTES 108
 
 // A tensor's value, which belongs to no session. It can live on the host and on each device: it
 // moves when it is first needed somewhere, and that copy is kept until a write makes it stale.
@@ -568,7 +571,7 @@ tnn_tensor *tnn_softmax_nd(tnn_session *s, tnn_tensor *x, int axis);
 // The logarithm of tnn_softmax_nd, without its underflow.
 tnn_tensor *tnn_log_softmax_nd(tnn_session *s, tnn_tensor *x, int axis);
 
-// tnn_softmax of x * scale + mask. `flags` is 0 or TNN_LOG.
+// tnn_softmax of x * scale + mask. A `scale` of TNN_AUTO is 1. `flags` is 0 or TNN_LOG.
 //
 // `mask` is TNN_NONE, or broadcasts to x and has rows as long. A float mask is added; a TNN_I32
 // one hides the places where it is 0. A place that is hidden, or has minus infinity added, counts
@@ -596,8 +599,8 @@ tnn_tensor *tnn_rms_norm(tnn_session *s, tnn_tensor *x, tnn_tensor *weight, doub
 tnn_tensor *tnn_causal_mask(tnn_session *s, tnn_tensor *x, int64_t past);
 
 // Rotary embedding: turns pair i of each row of x by
-// position * scale * base^(-2i / dims) / factors[i]. Most models have a base of 10000 and a scale
-// of 1.
+// position * scale * base^(-2i / dims) / factors[i]. TNN_AUTO gives what most models have: a base
+// of 10000, and a scale of 1.
 //
 // The TNN_I32 `positions` broadcast to the axes of x before the last, so give [T] for
 // [heads, T, size], and [T, 1] for [T, heads, size]. `factors` is [dims / 2], or TNN_NONE.
@@ -631,19 +634,21 @@ tnn_tensor *tnn_attention(tnn_session *s,
                           double scale,
                           int flags);
 
+// The rows of table [rows, n] that the TNN_I32 `indices` name, as [..indices, n]. As in ggml,
+// further axes are batches: table [..batch, rows, n] takes indices [..batch, k], and gives
+// [..batch, k, n]. An index that is negative or too large makes the compute fail.
+tnn_tensor *tnn_get_rows(tnn_session *s, tnn_tensor *table, tnn_tensor *indices);
+
 // The rows of table [rows, ..] that the TNN_I32 `indices` name, as [..indices, ..]. A row is one
 // place along the first axis. In this and the next three calls, an index that is negative or too
 // large makes the compute fail.
-tnn_tensor *tnn_get_rows(tnn_session *s, tnn_tensor *table, tnn_tensor *indices);
+tnn_tensor *tnn_get_rows_nd(tnn_session *s, tnn_tensor *table, tnn_tensor *indices);
 
 // From each row of x [.., n], the values that indices [.., k] name.
 tnn_tensor *tnn_take_along(tnn_session *s, tnn_tensor *x, tnn_tensor *indices);
 
 // A copy of `base` with each of `rows` added to the row that its index names. Repeats add up.
-tnn_tensor *tnn_scatter_add(tnn_session *s,
-                            tnn_tensor *base,
-                            tnn_tensor *rows,
-                            tnn_tensor *indices);
+tnn_tensor *tnn_index_add(tnn_session *s, tnn_tensor *base, tnn_tensor *rows, tnn_tensor *indices);
 
 // Overwrites the rows of `target` that `indices` name with `rows`; of repeats, the last stays. It
 // is a write, like tnn_copy_into, and its result is all of `target`.
@@ -981,9 +986,8 @@ int tnn_function_call(tnn_plan *function,
 
 // Returns what `body(context)` returns, or a negative error code. Once `interrupt` is raised, any
 // compute that `body` makes on this thread, and any wait for a session, an array or a buffer, ends
-// with TNN_ERR_STATE, as a rule within milliseconds.
-// The results of that compute are unreadable, each of its
-// writes has happened whole or not at all, and the session goes on working.
+// with TNN_ERR_INTERRUPTED, as a rule within milliseconds. The results of that compute are
+// unreadable, each of its writes has happened whole or not at all, and the session goes on working.
 //
 // An interrupt serves one watch at a time. `body` must return, not jump or throw.
 int tnn_interrupt_watch(tnn_interrupt *interrupt, tnn_watch_callback body, void *context);
@@ -1065,8 +1069,8 @@ int tnn_grad(tnn_session *s,
              size_t count,
              tnn_tensor **gradients);
 
-// tnn_grad of a result of any shape, whose own gradient is `seed`. For a single value the seed may
-// be TNN_NONE. `flags` is 0 or TNN_STORED.
+// tnn_grad of a result of any shape, whose own gradient is `grad_output`. For a single value that
+// may be TNN_NONE. `flags` is 0 or TNN_STORED.
 //
 // TNN_STORED pins the result, and every value on the way to it that the gradients need, and they
 // read those as tnn_stored does. So run a plan for the result, and then one for the gradients,
@@ -1074,7 +1078,7 @@ int tnn_grad(tnn_session *s,
 // was written in between; writes straight to an array or a buffer go unnoticed.
 int tnn_grad_with(tnn_session *s,
                   tnn_tensor *result,
-                  tnn_tensor *seed,
+                  tnn_tensor *grad_output,
                   tnn_tensor *const *wanted,
                   size_t count,
                   tnn_tensor **gradients,

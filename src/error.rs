@@ -36,6 +36,8 @@ pub enum ErrorKind {
     Format,
     /// The system could not read or write a file.
     Io,
+    /// An [`Interrupt`](crate::Interrupt) stopped the call.
+    Interrupted,
 }
 
 impl Error {

@@ -51,7 +51,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use formats::{Format, Metadata, SaveOptions, TensorFile, TensorInfo, save};
 pub use graph::Pairing;
 pub use half::{bf16, f16};
-pub use process::interrupt::{Interrupt, without_waiting};
+pub use process::interrupt::Interrupt;
 pub use process::{Shared, Turn};
 pub use session::{
     AdamW, AttentionOptions, Checkpoint, Comparison, ConvOptions, CrossEntropyOptions, Ffn,
@@ -62,7 +62,8 @@ pub use session::{
 pub use tensor::{DType, Element, MAX_RANK, Random, Shape};
 #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
 pub use {
-    backend::registry::backend_key, error::catch_panic, process::Caller, process::without_signals,
+    backend::registry::backend_key, error::catch_panic, process::Caller,
+    process::interrupt::without_waiting, process::without_signals,
 };
 
 /// Runs the examples of the manual.

@@ -34,7 +34,7 @@ fn the_gradient_of_a_norm_leaves_its_operands_alone() {
     on_each_backend(|s| {
         let (x, dy) = (input(s, &[2], &[3.0, 4.0]), input(s, &[2], &[1.0, 0.0]));
         let y = s.rms_norm(x, None, 0.0)?;
-        let dx = s.grad_with(y, &[x], GradOptions::default().seed(dy))?;
+        let dx = s.grad_with(y, &[x], GradOptions::default().grad_output(dy))?;
         for _ in 0..2 {
             assert_close(&computed(s, &dx)?[0], &[0.181019, -0.135765], 1e-6);
         }
@@ -144,7 +144,7 @@ fn a_request_that_makes_no_sense_is_refused_and_leaves_nothing_behind() -> Resul
     assert_refused(s.grad(loss, &[ids]), ErrorKind::DType, &["int32"]);
     assert_refused(s.grad(loss, &[x, unused]), Argument, &["does not depend on 'unused'"]);
     assert_refused(s.grad(rounded, &[x]), Argument, &["only through integers"]);
-    let seeded = GradOptions::default().seed(unused).stored(true);
+    let seeded = GradOptions::default().grad_output(unused).stored(true);
     assert_refused(s.grad_with(y, &[x], seeded), Shape, &["'unused' [3]", "[2]"]);
     assert_eq!(format!("{s:?}"), nodes);
 
@@ -203,7 +203,8 @@ fn a_stored_backward_pass_computes_nothing_twice_and_notices_stale_weights() {
             (named(s, "x", &[1, 2], &[1.0, -1.0]), named(s, "w", &[2, 2], &[1.0, 0.0, 0.0, 1.0]));
         let y = s.linear(x, w).and_then(|pre| s.relu(pre))?;
         let dy = s.input(DType::F32, &[1, 2])?;
-        let gradients = s.grad_with(y, &[x, w], GradOptions::default().seed(dy).stored(true))?;
+        let gradients =
+            s.grad_with(y, &[x, w], GradOptions::default().grad_output(dy).stored(true))?;
         assert_eq!([count(s, "relu", &gradients)?, count(s, "matmul", &gradients)?], [0, 2]);
         s.realize(y)?;
         s.upload(dy, &[5.0f32, 7.0])?;

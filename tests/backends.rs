@@ -242,7 +242,7 @@ fn a_host_back_end_shares_memory_with_the_cpu_and_may_even_panic() -> Result<()>
     s.upload(w, &[13.0f32; 4])?;
     assert_refused(tannin::catch_panic(|| s.compute()), ErrorKind::Internal, &["unlucky"]);
     assert_refused(s.value(out), ErrorKind::State, &["compute it first"]);
-    buffer.set(0, bytemuck::cast_slice(&[1.0f32, -2.0, 3.0, 4.0]))?;
+    buffer.set_bytes(0, bytemuck::cast_slice(&[1.0f32, -2.0, 3.0, 4.0]))?;
     s.compute()?;
     assert_eq!(read(&mut s, out), [5.0, 10.0, 0.0, 0.0]);
     Ok(())

@@ -72,22 +72,22 @@ fn a_buffer_reads_and_writes_any_range_through_its_packed_weights() -> Result<()
     let (offsets, buffer) = ([4, 12 + 4 * K * N], BufferType::host().allocate(8 * K * N + 20)?);
     let mut sessions = offsets.map(|offset| summing("CPU", &buffer, offset).unwrap());
     let mut plain = counting(buffer.size() / 4);
-    buffer.set(0, cast_slice(&plain))?;
+    buffer.set_bytes(0, cast_slice(&plain))?;
 
     // From inside one weight, over the gap, to inside the next, and not on whole values.
     let (range, negated) = (1001..2003, plain.iter().map(|x| -x).collect::<Vec<_>>());
     let patch = &cast_slice::<_, u8>(&negated)[range.clone()];
-    buffer.set(range.start, patch)?;
+    buffer.set_bytes(range.start, patch)?;
     bytemuck::cast_slice_mut(&mut plain)[range].copy_from_slice(patch);
 
     let mut all = vec![0; buffer.size() - 3];
-    buffer.get(3, &mut all)?;
+    buffer.get_bytes(3, &mut all)?;
     assert!(all == cast_slice::<_, u8>(&plain)[3..]);
     for (session, offset) in sessions.iter_mut().zip(offsets) {
         assert_eq!(computed(session), column_sums(&plain[offset / 4..]));
     }
-    assert_refused(buffer.get(usize::MAX, &mut all), ErrorKind::Argument, &["past the end"]);
-    assert_refused(buffer.set(4, &all), ErrorKind::Argument, &["past the end"]);
+    assert_refused(buffer.get_bytes(usize::MAX, &mut all), ErrorKind::Argument, &["past the end"]);
+    assert_refused(buffer.set_bytes(4, &all), ErrorKind::Argument, &["past the end"]);
     Ok(())
 }
 
@@ -95,7 +95,7 @@ fn a_buffer_reads_and_writes_any_range_through_its_packed_weights() -> Result<()
 fn one_buffer_serves_sessions_and_back_ends_that_want_different_layouts() -> Result<()> {
     let buffer = BufferType::host().allocate(4 * (K * N + 1))?;
     let mut plain = counting(K * N + 1);
-    buffer.set(0, cast_slice(&plain))?;
+    buffer.set_bytes(0, cast_slice(&plain))?;
     let mut sessions = Vec::new();
     // The same bytes packed, then shared, then overlapped by other bytes, then needed plain.
     for (backend, offset) in [("CPU", 0), ("CPU", 0), ("CPU", 4), ("REF", 0)] {
@@ -142,7 +142,7 @@ fn a_read_only_buffer_refuses_every_write_before_anything_changes() -> Result<()
     let plan = s.plan(&writes)?;
     assert_refused(s.run(plan), ErrorKind::Argument, &["'fixed'", "read-only"]);
     assert_refused(s.upload(fixed, &[0.0f32; 2]), ErrorKind::Argument, &["'fixed'", "read-only"]);
-    assert_refused(buffer.set(0, &[0]), ErrorKind::Argument, &["read-only"]);
+    assert_refused(buffer.set_bytes(0, &[0]), ErrorKind::Argument, &["read-only"]);
     assert_eq!((read(&mut s, fixed), read(&mut s, free)), (vec![1.0, 2.0], vec![0.0; 2]));
     Ok(())
 }
@@ -200,7 +200,7 @@ fn plans_on_several_threads_never_see_half_of_a_write() -> Result<()> {
         }
     });
     let mut last = [0; 4];
-    buffers[1].get(4 * (LEN - 1), &mut last)?;
+    buffers[1].get_bytes(4 * (LEN - 1), &mut last)?;
     assert_eq!(f32::from_ne_bytes(last), 3.0 * ROUNDS as f32);
     Ok(())
 }

@@ -31,7 +31,7 @@ fn one_endless_step_can_be_interrupted_and_the_session_goes_on() {
         let total = s.max(product, &[], false)?;
         let plan = s.plan(&[counted, total])?;
         assert!(s.work(plan)? >= 1 << 48);
-        assert_refused(interrupted_soon(|| s.run(plan)), ErrorKind::State, &["interrupted"]);
+        assert_refused(interrupted_soon(|| s.run(plan)), ErrorKind::Interrupted, &["interrupted"]);
         assert_refused(s.value(total), ErrorKind::State, &["compute it first"]);
 
         let square = s.matmul(x, x)?;
@@ -52,7 +52,7 @@ fn filling_a_large_array_can_be_interrupted() {
         0
     };
     let filled = interrupt.watch(|| Array::from_fn(&[1 << 20], raise_at_once));
-    assert_refused(filled, ErrorKind::State, &["interrupted"]);
+    assert_refused(filled, ErrorKind::Interrupted, &["interrupted"]);
 }
 
 #[test]
@@ -80,8 +80,16 @@ fn a_wait_can_be_interrupted_or_declined() -> Result<()> {
         holding.recv().unwrap();
         assert!(without_waiting(|| shared.lock()).is_none());
         assert!(without_waiting(|| array.bytes()).is_none());
-        assert_refused(interrupted_soon(|| shared.lock()), ErrorKind::State, &["interrupted"]);
-        assert_refused(interrupted_soon(|| array.bytes_mut()), ErrorKind::State, &["interrupted"]);
+        assert_refused(
+            interrupted_soon(|| shared.lock()),
+            ErrorKind::Interrupted,
+            &["interrupted"],
+        );
+        assert_refused(
+            interrupted_soon(|| array.bytes_mut()),
+            ErrorKind::Interrupted,
+            &["interrupted"],
+        );
         drop(done);
         assert_eq!(floats(array), [7.0]);
     });

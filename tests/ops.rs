@@ -119,7 +119,7 @@ fn build(s: &mut Session, case: &Value, operands: &[Option<Tensor>]) -> Result<T
 
         "get_rows" => s.get_rows(x(0), x(1)),
         "take_along" => s.take_along(x(0), x(1)),
-        "scatter_add" => s.scatter_add(x(0), x(1), x(2)),
+        "index_add" => s.index_add(x(0), x(1), x(2)),
         "set_rows" => s.set_rows(x(0), x(1), x(2)),
 
         "concat" => s.concat(&(0..operands.len()).map(x).collect::<Vec<_>>(), axis),

@@ -27,7 +27,7 @@ use crate::tensor::DType;
 pub struct Request<'a> {
     pub result: NodeId,
     /// The gradient of the result. Without one, the result is a single value.
-    pub seed: Option<NodeId>,
+    pub grad_output: Option<NodeId>,
     pub wanted: &'a [NodeId],
     /// Whether the gradients read what another plan has stored, instead of computing it.
     pub stored: bool,
@@ -40,16 +40,16 @@ pub struct Request<'a> {
 /// The gradient of each node that is wanted, unless the result does not depend on it. After an
 /// error, the caller takes back the nodes that were added.
 pub fn gradients(graph: &mut Graph, request: &Request) -> Result<Vec<Option<NodeId>>> {
-    let Request { result, seed, wanted, .. } = *request;
+    let Request { result, grad_output, wanted, .. } = *request;
     check(graph, request)?;
     let flow = Flow::new(graph, wanted, request.detaches_leaves)?;
     let mut w = Writer::new(graph, &flow, request)?;
 
-    let seed = match seed {
-        Some(seed) => w.fit(Fit::Same, seed, result)?,
+    let grad_output = match grad_output {
+        Some(grad_output) => w.fit(Fit::Same, grad_output, result)?,
         None => w.filled(1.0, result)?,
     };
-    w.pass(result, |w| w.as_f32(seed))?;
+    w.pass(result, |w| w.as_f32(grad_output))?;
     flow.check_unwritten(w.graph, result, result)?;
     for id in (0..=result).rev() {
         let Some(gradient) = w.serve(id)? else { continue };
@@ -82,7 +82,7 @@ pub fn gradients(graph: &mut Graph, request: &Request) -> Result<Vec<Option<Node
 
 fn check(graph: &Graph, request: &Request) -> Result<()> {
     ensure!(!request.wanted.is_empty(), Argument, "no gradient is asked for; give a tensor");
-    for &id in request.wanted.iter().chain(&request.seed).chain([&request.result]) {
+    for &id in request.wanted.iter().chain(&request.grad_output).chain([&request.result]) {
         let (label, dtype) = (graph[id].label(), graph[id].ty()?.dtype);
         ensure!(
             matches!(dtype, DType::F32 | DType::F16 | DType::BF16),
@@ -92,7 +92,7 @@ fn check(graph: &Graph, request: &Request) -> Result<()> {
     }
     let (label, shape) = (graph[request.result].label(), graph[request.result].ty()?.shape);
     ensure!(
-        request.seed.is_some() || shape.elements() == 1,
+        request.grad_output.is_some() || shape.elements() == 1,
         Shape,
         "{label} {shape} is not a single value; take its sum or its mean, or give its gradient"
     );
@@ -114,9 +114,9 @@ fn through(w: &mut Writer, op: Op, x: &[NodeId], y: NodeId, dy: NodeId) -> Resul
         Op::CausalMask(_) => attention::causal_mask(w, op, x[0], dy),
         Op::Rope(settings) => attention::rope(w, settings, x, dy),
         Op::Attention(settings) => attention::attention(w, settings, x, dy),
-        Op::GetRows => w.pass_onto(x[0], Op::ScatterAdd, [x[1], dy]),
+        Op::GetRows => w.pass_onto(x[0], Op::IndexAdd, [x[1], dy]),
         Op::TakeAlong => w.pass_onto(x[0], Op::ScatterAlong, [x[1], dy]),
-        Op::ScatterAdd => indexing::scatter_add(w, x, dy),
+        Op::IndexAdd => indexing::index_add(w, x, dy),
         Op::Concat(axis) => shape::concat(w, axis, x, dy),
         Op::Cast(dtype) => shape::cast(w, dtype, x[0], dy),
         Op::Im2col(kernel, sliding) => w.pass_onto(x[0], Op::Col2im(kernel, sliding), [dy]),

@@ -76,13 +76,13 @@ impl Buffer {
     }
 
     /// Writes bytes from `offset`, as though no weight in the buffer were packed.
-    pub fn set(&self, offset: usize, data: &[u8]) -> Result<()> {
+    pub fn set_bytes(&self, offset: usize, data: &[u8]) -> Result<()> {
         self.check_range(offset, data.len())?;
         self.0.storage.write(|memory| memory.set(offset, data))
     }
 
     /// Reads bytes from `offset`, as though no weight in the buffer were packed.
-    pub fn get(&self, offset: usize, data: &mut [u8]) -> Result<()> {
+    pub fn get_bytes(&self, offset: usize, data: &mut [u8]) -> Result<()> {
         self.check_range(offset, data.len())?;
         self.0.storage.read(|memory| memory.get(offset, data))
     }

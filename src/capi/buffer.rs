@@ -22,7 +22,7 @@ pub const TNN_BUFFER_BORROWED: c_int = 3;
 pub const TNN_BUFFER_DEVICE: c_int = 4;
 
 /// A flag of tnn_buffer_borrow and tnn_weight_bind: the library may write to the memory.
-pub const TNN_WRITABLE: c_int = 1;
+pub const TNN_WRITABLE: c_int = 8;
 
 /// Tells the caller that the library has finished with borrowed memory.
 pub type tnn_release_callback = Option<unsafe extern "C" fn(context: *mut c_void)>;
@@ -152,7 +152,7 @@ pub unsafe extern "C" fn tnn_buffer_set(
     size: usize,
 ) -> c_int {
     // SAFETY: the caller passes `size` bytes.
-    status(|| import(b)?.set(offset, unsafe { pointer::slice("data", data.cast(), size) }?))
+    status(|| import(b)?.set_bytes(offset, unsafe { pointer::slice("data", data.cast(), size) }?))
 }
 
 /// Reads `size` bytes from byte `offset`, as though no weight in the buffer were packed.
@@ -163,6 +163,8 @@ pub unsafe extern "C" fn tnn_buffer_get(
     offset: usize,
     size: usize,
 ) -> c_int {
-    // SAFETY: the caller has room for `size` bytes.
-    status(|| import(b)?.get(offset, unsafe { pointer::slice_mut("data", data.cast(), size) }?))
+    status(|| {
+        // SAFETY: the caller has room for `size` bytes.
+        import(b)?.get_bytes(offset, unsafe { pointer::slice_mut("data", data.cast(), size) }?)
+    })
 }

@@ -27,6 +27,8 @@ pub const TNN_ERR_INTERNAL: c_int = -8;
 pub const TNN_ERR_FORMAT: c_int = -9;
 /// The system could not read or write a file.
 pub const TNN_ERR_IO: c_int = -10;
+/// The interrupt of a tnn_interrupt_watch stopped the call.
+pub const TNN_ERR_INTERRUPTED: c_int = -11;
 
 fn code(error: &Error) -> c_int {
     match error.kind() {
@@ -40,6 +42,7 @@ fn code(error: &Error) -> c_int {
         ErrorKind::Internal => TNN_ERR_INTERNAL,
         ErrorKind::Format => TNN_ERR_FORMAT,
         ErrorKind::Io => TNN_ERR_IO,
+        ErrorKind::Interrupted => TNN_ERR_INTERRUPTED,
     }
 }
 

@@ -173,7 +173,7 @@ pub unsafe extern "C" fn tnn_file_metadata_value(
     or_null(|| {
         // SAFETY: the caller passes a C string.
         let (file, key) = (import(f)?, unsafe { pointer::exact_text("key", key) }?);
-        let position = file.metadata().iter().position(|entry| entry.0 == key);
+        let position = file.key_position(key);
         let position = position.ok_or_else(|| error!(Argument, "the file has no key {key:?}"))?;
         // SAFETY: the root has an item for each key, and the caller keeps the file open.
         Ok(unsafe { (*tree(f)?).items.add(position) }.cast_mut())

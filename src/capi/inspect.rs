@@ -10,23 +10,23 @@ use crate::error::{Result, error};
 use crate::session::{Profile, Session};
 
 /// For tnn_plan_stat: the steps that the plan runs.
-pub const TNN_PLAN_STEPS: c_int = 0;
+pub const TNN_PLAN_STEPS: c_int = 100;
 /// For tnn_plan_stat: the ops that ride on another op's step.
-pub const TNN_PLAN_FUSED: c_int = 1;
+pub const TNN_PLAN_FUSED: c_int = 101;
 /// For tnn_plan_stat: the steps that run on the CPU in place of the session's back end.
-pub const TNN_PLAN_FALLBACKS: c_int = 2;
+pub const TNN_PLAN_FALLBACKS: c_int = 102;
 /// For tnn_plan_stat: the copies between the back end's memory and the host's.
-pub const TNN_PLAN_COPIES: c_int = 3;
+pub const TNN_PLAN_COPIES: c_int = 103;
 /// For tnn_plan_stat: the roots and pins that the plan computes.
-pub const TNN_PLAN_PINS: c_int = 4;
+pub const TNN_PLAN_PINS: c_int = 104;
 /// For tnn_plan_stat: the bytes that the plan's temporaries take.
-pub const TNN_PLAN_ARENA_BYTES: c_int = 5;
+pub const TNN_PLAN_ARENA_BYTES: c_int = 105;
 /// For tnn_plan_stat: the most bytes of temporaries that are alive at once.
-pub const TNN_PLAN_PEAK_LIVE_BYTES: c_int = 6;
+pub const TNN_PLAN_PEAK_LIVE_BYTES: c_int = 106;
 /// For tnn_plan_stat: the bytes that the temporaries would take with no fusion and no reuse.
-pub const TNN_PLAN_UNPLANNED_BYTES: c_int = 7;
+pub const TNN_PLAN_UNPLANNED_BYTES: c_int = 107;
 /// For tnn_plan_stat: the bytes of working memory that the plan's kernels may use besides.
-pub const TNN_PLAN_SCRATCH_BYTES: c_int = 8;
+pub const TNN_PLAN_SCRATCH_BYTES: c_int = 108;
 
 /// Guards a call that gives text.
 ///

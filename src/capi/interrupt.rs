@@ -39,9 +39,8 @@ unsafe fn state_of<'a>(interrupt: *mut tnn_interrupt) -> Result<&'a AtomicPtr<c_
 
 /// Returns what `body(context)` returns, or a negative error code. Once `interrupt` is raised, any
 /// compute that `body` makes on this thread, and any wait for a session, an array or a buffer, ends
-/// with TNN_ERR_STATE, as a rule within milliseconds.
-/// The results of that compute are unreadable, each of its
-/// writes has happened whole or not at all, and the session goes on working.
+/// with TNN_ERR_INTERRUPTED, as a rule within milliseconds. The results of that compute are
+/// unreadable, each of its writes has happened whole or not at all, and the session goes on working.
 ///
 /// An interrupt serves one watch at a time. `body` must return, not jump or throw.
 #[unsafe(no_mangle)]

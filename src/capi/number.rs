@@ -25,7 +25,8 @@ pub fn tolerance(name: &str, value: f64) -> Result<f64> {
     (value >= 0.0).then_some(value).ok_or_else(refusal)
 }
 
-/// Whether `flags` has `flag`. Other bits are refused, so that they can be given a meaning.
+/// Whether `flags` has `flag`. Other bits are refused, and no two flags share one, so that
+/// another call's flag is an error.
 pub fn flag(flags: c_int, flag: c_int, name: &str) -> Result<bool> {
     ensure!(flags & !flag == 0, Argument, "the flags {flags} are unknown here; give 0 or {name}");
     Ok(flags == flag)

@@ -113,7 +113,7 @@ impl Cases {
                     gradients.extend(s.grad_with(
                         root,
                         &x[..wanted],
-                        GradOptions::default().seed(seed),
+                        GradOptions::default().grad_output(seed),
                     )?);
                 }
                 Ok(gradients)

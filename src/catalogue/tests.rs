@@ -65,7 +65,7 @@ fn every_op_has_a_case() {
     }
     require! {
         Constant Unary Binary Where MatMul Reduce TopK Softmax CausalMask Norm Rope Attention
-        GetRows TakeAlong ScatterAdd Concat Cast Im2col Conv Pool CopyInto SetRows
+        GetRows TakeAlong IndexAdd Concat Cast Im2col Conv Pool CopyInto SetRows
         CrossEntropy Dropout Advance SumSquares CrossEntropyBackward NormBackward AttentionBackward
         PoolBackward SliceAdd ScatterAlong Col2im Sgd AdamW
     }

@@ -108,14 +108,14 @@ impl<'a> Trial<'a> {
             size += s.type_of(leaf)?.bytes().next_multiple_of(4) + GUARD;
         }
         let (buffer, mut leaves) = (s.buffer_type().allocate(size)?, vec![POISON; size]);
-        buffer.set(0, &leaves)?;
+        buffer.set_bytes(0, &leaves)?;
         let mut tensors = Vec::new();
         for ((operand, bytes), (leaf, at)) in self.case.operands.iter().zip(&self.data).zip(placed)
         {
             s.place(leaf, &buffer, at)?;
             tensors.push(operand.load(s, leaf, bytes)?);
         }
-        buffer.get(0, &mut leaves)?;
+        buffer.get_bytes(0, &mut leaves)?;
 
         let roots = (self.case.build)(s, &tensors)?;
         let plan = s.plan(&roots)?;
@@ -134,9 +134,9 @@ impl Realized {
             self.roots.iter().map(read).collect()
         });
         let mut leaves = vec![0; self.leaves.len()];
-        self.buffer.get(0, &mut leaves)?;
+        self.buffer.get_bytes(0, &mut leaves)?;
         if leaves != self.leaves {
-            self.buffer.set(0, &self.leaves)?;
+            self.buffer.set_bytes(0, &self.leaves)?;
         }
         Ok(Outcome { results: results.map_err(|error| (error.kind(), error.to_string())), leaves })
     }

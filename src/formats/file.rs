@@ -7,7 +7,10 @@ use std::sync::Arc;
 
 use super::contents::Contents;
 use super::sniff::{self, Kind};
-use super::{Format, Header, Metadata, TensorInfo, damaged, gguf, index, npy, safetensors};
+use super::{
+    Format, Header, Metadata, TensorInfo, check_room, damaged, exhausted, gguf, index, npy,
+    safetensors,
+};
 use crate::backend::array::Array;
 use crate::backend::host::Mapping;
 use crate::error::{Result, error};
@@ -21,6 +24,7 @@ pub struct TensorFile {
     format: Format,
     header: Header,
     positions: HashMap<String, usize>,
+    key_positions: HashMap<String, usize>,
 }
 
 impl TensorFile {
@@ -50,13 +54,9 @@ impl TensorFile {
             Kind::Npy => (Format::Npy, npy::read(&contents)?),
         };
         contents.release();
-        let mut positions = HashMap::new();
-        for (position, TensorInfo { name, .. }) in header.tensors.iter().enumerate() {
-            if positions.insert(name.clone(), position).is_some() {
-                return Err(damaged(format_args!("two tensors are named {name:?}")));
-            }
-        }
-        Ok(Self { path: contents.path.clone(), format, header, positions })
+        let key_positions = by_name("keys", header.metadata.iter().map(|(key, _)| key.as_str()))?;
+        let positions = by_name("tensors", header.tensors.iter().map(TensorInfo::name))?;
+        Ok(Self { path: contents.path.clone(), format, header, positions, key_positions })
     }
 
     /// The format that the content showed.
@@ -99,7 +99,11 @@ impl TensorFile {
 
     /// The value of one key of the [`metadata`](Self::metadata), if there is one.
     pub fn metadata_value(&self, key: &str) -> Option<&Metadata> {
-        self.metadata().iter().find(|entry| entry.0 == key).map(|entry| &entry.1)
+        self.key_position(key).map(|position| &self.metadata()[position].1)
+    }
+
+    pub(crate) fn key_position(&self, key: &str) -> Option<usize> {
+        self.key_positions.get(key).copied()
     }
 
     pub(crate) fn require(&self, name: &str) -> Result<&TensorInfo> {
@@ -112,6 +116,22 @@ impl TensorFile {
             error!(Argument, "{}: no tensor is named {name:?}; {hint}", self.path.display())
         })
     }
+}
+
+/// The position of each of `names`, which must differ.
+fn by_name<'a>(
+    what: &str,
+    names: impl ExactSizeIterator<Item = &'a str>,
+) -> Result<HashMap<String, usize>> {
+    let mut positions = HashMap::new();
+    positions.try_reserve(names.len()).map_err(exhausted)?;
+    for (position, name) in names.enumerate() {
+        check_room(name.len())?;
+        if positions.insert(name.into(), position).is_some() {
+            return Err(damaged(format_args!("two {what} are named {name:?}")));
+        }
+    }
+    Ok(positions)
 }
 
 impl fmt::Debug for TensorFile {

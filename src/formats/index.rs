@@ -33,7 +33,12 @@ pub fn read(contents: &Contents) -> Result<Header> {
 }
 
 fn parse(file: &[u8]) -> Result<Value> {
-    ensure!(file.len() <= MAX_HEADER, Format, "the file is JSON, and too large to be an index");
+    ensure!(
+        file.len() <= MAX_HEADER,
+        Format,
+        "the file is JSON, and too large to be an index, whose limit is {MAX_HEADER} bytes"
+    );
+    safetensors::check_room_to_parse(file)?;
     serde_json::from_slice(sniff::without_mark(file)).map_err(|reason| {
         let fault = if reason.is_eof() { "truncated" } else { "not valid" };
         error!(Format, "the file begins as JSON, but is {fault} ({reason}); download it again")

@@ -28,6 +28,7 @@ pub(crate) use output::replace;
 pub use save::{SaveOptions, save};
 
 use crate::error::{Error, Result, error};
+use crate::process::has_room_for;
 
 /// A kind of file that holds tensors.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -80,6 +81,24 @@ struct Header {
 /// The error for a header that cannot be right.
 fn damaged(fault: impl fmt::Display) -> Error {
     error!(Format, "the file is damaged: {fault}; download it or save it again")
+}
+
+fn exhausted<E>(_: E) -> Error {
+    error!(Memory, "out of memory for the file's header")
+}
+
+/// Comes before allocations that would abort if they failed.
+fn check_room(bytes: usize) -> Result<()> {
+    if has_room_for(bytes) { Ok(()) } else { Err(exhausted(())) }
+}
+
+fn check_header_len(len: usize, most: usize) -> Result<()> {
+    if len > most {
+        return Err(damaged(format_args!(
+            "its header claims {len} bytes, and the limit is {most}"
+        )));
+    }
+    Ok(())
 }
 
 /// The error for a file of `actual` bytes, whose header calls for `expected`.

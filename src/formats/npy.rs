@@ -6,7 +6,7 @@ use super::contents::Contents;
 use super::info::Order;
 use super::output::Output;
 use super::stored::Stored;
-use super::{Header, Metadata, TensorInfo, damaged, header_bytes, truncated};
+use super::{Header, Metadata, TensorInfo, check_header_len, damaged, header_bytes, truncated};
 use crate::backend::array::Array;
 use crate::error::{Result, ensure, error};
 
@@ -49,9 +49,7 @@ fn dict(file: &[u8]) -> Result<(String, usize)> {
     let digits = header_bytes(file, 8, width)?.iter().rev();
     let len = digits.fold(0, |len, &byte| len << 8 | usize::from(byte));
     let text = header_bytes(file, 8 + width, len)?;
-    if len > MAX_HEADER {
-        return Err(damaged(format_args!("its header claims {len} bytes")));
-    }
+    check_header_len(len, MAX_HEADER)?;
     Ok((String::from_utf8_lossy(text).replace('"', "'"), 8 + width + len))
 }
 

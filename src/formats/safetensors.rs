@@ -12,7 +12,9 @@ use super::contents::Contents;
 use super::info::Order;
 use super::output::Output;
 use super::stored::Stored;
-use super::{Header, Metadata, TensorInfo, damaged, header_bytes, truncated};
+use super::{
+    Header, Metadata, TensorInfo, check_header_len, check_room, damaged, header_bytes, truncated,
+};
 use crate::backend::array::Array;
 use crate::error::{Result, ensure, error};
 
@@ -23,9 +25,8 @@ const METADATA: &str = "__metadata__";
 pub fn read(contents: &Arc<Contents>) -> Result<Header> {
     let len = usize::from_le_bytes(bytemuck::pod_read_unaligned(header_bytes(contents, 0, 8)?));
     let json = header_bytes(contents, 8, len)?;
-    if len > MAX_HEADER {
-        return Err(damaged(format_args!("its header claims {len} bytes")));
-    }
+    check_header_len(len, MAX_HEADER)?;
+    check_room_to_parse(json)?;
     let entries: Map<String, Value> = serde_json::from_slice(json)
         .map_err(|reason| damaged(format_args!("its header is not valid JSON ({reason})")))?;
 
@@ -38,6 +39,13 @@ pub fn read(contents: &Arc<Contents>) -> Result<Header> {
     }
     check_coverage(&header.tensors, 8 + len, contents.len())?;
     Ok(header)
+}
+
+/// The parser's allocations cannot fail gracefully, and two bytes of JSON can make a whole value.
+pub fn check_room_to_parse(json: &[u8]) -> Result<()> {
+    // A list starts with room for four values, and then doubles.
+    let values = json.iter().filter(|byte| b",[{".contains(byte)).count();
+    check_room(3 * json.len() + values * 4 * size_of::<Value>())
 }
 
 /// The entries of a JSON object as metadata. A value that is no string becomes its JSON.

@@ -18,7 +18,7 @@ pub(super) fn take_along(x: &Operand, indices: &Operand) -> Result<TensorType> {
     Ok(TensorType { dtype: x.ty.dtype.widened(), shape: *indices.shape() })
 }
 
-pub(super) fn scatter_add(base: &Operand, indices: &Operand, rows: &Operand) -> Result<TensorType> {
+pub(super) fn index_add(base: &Operand, indices: &Operand, rows: &Operand) -> Result<TensorType> {
     base.check_float().and(rows.check_float())?;
     check_rows(base, indices, rows).map(|()| floats(*base.shape()))
 }

@@ -67,7 +67,7 @@ pub enum Op {
     /// `x` of the result's type, and `indices`.
     TakeAlong,
     /// `base`, `indices`, `rows`.
-    ScatterAdd,
+    IndexAdd,
     /// One or more tensors of the result's type, with any strides.
     Concat(Axis),
     /// `x` of any type and strides, copied in row-major order. The result may have another shape.
@@ -186,7 +186,7 @@ impl Op {
             Self::Attention(_) => "attention",
             Self::GetRows => "get_rows",
             Self::TakeAlong => "take_along",
-            Self::ScatterAdd => "scatter_add",
+            Self::IndexAdd => "index_add",
             Self::Concat(_) => "concat",
             Self::Cast(_) => "cast",
             Self::Im2col(..) => "im2col",

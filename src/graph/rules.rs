@@ -100,7 +100,7 @@ pub(super) fn infer(op: &Op, x: &[Operand]) -> Result<TensorType> {
         Op::Attention(settings) => attention::attention(x, settings),
         Op::GetRows => indexing::get_rows(&x[0], &x[1]),
         Op::TakeAlong => indexing::take_along(&x[0], &x[1]),
-        Op::ScatterAdd => indexing::scatter_add(&x[0], &x[1], &x[2]),
+        Op::IndexAdd => indexing::index_add(&x[0], &x[1], &x[2]),
         Op::SetRows => indexing::set_rows(&x[0], &x[1], &x[2]),
         Op::Concat(axis) => shape::concat(x, axis),
         Op::Cast(dtype) => shape::cast(&x[0], dtype),

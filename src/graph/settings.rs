@@ -157,6 +157,7 @@ pub struct Norm {
 
 /// Which two values of a head a rotary embedding turns together.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Pairing {
     /// `i` and `i + dims / 2`, as in GPT-NeoX and Hugging Face's Llama.
     #[default]

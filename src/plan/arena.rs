@@ -26,6 +26,8 @@ pub struct Footprint {
     pub peak: usize,
     /// What every temporary would take together, with no reuse and no fusion.
     pub unplanned: usize,
+    /// Not temporaries, but the inputs and weights.
+    pub leaves: usize,
 }
 
 /// A temporary, from the step that makes it to the last that touches it.
@@ -78,6 +80,8 @@ pub(super) fn place_temporaries(tables: &mut Tables, options: Options) -> Result
         footprint.arenas[space as usize] = placement.end;
         footprint.peak += peak;
     }
+    let leaves = tables.values.iter().filter(|value| value.place == Place::Leaf);
+    footprint.leaves = leaves.map(|leaf| leaf.ty.bytes()).fold(0, usize::saturating_add);
     tables.footprint = footprint;
     Ok(())
 }

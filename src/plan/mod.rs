@@ -170,6 +170,11 @@ impl Plan {
         &self.tables
     }
 
+    /// The bytes of the inputs and weights of the whole plan, of which this may be a part.
+    pub(crate) fn leaf_bytes(&self) -> usize {
+        self.tables.footprint.leaves
+    }
+
     /// Some steps of the whole plan.
     pub(crate) fn part(&self, steps: Range<usize>) -> Self {
         Self { tables: Arc::clone(&self.tables), part: steps }

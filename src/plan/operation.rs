@@ -55,7 +55,7 @@ impl Indices {
     /// For `op` with `count` operands of the given shapes.
     fn of<'a>(op: &Op, shape: impl Fn(usize) -> &'a Shape, count: usize) -> Option<Self> {
         let (operand, bound, noun) = match op {
-            Op::GetRows | Op::ScatterAdd | Op::SetRows => (1, shape(0)[0], "index"),
+            Op::GetRows | Op::IndexAdd | Op::SetRows => (1, shape(0)[0], "index"),
             Op::CrossEntropy(_) | Op::CrossEntropyBackward(_)
                 if shape(1).len() < shape(0).len() =>
             {

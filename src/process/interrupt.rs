@@ -64,7 +64,8 @@ impl Interrupt {
     }
 
     /// Runs `call`. Once this is raised, any compute in it, and any wait for a session, an array or
-    /// a buffer, ends, as a rule within milliseconds, with a [`State`](crate::ErrorKind::State) error.
+    /// a buffer, ends, as a rule within milliseconds, with an
+    /// [`Interrupted`](crate::ErrorKind::Interrupted) error.
     ///
     /// The results of that compute are unreadable. Each of its writes has happened whole or not at
     /// all, as has an [`Optimizer`](crate::Optimizer)'s step, and the session goes on working.
@@ -93,7 +94,11 @@ fn is_watched() -> bool {
 #[inline]
 pub(crate) fn check() -> Result<()> {
     let raised = |watched: &Option<Interrupt>| watched.as_ref().is_some_and(Interrupt::is_raised);
-    ensure!(!(is_watched() && WATCHED.with_borrow(raised)), State, "the call was interrupted");
+    ensure!(
+        !(is_watched() && WATCHED.with_borrow(raised)),
+        Interrupted,
+        "the call was interrupted"
+    );
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! A graph as a function from arrays to arrays, with no copy on the way in or out.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{PlanId, Session, Tensor, Workspace};
@@ -49,10 +50,11 @@ impl Session {
     /// which their ops were added.
     pub fn function(&mut self, inputs: &[Tensor], outputs: &[Tensor]) -> Result<Function> {
         self.settle();
-        let input_ids = inputs.iter().map(|&input| self.node(input)).collect::<Result<Vec<_>>>()?;
-        for (position, &id) in input_ids.iter().enumerate() {
+        let mut input_ids = BTreeSet::new();
+        for &input in inputs {
+            let id = self.node(input)?;
             ensure!(
-                self.graph[id].source == Source::Input && !input_ids[..position].contains(&id),
+                self.graph[id].source == Source::Input && input_ids.insert(id),
                 Argument,
                 "function: {} is not an input, or is given twice",
                 self.graph[id].label()

@@ -9,15 +9,15 @@ use crate::session::store::Store;
 /// The settings of [`Session::grad_with`].
 #[derive(Debug, Clone, Copy, Default)]
 pub struct GradOptions {
-    seed: Option<Tensor>,
+    grad_output: Option<Tensor>,
     stored: bool,
     detaches_leaves: bool,
 }
 
 impl GradOptions {
     /// Sets the gradient of the result, which may then have any shape.
-    pub fn seed(self, seed: impl Into<Option<Tensor>>) -> Self {
-        Self { seed: seed.into(), ..self }
+    pub fn grad_output(self, grad_output: impl Into<Option<Tensor>>) -> Self {
+        Self { grad_output: grad_output.into(), ..self }
     }
 
     /// Makes the gradients a pass of their own. The result, and every value on the way to it that
@@ -66,13 +66,17 @@ impl Session {
         &mut self,
         result: Tensor,
         wanted: &[Tensor],
-        GradOptions { seed, stored, detaches_leaves }: GradOptions,
+        GradOptions { grad_output, stored, detaches_leaves }: GradOptions,
         allows_unused: bool,
     ) -> Result<Vec<Option<Tensor>>> {
-        let (result, seed) = (self.node(result)?, seed.map(|seed| self.node(seed)).transpose()?);
+        let (result, grad_output) = (
+            self.node(result)?,
+            grad_output.map(|grad_output| self.node(grad_output)).transpose()?,
+        );
         let wanted = &wanted.iter().map(|&x| self.node(x)).collect::<Result<Vec<_>>>()?;
         self.settle();
-        let request = Request { result, seed, wanted, stored, allows_unused, detaches_leaves };
+        let request =
+            Request { result, grad_output, wanted, stored, allows_unused, detaches_leaves };
         let found = self.atomically(|s| autograd::gradients(&mut s.graph, &request));
         let found = found.map_err(|error| error.within("grad"))?;
         Ok(found.into_iter().map(|id| id.map(|id| self.handle_of(id))).collect())

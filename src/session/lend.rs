@@ -30,8 +30,9 @@ impl Store {
             arenas: &mut self.reserve.arenas,
             busy_with: None,
         };
+        let (buffer_type, states) = (&self.buffer_type, &self.states);
         let mut lent =
-            Lent { route, buffer_type: &self.buffer_type, states: &self.states, bindings };
+            Lent { route, buffer_type, states, slot_bytes: &mut self.slot_bytes, bindings };
 
         lent.lock(Access::Read)?;
         let scratch_bytes = match lent.scratch_if_arranged(&executable.wishes) {
@@ -54,6 +55,7 @@ struct Lent<'a> {
     route: &'a Route,
     buffer_type: &'a BufferType,
     states: &'a [State],
+    slot_bytes: &'a mut usize,
     bindings: Bindings<'a>,
 }
 
@@ -111,7 +113,11 @@ impl Lent<'_> {
         if let Some(shared) =
             self.bindings.slots[slot].as_mut().filter(|m| Arc::strong_count(m) > 1)
         {
-            *shared = shared.duplicate(0..range.end, self.buffer_type)?;
+            let own = shared.duplicate(0..range.end, self.buffer_type)?;
+            if !matches!(self.states[slot], State::Placed(_)) {
+                *self.slot_bytes = *self.slot_bytes - shared.size() + own.size();
+            }
+            *shared = own;
         }
         let host = self.bindings.slot_mut(Slot::Session(slot))?.host_mut();
         host.map_or(Ok(()), |host| host.arrange(range, &wish.layout))

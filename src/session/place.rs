@@ -37,7 +37,7 @@ impl Session {
         for &(id, offset, bytes) in &weights {
             // One that has no memory yet is zeros, as the buffer is.
             if let Some(own) = &self.store.slots[id] {
-                own.with_plain(0..bytes, |plain| buffer.set(offset, plain))?;
+                own.with_plain(0..bytes, |plain| buffer.set_bytes(offset, plain))?;
             }
         }
         weights

@@ -22,6 +22,8 @@ pub struct Store {
     /// When the session last wrote each, by a clock that each write moves on.
     pub written_at: Vec<u64>,
     clock: u64,
+    /// The sizes in `slots`, as a running sum, since a host may ask after every call.
+    pub slot_bytes: usize,
     placed_bytes: usize,
     pub reserve: Reserve,
 }
@@ -53,7 +55,16 @@ impl Placement {
 impl Store {
     pub fn new(buffer_type: BufferType) -> Self {
         let (slots, states, written_at, reserve) = Default::default();
-        Self { buffer_type, slots, states, written_at, clock: 0, placed_bytes: 0, reserve }
+        Self {
+            buffer_type,
+            slots,
+            states,
+            written_at,
+            clock: 0,
+            slot_bytes: 0,
+            placed_bytes: 0,
+            reserve,
+        }
     }
 
     pub fn arena_bytes(&self) -> usize {
@@ -61,7 +72,15 @@ impl Store {
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_all(&self.slots) + self.placed_bytes + self.reserve.bytes()
+        debug_assert_eq!(self.slot_bytes, size_of_all(&self.slots));
+        self.slot_bytes + self.placed_bytes + self.reserve.bytes()
+    }
+
+    /// Gives `node` other memory, or none, and returns what it had.
+    fn swap(&mut self, node: NodeId, memory: Option<Arc<dyn Memory>>) -> Option<Arc<dyn Memory>> {
+        self.slot_bytes += memory.as_ref().map_or(0, |new| new.size());
+        let old = std::mem::replace(&mut self.slots[node], memory);
+        old.inspect(|old| self.slot_bytes -= old.size())
     }
 
     /// Makes a place for each node that `graph` has gained.
@@ -120,24 +139,27 @@ impl Store {
     /// Gives a weight of `bytes` other storage in place of its own.
     pub fn place(&mut self, node: NodeId, placement: Placement, bytes: usize) {
         self.placed_bytes += placement.buffer.as_ref().map_or(0, |_| bytes);
-        (self.slots[node], self.states[node]) = (None, State::Placed(Box::new(placement)));
+        self.swap(node, None);
+        self.states[node] = State::Placed(Box::new(placement));
     }
 
     pub fn borrow(&mut self, input: NodeId, memory: Arc<dyn Memory>) {
         self.give_up(input);
-        (self.slots[input], self.states[input]) = (Some(memory), State::Borrowed);
+        self.swap(input, Some(memory));
+        self.states[input] = State::Borrowed;
     }
 
     pub fn end_borrow(&mut self, input: NodeId) {
         if matches!(self.states[input], State::Borrowed) {
-            (self.slots[input], self.states[input]) = (None, State::Empty);
+            self.swap(input, None);
+            self.states[input] = State::Empty;
         }
     }
 
     /// Drops the value of `node`, and keeps its memory as a spare.
     pub fn give_up(&mut self, node: NodeId) {
         self.set_filled(node, false);
-        self.slots[node].take().into_iter().for_each(|memory| self.reserve.spares.keep(memory));
+        self.swap(node, None).into_iter().for_each(|memory| self.reserve.spares.keep(memory));
     }
 
     /// Drops the value of `node` and any layout that went with its shape, but keeps the memory.
@@ -182,7 +204,11 @@ impl Store {
     pub fn readable(&mut self, node: NodeId, bytes: usize) -> Result<&Arc<dyn Memory>> {
         Ok(match &mut self.slots[node] {
             Some(memory) => memory,
-            none => none.insert(self.buffer_type.memory(bytes)?),
+            none => {
+                let memory = none.insert(self.buffer_type.memory(bytes)?);
+                self.slot_bytes += memory.size();
+                memory
+            }
         })
     }
 
@@ -195,7 +221,7 @@ impl Store {
             _ => {
                 let spare = self.reserve.spares.take(bytes);
                 let fresh = spare.map_or_else(|| self.buffer_type.memory(bytes), Ok)?;
-                let old = self.slots[node].replace(fresh);
+                let old = self.swap(node, Some(fresh));
                 if let Some(lent) = old.filter(|old| !is_free(old)) {
                     self.reserve.spares.keep(lent);
                 }
@@ -208,7 +234,7 @@ impl Store {
     /// Moves the value of `node` to memory of just its `bytes`, and keeps the old as a spare.
     pub fn shrink(&mut self, node: NodeId, bytes: usize) -> Result<()> {
         let old = Arc::clone(self.readable(node, bytes)?);
-        self.slots[node] = Some(old.duplicate(0..bytes, &self.buffer_type)?);
+        self.swap(node, Some(old.duplicate(0..bytes, &self.buffer_type)?));
         self.reserve.spares.keep(old);
         Ok(())
     }
@@ -233,7 +259,9 @@ impl Store {
         };
         provide_all().inspect_err(|_| {
             for &(node, _) in storage() {
-                self.slots[node].take_if(|_| matches!(self.states[node], State::Empty));
+                if !self.is_filled(node) {
+                    self.swap(node, None);
+                }
             }
         })
     }

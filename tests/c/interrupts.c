@@ -21,7 +21,7 @@ static tnn_tensor *long_job(void) {
 
 static void check_that_it_is_stopped(tnn_tensor *y) {
     float value;
-    REFUSED(tnn_interrupt_watch(&stop, compute_session, s), TNN_ERR_STATE, "interrupted");
+    REFUSED(tnn_interrupt_watch(&stop, compute_session, s), TNN_ERR_INTERRUPTED, "interrupted");
     CHECK(tnn_tensor_get(y, &value, 0, sizeof value) == TNN_ERR_STATE);
     FLOATS(tnn_add(s, floats("1: 1"), floats("1: 2")), "1: 3");
 }
@@ -59,7 +59,7 @@ static void an_interrupt_stays_raised_until_it_is_cleared(void) {
     CHECK(tnn_realize(s, y) == 0 && tnn_interrupt_clear(&stop) == 0);
     tnn_interrupt_raise(&stop);
     for (int i = 0; i < 2; i++)
-        REFUSED(tnn_interrupt_watch(&stop, compute_session, s), TNN_ERR_STATE, "interrupted");
+        REFUSED(tnn_interrupt_watch(&stop, compute_session, s), TNN_ERR_INTERRUPTED, "interrupted");
     CHECK(tnn_interrupt_clear(&stop) == 1 && tnn_interrupt_clear(&stop) == 0);
     CHECK(tnn_interrupt_watch(&stop, compute_session, s) == 0 && reads(y, TNN_F32, "1: 3"));
 }

@@ -82,6 +82,7 @@ static void softmax_takes_an_axis_a_scale_and_a_mask(void) {
     FLOATS(tnn_softmax_with(s, x, integers("2: 0 1"), 1, TNN_LOG), "2 2: -inf 0 -inf 0");
     REFUSED(tnn_softmax_nd(s, x, INT32_MIN), NULL, "no axis");
     REFUSED(tnn_softmax_with(s, x, TNN_NONE, 1e300, 0), NULL, "finite");
+    FLOATS(tnn_softmax_with(s, floats("2: 0 1"), TNN_NONE, TNN_AUTO, 0), "2: 0.268941 0.731059");
     REFUSED(tnn_softmax_with(s, x, TNN_NONE, 1, -1), NULL, "TNN_LOG");
 }
 
@@ -114,10 +115,14 @@ static void attention_takes_each_setting(void) {
     tnn_tensor *k = floats("1 2 4: 0 0 0 0 2.1972246 0 0 0"), *none = TNN_NONE;
     FLOATS(tnn_attention(s, q, k, v, none, none, TNN_AUTO, 0), "1 2 1: 17.5 17.5");
     FLOATS(tnn_attention(s, q, k, v, none, none, 0, 0), "1 2 1: 15 15");
+    /* At position 100, the first pair turns by 100 radians and the second by 1. */
+    FLOATS(tnn_rope(s, floats("4: 1 1 0 0"), integers(": 100"), none, TNN_PAIRING_HALVES, TNN_AUTO,
+                    TNN_AUTO, TNN_AUTO),
+           "4: 0.862319 0.540302 -0.506366 0.841471");
     FLOATS(tnn_attention(s, q, k, v, none, none, 1, TNN_CAUSAL), "1 2 1: 10 19");
     FLOATS(tnn_attention(s, q, k, v, integers("2: 0 1"), none, 1, 0), "1 2 1: 20 20");
     FLOATS(tnn_attention(s, q, k, v, none, integers(": 1"), 1, 0), "1 2 1: 10 10");
-    REFUSED(tnn_attention(s, q, k, v, none, none, 1, 2), NULL, "TNN_CAUSAL");
+    REFUSED(tnn_attention(s, q, k, v, none, none, 1, TNN_LOG), NULL, "TNN_CAUSAL");
 
     tnn_tensor *scores = floats("2 3: 1 2 3 4 5 6");
     FLOATS(tnn_causal_mask(s, scores, TNN_AUTO), "2 3: 1 2 -inf 4 5 6");
@@ -130,7 +135,7 @@ static void rows_are_read_and_written_by_index(void) {
     REFUSED(compute(tnn_get_rows(s, table, integers("2: 0 3"))) < 0, 1, "get_rows");
     FLOATS(tnn_get_rows(s, table, integers("2: 2 0")), "2 2: 5 6 1 2");
     FLOATS(tnn_take_along(s, table, integers("3 1: 1 0 1")), "3 1: 2 3 6");
-    FLOATS(tnn_scatter_add(s, table, rows, integers("2: 1 1")), "3 2: 1 2 43 64 5 6");
+    FLOATS(tnn_index_add(s, table, rows, integers("2: 1 1")), "3 2: 1 2 43 64 5 6");
     FLOATS(tnn_set_rows(s, table, rows, integers("2: 2 0")), "3 2: 30 40 3 4 10 20");
     FLOATS(tnn_copy_into(s, tnn_slice(s, table, 1, 1, 2, 1), floats(": 9")), "3 1: 9 9 9");
     CHECK(reads(table, TNN_F32, "3 2: 30 9 3 9 10 9"));
@@ -216,7 +221,7 @@ static void all_refuse(tnn_tensor *bad, const char *phrase, int even_if_optional
     FAILS(tnn_log_softmax_nd(s, bad, 0));
     FAILS(tnn_causal_mask(s, bad, 0));
     FAILS(tnn_attention(s, x, x, bad, none, none, 1, 0));
-    FAILS(tnn_scatter_add(s, x, x, bad));
+    FAILS(tnn_index_add(s, x, x, bad));
     FAILS(tnn_set_rows(s, x, bad, at));
     FAILS(tnn_reshape_nd(s, bad, one, 1));
     FAILS(tnn_flatten(s, bad, 0, 1));

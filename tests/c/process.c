@@ -206,7 +206,7 @@ static void *check_until_freed(void *weights) {
 
 static int use_weights_after_fork(const void *weights) {
     product p = product_of((tnn_array *)weights);
-    if (computes_from_a_whole_write(&p)) return WAS_IDLE;
+    if (p.out && computes_from_a_whole_write(&p)) return WAS_IDLE;
     return strstr(tnn_last_error(), "forked") ? WAS_BUSY : 1;
 }
 

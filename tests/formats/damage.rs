@@ -118,7 +118,10 @@ fn a_gguf_header_must_agree_with_the_size_of_the_file() {
         assert_bad([&whole[..at], patch, &whole[at + patch.len()..]].concat(), &[phrase]);
     }
     let list_of_one_list = b"\x09\0\0\0\x01\0\0\0\0\0\0\0".repeat(100_000);
-    assert_bad([&whole[..after("words") + 4], &list_of_one_list].concat(), &["nested too deeply"]);
+    assert_bad(
+        [&whole[..after("words") + 4], &list_of_one_list].concat(),
+        &["nested over 16 deep"],
+    );
 }
 
 #[test]

@@ -78,7 +78,7 @@ fn a_refused_or_interrupted_save_leaves_the_old_file_and_no_other() {
     let mixed = Metadata::Array(vec![Metadata::U8(1), "a".into()]);
     let interrupt = Interrupt::new();
     interrupt.raise();
-    use ErrorKind::{Argument, DType, Handle, Io, State};
+    use ErrorKind::{Argument, DType, Handle, Interrupted, Io};
     use Format::{Gguf, Npy, Safetensors};
     for (outcome, kind, phrase) in [
         (save_one(&path), Argument, "end the path with"),
@@ -92,7 +92,7 @@ fn a_refused_or_interrupted_save_leaves_the_old_file_and_no_other() {
         (save(Npy, &[("w", &quantized)], &plain), DType, "npy cannot hold"),
         (save(Npy, &[("v", &one), ("w", &one)], &plain), Argument, "one tensor, not 2"),
         (save(Npy, &[("w", &one)], &with("k", "v".into())), Argument, "no metadata"),
-        (interrupt.watch(|| save(Npy, &[("w", &one)], &plain)), State, "interrupted"),
+        (interrupt.watch(|| save(Npy, &[("w", &one)], &plain)), Interrupted, "interrupted"),
         (save_one(&folder.join("absent/w.npy")), Io, "there is no folder"),
         (tannin::save(&folder, &[], &plain.clone().format(Gguf)), Io, "is a folder"),
     ] {

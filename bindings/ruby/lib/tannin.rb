@@ -33,8 +33,8 @@ require_relative "tannin/tokenizer"
 module Tannin
   private_constant :Native
 
-  # @return [Array<String>] the names that +device:+ accepts on this machine
-  def self.backends = Native.backend_names.map(&:downcase)
+  # @return [Array<Symbol>] the names that +device:+ accepts on this machine
+  def self.backends = Native.backend_names.map { _1.downcase.to_sym }
 
   # @return [Array<Device>] the back ends with their memory, in the order of {backends}
   def self.devices = Native.devices.map { Device.new(*_1) }

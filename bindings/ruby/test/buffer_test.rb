@@ -18,7 +18,7 @@ class BufferTest < TanninTest
     assert_equal %i[host host], [cpu.buffer_type, Tannin::Buffer.new(1, type: cpu).type]
     assert_includes 1..cpu.total_bytes, cpu.free_bytes
     refute_empty cpu.description
-    assert_equal "ref", Tannin::Session.new(device: devices[1]).device
+    assert_equal :ref, Tannin::Session.new(device: devices[1]).device
   end
 
   def test_a_buffer_starts_as_zeros_and_takes_byte_ranges

@@ -57,7 +57,7 @@ class CompileTest < TanninTest
       assert_equal [12, 28], product.call(vector(1, 1)).to_a
       w.assign([[1, 0], [0, 0]])
       assert_equal [2, 0], product.call(vector(1, 1)).to_a
-      assert_equal [[6, 14], device.to_sym, [2, 1, 1]], [first.to_a, first.device, counts(product)]
+      assert_equal [[6, 14], device, [2, 1, 1]], [first.to_a, first.device, counts(product)]
     end
   end
 
@@ -89,7 +89,7 @@ class CompileTest < TanninTest
 
   def test_the_trace_used_longest_ago_is_evicted
     traced = []
-    f = Tannin.compile(capacity: 2) { |x| (-x).tap { traced << x.numel } }
+    f = Tannin.compile(plan_capacity: 2) { |x| (-x).tap { traced << x.numel } }
     [1, 2, 1, 3, 1, 2].each { assert_equal [-1] * _1, f.call(Tannin.ones(_1)).to_a }
     assert_equal [[1, 2, 3, 2], [2, 4, 2]], [traced, counts(f)]
   end
@@ -130,7 +130,7 @@ class CompileTest < TanninTest
     bad = Tannin::InvalidArgumentError
     f = Tannin.compile { |x, y = 1, by: 2| (x + y) * by }
     assert_refused(bad, "block") { Tannin.compile }
-    assert_refused(bad, "capacity") { Tannin.compile(capacity: 0) { nil } }
+    assert_refused(bad, "capacity") { Tannin.compile(plan_capacity: 0) { nil } }
     assert_refused(Tannin::BackendError, "CPU") { Tannin.compile(device: :nowhere) { nil } }
     assert_refused(bad, "given 0, expected 1..2") { f.call }
     assert_refused(bad, "given 3") { f.call(1.0, 2.0, 3.0) }

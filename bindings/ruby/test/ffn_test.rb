@@ -14,7 +14,7 @@ class FFNTest < TanninTest
   end
 
   def test_all_three_results_match_pytorch_on_every_back_end
-    assert_equal %w[cpu ref], Tannin.backends
+    assert_equal %i[cpu ref], Tannin.backends
     Tannin.backends.each do |device|
       ffn = block(device:)
       result = ffn.forward(pytorch("h"))

@@ -10,9 +10,9 @@ class FileMannersTest < TanninTest
   RUBY
 
   FAILED_SAVE = <<~RUBY
-    Tannin.save("m.gguf", w: Tannin.ones(2))
+    Tannin.save("m.gguf", { w: Tannin.ones(2) })
     begin
-      Tannin.save("m.gguf", w: Tannin.ones(1 << 20))
+      Tannin.save("m.gguf", { w: Tannin.ones(1 << 20) })
     rescue Tannin::FileError => e
       puts e.message
     end
@@ -81,9 +81,9 @@ class FileMannersTest < TanninTest
 
   # Signals a child that has begun a save of 4 GB; gives what is in the folder afterwards.
   def signalled_save(signal)
-    Tannin.save("#{@folder}/m.gguf", w: Tannin.ones(2))
+    Tannin.save("#{@folder}/m.gguf", { w: Tannin.ones(2) })
     child = spawn(RbConfig.ruby, "-I#{ROOT}/bindings/ruby/lib", "-C", @folder, "-rtannin", "-e",
-                  "Tannin.save('m.gguf', w: Tannin.zeros(1 << 30))", err: File::NULL)
+                  "Tannin.save('m.gguf', { w: Tannin.zeros(1 << 30) })", err: File::NULL)
     waiter = Process.detach(child)
     waiter.join(0.001) while waiter.alive? && Dir["#{@folder}/.*.tmp"].none? { File.size?(_1) }
     Process.kill(signal, child)

@@ -69,6 +69,7 @@ class FilesTest < TanninTest
     assert_equal({ "by" => "é" }, Tannin::TensorFile.new(@folder / "m").metadata)
     Tannin.save(@folder / "m.gguf", "w" => w)
     Tannin.save(@folder / "w.npy", w)
+    assert_refused(Tannin::InvalidArgumentError, "braces") { Tannin.save(@folder / "m.gguf", w:) }
     assert_equal([{ "w" => w }] * 2, %w[m.gguf w.npy].map { Tannin.load("#{@folder}/#{_1}") })
   end
 

@@ -20,8 +20,8 @@ class GradientsTest < TanninTest
     assert_equal [9, 16], one.to_a
   end
 
-  def test_a_seed_is_the_gradient_of_a_result_of_any_shape
-    f = Tannin.compile { |x, seed| Tannin.grad(x.softmax, x, seed:) }
+  def test_grad_output_is_the_gradient_of_a_result_of_any_shape
+    f = Tannin.compile { |x, grad_output| Tannin.grad(x.softmax, x, grad_output:) }
     assert_close [0.25, -0.25], f.call(Tannin.zeros(2), tensor([1, 0]))
   end
 

@@ -24,6 +24,7 @@ class LayersTest < GraphTest
     assert_exact [[21]], x.sum(dim: [0, -1], keepdim: true)
     assert_near [[3], [4]], x.mean(dim: -1, keepdim: true)
     assert_exact [5, 6], x.max(dim: 1)
+    assert_exact [5, 6], x.max(1)
     assert_exact [1, 0, 1], x.argmax(dim: 0), :int32
     values, indices = x.topk(2)
     assert_exact [[5, 3], [6, 4]], values

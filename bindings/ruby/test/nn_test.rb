@@ -75,7 +75,7 @@ class NNTest < TanninTest
   end
 
   def test_traces_for_each_mode_count_towards_the_capacity
-    f = Tannin.compile(capacity: 1) { |x| @model.training? ? x : -x }
+    f = Tannin.compile(plan_capacity: 1) { |x| @model.training? ? x : -x }
     seen = [true, false, true].map { @model.train(_1) && f.call(1.0).item }
     assert_equal [[1, -1, 1], 1], [seen, f.stats[:plans]]
   end

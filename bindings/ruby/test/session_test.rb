@@ -78,7 +78,7 @@ class SessionTest < TanninTest
 
   def test_open_frees_its_session
     node = Tannin::Session.open(device: "REF", plan_capacity: 1) do |session|
-      assert_equal "ref", session.device
+      assert_equal :ref, session.device
       session.input([1])
     end
     assert_refused(Tannin::HandleError, "after free") { node.gelu }

@@ -20,7 +20,7 @@ class SharingTest < TanninTest
 
   def test_eviction_breaks_no_call_and_loses_no_write
     calls = Tannin.parameter(0)
-    f = Tannin.compile(capacity: 1) { |x| calls.assign(calls + 1) && x.matmul(x.t).max }
+    f = Tannin.compile(plan_capacity: 1) { |x| calls.assign(calls + 1) && x.matmul(x.t).max }
     threads = [61, 62, 63].map do |n|
       Thread.new { Array.new(10) { f.call(Tannin.ones(64, n)).tap { Thread.pass }.item }.uniq }
     end

@@ -82,7 +82,7 @@ class TensorValuesTest < TanninTest
   end
 
   def test_a_device_stays_with_copies_and_conversions
-    t = Tannin.ones(2, device: Tannin.devices.find { _1.name == "ref" })
+    t = Tannin.ones(2, device: Tannin.devices.find { _1.name == :ref })
     copies = [t.dup, t.clone, Tannin.parameter(t), Tannin.tensor(t, shape: [2, 1], dtype: :int32)]
     assert_equal [:ref], copies.map(&:device).uniq
     assert_equal %i[cpu ref], [Tannin.tensor(t, device: :cpu).device, t.device]

@@ -83,7 +83,7 @@ class TraceTest < TanninTest
     end
     error = assert_raises(Tannin::ShapeError) { f.call(one) }
     assert_match(/\A#{Regexp.escape(__FILE__)}:#{line}:/, error.backtrace.first)
-    assert_equal [0, [0], nil], [f.stats[:plans], w.to_a, Tannin::Trace.current]
+    assert_equal [0, [0], nil], [f.stats[:plans], w.to_a, Tannin.const_get(:Trace).current]
     assert_equal [2], f.call(Tannin.ones(2)).to_a
   end
 

@@ -33,9 +33,9 @@ pub fn take_along(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
     Box::new(TakeAlong { cpu, lengths, width })
 }
 
-pub fn scatter_add(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
+pub fn index_add(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
     let [base, rows] = [0, 2].map(|i| operation.operands()[i].shape().elements());
-    Box::new(ScatterAdd { cpu, width: indexing::scatter_width(cpu, base, rows) })
+    Box::new(IndexAdd { cpu, width: indexing::scatter_width(cpu, base, rows) })
 }
 
 pub fn scatter_along(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
@@ -108,16 +108,16 @@ impl Kernel for TakeAlong {
     }
 }
 
-struct ScatterAdd {
+struct IndexAdd {
     cpu: Cpu,
     width: usize,
 }
 
-impl Kernel for ScatterAdd {
+impl Kernel for IndexAdd {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let [base, rows] = [0, 2].map(|i| cast_slice(memory.reads[i]));
         let (indices, out) = (cast_slice(memory.reads[1]), cast_slice_mut(memory.take_result()));
-        indexing::scatter_add(self.cpu, base, indices, rows, out);
+        indexing::index_add(self.cpu, base, indices, rows, out);
         Ok(())
     }
 

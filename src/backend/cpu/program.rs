@@ -7,7 +7,7 @@ use crate::backend::{Bindings, Program};
 use crate::error::Result;
 use crate::fallible;
 use crate::graph::Op;
-use crate::plan::{Place, Plan, Step};
+use crate::plan::{Plan, Step};
 use crate::process::interrupt;
 
 /// One step, with everything decided that its layouts allow.
@@ -55,8 +55,7 @@ impl CpuProgram {
 /// Whether the weights and inputs of `plan` are more than the cores' own caches keep between runs.
 fn outgrows_cache(plan: &Plan) -> bool {
     const CACHED: usize = 8 << 20;
-    let mut leaves = plan.tables().values.iter().filter(|value| value.place == Place::Leaf);
-    leaves.try_fold(CACHED, |room, leaf| room.checked_sub(leaf.ty.bytes())).is_none()
+    plan.leaf_bytes() > CACHED
 }
 
 fn pick(cpu: Cpu, streams: bool, plan: &Plan, step: &Step) -> Box<dyn Kernel> {
@@ -78,7 +77,7 @@ fn pick(cpu: Cpu, streams: bool, plan: &Plan, step: &Step) -> Box<dyn Kernel> {
         Op::Attention(settings) => attention::attention(cpu, settings, operation),
         Op::GetRows => indexing::get_rows(cpu, operation),
         Op::TakeAlong => indexing::take_along(cpu, operation),
-        Op::ScatterAdd => indexing::scatter_add(cpu, operation),
+        Op::IndexAdd => indexing::index_add(cpu, operation),
         Op::SetRows => indexing::set_rows(cpu, operation),
         Op::Concat(axis) => shape::concat(cpu, axis, operation),
         Op::Cast(_) => shape::cast(cpu, operation),

@@ -16,7 +16,7 @@ pub fn take_along(x: &Operand, indices: &Operand, out: &mut Output) -> Result<()
     out.fill(|index| x.at(index / k * n + indices.place_at(index)))
 }
 
-pub fn scatter_add(
+pub fn index_add(
     base: &Operand,
     indices: &Operand,
     rows: &Operand,

@@ -114,7 +114,7 @@ fn compute<'a>(
         Op::Attention(settings) => attention::attention(&x, settings, out),
         Op::GetRows => indexing::get_rows(&x[0], &x[1], out),
         Op::TakeAlong => indexing::take_along(&x[0], &x[1], out),
-        Op::ScatterAdd => indexing::scatter_add(&x[0], &x[1], &x[2], out),
+        Op::IndexAdd => indexing::index_add(&x[0], &x[1], &x[2], out),
         Op::SetRows => indexing::set_rows(&x[1], &x[2], out),
         Op::Concat(axis) => shape::concat(&x, axis, out),
         Op::Cast(_) => shape::cast(&x[0], out),

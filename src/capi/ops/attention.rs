@@ -15,7 +15,7 @@ pub const TNN_PAIRING_ADJACENT: c_int = 1;
 
 /// A flag of tnn_attention: no query sees the keys after it. The last query stands at the last key
 /// in use.
-pub const TNN_CAUSAL: c_int = 1;
+pub const TNN_CAUSAL: c_int = 4;
 
 /// Scores x [.., queries, keys], with minus infinity where a key comes after its query. `past` is
 /// the number of keys before the first query, or TNN_AUTO for the keys less the queries.
@@ -31,8 +31,8 @@ pub extern "C" fn tnn_causal_mask(
 }
 
 /// Rotary embedding: turns pair i of each row of x by
-/// position * scale * base^(-2i / dims) / factors[i]. Most models have a base of 10000 and a scale
-/// of 1.
+/// position * scale * base^(-2i / dims) / factors[i]. TNN_AUTO gives what most models have: a base
+/// of 10000, and a scale of 1.
 ///
 /// The TNN_I32 `positions` broadcast to the axes of x before the last, so give [T] for
 /// [heads, T, size], and [T, 1] for [T, heads, size]. `factors` is [dims / 2], or TNN_NONE.
@@ -61,9 +61,9 @@ pub extern "C" fn tnn_rope(
                     "rope: there is no pairing {pairing}; use a TNN_PAIRING_*"
                 ))?,
             })
-            .dims(number::count_or_auto("rope: dims", dims)?)
-            .base(base as f32)
-            .scale(scale as f32);
+            .dims(number::count_or_auto("rope: dims", dims)?);
+        let options = number::real_or_auto(base).map_or(options, |base| options.base(base as f32));
+        let options = number::real_or_auto(scale).map_or(options, |by| options.scale(by as f32));
         open.session.rope(x, positions, options)
     })
 }

@@ -1,13 +1,28 @@
 //! Ops that take indices as data.
 
 use crate::capi::graph::build;
-use crate::capi::{tnn_session, tnn_tensor};
+use crate::capi::{tnn_session, tnn_tensor, toy};
+
+/// The rows of table [rows, n] that the TNN_I32 `indices` name, as [..indices, n]. As in ggml,
+/// further axes are batches: table [..batch, rows, n] takes indices [..batch, k], and gives
+/// [..batch, k, n]. An index that is negative or too large makes the compute fail.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_get_rows(
+    s: *mut tnn_session,
+    table: *mut tnn_tensor,
+    indices: *mut tnn_tensor,
+) -> *mut tnn_tensor {
+    build(s, |open| {
+        let (table, indices) = (open.tensor(table)?, open.tensor(indices)?);
+        toy::get_rows(open.session, table, indices)
+    })
+}
 
 /// The rows of table [rows, ..] that the TNN_I32 `indices` name, as [..indices, ..]. A row is one
 /// place along the first axis. In this and the next three calls, an index that is negative or too
 /// large makes the compute fail.
 #[unsafe(no_mangle)]
-pub extern "C" fn tnn_get_rows(
+pub extern "C" fn tnn_get_rows_nd(
     s: *mut tnn_session,
     table: *mut tnn_tensor,
     indices: *mut tnn_tensor,
@@ -27,14 +42,14 @@ pub extern "C" fn tnn_take_along(
 
 /// A copy of `base` with each of `rows` added to the row that its index names. Repeats add up.
 #[unsafe(no_mangle)]
-pub extern "C" fn tnn_scatter_add(
+pub extern "C" fn tnn_index_add(
     s: *mut tnn_session,
     base: *mut tnn_tensor,
     rows: *mut tnn_tensor,
     indices: *mut tnn_tensor,
 ) -> *mut tnn_tensor {
     build(s, |open| {
-        open.session.scatter_add(open.tensor(base)?, open.tensor(indices)?, open.tensor(rows)?)
+        open.session.index_add(open.tensor(base)?, open.tensor(indices)?, open.tensor(rows)?)
     })
 }
 

@@ -7,7 +7,7 @@ use crate::capi::{number, tnn_session, tnn_tensor};
 use crate::session::SoftmaxOptions;
 
 /// A flag of tnn_softmax_with: the result is the logarithm of the softmax.
-pub const TNN_LOG: c_int = 1;
+pub const TNN_LOG: c_int = 2;
 
 /// e^x over its sum along the last axis. Where all are minus infinity, the result is zeros.
 #[unsafe(no_mangle)]
@@ -35,7 +35,7 @@ pub extern "C" fn tnn_log_softmax_nd(
     build(s, |open| open.session.log_softmax(open.tensor(x)?, axis as isize))
 }
 
-/// tnn_softmax of x * scale + mask. `flags` is 0 or TNN_LOG.
+/// tnn_softmax of x * scale + mask. A `scale` of TNN_AUTO is 1. `flags` is 0 or TNN_LOG.
 ///
 /// `mask` is TNN_NONE, or broadcasts to x and has rows as long. A float mask is added; a TNN_I32
 /// one hides the places where it is 0. A place that is hidden, or has minus infinity added, counts
@@ -51,6 +51,7 @@ pub extern "C" fn tnn_softmax_with(
     build(s, |open| {
         let (x, mask) = (open.tensor(x)?, open.optional(mask)?);
         let log = number::flag(flags, TNN_LOG, "TNN_LOG")?;
+        let scale = number::real_or_auto(scale).unwrap_or(1.0);
         let options = SoftmaxOptions::default().mask(mask).scale(scale as f32).log(log);
         open.session.softmax_with(x, options)
     })

@@ -6,6 +6,7 @@
 
 mod axes;
 mod pad;
+mod rows;
 mod values;
 
 // The header lists the calls in this order.
@@ -30,6 +31,7 @@ mod gguf;
 mod trace;
 
 pub(super) use graphs::{compute, realize};
+pub(super) use rows::get_rows;
 use rustc_hash::FxHashMap;
 
 use super::handle::Kind;

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::session::{GradOptions, Tensor};
 
 /// A flag of tnn_grad_with: the gradients are a pass of their own, over stored values.
-pub const TNN_STORED: c_int = 1;
+pub const TNN_STORED: c_int = 16;
 
 /// Guards a call that adds a node for each of some operands. A failure leaves NULL in each place.
 ///
@@ -57,8 +57,8 @@ pub unsafe extern "C" fn tnn_grad(
     unsafe { tnn_grad_with(s, loss, TNN_NONE, wanted, count, gradients, 0) }
 }
 
-/// tnn_grad of a result of any shape, whose own gradient is `seed`. For a single value the seed may
-/// be TNN_NONE. `flags` is 0 or TNN_STORED.
+/// tnn_grad of a result of any shape, whose own gradient is `grad_output`. For a single value that
+/// may be TNN_NONE. `flags` is 0 or TNN_STORED.
 ///
 /// TNN_STORED pins the result, and every value on the way to it that the gradients need, and they
 /// read those as tnn_stored does. So run a plan for the result, and then one for the gradients,
@@ -68,16 +68,20 @@ pub unsafe extern "C" fn tnn_grad(
 pub unsafe extern "C" fn tnn_grad_with(
     s: *mut tnn_session,
     result: *mut tnn_tensor,
-    seed: *mut tnn_tensor,
+    grad_output: *mut tnn_tensor,
     wanted: *const *mut tnn_tensor,
     count: usize,
     gradients: *mut *mut tnn_tensor,
     flags: c_int,
 ) -> c_int {
     let differentiate = |open: &mut Open, wanted: &[Tensor]| {
-        let (result, seed) = (open.tensor(result)?, open.optional(seed)?);
+        let (result, grad_output) = (open.tensor(result)?, open.optional(grad_output)?);
         let stored = number::flag(flags, TNN_STORED, "TNN_STORED")?;
-        open.session.grad_with(result, wanted, GradOptions::default().seed(seed).stored(stored))
+        open.session.grad_with(
+            result,
+            wanted,
+            GradOptions::default().grad_output(grad_output).stored(stored),
+        )
     };
     // SAFETY: the caller passes `count` handles, and has room for as many.
     unsafe { build_each(s, ("wanted", wanted), count, ("gradients", gradients), differentiate) }

@@ -12,7 +12,7 @@ use crate::error::{Result, error};
 use crate::session::{AdamW, Optimizer, OptimizerRule, Sgd, Tensor};
 
 /// A flag of tnn_optimizer_new_sgd: the momentum has Nesterov's form.
-pub const TNN_NESTEROV: c_int = 1;
+pub const TNN_NESTEROV: c_int = 32;
 
 pub struct Trainer {
     pub optimizer: Optimizer,

@@ -70,7 +70,7 @@ fn set_rows(s: &mut Session, [target, indices, rows]: [Tensor; 3]) -> Result<Ten
 fn row_cases(c: &mut Cases, table: Operand, indices: Operand, rows: Operand) {
     c.exact([table.clone(), indices.clone()], |s, [table, at]| s.get_rows(table, at)).note("get");
     let operands = [table, indices, rows];
-    c.close(operands.clone(), |s, [base, at, rows]| s.scatter_add(base, at, rows)).note("add");
+    c.close(operands.clone(), |s, [base, at, rows]| s.index_add(base, at, rows)).note("add");
     c.exact(operands, set_rows).note("set");
 }
 
@@ -106,7 +106,7 @@ fn stray_cases(c: &mut Cases) {
     let methods: [Method; 4] = [
         |s, [table, at, _]| s.get_rows(table, at),
         |s, [table, at, _]| s.take_along(table, at),
-        |s, [table, at, rows]| s.scatter_add(table, at, rows),
+        |s, [table, at, rows]| s.index_add(table, at, rows),
         set_rows,
     ];
     for (which, method) in methods.into_iter().enumerate() {

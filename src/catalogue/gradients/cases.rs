@@ -151,7 +151,7 @@ fn indexing(c: &mut Cases) {
     c.close([floats(&[4, 2, 5]), ints(&[N, 2], 0..4)], |s, [table, at]| s.get_rows(table, at));
     c.close([floats(&[N, 4]), ints(&[N, 5], 0..4)], |s, [x, at]| s.take_along(x, at));
     c.close([floats(&[2, 5]), ints(&[N], 0..2), floats(&[N, 5])], |s, [base, at, rows]| {
-        s.scatter_add(base, at, rows)
+        s.index_add(base, at, rows)
     });
     // A table that is the output's weight too.
     c.close([floats(&[4, 5]), ints(&[N], 0..4)], |s, [table, at]| {

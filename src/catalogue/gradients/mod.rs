@@ -43,7 +43,8 @@ impl Differentiated {
         let seed = s.shape(result).and_then(|shape| s.input(DType::F32, &shape))?;
         let places = (0..inputs.len()).filter(|&at| inputs[at].1.dtype() == DType::F32);
         let wanted: Vec<_> = places.clone().map(|at| tensors[at]).collect();
-        let gradients = places.zip(s.grad_with(result, &wanted, options.seed(seed))?).collect();
+        let gradients =
+            places.zip(s.grad_with(result, &wanted, options.grad_output(seed))?).collect();
 
         for (input, value) in &inputs {
             s.resize(*input, &value.shape()).and_then(|()| s.assign(*input, value))?;
@@ -133,7 +134,8 @@ fn with_gradients(c: &mut Cases) {
             let mut wanted = x.to_vec();
             wanted.retain(|&x| s.dtype(x).is_ok_and(|dtype| dtype == DType::F32));
             let y = forward(s, x)?[0];
-            s.sigmoid(y).and_then(|seed| s.grad_with(y, &wanted, GradOptions::default().seed(seed)))
+            s.sigmoid(y)
+                .and_then(|seed| s.grad_with(y, &wanted, GradOptions::default().grad_output(seed)))
         });
         c.0.push(case);
     }
@@ -153,7 +155,7 @@ fn every_op_with_a_gradient_has_a_case() {
     let names: Vec<_> = ops.map(|op| op.name()).collect();
     let unary = Unary::ALL.iter().map(|op| op.name()).filter(|name| !name.ends_with("slope"));
     let others = "add sub mul div pow maximum minimum where matmul sum mean max softmax log_softmax \
-                  causal_mask layer_norm rms_norm rope attention get_rows take_along scatter_add \
+                  causal_mask layer_norm rms_norm rope attention get_rows take_along index_add \
                   concat cast im2col conv1d conv2d cross_entropy dropout sum_squares";
     let pools = Pooling::ALL.iter().map(|op| op.name());
     for name in unary.chain(pools).chain(others.split_whitespace()) {

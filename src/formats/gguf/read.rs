@@ -1,21 +1,16 @@
 //! Reads a GGUF header. Every count is checked against the rest of the file before it is believed.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{ALIGNMENT, MAGIC, alignment, stored};
-use crate::error::{Error, Result, ensure, error};
+use super::{ALIGNMENT, MAGIC, MAX_ITEMS, alignment, stored};
+use crate::error::{Result, ensure};
 use crate::fallible;
 use crate::formats::contents::Contents;
 use crate::formats::info::Order;
 use crate::formats::metadata::tag;
-use crate::formats::{Header, Metadata, TensorInfo, damaged, header_bytes, truncated};
-
-/// A byte of the file can take 32 in memory, so its size alone is not bound enough. The largest
-/// vocabularies have a tenth of this.
-const MAX_ITEMS: usize = 1 << 24;
+use crate::formats::{Header, Metadata, TensorInfo, damaged, exhausted, header_bytes, truncated};
 
 pub fn read(contents: &Arc<Contents>) -> Result<Header> {
     let mut reader = Reader { file: contents, at: MAGIC.len(), items_left: MAX_ITEMS };
@@ -24,10 +19,6 @@ pub fn read(contents: &Arc<Contents>) -> Result<Header> {
     let metadata = reader.list(key_count, ("keys", 13), Reader::entry)?;
     let mut tensors = reader.list(tensor_count, ("tensors", 24), |own| own.tensor(contents))?;
 
-    let mut keys = HashSet::new();
-    if let Some((key, _)) = metadata.iter().find(|(key, _)| !keys.insert(key)) {
-        return Err(damaged(format_args!("it has the key {key:?} twice")));
-    }
     let alignment = alignment(&metadata)
         .ok_or_else(|| damaged(format_args!("its {ALIGNMENT} is not a uint32 above zero")))?;
     place(&mut tensors, reader.at.next_multiple_of(alignment), alignment, contents.len())?;
@@ -141,7 +132,10 @@ impl<'a> Reader<'a> {
                 let (tag, count) = (self.number()?, self.number()?);
                 Metadata::Array(self.list(count, ("values", 1), |own| own.value(tag, depth + 1))?)
             }
-            tag::ARRAY => return Err(damaged("its metadata is nested too deeply")),
+            tag::ARRAY => {
+                let most = Metadata::MAX_DEPTH;
+                return Err(damaged(format_args!("its metadata is nested over {most} deep")));
+            }
             _ => return Err(damaged(format_args!("its metadata has the unknown type {tag}"))),
         })
     }
@@ -156,8 +150,4 @@ impl<'a> Reader<'a> {
         let (order, contents) = (Order::default(), contents.clone());
         Ok(TensorInfo { name, shape, stored, order, contents, range })
     }
-}
-
-fn exhausted<E>(_: E) -> Error {
-    error!(Memory, "out of memory for the file's header")
 }

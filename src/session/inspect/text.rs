@@ -8,7 +8,8 @@ use crate::graph::{Graph, NodeId};
 pub fn label(graph: &Graph, id: NodeId) -> String {
     let mut line = String::new();
     for c in graph[id].label().to_string().chars() {
-        match c.is_control() {
+        // XML, and so SVG, allows neither of the two.
+        match c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') {
             true => line.extend(c.escape_default()),
             false => line.push(c),
         }

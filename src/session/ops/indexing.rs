@@ -17,8 +17,8 @@ impl Session {
     }
 
     /// A copy of `base` with each of `rows` added to the row that its index names. Repeats add up.
-    pub fn scatter_add(&mut self, base: Tensor, indices: Tensor, rows: Tensor) -> Result<Tensor> {
-        self.apply(Op::ScatterAdd, [base, indices, rows])
+    pub fn index_add(&mut self, base: Tensor, indices: Tensor, rows: Tensor) -> Result<Tensor> {
+        self.apply(Op::IndexAdd, [base, indices, rows])
     }
 
     /// Overwrites the rows of `target` that `indices` name; of repeats, the last stays. It is a

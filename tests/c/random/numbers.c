@@ -25,6 +25,7 @@ void draw_integer(call *c, const parameter *p, value twins[2]) {
 void draw_extreme(call *c, const parameter *p, value twins[2]) {
     char style = p->pattern ? *p->pattern : 0;
     int64_t good = between(p->low, p->high) * (style == '4' ? 4 : 1);
+    if (style == 'b') good = one_in(2) ? p->high : 0;
     if (style == 'a' && one_in(2)) good = TNN_AUTO;
     give(c, c->is_spoiled ? extreme(p->low, p->high) : good, twins);
 }

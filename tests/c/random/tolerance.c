@@ -10,7 +10,7 @@ enum { MAX_NODES = 1 << 14 };
 /* Each list of ops has a space at both ends. */
 static const char moves[] = " scalar where concat cast copy_into get_rows take_along set_rows neg "
                             "abs relu maximum minimum max max_pool2d causal_mask im2col advance ";
-static const char sums[] = " sum mean avg_pool2d scatter_add scatter_along slice_add col2im "
+static const char sums[] = " sum mean avg_pool2d index_add scatter_along slice_add col2im "
                            "softmax log_softmax ";
 static const char products[] = " matmul conv1d conv2d sum_squares cross_entropy "
                                "cross_entropy_backward ";

@@ -39,6 +39,7 @@
 #define MODEST(low, high) (i, draw_integer, low, high, NULL)
 #define UP_TO(most) (i, draw_up_to, 0, most, NULL)
 #define FLAG N(0, 1)
+#define BIT(flag) (i, draw_extreme, 0, flag, "b")
 #define AXIS N(-2, 1)
 #define L(letter) (i, draw_letter, 1, 0, letter)
 #define STRIDE_OF(letter) (i, draw_letter, 4, 0, letter)

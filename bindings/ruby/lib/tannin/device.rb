@@ -3,7 +3,7 @@
 module Tannin
   # A back end that can be opened, from {Tannin.devices}. It can stand wherever its name can.
   class Device
-    # @return [String] one of {Tannin.backends}
+    # @return [Symbol] one of {Tannin.backends}
     attr_reader :name
     # @return [String] a line for people to read
     attr_reader :description
@@ -16,14 +16,14 @@ module Tannin
 
     # @api private
     def initialize(name, description, buffer_type, free_bytes, total_bytes)
-      @name = name.downcase
+      @name = name.downcase.to_sym
       @description = description
       @buffer_type = buffer_type.to_sym
       @free_bytes = free_bytes
       @total_bytes = total_bytes
     end
 
-    def to_s = name
+    def to_s = name.to_s
 
     def inspect = "#<#{self.class} #{name}: #{description}>"
   end

@@ -23,7 +23,7 @@ module Tannin
     #
     # @param path [String, Pathname]
     # @param tensors [Hash{String, Symbol => Tensor}, Tensor] one alone gets the file's name. The
-    #   braces of a Hash may be left out.
+    #   braces of a Hash may be left out if its keys are Strings.
     # @param format [Symbol, nil] +:safetensors+, +:gguf+ or +:npy+; by default, the extension's
     # @param metadata [Hash] Strings for safetensors. GGUF also takes numbers, +true+, +false+, and
     #   Arrays of one kind of value. npy takes none.
@@ -50,13 +50,16 @@ module Tannin
         raise InvalidArgumentError, "expected a path (#{e.message})", cause: nil
       end
 
-      # Ruby passes a Hash without braces as keywords.
+      # Ruby passes a Hash without braces as keywords. Symbols are kept for options.
       def either(tensors, keywords)
-        return tensors || keywords if tensors.nil? != keywords.empty?
-        raise InvalidArgumentError, "give the tensors to save, in a Hash" unless tensors
+        unknown = tensors ? keywords.keys : keywords.keys.grep(Symbol)
+        if unknown.any?
+          raise InvalidArgumentError, "unknown keyword #{unknown.first.inspect}; use format:, " \
+                                      "metadata: or metadata_types:, and put tensors in braces"
+        end
+        return tensors || keywords if tensors || keywords.any?
 
-        raise InvalidArgumentError, "unknown keyword #{keywords.keys.first.inspect}; use " \
-                                    "format:, metadata: or metadata_types:"
+        raise InvalidArgumentError, "give the tensors to save, in a Hash"
       end
 
       def tensors(hash)

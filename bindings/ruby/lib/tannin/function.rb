@@ -21,12 +21,12 @@ module Tannin
   #   f = Tannin.compile { |x| x.matmul(w).relu }
   #   f.call(Tannin.tensor([[1, 1]])).to_a # => [[4.0, 6.0]]
   # @param device [Symbol, String, Device] one of {Tannin.backends}
-  # @param capacity [Integer] the most traces to keep; the one used longest ago goes first
+  # @param plan_capacity [Integer] the most traces to keep; the one used longest ago goes first
   # @return [Function]
-  def self.compile(device: :cpu, capacity: 32, &block)
+  def self.compile(device: :cpu, plan_capacity: 32, &block)
     raise InvalidArgumentError, "compile needs a block of ops to trace" unless block
 
-    Function.__send__(:new, block, device, capacity)
+    Function.__send__(:new, block, device, plan_capacity)
   end
 
   # A block compiled by {Tannin.compile}. Threads may share one: calls with the same shapes take
@@ -40,11 +40,11 @@ module Tannin
     attr_reader :device
 
     # @api private
-    def initialize(block, device, capacity)
+    def initialize(block, device, plan_capacity)
       Native::Session.new(device).free
       @device = Native.device_named(device)
       @body = Body.new(block)
-      @cache = Cache.new(capacity)
+      @cache = Cache.new(plan_capacity)
       @workspace = Native::Workspace.new
       @freed = false
     end

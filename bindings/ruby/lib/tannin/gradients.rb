@@ -9,20 +9,22 @@ module Tannin
     # @example
     #   slope = Tannin.compile { |x| Tannin.grad((x * x).sum, x) }
     #   slope.call(Tannin.tensor([1, 2])).to_a # => [2.0, 4.0]
-    # @param loss [Traced, Session::Node] a single value, unless there is a +seed+
+    # @param loss [Traced, Session::Node] a single value, unless there is a +grad_output+
     # @param wanted [Array, Hash, Tensor, Traced, Session::Node] parameters, arguments, or values
     #   on the way to the loss
-    # @param seed [Tensor, Traced, Session::Node, nil] the gradient of +loss+ itself, in its shape
+    # @param grad_output [Tensor, Traced, Session::Node, nil] the gradient of +loss+ itself
     # @param stored [Boolean] in a session, makes the gradients a plan of their own, which reads
     #   what the plan of +loss+ has stored and computes nothing twice
     # @return [Array, Hash, Traced, Session::Node] float32, in the form of +wanted+
-    def grad(loss, wanted, seed: nil, stored: false)
+    def grad(loss, wanted, grad_output: nil, stored: false)
       loss = Gradients.recorded(loss, "Tannin.grad")
       if stored && !loss.is_a?(Session::Node)
         raise InvalidArgumentError, "a compiled block is one plan; stored is for a Tannin::Session"
       end
 
-      Gradients.map(wanted, "wanted") { loss.__send__(:apply, :grad, loss, _1, seed, stored) }
+      Gradients.map(wanted, "wanted") do |list|
+        loss.__send__(:apply, :grad, loss, list, grad_output, stored)
+      end
     end
 
     # @return [Tensor, Traced, Session::Node] the root of the sum of the squares of all the values

@@ -31,6 +31,13 @@ module Tannin
     include Shape
     include Training
 
+    # As in Torch.rb, an axis is given by position or as +dim:+.
+    def self.dim(axis, dim, default = nil)
+      raise InvalidArgumentError, "the axis is given twice; leave out dim:" if axis && dim
+
+      [axis, dim, default].compact.first
+    end
+
     private
 
     # A number as a constant, and anything else as it is. An Integer stays one only beside int32,
@@ -45,16 +52,16 @@ module Tannin
   private_constant :Ops
 
   class << self
-    # +parts+ joined along +dim+. If their types differ, the result is float32.
+    # +parts+ joined along +dim+, by default 0. If their types differ, the result is float32.
     # @param parts [Array<Tensor, Traced>, Array<Session::Node>]
     # @return [Tensor, Traced, Session::Node]
-    def cat(parts, dim: 0)
+    def cat(parts, axis = nil, dim: nil)
       unless parts.is_a?(Array) && !parts.empty?
         raise InvalidArgumentError, "cat joins an Array of tensors or nodes; " \
                                     "give it at least one"
       end
 
-      with_ops("each part", parts.first).__send__(:apply, :concat, parts, dim)
+      with_ops("each part", parts.first).__send__(:apply, :concat, parts, Ops.dim(axis, dim, 0))
     end
     alias concat cat
 

@@ -7,8 +7,8 @@ module Tannin
     #   +:bytes+ of tensor memory, +:arena_bytes+ of which hold temporaries
     def stats = @native.stats
 
-    # @return [String] one of {Tannin.backends}
-    def device = @native.device
+    # @return [Symbol] one of {Tannin.backends}
+    def device = @native.device.to_sym
 
     # Releases the memory now rather than at a garbage collection. Results stay valid, and a second
     # call does nothing.

@@ -21,14 +21,18 @@ module Tannin
     def initialize(device)
       super
       @flags = []
+      @flags_of = {}.compare_by_identity
       @kept = []
       @trained = {}.compare_by_identity
     end
 
     # Notes that the block has found a {Flag} with this value.
     def assume(owner, name, value)
-      known = @flags.any? { |own, *rest| own.equal?(owner) && rest == [name, value] }
-      @flags << [owner, name, value] unless known
+      known = @flags_of[owner] ||= []
+      return if known.include?([name, value])
+
+      known << [name, value]
+      @flags << [owner, name, value]
     end
 
     # Whether every {Flag} that the block read is as it was then.
@@ -108,4 +112,5 @@ module Tannin
       "#{File.basename(line.path)}:#{line.lineno}" if line&.path
     end
   end
+  private_constant :Trace
 end

@@ -116,13 +116,13 @@ pub fn take_along(cpu: Cpu, [len, k]: [usize; 2], x: &[u32], indices: &[u32], ou
     });
 }
 
-/// The threads that [`scatter_add`] and [`scatter_along`] get.
+/// The threads that [`index_add`] and [`scatter_along`] get.
 pub fn scatter_width(cpu: Cpu, base: usize, rows: usize) -> usize {
     elementwise::width(cpu, base + rows)
 }
 
 /// Each part of the result goes through all the indices, so its sums keep their order.
-pub fn scatter_add(cpu: Cpu, base: &[f32], indices: &[u32], rows: &[f32], out: &mut [f32]) {
+pub fn index_add(cpu: Cpu, base: &[f32], indices: &[u32], rows: &[f32], out: &mut [f32]) {
     let len = rows.len().checked_div(indices.len()).unwrap_or(0);
     let width = scatter_width(cpu, base.len(), rows.len());
     let chunk = out.len().div_ceil(width).max(1).next_multiple_of(LINE);

@@ -141,7 +141,7 @@ fn add(
         }
         Op::GetRows => indexing::gather(s, x, indexing::of_rows(x), to),
         Op::TakeAlong => indexing::gather(s, x, indexing::along_rows(x), to),
-        Op::ScatterAdd => indexing::scatter(s, x, indexing::of_rows(x), to),
+        Op::IndexAdd => indexing::scatter(s, x, indexing::of_rows(x), to),
         Op::ScatterAlong => indexing::scatter(s, x, indexing::along_rows(x), to),
         Op::SetRows => indexing::set_rows(s, x),
         Op::Concat(axis) => shape::concat(s, x, axis, to),

@@ -1,5 +1,6 @@
 //! Writing a file.
 
+use std::collections::HashMap;
 use std::ffi::{c_char, c_int};
 
 use crate::backend::array::Array;
@@ -18,6 +19,8 @@ static WRITERS: Slots<Writer> = Slots::new();
 #[derive(Default)]
 struct Writer {
     metadata: Vec<(String, Metadata)>,
+    /// Where each key is in `metadata`.
+    positions: HashMap<String, usize>,
     /// The name and the handle of each tensor.
     tensors: Vec<(String, usize)>,
     /// The first addition that failed. Additions return nothing, so the last call reports it.
@@ -42,8 +45,14 @@ unsafe fn set(
     add(w, |writer| {
         // SAFETY: the caller's promise.
         let (key, value) = (unsafe { pointer::exact_text("key", key) }?, value()?);
-        writer.metadata.retain(|(own, _)| own != key);
-        fallible::push(&mut writer.metadata, (key.into(), value))
+        if let Some(&position) = writer.positions.get(key) {
+            writer.metadata[position].1 = value;
+            return Ok(());
+        }
+        writer.positions.try_reserve(1).map_err(fallible::exhausted)?;
+        fallible::push(&mut writer.metadata, (key.into(), value))?;
+        writer.positions.insert(key.into(), writer.metadata.len() - 1);
+        Ok(())
     });
 }
 
@@ -114,7 +123,7 @@ pub unsafe extern "C" fn tnn_gguf_w_finalize(
     path: *const c_char,
 ) -> c_int {
     status(|| {
-        WRITERS.with(w, |Writer { metadata, tensors, failure }, _| {
+        WRITERS.with(w, |Writer { metadata, tensors, failure, .. }, _| {
             failure.clone().map_or(Ok(()), Err)?;
             let value = |&(_, t): &(_, usize)| {
                 with_tensor(std::ptr::without_provenance_mut(t), |s, t| s.value(t))

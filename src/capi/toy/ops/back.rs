@@ -57,6 +57,6 @@ pub extern "C" fn tnn_get_rows_back(
         let (shape, dy, indices) =
             (s.shape(table)?, with_rank(s, dy, 2)?, with_rank(s, indices, 1)?);
         let zeros = s.scalar(0.0).and_then(|zero| s.broadcast_to(zero, &shape))?;
-        s.scatter_add(zeros, indices, dy)
+        s.index_add(zeros, indices, dy)
     })
 }

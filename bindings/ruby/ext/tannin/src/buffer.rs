@@ -54,14 +54,14 @@ impl Buffer {
 
     fn set(ruby: &Ruby, this: &Self, data: Value, offset: Value) -> Result<()> {
         let (offset, data) = (convert::count("offset", offset)?, convert::copied_bytes(data)?);
-        vm::run(ruby, vm::copying(data.len()), || this.buffer.set(offset, &data))
+        vm::run(ruby, vm::copying(data.len()), || this.buffer.set_bytes(offset, &data))
     }
 
     fn get(ruby: &Ruby, this: &Self, offset: Value, size: Option<Value>) -> Result<RString> {
         let offset = convert::count("offset", offset)?;
         let rest = this.buffer.size().saturating_sub(offset);
         let mut data = convert::zeroed(size.map_or(Ok(rest), |n| convert::count("size", n))?)?;
-        vm::run(ruby, vm::copying(data.len()), || this.buffer.get(offset, &mut data))?;
+        vm::run(ruby, vm::copying(data.len()), || this.buffer.get_bytes(offset, &mut data))?;
         convert::string_meanwhile(ruby, &data)
     }
 

@@ -131,7 +131,7 @@ ops! { s:
 
     get_rows(x: Tensor, index: Tensor);
     take_along(x: Tensor, index: Tensor);
-    scatter_add(x: Tensor, index: Tensor, source: Tensor);
+    index_add(x: Tensor, index: Tensor, source: Tensor);
     set_rows(x: Tensor, index: Tensor, source: Tensor);
 
     reshape(x: Tensor, shape: Vec<isize>) => s.reshape(x, &shape);
@@ -175,8 +175,8 @@ ops! { s:
     dropout(x: Tensor, p: f32, generator: Generator) => s.dropout(x, p, &generator);
 
     detach(x: Tensor);
-    grad(loss: Tensor, wanted: Vec<Tensor>, seed: Option<Tensor>, stored: bool) => {
-        s.grad_with(loss, &wanted, GradOptions::default().seed(seed).stored(stored))
+    grad(loss: Tensor, wanted: Vec<Tensor>, grad_output: Option<Tensor>, stored: bool) => {
+        s.grad_with(loss, &wanted, GradOptions::default().grad_output(grad_output).stored(stored))
     };
     global_norm(tensors: Vec<Tensor>) => s.global_norm(&tensors);
     clip_grad_norm(gradients: Vec<Tensor>, max_norm: f32) => s.clip_grad_norm(&gradients, max_norm);

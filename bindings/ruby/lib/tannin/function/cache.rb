@@ -10,7 +10,7 @@ module Tannin
 
       def initialize(capacity)
         unless capacity.is_a?(Integer) && capacity.positive?
-          raise InvalidArgumentError, "capacity must be an Integer of at least 1"
+          raise InvalidArgumentError, "plan_capacity must be an Integer of at least 1"
         end
 
         @capacity = capacity

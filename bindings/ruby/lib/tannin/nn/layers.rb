@@ -106,10 +106,6 @@ module Tannin
 
       # The result of the last layer.
       def forward(x) = @layers.reduce(x) { |h, layer| layer.to_proc.call(h) }
-
-      private
-
-      def members = parts_of(@layers).to_h.merge(super.except("layers"))
     end
   end
 end

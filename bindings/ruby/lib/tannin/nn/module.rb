@@ -1,5 +1,7 @@
 # frozen_string_literal: true
 
+require_relative "members"
+
 module Tannin
   module NN
     # A part of a model. A subclass defines +forward+, and keeps its {Parameter}s and modules in
@@ -23,19 +25,19 @@ module Tannin
       def to_proc = method(:call).to_proc
 
       # @return [Hash{String => Parameter}] all of them; a shared one only under its first name
-      def named_parameters = named(Parameter).uniq(&:last).to_h
+      def named_parameters = Members.of(self, Parameter).uniq(&:last).to_h
 
       # @return [Array<Parameter>] all of them, each once, frozen ones too
       def parameters = named_parameters.values
 
       # @return [Array<Module>] this one and all that are inside it, each once
-      def modules = named(Module).map(&:last).uniq(&:object_id)
+      def modules = Members.of(self, Module).map(&:last).uniq(&:object_id)
 
       # @return [Hash{String => Tensor}] the present values, which training does not change. A
       #   shared parameter is under each of its names. Nothing is copied until it is written.
       def state_dict
         Trace.forbid("state_dict")
-        named(Parameter).to_h.transform_values { Native.snapshot(_1, Tensor) }
+        Members.of(self, Parameter).to_h.transform_values { Native.snapshot(_1, Tensor) }
       end
 
       # Overwrites the parameters, or else raises and changes none. Values are cast to fit, and a
@@ -45,7 +47,7 @@ module Tannin
       # @return [Hash{Symbol => Array<String>}] the +:missing_keys+ and the +:unexpected_keys+
       def load_state_dict(state, strict: true)
         Trace.forbid("load_state_dict")
-        State.new(named(Parameter).to_h, state).load(Flag.boolean("strict", strict))
+        State.new(Members.of(self, Parameter).to_h, state).load(Flag.boolean("strict", strict))
       end
 
       # Sets the mode of this module and all that are inside it. A compiled function follows from
@@ -70,37 +72,6 @@ module Tannin
       end
 
       def inspect = "#<#{self.class} with #{parameters.sum(&:numel)} weights>"
-
-      private
-
-      def members = instance_variables.to_h { [_1.name[1..], instance_variable_get(_1)] }
-
-      def named(kind)
-        found = []
-        walk(self, [], []) { |path, item| found << [path.join("."), item] if item.is_a?(kind) }
-        found
-      end
-
-      # A member may lead back to a module that it is inside of.
-      def walk(item, path, above, &visit)
-        return if above.any? { _1.equal?(item) }
-
-        visit.call(path, item)
-        parts_of(item).each do |name, part|
-          next unless part in Parameter | Module | Array | Hash
-
-          walk(part, [*path, name], [*above, item], &visit)
-        end
-      end
-
-      def parts_of(item)
-        case item
-        when Module then item.__send__(:members)
-        when Array then item.each_index.zip(item)
-        when Hash then item
-        else []
-        end
-      end
     end
   end
 end

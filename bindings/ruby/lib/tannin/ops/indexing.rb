@@ -38,7 +38,7 @@ module Tannin
       end
 
       # A copy, with each place of +source+ along +dim+ added where +index+ says. Repeats add up.
-      def index_add(dim, index, source) = by_rows(:scatter_add, dim, index, source)
+      def index_add(dim, index, source) = by_rows(:index_add, dim, index, source)
 
       # Overwrites the places along +dim+ that +index+ names; of repeats, the last stays. It is a
       # write, like {Shape#copy!}, and its result is all of the receiver.

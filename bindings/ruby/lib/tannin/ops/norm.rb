@@ -4,13 +4,18 @@ module Tannin
   module Ops
     # Ops that normalise rows.
     module Norm
-      # The softmax of +x * scale + mask+ along +dim+. A row that is all hidden gives zeros.
+      # The softmax of +x * scale + mask+ along +dim+, by default the last axis. A row that is all
+      # hidden gives zeros.
       # @param mask broadcasts to the scores, with rows as long as theirs. A float mask is added; an
       #   int32 one hides the places where it is 0. It needs +dim: -1+, as does +scale+.
-      def softmax(dim: -1, scale: 1, mask: nil) = normalise(:softmax, dim, scale, mask)
+      def softmax(axis = nil, dim: nil, scale: 1, mask: nil)
+        normalise(:softmax, Ops.dim(axis, dim, -1), scale, mask)
+      end
 
       # The logarithm of {softmax}, without its underflow.
-      def log_softmax(dim: -1, scale: 1, mask: nil) = normalise(:log_softmax, dim, scale, mask)
+      def log_softmax(axis = nil, dim: nil, scale: 1, mask: nil)
+        normalise(:log_softmax, Ops.dim(axis, dim, -1), scale, mask)
+      end
 
       # +(x - mean) / sqrt(variance + eps) * weight + bias+, along the last axis.
       def layer_norm(weight: nil, bias: nil, eps: 1e-5)

@@ -167,7 +167,7 @@ fn of_repeated_rows_the_last_is_set_and_all_are_added_in_order() {
             let mut out = base.clone();
             kernel.run(cpu, cast_slice(&source), &indices, cast_slice_mut(&mut out)).unwrap();
             assert!(out == set, "set {count} of {rows} x {len}");
-            indexing::scatter_add(cpu, &base, &indices, &source, &mut out);
+            indexing::index_add(cpu, &base, &indices, &source, &mut out);
             assert!(out == added, "add {count} to {rows} x {len}");
         }
     }
