@@ -1,4 +1,4 @@
-"""Runs the FFN, transformer, training, Ruby, model and toy benchmarks, and prints Markdown tables.
+"""Runs all the benchmarks, and prints Markdown tables.
 
 It exits with 1 if a target is missed. Run it with `make bench`, on an otherwise idle machine.
 """
@@ -9,10 +9,11 @@ import ffn
 import models
 import report
 import ruby
+import scaling
 import toy
 import training
 import transformer
 
 if __name__ == "__main__":
     SUITES = ffn.SUITE, transformer.SUITE, training.SUITE, ruby.SUITE, models.SUITE, toy.SUITE
-    sys.exit(report.main(__doc__, *SUITES))
+    sys.exit(report.main(__doc__, *SUITES, scaling.SUITE))

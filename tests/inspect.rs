@@ -63,6 +63,16 @@ fn a_drawing_marks_pins_and_fused_groups_and_keeps_names_as_text() -> Result<()>
 }
 
 #[test]
+fn a_name_brings_no_character_that_xml_forbids() -> Result<()> {
+    let mut s = Session::new()?;
+    let x = s.input(DType::F32, &[1])?;
+    s.set_name(x, "\u{1}\u{ffff}")?;
+    s.neg(x).and_then(|y| s.realize(y))?;
+    assert!(s.to_dot(None)?.contains(r"'\\u{1}\\u{ffff}'"));
+    Ok(())
+}
+
+#[test]
 fn a_profile_is_one_real_run_and_exports_a_chrome_trace() -> Result<()> {
     let mut s = Session::new()?;
     let (_, out) = model(&mut s)?;

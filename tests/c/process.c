@@ -173,15 +173,16 @@ static void a_forked_child_computes_and_only_a_busy_session_is_lost(void) {
 
 /* Ones times `weights`, in a session of its own. */
 static product product_of(tnn_array *weights) {
-    product p = product_new(1);
+    product p = {tnn_session_new(0), NULL, 0};
     tnn_tensor *x = tnn_weight_nd(p.s, TNN_F32, (int64_t[]){N, N}, 2);
     p.out = tnn_matmul(p.s, tnn_weight_bind(p.s, weights, 0), tnn_exp(p.s, x));
-    tnn_realize(p.s, p.out);
+    if (tnn_realize(p.s, p.out) != 0) p.out = NULL;
     return p;
 }
 
 /* Whether the product was of all ones or of all twos. */
 static int computes_from_a_whole_write(const product *p) {
+    if (!p->out) return 0;
     float *values = malloc(N * N * sizeof *values);
     int right = tnn_compute(p->s) == 0 && tnn_download_f32(p->s, p->out, values, N * N) == 0;
     right = right && (values[0] == N || values[0] == 2 * N);
@@ -206,7 +207,7 @@ static void *check_until_freed(void *weights) {
 
 static int use_weights_after_fork(const void *weights) {
     product p = product_of((tnn_array *)weights);
-    if (p.out && computes_from_a_whole_write(&p)) return WAS_IDLE;
+    if (computes_from_a_whole_write(&p)) return WAS_IDLE;
     return strstr(tnn_last_error(), "forked") ? WAS_BUSY : 1;
 }
 

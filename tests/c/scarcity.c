@@ -156,6 +156,41 @@ static void a_graph_too_large_to_realize_is_an_error(void) {
     }
     CHECK(refusals > 0);
 }
+
+static char path[] = "/tmp/tannin.XXXXXX";
+
+static int saves_many_tensors(const void *format) {
+    enum { MANY = 30000 };
+    static char text[MANY][8];
+    static const char *names[MANY];
+    static tnn_array *arrays[MANY];
+    for (int i = 0; i < MANY; i++) {
+        sprintf(text[i], "w%d", i);
+        names[i] = text[i], arrays[i] = tnn_array_zeros(TNN_F32, (int64_t[]){1}, 1);
+    }
+    return tnn_save(path, *(const int *)format, names, arrays, MANY, NULL, 0) ? WRONG : RIGHT;
+}
+
+static int opens_the_file(const void *megabytes) {
+    leave_address_space(*(const int *)megabytes << 10);
+    if (tnn_file_open(path)) return RIGHT;
+    return strstr(tnn_last_error(), "memory") ? REFUSED_FOR_MEMORY : WRONG;
+}
+
+static void under_any_cap_a_long_header_is_read_or_refused(void) {
+    close(mkstemp(path));
+    for (int format = TNN_FORMAT_SAFETENSORS; format <= TNN_FORMAT_GGUF; format++) {
+        int outcomes[2] = {0};
+        CHECK(in_child(saves_many_tensors, &format) == RIGHT);
+        for (int megabytes = 2; megabytes < 150; megabytes += 1 + megabytes / 8) {
+            int outcome = in_child(opens_the_file, &megabytes);
+            CHECK(outcome == RIGHT || outcome == REFUSED_FOR_MEMORY);
+            outcomes[outcome == RIGHT]++;
+        }
+        CHECK(outcomes[0] > 0 && outcomes[1] > 0);
+    }
+    remove(path);
+}
 #endif
 
 int main(void) {
@@ -165,6 +200,7 @@ int main(void) {
     RUN(under_any_cap_training_is_right_or_refused);
     RUN(small_things_that_use_up_memory_end_in_an_error);
     RUN(a_graph_too_large_to_realize_is_an_error);
+    RUN(under_any_cap_a_long_header_is_read_or_refused);
 #else
     puts("skipped: the tests of scarce memory and threads need Linux");
 #endif

@@ -76,6 +76,7 @@ fn a_refused_or_interrupted_save_leaves_the_old_file_and_no_other() {
     };
     let with = |key: &str, value: Metadata| plain.clone().metadata(key, value);
     let mixed = Metadata::Array(vec![Metadata::U8(1), "a".into()]);
+    let deep = (0..17).fold(Metadata::U8(1), |inner, _| Metadata::Array(vec![inner]));
     let interrupt = Interrupt::new();
     interrupt.raise();
     use ErrorKind::{Argument, DType, Handle, Interrupted, Io};
@@ -85,6 +86,7 @@ fn a_refused_or_interrupted_save_leaves_the_old_file_and_no_other() {
         (save(Gguf, &[("w", &one), ("w", &one)], &plain), Argument, "\"w\" is given twice"),
         (save(Gguf, &[("w", &one), ("gone", &freed)], &plain), Handle, "\"gone\""),
         (save(Gguf, &[], &with("k", mixed)), Argument, "mixes types"),
+        (save(Gguf, &[], &with("k", deep)), Argument, "nested over 16 deep"),
         (save(Gguf, &[], &with("general.alignment", Metadata::U32(3))), Argument, "power of two"),
         (save(Safetensors, &[], &with("k", Metadata::U8(1))), Argument, "\"k\" must be"),
         (save(Safetensors, &[("__metadata__", &one)], &plain), Argument, "reserves"),

@@ -52,7 +52,8 @@ class TraceTest < TanninTest
       w = Tannin.parameter([1], dtype:)
       large = Tannin.tensor([number])
       [-> { w.assign(large) }, -> { Tannin.compile { w.assign(_1) }.call(large) },
-       -> { trace { w[0..].assign(large) } }, -> { trace { w.assign([number]) } }].each do |write|
+       -> { trace { |_| w[0..].assign(large) } },
+       -> { trace { |_| w.assign([number]) } }].each do |write|
         assert_refused(Tannin::DTypeError, dtype.name, "hold", &write)
       end
       assert_equal [1], w.to_a

@@ -14,6 +14,7 @@ use crate::session::{AdamW, Optimizer, OptimizerRule, Sgd, Tensor};
 /// A flag of tnn_optimizer_new_sgd: the momentum has Nesterov's form.
 pub const TNN_NESTEROV: c_int = 32;
 
+#[derive(Clone)]
 pub struct Trainer {
     pub optimizer: Optimizer,
     pub weights: Vec<Tensor>,
@@ -49,13 +50,9 @@ unsafe fn make(
 
 fn configure(
     o: *mut tnn_optimizer,
-    change: impl FnOnce(Optimizer) -> Result<Optimizer>,
+    change: impl FnOnce(&mut Optimizer) -> Result<()>,
 ) -> Result<()> {
-    TRAINERS.with(o, |trainer, _| {
-        let optimizer = change(trainer.optimizer.clone())?;
-        *trainer = Arc::new(Trainer { optimizer, weights: trainer.weights.clone(), ..**trainer });
-        Ok(())
-    })
+    TRAINERS.with(o, |trainer, _| change(&mut Arc::make_mut(trainer).optimizer))
 }
 
 /// Guards a call that adds a step to the session of the weights.
@@ -121,7 +118,7 @@ pub extern "C" fn tnn_optimizer_free(o: *mut tnn_optimizer) {
 /// Makes the steps that are built from now clip their gradients, as tnn_clip_grad_norm does.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_optimizer_set_max_norm(o: *mut tnn_optimizer, max_norm: f64) -> c_int {
-    status(|| configure(o, |optimizer| optimizer.with_max_norm(max_norm as f32)))
+    status(|| configure(o, |optimizer| optimizer.set_max_norm(max_norm as f32)))
 }
 
 /// Leaves one of an optimizer's weights without weight decay, in the steps that are built from now.
@@ -136,7 +133,9 @@ pub extern "C" fn tnn_optimizer_skip_decay(
         let position = trainer.weights.iter().position(|&own| own == weight).ok_or_else(|| {
             error!(Argument, "the optimizer does not train this tensor; give one of its weights")
         })?;
-        configure(o, |optimizer| optimizer.without_decay(position))
+        // While it is shared, a change would copy it.
+        drop(trainer);
+        configure(o, |optimizer| optimizer.skip_decay(position))
     })
 }
 

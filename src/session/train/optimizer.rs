@@ -75,14 +75,21 @@ impl Optimizer {
     }
 
     /// With gradients [clipped](crate::Session::clip_grad_norm) to this norm, in the steps built from now.
-    pub fn with_max_norm(self, max_norm: f32) -> Result<Self> {
-        check_max_norm(max_norm).map(|()| Self { max_norm: Some(max_norm), ..self })
+    pub fn with_max_norm(mut self, max_norm: f32) -> Result<Self> {
+        self.set_max_norm(max_norm).map(|()| self)
+    }
+
+    pub(crate) fn set_max_norm(&mut self, max_norm: f32) -> Result<()> {
+        check_max_norm(max_norm).map(|()| self.max_norm = Some(max_norm))
     }
 
     /// With no weight decay for the weight at `position`, in the steps built from now.
     pub fn without_decay(mut self, position: usize) -> Result<Self> {
-        self.parameter(position)?.decays = false;
-        Ok(self)
+        self.skip_decay(position).map(|()| self)
+    }
+
+    pub(crate) fn skip_decay(&mut self, position: usize) -> Result<()> {
+        self.parameter(position).map(|parameter| parameter.decays = false)
     }
 
     /// With no gradient and no update for the weight at `position`, in the steps built from now.

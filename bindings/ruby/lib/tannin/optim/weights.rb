@@ -9,6 +9,7 @@ module Tannin
       def initialize(group)
         @list = Gradients.list(group, "parameters").dup.freeze
         @names = group.keys if group.is_a?(Hash)
+        @places = list.each_with_index.reverse_each.to_h
         check_kinds unless nodes?
         list.each_with_index { |weight, place| check(weight, place) }
       end
@@ -18,7 +19,7 @@ module Tannin
       # The places of some of them. Those that are not among them are an error.
       def places(group, name)
         Gradients.items(group).map do |item|
-          place_of(item) ||
+          @places[item] ||
             raise(InvalidArgumentError, "#{name} has #{Native.describe(item)} that is not among " \
                                         "the parameters; give an Array of some of them")
         end
@@ -39,8 +40,6 @@ module Tannin
 
       private
 
-      def place_of(item) = list.index { _1.eql?(item) }
-
       def label(place) = "parameter #{(@names ? @names[place] : place).inspect}"
 
       def check_kinds
@@ -55,9 +54,9 @@ module Tannin
           raise DTypeError, "#{label(place)} is #{weight.dtype}; train float32 ones, and leave " \
                             "the others out"
         end
-        return if place_of(weight) == place
+        return if @places[weight] == place
 
-        raise InvalidArgumentError, "#{label(place)} is also #{label(place_of(weight))}; give " \
+        raise InvalidArgumentError, "#{label(place)} is also #{label(@places[weight])}; give " \
                                     "each once"
       end
 
