@@ -250,6 +250,21 @@ fn a_weight_stands_for_itself_after_a_step_of_descent_by_hand() -> Result<()> {
 }
 
 #[test]
+fn a_plan_from_before_stored_gradients_cannot_overwrite_what_they_need() -> Result<()> {
+    let s = &mut Session::new()?;
+    let (x, w) = (named(s, "x", &[], &[1.0]), named(s, "w", &[], &[2.0]));
+    let y = s.mul(x, w)?;
+    let cleared = s.scalar(0.0).and_then(|zero| s.copy_into(w, zero))?;
+    let loss = s.detach(cleared).and_then(|zero| s.add(y, zero))?;
+    let early = s.plan(&[loss])?;
+    s.run(early)?;
+    let slopes = s.grad_with(loss, &[x], GradOptions::default().stored(true))?;
+    assert_refused(computed(s, &slopes), State, &["run the forward plan first"]);
+    assert_refused(s.run(early), State, &["'w'"]);
+    Ok(())
+}
+
+#[test]
 fn stored_gradients_never_mix_two_forward_passes() -> Result<()> {
     let s = &mut Session::new()?;
     let (x, w) = (named(s, "x", &[], &[1.0]), named(s, "w", &[], &[2.0]));

@@ -25,8 +25,15 @@ impl<'a> Writer<'a> {
         let Request { result, detaches_leaves, .. } = *request;
         let gradients = fallible::collect((0..graph.len()).map(|_| None))?;
         let (start, wanted) = (graph.len(), fallible::collect(request.wanted.iter().copied())?);
-        let tape =
-            Tape { result, wanted, detaches_leaves, start, serves: Vec::new(), stored: None };
+        let tape = Tape {
+            result,
+            wanted,
+            detaches_leaves,
+            start,
+            serves: Vec::new(),
+            stored: None,
+            not_before: 0,
+        };
         let stored = request.stored.then(FxHashMap::default);
         Ok(Self { graph, flow, gradients, tape, serving: result, stored })
     }

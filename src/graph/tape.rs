@@ -18,6 +18,8 @@ pub struct Tape {
     /// If it reads stored values: all the storage that it reads from before its start, none of which
     /// may have been written since the result was computed.
     pub stored: Option<Vec<NodeId>>,
+    /// A result from before this time of the session's clock is not to be trusted.
+    pub not_before: u64,
 }
 
 impl Tape {

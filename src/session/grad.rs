@@ -1,5 +1,6 @@
 //! Gradients.
 
+use super::run::Goal;
 use super::{Session, Tensor};
 use crate::autograd::{self, Request};
 use crate::error::{Result, ensure};
@@ -69,17 +70,27 @@ impl Session {
         GradOptions { grad_output, stored, detaches_leaves }: GradOptions,
         allows_unused: bool,
     ) -> Result<Vec<Option<Tensor>>> {
-        let (result, grad_output) = (
-            self.node(result)?,
-            grad_output.map(|grad_output| self.node(grad_output)).transpose()?,
-        );
+        let result = self.node(result)?;
+        let grad_output = grad_output.map(|given| self.node(given)).transpose()?;
         let wanted = &wanted.iter().map(|&x| self.node(x)).collect::<Result<Vec<_>>>()?;
         self.settle();
         let request =
             Request { result, grad_output, wanted, stored, allows_unused, detaches_leaves };
         let found = self.atomically(|s| autograd::gradients(&mut s.graph, &request));
         let found = found.map_err(|error| error.within("grad"))?;
+        if stored {
+            self.distrust_earlier_runs();
+        }
         Ok(found.into_iter().map(|id| id.map(|id| self.handle_of(id))).collect())
+    }
+
+    /// The plans so far were not checked for a write on the way that the newest tape would miss.
+    fn distrust_earlier_runs(&mut self) {
+        let writes = (0..self.graph.len()).any(|id| !self.graph[id].targets().is_empty());
+        if let Some(tape) = self.graph.tapes.last_mut().filter(|_| writes) {
+            tape.not_before = self.store.clock + 1;
+            self.goals.values_mut().for_each(Goal::forget_plan);
+        }
     }
 }
 
@@ -93,10 +104,18 @@ pub(super) fn stored_tapes(graph: &Graph, nodes: &[NodeId]) -> Vec<usize> {
 
 /// Checks that what those read is as it was when their results were computed.
 pub(super) fn check_fresh(graph: &Graph, store: &Store, tapes: &[usize]) -> Result<()> {
-    for Tape { result, stored, .. } in tapes.iter().map(|&tape| &graph.tapes[tape]) {
+    for Tape { result, stored, not_before, .. } in tapes.iter().map(|&tape| &graph.tapes[tape]) {
+        let computed_at = store.written_at[graph.base(*result)];
+        ensure!(
+            computed_at >= *not_before,
+            State,
+            "compute: {} has not been computed since its gradients were added; run the forward \
+             plan first",
+            graph[*result].label()
+        );
         for &saved in stored.iter().flatten() {
             ensure!(
-                store.written_at[saved] <= store.written_at[graph.base(*result)],
+                store.written_at[saved] <= computed_at,
                 State,
                 "compute: the gradients of {} need {} as it was then, but it has been written \
                  since; run the forward plan first",

@@ -21,7 +21,7 @@ pub struct Store {
     pub states: Vec<State>,
     /// When the session last wrote each, by a clock that each write moves on.
     pub written_at: Vec<u64>,
-    clock: u64,
+    pub clock: u64,
     /// The sizes in `slots`, as a running sum, since a host may ask after every call.
     pub slot_bytes: usize,
     placed_bytes: usize,

@@ -24,6 +24,13 @@ pub struct Goal {
     found: Option<Found>,
 }
 
+impl Goal {
+    /// Makes the next run trace its roots, and so check them, again.
+    pub(super) fn forget_plan(&mut self) {
+        self.found = None;
+    }
+}
+
 /// How a goal meets a cached plan. A replay only follows it, until one of its nodes changes.
 struct Found {
     revision: u64,

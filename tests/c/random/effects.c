@@ -108,8 +108,7 @@ static void share_scratch(const call *c) {
 
 void after_call(call *c, bool is_accepted) {
     int traits = c->row->traits;
-    /* A cached plan goes on running after stored gradients have made it wrong to build again. */
-    if ((world.is_over = is_accepted && world.is_unrehearsed)) return;
+    if (is_accepted && world.is_unrehearsed) fail("the plan ran, but its rehearsal was refused");
     /* Only a real compute that succeeds is held to the very values of its rehearsal. */
     if (!is_accepted || traits & OWN || is(c, "tnn_function_call")) begin_rehearsals();
     if (traits & RUNS) audit(world.has_toy_adamw);
