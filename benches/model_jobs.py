@@ -47,8 +47,7 @@ def footprint(cleanup: ExitStack, config: Config) -> tuple[list[int], Job]:
     """The note is the bytes of the arena, its peak, the unplanned total and the scratch."""
     s = Session(cleanup)
     call = model_tannin.forward(s, Model(config))
-    stats = session.PLAN_ARENA_BYTES, session.PLAN_PEAK_LIVE_BYTES, session.PLAN_UNPLANNED_BYTES
-    return [*map(s.stat, (*stats, session.PLAN_SCRATCH_BYTES))], call
+    return [*map(s.stat, session.FOOTPRINT)], call
 
 
 def realize_time(cleanup: ExitStack, nodes: int) -> tuple[float, Job]:

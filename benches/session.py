@@ -1,9 +1,11 @@
 """A Tannin session, through the C interface."""
 
 import functools
+import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from ctypes import c_char_p, c_double, c_int64, c_size_t, c_void_p
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,21 @@ from numpy.typing import NDArray
 
 from contenders import Call, address, library
 
-# The constants of tannin.h.
-F32, F16, I32, BF16 = 0, 1, 26, 30
+HEADER = (Path(__file__).resolve().parent.parent / "include/tannin.h").read_text()
+
+
+def constants(names: str) -> list[int]:
+    values = dict(re.findall(r"^#define TNN_(\w+) (\d+)$", HEADER, re.M))
+    return [int(values[name]) for name in names.split()]
+
+
+F32, F16, I32, BF16 = constants("F32 F16 I32 BF16")
 NONE = DEFAULT_PLAN = c_void_p(1)
 AUTO = c_double(-(2**63))
-CAUSAL, MEAN, STORED = 1, 0, 1
-PLAN_ARENA_BYTES, PLAN_PEAK_LIVE_BYTES, PLAN_UNPLANNED_BYTES, PLAN_SCRATCH_BYTES = 5, 6, 7, 8
+CAUSAL, MEAN, STORED = constants("CAUSAL REDUCE_MEAN STORED")
+FOOTPRINT = constants(
+    "PLAN_ARENA_BYTES PLAN_PEAK_LIVE_BYTES PLAN_UNPLANNED_BYTES PLAN_SCRATCH_BYTES"
+)
 
 Tensor = c_void_p
 

@@ -634,15 +634,10 @@ tnn_tensor *tnn_attention(tnn_session *s,
                           double scale,
                           int flags);
 
-// The rows of table [rows, n] that the TNN_I32 `indices` name, as [..indices, n]. As in ggml,
-// further axes are batches: table [..batch, rows, n] takes indices [..batch, k], and gives
-// [..batch, k, n]. An index that is negative or too large makes the compute fail.
-tnn_tensor *tnn_get_rows(tnn_session *s, tnn_tensor *table, tnn_tensor *indices);
-
 // The rows of table [rows, ..] that the TNN_I32 `indices` name, as [..indices, ..]. A row is one
 // place along the first axis. In this and the next three calls, an index that is negative or too
 // large makes the compute fail.
-tnn_tensor *tnn_get_rows_nd(tnn_session *s, tnn_tensor *table, tnn_tensor *indices);
+tnn_tensor *tnn_get_rows(tnn_session *s, tnn_tensor *table, tnn_tensor *indices);
 
 // From each row of x [.., n], the values that indices [.., k] name.
 tnn_tensor *tnn_take_along(tnn_session *s, tnn_tensor *x, tnn_tensor *indices);

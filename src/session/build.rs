@@ -151,7 +151,7 @@ impl Session {
     }
 
     /// Adds all the nodes that `build` makes to both the graph and the store, or none to either.
-    pub(crate) fn atomically<R>(
+    pub(super) fn atomically<R>(
         &mut self,
         build: impl FnOnce(&mut Self) -> Result<R>,
     ) -> Result<R> {

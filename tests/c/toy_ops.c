@@ -52,14 +52,6 @@ static void a_vector_is_a_matrix_of_one_row(void) {
     FLOATS(tnn_get_rows(s, a, tnn_view_1d(s, integers("3: 0 1 0"), 2, 4)), "2 3: 4 5 6 1 2 3");
 }
 
-static void each_table_of_a_batch_has_its_own_indices(void) {
-    tnn_tensor *tables = floats("2 3 2: 1 2 3 4 5 6 7 8 9 10 11 12");
-    FLOATS(tnn_get_rows(s, tables, integers("2 2: 2 0 1 1")), "2 2 2: 5 6 1 2 9 10 9 10");
-    FLOATS(tnn_get_rows_nd(s, tables, integers("1: 1")), "1 3 2: 7 8 9 10 11 12");
-    REFUSED(tnn_get_rows(s, tables, integers("3: 0 0 0")), NULL, "tnn_get_rows_nd");
-    REFUSED(compute(tnn_get_rows(s, tables, integers("2 1: 3 0"))) < 0, 1, "3");
-}
-
 static void values_move_along_reversed_axes(void) {
     tnn_tensor *a = floats(SIX), *cube = tnn_reshape_3d(s, a, 3, 1, 2);
     FLOATS(tnn_transpose(s, a), "3 2: 1 4 2 5 3 6");
@@ -196,7 +188,6 @@ int main(void) {
     RUN_ON_EACH(lengths_count_from_the_innermost_axis);
     RUN_ON_EACH(products_and_reductions_follow_ggml);
     RUN_ON_EACH(a_vector_is_a_matrix_of_one_row);
-    RUN_ON_EACH(each_table_of_a_batch_has_its_own_indices);
     RUN_ON_EACH(values_move_along_reversed_axes);
     RUN_ON_EACH(a_view_stays_inside_its_storage);
     RUN_ON_EACH(a_quantized_cache_is_written_and_viewed_in_blocks);

@@ -84,6 +84,7 @@ class ModelSettingsTest < TanninTest
     chatml = TURNS + OPENING
     ["[INST] {{ messages[0].content }} [/INST]", "{{ bos_token }}#{chatml}", "#{chatml}<think>",
      "{% set system = 'Be kind.' %}#{chatml}", chatml.sub(" + '\\n'}}", "}}"),
+     chatml.sub("] + '\\n' + ", "] + ': ' + "),
      [{ name: "default", template: chatml }]].each do |template|
       assert_includes assert_raises(Checkpoint::Unusable) { prompt(template) }.message, "--raw"
     end

@@ -4,7 +4,8 @@
 # knows ChatML, the form that SmolLM2 uses, and reads the default system message out of it.
 class Chat
   SYSTEM = /<\|im_start\|>system\n((?:(?!['"]\s*[+~])[^<{}\\])+)<\|im_end\|>/
-  MARKS = [/<\|im_end\|>(['"]\s*\+\s*['"])?\n/, /<\|im_start\|>assistant\n['"{]/].freeze
+  MARKS = [/role['"]?\]?\s*(\+\s*['"]|\}\})\n/,
+           /<\|im_end\|>(['"]\s*\+\s*['"])?\n/, /<\|im_start\|>assistant\n['"{]/].freeze
   # A template with any other word may write something that {#prompt} would leave out.
   WORDS = %w[for in endfor if elif else endif and not is defined set false loop first 0 messages
              message m role content system user assistant im_start im_end

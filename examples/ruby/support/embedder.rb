@@ -12,7 +12,7 @@ class Embedder
     pooling = Pooling.new(checkpoint)
     trained = checkpoint.optional("sentence_bert_config.json")&.dig("max_seq_length")
     @checkpoint = checkpoint
-    @max_tokens = [trained, model.max_positions].grep(Integer).min
+    @max_tokens = [trained, model.max_positions].grep(Integer).grep(2..).min
     @function = Tannin.compile { |ids, lengths| pooling.call(model.hidden(ids, lengths), lengths) }
   end
 

@@ -1,28 +1,13 @@
 //! Ops that take indices as data.
 
 use crate::capi::graph::build;
-use crate::capi::{tnn_session, tnn_tensor, toy};
-
-/// The rows of table [rows, n] that the TNN_I32 `indices` name, as [..indices, n]. As in ggml,
-/// further axes are batches: table [..batch, rows, n] takes indices [..batch, k], and gives
-/// [..batch, k, n]. An index that is negative or too large makes the compute fail.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_get_rows(
-    s: *mut tnn_session,
-    table: *mut tnn_tensor,
-    indices: *mut tnn_tensor,
-) -> *mut tnn_tensor {
-    build(s, |open| {
-        let (table, indices) = (open.tensor(table)?, open.tensor(indices)?);
-        toy::get_rows(open.session, table, indices)
-    })
-}
+use crate::capi::{tnn_session, tnn_tensor};
 
 /// The rows of table [rows, ..] that the TNN_I32 `indices` name, as [..indices, ..]. A row is one
 /// place along the first axis. In this and the next three calls, an index that is negative or too
 /// large makes the compute fail.
 #[unsafe(no_mangle)]
-pub extern "C" fn tnn_get_rows_nd(
+pub extern "C" fn tnn_get_rows(
     s: *mut tnn_session,
     table: *mut tnn_tensor,
     indices: *mut tnn_tensor,

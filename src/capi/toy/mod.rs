@@ -6,7 +6,6 @@
 
 mod axes;
 mod pad;
-mod rows;
 mod values;
 
 // The header lists the calls in this order.
@@ -31,7 +30,6 @@ mod gguf;
 mod trace;
 
 pub(super) use graphs::{compute, realize};
-pub(super) use rows::get_rows;
 use rustc_hash::FxHashMap;
 
 use super::handle::Kind;

@@ -108,7 +108,7 @@ module Tannin
 
       # The core indexes the first axis, and a view brings any other there without a copy.
       def by_rows(op, dim, index, *source)
-        return apply(op, self, index, *source) if dim.equal?(0)
+        return apply(op, self, index, *source) if dim.equal?(0) || !index.is_a?(Ops)
 
         target, *rows = [self, *source].map { apply(:transpose, _1, dim, 0) }
         apply(op, target, apply(:reshape, index, -1), *rows).transpose(dim, 0)
