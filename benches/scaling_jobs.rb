@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-# One job of scaling.py, once: scaling_jobs.rb JOB SIZE. It prints seconds, and KiB of memory gained.
+# One job of scaling.py, once: scaling_jobs.rb JOB SIZE. It prints seconds, and the KiB gained.
 
 require "tannin"
 require "tmpdir"
@@ -19,7 +19,8 @@ class Layer < Tannin::NN::Module
 end
 
 def train(layers, length, width)
-  model = Tannin::NN::Sequential.new(*Array.new(layers) { Layer.new(width) })
+  blocks = Array.new(layers) { Layer.new(width) }
+  model = Tannin::NN::Sequential.new(*blocks)
   optimizer = Tannin::Optim::AdamW.new(model.parameters, max_norm: 1)
   step = Tannin.compile { |x| model.call(x).mean.tap { optimizer.minimize(_1) } }
   x = Tannin.randn(1, length, width)
