@@ -3,6 +3,7 @@
 A process is stopped outside its turn, so its spinning threads never slow another's.
 """
 
+import faulthandler
 import multiprocessing
 import os
 import signal
@@ -44,6 +45,7 @@ def quickest(trials: Iterable[tuple[str, Job]], duration: float) -> str:
 
 
 def serve(pipe: Connection) -> None:
+    faulthandler.enable()
     cleanup = ExitStack()
     while True:
         request = pipe.recv()
@@ -61,6 +63,7 @@ class Worker:
         context, before = multiprocessing.get_context("spawn"), dict(os.environ)
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=serve, args=(theirs,))
+        self.job = "no job"
         os.environ.update(environment)
         self.process.start()
         theirs.close()
@@ -75,6 +78,7 @@ class Worker:
 
     def load(self, prepare: Callable[..., tuple[Any, Job]], *arguments: object) -> Any:
         """Calls `prepare(cleanup, *arguments)` there, keeps its job, and returns its note."""
+        self.job = f"{prepare.__name__}{arguments}"
         return self._ask((prepare, arguments))
 
     def take_turn(self) -> float:
@@ -83,8 +87,12 @@ class Worker:
     def _ask(self, request: object) -> Any:
         assert self.process.pid is not None
         os.kill(self.process.pid, signal.SIGCONT)
-        self.pipe.send(request)
-        answer = self.pipe.recv()
+        try:
+            self.pipe.send(request)
+            answer = self.pipe.recv()
+        except (ConnectionError, EOFError):
+            self.process.join()
+            raise RuntimeError(f"{self.job} ended with code {self.process.exitcode}") from None
         os.kill(self.process.pid, signal.SIGSTOP)
         return answer
 
