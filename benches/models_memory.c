@@ -13,17 +13,23 @@
 
 enum { HUGE_PAGE = 2 << 20, MOST_THREADS = 256 };
 
-typedef uint64_t line __attribute__((vector_size(64)));
+/* One register. A wider vector would be summed in memory, at a fraction of the speed. */
+typedef uint64_t part __attribute__((vector_size(__BIGGEST_ALIGNMENT__)));
+typedef part line[64 / sizeof(part)];
 
 static line *memory;
 static size_t threads, streams, run;
-static volatile line sink;
+static volatile part sink;
 
 static void *read_share(void *share) {
-    const line *first = share;
-    line sum = {0};
+    line *first = share;
+    part sum = {0};
     for (size_t at = 0; at < run; at++) {
-        for (size_t stream = 0; stream < streams; stream++) sum += first[stream * run + at];
+        for (size_t stream = 0; stream < streams; stream++) {
+            const part *parts = first[stream * run + at];
+#pragma GCC unroll 4
+            for (size_t i = 0; i < sizeof(line) / sizeof(part); i++) sum += parts[i];
+        }
     }
     sink = sum;
     return NULL;
