@@ -85,7 +85,9 @@ class ElementwiseTest < GraphTest
     assert_refused(Tannin::DTypeError, "use float32") { @session.scalar(1, dtype: :float16) }
     assert_refused(Tannin::DTypeError, "cast it") { n.exp }
     assert_refused(Tannin::HandleError, "other must be a node", "Array") { x - [1, 2] }
-    assert_refused(Tannin::HandleError, "condition", "TrueClass") { Tannin.where(true, x, x) }
+    assert_refused(Tannin::InvalidArgumentError, "condition", "TrueClass") do
+      Tannin.where(true, x, x)
+    end
     assert_refused(Tannin::HandleError, "b must be a node, not nil") { Tannin.where(x, 1, nil) }
     assert_refused(Tannin::ShapeError, "'x' [2]", "[3]") { x * given([1, 2, 3]) }
   end

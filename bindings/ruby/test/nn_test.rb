@@ -109,6 +109,14 @@ class NNTest < TanninTest
     end
   end
 
+  def test_a_layer_that_is_given_no_tensor_says_how_to_make_one
+    layers = [Linear.new(2, 2), Conv2d.new(1, 1, 1), Dropout.new, Dropout.new.eval,
+              LayerNorm.new(2), RMSNorm.new(2), MultiheadAttention.new(2, 1), Embedding.new(2, 2)]
+    layers.product([[[1, 0]], nil]) do |layer, input|
+      assert_refused(Tannin::InvalidArgumentError, "Tannin.tensor") { layer.call(input) }
+    end
+  end
+
   def test_bad_settings_are_refused_by_name
     { "in_features" => -> { Linear.new(0, 1) }, "bias" => -> { Linear.new(1, 1, bias: 0) },
       "num_heads" => -> { MultiheadAttention.new(6, 4) }, "0 to 1" => -> { Dropout.new(p: 2) },

@@ -38,6 +38,14 @@ module Tannin
       [axis, dim, default].compact.first
     end
 
+    # +value+, which must have the ops.
+    def self.receiver(name, value)
+      return value if value.is_a?(Ops)
+
+      raise InvalidArgumentError, "#{name} must be a tensor or a node, not a value of class " \
+                                  "#{value.class}; make one with Tannin.tensor"
+    end
+
     private
 
     # A number as a constant, and anything else as it is. An Integer stays one only beside int32,
@@ -61,7 +69,8 @@ module Tannin
                                     "give it at least one"
       end
 
-      with_ops("each part", parts.first).__send__(:apply, :concat, parts, Ops.dim(axis, dim, 0))
+      first = Ops.receiver("each part", parts.first)
+      first.__send__(:apply, :concat, parts, Ops.dim(axis, dim, 0))
     end
     alias concat cat
 
@@ -70,15 +79,6 @@ module Tannin
     # @param a [Tensor, Traced, Session::Node, Numeric]
     # @param b [Tensor, Traced, Session::Node, Numeric]
     # @return [Tensor, Traced, Session::Node]
-    def where(condition, a, b) = with_ops("condition", condition).__send__(:choose, a, b)
-
-    private
-
-    def with_ops(name, value)
-      return value if value.is_a?(Ops)
-
-      raise HandleError, "#{name} must be a tensor or a node, not a value of class " \
-                         "#{value.class}; make one with Tannin.tensor"
-    end
+    def where(condition, a, b) = Ops.receiver("condition", condition).__send__(:choose, a, b)
   end
 end

@@ -17,7 +17,10 @@ module Tannin
       end
 
       # +[.., in_features]+ gives +[.., out_features]+.
-      def forward(x) = bias ? x.linear(weight) + bias : x.linear(weight)
+      def forward(x)
+        product = Ops.receiver("x", x).linear(weight)
+        bias ? product + bias : product
+      end
     end
 
     # A table with a row for each token.
@@ -57,7 +60,7 @@ module Tannin
       end
 
       # +[.., in_channels, height, width]+ gives +[.., out_channels, places down, places across]+.
-      def forward(x) = x.conv2d(weight, bias:, **@settings)
+      def forward(x) = Ops.receiver("x", x).conv2d(weight, bias:, **@settings)
     end
 
     # The +dropout+ op in training mode, and nothing otherwise.
@@ -79,6 +82,7 @@ module Tannin
 
       # Any shape gives the same.
       def forward(x)
+        Ops.receiver("x", x)
         return x unless p.positive? && training?
 
         x.dropout(p:, generator: @generator || Tannin.default_generator)

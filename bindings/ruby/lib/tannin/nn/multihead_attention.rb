@@ -34,7 +34,8 @@ module Tannin
       #   scores, and an int32 one hides the places where it is 0.
       # @return the output alone, in the shape of +query+
       def forward(query, key = query, value = key, causal: false, mask: nil)
-        q, k, v = projected([query, key, value]).map { turned(_1).unflatten(-1, @heads) }
+        inputs = { query:, key:, value: }.map { |name, x| Ops.receiver(name, x) }
+        q, k, v = projected(inputs).map { turned(_1).unflatten(-1, @heads) }
         mixed = attend(*[q, k, v].map { _1.transpose(-3, -2) }, causal, mask)
         out_proj.call(turned(mixed.transpose(-3, -2).flatten(start_dim: -2)))
       end

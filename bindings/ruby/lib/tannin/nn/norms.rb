@@ -18,7 +18,7 @@ module Tannin
       end
 
       # +[.., size]+ gives the same shape.
-      def forward(x) = x.layer_norm(weight:, bias:, eps: @eps)
+      def forward(x) = Ops.receiver("x", x).layer_norm(weight:, bias:, eps: @eps)
     end
 
     # The +rms_norm+ op, along the last axis, with a weight to learn.
@@ -37,7 +37,7 @@ module Tannin
       end
 
       # +[.., size]+ gives the same shape.
-      def forward(x) = x.rms_norm(weight:, eps: @eps)
+      def forward(x) = Ops.receiver("x", x).rms_norm(weight:, eps: @eps)
     end
   end
 end
