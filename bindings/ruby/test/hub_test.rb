@@ -4,6 +4,7 @@ require "digest"
 require "socket"
 require "stringio"
 require_relative "models_helper"
+require_relative "../../../examples/ruby/support/progress"
 
 # How the examples fetch models, against a server made here.
 class HubTest < TanninTest
