@@ -13,7 +13,7 @@ KIT := $(CARGO_TARGET_DIR)/cuda-kit
 NATIVE_BENCH := --manifest-path benches/native/Cargo.toml
 FUZZER := --manifest-path fuzz/Cargo.toml
 RUBY_RUN := "$(RUBY)" -w -Ibindings/ruby/lib
-EXTENSION_DIR := $(CURDIR)/bindings/ruby/lib/tannin
+GEM_LIB := $(CURDIR)/bindings/ruby/lib
 # The target that makes the C library. `ruby` makes it too, and going from one to the other compiles
 # the core again, so `test` keeps to that one.
 LIBRARY := build
@@ -32,7 +32,7 @@ ruby:
 	@scripts/setup.sh ruby
 	@mkdir -p "$(CARGO_TARGET_DIR)/gem"
 	@cd "$(CARGO_TARGET_DIR)/gem" && "$(RUBY)" "$(CURDIR)/bindings/ruby/ext/tannin/extconf.rb" && \
-		$(MAKE) --silent install folder="$(EXTENSION_DIR)"
+		$(MAKE) --silent install sitearchdir="$(GEM_LIB)"
 
 header:
 	TANNIN_WRITE_HEADER=1 cargo test --locked --test header

@@ -40,8 +40,7 @@ namespace :gem do
         mkdir_p File.dirname("#{stage}/#{file}"), verbose: false
         cp file, "#{stage}/#{file}", verbose: false
       end
-      sh "make", "ruby", "RUBY=#{RbConfig.ruby}",
-         "EXTENSION_DIR=#{stage}/bindings/ruby/lib/tannin/#{MINOR}"
+      sh "make", "ruby", "RUBY=#{RbConfig.ruby}", "GEM_LIB=#{stage}/bindings/ruby/lib"
       Dir.chdir(stage) { package(platform_spec(Dir["**/*"].select { File.file?(_1) })) }
     end
   end

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the gem's tests on another Ruby, from conda-forge: test_ruby.sh VERSION
-# The Ruby is kept in the user's cache, and its extension in cargo's target folder.
+# The Ruby is kept in the user's cache.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -24,6 +24,6 @@ for op in add sub mul; do
 done >"$work/include/stdckdint.h"
 export BINDGEN_EXTRA_CLANG_ARGS="-idirafter '$work/include' ${BINDGEN_EXTRA_CLANG_ARGS:-}"
 
-export GEM_HOME=$prefix/share/rubygems RUBYLIB=$work
+export GEM_HOME=$prefix/share/rubygems
 "$prefix/bin/ruby" --version
-make --no-print-directory test-ruby RUBY="$prefix/bin/ruby" EXTENSION_DIR="$work/tannin/$version"
+make --no-print-directory test-ruby RUBY="$prefix/bin/ruby"

@@ -25,7 +25,7 @@ soname = %(ln -sf #{library} "$(folder)/#{library}.0")
 # RubyGems overrides sitearchdir only if the Makefile defines it.
 File.write("Makefile", <<~MAKE)
   sitearchdir = #{config["sitearchdir"]}
-  folder = $(sitearchdir)/tannin
+  folder = $(sitearchdir)/tannin/#{config["MAJOR"]}.#{config["MINOR"]}
 
   all:
   \t#{build.shelljoin}

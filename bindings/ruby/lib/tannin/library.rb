@@ -4,10 +4,9 @@ require "rbconfig"
 
 # Loads the compiled extension, and says where the C library that was built with it is.
 module Tannin
-  # An extension works only with the minor version of Ruby that it was built for, so one that was
-  # built elsewhere lies in a folder of that name.
-  features = ["tannin/#{RUBY_VERSION[/\d+\.\d+/]}/tannin", "tannin/tannin"]
-  EXTENSION = features.lazy.filter_map { $LOAD_PATH.resolve_feature_path(_1)&.last }.first
+  # An extension misreads the objects of any other minor version of Ruby, which would still load it,
+  # so each lies in a folder named for its own.
+  EXTENSION = $LOAD_PATH.resolve_feature_path("tannin/#{RUBY_VERSION[/\d+\.\d+/]}/tannin")&.last
   private_constant :EXTENSION
 
   unless EXTENSION
