@@ -77,11 +77,15 @@
 // For tnn_session_stat: bytes of the arena, which holds the temporaries of every plan.
 #define TNN_STAT_ARENA_BYTES 4
 
-// The dtype of 32-bit floats. The numbers are GGUF's.
+// The dtype of 32-bit floats. The numbers are GGUF's, but for that of TNN_BOOL.
 #define TNN_F32 0
 
 // The dtype of 32-bit signed integers.
 #define TNN_I32 26
+
+// The dtype of truth values, as comparisons give. Each is an int32_t that is 0 for false, so
+// tnn_upload_i32 and tnn_download_i32 move them. In arithmetic it counts as the TNN_I32 0 or 1.
+#define TNN_BOOL 1000
 
 // The dtype of IEEE half-precision floats. It is for storage: arithmetic on it is done in, and
 // gives, TNN_F32. Move its values with tnn_tensor_set and tnn_tensor_get.
@@ -260,7 +264,7 @@ typedef struct tnn_checkpoint tnn_checkpoint;
 // A file of tensors that is open for reading. It holds no descriptor.
 typedef struct tnn_file tnn_file;
 
-// The random state of dropout, which any number of sessions can share.
+// The random state of dropout, tnn_rand and tnn_randn, which any number of sessions can share.
 typedef struct tnn_generator tnn_generator;
 
 // What it takes to update some weights of a session in place: a rule, its state, the learning rate
@@ -463,7 +467,7 @@ tnn_tensor *tnn_scalar_f32(tnn_session *s, double value);
 tnn_tensor *tnn_scalar_i32(tnn_session *s, int64_t value);
 
 // a + b. Like all elementwise ops, it broadcasts as NumPy does. TNN_I32 with TNN_I32 gives
-// TNN_I32, and an overflow makes the compute fail; any other pair gives TNN_F32.
+// TNN_I32, and an overflow makes the compute fail; a pair with a float gives TNN_F32.
 tnn_tensor *tnn_add(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
 // a - b.
@@ -484,25 +488,37 @@ tnn_tensor *tnn_maximum(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 // The lesser of each pair, or NaN if either is.
 tnn_tensor *tnn_minimum(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// TNN_I32: 1 where a == b, and 0 elsewhere.
+// Whether a == b, as TNN_BOOL.
 tnn_tensor *tnn_equal(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// TNN_I32: 1 where a != b, and 0 elsewhere.
+// Whether a != b, as TNN_BOOL.
 tnn_tensor *tnn_not_equal(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// TNN_I32: 1 where a < b, and 0 elsewhere.
+// Whether a < b, as TNN_BOOL.
 tnn_tensor *tnn_less(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// TNN_I32: 1 where a <= b, and 0 elsewhere.
+// Whether a <= b, as TNN_BOOL.
 tnn_tensor *tnn_less_equal(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// TNN_I32: 1 where a > b, and 0 elsewhere.
+// Whether a > b, as TNN_BOOL.
 tnn_tensor *tnn_greater(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// TNN_I32: 1 where a >= b, and 0 elsewhere.
+// Whether a >= b, as TNN_BOOL.
 tnn_tensor *tnn_greater_equal(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// a where `condition` is not 0, and b elsewhere.
+// Whether both a and b are true. This and the next three take and give TNN_BOOL.
+tnn_tensor *tnn_logical_and(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// Whether a or b is true.
+tnn_tensor *tnn_logical_or(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// Whether just one of a and b is true.
+tnn_tensor *tnn_logical_xor(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// Whether x is false.
+tnn_tensor *tnn_logical_not(tnn_session *s, tnn_tensor *x);
+
+// a where `condition` is true or not 0, and b elsewhere.
 tnn_tensor *tnn_where(tnn_session *s, tnn_tensor *condition, tnn_tensor *a, tnn_tensor *b);
 
 // x * factor, as TNN_F32.
@@ -557,6 +573,12 @@ tnn_tensor *tnn_max_nd(tnn_session *s, tnn_tensor *x, const int *axes, size_t co
 // order.
 tnn_tensor *tnn_argmax_nd(tnn_session *s, tnn_tensor *x, const int *axes, size_t count, int flags);
 
+// Whether any value is true or not 0, as TNN_BOOL. The arguments are those of tnn_sum_nd.
+tnn_tensor *tnn_any_nd(tnn_session *s, tnn_tensor *x, const int *axes, size_t count, int flags);
+
+// Whether every value is, likewise.
+tnn_tensor *tnn_all_nd(tnn_session *s, tnn_tensor *x, const int *axes, size_t count, int flags);
+
 // The `k` greatest values along the last axis, greatest first. NaN counts as greatest, and of
 // equal values the first wins. Unless `indices` is NULL, it receives the TNN_I32 tensor of their
 // places, or NULL on failure.
@@ -573,9 +595,9 @@ tnn_tensor *tnn_log_softmax_nd(tnn_session *s, tnn_tensor *x, int axis);
 
 // tnn_softmax of x * scale + mask. A `scale` of TNN_AUTO is 1. `flags` is 0 or TNN_LOG.
 //
-// `mask` is TNN_NONE, or broadcasts to x and has rows as long. A float mask is added; a TNN_I32
-// one hides the places where it is 0. A place that is hidden, or has minus infinity added, counts
-// for nothing even if it holds NaN.
+// `mask` is TNN_NONE, or broadcasts to x and has rows as long. A float mask is added; a TNN_BOOL
+// or TNN_I32 one hides the places where it is 0. A place that is hidden, or has minus infinity
+// added, counts for nothing even if it holds NaN.
 tnn_tensor *tnn_softmax_with(tnn_session *s,
                              tnn_tensor *x,
                              tnn_tensor *mask,
@@ -688,10 +710,12 @@ tnn_tensor *tnn_slice(tnn_session *s,
 tnn_tensor *tnn_broadcast_to(tnn_session *s, tnn_tensor *x, const int64_t *shape, size_t rank);
 
 // A dense copy of x as `dtype`. Floats round to the nearest, and go towards zero to become
-// integers. One that TNN_I32 cannot hold makes the compute fail.
+// integers. Whatever is not 0 becomes true. A number that the dtype cannot hold makes the compute
+// fail, so none turns into infinity.
 tnn_tensor *tnn_cast(tnn_session *s, tnn_tensor *x, int dtype);
 
-// `count` tensors joined along `axis`. If their dtypes differ, the result is TNN_F32.
+// `count` tensors joined along `axis`. If their dtypes differ, the result is TNN_F32, or for
+// TNN_I32 and TNN_BOOL, TNN_I32.
 tnn_tensor *tnn_concat_nd(tnn_session *s, tnn_tensor *const *parts, size_t count, int axis);
 
 // Overwrites `target`, or what it is a view of, with `source` broadcast and cast to fit.
@@ -810,10 +834,10 @@ int tnn_upload_f32(tnn_session *s, tnn_tensor *t, const float *data, size_t coun
 // row-major order. `count` is the number of values in the tensor.
 int tnn_download_f32(tnn_session *s, tnn_tensor *t, float *data, size_t count);
 
-// tnn_upload_f32 for a TNN_I32 tensor.
+// tnn_upload_f32 for a TNN_I32 or TNN_BOOL tensor.
 int tnn_upload_i32(tnn_session *s, tnn_tensor *t, const int32_t *data, size_t count);
 
-// tnn_download_f32 for a TNN_I32 tensor.
+// tnn_download_f32 for a TNN_I32 or TNN_BOOL tensor.
 int tnn_download_i32(tnn_session *s, tnn_tensor *t, int32_t *data, size_t count);
 
 // Writes `size` bytes of an input, a weight or a view of one, from byte `offset` of its row-major
@@ -1094,7 +1118,7 @@ int tnn_clip_grad_norm(tnn_session *s,
                        double max_norm,
                        tnn_tensor **clipped);
 
-// Makes a generator, which gives the same masks whenever it has the same seed, on every back end.
+// Makes a generator, which gives the same draws whenever it has the same seed, on every back end.
 // The caller frees it with tnn_generator_free.
 tnn_generator *tnn_generator_new(uint64_t seed);
 
@@ -1107,6 +1131,13 @@ void tnn_generator_free(tnn_generator *g);
 // x with each value set to 0 with this probability, and the others divided by 1 - probability.
 // Each run draws a new mask, and so advances the generator.
 tnn_tensor *tnn_dropout(tnn_session *s, tnn_tensor *x, double probability, tnn_generator *g);
+
+// TNN_F32 values from the uniform distribution on [0, 1), under `rank` lengths. Each run draws new
+// ones, and so advances the generator.
+tnn_tensor *tnn_rand(tnn_session *s, const int64_t *shape, size_t rank, tnn_generator *g);
+
+// tnn_rand, from the standard normal distribution.
+tnn_tensor *tnn_randn(tnn_session *s, const int64_t *shape, size_t rank, tnn_generator *g);
 
 // Makes an optimizer that trains `count` TNN_F32 weights by stochastic gradient descent, with
 // PyTorch's arithmetic. `flags` is 0 or TNN_NESTEROV. The caller frees it with tnn_optimizer_free.

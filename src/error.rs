@@ -59,10 +59,10 @@ impl Error {
         Self::new(ErrorKind::DType, message)
     }
 
-    /// What every back end says of a cast to integers that fails.
-    pub(crate) fn not_an_integer() -> Self {
-        let message = "a value is NaN or does not fit int32; bring it into range first, or keep it as a float";
-        Self::new(ErrorKind::DType, message)
+    /// What every back end says of a cast that meets a number which `dtype` does not hold.
+    pub(crate) fn cast_overflow(dtype: impl std::fmt::Display) -> Self {
+        let advice = "bring it into range first, or keep it as float32";
+        Self::new(ErrorKind::DType, format!("{dtype} cannot hold one of the values; {advice}"))
     }
 
     /// Says where the error arose, ahead of what it is.

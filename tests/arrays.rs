@@ -3,6 +3,7 @@
 mod common;
 
 use common::*;
+use tannin::backend::Bool;
 use tannin::{Array, DType, ErrorKind, Random, Shape};
 
 #[test]
@@ -46,4 +47,23 @@ fn a_seed_gives_the_published_splitmix64_sequence() {
     for top_24_bits in [0xe220a8, 0x6e789e, 0x06c45d] {
         assert_eq!(random.uniform(), top_24_bits as f32 / 16_777_216.0);
     }
+}
+
+#[test]
+fn a_mask_holds_bools_and_gives_its_indices() -> tannin::Result<()> {
+    let mask = Array::from_slice(&[2, 2], &[true, false, false, true].map(Bool::from))?;
+    assert_eq!((mask.dtype(), mask.to_vec::<i32>()?), (DType::Bool, vec![1, 0, 0, 1]));
+    assert_eq!(mask.flat_nonzero()?.to_vec::<i32>()?, [0, 3]);
+    Ok(())
+}
+
+#[test]
+fn several_arrays_are_assigned_at_one_moment_or_not_at_all() -> tannin::Result<()> {
+    let (a, b) = (Array::from_slice(&[1], &[1.0f32])?, Array::from_slice(&[1], &[2.0f32])?);
+    let before = Array::snapshot_all(&[&a, &b])?;
+    Array::assign_all(&[(&a, &b), (&b, &a)])?;
+    let wide = Array::zeros(DType::F32, &[2])?;
+    assert_refused(Array::assign_all(&[(&a, &b), (&b, &wide)]), ErrorKind::Shape, &["[2]"]);
+    assert_eq!([&a, &b, &before[0], &before[1]].map(floats), [[2.0], [1.0], [1.0], [2.0]]);
+    Ok(())
 }

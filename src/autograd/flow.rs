@@ -3,7 +3,6 @@
 use crate::error::{Error, Result, error};
 use crate::fallible;
 use crate::graph::{Graph, Node, NodeId, Source, View};
-use crate::tensor::DType;
 
 pub struct Flow {
     /// By node.
@@ -23,7 +22,7 @@ impl Flow {
 
         for id in 0..graph.len() {
             let (node, flows) = (&graph[id], |&x: &NodeId| active[x] || is_open(graph, x, &writes));
-            let is_float = node.ty().is_ok_and(|ty| ty.dtype != DType::I32);
+            let is_float = node.ty().is_ok_and(|ty| ty.dtype.is_float());
             let (targets, others) = sources(node).split_at(node.targets().len());
             let [changes, brings] = [targets, others].map(|x| is_float && x.iter().any(flows));
             active[id] |= changes || brings;

@@ -7,6 +7,7 @@ use super::Memory;
 use super::buffer_type::BufferType;
 use super::host::{HostMemory, PLAIN_COPY, Pages};
 use super::storage::{Access, Loan, Source, Storage};
+use super::together;
 use crate::error::{Result, ensure, error};
 use crate::fallible;
 use crate::process::interrupt;
@@ -114,6 +115,31 @@ impl Array {
         Ok(Self { ty: self.ty, storage: Arc::new(self.storage.twin()?) })
     }
 
+    /// A [`snapshot`](Self::snapshot) of each of `arrays`, all at one moment, so that no plan or
+    /// [`assign_all`](Self::assign_all) comes in between.
+    pub fn snapshot_all(arrays: &[&Self]) -> Result<Vec<Self>> {
+        together::snapshots(arrays)
+    }
+
+    /// Overwrites the first of each pair with the second, all at one moment, or else changes
+    /// nothing. A plan sees all of the old values or all of the new.
+    pub fn assign_all(pairs: &[(&Self, &Self)]) -> Result<()> {
+        pairs.iter().try_for_each(|(array, value)| value.check_type(array.ty))?;
+        let values = Self::snapshot_all(&fallible::collect(pairs.iter().map(|pair| pair.1))?)?;
+        let writes = pairs.iter().zip(values).map(|(pair, value)| Ok((pair.0, value.bytes()?)));
+        together::assign(&writes.collect::<Result<Vec<_>>>()?)
+    }
+
+    /// The row-major indices of the values that are true or not 0, as an int32 vector.
+    pub fn flat_nonzero(&self) -> Result<Self> {
+        let (ty, bytes) = (self.ty, self.bytes()?);
+        let count = ty.shape.elements();
+        ensure!(count <= 1 << 31, Shape, "int32 cannot index all of {ty}; take it in parts");
+        let indices = || (0..=i32::MAX).zip(bytes.numbers()).filter(|&(_, value)| value != 0.0);
+        let mut found = indices();
+        Self::from_fn(&[indices().count()], |_| found.next().map_or(0, |(index, _)| index))
+    }
+
     /// Makes sure now that there is a copy which a back end on `buffer_type` can use.
     pub fn copy_to(&self, buffer_type: &BufferType) -> Result<()> {
         self.storage.snapshot(Some(buffer_type)).map(drop)
@@ -128,6 +154,12 @@ impl Array {
     /// that is running finishes, and [`Bytes`](crate::Bytes) stay valid. A second call does nothing.
     pub fn free(&self) {
         self.storage.free();
+    }
+
+    /// Another array of this shape and type, which has been freed.
+    #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
+    pub fn freed_like(&self) -> Result<Self> {
+        Pages::zeroed(0).map(|none| Self::over(self.ty, none)).inspect(Self::free)
     }
 
     /// Whether [`free`](Self::free) has been called.

@@ -9,10 +9,13 @@ use crate::error::{Result, ensure};
 use crate::session::{Session, Tensor};
 use crate::tensor::DType;
 
-/// The dtype of 32-bit floats. The numbers are GGUF's.
+/// The dtype of 32-bit floats. The numbers are GGUF's, but for that of TNN_BOOL.
 pub const TNN_F32: c_int = 0;
 /// The dtype of 32-bit signed integers.
 pub const TNN_I32: c_int = 26;
+/// The dtype of truth values, as comparisons give. Each is an int32_t that is 0 for false, so
+/// tnn_upload_i32 and tnn_download_i32 move them. In arithmetic it counts as the TNN_I32 0 or 1.
+pub const TNN_BOOL: c_int = 1000;
 /// The dtype of IEEE half-precision floats. It is for storage: arithmetic on it is done in, and
 /// gives, TNN_F32. Move its values with tnn_tensor_set and tnn_tensor_get.
 pub const TNN_F16: c_int = 1;
@@ -45,7 +48,7 @@ const _: () = assert!(TNN_Q8_0 == DType::Q8_0.code() && TNN_Q4_0 == DType::Q4_0.
 const _: () = assert!(TNN_Q4_1 == DType::Q4_1.code() && TNN_Q5_0 == DType::Q5_0.code());
 const _: () = assert!(TNN_Q5_1 == DType::Q5_1.code() && TNN_Q4_K == DType::Q4_K.code());
 const _: () = assert!(TNN_Q5_K == DType::Q5_K.code() && TNN_Q6_K == DType::Q6_K.code());
-const _: () = assert!(TNN_MAX_RANK == crate::tensor::MAX_RANK);
+const _: () = assert!(TNN_BOOL == DType::Bool.code() && TNN_MAX_RANK == crate::tensor::MAX_RANK);
 
 /// Guards a call that adds a node.
 pub fn build(

@@ -62,7 +62,7 @@ pub struct tnn_plan;
 /// and the count of steps.
 pub struct tnn_optimizer;
 
-/// The random state of dropout, which any number of sessions can share.
+/// The random state of dropout, tnn_rand and tnn_randn, which any number of sessions can share.
 pub struct tnn_generator;
 
 /// All that makes up a run of training, to save together and to load into again.

@@ -15,6 +15,16 @@ pub fn count_or_auto(name: &str, value: i64) -> Result<Option<usize>> {
     (value != TNN_AUTO).then(|| count(name, value)).transpose()
 }
 
+/// A real number as a float, unless that would turn it into infinity.
+pub fn real(name: &str, value: f64) -> Result<f32> {
+    ensure!(
+        (value as f32).is_finite() || !value.is_finite(),
+        Argument,
+        "{name} is {value:e}, which float32 cannot hold; bring it into range"
+    );
+    Ok(value as f32)
+}
+
 /// A real number that may be `TNN_AUTO`.
 pub fn real_or_auto(value: f64) -> Option<f64> {
     (value != TNN_AUTO as f64).then_some(value)

@@ -69,7 +69,7 @@ pub unsafe extern "C" fn tnn_download_f32(
     unsafe { download(s, t, data, count) }
 }
 
-/// tnn_upload_f32 for a TNN_I32 tensor.
+/// tnn_upload_f32 for a TNN_I32 or TNN_BOOL tensor.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_upload_i32(
     s: *mut tnn_session,
@@ -81,7 +81,7 @@ pub unsafe extern "C" fn tnn_upload_i32(
     unsafe { upload(s, t, data, count) }
 }
 
-/// tnn_download_f32 for a TNN_I32 tensor.
+/// tnn_download_f32 for a TNN_I32 or TNN_BOOL tensor.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_download_i32(
     s: *mut tnn_session,

@@ -22,7 +22,7 @@ impl Tolerance {
         if found == expected {
             return Ok(());
         }
-        let tolerance = if dtype == DType::I32 { Self::Equal } else { self };
+        let tolerance = if dtype.is_float() { self } else { Self::Equal };
         let [found, expected] = [found, expected].map(|bytes| dtype.values(bytes));
         let (mut error, mut energy, mut worst) = (0.0, 0.0, (0.0, 0, 0.0, 0.0));
         for (index, (found, expected)) in found.zip(expected).enumerate() {

@@ -78,6 +78,11 @@ pub fn blocks(shape: &[usize], dtype: DType) -> Operand {
     floats(shape).of(dtype)
 }
 
+/// Bool. A caller's bytes may stand for true by any number but 0.
+pub fn flags(shape: &[usize]) -> Operand {
+    ints(shape, -1..3).map(|index, x| if index % 3 == 0 { 0.0 } else { x }).of(DType::Bool)
+}
+
 /// An int32 vector.
 pub fn list(values: &[i32]) -> Operand {
     cycle(&[values.len()], values).of(DType::I32)
@@ -127,7 +132,7 @@ impl Operand {
         for value in (0..shape.iter().product()).map(|index| (self.values)(index, &mut random)) {
             match self.dtype {
                 DType::F32 => bytes.extend((value as f32).to_ne_bytes()),
-                DType::I32 => bytes.extend((value as i32).to_ne_bytes()),
+                DType::I32 | DType::Bool => bytes.extend((value as i32).to_ne_bytes()),
                 DType::F16 => bytes.extend(f16::from_f64(value).to_ne_bytes()),
                 DType::BF16 => bytes.extend(bf16::from_f64(value).to_ne_bytes()),
                 _ => unreachable!("blocks have no values of their own"),

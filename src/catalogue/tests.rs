@@ -66,8 +66,8 @@ fn every_op_has_a_case() {
     require! {
         Constant Unary Binary Where MatMul Reduce TopK Softmax CausalMask Norm Rope Attention
         GetRows TakeAlong IndexAdd Concat Cast Im2col Conv Pool CopyInto SetRows
-        CrossEntropy Dropout Advance SumSquares CrossEntropyBackward NormBackward AttentionBackward
-        PoolBackward SliceAdd ScatterAlong Col2im Sgd AdamW
+        CrossEntropy Dropout Random Advance SumSquares CrossEntropyBackward NormBackward
+        AttentionBackward PoolBackward SliceAdd ScatterAlong Col2im Sgd AdamW
     }
     let names = (Unary::ALL.iter().map(|op| op.name()))
         .chain(Binary::ALL.iter().map(|op| op.name()))

@@ -15,7 +15,12 @@ pub(super) fn unary(op: Unary, x: &Operand) -> Result<TensorType> {
 }
 
 pub(super) fn binary(op: Binary, a: &Operand, b: &Operand) -> Result<TensorType> {
-    let dtype = if op.compares() { DType::I32 } else { op.works_in(a.ty.dtype, b.ty.dtype) };
+    let dtype = match op {
+        _ if op.compares() => DType::Bool,
+        // Of two masks these make a mask, as in NumPy.
+        Binary::Mul | Binary::Maximum | Binary::Minimum => promoted(a.ty.dtype, b.ty.dtype),
+        _ => op.works_in(a.ty.dtype, b.ty.dtype),
+    };
     Ok(TensorType { dtype, shape: broadcast(a.shape(), b.shape(), a, b)? })
 }
 
@@ -43,12 +48,17 @@ pub(super) fn check_key(key: &Operand) -> Result<()> {
 impl Binary {
     /// The type that operands of these types are brought to.
     pub(crate) fn works_in(self, a: DType, b: DType) -> DType {
-        if matches!(self, Self::Div | Self::Pow) { DType::F32 } else { promoted(a, b) }
+        if matches!(self, Self::Div | Self::Pow) { DType::F32 } else { promoted(a, b).widened() }
     }
 }
 
+/// The type that holds values picked from both.
 pub(super) fn promoted(a: DType, b: DType) -> DType {
-    if a == b { a.widened() } else { DType::F32 }
+    match (a, b) {
+        _ if a.is_float() || b.is_float() => DType::F32,
+        (DType::Bool, DType::Bool) => DType::Bool,
+        _ => DType::I32,
+    }
 }
 
 /// NumPy's rule, on axes of `a` and `b`: they pair off from the last, and a length of 1 stretches

@@ -5,7 +5,7 @@ use crate::error::{Result, ensure};
 use crate::tensor::{Shape, TensorType};
 
 pub(super) fn get_rows(table: &Operand, indices: &Operand) -> Result<TensorType> {
-    Ok(TensorType { dtype: table.ty.dtype.widened(), shape: picked(table, indices)? })
+    Ok(TensorType { dtype: table.ty.dtype.picked(), shape: picked(table, indices)? })
 }
 
 pub(super) fn take_along(x: &Operand, indices: &Operand) -> Result<TensorType> {
@@ -15,7 +15,7 @@ pub(super) fn take_along(x: &Operand, indices: &Operand) -> Result<TensorType> {
         Shape,
         "{x} and {indices} differ before their last axis; give indices for each row"
     );
-    Ok(TensorType { dtype: x.ty.dtype.widened(), shape: *indices.shape() })
+    Ok(TensorType { dtype: x.ty.dtype.picked(), shape: *indices.shape() })
 }
 
 pub(super) fn index_add(base: &Operand, indices: &Operand, rows: &Operand) -> Result<TensorType> {

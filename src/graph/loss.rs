@@ -2,12 +2,15 @@
 
 use super::rules::{Operand, floats};
 use crate::error::{Result, ensure};
-use crate::tensor::{DType, Shape, TensorType};
+use crate::tensor::{Shape, TensorType};
 
 pub(super) fn cross_entropy(logits: &Operand, targets: &Operand) -> Result<TensorType> {
     logits.check_float()?;
     let (rows, [_]) = logits.split("classes")?;
-    let wanted = if targets.ty.dtype == DType::I32 { rows } else { logits.shape() };
+    let wanted = match targets.ty.dtype.is_float() {
+        true => logits.shape(),
+        false => targets.check_integer().map(|()| rows)?,
+    };
     ensure!(
         **targets.shape() == *wanted,
         Shape,

@@ -3,7 +3,7 @@
 use super::{
     Attention, Axes, Axis, Binary, Norm, Number, Pooling, Real, Reduction, Rope, Sliding, Unary,
 };
-use crate::tensor::DType;
+use crate::tensor::{DType, Distribution};
 
 /// The most operands that any op takes.
 pub const MAX_OPERANDS: usize = 6;
@@ -22,9 +22,10 @@ pub enum Op {
     Constant(Number),
     /// `x`, with any strides, of the result's type.
     Unary(Unary),
-    /// `a`, `b`: both float32 or both int32, with any strides, broadcast against each other.
+    /// `a`, `b`: both float32 or both int32, with any strides, broadcast against each other. A
+    /// result that is bool is written as int32, 1 or 0.
     Binary(Binary),
-    /// `condition` (float32 or int32), then `a` and `b` of the result's type. Any strides.
+    /// `condition` (float32, int32 or bool), then `a` and `b` of the result's type. Any strides.
     Where,
     /// `a`, `b`: of any float types, with any strides. `b` may be quantized, and then `a` is dense
     /// float32.
@@ -72,6 +73,8 @@ pub enum Op {
     Concat(Axis),
     /// `x` of any type and strides, copied in row-major order. The result may have another shape.
     /// A quantized `x` becomes float32 or keeps its type, and only dense float32 becomes quantized.
+    /// It fails for a finite value that would become infinite, and for any that int32 cannot hold.
+    /// Whatever is not 0 is true, and true becomes 1.
     Cast(DType),
     /// `x`. The kernel's height and width, and how it moves.
     Im2col([u32; 2], Sliding),
@@ -98,6 +101,9 @@ pub enum Op {
     /// `x`, and a `key` of 4 integers. Values are dropped with this probability, and the others
     /// scaled up to make good for them. [`Mask`](crate::backend::Mask) says which.
     Dropout(Real),
+    /// `like`, with any strides, of which only the shape counts, and a `key` of 4 integers. The
+    /// values of [`Distribution::values`], in row-major order.
+    Random(Distribution),
     /// A `key` of 4 integers, whose last two, low then high, count up by one. In place.
     Advance,
     /// `x`. The sum of the squares of all its values.
@@ -197,6 +203,8 @@ impl Op {
             Self::SetRows => "set_rows",
             Self::CrossEntropy(_) => "cross_entropy",
             Self::Dropout(_) => "dropout",
+            Self::Random(Distribution::Uniform) => "rand",
+            Self::Random(Distribution::Normal) => "randn",
             Self::Advance => "advance",
             Self::SumSquares => "sum_squares",
             Self::CrossEntropyBackward(_) => "cross_entropy_backward",

@@ -25,7 +25,8 @@ pub(super) fn reduce(op: Reduction, x: &Operand, axes: Axes, keep: bool) -> Resu
         "{x} has no values along these axes, so none is greatest; give it at least one"
     );
     let dtype = match op {
-        Reduction::Sum | Reduction::Max => x.ty.dtype.widened(),
+        Reduction::Sum => x.ty.dtype.widened(),
+        Reduction::Max => x.ty.dtype.picked(),
         Reduction::Mean => DType::F32,
         Reduction::Argmax => index_type(x, count)?,
     };

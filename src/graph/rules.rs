@@ -23,7 +23,7 @@ impl Operand<'_> {
 
     pub fn check_float(&self) -> Result<()> {
         let dtype = self.ty.dtype;
-        ensure!(dtype != DType::I32, DType, "{self} holds {dtype}; cast it to float32 first");
+        ensure!(dtype.is_float(), DType, "{self} holds {dtype}; cast it to float32 first");
         Ok(())
     }
 
@@ -38,6 +38,12 @@ impl Operand<'_> {
 
     pub fn check_integer(&self) -> Result<()> {
         let dtype = self.ty.dtype;
+        ensure!(
+            dtype != DType::Bool,
+            DType,
+            "{self} holds bool, which is a mask and no index; choose by it, or cast it to int32 \
+             to use its 0s and 1s"
+        );
         ensure!(dtype == DType::I32, DType, "{self} holds {dtype}; declare or cast it as int32");
         Ok(())
     }
@@ -110,6 +116,7 @@ pub(super) fn infer(op: &Op, x: &[Operand]) -> Result<TensorType> {
         Op::Pool(_, kernel, sliding) => conv::pool(&x[0], kernel, sliding),
         Op::CrossEntropy(_) => loss::cross_entropy(&x[0], &x[1]),
         Op::Dropout(probability) => elementwise::dropout(&x[0], &x[1], probability),
+        Op::Random(_) => elementwise::check_key(&x[1]).map(|()| floats(*x[0].shape())),
         Op::Advance => elementwise::check_key(&x[0]).map(|()| *x[0].ty),
         Op::SumSquares => x[0].check_float().and(TensorType::new(DType::F32, &[])),
         Op::Sgd { .. } | Op::AdamW => update::update(op, x),

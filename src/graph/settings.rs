@@ -92,7 +92,7 @@ named! {
 }
 
 impl Binary {
-    /// Whether the result is 1 or 0, as int32.
+    /// Whether it is a comparison, whose result is bool.
     pub fn compares(self) -> bool {
         matches!(self, Self::Eq | Self::Ne | Self::Lt | Self::Le | Self::Gt | Self::Ge)
     }

@@ -86,12 +86,15 @@ fn needs(tables: &Tables, step: &Step, position: usize) -> (DType, Strides) {
         (Op::MatMul { .. }, 1) => (own, Strides::Any),
         _ if own.is_quantized() => (DType::F32, Strides::Dense),
         (Op::Binary(op), _) => (op.works_in(dtype(0), dtype(1)), Strides::Any),
-        (Op::Where, 0) => (own.widened(), Strides::Any),
+        (Op::Where | Op::Random(_), 0) => (own.picked(), Strides::Any),
+        (Op::TakeAlong, 0) => (result, Strides::Dense),
         (Op::Unary(_) | Op::Where | Op::Concat(_) | Op::SliceAdd { .. }, _) => {
             (result, Strides::Any)
         }
-        // A cast to integers can fail, and must do so before the write has begun.
-        (Op::CopyInto, _) | (Op::SetRows, 2) if result == DType::I32 => (result, Strides::Any),
+        // A cast that fails must do so before the write has begun.
+        (Op::CopyInto, _) | (Op::SetRows, 2) if result.can_overflow_from(own) => {
+            (result, Strides::Any)
+        }
         (Op::MatMul { .. } | Op::Cast(_) | Op::CopyInto, _)
         | (Op::Attention(_), 1 | 2)
         | (Op::GetRows, 0)
@@ -101,7 +104,7 @@ fn needs(tables: &Tables, step: &Step, position: usize) -> (DType, Strides) {
         (Op::Softmax { .. } | Op::Attention(_) | Op::AttentionBackward { .. }, _)
         | (Op::Norm(_) | Op::Rope(_), 0)
         | (Op::NormBackward(_), 0 | 1)
-            if own != DType::I32 =>
+            if own.is_float() =>
         {
             (DType::F32, Strides::DenseRows)
         }

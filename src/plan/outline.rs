@@ -111,6 +111,7 @@ impl Outline {
                 2 * shape(0).length_from_end(1).max(shape(1).length_from_end(1))
             }
             Op::Pool(_, [height, width], _) => height as usize * width as usize,
+            Op::Random(_) => 256,
             _ => 0,
         };
         // Only the rows that are named are touched.

@@ -2,7 +2,7 @@
 
 use super::{Session, Tensor};
 use crate::error::{Result, ensure};
-use crate::graph::{Fit, Graph, NodeId, Op, Source, View};
+use crate::graph::{Axes, Fit, Graph, NodeId, Op, Source, View};
 use crate::tensor::{DType, Layout, Shape, TensorType};
 
 impl Session {
@@ -130,6 +130,13 @@ impl Session {
     /// A view of `x` that is in conflict unless it has the shape of `model`.
     pub(super) fn shaped_like(&mut self, x: Tensor, model: Tensor) -> Result<Tensor> {
         self.derive(Source::view(View::Fit(Fit::Same), [self.node(x)?, self.node(model)?]))
+    }
+
+    /// Zeros in the shape that `model` has after any resize. They take no memory.
+    pub(super) fn zeros_like(&mut self, model: Tensor) -> Result<Tensor> {
+        let everywhere = View::Fit(Fit::Spread { axes: Axes::new(&[])?, keep: false });
+        let zero = self.scalar(0.0)?;
+        self.derive(Source::view(everywhere, [self.node(zero)?, self.node(model)?]))
     }
 
     /// A view of `x` for which a plan computes `next` as well.

@@ -51,7 +51,9 @@ pub fn strip(dtype: DType, blocks: &[u8], index: usize) -> [f32; STRIP] {
             let scale = |part: usize| half(208) * f32::from(block[192 + 2 * s + part] as i8);
             (joined(low, high), 32, [scale(0), scale(1)], no_offset)
         }
-        DType::F32 | DType::I32 | DType::F16 | DType::BF16 => unreachable!("{dtype} has no blocks"),
+        DType::F32 | DType::I32 | DType::Bool | DType::F16 | DType::BF16 => {
+            unreachable!("{dtype} has no blocks")
+        }
     };
     let mut values = [0.0; STRIP];
     for i in 0..STRIP {

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use bytemuck::pod_read_unaligned;
 use half::{bf16, f16};
 
+use super::Bool;
 use super::blocks::{self, STRIP};
 use crate::error::{Error, Result, error};
 
@@ -39,12 +40,15 @@ pub enum DType {
     Q5_K,
     /// Blocks of 256 six-bit values with sixteen scales, in 210 bytes.
     Q6_K,
+    /// True or false, as comparisons give. Each takes the four bytes of an int32, which is 0 for
+    /// false, and can be moved in and out as one. In arithmetic it counts as 0 or 1.
+    Bool,
 }
 
 impl DType {
-    const ALL: [Self; 12] = {
+    const ALL: [Self; 13] = {
         use DType::*;
-        [F32, I32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K]
+        [F32, I32, Bool, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K]
     };
 
     /// The name that NumPy uses, such as `"float32"`, or else GGUF's, such as `"q8_0"`.
@@ -52,6 +56,7 @@ impl DType {
         match self {
             Self::F32 => "float32",
             Self::I32 => "int32",
+            Self::Bool => "bool",
             Self::F16 => "float16",
             Self::BF16 => "bfloat16",
             Self::Q8_0 => "q8_0",
@@ -65,11 +70,12 @@ impl DType {
         }
     }
 
-    /// The number that GGUF files and the C interface use.
+    /// The number that the C interface uses. It is GGUF's, but for bool, which GGUF lacks.
     pub const fn code(self) -> i32 {
         match self {
             Self::F32 => 0,
             Self::I32 => 26,
+            Self::Bool => 1000,
             Self::F16 => 1,
             Self::BF16 => 30,
             Self::Q8_0 => 8,
@@ -98,7 +104,7 @@ impl DType {
     /// The values in a block: 32 or 256 for a quantized type, and otherwise 1.
     pub const fn block_len(self) -> usize {
         match self {
-            Self::F32 | Self::I32 | Self::F16 | Self::BF16 => 1,
+            Self::F32 | Self::I32 | Self::Bool | Self::F16 | Self::BF16 => 1,
             Self::Q8_0 | Self::Q4_0 | Self::Q4_1 | Self::Q5_0 | Self::Q5_1 => 32,
             Self::Q4_K | Self::Q5_K | Self::Q6_K => 256,
         }
@@ -117,7 +123,7 @@ impl DType {
     /// The bytes of one value, or of one block of a quantized type.
     pub(crate) const fn size(self) -> usize {
         match self {
-            Self::F32 | Self::I32 => 4,
+            Self::F32 | Self::I32 | Self::Bool => 4,
             Self::F16 | Self::BF16 => 2,
             Self::Q8_0 => 34,
             Self::Q4_0 => 18,
@@ -142,9 +148,26 @@ impl DType {
 
     /// The type that arithmetic on this one is done in.
     pub(crate) const fn widened(self) -> Self {
-        match self {
-            Self::I32 => Self::I32,
-            _ => Self::F32,
+        if self.is_float() { Self::F32 } else { Self::I32 }
+    }
+
+    /// The type of values that an op picks from a tensor of this one. A bool stays a bool.
+    pub(crate) const fn picked(self) -> Self {
+        if self.is_float() { Self::F32 } else { self }
+    }
+
+    /// Whether it holds real numbers, in any form.
+    pub(crate) const fn is_float(self) -> bool {
+        !matches!(self, Self::I32 | Self::Bool)
+    }
+
+    /// Whether a cast to it from `source` can meet a number that it does not hold.
+    pub(crate) const fn can_overflow_from(self, source: Self) -> bool {
+        match (self, source) {
+            (_, Self::Bool) | (Self::F16, Self::F16) => false,
+            (Self::I32, _) => source.is_float(),
+            (Self::BF16, Self::F32) | (Self::F16, _) => true,
+            _ => false,
         }
     }
 
@@ -154,6 +177,7 @@ impl DType {
         match self {
             Self::F32 => pod_read_unaligned::<f32>(bytes).into(),
             Self::I32 => pod_read_unaligned::<i32>(bytes).into(),
+            Self::Bool => pod_read_unaligned::<Bool>(bytes).into(),
             Self::F16 => pod_read_unaligned::<f16>(bytes).into(),
             Self::BF16 => pod_read_unaligned::<bf16>(bytes).into(),
             _ => blocks::strip(self, bytes, 0)[0].into(),
@@ -198,34 +222,4 @@ impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
-}
-
-/// A Rust type that a tensor can hold. It cannot be implemented outside this crate.
-pub trait Element: sealed::Sealed {
-    /// The matching element type.
-    const DTYPE: DType;
-}
-
-impl Element for f32 {
-    const DTYPE: DType = DType::F32;
-}
-
-impl Element for i32 {
-    const DTYPE: DType = DType::I32;
-}
-
-impl Element for f16 {
-    const DTYPE: DType = DType::F16;
-}
-
-impl Element for bf16 {
-    const DTYPE: DType = DType::BF16;
-}
-
-mod sealed {
-    pub trait Sealed: bytemuck::Pod {}
-    impl Sealed for f32 {}
-    impl Sealed for i32 {}
-    impl Sealed for super::f16 {}
-    impl Sealed for super::bf16 {}
 }

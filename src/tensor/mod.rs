@@ -2,15 +2,17 @@
 
 pub(crate) mod blocks;
 mod dtype;
+mod element;
 mod layout;
 mod random;
 mod shape;
 
 use std::fmt;
 
-pub use dtype::{DType, Element};
+pub use dtype::DType;
+pub use element::{Bool, Element};
 pub use layout::Layout;
-pub use random::{Mask, Random};
+pub use random::{Distribution, Mask, Random};
 pub use shape::{MAX_RANK, Shape};
 
 use crate::error::{Result, ensure};
@@ -49,7 +51,7 @@ impl TensorType {
             "the tensor holds {dtype}, which is quantized; cast it, or move its blocks as bytes"
         );
         ensure!(
-            dtype == given,
+            dtype == given || (dtype, given) == (DType::Bool, DType::I32),
             DType,
             "the tensor holds {dtype}, but the data is {given}; pass {dtype} values"
         );

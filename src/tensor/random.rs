@@ -7,6 +7,33 @@ use std::f64::consts::TAU;
 #[derive(Debug, Clone)]
 pub struct Random(u64);
 
+/// What SplitMix64 adds to its state for each draw.
+const GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// What the values of an [`Op::Random`](crate::backend::Op::Random) are drawn from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Distribution {
+    /// Uniform on [0, 1).
+    Uniform,
+    /// Standard normal.
+    Normal,
+}
+
+impl Distribution {
+    /// The values for a generator's `key`, from the one with index `first`. Each is a function of
+    /// its index, so that any number of threads agree.
+    pub fn values(self, key: [i32; 4], first: usize) -> impl Iterator<Item = f32> {
+        let (draws, value): (u64, fn(&mut Random) -> f32) = match self {
+            Self::Uniform => (1, Random::uniform),
+            Self::Normal => (2, Random::normal),
+        };
+        let skipped = GAMMA.wrapping_mul(draws * first as u64);
+        let mut random = Random(Random::keyed(key).0.wrapping_add(skipped));
+        std::iter::repeat_with(move || value(&mut random))
+    }
+}
+
 impl Random {
     /// A source that gives the same values whenever it has the same seed.
     pub fn new(seed: u64) -> Self {
@@ -26,7 +53,7 @@ impl Random {
     }
 
     fn bits(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        self.0 = self.0.wrapping_add(GAMMA);
         let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
         mixed ^ mixed >> 31

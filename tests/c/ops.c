@@ -256,6 +256,45 @@ static void stale_operands_are_refused(void) {
     all_refuse(stale, "reset", 1);
 }
 
+static void comparisons_give_bools_that_move_as_integers(void) {
+    tnn_tensor *x = floats("2 2: 1 -1 3 0"), *zero = tnn_scalar_f32(s, 0);
+    tnn_tensor *above = tnn_greater(s, x, zero), *small = tnn_less(s, x, tnn_scalar_f32(s, 2));
+    int last = -1;
+    CHECK(tnn_tensor_dtype(above) == TNN_BOOL);
+    INTEGERS(tnn_logical_and(s, above, small), "2 2: 1 0 0 0");
+    INTEGERS(tnn_logical_or(s, above, tnn_equal(s, x, zero)), "2 2: 1 0 1 1");
+    INTEGERS(tnn_logical_xor(s, above, small), "2 2: 0 1 1 1");
+    INTEGERS(tnn_logical_not(s, above), "2 2: 0 1 0 1");
+    INTEGERS(tnn_any_nd(s, above, NULL, 0, 0), ": 1");
+    INTEGERS(tnn_all_nd(s, small, &last, 1, TNN_KEEP_AXES), "2 1: 1 0");
+    INTEGERS(tnn_add(s, above, small), "2 2: 2 1 1 1");
+    FLOATS(tnn_softmax_with(s, x, above, TNN_AUTO, 0), "2 2: 1 0 1 0");
+    REFUSED(tnn_get_rows(s, x, above), NULL, "no index");
+    REFUSED(tnn_logical_not(s, x), NULL, "cast it to bool");
+}
+
+static void no_number_turns_into_infinity(void) {
+    REFUSED(compute(tnn_cast(s, floats("2: 1 70000"), TNN_F16)), TNN_ERR_DTYPE, "float16");
+    REFUSED(tnn_scalar_f32(s, 1e40), NULL, "float32 cannot hold");
+    REFUSED(tnn_scale(s, floats(": 0"), -1e40), NULL, "float32 cannot hold");
+    FLOATS(tnn_cast(s, tnn_cast(s, floats("2: 65504 -inf"), TNN_F16), TNN_F32), "2: 65504 -inf");
+}
+
+static void random_ops_draw_on_every_run_what_their_seed_says(void) {
+    tnn_generator *g = tnn_generator_new(7);
+    int64_t length = 4;
+    tnn_tensor *drawn[] = {tnn_rand(s, &length, 1, g), tnn_randn(s, &length, 1, g)};
+    for (int i = 0; i < 2; i++) {
+        float runs[3][4];
+        for (int run = 0; run < 3; run++) {
+            if (run != 1) CHECK(tnn_generator_reseed(g, 7) == 0);
+            CHECK(compute(drawn[i]) == 0 && tnn_download_f32(s, drawn[i], runs[run], 4) == 0);
+        }
+        CHECK(memcmp(runs[0], runs[1], 16) != 0 && memcmp(runs[0], runs[2], 16) == 0);
+    }
+    tnn_generator_free(g);
+}
+
 static void a_required_operand_cannot_be_absent(void) {
     all_refuse(TNN_NONE, "not optional", 0);
 }
@@ -263,6 +302,9 @@ static void a_required_operand_cannot_be_absent(void) {
 int main(void) {
     RUN_ON_EACH(products_take_batches_and_views);
     RUN_ON_EACH(binary_ops_broadcast);
+    RUN_ON_EACH(comparisons_give_bools_that_move_as_integers);
+    RUN_ON_EACH(no_number_turns_into_infinity);
+    RUN_ON_EACH(random_ops_draw_on_every_run_what_their_seed_says);
     RUN_ON_EACH(unary_ops_give_their_functions);
     RUN_ON_EACH(reductions_take_axes);
     RUN_ON_EACH(softmax_takes_an_axis_a_scale_and_a_mask);

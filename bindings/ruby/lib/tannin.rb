@@ -3,6 +3,8 @@
 require_relative "tannin/errors"
 require_relative "tannin/library"
 require_relative "tannin/creation"
+require_relative "tannin/lineage"
+require_relative "tannin/serializable"
 require_relative "tannin/tensor"
 require_relative "tannin/parameter"
 require_relative "tannin/ops"

@@ -144,16 +144,4 @@ class CompileTest < TanninTest
     assert_refused(Tannin::DTypeError, "float32") { f.call(1e300) }
     assert_equal 4, f.call(1.0).item
   end
-
-  def test_a_mask_is_not_taken_for_places_after_a_call_a_view_or_a_copy
-    x = vector(5, 6, 7)
-    pick = Tannin.compile { |places| x[places.dup] }
-    above = x > 5
-    assert_equal [5, 6, 6], pick.call(above.to(:int32)).to_a
-    [Tannin.compile { _1 > 5 }.call(x), above.dup, above[1..], above.to(:ref), above * (x < 7),
-     above.maximum(above), Tannin.cat([above, above])].product([x.method(:[]), pick]) do |mask, use|
-      assert_refused(Tannin::InvalidArgumentError, "comparison") { use.call(mask) }
-    end
-    assert_equal [5, 7, 7], x[above * 2].to_a
-  end
 end

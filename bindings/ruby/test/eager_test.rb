@@ -19,7 +19,7 @@ class EagerTest < TanninTest
     assert_exact [0, -1, -3], 1 - x
     assert_exact [1, 0.5, 0.25], 1 / x
     assert_exact [-2, -4, -16], -(2**x)
-    assert_exact [0, 1, 1], 1.5 < x, :int32 # rubocop:disable Style/YodaCondition
+    assert_exact [0, 1, 1], 1.5 < x, :bool # rubocop:disable Style/YodaCondition
     assert_exact [4, 3], 5 - integers([1, 2]), :int32
     assert_exact [2, 4, 8], [x, x].sum
   end
@@ -62,7 +62,6 @@ class EagerTest < TanninTest
     assert_refused(bad, "get_rows", "2") { m[integers([2])] }
     assert_refused(bad, "NilClass", "true") { m[nil] }
     assert_refused(bad, "Float", "Integers") { m[[0.0]] }
-    assert_refused(bad, "comparison", "Tannin.where") { m[m > 1] }
     assert_refused(Tannin::ShapeError, "axis 1 of shape [2, 3]") { m[0, [3]] }
     assert_refused(bad, "only one axis") { m[[0], [1]] }
   end

@@ -25,7 +25,7 @@ class ElementwiseTest < GraphTest
     assert_exact [0.25, 1], 1/4r * x
     assert_near [2, 16], 2**x
     assert_exact [2.0**70, 2.0**72], (2**70) * x
-    assert_exact [0, 1], 2.5.public_send(:<, x), :int32
+    assert_exact [0, 1], 2.5.public_send(:<, x), :bool
   end
 
   def test_an_integer_takes_the_type_of_its_neighbour
@@ -39,11 +39,11 @@ class ElementwiseTest < GraphTest
     assert_exact 7, @session.scalar(3, dtype: :int32) + 4, :int32
   end
 
-  def test_comparisons_give_integers_and_double_equals_is_identity
+  def test_comparisons_give_bools_and_double_equals_is_identity
     x = given([1, 2, 3])
     { "<": [1, 0, 0], "<=": [1, 1, 0], ">": [0, 0, 1], ">=": [0, 1, 1],
       eq: [0, 1, 0], ne: [1, 0, 1] }.each do |name, expected|
-      assert_exact expected, x.public_send(name, 2), :int32
+      assert_exact expected, x.public_send(name, 2), :bool
     end
     assert_equal([true, false], [x, given([1, 2, 3])].map { x == _1 })
   end
@@ -85,8 +85,8 @@ class ElementwiseTest < GraphTest
     assert_refused(Tannin::DTypeError, "use float32") { @session.scalar(1, dtype: :float16) }
     assert_refused(Tannin::DTypeError, "cast it") { n.exp }
     assert_refused(Tannin::HandleError, "other must be a node", "Array") { x - [1, 2] }
-    assert_refused(Tannin::InvalidArgumentError, "condition", "TrueClass") do
-      Tannin.where(true, x, x)
+    assert_refused(Tannin::InvalidArgumentError, "condition", "NilClass") do
+      Tannin.where(nil, x, x)
     end
     assert_refused(Tannin::HandleError, "b must be a node, not nil") { Tannin.where(x, 1, nil) }
     assert_refused(Tannin::ShapeError, "'x' [2]", "[3]") { x * given([1, 2, 3]) }

@@ -124,8 +124,6 @@ class GradientsTest < TanninTest
     assert_equal drawn.first, Tannin.randn(4, generator: generator.manual_seed(5))
     assert_refused(Tannin::InvalidArgumentError, "both") { Tannin.rand(1, seed: 1, generator:) }
     assert_refused(Tannin::InvalidArgumentError, "Generator") { Tannin.rand(1, generator: 1) }
-    [-> { Tannin.rand(1, generator:) }, -> { Tannin.manual_seed(1) }].each do |once|
-      assert_refused(Tannin::TraceError, "outside") { Tannin.compile(&once).call }
-    end
+    assert_refused(Tannin::TraceError, "outside") { Tannin.compile { Tannin.manual_seed(1) }.call }
   end
 end

@@ -38,7 +38,34 @@ class LayersTest < GraphTest
     assert_near [[0.1, 0.9], [0.5, 0.5]], x.softmax(scale: 2)
     assert_near [[1, 0], [0, 0]], x.softmax(mask: integers([[1, 0], [0, 0]]))
     assert_near [[0.5, 0.75], [0.5, 0.25]], x.log_softmax(dim: 0).exp
-    assert_near [[0.5, 0.5], [0.75, 0.25]], x.log_softmax(mask: given([LN3, 0])).exp
+    assert_near [[0.5, 0.5], [0.75, 0.25]], x.log_softmax(bias: given([LN3, 0])).exp
+  end
+
+  def test_softmax_takes_a_scale_a_mask_and_a_bias_along_any_axis
+    x = given([[0, 0, 0], [LN3, LN3, 0]])
+    shown = given([true, false, true], dtype: :bool)
+    assert_near [[0.1, 0.1, 0.5], [0.9, 0.9, 0.5]], x.softmax(dim: 0, scale: 2)
+    assert_near [[1 / 3r] * 3, [9 / 19r, 9 / 19r, 1 / 19r]], x.softmax(dim: 1, scale: 2)
+    assert_near [[0.25, 0, 0.5], [0.75, 0, 0.5]], x.softmax(-2, mask: shown)
+    assert_near [[0.5, 0.5, 0.75], [0.5, 0.5, 0.25]], x.softmax(0, bias: given([[LN3], [0]]))
+    assert_near [[0.25, 0, 0.75], [0.5, 0, 0.5]], x.softmax(mask: shown, bias: given([0, 9, LN3]))
+    assert_refused(Tannin::ShapeError, "softmax") { x.softmax(0, bias: given([[[0]], [[0]]])) }
+  end
+
+  def test_a_mask_of_floats_and_a_bias_of_truths_are_refused
+    x = given([[1, 1, 0]])
+    [-> { x.softmax(mask: x) }, -> { x.log_softmax(0, mask: x.to(:float16)) },
+     -> { x.attention(x, x, mask: given([1])) }].each do |use|
+      assert_refused(Tannin::DTypeError, "bias:", ":bool", &use)
+    end
+    assert_refused(Tannin::DTypeError, "as the mask") { x.softmax(bias: x > 0) }
+  end
+
+  def test_attention_hides_by_its_mask_and_adds_its_bias
+    q, k, v = [[[0]], [[0], [0], [0]], [[4], [100], [8]]].map { given(_1) }
+    mask = given([true, false, true], dtype: :bool)
+    assert_near [[6]], q.attention(k, v, mask:)
+    assert_near [[7]], q.attention(k, v, mask:, bias: given([0, 0, LN3]))
   end
 
   def test_norms_with_and_without_factors
@@ -80,7 +107,6 @@ class LayersTest < GraphTest
     assert_refused(bad, "twice") { x.max(dim: [2, -1]) }
     assert_refused(bad, "keepdim must be true or false, not 0") { x.argmax(keepdim: 0) }
     assert_refused(bad, "k must be", "-1") { x.topk(-1) }
-    assert_refused(bad, "last axis") { x.softmax(dim: 0, scale: 2) }
     assert_refused(bad, "eps") { x.rms_norm(eps: -1) }
     assert_refused(bad, "kernel_size", "Array of 2, not of 3") { x.max_pool2d([1, 1, 1]) }
     assert_refused(bad, "padding", ":same") { x.avg_pool2d(1, padding: :same) }

@@ -17,6 +17,39 @@ class ParameterTest < TanninTest
     refute_respond_to source, :assign
   end
 
+  def test_freeing_one_name_leaves_the_others
+    [Tannin.tensor([1, 2]), Tannin.parameter([1, 2])].each do |x|
+      others = [x.to(:ref), x.to(:cpu), Tannin.tensor(x), Tannin.tensor(x, device: :ref)]
+      2.times { others.each(&:free) }
+      assert_equal [[1, 2], false, [true]], [x.to_a, x.freed?, others.map(&:freed?).uniq]
+      assert_refused(Tannin::HandleError, "freed") { others.first + 1 }
+      last = x.to(:ref)
+      x.free
+      assert_equal [[1, 2], true], [last.to_a, x.freed?]
+    end
+  end
+
+  def test_a_parameter_on_another_device_is_the_same_parameter
+    w = Tannin.parameter([1])
+    w.requires_grad = false
+    moved = w.to(:ref)
+    refute_predicate moved, :requires_grad?
+    moved.assign([2]).requires_grad = true
+    assert_equal [[2], true], [w.to_a, w.requires_grad?]
+  end
+
+  def test_a_copy_is_as_frozen_as_its_original_and_a_tensor_of_it_stays_as_it_was
+    w = Tannin.parameter([1])
+    before = Tannin.tensor(w)
+    copies = [true, false].map do |trained|
+      w.requires_grad = trained
+      [w.dup, w.clone, Marshal.load(Marshal.dump(w))]
+    end
+    assert_equal [[true] * 3, [false] * 3], copies.map { _1.map(&:requires_grad?) }
+    w.assign([2])
+    assert_equal [1], before.to_a
+  end
+
   def test_a_refused_write_changes_nothing
     w = Tannin.parameter([1, 2], dtype: :int32)
     assert_refused(Tannin::ShapeError, "[2]", "[3]") { w.assign([1, 2, 3]) }

@@ -1,5 +1,6 @@
 # frozen_string_literal: true
 
+require "timeout"
 require_relative "test_helper"
 
 # What a block may not do while it is traced, and who else may run meanwhile.
@@ -47,19 +48,38 @@ class TraceTest < TanninTest
     assert_equal [-1], chosen.call(one, 0.1).to_a
   end
 
-  def test_assign_never_overflows_and_a_cast_does
+  def test_a_branch_is_caught_whatever_its_shape_and_its_ops
+    [->(x) { x > 0 }, ->(x) { (x > 0).any }, ->(x) { (x > 0) & (x < 9) }, ->(x) { x.eq(0)[0] },
+     ->(x) { x.to(:bool) }, ->(_) { one > 2 }].each do |condition|
+      assert_refused(Tannin::TraceError, "nothing uses") { trace { condition.call(_1) ? _1 : -_1 } }
+    end
+    seen = Tannin.parameter([false])
+    assert_equal [[true], [true]], [trace { _1 > 0 }, trace { seen.assign(_1 > 0) }].map(&:to_a)
+  end
+
+  def test_no_write_and_no_cast_turns_a_number_into_infinity
     { float16: 1e5, bfloat16: 3.4e38 }.each do |dtype, number|
       w = Tannin.parameter([1], dtype:)
       large = Tannin.tensor([number])
       [-> { w.assign(large) }, -> { Tannin.compile { w.assign(_1) }.call(large) },
        -> { trace { |_| w[0..].assign(large) } },
-       -> { trace { |_| w.assign([number]) } }].each do |write|
+       -> { trace { |_| w.assign([number]) } }, -> { w[0] = number }, -> { w.copy!(-large) },
+       -> { w.index_copy!(0, Tannin.zeros(1, dtype: :int32), large) }, -> { large.to(dtype) },
+       -> { Tannin.compile { w.assign(_1.to(dtype)) }.call(large) }].each do |write|
         assert_refused(Tannin::DTypeError, dtype.name, "hold", &write)
       end
       assert_equal [1], w.to_a
-      assert_equal [Float::INFINITY], Tannin.compile { w.assign(_1.to(dtype)) }.call(large).to_a
-      assert_equal [-Float::INFINITY], w.copy!(-large).to_a
+      assert_equal [-Float::INFINITY], w.copy!(-Float::INFINITY).to_a
+      assert_equal [2], Tannin.compile { w.assign(_1 * 2) }.call(one).to_a
     end
+  end
+
+  def test_a_write_that_cannot_be_held_changes_nothing
+    w = Tannin.parameter([1, 2], dtype: :float16)
+    assert_refused(Tannin::DTypeError, "float16") { w.copy!(Tannin.tensor([5, 70_000])) }
+    count = Tannin.parameter([1, 2], dtype: :int32)
+    assert_refused(Tannin::DTypeError, "1.5") { count[0] = 1.5 }
+    assert_equal [[1, 2]] * 2, [w, count].map(&:to_a)
   end
 
   def test_only_a_captured_parameter_can_be_written
@@ -111,6 +131,24 @@ class TraceTest < TanninTest
     paused.resume
     assert_equal [[3], [-1]], [(w + 1).to_a, trace(&:neg).to_a]
     assert_equal [20], paused.resume(5).to_a
+  end
+
+  def test_a_fiber_that_pauses_in_a_block_keeps_no_one_waiting
+    pauses = [true]
+    f = Tannin.compile { |x| x * (pauses.pop ? Fiber.yield : 2) }
+    paused = Fiber.new { f.call(one) }.tap(&:resume)
+    Timeout.timeout(60) do
+      assert_equal [2], Thread.new { f.call(one) }.value.to_a
+      assert_equal [[2], [2, 2]], [f.call(one), f.call(Tannin.ones(2))].map(&:to_a)
+    end
+    assert_equal [2], paused.resume(2).to_a
+  end
+
+  def test_the_same_thread_can_call_a_function_that_its_fiber_has_paused_in
+    pauses = [true]
+    f = Tannin.compile { |x| x * (pauses.pop ? Fiber.yield : 2) }
+    Fiber.new { f.call(one) }.resume
+    assert_equal [2], Timeout.timeout(60) { f.call(one) }.to_a
   end
 
   def test_a_float_argument_cannot_be_used_as_a_plain_number

@@ -43,6 +43,8 @@ class ViewExporter
       body.call(Fiddle.dlunwrap(object), *rest)
     end
   end
+  # A closure holds its own address, which a compaction would change.
+  PINS = CALLBACKS.map { Fiddle::Pinned.new(_1) }
   ENTRY = pin(CALLBACKS.map(&:to_i).pack("Q*"))
 
   Fiddle::Function.new(Fiddle::Handle::DEFAULT["rb_memory_view_register"],

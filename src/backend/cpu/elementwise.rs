@@ -12,7 +12,7 @@ use crate::backend::host::StepMemory;
 use crate::error::{Error, Result};
 use crate::graph::{Binary, Number, Unary};
 use crate::plan::Operation;
-use crate::tensor::{DType, Layout, Mask, Random};
+use crate::tensor::{DType, Distribution, Layout, Mask, Random};
 
 pub fn constant(number: Number) -> Box<dyn Kernel> {
     Box::new(Constant(match number {
@@ -55,6 +55,11 @@ pub fn dropout(cpu: Cpu, probability: f32, operation: &Operation) -> Box<dyn Ker
     Box::new(Dropout { cpu, probability, len: operation.result().shape().elements() })
 }
 
+pub fn random(cpu: Cpu, distribution: Distribution, operation: &Operation) -> Box<dyn Kernel> {
+    let width = elementwise::width(cpu, operation.result().shape().elements());
+    Box::new(Draw { cpu, distribution, width })
+}
+
 pub fn advance() -> Box<dyn Kernel> {
     Box::new(Advance)
 }
@@ -93,6 +98,24 @@ impl Kernel for Dropout {
 
     fn width(&self) -> usize {
         elementwise::width(self.cpu, self.len)
+    }
+}
+
+struct Draw {
+    cpu: Cpu,
+    distribution: Distribution,
+    width: usize,
+}
+
+impl Kernel for Draw {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        let (key, out) = (pod_read_unaligned(memory.reads[1]), memory.take_result());
+        elementwise::random(self.cpu, self.distribution, key, cast_slice_mut(out));
+        Ok(())
+    }
+
+    fn width(&self) -> usize {
+        self.width
     }
 }
 

@@ -7,7 +7,6 @@ use super::kernels::walk::{Axis, Walk};
 use super::kernels::{Cpu, elementwise, indexing};
 use super::program::Kernel;
 use super::quant;
-use super::shape::out_of_range;
 use crate::backend::host::{Preference, StepMemory};
 use crate::error::Result;
 use crate::plan::Operation;
@@ -154,7 +153,8 @@ struct SetRows {
 impl Kernel for SetRows {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let (indices, rows) = (cast_slice(memory.reads[1]), memory.reads[2]);
-        self.rows.run(self.cpu, rows, indices, memory.take_result()).map_err(out_of_range)
+        let copied = self.rows.run(self.cpu, rows, indices, memory.take_result());
+        copied.map_err(|why| self.rows.row.explain(why))
     }
 
     fn width(&self) -> usize {

@@ -93,6 +93,7 @@ fn pick(cpu: Cpu, streams: bool, plan: &Plan, step: &Step) -> Box<dyn Kernel> {
             loss::cross_entropy(cpu, ignored, operation)
         }
         Op::Dropout(probability) => elementwise::dropout(cpu, probability.get(), operation),
+        Op::Random(distribution) => elementwise::random(cpu, distribution, operation),
         Op::Advance => elementwise::advance(),
         Op::SumSquares => reduce::sum_squares(cpu, operation),
         Op::NormBackward(settings) => norm::backward(cpu, settings, operation),

@@ -3,13 +3,12 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::kernels::Cpu;
-use super::kernels::overflow::Overflow;
 use super::kernels::transfer::{Transfer, add_into};
 use super::kernels::walk::{Axis, Walk};
 use super::program::Kernel;
 use super::quant;
 use crate::backend::host::StepMemory;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::graph;
 use crate::plan::Operation;
 use crate::tensor::{Layout, TensorType};
@@ -61,11 +60,6 @@ pub fn slice_add(
     Box::new(SliceAdd { cpu, base: transfer(base, result), offset, part: Walk::new(&axes) })
 }
 
-/// The error of a conversion to integers.
-pub fn out_of_range(_: Overflow) -> Error {
-    Error::not_an_integer()
-}
-
 /// From all of `source` to the leading corner of `target`.
 fn transfer(source: &Layout, target: &Layout) -> Transfer {
     let axes = Axis::all(source.shape(), [source.strides(), target.strides()]);
@@ -82,7 +76,7 @@ struct Move {
 impl Kernel for Move {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let (from, to) = (memory.reads[self.source], memory.take_result());
-        self.transfer.run(self.cpu, from, to).map_err(out_of_range)
+        self.transfer.run(self.cpu, from, to).map_err(|why| self.transfer.explain(why))
     }
 
     fn width(&self) -> usize {
@@ -101,7 +95,7 @@ struct SliceAdd {
 impl Kernel for SliceAdd {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let (out, reads) = (memory.take_result(), memory.reads);
-        self.base.run(self.cpu, reads[0], out).map_err(out_of_range)?;
+        self.base.run(self.cpu, reads[0], out).map_err(|why| self.base.explain(why))?;
         let slice = &mut cast_slice_mut(out)[self.offset..];
         add_into(self.cpu, &self.part, cast_slice(reads[1]), slice);
         Ok(())
@@ -122,7 +116,9 @@ impl Kernel for Concat {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let out = memory.take_result();
         for ((offset, transfer), part) in self.parts.iter().zip(memory.reads) {
-            transfer.run(self.cpu, part, &mut out[*offset..]).map_err(out_of_range)?;
+            transfer
+                .run(self.cpu, part, &mut out[*offset..])
+                .map_err(|why| transfer.explain(why))?;
         }
         Ok(())
     }

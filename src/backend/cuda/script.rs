@@ -64,7 +64,7 @@ pub struct Guard(pub Option<Failure>);
 pub enum Failure {
     Index(Indices),
     Arithmetic,
-    Conversion,
+    Conversion(DType),
     Quantizing(DType),
 }
 
@@ -190,7 +190,7 @@ impl Failure {
     pub fn explain(self, Fault { place, value, .. }: Fault) -> Error {
         let on_host = match self {
             Self::Arithmetic => return Error::integer_overflow(),
-            Self::Conversion => return Error::not_an_integer(),
+            Self::Conversion(dtype) => return Error::cast_overflow(dtype),
             Self::Index(indices) => indices.check(&[value as i32], place),
             Self::Quantizing(dtype) => {
                 let values = [f32::from_bits(value); blocks::STRIP];

@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_2_PI, SQRT_2, TAU};
 use super::{Operand, Output};
 use crate::error::Result;
 use crate::graph::{Binary, Number, Unary};
-use crate::tensor::Mask;
+use crate::tensor::{Distribution, Mask};
 
 // SAFETY: this is C's declaration, and the function is defined for every argument.
 #[allow(unsafe_code)]
@@ -79,6 +79,11 @@ pub fn select(condition: &Operand, a: &Operand, b: &Operand, out: &mut Output) -
 pub fn dropout(x: &Operand, key: &Operand, probability: f32, out: &mut Output) -> Result<()> {
     let mask = Mask::new(std::array::from_fn(|at| key.at(at) as i32), probability);
     out.fill(|index| x.at(index) * f64::from(mask.factor(index)))
+}
+
+pub fn random(distribution: Distribution, key: &Operand, out: &mut Output) -> Result<()> {
+    let values = distribution.values(std::array::from_fn(|at| key.at(at) as i32), 0);
+    (0..out.shape().elements()).zip(values).try_for_each(|(index, x)| out.set(index, x.into()))
 }
 
 pub fn advance(key: &mut Output) -> Result<()> {

@@ -124,6 +124,7 @@ fn compute<'a>(
         Op::Pool(op, kernel, sliding) => conv::pool(op, &x[0], kernel, sliding, out),
         Op::CrossEntropy(ignored) => loss::cross_entropy(&x[0], &x[1], ignored, out),
         Op::Dropout(probability) => elementwise::dropout(&x[0], &x[1], probability.get(), out),
+        Op::Random(distribution) => elementwise::random(distribution, &x[1], out),
         Op::Advance => elementwise::advance(out),
         Op::SumSquares => reduce::sum_squares(&x[0], out),
         Op::CrossEntropyBackward(ignored) => loss::backward(&x[0], &x[1], &x[2], ignored, out),

@@ -3,7 +3,7 @@
 use arrayvec::ArrayVec;
 use half::{bf16, f16};
 
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::process::interrupt;
 use crate::tensor::blocks::{self, STRIP};
 use crate::tensor::{DType, Layout, MAX_RANK, Shape};
@@ -92,8 +92,17 @@ impl<'a> Output<'a> {
         let to = &mut self.bytes[self.layout.offset(index) * dtype.size()..][..dtype.size()];
         match dtype {
             DType::F32 => to.copy_from_slice(&single.to_ne_bytes()),
-            DType::F16 => to.copy_from_slice(&f16::from_f32(single).to_ne_bytes()),
-            DType::BF16 => to.copy_from_slice(&bf16::from_f32(single).to_ne_bytes()),
+            DType::F16 | DType::BF16 => {
+                let bytes = match dtype {
+                    DType::F16 => f16::from_f32(single).to_ne_bytes(),
+                    _ => bf16::from_f32(single).to_ne_bytes(),
+                };
+                if single.is_finite() && dtype.decode(&bytes).is_infinite() {
+                    return Err(Error::cast_overflow(dtype));
+                }
+                to.copy_from_slice(&bytes);
+            }
+            DType::Bool => to.copy_from_slice(&i32::from(value != 0.0).to_ne_bytes()),
             DType::I32 => {
                 ensure!(
                     f64::from(value as i32) == value.trunc(),

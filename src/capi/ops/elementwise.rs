@@ -1,7 +1,7 @@
 //! Elementwise ops.
 
 use crate::capi::graph::build;
-use crate::capi::{tnn_session, tnn_tensor};
+use crate::capi::{number, tnn_session, tnn_tensor};
 use crate::error::{Result, error};
 use crate::session::{Session, Tensor};
 
@@ -26,7 +26,7 @@ fn binary(
 /// input.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_scalar_f32(s: *mut tnn_session, value: f64) -> *mut tnn_tensor {
-    build(s, |open| open.session.scalar(value as f32))
+    build(s, |open| open.session.scalar(number::real("scalar: the value", value)?))
 }
 
 /// A TNN_I32 constant with no axes. A value that does not fit is an error.
@@ -39,7 +39,7 @@ pub extern "C" fn tnn_scalar_i32(s: *mut tnn_session, value: i64) -> *mut tnn_te
 }
 
 /// a + b. Like all elementwise ops, it broadcasts as NumPy does. TNN_I32 with TNN_I32 gives
-/// TNN_I32, and an overflow makes the compute fail; any other pair gives TNN_F32.
+/// TNN_I32, and an overflow makes the compute fail; a pair with a float gives TNN_F32.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_add(
     s: *mut tnn_session,
@@ -109,7 +109,7 @@ pub extern "C" fn tnn_minimum(
     binary(s, Session::minimum, a, b)
 }
 
-/// TNN_I32: 1 where a == b, and 0 elsewhere.
+/// Whether a == b, as TNN_BOOL.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_equal(
     s: *mut tnn_session,
@@ -119,7 +119,7 @@ pub extern "C" fn tnn_equal(
     binary(s, Session::equal, a, b)
 }
 
-/// TNN_I32: 1 where a != b, and 0 elsewhere.
+/// Whether a != b, as TNN_BOOL.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_not_equal(
     s: *mut tnn_session,
@@ -129,7 +129,7 @@ pub extern "C" fn tnn_not_equal(
     binary(s, Session::not_equal, a, b)
 }
 
-/// TNN_I32: 1 where a < b, and 0 elsewhere.
+/// Whether a < b, as TNN_BOOL.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_less(
     s: *mut tnn_session,
@@ -139,7 +139,7 @@ pub extern "C" fn tnn_less(
     binary(s, Session::less, a, b)
 }
 
-/// TNN_I32: 1 where a <= b, and 0 elsewhere.
+/// Whether a <= b, as TNN_BOOL.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_less_equal(
     s: *mut tnn_session,
@@ -149,7 +149,7 @@ pub extern "C" fn tnn_less_equal(
     binary(s, Session::less_equal, a, b)
 }
 
-/// TNN_I32: 1 where a > b, and 0 elsewhere.
+/// Whether a > b, as TNN_BOOL.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_greater(
     s: *mut tnn_session,
@@ -159,7 +159,7 @@ pub extern "C" fn tnn_greater(
     binary(s, Session::greater, a, b)
 }
 
-/// TNN_I32: 1 where a >= b, and 0 elsewhere.
+/// Whether a >= b, as TNN_BOOL.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_greater_equal(
     s: *mut tnn_session,
@@ -169,7 +169,43 @@ pub extern "C" fn tnn_greater_equal(
     binary(s, Session::greater_equal, a, b)
 }
 
-/// a where `condition` is not 0, and b elsewhere.
+/// Whether both a and b are true. This and the next three take and give TNN_BOOL.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_logical_and(
+    s: *mut tnn_session,
+    a: *mut tnn_tensor,
+    b: *mut tnn_tensor,
+) -> *mut tnn_tensor {
+    binary(s, Session::logical_and, a, b)
+}
+
+/// Whether a or b is true.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_logical_or(
+    s: *mut tnn_session,
+    a: *mut tnn_tensor,
+    b: *mut tnn_tensor,
+) -> *mut tnn_tensor {
+    binary(s, Session::logical_or, a, b)
+}
+
+/// Whether just one of a and b is true.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_logical_xor(
+    s: *mut tnn_session,
+    a: *mut tnn_tensor,
+    b: *mut tnn_tensor,
+) -> *mut tnn_tensor {
+    binary(s, Session::logical_xor, a, b)
+}
+
+/// Whether x is false.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_logical_not(s: *mut tnn_session, x: *mut tnn_tensor) -> *mut tnn_tensor {
+    unary(s, Session::logical_not, x)
+}
+
+/// a where `condition` is true or not 0, and b elsewhere.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_where(
     s: *mut tnn_session,
@@ -187,7 +223,7 @@ pub extern "C" fn tnn_scale(
     x: *mut tnn_tensor,
     factor: f64,
 ) -> *mut tnn_tensor {
-    build(s, |open| open.session.scale(open.tensor(x)?, factor as f32))
+    build(s, |open| open.session.scale(open.tensor(x)?, number::real("scale: the factor", factor)?))
 }
 
 /// -x, of floats or integers.

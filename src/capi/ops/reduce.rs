@@ -78,6 +78,32 @@ pub unsafe extern "C" fn tnn_argmax_nd(
     unsafe { reduce(s, Session::argmax, x, axes, count, flags) }
 }
 
+/// Whether any value is true or not 0, as TNN_BOOL. The arguments are those of tnn_sum_nd.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_any_nd(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    axes: *const c_int,
+    count: usize,
+    flags: c_int,
+) -> *mut tnn_tensor {
+    // SAFETY: the caller passes `count` axes.
+    unsafe { reduce(s, Session::any, x, axes, count, flags) }
+}
+
+/// Whether every value is, likewise.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_all_nd(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    axes: *const c_int,
+    count: usize,
+    flags: c_int,
+) -> *mut tnn_tensor {
+    // SAFETY: the caller passes `count` axes.
+    unsafe { reduce(s, Session::all, x, axes, count, flags) }
+}
+
 /// The `k` greatest values along the last axis, greatest first. NaN counts as greatest, and of
 /// equal values the first wins. Unless `indices` is NULL, it receives the TNN_I32 tensor of their
 /// places, or NULL on failure.

@@ -117,7 +117,8 @@ pub unsafe extern "C" fn tnn_broadcast_to(
 }
 
 /// A dense copy of x as `dtype`. Floats round to the nearest, and go towards zero to become
-/// integers. One that TNN_I32 cannot hold makes the compute fail.
+/// integers. Whatever is not 0 becomes true. A number that the dtype cannot hold makes the compute
+/// fail, so none turns into infinity.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_cast(
     s: *mut tnn_session,
@@ -127,7 +128,8 @@ pub extern "C" fn tnn_cast(
     build(s, |open| open.session.cast(open.tensor(x)?, DType::from_code(dtype)?))
 }
 
-/// `count` tensors joined along `axis`. If their dtypes differ, the result is TNN_F32.
+/// `count` tensors joined along `axis`. If their dtypes differ, the result is TNN_F32, or for
+/// TNN_I32 and TNN_BOOL, TNN_I32.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_concat_nd(
     s: *mut tnn_session,

@@ -1,11 +1,11 @@
-//! Dropout, and its random state.
+//! Random ops, and their state.
 
 use std::ffi::c_int;
 
 use crate::capi::errors::{or_null, status};
 use crate::capi::graph::build;
 use crate::capi::slots::Slots;
-use crate::capi::{tnn_generator, tnn_session, tnn_tensor};
+use crate::capi::{pointer, tnn_generator, tnn_session, tnn_tensor};
 use crate::error::Result;
 use crate::session::Generator;
 
@@ -15,7 +15,7 @@ pub fn import(g: *mut tnn_generator) -> Result<Generator> {
     GENERATORS.with(g, |generator, _| Ok(generator.clone()))
 }
 
-/// Makes a generator, which gives the same masks whenever it has the same seed, on every back end.
+/// Makes a generator, which gives the same draws whenever it has the same seed, on every back end.
 /// The caller frees it with tnn_generator_free.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_generator_new(seed: u64) -> *mut tnn_generator {
@@ -46,4 +46,29 @@ pub extern "C" fn tnn_dropout(
     g: *mut tnn_generator,
 ) -> *mut tnn_tensor {
     build(s, |open| open.session.dropout(open.tensor(x)?, probability as f32, &import(g)?))
+}
+
+/// TNN_F32 values from the uniform distribution on [0, 1), under `rank` lengths. Each run draws new
+/// ones, and so advances the generator.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_rand(
+    s: *mut tnn_session,
+    shape: *const i64,
+    rank: usize,
+    g: *mut tnn_generator,
+) -> *mut tnn_tensor {
+    // SAFETY: the caller passes `rank` lengths.
+    build(s, |open| open.session.rand(&unsafe { pointer::shape(shape, rank) }?, &import(g)?))
+}
+
+/// tnn_rand, from the standard normal distribution.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_randn(
+    s: *mut tnn_session,
+    shape: *const i64,
+    rank: usize,
+    g: *mut tnn_generator,
+) -> *mut tnn_tensor {
+    // SAFETY: the caller passes `rank` lengths.
+    build(s, |open| open.session.randn(&unsafe { pointer::shape(shape, rank) }?, &import(g)?))
 }

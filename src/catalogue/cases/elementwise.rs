@@ -1,7 +1,7 @@
 //! Elementwise ops.
 
 use super::*;
-use crate::backend::{Binary, Op, Real, Unary};
+use crate::backend::{Binary, Distribution, Op, Real, Unary};
 
 /// Values at which functions overflow, underflow or change their formula.
 const EDGES: [f64; 23] = [
@@ -37,7 +37,9 @@ pub fn cases(c: &mut Cases) {
     Binary::ALL.iter().for_each(|&op| binary_cases(c, op));
     integer_cases(c);
     select_cases(c);
+    bool_cases(c);
     dropout_cases(c);
+    random_cases(c);
 }
 
 pub fn unary(s: &mut Session, op: Unary, x: Tensor) -> Result<Tensor> {
@@ -188,6 +190,42 @@ fn select_cases(c: &mut Cases) {
     }
     add(cycle(&[EDGES.len()], &EDGES), floats(&[EDGES.len()]), floats(&[3, 1]));
     add(flags(&[67]).with(5, i32::MIN), floats(&[67]), floats(&[67]));
+}
+
+fn bool_cases(c: &mut Cases) {
+    for &op in Binary::ALL.iter().filter(|&&op| op != Binary::Pow) {
+        for other in [flags(&[19]), whole(&[19], I32), whole(&[19], F16)] {
+            let operands = [flags(&[5, 19]).laid(Form::Stepped), other];
+            c.exact(operands, move |s, [a, b]| binary(s, op, a, b)).within(Equal).note(op);
+        }
+    }
+    for op in [Session::logical_and, Session::logical_or, Session::logical_xor] {
+        c.exact([flags(&[5, 1]), flags(&[67])], move |s, [a, b]| op(s, a, b));
+    }
+    c.exact([flags(&[67])], |s, [x]| Ok((s.logical_not(x)?, s.neg(x)?)));
+    for [a, b] in [[F32; 2], [Bool; 2], [Bool, I32], [F16, Bool]] {
+        let operands = [flags(&[5, 19]), whole(&[19], a), whole(&[5, 1], b)];
+        c.exact(operands, |s, [c, a, b]| s.select(c, a, b));
+    }
+    for x in [flags(&[19, 2]), flags(&[3, 0]), cycle(&[19, 2], &[0.0, -0.0, NAN, 1.0, 0.0])] {
+        c.exact([x], |s, [x]| Ok((s.any(x, &[1], false)?, s.all(x, &[1], true)?)));
+    }
+    c.exact([flags(&[19, 2])], |s, [x]| Ok((s.sum(x, &[1], false)?, s.max(x, &[1], false)?)));
+    c.exact([flags(&[5, 19]), list(&[4, 0, 4])], |s, [x, rows]| s.get_rows(x, rows));
+    c.exact([flags(&[19]), list(&[4, 0, 18])], |s, [x, indices]| s.take_along(x, indices));
+    c.exact([flags(&[19]), whole(&[3], I32)], |s, [a, b]| {
+        Ok((s.concat(&[a, a], 0)?, s.concat(&[a, b], 0)?))
+    });
+}
+
+fn random_cases(c: &mut Cases) {
+    // Libraries of mathematics may differ in a logarithm's last bit.
+    for (of, tolerance) in [(Distribution::Uniform, Equal), (Distribution::Normal, Each(1e-9))] {
+        for shape in [&[][..], &[67], LARGE].iter().chain(&EMPTY) {
+            let operands = [floats(shape).laid(Form::Repeated(0)), ints(&[4], i32::MIN..i32::MAX)];
+            c.close(operands, move |s, x| s.apply(Op::Random(of), x)).within(tolerance).note(of);
+        }
+    }
 }
 
 fn dropout_cases(c: &mut Cases) {

@@ -14,8 +14,8 @@ pub mod update;
 
 use super::case::Cases;
 use super::compare::Tolerance::{self, Each, Equal, Nmse};
-use super::operand::{Form, INF, NAN, Operand, between, cycle, floats, ints, list};
-use crate::DType::{self, BF16, F16, F32, I32};
+use super::operand::{Form, INF, NAN, Operand, between, cycle, flags, floats, ints, list};
+use crate::DType::{self, BF16, Bool, F16, F32, I32};
 use crate::{ErrorKind, Result, Session, Tensor};
 
 /// Row lengths below, at and above the widths of vectors and of unrolled loops.

@@ -3,17 +3,14 @@
 use super::*;
 use crate::backend::{Axis, Op};
 
-/// Floats at which a narrower type rounds to even, overflows or underflows.
-const ROUNDINGS: [f64; 15] = [
+/// Floats at which a narrower type rounds to even, only just holds them, or underflows.
+const ROUNDINGS: [f64; 12] = [
     -0.0,
     1.0 + 1.0 / 2048.0,
     1.0 + 3.0 / 2048.0,
     1.0 + 1.0 / 256.0,
     1.0 + 3.0 / 256.0,
-    65_519.0,
-    65_520.0,
-    -1e5,
-    3.4e38,
+    65_400.0,
     6e-8,
     2.9e-8,
     1e-40,
@@ -56,7 +53,27 @@ fn cast_cases(c: &mut Cases) {
         add(between(LARGE, -3e3..3e3));
         add(between(LARGE, -3e3..3e3).of(to).laid(Form::Transposed));
         // The last rounds one way through a float32, and another way directly.
-        add(ints(&[67], i32::MIN..i32::MAX).with(0, i32::MAX).with(66, (1 << 30) + (1 << 22) + 1));
+        if to != F16 {
+            let x = ints(&[67], i32::MIN..i32::MAX);
+            add(x.with(0, i32::MAX).with(66, (1 << 30) + (1 << 22) + 1));
+        }
+        Form::views().for_each(|form| add(flags(&[3, 17, 19]).laid(form)));
+    }
+    for from in DTYPES {
+        c.exact([whole(&[5, 19], from).laid(Form::Stepped)], |s, [x]| s.cast(x, Bool));
+    }
+    c.exact([cycle(&[ROUNDINGS.len()], &ROUNDINGS)], |s, [x]| s.cast(x, Bool));
+    for (to, most, beyond) in [(F16, 65_519.99, 65_520.0), (BF16, 3.396e38, 3.3962e38)] {
+        let narrow = move |s: &mut Session, [x]: [Tensor; 1]| s.cast(x, to);
+        for (at, sign) in [(0, 1.0), (40, -1.0), (66, 1.0)] {
+            c.exact([floats(&[67]).with(at, sign * most)], narrow);
+            let x = floats(&[67]).with(at, sign * beyond);
+            c.exact([x], narrow).fails(ErrorKind::DType, to.name());
+        }
+    }
+    for from in [I32, BF16] {
+        let x = whole(&[5, 19], from).with(94, 70_000).laid(Form::Sliced);
+        c.exact([x], |s, [x]| s.cast(x, F16)).fails(ErrorKind::DType, "float16");
     }
     let to_int = |s: &mut Session, [x]: [Tensor; 1]| s.cast(x, I32);
     c.exact([cycle(&[19], &[-0.9, 0.9, 2.5, -2_147_483_648.0, 2_147_483_520.0])], to_int);
@@ -112,6 +129,10 @@ fn copy_cases(c: &mut Cases) {
     }
     EMPTY.iter().for_each(|shape| add(floats(shape), floats(&[])));
     c.exact([whole(&[67], I32), floats(&[67]).with(66, NAN)], copy).overflows();
+
+    c.exact([whole(&[67], F16), floats(&[67]).with(66, 7e4)], copy).fails(ErrorKind::DType, "16");
+    c.exact([flags(&[5, 19]).laid(Form::Stepped), whole(&[19], F32)], copy);
+    c.exact([whole(&[5, 19], F16).laid(Form::Stepped), flags(&[19])], copy);
 
     // The source is the target's own storage; and reads come before and after the write.
     c.exact([floats(&[19, 19])], |s, [x]| s.transpose(x, 0, 1).and_then(|t| s.copy_into(x, t)));

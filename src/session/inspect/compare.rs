@@ -11,7 +11,6 @@ use crate::backend::registry;
 use crate::error::{Result, ensure, error};
 use crate::graph::NodeId;
 use crate::session::{PlanId, Session, Tensor};
-use crate::tensor::DType;
 
 /// One node as two back ends compute it. It prints as a report.
 #[derive(Debug, Clone)]
@@ -102,7 +101,7 @@ impl Session {
         }
         let error = match worst.1 {
             None => 0.0,
-            Some(_) if own.dtype() == DType::I32 => f64::INFINITY,
+            Some(_) if !own.dtype().is_float() => f64::INFINITY,
             Some(_) => squares / energy,
         };
         let (node, description) = (&self.graph[id], text::description(&self.graph, id));

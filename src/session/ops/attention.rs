@@ -51,6 +51,7 @@ pub struct AttentionOptions {
     scale: Option<f32>,
     causal: bool,
     mask: Option<Tensor>,
+    bias: Option<Tensor>,
     length: Option<Tensor>,
 }
 
@@ -69,6 +70,11 @@ impl AttentionOptions {
     /// [`SoftmaxOptions::mask`](super::SoftmaxOptions::mask) takes.
     pub fn mask(self, mask: impl Into<Option<Tensor>>) -> Self {
         Self { mask: mask.into(), ..self }
+    }
+
+    /// Sets floats that broadcast as the mask does, and are added to the scores.
+    pub fn bias(self, bias: impl Into<Option<Tensor>>) -> Self {
+        Self { bias: bias.into(), ..self }
     }
 
     /// Sets how many of the keys are in use, as int32 data: one number, or one for each place along
@@ -93,7 +99,7 @@ impl Session {
         self.apply(Op::Rope(options.rope), [x, positions].into_iter().chain(options.factors))
     }
 
-    /// `softmax(q k' * scale + mask) v`, without ever storing all the scores.
+    /// `softmax(q k' * scale + bias) v`, without ever storing all the scores.
     ///
     /// `q [.., heads, queries, size]`, `k [.., groups, keys, size]` and `v [.., groups, keys, n]`
     /// give `[.., heads, queries, n]`. Each run of `heads / groups` heads shares its keys and
@@ -106,7 +112,7 @@ impl Session {
         v: Tensor,
         options: AttentionOptions,
     ) -> Result<Tensor> {
-        let (mask, length) = (self.additive(options.mask)?, options.length);
+        let (mask, length) = (self.additive(options.mask, options.bias)?, options.length);
         let op = Op::Attention(Attention {
             scale: options.scale.map(Real::new),
             causal: options.causal,

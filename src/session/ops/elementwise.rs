@@ -1,5 +1,5 @@
 //! Elementwise ops. They broadcast as NumPy does. Int32 with int32 gives int32, and an overflow is
-//! an error; int32 with a float gives float32.
+//! an error; int32 with a float gives float32. A bool counts as the int32 0 or 1.
 
 use crate::error::Result;
 use crate::graph::{Binary, Number, Op, Unary};
@@ -30,7 +30,7 @@ impl Session {
         self.scalar(factor).and_then(|factor| self.mul(x, factor))
     }
 
-    /// `a` where `condition` is not 0, and `b` elsewhere. NumPy calls it `where`.
+    /// `a` where `condition` is true or not 0, and `b` elsewhere. NumPy calls it `where`.
     pub fn select(&mut self, condition: Tensor, a: Tensor, b: Tensor) -> Result<Tensor> {
         self.apply(Op::Where, [condition, a, b])
     }
@@ -50,17 +50,17 @@ impl Session {
         maximum => Maximum,
         /// The lesser of each pair, or NaN if either is.
         minimum => Minimum,
-        /// Int32: 1 where `a == b`, and 0 elsewhere.
+        /// Whether `a == b`, as bool.
         equal => Eq,
-        /// Int32: 1 where `a != b`, and 0 elsewhere.
+        /// Whether `a != b`, as bool.
         not_equal => Ne,
-        /// Int32: 1 where `a < b`, and 0 elsewhere.
+        /// Whether `a < b`, as bool.
         less => Lt,
-        /// Int32: 1 where `a <= b`, and 0 elsewhere.
+        /// Whether `a <= b`, as bool.
         less_equal => Le,
-        /// Int32: 1 where `a > b`, and 0 elsewhere.
+        /// Whether `a > b`, as bool.
         greater => Gt,
-        /// Int32: 1 where `a >= b`, and 0 elsewhere.
+        /// Whether `a >= b`, as bool.
         greater_equal => Ge,
     }
 

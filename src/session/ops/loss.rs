@@ -87,7 +87,7 @@ impl Session {
     /// against `[n, 1]` is a common way to train on nonsense.
     fn paired(&mut self, name: &str, x: Tensor, target: Tensor) -> Result<Tensor> {
         let (dtype, label) = (self.dtype(x)?, self.graph[self.node(x)?].label());
-        ensure!(dtype != DType::I32, DType, "{name}: {label} holds {dtype}; cast it to float32");
+        ensure!(dtype.is_float(), DType, "{name}: {label} holds {dtype}; cast it to float32");
         self.shaped_like(target, x).map_err(|error| error.within(name))
     }
 

@@ -6,6 +6,7 @@ mod conv;
 mod elementwise;
 mod indexing;
 mod linalg;
+mod logic;
 mod loss;
 mod norm;
 mod reduce;

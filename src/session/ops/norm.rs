@@ -1,35 +1,46 @@
 //! Ops that normalise rows.
 
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::graph::{Norm, Op, Real};
 use crate::session::{Session, Tensor};
-use crate::tensor::DType;
 
-/// What happens to the scores of [`Session::softmax_with`] first: `x * scale + mask`.
+/// What happens to the scores of [`Session::softmax_with`] first: `x * scale + bias`, and the mask.
 #[derive(Debug, Clone, Copy)]
 pub struct SoftmaxOptions {
+    axis: isize,
     scale: f32,
     mask: Option<Tensor>,
+    bias: Option<Tensor>,
     log: bool,
 }
 
 impl Default for SoftmaxOptions {
     fn default() -> Self {
-        Self { scale: 1.0, mask: None, log: false }
+        Self { axis: -1, scale: 1.0, mask: None, bias: None, log: false }
     }
 }
 
 impl SoftmaxOptions {
+    /// Sets the axis, which is the last by default.
+    pub fn axis(self, axis: isize) -> Self {
+        Self { axis, ..self }
+    }
+
     /// Sets the factor, which is 1 by default.
     pub fn scale(self, scale: f32) -> Self {
         Self { scale, ..self }
     }
 
-    /// Sets a mask that broadcasts to the scores, with rows as long as theirs. A float mask is
-    /// added; an int32 one hides the places where it is 0. A place that is hidden, or has minus
+    /// Sets a mask that broadcasts to the scores, and hides those where it is false or, as int32,
+    /// 0. A float mask is added, as a [`bias`](Self::bias) is. A place that is hidden, or has minus
     /// infinity added, counts for nothing even if its score is NaN.
     pub fn mask(self, mask: impl Into<Option<Tensor>>) -> Self {
         Self { mask: mask.into(), ..self }
+    }
+
+    /// Sets floats that broadcast to the scores, and are added to them.
+    pub fn bias(self, bias: impl Into<Option<Tensor>>) -> Self {
+        Self { bias: bias.into(), ..self }
     }
 
     /// Asks for the logarithm of the softmax.
@@ -41,19 +52,31 @@ impl SoftmaxOptions {
 impl Session {
     /// `e^x` over its sum along `axis`. Where all are minus infinity, the result is zeros.
     pub fn softmax(&mut self, x: Tensor, axis: isize) -> Result<Tensor> {
-        self.softmax_along(x, axis, SoftmaxOptions::default())
+        self.softmax_with(x, SoftmaxOptions::default().axis(axis))
     }
 
     /// The logarithm of [`softmax`](Self::softmax), without its underflow.
     pub fn log_softmax(&mut self, x: Tensor, axis: isize) -> Result<Tensor> {
-        self.softmax_along(x, axis, SoftmaxOptions::default().log(true))
+        self.softmax_with(x, SoftmaxOptions::default().axis(axis).log(true))
     }
 
-    /// [`softmax`](Self::softmax) along the last axis, with a scale and a mask.
+    /// [`softmax`](Self::softmax) with a scale, a mask and a bias.
     pub fn softmax_with(&mut self, x: Tensor, options: SoftmaxOptions) -> Result<Tensor> {
-        let op = Op::Softmax { scale: Real::new(options.scale), log: options.log };
-        let mask = self.additive(options.mask)?;
-        self.apply(op, [x].into_iter().chain(mask))
+        let SoftmaxOptions { axis, scale, mask, bias, log } = options;
+        let op = Op::Softmax { scale: Real::new(scale), log };
+        let added = self.additive(mask, bias)?;
+        if axis == -1 {
+            return self.apply(op, [x].into_iter().chain(added));
+        }
+        // The kernels work along the last axis, so what is added has to move with the scores.
+        let moved = self.transpose(x, axis, -1).map_err(|error| error.within("softmax"))?;
+        let added = added.map(|added| {
+            let full = self.zeros_like(x).and_then(|zeros| self.add(added, zeros))?;
+            self.shaped_like(full, x).and_then(|full| self.transpose(full, axis, -1))
+        });
+        let added = added.transpose().map_err(|error| error.within("softmax"))?;
+        let y = self.apply(op, [moved].into_iter().chain(added))?;
+        self.transpose(y, axis, -1)
     }
 
     /// `(x - mean) / sqrt(variance + eps) * weight + bias`, along the last axis.
@@ -77,23 +100,27 @@ impl Session {
         self.norm(false, x, [weight.into(), None], eps)
     }
 
-    fn softmax_along(&mut self, x: Tensor, axis: isize, options: SoftmaxOptions) -> Result<Tensor> {
-        if axis == -1 {
-            return self.softmax_with(x, options);
+    /// A mask and a bias as one thing to add to scores.
+    pub(super) fn additive(
+        &mut self,
+        mask: Option<Tensor>,
+        bias: Option<Tensor>,
+    ) -> Result<Option<Tensor>> {
+        if let Some(bias) = bias {
+            let (dtype, label) = (self.dtype(bias)?, self.graph[self.node(bias)?].label());
+            ensure!(
+                dtype.is_float(),
+                DType,
+                "the bias {label} holds {dtype}; give it as the mask, or cast it to float32"
+            );
         }
-        let turned = self.transpose(x, axis, -1).map_err(|error| error.within("softmax"))?;
-        self.softmax_with(turned, options).and_then(|y| self.transpose(y, axis, -1))
-    }
-
-    /// A mask as something to add to scores.
-    pub(super) fn additive(&mut self, mask: Option<Tensor>) -> Result<Option<Tensor>> {
-        match mask {
-            Some(mask) if self.dtype(mask)? == DType::I32 => {
-                let (shown, hidden) = (self.scalar(0.0)?, self.scalar(f32::NEG_INFINITY)?);
-                self.select(mask, shown, hidden).map(Some)
-            }
-            _ => Ok(mask),
+        let Some(mask) = mask else { return Ok(bias) };
+        if self.dtype(mask)?.is_float() {
+            return bias.map_or(Ok(mask), |bias| self.add(mask, bias)).map(Some);
         }
+        let shown = bias.map_or_else(|| self.scalar(0.0), Ok)?;
+        let hidden = self.scalar(f32::NEG_INFINITY)?;
+        self.select(mask, shown, hidden).map(Some)
     }
 
     fn norm(

@@ -92,13 +92,15 @@ impl Session {
     }
 
     /// A dense copy of `x` as `dtype`. Floats round to the nearest, and go towards zero to become
-    /// integers. One that int32 cannot hold makes the compute fail, and so does one
-    /// that [`Q8_0`](DType::Q8_0) or [`Q4_0`](DType::Q4_0) cannot. No other type can be quantized to.
+    /// integers. Whatever is not 0 becomes true. A number that the type cannot hold makes the
+    /// compute fail, so none turns into infinity. Only [`Q8_0`](DType::Q8_0) and
+    /// [`Q4_0`](DType::Q4_0) can be quantized to.
     pub fn cast(&mut self, x: Tensor, dtype: DType) -> Result<Tensor> {
         self.apply(Op::Cast(dtype), [x])
     }
 
-    /// `parts` joined along `axis`. If their types differ, the result is float32.
+    /// `parts` joined along `axis`. If their types differ, the result is float32, or for int32 and
+    /// bool, int32.
     pub fn concat(&mut self, parts: &[Tensor], axis: isize) -> Result<Tensor> {
         ensure!(!parts.is_empty(), Argument, "concat: there is nothing to join; give a tensor");
         let op = Op::Concat(Axis::new(axis)?);

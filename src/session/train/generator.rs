@@ -4,14 +4,15 @@ use crate::backend::array::Array;
 use crate::error::Result;
 use crate::graph::{Op, Real};
 use crate::session::{Session, Tensor};
-use crate::tensor::{DType, Random};
+use crate::tensor::{DType, Distribution, Random};
 
-/// The random state of [`Session::dropout`]. Clones are the same generator.
+/// The random state of [`Session::dropout`], [`Session::rand`] and [`Session::randn`]. Clones are
+/// the same generator.
 #[derive(Debug, Clone)]
 pub struct Generator(Array);
 
 impl Generator {
-    /// One that gives the same masks whenever it has the same seed, on every back end.
+    /// One that gives the same draws whenever it has the same seed, on every back end.
     pub fn new(seed: u64) -> Result<Self> {
         Array::from_slice(&[4], &[seed as i32, (seed >> 32) as i32, 0, 0]).map(Self)
     }
@@ -21,7 +22,7 @@ impl Generator {
         self.0.assign(&Self::new(seed)?.0)
     }
 
-    /// A new source of values for the host. It advances the generator, as a mask does.
+    /// A new source of values for the host. It advances the generator, as an op does.
     pub fn random(&self) -> Result<Random> {
         let mut bytes = self.0.bytes_mut()?;
         let key: &mut [i32; 4] = bytemuck::from_bytes_mut(&mut bytes);
@@ -29,7 +30,7 @@ impl Generator {
         Ok(Random::keyed(*key))
     }
 
-    /// The state itself, to save or to overwrite: the seed and the count of masks so far, each as a
+    /// The state itself, to save or to overwrite: the seed and the count of draws so far, each as a
     /// low and a high int32.
     pub fn state(&self) -> &Array {
         &self.0
@@ -41,11 +42,31 @@ impl Session {
     /// `1 - probability`. Each run draws a new mask, and so advances the generator.
     pub fn dropout(&mut self, x: Tensor, probability: f32, from: &Generator) -> Result<Tensor> {
         self.node(x)?;
+        self.draw(Op::Dropout(Real::new(probability)), x, from)
+    }
+
+    /// Float32 values from the uniform distribution on [0, 1). Each run draws new ones, and so
+    /// advances the generator.
+    pub fn rand(&mut self, shape: &[usize], from: &Generator) -> Result<Tensor> {
+        self.random(Distribution::Uniform, shape, from)
+    }
+
+    /// As [`rand`](Self::rand), from the standard normal distribution.
+    pub fn randn(&mut self, shape: &[usize], from: &Generator) -> Result<Tensor> {
+        self.random(Distribution::Normal, shape, from)
+    }
+
+    fn random(&mut self, of: Distribution, shape: &[usize], from: &Generator) -> Result<Tensor> {
+        let like = self.atomically(|s| s.scalar(0.0).and_then(|x| s.broadcast_to(x, shape)))?;
+        self.draw(Op::Random(of), like, from)
+    }
+
+    fn draw(&mut self, op: Op, x: Tensor, from: &Generator) -> Result<Tensor> {
         let state = self.bind(&from.0, true)?;
         self.atomically(|s| {
-            // The gradient needs the same mask, by when the state may have moved on.
+            // A gradient needs the same key, by when the state may have moved on.
             let key = s.apply(Op::Advance, [state]).and_then(|state| s.cast(state, DType::I32))?;
-            s.apply(Op::Dropout(Real::new(probability)), [x, key])
+            s.apply(op, [x, key])
         })
     }
 }

@@ -79,5 +79,5 @@ int invent_dtype(shape s) {
     if (row % 32 == 0 && one_in(2)) {
         return ONE_OF(int, TNN_Q8_0, TNN_Q8_0, TNN_Q4_0, TNN_Q4_1, TNN_Q5_0, TNN_Q5_1);
     }
-    return one_in(6) ? ONE_OF(int, TNN_F16, TNN_BF16, TNN_I32) : TNN_F32;
+    return one_in(6) ? ONE_OF(int, TNN_F16, TNN_BF16, TNN_I32, TNN_BOOL) : TNN_F32;
 }

@@ -4,21 +4,23 @@
 # one of {Tannin.backends}, where the values go at once and where ops on them run.
 module Tannin
   class << self
-    # Copies +data+, unless it is a Tensor that needs no change.
+    # Copies +data+. A Tensor that needs no change shares its memory until either is written.
     #
-    # @param data [Array, Numeric, Tensor, String, Object] evenly nested numbers, a +Matrix+, a
-    #   +Vector+, a +Numo::NArray+, or anything that offers MemoryView. A binary String, or a view
-    #   with no format such as a +Fiddle::Pointer+, is read as by {frombuffer}.
+    # @param data [Array, Numeric, Boolean, Tensor, String, Object] evenly nested numbers or
+    #   booleans, a +Matrix+, a +Vector+, a +Numo::NArray+, or anything that offers MemoryView. A
+    #   binary String, or a view with no format such as a +Fiddle::Pointer+, is read as by
+    #   {frombuffer}.
     # @param shape [Array<Integer>, Integer, nil] a shape for the same values, in row-major order
-    # @param dtype [Symbol, nil] +:float32+, +:int32+, +:float16+ or +:bfloat16+. By default a
-    #   Tensor keeps its own, another library's integers are +:int32+, and all else is +:float32+.
+    # @param dtype [Symbol, nil] +:float32+, +:int32+, +:bool+, +:float16+ or +:bfloat16+. By
+    #   default a Tensor keeps its own, booleans are +:bool+, another library's integers are
+    #   +:int32+, and all else is +:float32+, but then an Integer that would be rounded is an error.
     # @param device [Symbol, String, Device, nil] by default a Tensor's own, and otherwise +:cpu+
     # @return [Tensor]
     def tensor(data, shape: nil, dtype: nil, device: nil)
-      return on(device, Native.from_nested(data, shape, dtype)) if data in Array
+      return on(device, Native.from_nested(data, shape, dtype)) if data in Array | true | false
 
       Reads.check(data, "Tannin.tensor")
-      return like(data, shape, dtype, device || data.device) if data in Tensor
+      return on(device || data.device, like(data, shape, dtype)) if data in Tensor
 
       on(device, Foreign.read(data, shape, dtype))
     end
@@ -27,10 +29,8 @@ module Tannin
     # @return [Parameter]
     def parameter(data, shape: nil, dtype: nil, device: nil)
       value = tensor(data, shape:, dtype:)
-      parameter = Native.snapshot(value, Parameter)
       # While the two share memory, the first write would have to copy it.
-      value.free unless value.equal?(data)
-      on(device || value.device, parameter)
+      on(device || value.device, Native.snapshot(value, Parameter).tap { value.free })
     end
 
     # @param bytes [String] values in row-major order and native byte order, as from +pack("f*")+
@@ -48,53 +48,86 @@ module Tannin
     # @return [Tensor]
     def ones(*shape, dtype: :float32, device: nil) = full(unsplat(shape), 1, dtype:, device:)
 
+    # @param dtype [Symbol, nil] by default, as for {tensor}
     # @return [Tensor] +value+ in every place
-    def full(shape, value, dtype: :float32, device: nil)
-      on(device, Native.progression(shape, dtype, Native.real("value", value), 0.0))
+    def full(shape, value, dtype: nil, device: nil)
+      return full(shape, value ? 1 : 0, dtype: dtype || :bool, device:) if value in true | false
+
+      number = Native.real("value", value)
+      check_exact([value]) unless dtype
+      on(device, Native.progression(shape, dtype, number, 0.0))
     end
 
     # As in NumPy: +arange(stop)+, +arange(start, stop)+ or +arange(start, stop, step)+.
+    # @param dtype [Symbol, nil] by default, as for {tensor}
     # @return [Tensor] a vector, which does not include +stop+
-    def arange(start, stop = nil, step = 1, dtype: :float32, device: nil)
-      given = stop ? { start:, stop:, step: } : { start: 0, stop: start, step: }
-      start, stop, step = given.map { |name, value| Native.real(name.name, value) }
-      count = (stop - start) / step
-      raise InvalidArgumentError, "steps of #{step} never reach #{stop}" unless count.finite?
+    def arange(start, stop = nil, step = 1, dtype: nil, device: nil)
+      return arange(0, start, step, dtype:, device:) if stop.nil? && start
 
-      on(device, Native.progression([[count.ceil, 0].max], dtype, start, step))
+      count = count_steps(start, stop, step)
+      # If those at both ends are exact, so are all between.
+      ends = [0, 1, count - 2, count - 1].grep(0...count)
+      check_exact(ends.map { start + (_1 * step) }) unless dtype
+      on(device, Native.progression([count], dtype, start.to_f, step.to_f))
     end
 
-    # @param seed [Integer, nil] by default one from Ruby's own generator, so +srand+ governs it
-    # @param generator [Generator, nil] to draw from in place of a seed; a checkpoint can hold it
-    # @return [Tensor] values from the uniform distribution on [0, 1)
+    # Inside a {compile} block it is an op, which draws new values on every call, unless it has a
+    # +seed+.
+    # @param seed [Integer, nil] outside a block, by default one from Ruby's own generator, so
+    #   +srand+ governs it
+    # @param generator [Generator, nil] to draw from in place of a seed; a checkpoint can hold it.
+    #   Inside a block, by default {default_generator}.
+    # @return [Tensor, Traced] values from the uniform distribution on [0, 1)
     def rand(*shape, seed: nil, generator: nil, device: nil)
-      on(device, Native.random(unsplat(shape), randomness(seed, generator), false))
+      random(:rand, unsplat(shape), seed, generator, device)
     end
 
-    # @param seed [Integer, nil] as for {rand}
-    # @param generator [Generator, nil] as for {rand}
-    # @return [Tensor] values from the standard normal distribution
+    # As {rand}.
+    # @return [Tensor, Traced] values from the standard normal distribution
     def randn(*shape, seed: nil, generator: nil, device: nil)
-      on(device, Native.random(unsplat(shape), randomness(seed, generator), true))
+      random(:randn, unsplat(shape), seed, generator, device)
     end
 
     private
 
-    def on(device, tensor) = device ? tensor.__send__(:on, device) : tensor
+    # For a tensor that no one has seen yet.
+    def on(device, tensor)
+      return tensor if device.nil? || device == tensor.device
 
-    def like(tensor, shape, dtype, device)
-      tensor = Native.converted(tensor, dtype) if dtype && dtype.to_s != tensor.dtype.name
-      on(device, shape ? Native.reshaped(tensor, shape) : tensor)
+      tensor.__send__(:on, device).tap { tensor.free }
+    end
+
+    def like(data, shape, dtype)
+      cast = dtype && dtype.to_s != data.dtype.name
+      copy = cast ? Native.converted(data, dtype) : Native.snapshot(data, Tensor)
+      copy = Native.reshaped(whole = copy, shape).tap { whole.free } if shape
+      copy.__send__(:derived_from, data.__send__(:lineage))
     end
 
     def unsplat(shape) = shape.size == 1 ? shape.first : shape
 
-    def randomness(seed, generator)
-      return seed || Generator.any_seed unless generator
-      raise InvalidArgumentError, "give a seed or a generator, not both" if seed
+    def count_steps(start, stop, step)
+      from, to, by = { start:, stop:, step: }.map { |name, value| Native.real(name.name, value) }
+      count = (to - from) / by
+      raise InvalidArgumentError, "steps of #{by} never reach #{to}" unless count.finite?
 
-      Trace.forbid("drawing from a generator")
-      Generator.native(generator)
+      [count.ceil, 0].max
+    end
+
+    def check_exact(numbers) = numbers.grep(Integer).each { Native.from_nested(_1, nil, nil) }
+
+    def random(op, shape, seed, generator, device)
+      raise InvalidArgumentError, "give a seed or a generator, not both" if seed && generator
+      return traced_random(op, shape, generator, device) if !seed && Trace.current
+
+      on(device, Native.random(shape, seed || source(generator), op == :randn))
+    end
+
+    def source(generator) = generator ? Generator.native(generator) : Generator.any_seed
+
+    def traced_random(op, shape, generator, device)
+      drawn = Trace.current.apply(op, [shape, Generator.native(generator || default_generator)])
+      device ? drawn.to(device) : drawn
     end
   end
 end

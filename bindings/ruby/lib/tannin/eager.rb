@@ -27,14 +27,14 @@ module Tannin
       end
     end
 
-    # A cast to a type, as {Ops::Shape#to}, or the same tensor on another device. There it is one
-    # array under two names, so a write or a +free+ reaches both.
+    # A cast to a type, as {Ops::Shape#to}, or the same tensor on another device. A parameter is
+    # the same parameter there, but +free+ on one of the two objects leaves the other alone.
     # @param target [Symbol, String, Device] a type, or one of {Tannin.backends}
     # @return [Tensor]
     def to(target)
       return recorded([]) { _1.to(target) } if Trace.current || !Native.device_named(target)
 
-      on(target).__send__(:mask_like, self)
+      on(target)
     end
 
     private

@@ -15,6 +15,8 @@ module Tannin
     # The values of one {FFN#forward}, and all that {FFN#backward} needs of it. A later forward
     # does not change them. A copy that Marshal has made has only the values.
     class Result
+      include Serializable
+
       # @api private
       attr_reader :native
 
@@ -31,6 +33,9 @@ module Tannin
 
       # @return [Tensor] +hidden w2 + b2+
       def out = @native ? @native.out : @out
+
+      # @return [Hash{Symbol => Array}] the values of the three, for JSON
+      def as_json(_options = nil) = { pre:, hidden:, out: }.transform_values(&:as_json)
 
       # @api private
       def marshal_dump = [pre, hidden, out]

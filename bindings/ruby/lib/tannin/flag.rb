@@ -5,13 +5,22 @@ module Tannin
   # mode. A trace that has read one is replayed only while it has that value. It starts as false.
   module Flag
     class << self
-      def peek(owner, name) = owner.instance_variable_get(name) || false
+      def read(owner, name)
+        Trace.current&.guards&.flag(owner, name)
+        owner.instance_variable_get(name) || false
+      end
 
-      def read(owner, name) = peek(owner, name).tap { Trace.current&.assume(owner, name, _1) }
-
+      # False is kept as nil, which is what a variable that was never set holds.
       def write(owner, name, value, action)
         Trace.forbid(action)
-        owner.instance_variable_set(name, value)
+        owner.instance_variable_set(name, value || nil)
+      end
+
+      # Makes the variable now, so that the first write does not look like a new member.
+      def declare(owner, name)
+        return if owner.frozen? || owner.instance_variable_defined?(name)
+
+        owner.instance_variable_set(name, nil)
       end
 
       # In Ruby 0 is true, which is seldom what its writer means.

@@ -10,11 +10,12 @@ require_relative "function/program"
 module Tannin
   # Makes a function of a block of ops. The block runs once for each set of shapes and types, on
   # {Traced} values, and what it recorded is replayed from then on. Its other effects, such as
-  # drawing random numbers or printing, happen only that once.
+  # printing, happen only that once.
   #
   # Tensors that the block captures are shared, not copied, and each call sees a {Parameter} as it
   # is then. Writes to parameters happen on every call, in the order in which they were written.
-  # A block that depends on a module's mode, or on what is frozen, is traced again if that changes.
+  # The block is traced again when something that it depends on changes: a module's mode, members
+  # or settings, what is frozen, or a variable that holds a captured tensor.
   #
   # @example
   #   w = Tannin.parameter([[1, 2], [3, 4]])
@@ -26,7 +27,7 @@ module Tannin
   def self.compile(device: :cpu, plan_capacity: 32, &block)
     raise InvalidArgumentError, "compile needs a block of ops to trace" unless block
 
-    Function.__send__(:new, block, device, plan_capacity)
+    Function.__send__(:of, block, device, plan_capacity)
   end
 
   # A block compiled by {Tannin.compile}. Threads may share one: calls with the same shapes take
@@ -34,16 +35,17 @@ module Tannin
   class Function
     include Inspection
 
-    private_class_method :new
+    def self.of(block, device, plan_capacity) = new(Body.new(block), device, plan_capacity)
+    private_class_method :new, :of
 
     # @return [Symbol] the back end that it runs on, and that its results are on
     attr_reader :device
 
     # @api private
-    def initialize(block, device, plan_capacity)
+    def initialize(body, device, plan_capacity)
       Native::Session.new(device).free
       @device = Native.device_named(device)
-      @body = Body.new(block)
+      @body = body
       @cache = Cache.new(plan_capacity)
       @workspace = Native::Workspace.new
       @freed = false
@@ -55,13 +57,13 @@ module Tannin
     #
     # Inside another function's block, the ops become part of that function.
     # @return [Object] what the block returned, with a Tensor for each traced value or parameter.
-    #   Later calls do not change them.
+    #   Later calls do not change them. A bool with no axes is +true+ or +false+.
     def call(*arguments, **keywords)
       trace = Trace.current
       return inline(trace, arguments, keywords) if trace
 
       data = []
-      program = program_for(key_for(arguments, keywords, data), arguments, keywords)
+      program = program_for(key_for(arguments, keywords, data), arguments, keywords, data)
       program.call(data, @workspace)
     rescue StateError
       raise unless program&.lost?
@@ -98,6 +100,13 @@ module Tannin
 
     private
 
+    def receiver = @body.receiver
+
+    # The same function for a copy of the module in which it was made.
+    def bound_to(receiver)
+      Function.__send__(:new, @body.bound_to(receiver), device, @cache.capacity)
+    end
+
     def initialize_copy(_original)
       raise StateError, "a #{self.class} cannot be copied; share it, or compile another"
     end
@@ -109,10 +118,10 @@ module Tannin
       key
     end
 
-    def program_for(key, arguments, keywords)
+    def program_for(key, arguments, keywords, data = [])
       @cache.fetch(key) do
         check_not_freed
-        Program.new(@body, device, arguments, keywords)
+        Program.new(@body, device, arguments, keywords, data)
       end
     end
 

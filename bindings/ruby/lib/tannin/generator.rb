@@ -2,8 +2,8 @@
 
 # Seeds.
 module Tannin
-  # Random state that plans advance, and that a {Checkpoint} can hold. It gives dropout its masks,
-  # the same on every back end, and {Tannin.rand} and {Tannin.randn} can draw from it.
+  # Random state that plans advance, and that a {Checkpoint} can hold. Dropout, {Tannin.rand} and
+  # {Tannin.randn} draw from it, the same on every back end.
   class Generator
     # @api private
     def self.any_seed = Random.rand(1 << 62)
@@ -40,11 +40,12 @@ module Tannin
   end
 
   class << self
-    # @return [Generator] the one that dropout uses unless it is given another
+    # @return [Generator] the one that dropout, and {rand} and {randn} inside a {compile} block,
+    #   use unless they are given another
     def default_generator = @default_generator ||= Generator.new
 
     # Makes a run repeatable. It seeds the {default_generator}, and with +srand+ Ruby's own, from
-    # which {rand}, {randn} and the layers' initial weights take their seeds.
+    # which the layers' initial weights, and {rand} and {randn} outside a block, take their seeds.
     # @param seed [Integer]
     # @return [Generator] the default one
     def manual_seed(seed) = default_generator.manual_seed(seed).tap { srand(seed) }

@@ -6,6 +6,7 @@ require_relative "ops/conv"
 require_relative "ops/elementwise"
 require_relative "ops/indexing"
 require_relative "ops/linalg"
+require_relative "ops/logic"
 require_relative "ops/loss"
 require_relative "ops/norm"
 require_relative "ops/reduce"
@@ -25,6 +26,7 @@ module Tannin
     include Elementwise
     include Indexing
     include Linalg
+    include Logic
     include Loss
     include Norm
     include Reduce
@@ -48,19 +50,20 @@ module Tannin
 
     private
 
-    # A number as a constant, and anything else as it is. An Integer stays one only beside int32,
-    # so that no cast comes between a float and its scalar.
+    # A number or a boolean as a constant, and anything else as it is. An Integer stays one only
+    # beside int32 or bool, so that no cast comes between a float and its scalar.
     def operand(value, beside: nil)
+      return apply(:cast, operand(value ? 1 : 0, beside: :int32), :bool) if value in true | false
       return value unless value.is_a?(Numeric)
 
-      integer = value.is_a?(Integer) && (beside || dtype) == :int32
+      integer = value.is_a?(Integer) && ((beside || dtype) in :int32 | :bool)
       apply(:scalar, value, integer ? :int32 : :float32)
     end
   end
   private_constant :Ops
 
   class << self
-    # +parts+ joined along +dim+, by default 0. If their types differ, the result is float32.
+    # +parts+ joined along +dim+, by default 0. A float among other types gives float32.
     # @param parts [Array<Tensor, Traced>, Array<Session::Node>]
     # @return [Tensor, Traced, Session::Node]
     def cat(parts, axis = nil, dim: nil)
@@ -74,11 +77,15 @@ module Tannin
     end
     alias concat cat
 
-    # +a+ where +condition+ is not 0, and +b+ elsewhere. Two Integers give int32.
-    # @param condition [Tensor, Traced, Session::Node]
+    # +a+ where +condition+ is true or not 0, and +b+ elsewhere. Two Integers give int32.
+    # @param condition [Tensor, Traced, Session::Node, Boolean]
     # @param a [Tensor, Traced, Session::Node, Numeric]
     # @param b [Tensor, Traced, Session::Node, Numeric]
     # @return [Tensor, Traced, Session::Node]
-    def where(condition, a, b) = Ops.receiver("condition", condition).__send__(:choose, a, b)
+    def where(condition, a, b)
+      base = condition
+      base = [a, b].grep(Ops).first || tensor(condition) if condition in true | false
+      Ops.receiver("condition", base).__send__(:choose, condition, a, b)
+    end
   end
 end

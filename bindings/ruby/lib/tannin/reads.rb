@@ -7,8 +7,8 @@ module Tannin
     DESCRIPTIONS = %i[shape dtype ndim numel nbytes strides device freed?].freeze
 
     # Any other method of a tensor, so that a new one is refused until it is listed above.
-    METHODS = Tensor.instance_methods - Object.instance_methods - Eager.instance_methods -
-              DESCRIPTIONS
+    METHODS = (Tensor.public_instance_methods - Object.instance_methods - Eager.instance_methods -
+               DESCRIPTIONS) | %i[to_json <=>]
 
     # What a block may ask of an argument that was a Float.
     OF_NUMBERS = %i[to_f to_i zero? nonzero? positive? negative? finite? infinite? nan?].freeze

@@ -1,12 +1,12 @@
 # frozen_string_literal: true
 
+require_relative "flow"
+
 module Tannin
   # Ops on tensors, written down as the graph of a session of its own, to be called later.
   class Recording
     VIEWS = %i[reshape flatten unflatten permute transpose slice broadcast_to].freeze
     WRITES = %i[copy_into set_rows].freeze
-    # Ops that make a mask of masks.
-    LOGICAL = [*VIEWS, :mul, :minimum, :maximum, :concat].freeze
 
     attr_reader :device, :session
 
@@ -21,7 +21,7 @@ module Tannin
     # Stands for the next argument of each call.
     def input(shape, dtype, name)
       @inputs << @session.leaf(false, shape, dtype)
-      traced(@inputs.last, name)
+      traced(@inputs.last, name, Flow.new(arguments: 1 << (@inputs.size - 1)))
     end
 
     # The traced value that stands for a Tensor, or for a Float.
@@ -29,7 +29,7 @@ module Tannin
       case value
       when Traced then value.recording.equal?(self) ? value : Traced.misplaced
       when Float then apply(:scalar, [value, :float32])
-      else @captured[value] ||= capture(value).__send__(:mask_like, value)
+      else @captured[value] ||= capture(value)
       end
     end
 
@@ -37,30 +37,32 @@ module Tannin
       writable = writable_result?(op, arguments.first)
       refuse_write if WRITES.include?(op) && !writable
       added = add(op, arguments.map { unwrap(_1) })
-      return added.map { traced(_1, name_here) } if added.is_a?(Array)
+      flow = op == :detach ? Flow::NONE : flow_of(arguments)
+      return added.map { traced(_1, name_here, flow) } if added.is_a?(Array)
 
-      with_mask(op, arguments, traced(added, name_here, writable:))
+      traced(added, name_here, flow, writable:)
     end
 
     # Ends the graph. Each call makes all its writes, and gives the values of +outputs+.
     def finish(outputs)
       @function = @session.function(@inputs, outputs.map { id_of(_1) })
-      @masks = outputs.each_index.select { outputs[_1].__send__(:mask?) }
+      @outputs = outputs.map { describe(lift(_1)) }
       self
     end
 
     # @param data [Array<Tensor, Float>] one for each {input}
-    # @return [Array<Tensor>]
+    # @return [Array<Tensor, Boolean>] a bool with no axes is Ruby's own, which +if+ understands
     def call(data, workspace)
       results = @session.call(@function, data, workspace)
-      @masks.each { results[_1].__send__(:as_mask) }
-      device == :cpu ? results : results.each { _1.__send__(:placed, device) }
+      results.each { _1.__send__(:placed, device) } unless device == :cpu
+      at = -1
+      results.map! { |result| (finish = @outputs[at += 1]) ? finish.call(result, data) : result }
     end
 
     def plan = Session::Plan.new(@session, @function.plan)
 
     # Gives the inputs values of their own, so that {plan} can run.
-    def upload(data) = @inputs.zip(data) { |id, value| @session.assign(id, Tannin.tensor(value)) }
+    def upload(data) = @inputs.zip(data) { |id, value| @session.assign(id, as_tensor(value)) }
 
     # Whether its traced values may be used here.
     def live? = true
@@ -69,8 +71,33 @@ module Tannin
 
     def name_here = nil
 
-    def with_mask(op, arguments, result)
-      LOGICAL.include?(op) ? result.__send__(:mask_like, *arguments.flatten(1).grep(Ops)) : result
+    def as_tensor(value) = value.is_a?(Tensor) ? value : Tannin.tensor(value)
+
+    # The parameters that each call changes by descent. Its results are past learning from.
+    def trained = Lineage::NONE
+
+    # What each call has to do to a result, if anything.
+    def describe(output)
+      return ->(result, _) { result.item } if output.shape.empty? && output.dtype == :bool
+
+      inheritance(output.flow)
+    end
+
+    def inheritance(flow)
+      fixed = (flow.reached | flow.cut_off) - trained
+      return if fixed.empty? && flow.arguments.zero?
+
+      ->(result, data) { result.__send__(:derived_from, fixed | (flow.passed(data) - trained)) }
+    end
+
+    def flow_of(operands)
+      operands.reduce(Flow::NONE) do |flow, operand|
+        case operand
+        when Ops then flow | lift(operand).flow
+        when Array then flow | flow_of(operand)
+        else flow
+        end
+      end
     end
 
     def writable_result?(op, base)
@@ -78,14 +105,16 @@ module Tannin
       shares && base.is_a?(Ops) && lift_operand(base).writable?
     end
 
-    def traced(id, name, writable: false)
+    def traced(id, name, flow, writable: false)
       @session.set_name(id, name) if name
-      Traced.new(self, id, writable)
+      flow = Flow::NONE if !flow.equal?(Flow::NONE) && (@session.dtype(id) in :int32 | :bool)
+      Traced.new(self, id, flow, writable)
     end
 
     def capture(tensor)
       writable = tensor.is_a?(Parameter)
-      traced(@session.bind(tensor, writable), writable ? "parameter" : "tensor", writable:)
+      name = writable ? "parameter" : "tensor"
+      traced(@session.bind(tensor, writable), name, Flow.of(tensor), writable:)
     end
 
     def lift_operand(value)

@@ -4,6 +4,8 @@
 module Tannin
   # Named fields that do not change.
   class Record
+    include Serializable
+
     def self.fields(*names) = names.each { |name| define_method(name) { @fields.fetch(name) } }
     private_class_method :fields
 
@@ -14,6 +16,9 @@ module Tannin
 
     # @return [Hash{Symbol => Object}] the fields
     def to_h = @fields.dup
+
+    # @return [Hash{Symbol => Object}] the fields, for JSON
+    def as_json(_options = nil) = to_h
 
     def inspect = "#<#{self.class} #{@fields.map { |name, x| "#{name}=#{x.inspect}" }.join(" ")}>"
   end

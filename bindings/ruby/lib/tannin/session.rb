@@ -49,6 +49,14 @@ module Tannin
     # @return [Node]
     def scalar(value, dtype: :float32) = Node.new(@native, @native.apply(:scalar, [value, dtype]))
 
+    # A node that draws new values on every compute, from the uniform distribution on [0, 1).
+    # @return [Node]
+    def rand(shape, generator: Tannin.default_generator) = random(:rand, shape, generator)
+
+    # As {rand}, from the standard normal distribution.
+    # @return [Node]
+    def randn(shape, generator: Tannin.default_generator) = random(:randn, shape, generator)
+
     # Pins nodes: from the next compute on they have storage of their own, and can be downloaded.
     # @return [self]
     def set_output(*nodes)
@@ -122,6 +130,10 @@ module Tannin
 
     def leaf(weight, shape, dtype, name)
       Node.new(@native, @native.leaf(weight, shape, dtype)).tap { _1.name = name if name }
+    end
+
+    def random(op, shape, generator)
+      Node.new(@native, @native.apply(op, [shape, Generator.native(generator)]))
     end
 
     def tensor_for(node, data)

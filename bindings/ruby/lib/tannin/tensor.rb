@@ -17,8 +17,8 @@ module Tannin
   # @!method strides
   #   @return [Array<Integer>] the bytes from one value to the next along each axis, as in NumPy
   # @!method dtype
-  #   @return [Symbol] +:float32+, +:int32+, +:float16+, +:bfloat16+, or a quantized type such as
-  #     +:q8_0+
+  #   @return [Symbol] +:float32+, +:int32+, +:bool+, +:float16+, +:bfloat16+, or a quantized type
+  #     such as +:q8_0+
   # @!method nbytes
   #   @return [Integer] the size of the values
   # @!method tobytes
@@ -32,6 +32,8 @@ module Tannin
   # @!method freed?
   #   @return [Boolean] whether {free} has been called
   class Tensor
+    include Serializable
+
     def self.new(*, **)
       raise InvalidArgumentError, "make a tensor with Tannin.tensor, Tannin.zeros or their like"
     end
@@ -45,12 +47,15 @@ module Tannin
     # @return [Integer] the number of values
     def numel = shape.reduce(1, :*)
 
-    # @return [Numeric] the only value
+    # @return [Numeric, Boolean] the only value
     def item
       return to_a.flatten.first if numel == 1
 
       raise ShapeError, "item needs exactly one value, but the shape is #{shape}; use to_a"
     end
+
+    # @return [Array, Numeric, Boolean] the values for JSON; with no axes, the one value
+    def as_json(_options = nil) = ndim.zero? ? item : to_a
 
     # @return [Matrix] the values of a tensor with two axes. It loads the +matrix+ gem.
     def to_matrix = Foreign.to_matrix(self)
@@ -69,37 +74,59 @@ module Tannin
         Native.close?(self, other, 0, 0)
     end
 
+    # Orders tensors that have no axes, and numbers, as +min+, +sort+ and a Range do.
+    # @return [Integer, nil]
+    def <=>(other)
+      case other
+      when Numeric, Tensor then [self < other, eq(other), self > other].index(true)&.pred
+      end
+    end
+
     # Whether the shapes are equal, and each value is within <tt>atol + rtol * other.abs</tt> of the
     # other's. NaN is close to nothing.
     # @param other [Tensor, Array, Numeric] of any type; anything that {Tannin.tensor} takes
     def allclose?(other, rtol: 1e-5, atol: 1e-8)
-      Native.close?(self, Tannin.tensor(other), rtol, atol)
+      other = Tannin.tensor(other, dtype: exact_type(other)) unless other in Tensor
+      Native.close?(self, other, rtol, atol)
     end
 
     # The present value, which a later write or {free} of either leaves alone. Nothing is copied.
     # @return [Tensor]
-    def dup
-      Native.snapshot(self, self.class).__send__(:placed, device).__send__(:mask_like, self)
-    end
+    def dup = Native.snapshot(self, self.class).copied_from(self)
 
     # @return [Tensor] as from {dup}
     def clone(freeze: nil) = dup.tap { _1.freeze if freeze || (freeze.nil? && frozen?) }
 
-    private
+    protected
 
-    # For a tensor that no one has seen yet.
+    def lineage = @lineage || Lineage::NONE
+
+    # This and the next three are for a tensor that no one has seen yet.
     def placed(device)
       @device = device unless device == :cpu
       self
     end
 
-    # The same array, moved there now, under another device. A write or a +free+ reaches both.
-    def on(device)
-      return self if device == self.device
-
-      name = Native.device_named(device)
-      name == self.device ? self : Native.moved(self, device).__send__(:placed, name)
+    def derived_from(lineage)
+      @lineage = lineage unless lineage.empty? || %i[int32 bool].include?(dtype)
+      self
     end
+
+    def copied_from(original) = placed(original.device).derived_from(original.lineage)
+
+    def alias_of(original) = derived_from(original.lineage)
+
+    private
+
+    # The type in which to compare with numbers from Ruby.
+    def exact_type(data)
+      return unless data in Array | Numeric
+
+      dtype == :int32 && [data].flatten.all?(Integer) ? :int32 : :float32
+    end
+
+    # Another object for the same array, which moves to +device+ now. Each is freed by itself.
+    def on(device) = Native.moved(self, device).placed(Native.device_named(device)).alias_of(self)
 
     def lend(writable, &)
       return Native.lend_bytes(self, writable, &) if block_given?

@@ -1,11 +1,14 @@
 # frozen_string_literal: true
 
+require_relative "trace/descent"
+require_relative "trace/guards"
+
 module Tannin
   # The recording of a {Tannin.compile} block, which takes every op while the block runs.
   # @api private
   class Trace < Recording
-    COMPARISONS = %i[equal not_equal less less_equal greater greater_equal].freeze
-    private_constant :COMPARISONS
+    # @return [Guards] what has to stay as it is for the trace to be replayed
+    attr_reader :guards
 
     # @return [Trace, nil] the one whose block is running
     def self.current = Thread.current.thread_variable_get(:tannin_traces)&.find(&:live?)
@@ -18,38 +21,23 @@ module Tannin
                         "traced, and not on later calls; do this outside the block"
     end
 
-    def initialize(device)
-      super
-      @flags = []
-      @flags_of = {}.compare_by_identity
+    # @param data [Array<Tensor, Float>] the arguments of the first call
+    def initialize(device, data)
+      super(device)
+      @guards = Guards.new
+      @descent = Descent.new(data)
       @kept = []
-      @trained = {}.compare_by_identity
+      @unused_conditions = {}.compare_by_identity
     end
-
-    # Notes that the block has found a {Flag} with this value.
-    def assume(owner, name, value)
-      known = @flags_of[owner] ||= []
-      return if known.include?([name, value])
-
-      known << [name, value]
-      @flags << [owner, name, value]
-    end
-
-    # Whether every {Flag} that the block read is as it was then.
-    def valid? = @flags.all? { |owner, name, value| Flag.peek(owner, name) == value }
 
     # Keeps alive an object whose memory the graph uses, and so the garbage collector aware of it.
     def keep(object) = @kept << object
 
-    # Notes that an optimizer takes the gradients of these parameters.
-    def train(parameters) = parameters.each { @trained[_1] = true }
+    def train(_parameters) = nil
 
     def call(data, workspace)
-      return super if @trained.empty? || data.none? { @trained.key?(_1) && _1.requires_grad? }
-
-      raise TraceError, "a parameter that the block trains was passed as an argument, which is " \
-                        "only data and passes no gradient to it; let the block capture it, or " \
-                        "pass its dup"
+      @descent.check(data)
+      super
     end
 
     # Runs the block as the {current} trace.
@@ -60,7 +48,6 @@ module Tannin
       end
       @fiber = Fiber.current
       @in_trap = Trap.inside?
-      @unused_conditions = {}.compare_by_identity
       open << self
       yield
     ensure
@@ -80,26 +67,40 @@ module Tannin
     end
 
     def apply(op, arguments)
+      check_gradients(op, *arguments)
       super.tap do |result|
-        next unless COMPARISONS.include?(op) && result.shape.empty?
-
-        @unused_conditions[result] = name_here
+        condition = (result in Traced) && !WRITES.include?(op) && result.dtype == :bool
+        @unused_conditions[result] = name_here if condition
       end
     end
 
-    # Ruby cannot tell an object that it is being tested for truth, but a comparison of two numbers
-    # that no op has used was all but surely written for an +if+.
+    # Ruby cannot tell an object that it is being tested for truth, but a bool that no op has used
+    # was all but surely written for an +if+.
     def finish(outputs)
       super
-      return self if @unused_conditions.empty?
+      refuse_branch if @unused_conditions.any?
+      @guards.finish(@captured.keys)
+      @descent.finish
+      self
+    end
 
+    private
+
+    def trained = @descent.trained
+
+    def check_gradients(op, first = nil, wanted = nil, last = nil, *)
+      case op
+      when :grad then Descent.check_reach(lift_operand(first).flow, wanted)
+      when :minimize, :accumulate then @descent.add(lift_operand(last).flow, wanted, @captured.keys)
+      end
+    end
+
+    def refuse_branch
       raise TraceError,
             "nothing uses the comparison at #{@unused_conditions.values.first}. It is a traced " \
             "value, which Ruby's if and while always take for true; choose with Tannin.where, " \
             "or compare outside the block and pass true or false"
     end
-
-    private
 
     def id_of(value)
       @unused_conditions.delete(value)

@@ -22,12 +22,13 @@ module Tannin
     end
 
     # @api private
-    attr_reader :id
+    attr_reader :id, :flow
 
     # @api private
-    def initialize(recording, id, writable)
+    def initialize(recording, id, flow, writable)
       @recording = recording
       @id = id
+      @flow = flow
       @writable = writable
     end
 
@@ -57,11 +58,11 @@ module Tannin
     end
 
     # @return [Traced] a copy of the values as they are at this point of the block
-    def dup = to(dtype).__send__(:mask_like, self)
+    def dup = to(dtype)
     alias clone dup
 
-    # As {Parameter#assign}, for a view of a parameter. There are no values to check, so unless
-    # the parameter is float32, +value+ must have its type.
+    # As {Parameter#assign}, for a view of a parameter. A cast would cut fractions off, so an
+    # int32 one takes no floats.
     # @return [self]
     def assign(value)
       value = Tannin.tensor(value, dtype:) unless value.is_a?(Ops)
@@ -96,7 +97,7 @@ module Tannin
     def apply(op, *arguments) = recording.apply(op, arguments)
 
     def check_holds(type)
-      return if dtype == :float32 || dtype == type
+      return unless dtype == :int32 && !(type in :int32 | :bool)
 
       raise DTypeError, "#{dtype} may not hold these #{type} values; cast them with to first"
     end

@@ -10,7 +10,7 @@ use super::simd::{Simd, with_simd};
 use super::walk::Walk;
 use super::{Cpu, Isa, math};
 use crate::graph::{Binary, Unary};
-use crate::tensor::Mask;
+use crate::tensor::{Distribution, Mask};
 
 /// The values in a unit of work; a multiple of every vector and cache line.
 pub(super) const CHUNK: usize = 2048;
@@ -136,6 +136,12 @@ pub fn dropout(cpu: Cpu, mask: Mask, x: &[f32], out: &mut [f32]) {
                 *out = x * mask.factor(offset + index);
             }
         }));
+    });
+}
+
+pub fn random(cpu: Cpu, distribution: Distribution, key: [i32; 4], out: &mut [f32]) {
+    cpu.for_each_part(width(cpu, out.len()), out, CHUNK, |offset, out| {
+        out.iter_mut().zip(distribution.values(key, offset)).for_each(|(out, value)| *out = value);
     });
 }
 

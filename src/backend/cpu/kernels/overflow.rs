@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Some result does not fit int32.
+/// Some result does not fit its type.
 #[derive(Debug, PartialEq)]
 pub struct Overflow;
 

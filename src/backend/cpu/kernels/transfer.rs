@@ -8,11 +8,12 @@ use arrayvec::ArrayVec;
 
 use super::batch::add_to;
 use super::elementwise::{self, CHUNK};
-use super::overflow::{Outcome, Verdict};
+use super::overflow::{Outcome, Overflow, Verdict};
 use super::patch::{self, Buffer};
 use super::simd::{Simd, with_simd};
 use super::walk::{Axis, Patch, Walk};
 use super::{Cpu, Disjoint, Isa, cast};
+use crate::error::Error;
 use crate::tensor::{DType, MAX_RANK};
 
 const FEW_ROWS: usize = 128;
@@ -38,6 +39,11 @@ impl Transfer {
             }
         }
         Self { walk, types }
+    }
+
+    /// The error for a value that the target's type does not hold.
+    pub fn explain(&self, _: Overflow) -> Error {
+        Error::cast_overflow(self.types[1])
     }
 
     pub fn width(&self, cpu: Cpu) -> usize {

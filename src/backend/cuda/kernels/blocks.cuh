@@ -33,6 +33,7 @@ __device__ __forceinline__ float value_of(unsigned dtype, const void *data, unsi
   switch (dtype) {
   case F32: return ((const float *)data)[at];
   case I32: return (float)((const int *)data)[at];
+  case BOOL: return ((const int *)data)[at] != 0;
   case F16: return half_to_float(((const unsigned short *)data)[at]);
   case BF16: return brain_to_float(((const unsigned short *)data)[at]);
   case Q8_0:

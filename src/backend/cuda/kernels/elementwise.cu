@@ -60,12 +60,32 @@ extern "C" __global__ void choose(View condition, View a, View b, unsigned *to, 
   }
 }
 
-// With the next, the twin of `Mask`.
-__device__ __forceinline__ u64 split_mix(u64 bits) {
-  bits += 0x9e3779b97f4a7c15ull;
+// From here on, the twins of `Random` and `Mask`. This is the draw after `skipped` others.
+__device__ __forceinline__ u64 split_mix(u64 bits, u64 skipped = 0) {
+  bits += (skipped + 1) * 0x9e3779b97f4a7c15ull;
   bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ull;
   bits = (bits ^ bits >> 27) * 0x94d049bb133111ebull;
   return bits ^ bits >> 31;
+}
+
+__device__ __forceinline__ u64 keyed(const unsigned *key) {
+  return split_mix(key[0] | (u64)key[1] << 32) ^ (key[2] | (u64)key[3] << 32);
+}
+
+__device__ __forceinline__ double uniform(u64 state, u64 skipped) {
+  return (double)(split_mix(state, skipped) >> 40) / 16777216.0;
+}
+
+extern "C" __global__ void draw(const unsigned *key, float *to, unsigned count, unsigned normal) {
+  u64 state = keyed(key);
+  BY_THREAD(i, count) {
+    if (normal) {
+      double radius = sqrt(-2.0 * log(1.0 - uniform(state, 2ull * i)));
+      to[i] = (float)(radius * cos(6.283185307179586 * uniform(state, 2ull * i + 1)));
+    } else {
+      to[i] = (float)uniform(state, i);
+    }
+  }
 }
 
 __device__ __forceinline__ unsigned murmur(unsigned bits) {
@@ -76,7 +96,7 @@ __device__ __forceinline__ unsigned murmur(unsigned bits) {
 
 extern "C" __global__ void dropout(const float *x, const unsigned *key, float *to, unsigned count,
                                    unsigned dropped, float factor) {
-  u64 salts = split_mix(split_mix(key[0] | (u64)key[1] << 32) ^ (key[2] | (u64)key[3] << 32));
+  u64 salts = split_mix(keyed(key));
   BY_THREAD(i, count) {
     unsigned bits = murmur(murmur(i ^ (unsigned)salts) ^ (unsigned)(salts >> 32));
     to[i] = x[i] * (bits >> 8 < dropped ? 0.0f : factor);

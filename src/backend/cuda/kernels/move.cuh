@@ -16,7 +16,7 @@ __device__ __forceinline__ unsigned short narrowed_nan(float x) {
 // The indices are row-major.
 __device__ __forceinline__ void move_value(const View &from, unsigned source, const View &to,
                                            unsigned target, const Guard &guard) {
-  bool wide = to.dtype == F32 || to.dtype == I32;
+  bool wide = to.dtype == F32 || to.dtype == I32 || to.dtype == BOOL;
   if (from.dtype == to.dtype) {
     if (wide) to.at<unsigned>(target) = from.at<unsigned>(source);
     else to.at<unsigned short>(target) = from.at<unsigned short>(source);
@@ -24,7 +24,12 @@ __device__ __forceinline__ void move_value(const View &from, unsigned source, co
   }
   float x = value_of(from.dtype, from.data, from.offset(source));
   if (x != x && from.dtype == F16) x = widened_nan(from.at<unsigned short>(source));
-  if (to.dtype == F16) to.at<unsigned short>(target) = x != x ? narrowed_nan(x) : float_to_half(x);
+  // These are the least magnitudes that round to infinity.
+  float limit = to.dtype == F16 ? 65520.0f : __uint_as_float(0x7f7f8000);
+  if (!wide && fabsf(x) >= limit && !isinf(x)) guard.fail(source, 0);
+  else if (to.dtype == BOOL) to.at<int>(target) = x != 0.0f;
+  else if (to.dtype == F16)
+    to.at<unsigned short>(target) = x != x ? narrowed_nan(x) : float_to_half(x);
   else if (to.dtype == BF16) to.at<unsigned short>(target) = float_to_brain(x);
   else if (to.dtype == F32) to.at<float>(target) = x;
   else if (x >= -2147483648.0f && x < 2147483648.0f) to.at<int>(target) = (int)x;

@@ -3,10 +3,10 @@
 
 typedef unsigned long long u64;
 
-// GGUF's numbers.
+// The numbers of `DType::code`.
 enum DType {
   F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8, Q4_K = 12, Q5_K = 13,
-  Q6_K = 14, I32 = 26, BF16 = 30
+  Q6_K = 14, I32 = 26, BF16 = 30, BOOL = 1000
 };
 
 constexpr int MAX_RANK = 8;
@@ -65,6 +65,7 @@ struct View {
   __device__ __forceinline__ float load(unsigned at) const {
     if (dtype == F32) return ((const float *)data)[at];
     if (dtype == I32) return (float)((const int *)data)[at];
+    if (dtype == BOOL) return ((const int *)data)[at] != 0;
     unsigned short bits = ((const unsigned short *)data)[at];
     return dtype == F16 ? half_to_float(bits) : brain_to_float(bits);
   }

@@ -5,7 +5,7 @@ use crate::backend::cuda::script::{Failure, Grid, Guard, Script};
 use crate::backend::cuda::tensor::Tensor;
 use crate::error::Result;
 use crate::graph::{Binary, Number, Unary};
-use crate::tensor::{DType, Mask};
+use crate::tensor::{DType, Distribution, Mask};
 
 const CHECKED: Guard = Guard(Some(Failure::Arithmetic));
 
@@ -49,6 +49,11 @@ pub fn dropout(s: &mut Script, x: &[Tensor], probability: f32, to: &Tensor) -> R
     let ((dropped, factor), count) = (Mask::odds(probability), to.count());
     let kernel = (&ELEMENTWISE, c"dropout");
     s.launch(kernel, Grid::threads(count), &[&x[0].at, &x[1].at, &to.at, &count, &dropped, &factor])
+}
+
+pub fn random(s: &mut Script, distribution: Distribution, key: &Tensor, to: &Tensor) -> Result<()> {
+    let (count, normal) = (to.count(), u32::from(distribution == Distribution::Normal));
+    s.launch((&ELEMENTWISE, c"draw"), Grid::threads(count), &[&key.at, &to.at, &count, &normal])
 }
 
 pub fn advance(s: &mut Script, key: &Tensor) -> Result<()> {

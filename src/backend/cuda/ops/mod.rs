@@ -125,6 +125,7 @@ fn add(
         Op::Binary(op) => elementwise::binary(s, op, &x[0], &x[1], to),
         Op::Where => elementwise::choose(s, x, to),
         Op::Dropout(probability) => elementwise::dropout(s, x, probability.get(), to),
+        Op::Random(distribution) => elementwise::random(s, distribution, &x[1], to),
         Op::Advance => elementwise::advance(s, to),
         Op::MatMul { transposed } => linalg::matmul(s, &x[0], &x[1], transposed, to, epilogue),
         Op::Reduce { op, axes, .. } => reduce::reduce(s, op, axes, &x[0], to),

@@ -29,7 +29,8 @@ pub fn copy(s: &mut Script, from: &Tensor, to: &Tensor) -> Result<()> {
 }
 
 fn converting(from: &Tensor, to: &Tensor) -> Guard {
-    Guard((to.dtype() == DType::I32 && from.dtype() != DType::I32).then_some(Failure::Conversion))
+    let dtype = to.dtype();
+    Guard(dtype.can_overflow_from(from.dtype()).then_some(Failure::Conversion(dtype)))
 }
 
 /// A dense copy of `x` for the rest of the step.

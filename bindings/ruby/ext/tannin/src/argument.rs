@@ -1,7 +1,6 @@
 //! The operands and settings of ops. A refusal calls each by its name in Ruby.
 
 use magnus::prelude::*;
-use magnus::value::{Qfalse, Qtrue};
 use magnus::{RArray, Ruby, Symbol, Value};
 use tannin::{DType, ErrorKind, LossReduction, Pairing, Shape, Tensor};
 
@@ -79,11 +78,8 @@ impl Argument for f32 {
 
 impl Argument for bool {
     fn read(name: &str, value: Value) -> Result<Self> {
-        // In Ruby 0 is true, which is seldom what its writer means.
-        match Qtrue::from_value(value).is_some() || Qfalse::from_value(value).is_some() {
-            true => Ok(value.to_bool()),
-            false => must_be(ErrorKind::Argument, name, "true or false", value),
-        }
+        let refusal = || must_be(ErrorKind::Argument, name, "true or false", value);
+        convert::truth(value).map_or_else(refusal, Ok)
     }
 }
 
@@ -130,8 +126,13 @@ impl<T: Argument> Argument for Option<T> {
 impl<T: Argument> Argument for Vec<T> {
     fn read(name: &str, value: Value) -> Result<Self> {
         let Some(items) = RArray::from_value(value) else { return Ok(vec![T::read(name, value)?]) };
+        let mut read = Self::new();
+        if read.try_reserve_exact(items.len()).is_err() {
+            return refuse(ErrorKind::Memory, format!("out of memory for the items of {name}"));
+        }
         let name = format!("each item of {name}");
-        items.into_iter().map(|item| T::read(&name, item)).collect()
+        items.into_iter().try_for_each(|item| T::read(&name, item).map(|item| read.push(item)))?;
+        Ok(read)
     }
 }
 

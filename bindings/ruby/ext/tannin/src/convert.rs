@@ -7,8 +7,9 @@ use std::slice;
 
 use magnus::prelude::*;
 use magnus::rb_sys::AsRawValue;
+use magnus::value::{Qfalse, Qtrue};
 use magnus::{Float, Integer, RArray, RString, Ruby, Symbol, Value};
-use tannin::{DType, Error, ErrorKind, Shape};
+use tannin::{DType, Error, ErrorKind, MAX_RANK, Shape};
 
 use crate::error::{Result, refuse};
 use crate::vm;
@@ -18,11 +19,18 @@ pub fn describe(value: Value) -> String {
     match Integer::from_value(value).is_some()
         || Float::from_value(value).is_some()
         || Symbol::from_value(value).is_some()
+        || truth(value).is_some()
         || value.is_nil()
     {
         true => value.inspect(),
         false => format!("a value of class {}", value.class().inspect()),
     }
+}
+
+/// In Ruby 0 is true, which is seldom what its writer means, so only `true` and `false` count.
+pub fn truth(value: Value) -> Option<bool> {
+    (Qtrue::from_value(value).is_some() || Qfalse::from_value(value).is_some())
+        .then(|| value.to_bool())
 }
 
 pub fn integer(value: Value) -> Option<i64> {
@@ -49,6 +57,10 @@ pub fn shape(value: Value) -> Result<Shape> {
         ),
     };
     let lengths = match RArray::from_value(value) {
+        Some(array) if array.len() > MAX_RANK => {
+            let message = format!("a tensor has at most {MAX_RANK} axes, not {}", array.len());
+            return refuse(ErrorKind::Shape, message);
+        }
         Some(array) => array.into_iter().map(length).collect::<Result<_>>()?,
         None => vec![length(value)?],
     };

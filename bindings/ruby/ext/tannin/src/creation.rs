@@ -18,8 +18,8 @@ fn made(ruby: &Ruby, make: impl FnOnce() -> Result<Array>) -> Result<Tensor> {
 }
 
 fn from_nested(ruby: &Ruby, data: Value, shape: Option<Value>, dtype: Value) -> Result<Tensor> {
-    let (shape, dtype) = (shape.map(convert::shape).transpose()?, convert::dtype(dtype)?);
-    made(ruby, || with_element!(dtype, T => nested::read::<T>(ruby, data, shape)))
+    let (shape, dtype) = (shape.map(convert::shape).transpose()?, Option::read("dtype", dtype)?);
+    made(ruby, || nested::read(ruby, data, shape, dtype))
 }
 
 fn from_bytes(ruby: &Ruby, data: Value, shape: Value, dtype: Value) -> Result<Tensor> {
@@ -87,7 +87,7 @@ fn random(ruby: &Ruby, shape: Value, from: Value, normal: bool) -> Result<Tensor
 }
 
 fn converted(ruby: &Ruby, other: &Tensor, dtype: Value) -> Result<Tensor> {
-    let (array, dtype) = (&other.array, convert::dtype(dtype)?);
+    let (array, dtype) = (&*other.array, convert::dtype(dtype)?);
     made(ruby, || {
         let work = number::work(&array.shape());
         with_element!(dtype, To => match array.dtype().is_quantized() {

@@ -31,7 +31,7 @@ impl Ffn {
         device: Value,
     ) -> Result<Self> {
         let device = convert::text(device)?;
-        let [b1, b2] = [b1, b2].map(|bias| bias.map(|bias| &bias.array));
+        let [b1, b2] = [b1, b2].map(|bias| bias.map(|bias| &*bias.array));
         let options = FfnOptions::default().b1(b1).b2(b2).backend(&device);
         let work = vm::copying(w1.array.nbytes() + w2.array.nbytes());
         let block =
@@ -62,7 +62,7 @@ impl Ffn {
         b1: Option<&Tensor>,
         b2: Option<&Tensor>,
     ) -> Result<()> {
-        let values @ [w1, w2, b1, b2] = [w1, w2, b1, b2].map(|value| Some(&value?.array));
+        let values @ [w1, w2, b1, b2] = [w1, w2, b1, b2].map(|value| Some(&*value?.array));
         let weights = FfnWeights::default().w1(w1).w2(w2).b1(b1).b2(b2);
         let bytes = values.into_iter().flatten().map(Array::nbytes).sum();
         this.0.run(ruby, vm::copying(bytes), |block| block.assign(weights))

@@ -14,6 +14,8 @@ mod ffn;
 mod ffn_result;
 mod file;
 mod function;
+mod guards;
+mod handle;
 mod held;
 mod inspect;
 mod memory_view;
@@ -46,6 +48,7 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     file::define(ruby, native)?;
     session::define(ruby, native)?;
     function::define(ruby, native)?;
+    guards::define(native)?;
     train::define(ruby, native)?;
     tokenizer::define(ruby, native)?;
     ffn::define(ruby, native)

@@ -1,5 +1,6 @@
 //! Numbers as elements. One that a type cannot hold is refused, and never becomes infinity.
 
+use tannin::backend::Bool;
 use tannin::{Array, DType, Element, Error, ErrorKind, Shape, bf16, f16};
 
 use crate::error::Result;
@@ -12,6 +13,12 @@ pub trait FromNumber: Element + Default + Into<f64> {
 impl FromNumber for i32 {
     fn from_number(number: f64) -> Option<Self> {
         Some(number as i32).filter(|&integer| f64::from(integer) == number)
+    }
+}
+
+impl FromNumber for Bool {
+    fn from_number(number: f64) -> Option<Self> {
+        Some((number != 0.0).into())
     }
 }
 
@@ -36,7 +43,10 @@ pub fn no_elements(dtype: DType) -> Error {
 /// Evaluates `$body` with `$T` as the element type of `$dtype`.
 macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
-        with_element!($dtype, $T => $body; F32: f32, I32: i32, F16: tannin::f16, BF16: tannin::bf16)
+        with_element!(
+            $dtype, $T => $body;
+            F32: f32, I32: i32, Bool: tannin::backend::Bool, F16: tannin::f16, BF16: tannin::bf16
+        )
     };
     ($dtype:expr, $T:ident => $body:expr; $($variant:ident: $type:ty),*) => {
         match $dtype {

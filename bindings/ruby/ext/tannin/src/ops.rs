@@ -82,6 +82,10 @@ ops! { s:
     less_equal(x: Tensor, other: Tensor);
     greater(x: Tensor, other: Tensor);
     greater_equal(x: Tensor, other: Tensor);
+    logical_and(x: Tensor, other: Tensor);
+    logical_or(x: Tensor, other: Tensor);
+    logical_xor(x: Tensor, other: Tensor);
+    logical_not(x: Tensor);
     select(condition: Tensor, a: Tensor, b: Tensor);
     neg(x: Tensor);
     abs(x: Tensor);
@@ -103,12 +107,15 @@ ops! { s:
     mean(x: Tensor, dim: Vec<isize>, keepdim: bool) => s.mean(x, &dim, keepdim);
     max(x: Tensor, dim: Vec<isize>, keepdim: bool) => s.max(x, &dim, keepdim);
     argmax(x: Tensor, dim: Vec<isize>, keepdim: bool) => s.argmax(x, &dim, keepdim);
+    any(x: Tensor, dim: Vec<isize>, keepdim: bool) => s.any(x, &dim, keepdim);
+    all(x: Tensor, dim: Vec<isize>, keepdim: bool) => s.all(x, &dim, keepdim);
     top_k_indices(x: Tensor, k: usize) => s.top_k(x, k).map(|(_, indices)| indices);
 
-    softmax(x: Tensor, dim: isize);
-    log_softmax(x: Tensor, dim: isize);
-    softmax_with(x: Tensor, scale: f32, mask: Option<Tensor>, log: bool) => {
-        s.softmax_with(x, SoftmaxOptions::default().scale(scale).mask(mask).log(log))
+    softmax(
+        x: Tensor, dim: isize, scale: f32, mask: Option<Tensor>, bias: Option<Tensor>, log: bool
+    ) => {
+        let options = SoftmaxOptions::default().axis(dim).scale(scale);
+        s.softmax_with(x, options.mask(mask).bias(bias).log(log))
     };
     layer_norm(x: Tensor, weight: Option<Tensor>, bias: Option<Tensor>, eps: f32);
     rms_norm(x: Tensor, weight: Option<Tensor>, eps: f32);
@@ -122,11 +129,11 @@ ops! { s:
         s.rope(x, positions, options.base(base).scale(scale).factors(factors))
     };
     attention(
-        x: Tensor, key: Tensor, value: Tensor,
-        scale: Option<f32>, causal: bool, mask: Option<Tensor>, length: Option<Tensor>
+        x: Tensor, key: Tensor, value: Tensor, scale: Option<f32>, causal: bool,
+        mask: Option<Tensor>, bias: Option<Tensor>, length: Option<Tensor>
     ) => {
         let options = AttentionOptions::default().scale(scale).causal(causal);
-        s.attention(x, key, value, options.mask(mask).length(length))
+        s.attention(x, key, value, options.mask(mask).bias(bias).length(length))
     };
 
     get_rows(x: Tensor, index: Tensor);
@@ -173,6 +180,8 @@ ops! { s:
     mse_loss(x: Tensor, target: Tensor, reduction: LossReduction);
     binary_cross_entropy_with_logits(x: Tensor, target: Tensor, reduction: LossReduction);
     dropout(x: Tensor, p: f32, generator: Generator) => s.dropout(x, p, &generator);
+    rand(shape: Shape, generator: Generator) => s.rand(&shape, &generator);
+    randn(shape: Shape, generator: Generator) => s.randn(&shape, &generator);
 
     detach(x: Tensor);
     grad(loss: Tensor, wanted: Vec<Tensor>, grad_output: Option<Tensor>, stored: bool) => {

@@ -2,19 +2,20 @@
 
 use magnus::prelude::*;
 use magnus::typed_data::Obj;
-use magnus::{DataTypeFunctions, RClass, RModule, RString, Ruby, Symbol, TypedData, Value};
+use magnus::{DataTypeFunctions, RArray, RClass, RModule, RString, Ruby, Symbol, TypedData, Value};
 use tannin::{Array, Bytes, Device};
 
 use crate::argument::Argument;
 use crate::entry::{function, method};
 use crate::error::{Result, guard};
+use crate::handle::Handle;
 use crate::vm::{self, Footprint, copying};
 use crate::{convert, nested, number};
 
 #[derive(TypedData)]
 #[magnus(class = "Tannin::Tensor", free_immediately, size, wb_protected)]
 pub struct Tensor {
-    pub array: Array,
+    pub array: Handle,
     footprint: Footprint,
 }
 
@@ -25,8 +26,8 @@ impl DataTypeFunctions for Tensor {
 }
 
 impl Tensor {
-    pub fn new(ruby: &Ruby, array: Array) -> Self {
-        let footprint = Footprint::default();
+    pub fn new(ruby: &Ruby, array: impl Into<Handle>) -> Self {
+        let (array, footprint) = (array.into(), Footprint::default());
         footprint.set(ruby, array.nbytes());
         Self { array, footprint }
     }
@@ -36,14 +37,14 @@ impl Tensor {
         let tensor = |array: Array| {
             let footprint = Footprint::default();
             footprint.note(ruby, array.nbytes());
-            Self { array, footprint }
+            Self { array: array.into(), footprint }
         };
         arrays.into_iter().map(tensor).collect()
     }
 
     /// For an array whose bytes are part of `whole`, and from now are this tensor's.
     pub fn counted_by(whole: &Footprint, array: Array) -> Self {
-        Self { footprint: whole.split_off(array.nbytes()), array }
+        Self { footprint: whole.split_off(array.nbytes()), array: array.into() }
     }
 
     /// Runs a call that may have to copy the whole value, as when it lies on a device.
@@ -52,7 +53,7 @@ impl Tensor {
         ruby: &Ruby,
         mut call: impl FnMut(&Array) -> tannin::Result<T> + Send,
     ) -> Result<T> {
-        let array = &self.array;
+        let array = &*self.array;
         vm::run(ruby, copying(array.nbytes()), move || call(array))
     }
 
@@ -71,7 +72,29 @@ impl Tensor {
         let device = convert::text(device)?;
         let memory = vm::run(ruby, 0, || Device::named(&device))?.buffer_type;
         this.run(ruby, |array| array.copy_to(&memory))?;
-        Ok(ruby.obj_wrap_as(Self::new(ruby, this.array.clone()), this.class()))
+        Ok(ruby.obj_wrap_as(Self::new(ruby, this.array.alias()), this.class()))
+    }
+
+    /// The values of all `tensors` at one moment, as objects of `class`.
+    fn snapshot_all(ruby: &Ruby, tensors: RArray, class: RClass) -> Result<RArray> {
+        let arrays = arrays(tensors)?;
+        let arrays = Vec::from_iter(&arrays);
+        let values = vm::run(ruby, vm::MIDDLING, || Array::snapshot_all(&arrays))?;
+        let values = Self::many(ruby, values).into_iter();
+        Ok(ruby.ary_from_iter(values.map(|value| ruby.obj_wrap_as(value, class))))
+    }
+
+    /// Overwrites all `parameters` at one moment.
+    fn assign_all(ruby: &Ruby, parameters: RArray, values: RArray) -> Result<()> {
+        let (parameters, values) = (arrays(parameters)?, arrays(values)?);
+        let pairs = Vec::from_iter(parameters.iter().zip(&values));
+        let bytes = values.iter().map(Array::nbytes).sum();
+        vm::run(ruby, copying(bytes), || Array::assign_all(&pairs))
+    }
+
+    fn flat_nonzero(ruby: &Ruby, this: &Self) -> Result<Self> {
+        let work = number::work(&this.array.shape());
+        Ok(Self::new(ruby, vm::run(ruby, work, || this.array.flat_nonzero())?))
     }
 
     /// A vector of the values at some row-major places. A packed weight is not unpacked for it.
@@ -134,14 +157,19 @@ impl Tensor {
         guard(|| nested::arrays(dtype, shape, &this.bytes(ruby)?))
     }
 
-    fn free(ruby: &Ruby, this: &Self) {
-        this.array.free();
+    fn free(ruby: &Ruby, this: &Self) -> Result<()> {
+        this.array.free()?;
         this.footprint.set(ruby, 0);
+        Ok(())
     }
 
     fn is_freed(&self) -> bool {
         self.array.is_freed()
     }
+}
+
+fn arrays(tensors: RArray) -> Result<Vec<Array>> {
+    tensors.into_iter().map(|tensor| Ok(<&Tensor>::try_convert(tensor)?.array.clone())).collect()
 }
 
 pub fn define(
@@ -151,6 +179,9 @@ pub fn define(
 ) -> std::result::Result<(), magnus::Error> {
     native.define_singleton_method("snapshot", function!(Tensor::snapshot, 2))?;
     native.define_singleton_method("moved", function!(Tensor::moved, 2))?;
+    native.define_singleton_method("snapshot_all", function!(Tensor::snapshot_all, 2))?;
+    native.define_singleton_method("assign_all", function!(Tensor::assign_all, 2))?;
+    native.define_singleton_method("flat_nonzero", function!(Tensor::flat_nonzero, 1))?;
     native.define_singleton_method("take", function!(Tensor::take, 2))?;
     native.define_singleton_method("assign", function!(Tensor::assign, 2))?;
     native.define_singleton_method("close?", function!(Tensor::is_close, 4))?;

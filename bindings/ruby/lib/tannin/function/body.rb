@@ -5,11 +5,18 @@ module Tannin
     # A function's block. It is strict about its arguments, as a method is: a plain block would
     # take +nil+ for one that is missing, and fail somewhere else.
     class Body
-      def initialize(block)
+      # @param receiver [Object, nil] what +self+ is in the block, in place of its own
+      def initialize(block, receiver = nil)
         @block = block
+        @receiver = receiver
+        @scope = Members.scope_of(block)
         @parameters = block.parameters.group_by(&:first).transform_values { _1.map(&:last) }
         @names = block.parameters.filter_map { |kind, name| name || kind if kind in :req | :opt }
       end
+
+      def receiver = @receiver || @scope&.receiver
+
+      def bound_to(receiver) = Body.new(@block, receiver)
 
       # Runs the block with what is yielded in place of each leaf of the arguments.
       # @yieldparam leaf [Object]
@@ -28,7 +35,10 @@ module Tannin
 
       # Whatever wants a plain number, as Math.sqrt does, names the class that it got and no more.
       def run(arguments, keywords)
-        @block.call(*arguments, **keywords)
+        Trace.current.guards.scope(@scope) if @scope
+        return @block.call(*arguments, **keywords) unless @receiver
+
+        @receiver.instance_exec(*arguments, **keywords, &@block)
       rescue TypeError, DTypeError, ShapeError, InvalidArgumentError => e
         raise unless e.message.match?(/(convert|conversion of|class) #{Traced}\b/o)
 

@@ -2,11 +2,15 @@
 
 module Tannin
   class Function
-    # The programs that were used last. The Hash is replaced and never changed, so a hit takes no
-    # lock. An evicted program is only let go of, since a call may still be running it. A key has
-    # one program for each state of the {Flag}s that its block has read.
+    # The programs that were used last. The Hash is replaced and never changed, so nothing takes a
+    # lock, which a fiber that paused in a block would keep for ever. At worst, a block is traced
+    # once more. An evicted program is only let go of, since a call may still be running it. A key
+    # has one program for each state of the settings that its block has read.
     class Cache
-      attr_reader :hits, :misses
+      # How long to wait between two looks at another thread's trace, in seconds.
+      POLL = 0.001
+
+      attr_reader :capacity, :hits, :misses
 
       def initialize(capacity)
         unless capacity.is_a?(Integer) && capacity.positive?
@@ -15,47 +19,59 @@ module Tannin
 
         @capacity = capacity
         @programs = {}.freeze
-        @lock = Mutex.new
+        # By key: the thread and the fiber that are making its program.
+        @tracers = {}
         @hits = @misses = 0
       end
 
       def programs = @programs.values.flatten
 
       # The program for +key+, if there is one, without counting it as used.
-      def peek(key) = @programs[key]&.find { _1.trace.valid? }
+      def peek(key) = @programs[key]&.find { _1.trace.guards.valid? }
 
-      # The program for +key+. On a miss the block makes it, on one thread only.
-      def fetch(key)
-        hit(key) || exclusively { hit(key) || add(key, yield) }
-      end
+      # The program for +key+. On a miss the block makes it, unless another thread is doing so.
+      def fetch(key, &)
+        until (program = peek(key))
+          return trace(key, &) unless progressing?(*@tracers[key])
 
-      def delete(program) = exclusively { @programs = without(program) }
-
-      # @return [Array<Program>] those that it held
-      def clear = exclusively { programs.tap { @programs = {}.freeze } }
-
-      private
-
-      # A trap handler can take no lock. At worst, a block is then traced once more.
-      def exclusively(&) = Trap.inside? ? yield : @lock.synchronize(&)
-
-      def hit(key)
-        return unless (program = peek(key))
-
+          sleep POLL
+        end
         program.last_used = (@hits += 1) + @misses
         program
       end
 
+      def delete(program) = @programs = without([program])
+
+      # @return [Array<Program>] those that it held
+      def clear = programs.tap { @programs = {}.freeze }
+
+      private
+
+      # Only a fiber's description says that it has paused.
+      def progressing?(thread = nil, fiber = nil)
+        thread&.alive? && thread != Thread.current && !fiber.to_s.end_with?("(suspended)>")
+      end
+
+      def trace(key)
+        @tracers[key] = [Thread.current, Fiber.current]
+        add(key, yield)
+      ensure
+        @tracers.delete(key)
+      end
+
       def add(key, program)
         program.last_used = @hits + (@misses += 1)
-        kept = programs.size < @capacity ? @programs : without(programs.min_by(&:last_used))
-        @programs = kept.merge(key => [program]) { |_, old, new| old + new }
+        @programs = without(evicted).merge(key => [program]) { |_, old, new| old + new }
         program
       end
 
-      def without(program)
-        @programs.transform_values { _1 - [program] }.reject { |_, left| left.empty? }
+      # Those that have to go before another comes.
+      def evicted
+        stale, kept = programs.partition { _1.trace.guards.stale? }
+        stale + kept.min_by([kept.size + 1 - @capacity, 0].max, &:last_used)
       end
+
+      def without(gone) = @programs.transform_values { _1 - gone }.reject { |_, left| left.empty? }
     end
     private_constant :Cache
   end

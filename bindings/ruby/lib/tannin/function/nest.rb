@@ -5,15 +5,18 @@ module Tannin
     # Values nested in Arrays and Hashes, as arguments and results are.
     module Nest
       DEEPEST = 32
+      # Arrays that share their items can stand for far more than memory holds.
+      MOST_ITEMS = 1 << 22
 
       class << self
         # The same nest, with the block's value in place of each leaf.
-        def map(value, depth = 0, &leaf)
+        def map(value, depth = 0, items = [0], &leaf)
           too_deep if depth > DEEPEST
-          case value
-          when Array then value.map { map(_1, depth + 1, &leaf) }
-          when Hash then value.transform_values { map(_1, depth + 1, &leaf) }
-          else leaf.call(value)
+          return leaf.call(value) unless value in Array | Hash
+
+          too_many if (items[0] += value.size) > MOST_ITEMS
+          value.public_send(value.is_a?(Array) ? :map : :transform_values) do |item|
+            map(item, depth + 1, items, &leaf)
           end
         end
 
@@ -41,6 +44,7 @@ module Tannin
         private
 
         def split_items(items, key, data, depth)
+          too_many if (key.size / 2) + items.size > MOST_ITEMS
           key.push(items.is_a?(Hash) ? :hash : :array, items.size)
           return items.each { split(_1, key, data, depth) } if items.is_a?(Array)
 
@@ -51,7 +55,6 @@ module Tannin
           data << value
           return key.push(:float32, 0) if value.is_a?(Float)
 
-          key << :mask if value.__send__(:mask?)
           shape = value.shape
           key.push(value.dtype, shape.size).concat(shape)
         end
@@ -61,6 +64,11 @@ module Tannin
                 "a compiled function cannot take or return a value of class #{value.class}; " \
                 "use Tensors, Floats, Integers, Symbols, Strings, nil and booleans, in Arrays " \
                 "and Hashes"
+        end
+
+        def too_many
+          raise InvalidArgumentError, "Arrays and Hashes have more than #{MOST_ITEMS} items in " \
+                                      "all; put numbers in a tensor, with Tannin.tensor"
         end
 
         def too_deep

@@ -9,8 +9,8 @@ module Tannin
       attr_reader :trace
       attr_accessor :last_used
 
-      def initialize(body, device, arguments, keywords)
-        @trace = Trace.new(device)
+      def initialize(body, device, arguments, keywords, data)
+        @trace = Trace.new(device, data)
         outputs = []
         @trace.record do
           returned = body.call(arguments, keywords) { |leaf, name| input(leaf, name) }
@@ -38,7 +38,7 @@ module Tannin
 
       def input(leaf, name)
         case leaf
-        when Tensor then @trace.input(leaf.shape, leaf.dtype, name).__send__(:mask_like, leaf)
+        when Tensor then @trace.input(leaf.shape, leaf.dtype, name)
         when Float then @trace.input([], :float32, name)
         else leaf
         end

@@ -4,11 +4,12 @@ module Tannin
   module NN
     # +x.linear(weight) + bias+, along the last axis.
     class Linear < Module
-      # Set it to another layer's, before any function is traced, to tie the two.
-      # @return [Parameter] +[out_features, in_features]+
-      attr_accessor :weight
-      # @return [Parameter, nil]
-      attr_reader :bias
+      # @!attribute weight
+      #   Set it to another layer's to tie the two.
+      #   @return [Parameter] +[out_features, in_features]+
+      # @!attribute bias
+      #   @return [Parameter, nil]
+      Slots.declare(self, :weight, :bias)
 
       def initialize(in_features, out_features, bias: true)
         super()
@@ -25,9 +26,10 @@ module Tannin
 
     # A table with a row for each token.
     class Embedding < Module
-      # Set it to another layer's, before any function is traced, to tie the two.
-      # @return [Parameter] +[num_embeddings, embedding_dim]+
-      attr_accessor :weight
+      # @!attribute weight
+      #   Set it to another layer's to tie the two.
+      #   @return [Parameter] +[num_embeddings, embedding_dim]+
+      Slots.declare(self, :weight)
 
       def initialize(num_embeddings, embedding_dim)
         super()
@@ -41,10 +43,11 @@ module Tannin
 
     # A convolution over an image. The settings are those of the +conv2d+ op.
     class Conv2d < Module
-      # @return [Parameter] +[out_channels, in_channels / groups, rows, columns]+
-      attr_reader :weight
-      # @return [Parameter, nil]
-      attr_reader :bias
+      # @!attribute weight
+      #   @return [Parameter] +[out_channels, in_channels / groups, rows, columns]+
+      # @!attribute bias
+      #   @return [Parameter, nil]
+      Slots.declare(self, :weight, :bias)
 
       # @param kernel_size [Integer, Array(Integer, Integer)] its rows and columns
       def initialize(in_channels, out_channels, kernel_size, stride: 1, padding: 0, dilation: 1,

@@ -1,6 +1,8 @@
 # frozen_string_literal: true
 
-require_relative "members"
+require_relative "../members"
+require_relative "copy"
+require_relative "slots"
 
 module Tannin
   module NN
@@ -18,14 +20,44 @@ module Tannin
     #   end
     #   Tower.new.named_parameters.keys.first # => "floors.0.weight"
     class Module
+      class << self
+        # @api private
+        def new(...) = Members.register(super)
+
+        # Ruby's own, except that a variable which holds a {Parameter} goes on holding one. Values
+        # of its shape and type are assigned to it, and others make a new parameter.
+        def attr_writer(*names)
+          names.map do |name|
+            define_method(:"#{name}=") { |value| Slots.set(self, :"@#{name}", value) }
+          end
+        end
+
+        # +attr_reader+ and {attr_writer}.
+        def attr_accessor(*names) = attr_reader(*names) + attr_writer(*names)
+      end
+
       # Runs +forward+: at once, or as part of a {Tannin.compile} block.
-      def call(...) = forward(...)
+      def call(...)
+        Trace.current&.guards&.enter(Members.register(self))
+        forward(...)
+      end
+
+      # A module with parameters of its own, which have the values that these have at one moment.
+      # Those that are tied, or frozen, are so in the copy. Nothing is copied until it is written.
+      # @return [Module]
+      def dup = Copy.deepen(self, super)
+
+      # @return [Module] as from {dup}
+      def clone(freeze: nil)
+        copy = Copy.deepen(self, super(freeze: false))
+        freeze || (freeze.nil? && frozen?) ? copy.freeze : copy
+      end
 
       # @return [Proc] a lambda that does what {call} does
       def to_proc = method(:call).to_proc
 
       # @return [Hash{String => Parameter}] all of them; a shared one only under its first name
-      def named_parameters = Members.of(self, Parameter).uniq(&:last).to_h
+      def named_parameters = Slots.parameters(self).uniq { _1.last.__send__(:identity) }.to_h
 
       # @return [Array<Parameter>] all of them, each once, frozen ones too
       def parameters = named_parameters.values
@@ -33,21 +65,22 @@ module Tannin
       # @return [Array<Module>] this one and all that are inside it, each once
       def modules = Members.of(self, Module).map(&:last).uniq(&:object_id)
 
-      # @return [Hash{String => Tensor}] the present values, which training does not change. A
+      # @return [Hash{String => Tensor}] the values at one moment, which training does not change. A
       #   shared parameter is under each of its names. Nothing is copied until it is written.
       def state_dict
         Trace.forbid("state_dict")
-        Members.of(self, Parameter).to_h.transform_values { Native.snapshot(_1, Tensor) }
+        named = Slots.parameters(self).to_h
+        named.keys.zip(Native.snapshot_all(named.values, Tensor)).to_h
       end
 
-      # Overwrites the parameters, or else raises and changes none. Values are cast to fit, and a
-      # shared parameter needs only one of its names.
+      # Overwrites all the parameters at one moment, or else raises and changes none. Values are
+      # cast to fit, and a shared parameter needs only one of its names.
       # @param state [Hash{String, Symbol => Tensor}] as from {state_dict} or {Tannin.load}
       # @param strict [Boolean] whether a missing or an unexpected name is an error
       # @return [Hash{Symbol => Array<String>}] the +:missing_keys+ and the +:unexpected_keys+
       def load_state_dict(state, strict: true)
         Trace.forbid("load_state_dict")
-        State.new(Members.of(self, Parameter).to_h, state).load(Flag.boolean("strict", strict))
+        State.new(Slots.parameters(self).to_h, state).load(Flag.boolean("strict", strict))
       end
 
       # Sets the mode of this module and all that are inside it. A compiled function follows from

@@ -4,10 +4,11 @@ module Tannin
   module NN
     # Attention with several heads, between its projections in and out.
     class MultiheadAttention < Module
-      # @return [Parameter] +[3 * embed_dim, embed_dim]+: the rows for queries, keys and values
-      attr_reader :in_proj_weight
-      # @return [Parameter, nil]
-      attr_reader :in_proj_bias
+      # @!attribute in_proj_weight
+      #   @return [Parameter] +[3 * embed_dim, embed_dim]+: the rows for queries, keys and values
+      # @!attribute in_proj_bias
+      #   @return [Parameter, nil]
+      Slots.declare(self, :in_proj_weight, :in_proj_bias)
       # @return [Linear]
       attr_reader :out_proj
 
@@ -30,13 +31,14 @@ module Tannin
 
       # Each of the three is a batch, or one sequence, +[length, embed_dim]+.
       # @param causal [Boolean] hides later keys
-      # @param mask broadcasts to +[batch, heads, queries, keys]+. A float mask is added to the
-      #   scores, and an int32 one hides the places where it is 0.
+      # @param mask broadcasts to +[batch, heads, queries, keys]+, and hides the scores where it is
+      #   false or, as int32, 0
+      # @param bias floats that broadcast likewise, and are added to the scores
       # @return the output alone, in the shape of +query+
-      def forward(query, key = query, value = key, causal: false, mask: nil)
+      def forward(query, key = query, value = key, causal: false, mask: nil, bias: nil)
         inputs = { query:, key:, value: }.map { |name, x| Ops.receiver(name, x) }
         q, k, v = projected(inputs).map { turned(_1).unflatten(-1, @heads) }
-        mixed = attend(*[q, k, v].map { _1.transpose(-3, -2) }, causal, mask)
+        mixed = attend(*[q, k, v].map { _1.transpose(-3, -2) }, causal, mask:, bias:)
         out_proj.call(turned(mixed.transpose(-3, -2).flatten(start_dim: -2)))
       end
 
@@ -59,11 +61,11 @@ module Tannin
 
       def turned(x) = @batch_first ? x : x.transpose(0, -2)
 
-      def attend(q, k, v, causal, mask)
-        return q.attention(k, v, causal:, mask:) unless @dropout.p.positive? && training?
+      def attend(q, k, v, causal, **masks)
+        return q.attention(k, v, causal:, **masks) unless @dropout.p.positive? && training?
 
         scores = Flag.boolean("causal", causal) ? q.linear(k).causal_mask : q.linear(k)
-        @dropout.call(scores.softmax(scale: 1 / Math.sqrt(@heads.last), mask:)).matmul(v)
+        @dropout.call(scores.softmax(scale: 1 / Math.sqrt(@heads.last), **masks)).matmul(v)
       end
     end
   end

@@ -4,8 +4,11 @@ module Tannin
   module NN
     # The +layer_norm+ op, along the last axis, with a weight and a bias to learn.
     class LayerNorm < Module
-      # @return [Parameter, nil]
-      attr_reader :weight, :bias
+      # @!attribute weight
+      #   @return [Parameter, nil]
+      # @!attribute bias
+      #   @return [Parameter, nil]
+      Slots.declare(self, :weight, :bias)
 
       # @param size [Integer] the length of the last axis
       # @param elementwise_affine [Boolean] whether it has parameters at all
@@ -23,8 +26,9 @@ module Tannin
 
     # The +rms_norm+ op, along the last axis, with a weight to learn.
     class RMSNorm < Module
-      # @return [Parameter, nil]
-      attr_reader :weight
+      # @!attribute weight
+      #   @return [Parameter, nil]
+      Slots.declare(self, :weight)
 
       # @param size [Integer] the length of the last axis
       # @param eps [Numeric] by default, as in PyTorch, the gap from 1 to the next float32

@@ -14,37 +14,43 @@ module Tannin
       def load(strict)
         report = { missing_keys:, unexpected_keys: @values.keys - @parameters.keys }
         refuse(report) if strict && report.values.any?(&:any?)
-        writes = names_given.map { |parameter, names| [parameter, value_for(parameter, names)] }
-        Thread.handle_interrupt(Object => :never) do
-          writes.each { |parameter, value| parameter.assign(value) }
-        end
+        take_snapshots
+        given = names_given.values
+        Native.assign_all(given.map { @parameters[_1.first] }, given.map { value_for(_1) })
         report
       end
 
       private
 
-      def names_given = (@parameters.keys & @values.keys).group_by { @parameters[_1] }
+      def names_given = (@parameters.keys & @values.keys).group_by { identity(_1) }
+
+      def identity(name) = @parameters[name].__send__(:identity)
+
+      # The values may be parameters that another thread is training.
+      def take_snapshots
+        live = @values.select { |name, value| value.is_a?(Parameter) && @parameters.key?(name) }
+        @values.update(live.keys.zip(Native.snapshot_all(live.values, Tensor)).to_h)
+      end
 
       def missing_keys
         given = names_given
-        @parameters.reject { |_, parameter| given.key?(parameter) }.keys
+        @parameters.keys.reject { given.key?(identity(_1)) }
       end
 
-      def value_for(parameter, names)
-        first, *others = names.map { fitted(_1, parameter) }
+      def value_for(names)
+        first, *others = names.map { fitted(_1, @parameters[_1]) }
         return first if others.all? { _1.tobytes == first.tobytes }
 
         raise InvalidArgumentError, "#{listed(names)} are one parameter, but their values " \
                                     "differ; leave out all but one"
       end
 
-      # A snapshot, since the value may itself be a parameter that is about to be written. Taking
-      # its bytes makes a tensor from a file show any fault now.
+      # Taking its bytes makes a tensor from a file show any fault now, under its name.
       def fitted(name, parameter)
         raise HandleError, "the parameter has been freed; make a new module" if parameter.freed?
 
         check_shape(@values[name].shape, parameter.shape)
-        Tannin.tensor(@values[name], dtype: parameter.dtype).dup.tap { _1.with_bytes(&:size) }
+        Tannin.tensor(@values[name], dtype: parameter.dtype).tap { _1.with_bytes(&:size) }
       rescue Error => e
         raise e.exception("#{name.inspect}: #{e.message}"), cause: nil
       end

@@ -18,17 +18,19 @@ module Tannin
         apply(:rope, self, operand(positions, beside: :int32), pairing, dims, base, scale, factors)
       end
 
-      # +softmax(q k' * scale + mask) v+ with these as the queries, without storing all the scores.
+      # +softmax(q k' * scale + bias) v+ with these as the queries, without storing all the scores.
       #
       # +[.., heads, queries, size]+, +key [.., groups, keys, size]+ and
       # +value [.., groups, keys, n]+ give +[.., heads, queries, n]+.
       # @param scale [Numeric, nil] by default, one over the root of +size+
       # @param causal [Boolean] hides later keys; the last query stands at the last key in use
       # @param mask as for {Norm#softmax}, and broadcast to +[.., heads, queries, keys]+
+      # @param bias floats that broadcast likewise, and are added to the scores
       # @param length how many keys are in use, as int32: one number, or one for each place along
       #   the axes before the heads. The rest of a cache is never read.
-      def attention(key, value, scale: nil, causal: false, mask: nil, length: nil)
-        apply(:attention, self, key, value, scale, causal, mask, operand(length, beside: :int32))
+      def attention(key, value, scale: nil, causal: false, mask: nil, bias: nil, length: nil)
+        length = operand(length, beside: :int32)
+        apply(:attention, self, key, value, scale, causal, hiding(mask), bias, length)
       end
     end
   end

@@ -4,12 +4,16 @@ module Tannin
   module Ops
     # Ops on each value. They broadcast as NumPy does, and take a number on either side. Int32 with
     # int32 gives int32, and an overflow makes the compute fail; int32 with a float gives float32.
-    # Comparisons give int32: 1 where they hold, and 0 elsewhere.
+    # A bool counts as the int32 0 or 1, and the product, maximum or minimum of two is a bool.
     module Elementwise
       def +(other) = binary(:add, other)
       alias add +
 
-      def -(other) = binary(:sub, other)
+      # A single number less a bool is float32, so that +1 - mask+ is never taken for indices.
+      def -(other)
+        complement = other.is_a?(Ops) && other.dtype == :bool && shape.empty?
+        complement ? apply(:sub, to(:float32), other) : binary(:sub, other)
+      end
       alias sub -
 
       # The product value by value; see also {Linalg#matmul}.
@@ -30,26 +34,9 @@ module Tannin
       # The lesser of each pair, or NaN if either is.
       def minimum(other) = binary(:minimum, other)
 
-      # Compares values, which +==+ does not.
-      def eq(other) = compare(:equal, other)
-
-      # Compares values, which +!=+ does not.
-      def ne(other) = compare(:not_equal, other)
-
-      def <(other) = compare(:less, other)
-      alias lt <
-
-      def <=(other) = compare(:less_equal, other)
-      alias le <=
-
-      def >(other) = compare(:greater, other)
-      alias gt >
-
-      def >=(other) = compare(:greater_equal, other)
-      alias ge >=
-
-      # These values where +condition+ is not 0, and +other+ elsewhere; see also {Tannin.where}.
-      def where(condition, other) = apply(:select, condition, self, operand(other))
+      # These values where +condition+ is true or not 0, and +other+ elsewhere; see also
+      # {Tannin.where}.
+      def where(condition, other) = choose(condition, self, other)
 
       def -@ = apply(:neg, self)
       alias neg -@
@@ -94,19 +81,11 @@ module Tannin
 
       def binary(op, other) = apply(op, self, operand(other))
 
-      def compare(op, other) = binary(op, other).__send__(:as_mask)
-
-      # No type tells a comparison's result from a list of places, so the object remembers.
-      def as_mask = tap { @mask = true }
-
-      def mask? = instance_variable_defined?(:@mask)
-
-      def mask_like(*sources) = !mask? && sources.all? { _1.__send__(:mask?) } ? as_mask : self
-
-      # With this as the condition.
-      def choose(*choices)
-        beside = choices.grep(Ops).first&.dtype || (choices.all?(Integer) ? :int32 : :float32)
-        apply(:select, self, *choices.map { operand(_1, beside:) })
+      def choose(condition, *choices)
+        whole = choices.grep(Numeric).all?(Integer)
+        beside = choices.grep(Ops).first&.dtype || (whole ? :int32 : :float32)
+        condition = operand(condition) if condition in true | false
+        apply(:select, condition, *choices.map { operand(_1, beside:) })
       end
     end
   end

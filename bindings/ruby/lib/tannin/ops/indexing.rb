@@ -1,28 +1,30 @@
 # frozen_string_literal: true
 
+require_relative "masking"
+
 module Tannin
   module Ops
     # Ops that pick places. An +index+ is int32 data, and one that is negative or too large makes
     # the compute fail. Along axis 0 it may have any shape; along another it is read as a vector.
     module Indexing
+      include Masking
+
       # Takes one selector for each of the leading axes: an Integer, which drops its axis; a Range,
       # as for {Shape#slice}; or +true+, for all of it. That gives a view. One selector may instead
       # be an int32 +index+ or an Array of Integers, which gathers those places as an embedding
-      # does. Integers count from the end if they are negative.
+      # does. Integers count from the end if they are negative. Or it may be a bool mask, which
+      # selects where it is true: as an Array anywhere, and as a tensor outside {Tannin.compile}.
       #
       # @example
       #   x[-1]                   # the last row
       #   x[true, (0..).step(2)]  # every other column
       #   x[true, [2, 0]]         # two columns
       #   table[tokens]           # [..tokens, width]
+      #   x[x > 0]                # a vector of the positive values
       def [](*selectors)
         check_selectors(selectors)
-        # From the last, so that dropping an axis does not renumber those that are left to do.
-        view = selectors.each_with_index.reverse_each.reduce(self) do |base, (selector, dim)|
-          selector.equal?(true) || places?(selector) ? base : view_along(base, dim, selector)
-        end
-        dim = selectors.index { places?(_1) }
-        dim ? gathered(view, selectors.first(dim).grep_v(Integer).size, selectors[dim], dim) : view
+        dim = selectors.index { mask?(_1) }
+        dim ? masked(selectors, dim) : picked(selectors)
       end
 
       # The places along +dim+ that +index+ names.
@@ -45,6 +47,15 @@ module Tannin
       def index_copy!(dim, index, source) = by_rows(:set_rows, dim, index, source)
 
       private
+
+      def picked(selectors)
+        # From the last, so that dropping an axis does not renumber those that are left to do.
+        view = selectors.each_with_index.reverse_each.reduce(self) do |base, (selector, dim)|
+          selector.equal?(true) || places?(selector) ? base : view_along(base, dim, selector)
+        end
+        dim = selectors.index { places?(_1) }
+        dim ? gathered(view, selectors.first(dim).grep_v(Integer).size, selectors[dim], dim) : view
+      end
 
       def places?(selector) = selector.is_a?(Ops) || selector.is_a?(Array)
 
@@ -74,9 +85,9 @@ module Tannin
       def gathered(view, view_dim, index, dim)
         return view.slice(0...0, dim: view_dim) if index.eql?([])
 
-        index = index.is_a?(Array) ? index_from(index, dim) : unmasked(index)
-        picked = view.index_select(view_dim, index)
-        view_dim.zero? || index.shape.size == 1 ? picked : picked.unflatten(view_dim, index.shape)
+        index = index.is_a?(Array) ? index_from(index, dim) : check_index(index)
+        rows = view.index_select(view_dim, index)
+        view_dim.zero? || index.shape.size == 1 ? rows : rows.unflatten(view_dim, index.shape)
       end
 
       def index_from(places, dim)
@@ -84,12 +95,11 @@ module Tannin
         integers(places.map { check_place(_1, dim, lengths) % lengths[dim] })
       end
 
-      def unmasked(index)
-        return index unless index.__send__(:mask?)
+      def check_index(index)
+        return index if index.dtype == :int32
 
-        raise InvalidArgumentError, "[] cannot select by a comparison, since a shape never " \
-                                    "depends on values; use Tannin.where, or index_select to " \
-                                    "take its 0s and 1s as places"
+        raise DTypeError, "cannot index by #{index.dtype}; give int32 indices, or a bool mask. " \
+                          "The opposite of a mask is ~mask, not 1 - mask"
       end
 
       def check_place(place, dim, lengths)

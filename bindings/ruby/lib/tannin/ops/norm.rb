@@ -4,17 +4,18 @@ module Tannin
   module Ops
     # Ops that normalise rows.
     module Norm
-      # The softmax of +x * scale + mask+ along +dim+, by default the last axis. A row that is all
+      # The softmax of +x * scale + bias+ along +dim+, by default the last axis. A row that is all
       # hidden gives zeros.
-      # @param mask broadcasts to the scores, with rows as long as theirs. A float mask is added; an
-      #   int32 one hides the places where it is 0. It needs +dim: -1+, as does +scale+.
-      def softmax(axis = nil, dim: nil, scale: 1, mask: nil)
-        normalise(:softmax, Ops.dim(axis, dim, -1), scale, mask)
+      # @param mask bool or int32, which broadcasts to the scores and hides those where it is false
+      #   or 0
+      # @param bias floats that broadcast to the scores
+      def softmax(axis = nil, dim: nil, scale: 1, mask: nil, bias: nil)
+        apply(:softmax, self, Ops.dim(axis, dim, -1), scale, hiding(mask), bias, false)
       end
 
       # The logarithm of {softmax}, without its underflow.
-      def log_softmax(axis = nil, dim: nil, scale: 1, mask: nil)
-        normalise(:log_softmax, Ops.dim(axis, dim, -1), scale, mask)
+      def log_softmax(axis = nil, dim: nil, scale: 1, mask: nil, bias: nil)
+        apply(:softmax, self, Ops.dim(axis, dim, -1), scale, hiding(mask), bias, true)
       end
 
       # +(x - mean) / sqrt(variance + eps) * weight + bias+, along the last axis.
@@ -27,12 +28,12 @@ module Tannin
 
       private
 
-      def normalise(op, dim, scale, mask)
-        return apply(op, self, dim) if scale.is_a?(Numeric) && scale == 1 && mask.nil?
-        return apply(:softmax_with, self, scale, mask, op == :log_softmax) if dim == -1
+      # Numbers in Arrays become floats, so a mask of 1s and 0s would be added and hide nothing.
+      def hiding(mask)
+        return mask unless mask.is_a?(Ops) && !(mask.dtype in :bool | :int32)
 
-        raise InvalidArgumentError,
-              "#{op}: scale and mask work along the last axis; leave dim out, or transpose first"
+        raise DTypeError, "the mask is #{mask.dtype}; to hide scores, make it with dtype: :bool " \
+                          "or by a comparison, and to add it to them, give it as bias:"
       end
     end
   end

@@ -52,14 +52,19 @@ module Tannin
       def broadcast_to(*shape) = apply(:broadcast_to, self, unsplat(shape))
 
       # A dense copy as +dtype+. Floats round to the nearest, and go towards zero to become
-      # integers. One that int32 cannot hold makes the compute fail. +:q8_0+ and +:q4_0+ quantize.
+      # integers. A number that the type cannot hold makes the compute fail. Whatever is not 0
+      # becomes true. +:q8_0+ and +:q4_0+ quantize.
       def to(dtype) = apply(:cast, self, dtype)
 
       # Overwrites the receiver, or what it is a view of, with +source+ broadcast and cast to fit.
       #
       # In a session the write is a node, whose result is the receiver's new value. It happens when
       # a plan reaches it, so make it a root or an operand.
-      def copy!(source) = apply(:copy_into, self, operand(source))
+      def copy!(source)
+        # A cast would cut a fraction off, where this refuses it.
+        source = apply(:scalar, source, :int32) if source.is_a?(Numeric) && dtype == :int32
+        apply(:copy_into, self, operand(source))
+      end
 
       private
 

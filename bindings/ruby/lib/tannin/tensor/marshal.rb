@@ -4,6 +4,7 @@ module Tannin
   # A dump holds the format's version (16 bits), the type's name and a zero byte, the number of axes
   # (8 bits), their lengths (64 bits each), and the values. Every later release has to load it. All
   # is in the machine's byte order, so one of the other order sees a version that it does not know.
+  # The String's variable +@frozen+, if it has one, says whether it is a frozen parameter.
   class Tensor
     DUMP_VERSION = 1
     private_constant :DUMP_VERSION
@@ -14,7 +15,10 @@ module Tannin
       # @raise [FormatError]
       def _load(dump)
         tensor = undump(dump.b)
-        self <= Parameter ? Native.snapshot(tensor, self).tap { tensor.free } : tensor
+        return tensor unless self <= Parameter
+
+        parameter = Native.snapshot(tensor, self).tap { tensor.free }
+        parameter.tap { _1.requires_grad = false if dump.instance_variable_get(:@frozen) }
       rescue ShapeError, DTypeError => e
         raise FormatError, "this dump of a tensor is damaged: #{e.message}", cause: nil
       end
@@ -40,6 +44,10 @@ module Tannin
 
     # For Marshal.
     # @api private
-    def _dump(_depth) = [DUMP_VERSION, dtype.name, ndim, *shape].pack("S Z* C q*") << tobytes
+    def _dump(_depth)
+      dump = [DUMP_VERSION, dtype.name, ndim, *shape].pack("S Z* C q*") << tobytes
+      # If the String had no variable, Marshal would store the tensor's own.
+      dump.tap { _1.instance_variable_set(:@frozen, is_a?(Parameter) && !requires_grad?) }
+    end
   end
 end

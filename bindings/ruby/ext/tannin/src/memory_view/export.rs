@@ -70,7 +70,7 @@ impl Export {
     }
 }
 
-/// The protocol has no format for 16-bit floats, or for blocks.
+/// The protocol has no format for 16-bit floats, bools or blocks.
 fn directive(array: &Array) -> Option<&'static CStr> {
     match array.dtype() {
         DType::F32 => Some(c"f"),

@@ -1,0 +1,48 @@
+# frozen_string_literal: true
+
+module Tannin
+  class Trace < Recording
+    # Some tensors and modules, with every module that holds one, however deeply, and the Arrays
+    # and Hashes on the way. A block can reach a member without any call that Tannin would see, as
+    # in +x.linear(layer.weight)+, so this looks through all the modules there are.
+    class Holders
+      # A longer Array in a block's variable is a data set, which would take long to look through.
+      LONGEST_LIST = 4096
+
+      def initialize(used)
+        @parents = {}.compare_by_identity
+        Members.all_modules.each { explore(_1) unless @parents.key?(_1) }
+        @found = {}.compare_by_identity
+        until used.empty?
+          item = used.pop
+          used.concat(@parents.fetch(item, [])) unless @found.key?(item)
+          @found[item] = true
+        end
+      end
+
+      def each(&) = @found.each_key(&)
+
+      def include?(item) = @found.key?(item)
+
+      # Whether +item+ is one of them, or is a list with one in it.
+      def leads_on?(item)
+        return include?(item) unless item in Array | Hash
+
+        item.size <= LONGEST_LIST && Members.parts(item).any? { |_, part| include?(part) }
+      end
+
+      private
+
+      def explore(root)
+        @parents[root] = []
+        pending = [root]
+        while (holder = pending.pop)
+          Members.parts(holder).each do |_, part|
+            pending << part unless @parents.key?(part)
+            (@parents[part] ||= []) << holder
+          end
+        end
+      end
+    end
+  end
+end
