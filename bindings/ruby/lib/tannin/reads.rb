@@ -8,7 +8,7 @@ module Tannin
 
     # Any other method of a tensor, so that a new one is refused until it is listed above.
     METHODS = (Tensor.public_instance_methods - Object.instance_methods - Eager.instance_methods -
-               DESCRIPTIONS) | %i[to_json <=>]
+               DESCRIPTIONS) | %i[as_json to_json <=>]
 
     # What a block may ask of an argument that was a Float.
     OF_NUMBERS = %i[to_f to_i zero? nonzero? positive? negative? finite? infinite? nan?].freeze
