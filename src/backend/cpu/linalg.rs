@@ -33,6 +33,8 @@ struct MatMul {
     /// How the weights are best kept.
     layout: Preference,
     stages: Box<[StageOp]>,
+    /// Whether the operands change places, as they do in a GEMV.
+    swaps: bool,
     /// The columns of each product, and the values of all of them.
     n: usize,
     len: usize,
@@ -60,11 +62,14 @@ pub fn matmul(
         BatchAxis { len, strides: [a, b].map(stride) }
     });
     let product = Product::new(matrix(a), Weights::Matrix(weights), batch);
+    let gemv = product.transposed_gemv().filter(|_| !b.dtype().is_quantized());
+    let (swaps, product) = (gemv.is_some(), gemv.unwrap_or(product));
+    let [_, _, n] = product.sizes();
     let (layout, method) = match (b.dtype().is_quantized(), transposed) {
         (false, _) => {
             let gemm = Gemm::new(cpu, product);
             let gemm = if streams { gemm.streaming() } else { gemm };
-            (packed(gemm.packed_layout()), Method::Floats(gemm))
+            (packed(gemm.packed_layout().filter(|_| !swaps)), Method::Floats(gemm))
         }
         (true, false) => {
             (Preference::Any, Method::Expanding(Expanding::new(cpu, product, weights), b.dtype()))
@@ -79,7 +84,8 @@ pub fn matmul(
         method,
         layout,
         stages: stages.iter().map(|stage| stage.op).collect(),
-        n: weights.columns,
+        swaps,
+        n,
         len: result.elements(),
     })
 }
@@ -105,7 +111,8 @@ impl MatMul {
         match values.len() {
             len if len == self.n => Other::Row(values),
             len if len == self.len => Other::Full(values),
-            // One value, or else a row of a product by a vector, which is a column to the GEMM.
+            // What is left is one value, or a row of the result of a product by a vector.
+            2.. if self.swaps => Other::Cycle(values),
             _ => Other::Column(values),
         }
     }
@@ -130,7 +137,8 @@ impl Kernel for MatMul {
                 .extend(result.take().map(|out| Action::Store(Disjoint::new(cast_slice_mut(out)))));
         }
         let (packed, epilogue) = (packings[1].is_some(), &epilogue);
-        let operands = Operands { x: reads[0], weights: reads[1], packed, epilogue };
+        let [x, weights] = if self.swaps { [reads[1], reads[0]] } else { [reads[0], reads[1]] };
+        let operands = Operands { x, weights, packed, epilogue };
         let scratch = cast_slice_mut(scratch);
         match self.method {
             Method::Floats(ref gemm) => gemm.run(operands, scratch),

@@ -4,14 +4,12 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 use bytemuck::cast_slice;
-use rten_simd::ops::{BitOps, NumOps};
 
-use super::super::batch::{Batch, for_each_batch, total};
 use super::super::simd::Simd;
 use super::epilogue::Place;
 use super::pack::{self, Form};
 use super::tile::Tile;
-use super::{Action, DEPTH, Gemm, MAX_ABREAST, Operands};
+use super::{DEPTH, Gemm, MAX_ABREAST, Operands};
 
 /// Some rows of `x` over some blocks of k, as float32, and the weights that they meet.
 pub(super) struct Slab<'a> {
@@ -42,13 +40,6 @@ impl Gemm {
     ) {
         let ([m, k, _], [x, weights]) = (self.product.sizes(), self.product.offsets(batch));
         let (x, weights) = (&operands.x[x..], &operands.weights[weights..]);
-        if self.is_by_a_vector() {
-            let x = &cast_slice(x)[self.product.x.offset(rows.start, 0)..];
-            let (rows, operands) =
-                (batch * m + rows.start..batch * m + rows.end, Operands { weights, ..operands });
-            // SAFETY: the caller's promise.
-            return unsafe { self.dots(simd, x, operands, rows, scratch) };
-        }
         let (copy, scratch) = scratch.split_at_mut(self.scratch_for_x(operands.packed));
         let (matrix, in_place) = (self.product.x, k > 0 && self.reads_x_in_place());
 
@@ -71,40 +62,6 @@ impl Gemm {
             };
             // SAFETY: the caller's promise.
             unsafe { self.strips(simd, &slab, columns.clone(), scratch) };
-        }
-    }
-
-    /// A product by one column, which would fill one lane of a tile. Its sums run along the lanes
-    /// instead, and tiles that find nothing left to multiply do the epilogue.
-    ///
-    /// # Safety
-    /// As for [`block`](Self::block).
-    unsafe fn dots<S: Simd>(
-        &self,
-        simd: S,
-        x: &[f32],
-        operands: Operands,
-        rows: Range<usize>,
-        scratch: &mut [f32],
-    ) {
-        let (k, stride) = (self.product.x.columns, self.product.x.strides[0]);
-        let Some(Action::Store(partial)) = operands.epilogue.last() else { return };
-        // SAFETY: no other thread has these rows.
-        let (sums, column) =
-            (unsafe { partial.part(rows.clone()) }, &cast_slice(operands.weights)[..k]);
-        simd.enter(
-            #[inline(always)]
-            || {
-                for (row, sum) in sums.iter_mut().enumerate() {
-                    *sum = dot(simd, &x[row * stride..][..k], column);
-                }
-            },
-        );
-        if operands.epilogue.len() > 1 {
-            let passes = rows.len().div_ceil(S::TRAITS.tile.0);
-            let slab = Slab { x, x_stride: 0, rows, depth: k..k, passes, operands };
-            // SAFETY: the caller's promise.
-            unsafe { self.strips(simd, &slab, 0..1, scratch) };
         }
     }
 
@@ -163,22 +120,6 @@ impl Gemm {
             columns.start += abreast * span;
         }
     }
-}
-
-#[inline(always)]
-fn dot<S: Simd>(simd: S, a: &[f32], b: &[f32]) -> f32 {
-    let (ops, mut sum) = (simd.f32(), 0.0);
-    for (a, b) in a.chunks(4 * DEPTH).zip(b.chunks(4 * DEPTH)) {
-        let mut sums = [ops.zero(); 4];
-        for_each_batch!(simd, batch: 4 in a.len() => {
-            let (a, b) = (batch.load(a, 0.0), batch.load(b, 0.0));
-            for i in 0..4 {
-                sums[i] = ops.mul_add(a[i], b[i], sums[i]);
-            }
-        });
-        sum += total(simd, sums);
-    }
-    sum
 }
 
 /// `depth` in pieces of `step`. With k = 0 there is still one, to run the epilogue on zeros.

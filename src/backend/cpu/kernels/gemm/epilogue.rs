@@ -7,6 +7,9 @@ use super::super::simd::Simd;
 use super::super::{Disjoint, math};
 use crate::graph::{Binary, Unary};
 
+/// The columns of the widest tile of any instruction set.
+const MAX_COLUMNS: usize = 128;
+
 pub enum Action<'a> {
     Unary(Unary),
     /// `other` is the right operand, unless `swapped`.
@@ -28,6 +31,8 @@ pub enum Other<'a> {
     Row(&'a [f32]),
     /// One value for each row, starting again when they run out.
     Column(&'a [f32]),
+    /// One value for each column, starting again when they run out.
+    Cycle(&'a [f32]),
 }
 
 /// Where a tile lies in a result whose rows are `n` long.
@@ -46,7 +51,9 @@ impl Action<'_> {
             Self::Unary(_) => true,
             Self::Binary { other: Other::Full(values), .. } => values.len() == rows * n,
             Self::Binary { other: Other::Row(values), .. } => values.len() == n,
-            Self::Binary { other: Other::Column(values), .. } => !values.is_empty(),
+            Self::Binary { other: Other::Column(values) | Other::Cycle(values), .. } => {
+                !values.is_empty()
+            }
             Self::Store(target) => target.len == rows * n,
         }
     }
@@ -81,7 +88,12 @@ impl Other<'_> {
     #[inline(always)]
     fn combine<S: Simd>(self, simd: S, op: Binary, swapped: bool, at: Place, sums: &mut [S::F32]) {
         let (ops, lanes) = (simd.f32(), S::TRAITS.lanes);
+        let gathered: [f32; MAX_COLUMNS];
         let (values, repeated) = match self {
+            Self::Cycle(cycle) => {
+                gathered = std::array::from_fn(|index| cycle[(at.column + index) % cycle.len()]);
+                (&gathered[..at.columns], 0.0)
+            }
             Self::Full(all) => (&all[at.row * at.n + at.column..][..at.columns], 0.0),
             Self::Row(row) => (&row[at.column..][..at.columns], 0.0),
             Self::Column(column) => (&[][..], column[at.row % column.len()]),

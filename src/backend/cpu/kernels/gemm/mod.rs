@@ -3,8 +3,8 @@
 //! The weights are cut into *panels*, two vectors wide, each contiguous from top to bottom. `x`
 //! is read where it lies, if its rows are dense float32. Every result is summed the same way: one
 //! chain of multiply-adds for each block of [`DEPTH`], and the blocks added in order. So the bits
-//! do not depend on the tile, the thread count, the other rows, or how the operands are stored.
-//! The exception is a long float32 product by one dense column, which is summed along the lanes.
+//! do not depend on the tile, the thread count, the other rows or columns, or how the operands
+//! are stored.
 
 mod block;
 mod epilogue;
@@ -135,12 +135,6 @@ impl Gemm {
 
     fn reads_x_in_place(&self) -> bool {
         self.product.x.dtype == DType::F32 && self.product.x.has_dense_rows()
-    }
-
-    fn is_by_a_vector(&self) -> bool {
-        let Weights::Matrix(w) = self.product.weights else { return false };
-        let is_column = w.dtype == DType::F32 && w.columns == 1 && w.is_dense();
-        is_column && w.rows >= self.panel && self.reads_x_in_place()
     }
 
     pub fn run(&self, operands: Operands, scratch: &mut [f32]) {

@@ -108,6 +108,17 @@ impl Product {
         Self { x, weights, batch: kept }
     }
 
+    /// For a product by one column (a GEMV), its transpose: that column as a row, times the
+    /// transpose of `x`. The results and their sums are the same, but they fill a tile's lanes.
+    pub fn transposed_gemv(&self) -> Option<Self> {
+        let Weights::Matrix(column) = self.weights else { return None };
+        (column.columns == 1 && self.x.rows > 1).then(|| {
+            let swapped = |&BatchAxis { len, strides: [a, b] }| BatchAxis { len, strides: [b, a] };
+            let (weights, batch) = (self.x.transposed(), self.batch.iter().map(swapped));
+            Self::new(column.transposed(), Weights::Matrix(weights), batch)
+        })
+    }
+
     /// m, k and n.
     pub fn sizes(&self) -> [usize; 3] {
         let n = match &self.weights {
