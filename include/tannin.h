@@ -1094,7 +1094,7 @@ int tnn_grad(tnn_session *s,
 // TNN_STORED pins the result, and every value on the way to it that the gradients need, and they
 // read those as tnn_stored does. So run a plan for the result, and then one for the gradients,
 // which computes nothing twice. It is an error to run that if an input or a weight that it needs
-// was written in between; writes straight to an array or a buffer go unnoticed.
+// was written in between, through this session, another one, an array or a buffer.
 int tnn_grad_with(tnn_session *s,
                   tnn_tensor *result,
                   tnn_tensor *grad_output,
@@ -1150,7 +1150,7 @@ tnn_optimizer *tnn_optimizer_new_sgd(tnn_session *s,
                                      int flags);
 
 // The same for Adam with decoupled weight decay. PyTorch's defaults, from `beta1` on, are 0.9,
-// 0.999, 1e-8 and 0.01.
+// 0.999, 1e-8 and 0.01. As there, each weight counts its own updates.
 tnn_optimizer *tnn_optimizer_new_adamw(tnn_session *s,
                                        tnn_tensor *const *weights,
                                        size_t count,
@@ -1184,13 +1184,19 @@ tnn_tensor *tnn_optimizer_apply(tnn_optimizer *o, tnn_tensor *const *gradients, 
 // weight.
 tnn_tensor *tnn_optimizer_accumulate(tnn_optimizer *o, tnn_tensor *loss);
 
-// Adds one step with tnn_optimizer_gradients, which it then sets to zero.
+// Adds one step with tnn_optimizer_gradients, which it then sets to zero. A weight is left alone if
+// no accumulation has reached it since the last step, and its part of the gradients is all zero.
 tnn_tensor *tnn_optimizer_step(tnn_optimizer *o);
 
 // The accumulated gradients themselves: one TNN_F32 vector with no gaps, in the order of the
 // weights. Between the plan that accumulates and the one that steps it can be written, as by an
 // all-reduce. The caller frees the handle with tnn_array_free, which leaves the gradients alone.
 tnn_array *tnn_optimizer_gradients(tnn_optimizer *o);
+
+// For each weight, how many accumulations have reached it since the last step: one TNN_F32 vector.
+// Ranks whose losses use different weights all-reduce it as they do the gradients. The caller frees
+// the handle with tnn_array_free.
+tnn_array *tnn_optimizer_reached(tnn_optimizer *o);
 
 // Sets the learning rate of all of an optimizer's steps, from their next run on. It is data, so a
 // schedule needs no new plan.
@@ -1210,8 +1216,9 @@ tnn_checkpoint *tnn_checkpoint_new(tnn_session *s, tnn_tensor *const *weights, s
 // Frees a checkpoint, and nothing that it stands for. NULL is ignored.
 void tnn_checkpoint_free(tnn_checkpoint *c);
 
-// Makes an optimizer part of a checkpoint: its state, its learning rate, its count of steps and
-// any accumulated gradients, but not its other settings.
+// Makes an optimizer part of a checkpoint: its state, its learning rate, its counts of steps and
+// any accumulated gradients, but not its other settings. Loading refuses a file whose optimizer had
+// the weights in another order.
 int tnn_checkpoint_set_optimizer(tnn_checkpoint *c, tnn_optimizer *o);
 
 // Makes a generator part of a checkpoint.
@@ -1250,9 +1257,10 @@ int64_t tnn_plan_stat(tnn_session *s, tnn_plan *p, int stat);
 // orange.
 int64_t tnn_plan_dot(tnn_session *s, tnn_plan *p, char *text, size_t capacity);
 
-// Runs a plan, and times each step. It is a real compute: writes happen, and results can be read
-// afterwards. Compute once before, or the times include the first touch of memory. The session
-// keeps its last profile for the next three calls, which run nothing.
+// Runs a plan, and times each step. Its writes go to copies, so every input and weight stays as it
+// is, and so do optimizers and generators. What it computes can be read afterwards. Profile twice,
+// or the times may include the first touch of memory. The session keeps its last profile for the
+// next three calls, which run nothing.
 int tnn_profile(tnn_session *s, tnn_plan *p);
 
 // The last profile as text, with a line for each step.

@@ -282,3 +282,87 @@ fn stored_gradients_never_mix_two_forward_passes() -> Result<()> {
     assert_eq!(computed(s, &slope)?, [[36.0]]);
     Ok(())
 }
+
+/// The forward and stored backward plans of the sum of `x * w`, and the gradient of `x`.
+fn stored_passes(s: &mut Session, w: Tensor) -> Result<([tannin::PlanId; 2], Tensor)> {
+    s.set_name(w, "w")?;
+    let x = named(s, "x", &[], &[1.0]);
+    let loss = s.mul(x, w).and_then(|y| s.sum(y, &[], false))?;
+    let slope = s.grad_with(loss, &[x], GradOptions::default().stored(true))?[0];
+    Ok(([s.plan(&[loss])?, s.plan(&[slope])?], slope))
+}
+
+#[test]
+fn any_write_to_an_array_makes_stored_gradients_stale() -> Result<()> {
+    use tannin::{Array, Optimizer, Sgd};
+    let writes: [fn(&Array) -> Result<()>; 4] = [
+        |array| array.assign(&Array::from_slice(&[], &[3.0f32])?),
+        |array| array.bytes_mut().map(|mut bytes| bytes.copy_from_slice(&3f32.to_ne_bytes())),
+        |array| {
+            let other = &mut Session::new()?;
+            other.bind(array, true).and_then(|w| other.upload(w, &[3.0f32]))
+        },
+        |array| {
+            let other = &mut Session::new()?;
+            let (w, gradient) = (other.bind(array, true)?, other.scalar(-1.0)?);
+            let optimizer = Optimizer::new(Sgd::default(), 1.0, &[array.shape()])?;
+            let step = optimizer.apply(other, &[w], &[gradient])?;
+            other.realize(step).and_then(|()| other.compute())
+        },
+    ];
+    for write in writes {
+        let (s, array) = (&mut Session::new()?, Array::from_slice(&[], &[2.0f32])?);
+        let w = s.bind(&array, false)?;
+        let ([forward, backward], slope) = stored_passes(s, w)?;
+        s.run(forward).and_then(|()| write(&array))?;
+        for _ in 0..2 {
+            assert_refused(s.run(backward), State, &["need 'w'", "run the forward plan first"]);
+        }
+        assert_refused(s.profile(backward), State, &["need 'w'"]);
+        s.run(forward).and_then(|()| s.run(backward))?;
+        assert_eq!(read(s, slope), [3.0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn only_a_write_to_their_own_part_of_a_buffer_makes_stored_gradients_stale() -> Result<()> {
+    let (s, other) = (&mut Session::new()?, &mut Session::new()?);
+    let [beside, w] = [s.weight(DType::F32, &[16])?, s.weight(DType::F32, &[2])?];
+    let ([forward, backward], slope) = stored_passes(s, w)?;
+    s.upload(w, &[2.0f32, 3.0]).and_then(|()| s.run(forward))?;
+    let buffer = s.allocate_weights(None)?;
+    let [before, within] = [60, 68].map(|offset| {
+        let (weight, one) = (other.weight(DType::F32, &[]).unwrap(), other.scalar(1.0).unwrap());
+        other.place(weight, &buffer, offset).unwrap();
+        other.copy_into(weight, one).and_then(|write| other.plan(&[write])).unwrap()
+    });
+    s.upload(beside, &[1.0f32; 16]).and(other.run(before)).and(buffer.set_bytes(72, &[1]))?;
+    s.run(backward)?;
+    assert_eq!(read(s, slope), [5.0]);
+
+    other.run(within)?;
+    assert_refused(s.run(backward), State, &["need 'w'"]);
+    s.run(forward).and(buffer.set_bytes(64, &[1]))?;
+    assert_refused(s.run(backward), State, &["need 'w'"]);
+    Ok(())
+}
+
+#[test]
+fn a_plan_that_writes_an_array_and_then_reads_it_leaves_stored_gradients_fresh() -> Result<()> {
+    let (s, array) = (&mut Session::new()?, tannin::Array::zeros(DType::F32, &[])?);
+    let (w, three) = (s.bind(&array, true)?, s.scalar(3.0)?);
+    let (write, loss) = (s.copy_into(w, three)?, s.mul(w, w)?);
+    let slope = s.grad_with(loss, &[w], GradOptions::default().stored(true))?;
+    let forward = s.plan(&[write, loss])?;
+    // A profile's write goes to a copy, which the gradients would not read.
+    s.profile(forward)?;
+    assert_refused(computed(s, &slope), State, &["run the forward plan first"]);
+    s.run(forward)?;
+
+    // Neither planning a write nor profiling it is a write.
+    let update = s.copy_into(w, slope[0]).and_then(|update| s.plan(&[update]))?;
+    s.profile(update).and_then(|_| s.run(update))?;
+    assert_eq!(floats(&array), [6.0]);
+    Ok(())
+}

@@ -8,7 +8,7 @@ use common::*;
 use tannin::ErrorKind::{Argument, Format, Shape};
 use tannin::{
     AdamW, Array, Checkpoint, DType, Generator, LossReduction, Optimizer, PlanId, Result,
-    SaveOptions, Session, Sgd,
+    SaveOptions, Session, Sgd, Tensor,
 };
 
 /// A linear layer behind a dropout, which takes two batches for each step.
@@ -75,6 +75,99 @@ fn a_checkpoint_of_version_1_still_resumes() -> Result<()> {
     assert_resumes(Path::new("tests/fixtures/checkpoint_v1.safetensors"), 1e-6)
 }
 
+/// The same holds for this one.
+#[test]
+fn a_checkpoint_of_version_2_still_resumes() -> Result<()> {
+    assert_resumes(Path::new("tests/fixtures/checkpoint_v2.safetensors"), 1e-6)
+}
+
+#[test]
+fn version_1_gives_each_weight_the_one_count_and_finishes_its_step() -> Result<()> {
+    let run = Run::new(2)?;
+    run.checkpoint().load("tests/fixtures/checkpoint_v1.safetensors")?;
+    let (_, counts) =
+        run.optimizer.state().into_iter().find(|own| own.0 == "weight_steps").unwrap();
+    assert_eq!((counts.to_vec::<i32>()?, floats(run.optimizer.reached()?)), (vec![3], vec![1.0]));
+    Ok(())
+}
+
+/// Two weights of one shape, named `a` and `b`, and an optimizer for them.
+struct Pair {
+    session: Session,
+    arrays: [Array; 2],
+    weights: [Tensor; 2],
+    optimizer: Optimizer,
+}
+
+impl Pair {
+    fn new() -> Result<Self> {
+        let (mut session, arrays) = (Session::new()?, [1, 2].map(|seed| random(&[], seed)));
+        let weights = [session.bind(&arrays[0], true)?, session.bind(&arrays[1], true)?];
+        let optimizer = Optimizer::new(AdamW::default(), 0.1, &[arrays[0].shape(); 2])?;
+        Ok(Self { session, arrays, weights, optimizer })
+    }
+
+    /// Accumulates `factor` as the gradient of one weight.
+    fn accumulate(&mut self, position: usize, factor: f32) -> Result<()> {
+        let (s, weights) = (&mut self.session, self.weights);
+        let loss = s.scale(weights[position], factor)?;
+        let root = self.optimizer.accumulate(s, loss, &weights)?;
+        s.realize(root).and_then(|()| s.compute())
+    }
+
+    fn step(&mut self) -> Result<()> {
+        let root = self.optimizer.step(&mut self.session, &self.weights)?;
+        self.session.realize(root).and_then(|()| self.session.compute())
+    }
+
+    fn checkpoint(&self) -> Checkpoint {
+        let [a, b] = &self.arrays;
+        Checkpoint::new().weight("a", a).weight("b", b).optimizer(&self.optimizer)
+    }
+}
+
+#[test]
+fn each_weights_count_and_whether_it_was_reached_are_resumed() -> Result<()> {
+    let (mut original, mut resumed) = (Pair::new()?, Pair::new()?);
+    for position in [0, 0, 1] {
+        original.accumulate(position, 1.0).and_then(|()| original.step())?;
+    }
+    original.accumulate(1, 0.0).and_then(|()| original.checkpoint().save(scratch("pair"), &[]))?;
+    resumed.accumulate(0, 1.0).and_then(|()| resumed.checkpoint().load(scratch("pair")))?;
+    let before = original.arrays.each_ref().map(floats);
+    original.step().and(resumed.step())?;
+    let after = resumed.arrays.each_ref().map(floats);
+    assert_eq!(after, original.arrays.each_ref().map(floats));
+    assert!(after[0] == before[0] && after[1] != before[1]);
+    Ok(())
+}
+
+#[test]
+fn weights_in_another_order_are_refused_by_the_load_or_by_the_first_step() -> Result<()> {
+    let (mut saved, path) = (Pair::new()?, scratch("order"));
+    saved.accumulate(0, 1.0).and_then(|()| saved.step())?;
+    saved.checkpoint().save(&path, &[])?;
+
+    let (mut early, mut late) = (Pair::new()?, Pair::new()?);
+    early.weights.reverse();
+    late.weights.reverse();
+    early.step()?;
+    assert_refused(early.checkpoint().load(&path), Argument, &[r#"["b","a"]"#, "same order"]);
+    assert_eq!(floats(&early.arrays[0]), floats(&random(&[], 1)));
+    late.checkpoint().load(&path)?;
+    assert_refused(late.step(), Argument, &["same order"]);
+
+    // A session's own weights are known by their names.
+    let mut named = Pair::new()?;
+    for (weight, name) in named.weights.iter_mut().zip(["b", "a"]) {
+        *weight = named.session.weight(DType::F32, &[])?;
+        named.session.set_name(*weight, name)?;
+    }
+    named.step()?;
+    assert_refused(named.checkpoint().load(&path), Argument, &["same order"]);
+    Ok(())
+}
+
 #[test]
 fn the_weights_load_without_the_rest() -> Result<()> {
     let (run, weight, path) = (halfway()?, Array::zeros(DType::F32, &[3, 8])?, scratch("weights"));
@@ -100,7 +193,7 @@ fn a_file_that_does_not_fit_is_refused_and_changes_nothing() -> Result<()> {
     assert_refused(run.checkpoint().save(&path, &[("tannin.x", "")]), Argument, &["rename"]);
 
     let plain = SaveOptions::default().format(tannin::Format::Safetensors);
-    let newer = plain.clone().metadata("tannin.checkpoint", "2");
+    let newer = plain.clone().metadata("tannin.checkpoint", "3");
     for (options, phrase) in [(plain, "no checkpoint"), (newer, "upgrade Tannin")] {
         tannin::save(&path, &[("w", &random(&[3, 8], 9))], &options)?;
         assert_refused(run.checkpoint().load(&path), Format, &[phrase]);

@@ -205,3 +205,25 @@ fn spare_buffers_that_go_unused_are_released() {
     assert!(bytes_after(20, 20) > 2 * lean);
     assert_eq!(bytes_after(40, 0), lean);
 }
+
+#[test]
+fn a_backward_refuses_values_that_were_written_after_their_forward() -> tannin::Result<()> {
+    let mut ffn = Ffn::new(&random(&[2, 3], 1), &random(&[3, 2], 2))?;
+    let (h, d_out) = (random(&[1, 2], 3), random(&[1, 2], 4));
+    let [written, mut replaced, kept] = [(); 3].map(|()| ffn.forward(&h).unwrap());
+    let expected = floats(&ffn.backward(&kept, &d_out)?.w1);
+
+    written.pre.assign(&random(&[1, 3], 5))?;
+    replaced.hidden = random(&[1, 3], 5);
+    for (result, name) in [(written, "pre"), (replaced, "hidden")] {
+        assert_refused(
+            ffn.backward(&result, &d_out),
+            tannin::ErrorKind::State,
+            &[name, "forward again"],
+        );
+    }
+    // The input is kept as it was, and nothing reads the output.
+    h.assign(&d_out).and(kept.out.assign(&d_out))?;
+    assert_eq!(floats(&ffn.backward(&kept, &d_out)?.w1), expected);
+    Ok(())
+}

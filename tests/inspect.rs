@@ -73,14 +73,14 @@ fn a_name_brings_no_character_that_xml_forbids() -> Result<()> {
 }
 
 #[test]
-fn a_profile_is_one_real_run_and_exports_a_chrome_trace() -> Result<()> {
+fn a_profile_computes_but_writes_nothing_and_exports_a_chrome_trace() -> Result<()> {
     let mut s = Session::new()?;
     let (_, out) = model(&mut s)?;
     let total = s.weight(DType::F32, &[])?;
     let write = s.add(total, out).and_then(|sum| s.copy_into(total, sum))?;
     let plan = s.plan(&[write])?;
     let profile = s.profile(plan)?;
-    assert_eq!([read(&mut s, out), read(&mut s, total)], [[-192.0]; 2]);
+    assert_eq!([read(&mut s, out), read(&mut s, total)], [[-192.0], [0.0]]);
     assert_eq!(profile.to_string().lines().count(), 7);
 
     let trace: serde_json::Value = serde_json::from_str(&profile.to_chrome_trace()).unwrap();
@@ -93,6 +93,67 @@ fn a_profile_is_one_real_run_and_exports_a_chrome_trace() -> Result<()> {
             [&pair[0]["ts"], &pair[0]["dur"], &pair[1]["ts"]].map(|time| time.as_f64().unwrap());
         assert!(pair[0]["ph"] == "X" && (start + length - next).abs() < 0.01);
     }
+    Ok(())
+}
+
+#[test]
+fn looking_at_a_training_step_changes_nothing() {
+    use tannin::{AdamW, Generator, Optimizer};
+    on_each_backend(|s| {
+        let (array, generator) = (random(&[4, 4], 1), Generator::new(7)?);
+        let placed = [s.weight(DType::F32, &[4, 4])?, s.weight(DType::F32, &[4])?];
+        s.assign(placed[0], &random(&[4, 4], 2)).and(s.assign(placed[1], &random(&[4], 3)))?;
+        s.allocate_weights(None)?;
+        let weights = [s.bind(&array, true)?, placed[1], input(s, &[], &[2.0])];
+        let hidden = s.linear(placed[0], weights[0]).and_then(|y| s.add(y, weights[1]))?;
+        let hidden = s.dropout(hidden, 0.5, &generator).and_then(|y| s.mul(y, weights[2]))?;
+        let loss = s.sum(hidden, &[], false)?;
+        let optimizer =
+            Optimizer::new(AdamW::default(), 0.1, &weights.map(|w| s.shape(w).unwrap()))?;
+        let roots = [optimizer.accumulate(s, loss, &weights)?, optimizer.step(s, &weights)?];
+        let after = s.sum(weights[0], &[], false)?;
+        let plan = s.plan(&[roots[0], roots[1], loss, after])?;
+        let state = |s: &mut Session| -> Vec<Vec<u8>> {
+            let kept = optimizer.state().into_iter().map(|(_, array)| array);
+            let all =
+                kept.chain([generator.state().clone()]).chain(weights.map(|w| s.value(w).unwrap()));
+            all.map(|array| array.bytes().unwrap().to_vec()).collect()
+        };
+
+        s.run(plan)?;
+        let before = state(s);
+        s.summary(plan).and(s.to_dot(plan)).and(s.find_non_finite(plan))?;
+        s.first_difference(plan, "REF", None).and(s.profile(plan))?;
+        assert_eq!(state(s), before);
+        let profiled = [read(s, loss), read(s, after)];
+        s.run(plan)?;
+        assert_eq!([read(s, loss), read(s, after)], profiled);
+        assert_ne!(state(s), before);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_profile_loses_no_write_of_another_thread() -> Result<()> {
+    let count = tannin::Array::zeros(DType::I32, &[])?;
+    let counter = || -> Result<Session> {
+        let mut s = Session::new()?;
+        let (own, one) = (s.bind(&count, true)?, s.scalar(1)?);
+        let write = s.add(own, one).and_then(|next| s.copy_into(own, next))?;
+        s.realize(write).map(|()| s)
+    };
+    let (mut writer, mut profiler) = (counter()?, counter()?);
+    let mut runs = 0;
+    std::thread::scope(|scope| {
+        let thread =
+            scope.spawn(move || (0..300).try_for_each(|_| profiler.profile(None).map(drop)));
+        while !thread.is_finished() {
+            writer.compute()?;
+            runs += 1;
+        }
+        thread.join().unwrap()
+    })?;
+    assert_eq!(count.to_vec::<i32>()?, [runs]);
     Ok(())
 }
 

@@ -10,8 +10,8 @@ use serde_json::{Value, from_value};
 use tannin::ErrorKind::{self, Argument, Shape};
 use tannin::backend::{self, Op};
 use tannin::{
-    AdamW, CrossEntropyOptions, DType, Generator, Interrupt, Optimizer, OptimizerRule, Result,
-    Session, Sgd, Tensor,
+    AdamW, Array, CrossEntropyOptions, DType, Generator, Interrupt, Optimizer, OptimizerRule,
+    Result, Session, Sgd, Tensor,
 };
 
 static FIXTURE: LazyLock<Value> = LazyLock::new(|| {
@@ -51,23 +51,7 @@ impl Classifier {
     }
 
     fn optimizer(&self, s: &mut Session, run: &Value) -> Result<Optimizer> {
-        let number = |name: &str| run[name].as_f64();
-        let rule: OptimizerRule = match (run["rule"] == "SGD", number("eps")) {
-            (true, _) => (Sgd::default().nesterov(run["nesterov"] == true))
-                .momentum(number("momentum").unwrap_or(0.0))
-                .weight_decay(number("weight_decay").unwrap_or(0.0))
-                .into(),
-            (false, None) => AdamW::default().into(),
-            (false, Some(eps)) => {
-                let [first, second] = from_value(run["betas"].clone()).unwrap();
-                let decay = number("weight_decay").unwrap();
-                AdamW::default().betas(first, second).eps(eps).weight_decay(decay).into()
-            }
-        };
-        let shapes = self.weights.map(|weight| s.shape(weight).unwrap());
-        let optimizer = Optimizer::new(rule, 0.1, &shapes)?.without_decay(1)?;
-        number("max_norm")
-            .map_or(Ok(optimizer.clone()), |most| optimizer.with_max_norm(most as f32))
+        optimizer_of(run, &self.weights.map(|weight| s.shape(weight).unwrap()))?.without_decay(1)
     }
 
     fn values(&self, s: &mut Session) -> Vec<f32> {
@@ -75,16 +59,37 @@ impl Classifier {
     }
 }
 
+/// That of a run in one of the fixtures.
+fn optimizer_of(run: &Value, shapes: &[tannin::Shape]) -> Result<Optimizer> {
+    let number = |name: &str| run[name].as_f64();
+    let rule: OptimizerRule = match (run["rule"] == "SGD", number("eps")) {
+        (true, _) => (Sgd::default().nesterov(run["nesterov"] == true))
+            .momentum(number("momentum").unwrap_or(0.0))
+            .weight_decay(number("weight_decay").unwrap_or(0.0))
+            .into(),
+        (false, None) => AdamW::default().into(),
+        (false, Some(eps)) => {
+            let [first, second] = from_value(run["betas"].clone()).unwrap();
+            let decay = number("weight_decay").unwrap();
+            AdamW::default().betas(first, second).eps(eps).weight_decay(decay).into()
+        }
+    };
+    let optimizer = Optimizer::new(rule, 0.1, shapes)?;
+    number("max_norm").map_or(Ok(optimizer.clone()), |most| optimizer.with_max_norm(most as f32))
+}
+
+/// The built-in back ends, a card that runs everything, and one that leaves updates to the CPU.
+static BACKENDS: LazyLock<[&str; 4]> = LazyLock::new(|| {
+    backend::register("ALL", TestDevice::supporting(|_| true)).unwrap();
+    backend::register("READS", TestDevice::supporting(|op| !op.op().is_in_place())).unwrap();
+    ["CPU", "REF", "ALL", "READS"]
+});
+
 type Step = Box<dyn Fn(&mut Session, &Classifier) -> Result<()>>;
 
 /// Holds each run of the fixture to the steps that `build` makes.
 fn follows_pytorch(build: fn(&mut Session, &Classifier, &Optimizer) -> Result<Step>) {
-    static SPLIT: LazyLock<()> = LazyLock::new(|| {
-        backend::register("ALL", TestDevice::supporting(|_| true)).unwrap();
-        backend::register("READS", TestDevice::supporting(|op| !op.op().is_in_place())).unwrap();
-    });
-    *SPLIT;
-    for backend in ["CPU", "REF", "ALL", "READS"] {
+    for backend in *BACKENDS {
         for run in FIXTURE["runs"].as_array().unwrap() {
             let s = &mut Session::open(backend).unwrap();
             let model = Classifier::new(s).unwrap();
@@ -137,6 +142,122 @@ fn two_half_batches_accumulate_to_pytorchs_whole_one() {
     });
 }
 
+fn run_once(s: &mut Session, root: Tensor) -> Result<()> {
+    s.realize(root).and_then(|()| s.compute())
+}
+
+/// Takes a step for a loss, which uses the weights that are flagged.
+type Descend = fn(&mut Session, &Optimizer, Tensor, &[Tensor], &[bool]) -> Result<()>;
+
+/// The bytes of a weight and of its state.
+fn bytes_of(s: &mut Session, optimizer: &Optimizer, weight: Tensor, at: usize) -> Vec<u8> {
+    let state =
+        optimizer.state().into_iter().filter(|(name, _)| name.starts_with(&format!("{at}.")));
+    let arrays = state.map(|(_, array)| array).chain([s.value(weight).unwrap()]);
+    arrays.flat_map(|array| array.bytes().unwrap().to_vec()).collect()
+}
+
+/// Holds `descend` to the runs that `fixtures/idle_weights_pytorch.py` records.
+fn skips_weights_as_pytorch_does(descend: Descend) -> Result<()> {
+    let fixture: Value =
+        serde_json::from_str(include_str!("fixtures/idle_weights_pytorch.json")).unwrap();
+    let start: [[f32; 2]; 3] = from_value(fixture["start"].clone()).unwrap();
+    let steps: Vec<[Option<f32>; 3]> = from_value(fixture["factors"].clone()).unwrap();
+    for backend in *BACKENDS {
+        for run in fixture["runs"].as_array().unwrap() {
+            println!("{backend} {run}");
+            let s = &mut Session::open(backend)?;
+            let weights = start.map(|values| input(s, &[2], &values));
+            let optimizer = optimizer_of(run, &[s.shape(weights[0])?; 3])?;
+            for factors in &steps {
+                let mut loss = s.scalar(0.0)?;
+                for (&w, &factor) in weights.iter().zip(factors) {
+                    let Some(factor) = factor else { continue };
+                    let squares = s.mul(w, w).and_then(|all| s.sum(all, &[], false))?;
+                    loss = s.scale(squares, factor).and_then(|term| s.add(loss, term))?;
+                }
+                let before = [0, 1, 2].map(|at| bytes_of(s, &optimizer, weights[at], at));
+                descend(s, &optimizer, loss, &weights, &factors.map(|own| own.is_some()))?;
+                for at in (0..3).filter(|&at| factors[at].is_none()) {
+                    assert_eq!(bytes_of(s, &optimizer, weights[at], at), before[at]);
+                }
+            }
+            let expected: Vec<f32> = from_value(run["weights"].clone()).unwrap();
+            assert_close(&weights.map(|w| read(s, w)).concat(), &expected, 2e-6);
+            assert_eq!(optimizer.steps()?, steps.len() as u64);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn minimize_counts_steps_for_each_weight_as_pytorch_does() -> Result<()> {
+    skips_weights_as_pytorch_does(|s, optimizer, loss, weights, _| {
+        optimizer.minimize(s, loss, weights).and_then(|step| run_once(s, step))
+    })
+}
+
+#[test]
+fn a_step_leaves_alone_what_no_accumulate_has_reached() -> Result<()> {
+    skips_weights_as_pytorch_does(|s, optimizer, loss, weights, _| {
+        optimizer.accumulate(s, loss, weights).and_then(|add| run_once(s, add))?;
+        optimizer.step(s, weights).and_then(|step| run_once(s, step))
+    })
+}
+
+#[test]
+fn a_frozen_weight_counts_no_steps_even_if_it_was_reached() -> Result<()> {
+    skips_weights_as_pytorch_does(|s, optimizer, loss, weights, used| {
+        let mut unused = (0..3).filter(|&at| !used[at]);
+        let frozen = unused.try_fold(optimizer.clone(), Optimizer::with_frozen)?;
+        optimizer.accumulate(s, loss, weights).and_then(|add| run_once(s, add))?;
+        optimizer.reached()?.assign(&Array::from_slice(&[3], &[1.0f32; 3])?)?;
+        frozen.step(s, weights).and_then(|step| run_once(s, step))
+    })
+}
+
+#[test]
+fn a_part_of_the_gradients_that_is_not_all_zero_counts_as_reached() {
+    on_each_backend(|s| {
+        let parts = [[0.0, -0.0], [0.0, -1e-30], [1e-44, -1e-44], [0.0, f32::NAN]];
+        let mut weights = parts.map(|_| input(s, &[2], &[8.0; 2])).to_vec();
+        weights.push(s.weight(DType::F32, &[0])?);
+        let shapes: Vec<_> = weights.iter().map(|&weight| s.shape(weight).unwrap()).collect();
+        let optimizer = Optimizer::new(Sgd::default().weight_decay(1.0), 0.5, &shapes)?;
+        optimizer.gradients()?.assign(&Array::from_slice(&[8], parts.as_flattened())?)?;
+        optimizer.step(s, &weights).and_then(|step| run_once(s, step))?;
+        assert_eq!([0, 1, 2, 3].map(|at| read(s, weights[at])[0]), [8.0, 4.0, 4.0, 4.0]);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_update_takes_one_more_step_for_each_weight_and_finds_no_infinity() -> Result<()> {
+    let steps_for = |count: usize| -> Result<usize> {
+        let s = &mut Session::new()?;
+        let weights: Vec<_> = (0..count).map(|_| input(s, &[], &[1.0])).collect();
+        let rule = AdamW::default().betas(0.0, 0.9);
+        let optimizer = Optimizer::new(rule, 0.1, &vec![s.shape(weights[0])?; count])?;
+        let one = input(s, &[], &[1.0]);
+        let step = optimizer.with_frozen(0)?.apply(s, &weights, &vec![one; count])?;
+        s.realize(step)?;
+        assert!(s.find_non_finite(None)?.is_none());
+        Ok(s.summary(None)?.steps.len())
+    };
+    assert_eq!(steps_for(42)? - steps_for(2)?, 40);
+    Ok(())
+}
+
+#[test]
+fn weights_that_come_in_another_order_than_before_are_refused() -> Result<()> {
+    let s = &mut Session::new()?;
+    let [a, b] = [1.0, 2.0].map(|value| input(s, &[], &[value]));
+    let optimizer = Optimizer::new(AdamW::default(), 0.1, &[s.shape(a)?; 2])?;
+    optimizer.step(s, &[a, b])?;
+    assert_refused(optimizer.step(s, &[b, a]), Argument, &["weight 1", "same order"]);
+    Ok(())
+}
+
 #[test]
 fn clipping_scales_all_gradients_alike_and_only_down() {
     on_each_backend(|s| {
@@ -186,6 +307,8 @@ fn an_update_that_has_begun_finishes_in_spite_of_an_interrupt() -> Result<()> {
         let plan = s.plan(&[step, later])?;
         assert_eq!(interrupt.watch(|| s.run(plan)).is_err(), backend == "RAISES");
         assert_eq!(optimizer.steps()?, 1);
+        let (_, counts) = optimizer.state().pop().unwrap();
+        assert_eq!(counts.to_vec::<i32>()?, [1; 3]);
         outcomes.push(model.values(s));
     }
     assert_close(&outcomes[0], &outcomes[1], 1e-6);

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -10,6 +11,8 @@ use super::buffer_type::BufferType;
 use super::host::{HostMemory, PLAIN_COPY, Pages};
 use super::storage::Storage;
 use crate::error::{Result, ensure};
+use crate::fallible;
+use crate::process::Shared;
 
 /// Memory for weights, which any number of sessions and back ends can use without a copy. Clones
 /// are the same buffer, and it lives as long as one of them, or a weight placed in it.
@@ -25,6 +28,9 @@ struct Inner {
     writable: bool,
     /// It only ever has one copy, since only back ends that reach it may use it.
     storage: Arc<Storage>,
+    /// The buffer, cut at both ends of each weight: the first byte of each segment, and the
+    /// storage's version when that segment was last written.
+    segments: Shared<Vec<(usize, u64)>>,
 }
 
 impl Buffer {
@@ -35,7 +41,8 @@ impl Buffer {
         writable: bool,
     ) -> Self {
         let storage = Arc::new(Storage::new(memory.size(), buffer_type.clone(), memory));
-        Self(Arc::new(Inner { buffer_type, address, writable, storage }))
+        let segments = Shared::new(vec![(0, 0)]);
+        Self(Arc::new(Inner { buffer_type, address, writable, storage, segments }))
     }
 
     /// A buffer over the caller's own bytes, which are never packed or moved. `keeper` is dropped
@@ -78,7 +85,10 @@ impl Buffer {
     /// Writes bytes from `offset`, as though no weight in the buffer were packed.
     pub fn set_bytes(&self, offset: usize, data: &[u8]) -> Result<()> {
         self.check_range(offset, data.len())?;
-        self.0.storage.write(|memory| memory.set(offset, data))
+        let range = offset..offset + data.len();
+        self.0
+            .storage
+            .write(|memory| self.note_write(range).and_then(|()| memory.set(offset, data)))
     }
 
     /// Reads bytes from `offset`, as though no weight in the buffer were packed.
@@ -97,6 +107,36 @@ impl Buffer {
         Ok(())
     }
 
+    /// From now on, tells writes to `range` from those beside it.
+    pub(crate) fn track(&self, range: Range<usize>) -> Result<()> {
+        let mut segments = self.0.segments.lock_briefly()?;
+        for cut in [range.start, range.end] {
+            if let Err(index) = segments.binary_search_by_key(&cut, |segment| segment.0) {
+                fallible::make_room(&mut segments)?;
+                let version = segments[index - 1].1;
+                segments.insert(index, (cut, version));
+            }
+        }
+        Ok(())
+    }
+
+    /// Says which bytes the write that was counted last is to.
+    pub(crate) fn note_write(&self, range: Range<usize>) -> Result<()> {
+        let (mut segments, version) = (self.0.segments.lock_briefly()?, self.0.storage.version());
+        overlapping(&mut segments, range).iter_mut().for_each(|segment| segment.1 = version);
+        Ok(())
+    }
+
+    /// Whether any of `range` has been written since the storage had this `version`.
+    pub(crate) fn is_written_since(&self, range: Range<usize>, version: u64) -> Result<bool> {
+        let mut segments = self.0.segments.lock_briefly()?;
+        Ok(overlapping(&mut segments, range).iter().any(|segment| segment.1 > version))
+    }
+
+    pub(crate) fn is_borrowed(&self) -> bool {
+        self.0.address != 0
+    }
+
     pub(crate) fn address(&self) -> usize {
         self.0.address
     }
@@ -108,6 +148,12 @@ impl Buffer {
     pub(crate) fn storage(&self) -> &Arc<Storage> {
         &self.0.storage
     }
+}
+
+fn overlapping(segments: &mut [(usize, u64)], range: Range<usize>) -> &mut [(usize, u64)] {
+    let first = segments.partition_point(|segment| segment.0 <= range.start) - 1;
+    let end = segments.partition_point(|segment| segment.0 < range.end);
+    &mut segments[first..if range.is_empty() { first } else { end }]
 }
 
 impl PartialEq for Buffer {

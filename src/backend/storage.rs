@@ -1,6 +1,7 @@
 //! Bytes that sessions share: a copy in each memory that has needed them, under a read-write lock.
 
 use std::ops::Deref;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar};
 
 use super::Memory;
@@ -15,6 +16,8 @@ pub struct Storage {
     pub size: usize,
     state: Shared<State>,
     returned: Condvar,
+    /// It changes only under the write lock, which is what orders it.
+    version: AtomicU64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -106,7 +109,7 @@ impl Storage {
 
     fn starting(size: usize, mut state: State) -> Self {
         state.forks = fork_count();
-        Self { size, state: Shared::new(state), returned: Condvar::new() }
+        Self { size, state: Shared::new(state), returned: Condvar::new(), version: 0.into() }
     }
 
     /// Other storage with the bytes as they are now. Nothing is copied, nor read from a source.
@@ -124,6 +127,16 @@ impl Storage {
     /// The order in which storage is locked, so that no two plans wait for each other.
     pub fn id(&self) -> usize {
         std::ptr::from_ref(self).addr()
+    }
+
+    /// How many times it has been written.
+    pub fn version(&self) -> u64 {
+        self.version.load(Relaxed)
+    }
+
+    /// For the holder of the write lock. A [`Loan`] does this by itself.
+    pub fn count_write(&self) {
+        self.version.store(self.version() + 1, Relaxed);
     }
 
     /// The bytes as they are now, in memory that `wanted` reaches. Later writes go elsewhere.
@@ -257,7 +270,13 @@ pub struct Loan<S: Deref<Target = Storage>>(S, Option<Replica>);
 impl<S: Deref<Target = Storage>> Loan<S> {
     pub fn new(storage: S, wanted: Option<&BufferType>, access: Access) -> Result<Self> {
         let copy = storage.lend(wanted, access)?;
-        Ok(Self(storage, Some(copy)))
+        let mut loan = Self(storage, Some(copy));
+        if access == Access::Write {
+            // Any copy-on-write happens now, so that writing several storages cannot fail halfway.
+            loan.memory_mut().host_mut().map(HostMemory::bytes_mut).transpose()?;
+            loan.0.count_write();
+        }
+        Ok(loan)
     }
 
     pub fn replica(&self) -> &Replica {

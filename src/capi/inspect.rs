@@ -104,9 +104,10 @@ pub unsafe extern "C" fn tnn_plan_dot(
     unsafe { report(s, text, capacity, |open| open.session.to_dot(open.any_plan(p)?)) }
 }
 
-/// Runs a plan, and times each step. It is a real compute: writes happen, and results can be read
-/// afterwards. Compute once before, or the times include the first touch of memory. The session
-/// keeps its last profile for the next three calls, which run nothing.
+/// Runs a plan, and times each step. Its writes go to copies, so every input and weight stays as it
+/// is, and so do optimizers and generators. What it computes can be read afterwards. Profile twice,
+/// or the times may include the first touch of memory. The session keeps its last profile for the
+/// next three calls, which run nothing.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_profile(s: *mut tnn_session, p: *mut tnn_plan) -> c_int {
     status(|| {

@@ -26,6 +26,11 @@ impl Tape {
     pub fn nodes(&self) -> Range<NodeId> {
         self.start..self.start + self.serves.len()
     }
+
+    /// Whether it reads the stored value of `id`.
+    pub fn saves(&self, id: NodeId) -> bool {
+        self.stored.as_ref().is_some_and(|saved| saved.contains(&id))
+    }
 }
 
 impl Graph {

@@ -1,4 +1,4 @@
-//! The shape rule of an optimizer's updates.
+//! The shape rule of an optimizer's updates, and the settings that make them do nothing.
 
 use super::Op;
 use super::rules::Operand;
@@ -16,4 +16,11 @@ pub(super) fn update(op: &Op, x: &[Operand]) -> Result<TensorType> {
     others[0].check_shape(weight.shape(), format_args!("{weight} as its gradient"))?;
     others[1].check_shape(&[if *op == Op::AdamW { 8 } else { 4 }], "the update as its settings")?;
     Ok(*weight.ty)
+}
+
+impl Op {
+    /// The settings with which each update changes nothing, so that a kernel may skip it.
+    pub(crate) const IDLE_SGD: [f32; 4] = [0.0, 0.0, 0.0, 1.0];
+    /// Its divisor is at least 1, so that state of zeros makes no NaN.
+    pub(crate) const IDLE_ADAMW: [f32; 8] = [0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 1.0];
 }

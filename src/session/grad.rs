@@ -25,8 +25,8 @@ impl GradOptions {
     /// they need, is pinned, and they read those as [stored](Session::stored). So run a plan for the
     /// result, and then one for the gradients, which computes nothing twice.
     ///
-    /// It is an error to run that if anything that it needs was written or computed in between.
-    /// Writes to an array or a buffer behind the session's back go unnoticed.
+    /// It is an error to run that if anything that it needs was written or computed in between,
+    /// by this session or by anyone who shares its arrays and buffers.
     pub fn stored(self, stored: bool) -> Self {
         Self { stored, ..self }
     }

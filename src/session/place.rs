@@ -1,15 +1,22 @@
 //! Weights in buffers and arrays, which sessions can share.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use super::store::Placement;
 use super::{Session, Tensor};
 use crate::backend::array::Array;
 use crate::backend::buffer::Buffer;
 use crate::backend::buffer_type::BufferType;
+use crate::backend::storage::{Access, Loan, Storage};
 use crate::error::{Result, ensure};
 use crate::graph::{NodeId, Source};
 
 /// A cache line.
 const ALIGNMENT: usize = 64;
+
+/// Locked storage, by its id.
+pub(super) type Locks = BTreeMap<usize, Loan<Arc<Storage>>>;
 
 impl Session {
     /// The kind of memory that this session's back end computes in.
@@ -35,6 +42,7 @@ impl Session {
 
         let buffer = buffer_type.allocate(size)?;
         for &(id, offset, bytes) in &weights {
+            buffer.track(offset..offset + bytes)?;
             // One that has no memory yet is zeros, as the buffer is.
             if let Some(own) = &self.store.slots[id] {
                 own.with_plain(0..bytes, |plain| buffer.set_bytes(offset, plain))?;
@@ -74,7 +82,9 @@ impl Session {
             Argument,
             "place: {label} would overlap another weight of this session; use a view of that one"
         );
+        buffer.track(offset..offset + bytes)?;
         self.settle_in(id, buffer, offset, bytes);
+        self.store.stamp([id].into_iter());
         Ok(())
     }
 
@@ -82,7 +92,7 @@ impl Session {
     /// [`place`](Self::place) a weight there too, and so share it.
     pub fn placement(&self, weight: Tensor) -> Result<Option<(Buffer, usize)>> {
         let placed = self.store.placement(self.node(weight)?);
-        Ok(placed.and_then(|placed| Some((placed.buffer.clone()?, placed.offset))))
+        Ok(placed.and_then(|placed| Some((placed.buffer.clone()?, placed.range.start))))
     }
 
     /// A weight whose storage is `array` itself, which any number of sessions can share. It sees
@@ -97,9 +107,31 @@ impl Session {
         }
         let weight = self.weight(ty.dtype, &ty.shape)?;
         self.bound.insert(storage.id(), weight);
-        let placement = Placement { storage, offset: 0, writable, buffer: None };
-        self.store.place(self.node(weight)?, placement, ty.bytes());
+        let (range, seen) = (0..ty.bytes(), (storage.version(), None));
+        let placement = Placement { storage, range, writable, buffer: None, seen };
+        self.store.place(self.node(weight)?, placement);
         Ok(weight)
+    }
+
+    /// Locks those of `nodes` that are placed, and `arrays`, in the order in which plans do.
+    pub(super) fn lock_together<'a>(
+        &'a self,
+        nodes: impl Iterator<Item = NodeId>,
+        arrays: impl Iterator<Item = &'a Array>,
+        access: Access,
+    ) -> Result<Locks> {
+        let placed = nodes.filter_map(|id| self.store.placement(id)).map(|placed| &placed.storage);
+        let all = placed.chain(arrays.map(|array| &array.storage));
+        let all: BTreeMap<_, _> = all.map(|storage| (storage.id(), storage.clone())).collect();
+        all.into_iter().map(|(id, storage)| Ok((id, Loan::new(storage, None, access)?))).collect()
+    }
+
+    /// A copy of the value of a filled node, which is among the `locks` if it is placed.
+    pub(super) fn copy_locked(&mut self, id: NodeId, locks: &Locks) -> Result<Array> {
+        Array::filled_by(*self.graph[id].ty()?, |data| match self.store.placement(id) {
+            Some(placed) => locks[&placed.storage.id()].memory().get(placed.range.start, data),
+            None => self.store.readable(id, data.len())?.get(0, data),
+        })
     }
 
     fn is_unplaced_weight(&self, id: NodeId) -> bool {
@@ -119,11 +151,9 @@ impl Session {
 
     fn settle_in(&mut self, id: NodeId, buffer: &Buffer, offset: usize, bytes: usize) {
         let (storage, writable) = (buffer.storage().clone(), buffer.is_writable());
-        self.store.place(
-            id,
-            Placement { storage, offset, writable, buffer: Some(buffer.clone()) },
-            bytes,
-        );
+        let (range, seen) = (offset..offset + bytes, (storage.version(), None));
+        self.store
+            .place(id, Placement { storage, range, writable, buffer: Some(buffer.clone()), seen });
         self.graph.mark_moved(id);
         if bytes > 0 {
             self.placed.insert((buffer.storage().id(), offset), offset + bytes);

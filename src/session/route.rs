@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::store::Store;
+use super::store::{Placement, Store};
 use crate::backend::bindings::Address;
 use crate::backend::executable::Executable;
 use crate::backend::storage::Storage;
@@ -25,6 +25,17 @@ pub struct Route {
     pub changes: Vec<NodeId>,
     /// In the order in which they are locked.
     pub loans: Vec<Loan>,
+    /// The weights in those.
+    pub placed: Vec<PlacedLeaf>,
+    /// The tapes whose stored values it reads.
+    pub tapes: Vec<usize>,
+}
+
+pub struct PlacedLeaf {
+    pub node: NodeId,
+    /// That of its loan.
+    pub slot: NodeId,
+    pub written: bool,
 }
 
 /// Shared storage that the plan uses. During a run its memory stands in the slot of one of its weights.
@@ -35,19 +46,29 @@ pub struct Loan {
 }
 
 impl Route {
-    pub fn new(owners: Vec<NodeId>, executable: &Executable, store: &Store) -> Result<Self> {
+    pub fn new(
+        owners: Vec<NodeId>,
+        tapes: Vec<usize>,
+        executable: &Executable,
+        store: &Store,
+    ) -> Result<Self> {
         let tables = executable.plan.tables();
         let mut computed = fallible::zeroed::<bool>(tables.values.len())?;
         tables.steps.iter().flat_map(|step| step.results()).for_each(|id| computed[id] = true);
+        let mut mutated = fallible::zeroed::<bool>(tables.values.len())?;
+        executable.mutated.iter().for_each(|&id| mutated[id] = true);
 
         let mut addresses =
             fallible::collect(owners.iter().map(|&slot| Address { slot, offset: 0 }))?;
         let (mut reads, mut writes, mut loans) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let mut placed = Vec::new();
         for (id, (value, &owner)) in tables.values.iter().zip(&owners).enumerate() {
-            if let Some(placed) = store.placement(owner) {
-                let new = || Loan { storage: placed.storage.clone(), slot: owner, written: false };
-                let loan = loans.entry(placed.storage.id()).or_insert_with(new);
-                addresses[id] = Address { slot: loan.slot, offset: placed.offset };
+            if let Some(Placement { storage, range, .. }) = store.placement(owner) {
+                let new = || Loan { storage: storage.clone(), slot: owner, written: false };
+                let (loan, written) = (loans.entry(storage.id()).or_insert_with(new), mutated[id]);
+                loan.written |= written;
+                addresses[id] = Address { slot: loan.slot, offset: range.start };
+                fallible::push(&mut placed, PlacedLeaf { node: owner, slot: loan.slot, written })?;
                 continue;
             }
             let storage = (owner, value.ty.bytes());
@@ -57,9 +78,6 @@ impl Route {
                 Place::Arena(..) | Place::Unplaced(_) | Place::View(_) => {}
             }
         }
-        for placed in executable.mutated.iter().filter_map(|&id| store.placement(owners[id])) {
-            loans.entry(placed.storage.id()).and_modify(|loan: &mut Loan| loan.written = true);
-        }
         let mut changes = Vec::new();
         for base in tables.steps.iter().flat_map(|step| step.writes()).map(|id| tables.base(id)) {
             if matches!(tables.values[base].place, Place::Leaf | Place::Pinned) {
@@ -67,6 +85,7 @@ impl Route {
             }
         }
         let loans = fallible::collect(loans.into_values())?;
-        Ok(Self { plan: executable.plan.clone(), owners, addresses, reads, writes, changes, loans })
+        let plan = executable.plan.clone();
+        Ok(Self { plan, owners, addresses, reads, writes, changes, loans, placed, tapes })
     }
 }

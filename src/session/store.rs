@@ -1,5 +1,6 @@
 //! The memory of each node that owns storage, and whether it holds a value.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::reserve::{Reserve, size_of_all};
@@ -19,7 +20,8 @@ pub struct Store {
     /// By node. Memory appears when it is first needed; a placed weight has none of its own.
     pub slots: Vec<Option<Arc<dyn Memory>>>,
     pub states: Vec<State>,
-    /// When the session last wrote each, by a clock that each write moves on.
+    /// When each was last written, by a clock that each write moves on. A write from outside the
+    /// session counts from when a plan finds it.
     pub written_at: Vec<u64>,
     pub clock: u64,
     /// The sizes in `slots`, as a running sum, since a host may ask after every call.
@@ -40,15 +42,23 @@ pub enum State {
 /// Where a weight is, if that is not the session's own memory.
 pub struct Placement {
     pub storage: Arc<Storage>,
-    pub offset: usize,
+    /// Its bytes there.
+    pub range: Range<usize>,
     pub writable: bool,
     /// The buffer that the storage is, unless it is an array's.
     pub buffer: Option<Buffer>,
+    /// The storage's version when the session last looked, and any checksum that it took.
+    pub seen: (u64, Option<u64>),
 }
 
 impl Placement {
     pub fn check_writable(&self) -> Result<()> {
         if self.writable { Ok(()) } else { Err(crate::backend::host::read_only()) }
+    }
+
+    /// Says that the write which the storage counted last is to this weight.
+    pub fn note_write(&self) -> Result<()> {
+        self.buffer.as_ref().map_or(Ok(()), |buffer| buffer.note_write(self.range.clone()))
     }
 }
 
@@ -94,8 +104,9 @@ impl Store {
         Ok(())
     }
 
-    /// Forgets the nodes from `len` on, which have no memory yet.
+    /// Forgets the nodes from `len` on.
     pub fn truncate(&mut self, len: usize) {
+        (len..self.slots.len()).for_each(|node| _ = self.swap(node, None));
         self.slots.truncate(len);
         self.states.truncate(len);
         self.written_at.truncate(len);
@@ -136,9 +147,9 @@ impl Store {
         }
     }
 
-    /// Gives a weight of `bytes` other storage in place of its own.
-    pub fn place(&mut self, node: NodeId, placement: Placement, bytes: usize) {
-        self.placed_bytes += placement.buffer.as_ref().map_or(0, |_| bytes);
+    /// Gives a weight other storage in place of its own.
+    pub fn place(&mut self, node: NodeId, placement: Placement) {
+        self.placed_bytes += placement.buffer.as_ref().map_or(0, |_| placement.range.len());
         self.swap(node, None);
         self.states[node] = State::Placed(Box::new(placement));
     }
@@ -180,7 +191,7 @@ impl Store {
         read: impl FnOnce(&dyn Memory, usize) -> Result<R>,
     ) -> Result<R> {
         match self.placement(node) {
-            Some(placed) => placed.storage.read(|memory| read(memory, placed.offset)),
+            Some(placed) => placed.storage.read(|memory| read(memory, placed.range.start)),
             None => read(&**self.readable(node, bytes)?, 0),
         }
     }
@@ -197,7 +208,9 @@ impl Store {
             return write(self.writable(node, bytes)?, 0).map(|()| self.set_filled(node, true));
         };
         placed.check_writable()?;
-        placed.storage.write(|memory| write(memory, placed.offset))
+        placed
+            .storage
+            .write(|memory| placed.note_write().and_then(|()| write(memory, placed.range.start)))
     }
 
     /// The memory of a filled node that is not placed, which an array may go on to share.
@@ -214,7 +227,7 @@ impl Store {
 
     /// At least `bytes` for `node` that nothing shares. A filled leaf keeps its own; a result is
     /// marked empty first, since it may get other memory.
-    fn writable(&mut self, node: NodeId, bytes: usize) -> Result<&mut (dyn Memory + 'static)> {
+    pub fn writable(&mut self, node: NodeId, bytes: usize) -> Result<&mut (dyn Memory + 'static)> {
         match &self.slots[node] {
             Some(memory) if is_free(memory) && memory.size() >= bytes => {}
             None if self.is_filled(node) => _ = self.readable(node, bytes)?,

@@ -1,5 +1,6 @@
 /* Saving a run and resuming it: checkpoints FOLDER */
 #include <math.h>
+#include <pthread.h>
 
 #include "check.h"
 
@@ -112,6 +113,79 @@ static void a_refused_load_changes_nothing(void) {
     tnn_array_free(frozen), end(saved), end(r), end(twin);
 }
 
+static void an_optimizer_with_another_order_is_refused(void) {
+    tnn_session *s = tnn_session_new(0);
+    tnn_tensor *weights[] = {named(s, "a", 1), named(s, "b", 1), named(s, "c", 1)};
+    tnn_tensor *swapped[] = {weights[0], weights[2], weights[1]};
+    tnn_optimizer *optimizers[] = {tnn_optimizer_new_sgd(s, weights, 3, 1, 0.9, 0, 0),
+                                   tnn_optimizer_new_sgd(s, swapped, 3, 1, 0.9, 0, 0)};
+    /* The two that have changed places need not be in the checkpoint. */
+    for (int count = 1; count <= 3; count++) {
+        tnn_checkpoint *c = tnn_checkpoint_new(s, weights, count);
+        CHECK(!tnn_checkpoint_set_optimizer(c, optimizers[0]) && !tnn_checkpoint_save(c, path));
+        CHECK(!tnn_checkpoint_load(c, path) && !tnn_checkpoint_set_optimizer(c, optimizers[1]));
+        REFUSED(tnn_checkpoint_load(c, path), TNN_ERR_ARGUMENT, "same order");
+        tnn_checkpoint_free(c);
+    }
+    tnn_optimizer_free(optimizers[0]), tnn_optimizer_free(optimizers[1]), tnn_session_free(s);
+}
+
+/* A session whose weights lie in shared storage, half in arrays and half in a buffer. */
+enum { SHARED = 40 };
+typedef struct { tnn_session *s; tnn_tensor *weights[SHARED]; } sharer;
+
+static sharer share(tnn_array **arrays, tnn_buffer *buffer) {
+    sharer own = {tnn_session_new(0), {NULL}};
+    for (int i = 0; i < SHARED; i++) {
+        own.weights[i] = i % 2 ? tnn_weight_bind(own.s, arrays[i], TNN_WRITABLE)
+                               : tnn_weight_nd(own.s, TNN_F32, NULL, 0);
+        CHECK(i % 2 || tnn_tensor_place(own.weights[i], buffer, 4 * i) == 0);
+        CHECK(tnn_tensor_set_name(own.weights[i], (char[]){'0' + i, 0}) == 0);
+    }
+    return own;
+}
+
+static void *compute_until_freed(void *s) {
+    while (tnn_compute(s) == 0) continue;
+    return NULL;
+}
+
+static void a_save_and_a_load_are_whole_while_another_session_trains(void) {
+    tnn_array *arrays[SHARED];
+    tnn_tensor *ones[SHARED];
+    tnn_buffer *buffer = tnn_buffer_new(TNN_BUFFER_HOST, 4 * SHARED);
+    for (int i = 0; i < SHARED; i++) arrays[i] = tnn_array_zeros(TNN_F32, NULL, 0);
+    sharer trainer = share(arrays, buffer), saver = share(arrays, buffer);
+    /* Every weight falls by exactly 1 at each step. */
+    for (int i = 0; i < SHARED; i++) ones[i] = tnn_scalar_f32(trainer.s, 1);
+    tnn_optimizer *sgd = tnn_optimizer_new_sgd(trainer.s, trainer.weights, SHARED, 1, 0, 0, 0);
+    CHECK(tnn_realize(trainer.s, tnn_optimizer_apply(sgd, ones, SHARED)) == 0);
+    tnn_checkpoint *c = tnn_checkpoint_new(saver.s, saver.weights, SHARED);
+    CHECK(tnn_checkpoint_set_optimizer(c, sgd) == 0);
+
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, compute_until_freed, trainer.s) == 0);
+    for (int round = 0; round < 20; round++) {
+        int32_t steps;
+        float value;
+        CHECK(tnn_checkpoint_save(c, path) == 0 && tnn_checkpoint_load(c, path) == 0);
+        tnn_file *file = tnn_file_open(path);
+        tnn_array *saved = tnn_file_get(file, "tannin.optimizer.step");
+        CHECK(tnn_array_get(saved, &steps, 0, 4) == 0);
+        for (int i = 0; i < SHARED; i++) {
+            tnn_array_free(saved);
+            saved = tnn_file_get(file, (char[]){'0' + i, 0});
+            CHECK(tnn_array_get(saved, &value, 0, 4) == 0 && value == -steps);
+        }
+        tnn_array_free(saved), tnn_file_free(file);
+    }
+    tnn_session_free(trainer.s);
+    CHECK(pthread_join(thread, NULL) == 0);
+    for (int i = 0; i < SHARED; i++) tnn_array_free(arrays[i]);
+    tnn_checkpoint_free(c), tnn_optimizer_free(sgd), tnn_buffer_free(buffer);
+    tnn_session_free(saver.s);
+}
+
 static void wrong_arguments_and_dead_handles_are_refused(void) {
     run r = start(1);
     tnn_checkpoint *c = r.checkpoint;
@@ -136,6 +210,8 @@ int main(int argc, char **argv) {
     RUN(a_resumed_run_goes_on_bit_for_bit);
     RUN(the_weights_alone_load_by_name_in_any_order);
     RUN(a_refused_load_changes_nothing);
+    RUN(an_optimizer_with_another_order_is_refused);
+    RUN(a_save_and_a_load_are_whole_while_another_session_trains);
     RUN(wrong_arguments_and_dead_handles_are_refused);
     return summary("checkpoints");
 }

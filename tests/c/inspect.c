@@ -45,9 +45,9 @@ static void short_room_gets_whole_characters_and_a_nul(void) {
     CHECK(tnn_plan_summary(s, TNN_DEFAULT_PLAN, text, 1) == length && text[0] == 0);
 }
 
-static void a_profile_runs_once_however_often_it_is_read(void) {
+static void a_profile_computes_once_and_writes_nothing(void) {
     tnn_tensor *count = floats(": 0"), *next = named(tnn_add(s, count, floats(": 1")), "next");
-    CHECK(tnn_realize(s, tnn_copy_into(s, count, next)) == 0);
+    CHECK(tnn_set_output(next) == 0 && tnn_realize(s, tnn_copy_into(s, count, next)) == 0);
     REFUSED(tnn_profile_table(s, text, sizeof text), TNN_ERR_STATE, "tnn_profile");
     CHECK(tnn_profile(s, TNN_DEFAULT_PLAN) == 0);
 
@@ -58,7 +58,7 @@ static void a_profile_runs_once_however_often_it_is_read(void) {
     CHECK(tnn_profile_seconds(s, NULL, 0) == 2 && tnn_profile_seconds(s, seconds, 1) == 2);
     CHECK(seconds[0] >= 0 && seconds[1] == -1);
     REFUSED(tnn_profile_seconds(s, NULL, 1), TNN_ERR_ARGUMENT, "seconds is NULL");
-    CHECK(reads(count, TNN_F32, ": 1"));
+    CHECK(reads(count, TNN_F32, ": 0") && reads(next, TNN_F32, ": 1"));
 
     tnn_session_free(s);
     s = tnn_session_new(0); /* It takes the freed one's place. */
@@ -167,7 +167,7 @@ static void a_null_or_freed_plan_is_not_the_default_one(void) {
 int main(void) {
     RUN_ON_EACH(a_summary_counts_steps_and_bytes);
     RUN_ON_EACH(short_room_gets_whole_characters_and_a_nul);
-    RUN_ON_EACH(a_profile_runs_once_however_often_it_is_read);
+    RUN_ON_EACH(a_profile_computes_once_and_writes_nothing);
     RUN_ON_EACH(the_first_node_to_produce_nan_is_found);
     RUN_ON_EACH(compare_shows_each_node_until_told_to_stop);
     RUN(a_difference_in_rounding_is_found);

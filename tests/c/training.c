@@ -244,7 +244,45 @@ static void an_optimizer_outlives_a_reset_and_knows_dead_handles(void) {
     REFUSED(tnn_optimizer_gradients(NULL), NULL, "optimizer was freed");
 }
 
+static void stored_gradients_notice_a_write_to_borrowed_bytes(void) {
+    static float bytes[2];
+    bytes[0] = 2;
+    tnn_session *host = tnn_session_new(0);
+    tnn_buffer *buffer = tnn_buffer_borrow(bytes, sizeof bytes, 0, NULL, NULL);
+    tnn_tensor *w = tnn_weight_nd(host, TNN_F32, NULL, 0), *loss = tnn_mul(host, w, w), *slope;
+    CHECK(tnn_tensor_place(w, buffer, 0) == 0);
+    CHECK(tnn_grad_with(host, loss, TNN_NONE, &w, 1, &slope, TNN_STORED) == 0);
+    tnn_plan *forward = tnn_plan_new(host, &loss, 1), *backward = tnn_plan_new(host, &slope, 1);
+    CHECK(tnn_plan_run(forward) == 0);
+    bytes[1]++;
+    CHECK(tnn_plan_run(backward) == 0);
+    bytes[0]++;
+    REFUSED(tnn_plan_run(backward), TNN_ERR_STATE, "run the forward plan first");
+    float value;
+    CHECK(tnn_plan_run(forward) == 0 && tnn_plan_run(backward) == 0);
+    CHECK(tnn_download_f32(host, slope, &value, 1) == 0 && value == 6);
+    tnn_session_free(host), tnn_buffer_free(buffer);
+}
+
+/* Another rank has reached the second weight, with a gradient of zero. None has the third. */
+static void a_step_decays_only_the_weights_that_were_reached(void) {
+    tnn_tensor *weights[] = {floats(": 8"), floats(": 8"), floats(": 8")};
+    tnn_optimizer *sgd = tnn_optimizer_new_sgd(s, weights, 3, 0.5, 0, 1, 0);
+    tnn_array *reached = tnn_optimizer_reached(sgd);
+    float counts[3];
+    CHECK(tnn_realize(s, tnn_optimizer_accumulate(sgd, tnn_scale(s, weights[0], 0))) == 0);
+    CHECK(tnn_compute(s) == 0 && tnn_array_get(reached, counts, 0, sizeof counts) == 0);
+    CHECK(counts[0] == 1 && counts[1] == 0 && counts[2] == 0);
+    CHECK(tnn_array_set(reached, counts, 4, 4) == 0);
+    CHECK(tnn_realize(s, tnn_optimizer_step(sgd)) == 0 && !tnn_compute(s) && !tnn_compute(s));
+    CHECK(reads(weights[0], TNN_F32, ": 4") && reads(weights[1], TNN_F32, ": 4"));
+    CHECK(reads(weights[2], TNN_F32, ": 8") && tnn_optimizer_steps(sgd) == 2);
+    tnn_array_free(reached), tnn_optimizer_free(sgd);
+}
+
 int main(void) {
+    RUN(stored_gradients_notice_a_write_to_borrowed_bytes);
+    RUN_ON_EACH(a_step_decays_only_the_weights_that_were_reached);
     RUN_ON_EACH(gradients_follow_the_seed_and_stop_at_a_detach);
     RUN_ON_EACH(a_refused_gradient_leaves_null_and_says_why);
     RUN_ON_EACH(an_ffn_block_has_a_backward_plan_over_its_pinned_values);

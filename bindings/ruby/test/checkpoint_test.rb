@@ -48,6 +48,16 @@ class CheckpointTest < TanninTest
     end
   end
 
+  def test_so_is_another_order_of_parameters_that_are_saved_elsewhere
+    named = { a: Tannin.parameter([1]), b: Tannin.parameter([2]), c: Tannin.parameter([3]) }
+    saved, other = [named, named.slice(:a, :c, :b)].map do |weights|
+      Tannin::Checkpoint.new(named.slice(:a), optimizer: Tannin::Optim::AdamW.new(weights))
+    end
+    saved.save(@path)
+    assert_empty saved.load(@path)
+    assert_refused(Tannin::InvalidArgumentError, '["a","c","b"]') { other.load(@path) }
+  end
+
   def test_a_resumed_run_goes_on_bit_for_bit_even_between_two_accumulations
     first = Run.new(1)
     first.losses(0..4)

@@ -45,6 +45,23 @@ class InspectionTest < TanninTest
     assert_includes profile.to_s, "in all"
   end
 
+  def training(seed)
+    w = Tannin.parameter([1, 2, 3, 4])
+    optimizer = Tannin::Optim::AdamW.new([w], lr: 0.1)
+    dropout = Tannin::NN::Dropout.new(generator: Tannin::Generator.new(seed:))
+    [w, optimizer, Tannin.compile { |x| optimizer.minimize(dropout.call(w * w * x).sum) }]
+  end
+
+  def test_profiling_a_step_changes_nothing_even_while_another_thread_trains
+    (w, optimizer, step), (twin, _, twin_step) = Array.new(2) { training(1) }
+    trainer = Thread.new { 300.times { step.call(2.0).then { Thread.pass } } }
+    assert_includes step.profile(5.0).steps.map(&:ops), "adamw" while trainer.alive?
+    trainer.join
+    step.profile(5.0)
+    300.times { twin_step.call(2.0) }
+    assert_equal [twin.tobytes, 300], [w.tobytes, optimizer.steps]
+  end
+
   def test_the_debug_run_names_the_first_node_that_is_not_finite
     assert_nil @session.find_non_finite
     inverse = (1 / @hidden).tap { _1.name = "inverse" }

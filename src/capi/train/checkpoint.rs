@@ -67,8 +67,9 @@ pub extern "C" fn tnn_checkpoint_free(c: *mut tnn_checkpoint) {
     }
 }
 
-/// Makes an optimizer part of a checkpoint: its state, its learning rate, its count of steps and
-/// any accumulated gradients, but not its other settings.
+/// Makes an optimizer part of a checkpoint: its state, its learning rate, its counts of steps and
+/// any accumulated gradients, but not its other settings. Loading refuses a file whose optimizer had
+/// the weights in another order.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_checkpoint_set_optimizer(
     c: *mut tnn_checkpoint,

@@ -63,7 +63,7 @@ pub unsafe extern "C" fn tnn_grad(
 /// TNN_STORED pins the result, and every value on the way to it that the gradients need, and they
 /// read those as tnn_stored does. So run a plan for the result, and then one for the gradients,
 /// which computes nothing twice. It is an error to run that if an input or a weight that it needs
-/// was written in between; writes straight to an array or a buffer go unnoticed.
+/// was written in between, through this session, another one, an array or a buffer.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_grad_with(
     s: *mut tnn_session,

@@ -42,7 +42,7 @@ unsafe fn make(
         let weights = unsafe { open.tensors("weights", weights, count) }?;
         let shapes = weights.iter().map(|&weight| open.session.shape(weight));
         let optimizer = Optimizer::new(rule, lr, &shapes.collect::<Result<Vec<_>>>()?)?;
-        optimizer.check(open.session, &weights)?;
+        optimizer.adopt(open.session, &weights)?;
         Ok(Trainer { optimizer, weights, session: open.own })
     })?;
     TRAINERS.insert(|| Ok(Arc::new(trainer)))
@@ -90,7 +90,7 @@ pub unsafe extern "C" fn tnn_optimizer_new_sgd(
 }
 
 /// The same for Adam with decoupled weight decay. PyTorch's defaults, from `beta1` on, are 0.9,
-/// 0.999, 1e-8 and 0.01.
+/// 0.999, 1e-8 and 0.01. As there, each weight counts its own updates.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_optimizer_new_adamw(
     s: *mut tnn_session,
@@ -181,7 +181,8 @@ pub extern "C" fn tnn_optimizer_accumulate(
     })
 }
 
-/// Adds one step with tnn_optimizer_gradients, which it then sets to zero.
+/// Adds one step with tnn_optimizer_gradients, which it then sets to zero. A weight is left alone if
+/// no accumulation has reached it since the last step, and its part of the gradients is all zero.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_optimizer_step(o: *mut tnn_optimizer) -> *mut tnn_tensor {
     build(o, |open, optimizer, weights| optimizer.step(open.session, weights))
@@ -193,6 +194,14 @@ pub extern "C" fn tnn_optimizer_step(o: *mut tnn_optimizer) -> *mut tnn_tensor {
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_optimizer_gradients(o: *mut tnn_optimizer) -> *mut tnn_array {
     or_null(|| array::lend(import(o)?.optimizer.gradients()?))
+}
+
+/// For each weight, how many accumulations have reached it since the last step: one TNN_F32 vector.
+/// Ranks whose losses use different weights all-reduce it as they do the gradients. The caller frees
+/// the handle with tnn_array_free.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_optimizer_reached(o: *mut tnn_optimizer) -> *mut tnn_array {
+    or_null(|| array::lend(import(o)?.optimizer.reached()?))
 }
 
 /// Sets the learning rate of all of an optimizer's steps, from their next run on. It is data, so a

@@ -1,5 +1,7 @@
 //! The gradients of the feed-forward block, from the values that a forward has kept.
 
+use std::sync::Arc;
+
 use super::{Ffn, FfnOutput, check_float};
 use crate::backend::array::Array;
 use crate::error::{Result, ensure};
@@ -37,7 +39,7 @@ pub(super) struct Backward {
 impl Ffn {
     /// The gradients for the forward that gave `result`, given `d_out`, that of its `out`. It reads
     /// `pre` and `hidden` where they lie, and computes neither again. Other forwards may have come
-    /// in between, but no [`assign`](Self::assign).
+    /// in between, but no [`assign`](Self::assign), and no write to those two.
     pub fn backward(&mut self, result: &FfnOutput, d_out: &Array) -> Result<FfnGradients> {
         let (block, version) = result.origin;
         ensure!(
@@ -64,6 +66,8 @@ impl Ffn {
         });
         let arguments = arguments.into_iter().collect::<Result<Vec<_>>>()?;
         self.session.with_arguments(&inputs, &arguments, |s| {
+            // The arguments are snapshots by now, so no later write can show in them.
+            result.check_unwritten()?;
             s.run(plan)?;
             let [first, second] = layers.map(|(matrix, bias)| -> Result<_> {
                 Ok((s.value(matrix)?, bias.map(|bias| s.value(bias)).transpose()?))
@@ -71,6 +75,21 @@ impl Ffn {
             let ((w1, b1), (w2, b2)) = (first?, second?);
             Ok(FfnGradients { h: s.value(d_h)?.reshaped(&h.shape())?, w1, b1, w2, b2 })
         })
+    }
+}
+
+impl FfnOutput {
+    fn check_unwritten(&self) -> Result<()> {
+        let kept = [("pre", &self.pre), ("hidden", &self.hidden)];
+        for ((name, array), own) in kept.into_iter().zip(&self.storage) {
+            ensure!(
+                Arc::as_ptr(&array.storage) == own.as_ptr() && array.storage.version() == 0,
+                State,
+                "FFN: {name} was written after this forward; write to a snapshot of it, \
+                 or run the forward again"
+            );
+        }
+        Ok(())
     }
 }
 

@@ -2,12 +2,15 @@
 
 mod backward;
 
+use std::sync::{Arc, Weak};
+
 use backward::Backward;
 pub use backward::FfnGradients;
 
 use super::function::Argument;
 use super::{Session, Stats, Tensor};
 use crate::backend::array::Array;
+use crate::backend::storage::Storage;
 use crate::error::{Result, ensure, error};
 use crate::tensor::{DType, TensorType};
 
@@ -104,6 +107,8 @@ pub struct FfnOutput {
     /// The input as it was, and which block made these with which of its weights.
     h: Argument,
     origin: (u64, u64),
+    /// That of `pre` and of `hidden`, to tell them from arrays that were put in their place.
+    storage: [Weak<Storage>; 2],
 }
 
 impl Ffn {
@@ -165,9 +170,11 @@ impl Ffn {
         check_float("h", h, &shape)?;
         session.with_arguments(&[self.h], std::slice::from_ref(h), |session| {
             session.compute()?;
+            let (pre, hidden) = (session.value(self.pre)?, session.value(self.hidden)?);
             Ok(FfnOutput {
-                pre: session.value(self.pre)?,
-                hidden: session.value(self.hidden)?,
+                storage: [&pre, &hidden].map(|array| Arc::downgrade(&array.storage)),
+                pre,
+                hidden,
                 out: session.value(self.out)?,
                 h: session.argument(self.h)?,
                 origin: (session.id, self.version),

@@ -5,10 +5,15 @@ use std::time::{Duration, Instant};
 
 use super::summary::{StepSummary, write_steps};
 use super::text::quoted;
+use crate::backend::bindings::{Address, Slot};
 use crate::backend::executable::{Executable, Grain};
 use crate::error::Result;
+use crate::fallible;
+use crate::graph::{Graph, Tape};
+use crate::session::grad::stored_tapes;
 use crate::session::route::Route;
 use crate::session::run::follow;
+use crate::session::store::Store;
 use crate::session::{PlanId, Session};
 
 /// One run of a plan, timed. It prints as a table.
@@ -32,19 +37,40 @@ pub struct StepTime {
 }
 
 impl Session {
-    /// Runs a plan, and times each step. It is a real compute: writes happen, and results can be
-    /// read afterwards. Compute once before, or the times include the first touch of memory.
+    /// Runs a plan, and times each step. Its writes go to copies, so every input and weight stays
+    /// as it is, and so do optimizers and generators. What it computes can be read afterwards.
+    /// Profile twice, or the times may include the first touch of memory.
     pub fn profile(&mut self, plan: impl Into<Option<PlanId>>) -> Result<Profile> {
-        let (outline, owners) = self.trace_plan(plan.into())?;
+        self.run_timed(plan.into(), false)
+    }
+
+    /// As [`profile`](Self::profile), but if it `writes`, this is a real run.
+    pub(crate) fn run_timed(&mut self, plan: Option<PlanId>, writes: bool) -> Result<Profile> {
+        let (outline, owners) = self.trace_plan(plan)?;
         let mut executable = Executable::new(&outline, &*self.backend, self.options, Grain::Step)?;
-        let route = Route::new(owners, &executable, &self.store)?;
-        let mut ends = Vec::with_capacity(executable.parts());
-        follow(&self.graph, &mut self.store, &route, &mut executable, |executable, bindings| {
+        let tapes = stored_tapes(&self.graph, &owners);
+        let mut route = Route::new(owners, tapes, &executable, &self.store)?;
+        let buffer_type = self.buffer_type().clone();
+        let originals = match writes {
+            true => Vec::new(),
+            false => divert_writes(&self.graph, &mut route, &executable, self.store.slots.len())?,
+        };
+        let slots = ExtraSlots::new(&mut self.store, originals.len())?;
+
+        let mut ends = fallible::with_capacity(executable.parts())?;
+        follow(&self.graph, slots.0, &route, &mut executable, |executable, bindings| {
+            // They are plain, as a leaf that a plan writes always is.
+            for (&value, &Address { slot, offset }) in executable.mutated.iter().zip(&originals) {
+                let range = offset..offset + bindings.tables.values[value].ty.bytes();
+                let copy = bindings.slot(Slot::Session(slot))?.duplicate(range, &buffer_type)?;
+                bindings.slots[bindings.addresses[value].slot] = Some(copy);
+            }
             let start = Instant::now();
             (0..executable.parts()).try_for_each(|part| {
                 executable.run_part(part, bindings).map(|()| ends.push(start.elapsed()))
             })
         })?;
+        drop(slots);
 
         let tables = executable.plan.tables();
         let starts = [Duration::ZERO].into_iter().chain(ends.iter().copied());
@@ -53,6 +79,50 @@ impl Session {
             StepTime { step, start, duration: end - start }
         });
         Ok(Profile { steps: steps.collect() })
+    }
+}
+
+/// Points each leaf that the plan writes at a slot of its own, counted from `first`, and returns
+/// where those leaves are.
+fn divert_writes(
+    graph: &Graph,
+    route: &mut Route,
+    executable: &Executable,
+    first: usize,
+) -> Result<Vec<Address>> {
+    route.loans.iter_mut().for_each(|loan| loan.written = false);
+    route.placed.iter_mut().for_each(|leaf| leaf.written = false);
+
+    // A result that follows a write does not match the real leaf, so gradients may not use both.
+    let mut mismatched = Vec::new();
+    for (at, &node) in route.changes.iter().enumerate().filter(|(_, id)| graph[**id].is_writable())
+    {
+        let follows = |tape: &Tape| route.changes[at..].contains(&graph.base(tape.result));
+        if graph.tapes.iter().any(|tape| tape.saves(node) && follows(tape)) {
+            fallible::push(&mut mismatched, node)?;
+        }
+    }
+    route.changes.retain(|&node| !graph[node].is_writable());
+    route.changes.extend(mismatched);
+
+    fallible::collect(executable.mutated.iter().enumerate().map(|(index, &value)| {
+        std::mem::replace(&mut route.addresses[value], Address { slot: first + index, offset: 0 })
+    }))
+}
+
+/// Empty slots after those of the nodes, which go even if a back end panics.
+struct ExtraSlots<'a>(&'a mut Store);
+
+impl<'a> ExtraSlots<'a> {
+    fn new(store: &'a mut Store, count: usize) -> Result<Self> {
+        let extra = Self(store);
+        (0..count).try_for_each(|_| fallible::push(&mut extra.0.slots, None)).map(|()| extra)
+    }
+}
+
+impl Drop for ExtraSlots<'_> {
+    fn drop(&mut self) {
+        self.0.slots.truncate(self.0.states.len());
     }
 }
 

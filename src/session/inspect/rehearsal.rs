@@ -1,9 +1,11 @@
 //! A plan run a step at a time on a copy of its data, so that the session stays as it is.
 
-use crate::backend::array::Array;
+use arrayvec::ArrayVec;
+
 use crate::backend::executable::{Executable, Grain};
+use crate::backend::storage::Access;
 use crate::backend::{Backend, Bindings};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::graph::{Graph, NodeId};
 use crate::plan::{Options, Outline, Step};
 use crate::session::Session;
@@ -27,28 +29,43 @@ pub struct Stepper<'a, 'b> {
 }
 
 impl Session {
-    /// Every value that the plan computes is stored, and can be read just after its step.
     pub(super) fn rehearsal(
         &mut self,
-        (outline, owners): &(Outline, Vec<NodeId>),
+        traced: &(Outline, Vec<NodeId>),
         backend: &dyn Backend,
         fuse: bool,
     ) -> Result<Rehearsal> {
-        let options = Options { fuse, store_all: true, ..self.options };
-        let executable = Executable::new(outline, backend, options, Grain::Step)?;
-        let mut store = Store::new(backend.buffer_type());
-        store.follow(&self.graph)?;
-        let route = Route::new(owners.clone(), &executable, &store)?;
+        self.rehearsals(traced, [backend], fuse).map(|[only]| only)
+    }
 
-        for &(node, bytes) in &route.reads {
+    /// One for each back end, all on the data of one moment. Every value that the plan computes is
+    /// stored, and can be read just after its step.
+    pub(super) fn rehearsals<const N: usize>(
+        &mut self,
+        (outline, owners): &(Outline, Vec<NodeId>),
+        backends: [&dyn Backend; N],
+        fuse: bool,
+    ) -> Result<[Rehearsal; N]> {
+        let options = Options { fuse, store_all: true, ..self.options };
+        let mut all = ArrayVec::<_, N>::new();
+        for backend in backends {
+            let executable = Executable::new(outline, backend, options, Grain::Step)?;
+            let mut store = Store::new(backend.buffer_type());
+            store.follow(&self.graph)?;
+            let route = Route::new(owners.clone(), Vec::new(), &executable, &store)?;
+            all.push(Rehearsal { store, route, executable });
+        }
+
+        let locks = self.lock_together(owners.iter().copied(), [].into_iter(), Access::Read)?;
+        for (node, bytes) in all[0].route.reads.clone() {
             if self.store.is_filled(node) {
-                let copy = Array::filled_by(*self.graph[node].ty()?, |data| {
-                    self.store.read(node, bytes, |memory, start| memory.get(start, data))
-                })?;
-                copy.with_bytes(|data| store.write(node, bytes, |memory, _| memory.set(0, data)))??;
+                let copy = self.copy_locked(node, &locks)?.bytes()?;
+                for Rehearsal { store, .. } in &mut all {
+                    store.write(node, bytes, |memory, _| memory.set(0, &copy))?;
+                }
             }
         }
-        Ok(Rehearsal { store, route, executable })
+        all.into_inner().map_err(|_| error!(Internal, "a back end has no rehearsal"))
     }
 }
 

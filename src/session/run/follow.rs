@@ -4,6 +4,7 @@ use crate::backend::Bindings;
 use crate::backend::executable::{Executable, KnownIndices};
 use crate::error::{Error, Result, error};
 use crate::graph::{Graph, NodeId};
+use crate::session::grad::check_fresh;
 use crate::session::route::Route;
 use crate::session::store::{Placement, Store};
 
@@ -16,6 +17,7 @@ pub fn follow<R>(
     executable: &mut Executable,
     run: impl FnOnce(&mut Executable, &mut Bindings) -> Result<R>,
 ) -> Result<R> {
+    check_fresh(graph, store, &route.tapes)?;
     if let Some(&(node, _)) = route.reads.iter().find(|read| !store.is_filled(read.0)) {
         return Err(why_empty(graph, node).within("compute"));
     }
@@ -29,13 +31,18 @@ pub fn follow<R>(
 
     route.writes.iter().for_each(|write| store.set_filled(write.0, false));
     provide(graph, store, route, executable)?;
-    store.stamp(route.changes.iter().copied());
-    let result = store.lend(route, executable, |executable, bindings| {
-        run(executable, bindings).map_err(|error| match bindings.busy_with {
-            Some(value) => blame(graph, route.owners[bindings.tables.values[value].origin], error),
-            None => error,
-        })
+    let mut lent = store.lend(route, &executable.wishes)?;
+    // Only under the locks is it sure that no other thread's write comes in between.
+    lent.stamp_outside_writes(graph)?;
+    check_fresh(graph, lent.store, &route.tapes)?;
+    lent.stamp_own_writes()?;
+    let bindings = &mut lent.bindings();
+    let result = run(executable, bindings).map_err(|error| match bindings.busy_with {
+        Some(value) => blame(graph, route.owners[bindings.tables.values[value].origin], error),
+        None => error,
     })?;
+    lent.observe_own_writes(graph)?;
+    drop(lent);
     route.writes.iter().for_each(|write| store.set_filled(write.0, true));
     store.count_run();
     Ok(result)

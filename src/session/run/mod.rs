@@ -6,7 +6,7 @@ use follow::provide;
 pub(super) use follow::{blame, follow, why_empty};
 
 use super::cache::Ticket;
-use super::grad::{check_fresh, stored_tapes};
+use super::grad::stored_tapes;
 use super::route::Route;
 use super::{PlanId, Session, Tensor};
 use crate::backend::executable::{Executable, Grain};
@@ -37,8 +37,6 @@ struct Found {
     ticket: Ticket,
     work: u64,
     route: Route,
-    /// Those of its tapes that read stored values.
-    tapes: Vec<usize>,
 }
 
 impl Session {
@@ -145,7 +143,9 @@ impl Session {
         let found = self.find(&goal.roots, goal.order)?;
         let (executable, route) = (self.cache.current(), &found.route);
         provide(&self.graph, &mut self.store, route, executable)?;
-        self.store.lend(route, executable, Executable::claim_plain)?;
+        let mut lent = self.store.lend(route, &executable.wishes)?;
+        executable.claim_plain(&mut lent.bindings())?;
+        drop(lent);
 
         // Only now, so that a refusal leaves no pin behind. The route has counted these in.
         goal.roots.iter().for_each(|&root| self.graph.pin(root));
@@ -164,9 +164,7 @@ impl Session {
             None => self.find(&self.goals[&serial].roots.clone(), self.goals[&serial].order)?,
         };
         let (graph, executable) = (&self.graph, self.cache.current());
-        let outcome = check_fresh(graph, &self.store, &found.tapes).and_then(|()| {
-            follow(graph, &mut self.store, &found.route, executable, Executable::run)
-        });
+        let outcome = follow(graph, &mut self.store, &found.route, executable, Executable::run);
         self.goals.entry(serial).and_modify(|goal| goal.found = Some(found));
         outcome
     }
@@ -180,8 +178,8 @@ impl Session {
         };
         let ticket = self.cache.select_or_compile(outline, compile)?;
         let tapes = stored_tapes(&self.graph, &owners);
-        let route = Route::new(owners, self.cache.current(), &self.store)?;
-        Ok(Found { revision: self.graph.revision(), ticket, work, route, tapes })
+        let route = Route::new(owners, tapes, self.cache.current(), &self.store)?;
+        Ok(Found { revision: self.graph.revision(), ticket, work, route })
     }
 
     /// The outline of `roots`, and the node whose storage stands behind each of its entries.

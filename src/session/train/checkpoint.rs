@@ -1,22 +1,29 @@
 //! All that a run needs to go on, in one safetensors file.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use super::order::Identity;
 use super::{Generator, Optimizer};
 use crate::backend::array::Array;
+use crate::backend::bytes::Bytes;
 use crate::backend::together;
 use crate::error::{Result, ensure, error};
 use crate::formats::{self, Format, SaveOptions, TensorFile};
+use crate::tensor::TensorType;
 
 /// Begins every name and key that is the format's own.
 const RESERVED: &str = "tannin.";
 const VERSION_KEY: &str = "tannin.checkpoint";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// The key of the optimizer's rule, and what the names of its state begin with.
 const OPTIMIZER: &str = "tannin.optimizer";
 /// The key of the names of the optimizer's weights, as a JSON list.
 const TRAINED: &str = "tannin.optimizer.weights";
+const STEP: &str = "tannin.optimizer.step";
+const WEIGHT_STEPS: &str = "tannin.optimizer.weight_steps";
+const REACHED: &str = "tannin.optimizer.reached";
+const GRADIENTS: &str = "tannin.optimizer.gradients";
 const GENERATOR: &str = "tannin.generator";
 
 /// The arrays that make up a run, to save together and to load into again. A run that is resumed
@@ -28,6 +35,8 @@ const GENERATOR: &str = "tannin.generator";
 #[derive(Debug, Clone, Default)]
 pub struct Checkpoint {
     weights: Vec<(String, Array)>,
+    /// The weights of a session, which that reads and writes itself.
+    pub(super) leaves: Vec<(String, TensorType)>,
     optimizer: Option<Optimizer>,
     trained: Option<Vec<String>>,
     generator: Option<Generator>,
@@ -51,7 +60,8 @@ impl Checkpoint {
     }
 
     /// Names the optimizer's weights, in its order. Its state goes by that order, so a file that
-    /// was saved with another is then refused.
+    /// was saved with another is refused. Without this, the weights are known by their arrays, or
+    /// by their [names](crate::Session::set_name) in the session that trains them.
     pub fn trained(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { trained: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
@@ -64,21 +74,7 @@ impl Checkpoint {
     /// Writes the values as they are at one moment, between two steps, with the caller's own
     /// `metadata`. If that fails, or the process dies, a file that was at `path` is still whole.
     pub fn save(&self, path: impl AsRef<Path>, metadata: &[(&str, &str)]) -> Result<()> {
-        let arrays = self.arrays()?;
-        metadata.iter().try_for_each(|(key, _)| check_unreserved(key))?;
-        let version = VERSION.to_string();
-        let rule = self.optimizer.as_ref().map(|optimizer| (OPTIMIZER, optimizer.rule().name()));
-        let order = self.order();
-        let order = order.as_deref().map(|names| (TRAINED, names));
-        let own = [Some((VERSION_KEY, &*version)), rule, order].into_iter().flatten();
-        let keys = own.chain(metadata.iter().copied());
-        let options = SaveOptions::default().format(Format::Safetensors);
-        let options = keys.fold(options, |options, (key, value)| options.metadata(key, value));
-
-        let values =
-            together::snapshots(&arrays.iter().map(|(_, array)| array).collect::<Vec<_>>())?;
-        let tensors: Vec<_> = arrays.iter().map(|(name, _)| name.as_str()).zip(&values).collect();
-        formats::save(path, &tensors, &options)
+        self.save_with(path.as_ref(), metadata, together::snapshots)
     }
 
     /// Overwrites all the arrays from a file, or else none, and returns the caller's metadata.
@@ -86,60 +82,159 @@ impl Checkpoint {
     /// The file must have exactly these weights. Its optimizer and its generator are passed over
     /// if none is set here. The learning rate is restored; the optimizer's other settings are not.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Vec<(String, String)>> {
-        let path = path.as_ref();
+        self.load_with(path.as_ref(), |_, arrays| together::assign(arrays))
+    }
+
+    /// `snapshots` gives the values of the leaves, and then those of the arrays that it is shown.
+    pub(super) fn save_with(
+        &self,
+        path: &Path,
+        metadata: &[(&str, &str)],
+        snapshots: impl FnOnce(&[&Array]) -> Result<Vec<Array>>,
+    ) -> Result<()> {
+        let arrays = self.arrays()?;
+        metadata.iter().try_for_each(|(key, _)| check_unreserved(key))?;
+        let version = VERSION.to_string();
+        let rule = self.optimizer.as_ref().map(|optimizer| (OPTIMIZER, optimizer.rule().name()));
+        let order = self.order()?.map(|names| serde_json::Value::from(names).to_string());
+        let order = order.as_deref().map(|names| (TRAINED, names));
+        let own = [Some((VERSION_KEY, &*version)), rule, order].into_iter().flatten();
+        let keys = own.chain(metadata.iter().copied());
+        let options = SaveOptions::default().format(Format::Safetensors);
+        let options = keys.fold(options, |options, (key, value)| options.metadata(key, value));
+
+        let values = snapshots(&arrays.iter().map(|(_, array)| array).collect::<Vec<_>>())?;
+        let tensors: Vec<_> = self.entries(&arrays).map(|(name, _)| name).zip(&values).collect();
+        formats::save(path, &tensors, &options)
+    }
+
+    /// `assign` writes the values of the leaves and of the arrays, all of them or none.
+    pub(super) fn load_with(
+        &self,
+        path: &Path,
+        assign: impl FnOnce(&[Bytes], &[(&Array, Bytes)]) -> Result<()>,
+    ) -> Result<Vec<(String, String)>> {
         let file = TensorFile::open(path)?;
-        let restored = self.check(&file).and_then(|()| self.restore(&file));
+        let restored = self.check_format(&file).and_then(|version| {
+            let order = self.check_order(&file)?;
+            self.restore(&file, version, assign)?;
+            self.optimizer.iter().try_for_each(|own| own.order.set_if_unknown(order.clone()))
+        });
         restored.map_err(|error| error.within(path.display()))?;
         let own = file.metadata().iter().filter(|(key, _)| !key.starts_with(RESERVED));
         Ok(own.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))).collect())
     }
 
-    fn order(&self) -> Option<String> {
-        let names = self.optimizer.as_ref().and(self.trained.clone());
-        names.map(|names| serde_json::Value::from(names).to_string())
-    }
-
     fn arrays(&self) -> Result<Vec<(String, Array)>> {
-        self.weights.iter().try_for_each(|(name, _)| check_unreserved(name))?;
+        self.entries(&self.weights).try_for_each(|(name, _)| check_unreserved(name))?;
         let state = self.optimizer.iter().flat_map(Optimizer::state);
         let state = state.map(|(name, array)| (format!("{OPTIMIZER}.{name}"), array));
         let random = self.generator.iter().map(|own| (GENERATOR.into(), own.state().clone()));
         Ok(self.weights.iter().cloned().chain(state).chain(random).collect())
     }
 
-    fn check(&self, file: &TensorFile) -> Result<()> {
-        let text = |key| file.metadata_value(key).and_then(|value| value.as_str());
-        let version = text(VERSION_KEY).ok_or_else(|| {
+    /// The name and type of each leaf, and then of each of `arrays`.
+    fn entries<'a>(
+        &'a self,
+        arrays: &'a [(String, Array)],
+    ) -> impl Iterator<Item = (&'a str, TensorType)> {
+        let leaves = self.leaves.iter().map(|(name, ty)| (name.as_str(), *ty));
+        leaves.chain(arrays.iter().map(|(name, array)| (name.as_str(), array.ty())))
+    }
+
+    fn weight_names(&self) -> BTreeSet<&str> {
+        self.entries(&self.weights).map(|(name, _)| name).collect()
+    }
+
+    /// The names of the optimizer's weights, if any is known. One that is not known is empty.
+    fn order(&self) -> Result<Option<Vec<String>>> {
+        let Some(optimizer) = &self.optimizer else { return Ok(None) };
+        let (known, listed) = (optimizer.order.get()?, self.weight_names());
+        if let Some(mut names) = self.trained.clone() {
+            // A weight that is saved elsewhere may have a name all the same.
+            for (name, own) in names.iter_mut().zip(known) {
+                if name.is_empty() && !listed.contains(&*own.name) {
+                    *name = own.name;
+                }
+            }
+            return Ok(Some(names));
+        }
+        // An array with several names goes by the same one, in whatever order they were added.
+        let named = self.weights.iter().map(|(name, array)| (array.storage.id(), name));
+        let by_storage: BTreeMap<_, _> = named.collect::<BTreeSet<_>>().into_iter().collect();
+        let name = |own: Identity| match own.storage_id().and_then(|id| by_storage.get(&id)) {
+            Some(&name) => name.clone(),
+            None => own.name,
+        };
+        let names: Vec<_> = known.into_iter().map(name).collect();
+        Ok(names.iter().any(|name| !name.is_empty()).then_some(names))
+    }
+
+    /// Returns the file's version.
+    fn check_format(&self, file: &TensorFile) -> Result<u32> {
+        let version = text(file, VERSION_KEY).ok_or_else(|| {
             error!(Format, "this holds tensors, but is no checkpoint; load it as a plain file")
         })?;
-        ensure!(
-            version.parse() == Ok(VERSION),
-            Format,
-            "this checkpoint has version {version:?}, and only {VERSION} is known; upgrade Tannin"
-        );
-        let saved = text(OPTIMIZER).unwrap_or("no optimizer");
+        let known = version.parse().ok().filter(|version| (1..=VERSION).contains(version));
+        let known = known.ok_or_else(|| {
+            error!(
+                Format,
+                "this checkpoint has version {version:?}, and only 1 to {VERSION} are known; \
+                 upgrade Tannin"
+            )
+        })?;
+        let saved = text(file, OPTIMIZER).unwrap_or("no optimizer");
         if let Some(rule) = self.optimizer.as_ref().map(|optimizer| optimizer.rule().name()) {
             ensure!(saved == rule, Argument, "it has {saved}, not {rule}; load the weights alone");
         }
-        if let (Some(saved), Some(own)) = (text(TRAINED), self.order()) {
-            ensure!(
-                saved == own,
-                Argument,
-                "its optimizer trained {saved:.300}, and this one trains {own:.300}; \
-                 give it the same weights in the same order"
-            );
-        }
-        Ok(())
+        Ok(known)
     }
 
-    fn restore(&self, file: &TensorFile) -> Result<()> {
+    /// Returns the weights that the file's optimizer trained, if it says.
+    fn check_order(&self, file: &TensorFile) -> Result<Vec<Identity>> {
+        let (Some(json), Some(_)) = (text(file, TRAINED), &self.optimizer) else {
+            return Ok(Vec::new());
+        };
+        let saved: Vec<String> = serde_json::from_str(json).map_err(|_| {
+            error!(Format, "its {TRAINED} is no list of names; load the weights alone")
+        })?;
+        if let Some(mut own) = self.order()? {
+            let (listed, all) = (self.weight_names(), BTreeSet::from_iter(&saved));
+            let in_file = |name: &str| file.info(name).is_some();
+            // A weight that is not listed here is not the file's of that name.
+            own.iter_mut()
+                .filter(|own| in_file(own) && !listed.contains(own.as_str()))
+                .for_each(String::clear);
+            let fits = |(saved, own): (&String, &String)| match own.as_str() {
+                _ if saved == own => true,
+                "" => self.trained.is_none() || !in_file(saved),
+                // A weight that is saved elsewhere may have been renamed, but may not have moved.
+                _ => !in_file(saved) && !listed.contains(&**own) && !all.contains(own),
+            };
+            ensure!(
+                saved.len() == own.len() && saved.iter().zip(&own).all(fits),
+                Argument,
+                "its optimizer trained {json:.300}, and this one trains {:.300}; \
+                 give it the same weights in the same order",
+                serde_json::Value::from(own).to_string()
+            );
+        }
+        let arrays: BTreeMap<_, _> = self.weights.iter().map(|(name, own)| (name, own)).collect();
+        Ok(saved.iter().map(|name| Identity::new(name, arrays.get(name).copied())).collect())
+    }
+
+    fn restore(
+        &self,
+        file: &TensorFile,
+        version: u32,
+        assign: impl FnOnce(&[Bytes], &[(&Array, Bytes)]) -> Result<()>,
+    ) -> Result<()> {
         // An optimizer has accumulated gradients only from when it first needs them.
-        let gradients = format!("{OPTIMIZER}.gradients");
-        if let (Some(optimizer), Some(_)) = (&self.optimizer, file.info(&gradients)) {
+        if let (Some(optimizer), Some(_)) = (&self.optimizer, file.info(GRADIENTS)) {
             optimizer.gradients()?;
         }
         let arrays = self.arrays()?;
-        let known: BTreeSet<_> = arrays.iter().map(|(name, _)| name.as_str()).collect();
+        let known: BTreeSet<_> = self.entries(&arrays).map(|(name, _)| name).collect();
         let counts = |name: &str| match name.starts_with(OPTIMIZER) {
             true => self.optimizer.is_some(),
             false => !name.starts_with(RESERVED),
@@ -148,19 +243,41 @@ impl Checkpoint {
             return Err(error!(Argument, "{name:?} has no place to go; load into what was saved"));
         }
 
-        let mut values = Vec::new();
-        for (name, array) in &arrays {
+        let values = self.entries(&arrays).map(|(name, ty)| {
             let value = match file.info(name) {
                 Some(_) => file.get(name)?,
-                None if *name == gradients => Array::zeros(array.dtype(), &array.shape())?,
-                None => {
-                    return Err(error!(Argument, "it lacks {name:?}; load into what was saved"));
-                }
+                None => implied(file, version, name, ty)?,
             };
-            value.check_type(array.ty()).map_err(|error| error.within(format_args!("{name:?}")))?;
-            values.push((array, value.bytes()?));
+            value.check_type(ty).map_err(|error| error.within(format_args!("{name:?}")))?;
+            value.bytes()
+        });
+        let mut values = values.collect::<Result<Vec<_>>>()?;
+        let rest = arrays.iter().map(|(_, array)| array).zip(values.split_off(self.leaves.len()));
+        assign(&values, &rest.collect::<Vec<_>>())
+    }
+}
+
+fn text<'a>(file: &'a TensorFile, key: &str) -> Option<&'a str> {
+    file.metadata_value(key).and_then(|value| value.as_str())
+}
+
+/// The value of a tensor that the file does not hold, if it need not.
+fn implied(file: &TensorFile, version: u32, name: &str, ty: TensorType) -> Result<Array> {
+    match (name, version) {
+        (GRADIENTS | REACHED, _) if file.info(GRADIENTS).is_none() => {
+            Array::zeros(ty.dtype, &ty.shape)
         }
-        together::assign(&values)
+        // Version 1 has one count for all the weights.
+        (WEIGHT_STEPS, 1) => {
+            let steps = file.get(STEP)?.to_vec::<i32>()?.first().copied().unwrap_or(0);
+            Array::from_fn(&ty.shape, |_| steps)
+        }
+        // There, a step that is under way is to update every weight.
+        (REACHED, 1) => {
+            let is_under_way = file.get(GRADIENTS)?.bytes()?.numbers().any(|value| value != 0.0);
+            Array::from_fn(&ty.shape, |_| f32::from(is_under_way))
+        }
+        _ => Err(error!(Argument, "it lacks {name:?}; load into what was saved")),
     }
 }
 

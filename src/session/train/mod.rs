@@ -5,6 +5,7 @@ mod checkpoint;
 mod clip;
 mod generator;
 mod optimizer;
+mod order;
 mod own_weights;
 mod rule;
 mod steps;

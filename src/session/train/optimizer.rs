@@ -5,6 +5,7 @@ use std::sync::Arc;
 use once_cell::race::OnceBox;
 
 use super::clip::check_max_norm;
+use super::order::WeightOrder;
 use super::rule::{OptimizerRule, check_amount};
 use crate::backend::array::Array;
 use crate::error::{Result, ensure, error};
@@ -15,7 +16,7 @@ use crate::tensor::{DType, Shape};
 /// Each method that builds a step returns one node, whose value is the count of [`steps`](Self::steps).
 /// Make that a root. A run computes every gradient before it changes a weight, and then changes
 /// them all, even if it is interrupted. The `weights` are always given in the order of their shapes,
-/// and may belong to any session.
+/// and may belong to any session. As in PyTorch, each weight counts its own updates.
 ///
 /// ```
 /// use tannin::{DType, LossReduction, Optimizer, Session, Sgd};
@@ -40,8 +41,11 @@ pub struct Optimizer {
     pub(super) parameters: Vec<Parameter>,
     pub(super) lr: Array,
     pub(super) steps: Array,
-    /// Made when first asked for.
-    gradients: Arc<OnceBox<Array>>,
+    /// How many updates each weight has had, if the rule needs to know.
+    pub(super) weight_steps: Option<Array>,
+    pub(super) order: WeightOrder,
+    /// The `reached` and the `gradients`, made when first asked for.
+    accumulated: Arc<OnceBox<[Array; 2]>>,
 }
 
 #[derive(Debug, Clone)]
@@ -63,13 +67,16 @@ impl Optimizer {
             let slots = slots.collect::<Result<_>>()?;
             Ok(Parameter { shape, decays: true, frozen: false, slots })
         });
+        let counts = rule.counts_steps().then(|| Array::zeros(DType::I32, &[shapes.len()]));
         let optimizer = Self {
             rule,
             max_norm: None,
             parameters: parameters.collect::<Result<_>>()?,
             lr: Array::zeros(DType::F32, &[])?,
             steps: Array::zeros(DType::I32, &[])?,
-            gradients: Arc::default(),
+            weight_steps: counts.transpose()?,
+            order: WeightOrder::default(),
+            accumulated: Arc::default(),
         };
         optimizer.set_lr(lr).map(|()| optimizer)
     }
@@ -125,8 +132,8 @@ impl Optimizer {
     }
 
     /// All that it keeps, itself and not a copy: `step`, `lr`, and for the weight at position `i`,
-    /// `i.momentum_buffer`, or `i.exp_avg` and `i.exp_avg_sq`. Once there are
-    /// [`gradients`](Self::gradients), they come last, by that name.
+    /// `i.momentum_buffer`, or `i.exp_avg` and `i.exp_avg_sq`. Then come AdamW's `weight_steps`,
+    /// and once they exist, [`reached`](Self::reached) and [`gradients`](Self::gradients).
     pub fn state(&self) -> Vec<(String, Array)> {
         let own = [("step", &self.steps), ("lr", &self.lr)];
         let slots = self.parameters.iter().enumerate().flat_map(|(position, parameter)| {
@@ -134,15 +141,31 @@ impl Optimizer {
             named.map(move |(name, array)| (format!("{position}.{name}"), array.clone()))
         });
         let owned = |(name, array): (&str, &Array)| (name.to_owned(), array.clone());
-        let gradients = self.gradients.get().map(|array| ("gradients", array));
-        own.map(owned).into_iter().chain(slots).chain(gradients.map(owned)).collect()
+        let counts = self.weight_steps.iter().map(|array| ("weight_steps", array));
+        let sums =
+            ["reached", "gradients"].into_iter().zip(self.accumulated.get().into_iter().flatten());
+        own.map(owned).into_iter().chain(slots).chain(counts.chain(sums).map(owned)).collect()
     }
 
     /// The gradients that have been [accumulated](Self::accumulate), as one float32 vector with no
     /// gaps. Between that plan and the [`step`](Self::step) it can be written, as by an all-reduce.
     pub fn gradients(&self) -> Result<&Array> {
-        let lengths = self.parameters.iter().map(|parameter| parameter.shape.elements());
-        let length = lengths.fold(0, usize::saturating_add);
-        self.gradients.get_or_try_init(|| Array::zeros(DType::F32, &[length]).map(Box::new))
+        self.accumulated().map(|[_, gradients]| gradients)
+    }
+
+    /// For each weight, how many [accumulates](Self::accumulate) have reached it since the last
+    /// [`step`](Self::step), as a float32 vector. Ranks whose losses use different weights
+    /// all-reduce this as they do the [`gradients`](Self::gradients).
+    pub fn reached(&self) -> Result<&Array> {
+        self.accumulated().map(|[reached, _]| reached)
+    }
+
+    fn accumulated(&self) -> Result<&[Array; 2]> {
+        self.accumulated.get_or_try_init(|| {
+            let lengths = self.parameters.iter().map(|parameter| parameter.shape.elements());
+            let lengths = [self.parameters.len(), lengths.fold(0, usize::saturating_add)];
+            let [reached, gradients] = lengths.map(|length| Array::zeros(DType::F32, &[length]));
+            Ok(Box::new([reached?, gradients?]))
+        })
     }
 }

@@ -4,7 +4,10 @@ use std::path::Path;
 
 use super::Checkpoint;
 use crate::backend::array::Array;
+use crate::backend::storage::{Access, Storage};
 use crate::error::{Result, ensure, error};
+use crate::graph::NodeId;
+use crate::session::run::why_empty;
 use crate::session::store::Placement;
 use crate::session::{Session, Tensor};
 
@@ -32,10 +35,19 @@ impl Session {
         path: &Path,
         metadata: &[(&str, &str)],
     ) -> Result<()> {
-        for (name, weight) in weights {
-            rest = rest.weight(name, &self.value(*weight)?);
+        let ids = self.add_leaves(weights, &mut rest)?;
+        if let Some(&id) = ids.iter().find(|&&id| !self.store.is_filled(id)) {
+            return Err(why_empty(&self.graph, id));
         }
-        rest.save(path, metadata)
+        rest.save_with(path, metadata, |arrays| {
+            let locks =
+                self.lock_together(ids.iter().copied(), arrays.iter().copied(), Access::Read)?;
+            let snapshots = arrays.iter().map(|array| {
+                let (buffer_type, memory) = locks[&array.storage.id()].replica().clone();
+                Ok(Array::sharing(array.ty(), buffer_type, memory))
+            });
+            ids.iter().map(|&id| self.copy_locked(id, &locks)).chain(snapshots).collect()
+        })
     }
 
     /// [`Checkpoint::load`] of `rest` together with `weights`.
@@ -45,16 +57,43 @@ impl Session {
         mut rest: Checkpoint,
         path: &Path,
     ) -> Result<Vec<(String, String)>> {
-        let mut staged = Vec::new();
-        for (name, weight) in weights {
-            let placement = self.store.placement(self.node(*weight)?);
+        let ids = self.add_leaves(weights, &mut rest)?;
+        for (&id, (name, _)) in ids.iter().zip(weights) {
+            let placement = self.store.placement(id);
             placement.map_or(Ok(()), Placement::check_writable).map_err(|e| e.within(name))?;
-            let value = Array::zeros(self.dtype(*weight)?, &self.shape(*weight)?)?;
-            rest = rest.weight(name, &value);
-            staged.push((*weight, value));
         }
-        let metadata = rest.load(path)?;
-        staged.into_iter().try_for_each(|(weight, value)| self.assign(weight, &value))?;
-        Ok(metadata)
+        rest.load_with(path, |values, arrays| {
+            // All the allocating and waiting comes before the first write.
+            for (&id, value) in ids.iter().zip(values) {
+                if self.store.placement(id).is_none() {
+                    self.store.writable(id, value.len())?;
+                }
+            }
+            let targets = arrays.iter().map(|&(array, _)| array);
+            let mut locks = self.lock_together(ids.iter().copied(), targets, Access::Write)?;
+            let mut write = |storage: &Storage, start, value: &[u8]| {
+                let loan = locks.get_mut(&storage.id());
+                loan.map_or(Ok(()), |loan| loan.memory_mut().set(start, value))
+            };
+            for (&id, value) in ids.iter().zip(values) {
+                match self.store.placement(id) {
+                    Some(placed) => {
+                        placed.note_write()?;
+                        write(&placed.storage, placed.range.start, value)?;
+                    }
+                    None => self.store.write(id, value.len(), |memory, _| memory.set(0, value))?,
+                }
+            }
+            arrays.iter().try_for_each(|(array, value)| write(&array.storage, 0, value))
+        })
+    }
+
+    fn add_leaves(&self, weights: &[(String, Tensor)], to: &mut Checkpoint) -> Result<Vec<NodeId>> {
+        let ids = weights.iter().map(|(name, weight)| {
+            let id = self.node(*weight)?;
+            to.leaves.push((name.clone(), *self.graph[id].ty()?));
+            Ok(id)
+        });
+        ids.collect()
     }
 }

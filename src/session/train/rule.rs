@@ -1,8 +1,9 @@
 //! The arithmetic of the optimizers. It is PyTorch's, and so are the defaults.
 
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, error};
 use crate::graph::Op;
 use crate::session::{Session, Tensor};
+use crate::tensor::Element;
 
 /// The settings of stochastic gradient descent.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -87,10 +88,10 @@ impl From<AdamW> for OptimizerRule {
 #[derive(Clone, Copy)]
 pub(super) struct Moment {
     pub lr: Tensor,
-    /// Counted from 1.
-    pub step: Tensor,
     /// What gradients are multiplied by.
     pub scale: Tensor,
+    /// A column of each weight's own step, counted from 1, if the rule needs that.
+    pub steps: Option<Tensor>,
 }
 
 impl OptimizerRule {
@@ -135,39 +136,76 @@ impl OptimizerRule {
         Ok(())
     }
 
-    /// The last operand of its [`op`](Self::op).
-    pub(super) fn settings(&self, s: &mut Session, now: Moment, decays: bool) -> Result<Tensor> {
-        let mut number = |value: f64| s.scalar(value as f32);
-        let decay = |amount: f64| if decays { amount } else { 0.0 };
-        let values = match *self {
-            Self::Sgd(Sgd { momentum, weight_decay, .. }) => {
-                vec![now.scale, number(decay(weight_decay))?, now.lr, number(momentum)?]
-            }
-            Self::AdamW(AdamW { betas: [first, second], eps, weight_decay }) => {
-                let (one, decay, eps) = (number(1.0)?, number(decay(weight_decay))?, number(eps)?);
-                let (a, b, c) = (number(1.0 - first)?, number(second)?, number(1.0 - second)?);
-                let kept = s.mul(now.lr, decay).and_then(|lost| s.sub(one, lost))?;
-                let rate =
-                    debiasing(s, first, now.step).and_then(|factor| s.mul(now.lr, factor))?;
-                let correction =
-                    debiasing(s, second, now.step).and_then(|factor| s.sqrt(factor))?;
-                vec![now.scale, kept, rate, a, b, c, correction, eps]
-            }
+    /// Whether a weight's update depends on how many it has had.
+    pub(super) fn counts_steps(&self) -> bool {
+        matches!(self, Self::AdamW(_))
+    }
+
+    /// Whether a gradient of zero changes anything.
+    pub(super) fn acts_on_zero(&self) -> bool {
+        !matches!(self, Self::Sgd(Sgd { momentum: 0.0, weight_decay: 0.0, .. }))
+    }
+
+    /// The settings with which its [`op`](Self::op) leaves a weight and its state alone.
+    pub(super) fn idle_settings(&self) -> &'static [f32] {
+        match self {
+            Self::Sgd(_) => &Op::IDLE_SGD,
+            Self::AdamW(_) => &Op::IDLE_ADAMW,
+        }
+    }
+
+    /// A row for each weight, which is the last operand of its [`op`](Self::op). The number of ops
+    /// does not grow with the number of weights.
+    pub(super) fn settings(&self, s: &mut Session, now: Moment, decays: &[bool]) -> Result<Tensor> {
+        let rows = decays.len();
+        let columns = |s: &mut Session, row: &[f64]| {
+            let values: Vec<_> = row.iter().map(|&value| value as f32).collect();
+            constant(s, &[row.len()], &values)
+                .and_then(|all| s.broadcast_to(all, &[rows, row.len()]))
         };
-        vector(s, &values)
+        let decay = |s: &mut Session, amount: f64| {
+            let values = decays.iter().map(|&decays| if decays { amount as f32 } else { 0.0 });
+            constant(s, &[rows, 1], &values.collect::<Vec<_>>())
+        };
+        let scale = s.broadcast_to(now.scale, &[rows, 1])?;
+        let parts = match (*self, now.steps) {
+            (Self::Sgd(Sgd { momentum, weight_decay, .. }), _) => {
+                let rate = s.broadcast_to(now.lr, &[rows, 1])?;
+                vec![scale, decay(s, weight_decay)?, rate, columns(s, &[momentum])?]
+            }
+            (Self::AdamW(AdamW { betas: [first, second], eps, weight_decay }), Some(steps)) => {
+                let (one, decay) = (constant(s, &[], &[1.0f32])?, decay(s, weight_decay)?);
+                let kept = s.mul(now.lr, decay).and_then(|lost| s.sub(one, lost))?;
+                let factors = debiasing(s, [first, second], steps)?;
+                let rate = s.slice(factors, 1, ..1).and_then(|factor| s.mul(now.lr, factor))?;
+                let correction = s.slice(factors, 1, 1..).and_then(|factor| s.sqrt(factor))?;
+                let shares = columns(s, &[1.0 - first, second, 1.0 - second])?;
+                vec![scale, kept, rate, shares, correction, columns(s, &[eps])?]
+            }
+            (Self::AdamW(_), None) => return Err(error!(Internal, "AdamW has no step counts")),
+        };
+        s.concat(&parts, 1)
     }
 }
 
-/// `1 / (1 - beta^step)`, as `(1 + coth(-step log(beta) / 2)) / 2`, in which nothing cancels.
-fn debiasing(s: &mut Session, beta: f64, step: Tensor) -> Result<Tensor> {
-    let tanh = s.scale(step, (-beta.ln() / 2.0) as f32).and_then(|angle| s.tanh(angle))?;
-    let half = s.scalar(0.5)?;
+/// `1 / (1 - beta^step)`, as `(1 + coth(-step log(beta) / 2)) / 2`, in which nothing cancels. The
+/// result has a column for each beta.
+fn debiasing(s: &mut Session, betas: [f64; 2], steps: Tensor) -> Result<Tensor> {
+    // A beta of 0 would give infinity, and tanh is 1 long before this.
+    let rates = constant(s, &[2], &betas.map(|beta| (-beta.ln() / 2.0).min(100.0) as f32))?;
+    let tanh = s.mul(steps, rates).and_then(|angles| s.tanh(angles))?;
+    let half = constant(s, &[], &[0.5f32])?;
     s.div(half, tanh).and_then(|rest| s.add(half, rest))
 }
 
-pub(super) fn vector(s: &mut Session, scalars: &[Tensor]) -> Result<Tensor> {
-    let parts = scalars.iter().map(|&value| s.reshape(value, &[1]));
-    parts.collect::<Result<Vec<_>>>().and_then(|parts| s.concat(&parts, 0))
+/// Fixed values, as an input to which no caller has a handle. Unlike a scalar, it costs no step.
+pub(super) fn constant<T: Element>(
+    s: &mut Session,
+    shape: &[usize],
+    values: &[T],
+) -> Result<Tensor> {
+    let input = s.input(T::DTYPE, shape)?;
+    s.upload(input, values).map(|()| input)
 }
 
 pub(super) fn check_amount(name: &str, value: f64) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::optimizer::{Optimizer, Parameter};
-use super::rule::{Moment, vector};
+use super::rule::{Moment, constant};
 use crate::error::{Result, ensure};
 use crate::graph::Op;
 use crate::session::{GradOptions, Session, Tensor};
@@ -15,9 +15,7 @@ impl Optimizer {
     pub fn minimize(&self, s: &mut Session, loss: Tensor, weights: &[Tensor]) -> Result<Tensor> {
         self.build(s, weights, |s| {
             let gradients = self.differentiate(s, loss, weights)?;
-            let (mut nodes, writes) = self.update(s, weights, &gradients)?;
-            nodes.insert(0, loss);
-            Ok([nodes, writes].concat())
+            Ok([vec![loss], self.update(s, weights, &gradients, None)?].concat())
         })
     }
 
@@ -32,34 +30,45 @@ impl Optimizer {
         ensure!(given == wanted, Argument, "{given} gradients for {wanted} weights; give one each");
         self.build(s, weights, |s| {
             let gradients: Vec<_> = gradients.iter().copied().map(Some).collect();
-            self.update(s, weights, &gradients).map(|(nodes, writes)| [nodes, writes].concat())
+            self.update(s, weights, &gradients, None)
         })
     }
 
-    /// Adds the gradient of `loss` to the [`gradients`](Self::gradients), and changes no weight.
+    /// Adds the gradient of `loss` to the [`gradients`](Self::gradients), and notes which weights
+    /// it has [`reached`](Self::reached). It changes no weight.
     pub fn accumulate(&self, s: &mut Session, loss: Tensor, weights: &[Tensor]) -> Result<Tensor> {
         self.build(s, weights, |s| {
             let gradients = self.differentiate(s, loss, weights)?;
+            let used: Vec<_> = gradients.iter().map(|own| f32::from(own.is_some())).collect();
+            let (reached, used) =
+                (s.bind(self.reached()?, true)?, constant(s, &[used.len()], &used)?);
             // Descent at a rate of -1 is an addition in place that no interrupt can leave half done.
             let add = Op::Sgd { velocity: false, nesterov: false };
-            let settings = [s.scalar(1.0)?, s.scalar(0.0)?, s.scalar(-1.0)?, s.scalar(0.0)?];
-            let settings = vector(s, &settings)?;
-            let mut nodes = vec![loss, settings];
+            let settings = constant(s, &[4], &[1.0f32, 0.0, -1.0, 0.0])?;
+            let mut nodes = vec![loss];
             nodes.extend(gradients.iter().flatten());
             for (sum, gradient) in self.sums(s)?.into_iter().zip(gradients) {
                 nodes.extend(gradient.map(|new| s.apply(add, [sum, new, settings])).transpose()?);
             }
+            nodes.push(s.apply(add, [reached, used, settings])?);
             Ok(nodes)
         })
     }
 
-    /// One step with the accumulated [`gradients`](Self::gradients), which it sets to zero.
+    /// One step with the accumulated [`gradients`](Self::gradients), which it sets to zero. A weight
+    /// is left alone if no [`accumulate`](Self::accumulate) has reached it since the last step, and
+    /// its part of the gradients is all zero.
     pub fn step(&self, s: &mut Session, weights: &[Tensor]) -> Result<Tensor> {
         self.build(s, weights, |s| {
-            let (all, zero) = (s.bind(self.gradients()?, true)?, s.scalar(0.0)?);
-            let sums: Vec<_> = self.sums(s)?.into_iter().map(Some).collect();
-            let (nodes, writes) = self.update(s, weights, &sums)?;
-            Ok([nodes, vec![zero], writes, vec![s.copy_into(all, zero)?]].concat())
+            let (all, reached) = (s.bind(self.gradients()?, true)?, s.bind(self.reached()?, true)?);
+            let (sums, zero) = (self.sums(s)?, constant(s, &[], &[0.0f32])?);
+            // Clipping can turn a gradient of zero into NaN.
+            let matters = self.rule.acts_on_zero() || self.max_norm.is_some();
+            let active = matters.then(|| self.active(s, &sums, reached)).transpose()?;
+            let sums: Vec<_> = sums.into_iter().map(Some).collect();
+            let mut nodes = self.update(s, weights, &sums, active)?;
+            nodes.extend([s.copy_into(all, zero)?, s.copy_into(reached, zero)?]);
+            Ok(nodes)
         })
     }
 
@@ -73,13 +82,20 @@ impl Optimizer {
         let built = self.check(s, weights).and_then(|()| {
             s.atomically(|s| {
                 let (nodes, steps) = (nodes(s)?, s.bind(&self.steps, true)?);
-                nodes.into_iter().try_fold(steps, |so_far, next| s.then(so_far, next))
+                let root =
+                    nodes.into_iter().try_fold(steps, |so_far, next| s.then(so_far, next))?;
+                self.order.adopt(s, weights).map(|()| root)
             })
         });
         built.map_err(|error| error.within("optimizer"))
     }
 
-    pub(crate) fn check(&self, s: &mut Session, weights: &[Tensor]) -> Result<()> {
+    /// Checks `weights` and remembers their order, as building a step does.
+    pub(crate) fn adopt(&self, s: &mut Session, weights: &[Tensor]) -> Result<()> {
+        self.check(s, weights).and_then(|()| self.order.adopt(s, weights))
+    }
+
+    fn check(&self, s: &mut Session, weights: &[Tensor]) -> Result<()> {
         let (wanted, given) = (self.parameters.len(), weights.len());
         ensure!(given == wanted, Argument, "it trains {wanted} weights, not {given}");
         let idle = self.parameters.iter().all(|parameter| parameter.frozen);
@@ -128,46 +144,78 @@ impl Optimizer {
         sums.collect()
     }
 
-    /// All that an update reads, and then its writes.
+    /// A column that is not zero for each weight that was `reached`, or whose sum is not all zero.
+    fn active(&self, s: &mut Session, sums: &[Tensor], reached: Tensor) -> Result<Tensor> {
+        let (zero, mut evidence) = (constant(s, &[1], &[0.0f32])?, vec![reached]);
+        // Values whose greatest is 0 cannot cancel in their sum. Squares would underflow, and
+        // magnitudes would take a copy.
+        for reduce in [Session::max, Session::sum] {
+            for (&sum, Parameter { frozen, shape, .. }) in sums.iter().zip(&self.parameters) {
+                evidence.push(match *frozen || shape.elements() == 0 {
+                    true => zero,
+                    false => reduce(s, sum, &[], false).and_then(|one| s.reshape(one, &[1]))?,
+                });
+            }
+        }
+        let evidence = s.concat(&evidence, 0).and_then(|all| s.reshape(all, &[3, -1, 1]))?;
+        s.abs(evidence).and_then(|sizes| s.max(sizes, &[0], false))
+    }
+
+    /// All that an update reads, and then its writes. With a column that says which weights are
+    /// `active`, it leaves the others alone.
     fn update(
         &self,
         s: &mut Session,
         weights: &[Tensor],
         gradients: &[Option<Tensor>],
-    ) -> Result<(Vec<Tensor>, Vec<Tensor>)> {
+        active: Option<Tensor>,
+    ) -> Result<Vec<Tensor>> {
         let own = gradients.iter().zip(&self.parameters);
         let gradients: Vec<_> = own.map(|(given, own)| given.filter(|_| !own.frozen)).collect();
-        let mut reads: Vec<_> = gradients.iter().copied().flatten().collect();
+        let mut nodes: Vec<_> = gradients.iter().copied().flatten().collect();
         let scale = match self.max_norm {
             Some(max_norm) => {
-                s.global_norm(&reads).and_then(|norm| s.clip_factor(norm, max_norm))?
+                s.global_norm(&nodes).and_then(|norm| s.clip_factor(norm, max_norm))?
             }
-            None => s.scalar(1.0)?,
+            None => constant(s, &[], &[1.0f32])?,
         };
-        let (steps, lr) = (s.bind(&self.steps, true)?, s.bind(&self.lr, true)?);
-        let step = s.scalar(1).and_then(|one| s.add(steps, one))?;
-        let now = Moment { lr, step, scale };
-        let mut settings = [None; 2];
-        for Parameter { decays, .. } in &self.parameters {
-            if let unmade @ None = &mut settings[usize::from(*decays)] {
-                *unmade = Some(self.rule.settings(s, now, *decays)?);
-            }
-        }
-        reads.extend(settings.iter().flatten().chain([&step]));
 
-        let mut writes = Vec::new();
-        for ((&weight, parameter), gradient) in weights.iter().zip(&self.parameters).zip(gradients)
-        {
+        // Each counter, with the value that it is to have.
+        let (steps, one) = (s.bind(&self.steps, true)?, constant(s, &[], &[1])?);
+        let mut counters = vec![(steps, s.add(steps, one)?)];
+        let mut now = Moment { lr: s.bind(&self.lr, true)?, scale, steps: None };
+        if let Some(counts) = &self.weight_steps {
+            let counts = s.bind(counts, true).and_then(|all| s.reshape(all, &[-1, 1]))?;
+            let mut next = *now.steps.insert(s.add(counts, one)?);
+            if gradients.contains(&None) {
+                let moved: Vec<_> = gradients.iter().map(|own| i32::from(own.is_some())).collect();
+                next = constant(s, &[moved.len(), 1], &moved).and_then(|by| s.add(counts, by))?;
+            }
+            counters.push((counts, active.map_or(Ok(next), |it| s.select(it, next, counts))?));
+        }
+
+        let decays: Vec<_> = self.parameters.iter().map(|parameter| parameter.decays).collect();
+        let (mut settings, idle) =
+            (self.rule.settings(s, now, &decays)?, self.rule.idle_settings());
+        if let Some(active) = active {
+            let idle = constant(s, &[idle.len()], idle)?;
+            settings = s.select(active, settings, idle)?;
+        }
+        let (settings, width) = (s.reshape(settings, &[-1])?, idle.len() as isize);
+        nodes.extend(counters.iter().map(|counter| counter.1).chain([settings]));
+
+        // Nothing is computed from here on, since an interrupt could then come between two writes.
+        let each = weights.iter().zip(&self.parameters).zip(gradients);
+        for (row, ((&weight, parameter), gradient)) in (0..).zip(each) {
             let Some(gradient) = gradient else { continue };
             let slots = parameter.slots.iter().map(|slot| s.bind(slot, true));
             let targets = [Ok(weight)].into_iter().chain(slots).collect::<Result<Vec<_>>>()?;
-            let operands = [Some(gradient), settings[usize::from(parameter.decays)]];
-            writes.push(s.apply(
-                self.rule.op(),
-                targets.into_iter().chain(operands.into_iter().flatten()),
-            )?);
+            let own = s.slice(settings, 0, row * width..(row + 1) * width)?;
+            nodes.push(s.apply(self.rule.op(), targets.into_iter().chain([gradient, own]))?);
         }
-        writes.push(s.copy_into(steps, step)?);
-        Ok((reads, writes))
+        for (counter, next) in counters {
+            nodes.push(s.copy_into(counter, next)?);
+        }
+        Ok(nodes)
     }
 }

@@ -2,7 +2,7 @@
 
 module Tannin
   # All that a run needs to go on bit for bit, in one safetensors file: the weights, the optimizer's
-  # state, step count and learning rate, and the generator.
+  # state, step counts and learning rate, and the generator.
   #
   # @example
   #   checkpoint = Tannin::Checkpoint.new(model, optimizer:)
@@ -15,7 +15,7 @@ module Tannin
     def initialize(model, optimizer: nil, generator: Tannin.default_generator)
       @model = model
       @optimizer = optimizer && Optim::Optimizer.native(optimizer)
-      @trained = optimizer ? optimizer.__send__(:weights).list : []
+      @trained = optimizer&.__send__(:weights)
       @generator = generator && Generator.native(generator)
       weights
     end
@@ -43,8 +43,15 @@ module Tannin
     def native(action)
       Trace.forbid(action)
       named = weights
+      Native::Checkpoint.new(named, @optimizer, @trained ? trained_names(named) : [], @generator)
+    end
+
+    # A parameter that is not in the model goes by the optimizer's name for it, if that is free.
+    def trained_names(named)
       names = named.each_with_object({}.compare_by_identity) { |(name, own), all| all[own] = name }
-      Native::Checkpoint.new(named, @optimizer, @trained.map { names.fetch(_1, "") }, @generator)
+      @trained.list.map do |weight|
+        names.fetch(weight) { @trained.name_of(weight).then { named.assoc(_1) ? "" : _1 } }
+      end
     end
 
     def weights

@@ -11,9 +11,9 @@ use super::elementwise::{self, CHUNK};
 use super::math::{self, TINY, stages};
 use super::simd::{Simd, with_simd};
 use super::{Cpu, Disjoint};
+use crate::graph::Op;
 
-/// The arithmetic is given with [`Op::Sgd`](crate::graph::Op::Sgd) and
-/// [`Op::AdamW`](crate::graph::Op::AdamW).
+/// The arithmetic is given with [`Op::Sgd`] and [`Op::AdamW`].
 pub struct Update {
     pub cpu: Cpu,
     pub len: usize,
@@ -26,6 +26,9 @@ impl Update {
 
     /// Without momentum.
     pub fn descend(&self, weight: &mut [f32], gradient: &[f32], settings: [f32; 4]) {
+        if settings == Op::IDLE_SGD {
+            return;
+        }
         self.for_each_part([weight], gradient, |[weight], gradient| {
             with_simd!(self.cpu.isa, simd => sgd(simd, weight, None, gradient, settings));
         });
@@ -33,6 +36,9 @@ impl Update {
 
     /// The targets are the weight and the velocity.
     pub fn sgd(&self, targets: [&mut [f32]; 2], gradient: &[f32], by: [f32; 4], nesterov: bool) {
+        if by == Op::IDLE_SGD {
+            return;
+        }
         self.for_each_part(targets, gradient, |[weight, velocity], gradient| {
             let momentum = Some((velocity, nesterov));
             with_simd!(self.cpu.isa, simd => sgd(simd, weight, momentum, gradient, by));
@@ -40,6 +46,9 @@ impl Update {
     }
 
     pub fn adamw(&self, targets: [&mut [f32]; 3], gradient: &[f32], settings: [f32; 8]) {
+        if settings == Op::IDLE_ADAMW {
+            return;
+        }
         self.for_each_part(targets, gradient, |targets, gradient| {
             with_simd!(self.cpu.isa, simd => adamw(simd, targets, gradient, settings));
         });

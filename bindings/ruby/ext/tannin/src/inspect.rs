@@ -67,8 +67,21 @@ fn to_dot(ruby: &Ruby, this: &Session, plan: Option<&Plan>) -> Result<String> {
     this.0.slow(ruby, |s| s.to_dot(id(plan)))
 }
 
-fn profile(ruby: &Ruby, this: &Session, plan: Option<&Plan>) -> Result<RHash> {
-    let profile = this.0.slow(ruby, |s| s.profile(id(plan)))?;
+/// The `inputs` get their `values` under the same lock, or another thread's call could empty them.
+fn profile(
+    ruby: &Ruby,
+    this: &Session,
+    plan: Option<&Plan>,
+    inputs: Value,
+    values: RArray,
+) -> Result<RHash> {
+    let inputs = Vec::<tannin::Tensor>::read("inputs", inputs)?;
+    let values = values.into_iter().map(|value| Ok(<&Tensor>::try_convert(value)?.array.clone()));
+    let values = values.collect::<Result<Vec<_>>>()?;
+    let profile = this.0.slow(ruby, |s| {
+        inputs.iter().zip(&values).try_for_each(|(&input, value)| s.assign(input, value))?;
+        s.profile(id(plan))
+    })?;
     let steps = profile.steps.iter().map(|time| {
         fields!(ruby, step(ruby, &time.step)?, {
             start: time.start.as_secs_f64(),
@@ -129,7 +142,7 @@ fn supports(ruby: &Ruby, this: &Session, node: &Node) -> Result<bool> {
 pub fn define(session: RClass) -> std::result::Result<(), magnus::Error> {
     session.define_method("summary", method!(summary, 1))?;
     session.define_method("to_dot", method!(to_dot, 1))?;
-    session.define_method("profile", method!(profile, 1))?;
+    session.define_method("profile", method!(profile, 3))?;
     session.define_method("find_non_finite", method!(find_non_finite, 1))?;
     session.define_method("first_difference", method!(first_difference, 3))?;
     session.define_method("comparisons", method!(comparisons, 2))?;

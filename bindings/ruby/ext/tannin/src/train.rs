@@ -124,6 +124,11 @@ impl Optimizer {
         let array = vm::run(ruby, vm::MIDDLING, || this.core.gradients().cloned())?;
         Ok(ruby.obj_wrap_as(Tensor::new(ruby, array), class).as_value())
     }
+
+    fn reached(ruby: &Ruby, this: &Self, class: magnus::RClass) -> Result<Value> {
+        let array = vm::run(ruby, vm::MIDDLING, || this.core.reached().cloned())?;
+        Ok(ruby.obj_wrap_as(Tensor::new(ruby, array), class).as_value())
+    }
 }
 
 #[magnus::wrap(class = "Tannin::Native::Checkpoint", free_immediately, wb_protected)]
@@ -177,6 +182,7 @@ pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::E
     optimizer.define_method("steps", method!(Optimizer::steps, 0))?;
     optimizer.define_method("gradients?", method!(Optimizer::has_gradients, 0))?;
     optimizer.define_method("gradients", method!(Optimizer::gradients, 1))?;
+    optimizer.define_method("reached", method!(Optimizer::reached, 1))?;
 
     let checkpoint = native.define_class("Checkpoint", ruby.class_object())?;
     checkpoint.define_singleton_method("new", function!(Run::new, 4))?;

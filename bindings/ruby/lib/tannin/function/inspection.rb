@@ -1,6 +1,15 @@
 # frozen_string_literal: true
 
 module Tannin
+  # What a {Function} needs of a recording, to time it.
+  class Recording
+    # @param data [Array<Tensor, Float>] one for each {input}
+    # @return [Profile]
+    def profile(data)
+      Profile.new(**@session.profile(@function.plan, @inputs, data.map { Tannin.tensor(_1) }))
+    end
+  end
+
   class Function
     # Seeing inside a {Function}. Each method takes the arguments of a {Function#call}, and traces
     # the block if their shapes are new. Ops are named after the lines that they were written on.
@@ -23,14 +32,13 @@ module Tannin
                      "or use to_dot"
       end
 
-      # Runs the function once, with its writes, and times each step. The first profile of a shape
-      # includes the first touch of memory.
+      # Runs the function once, and times each step. Its writes go to copies, so parameters,
+      # optimizers and generators stay as they are. The first profile of a shape includes the first
+      # touch of memory.
       # @return [Profile]
       def profile(*arguments, **keywords)
         data = []
-        trace = inspected(arguments, keywords, data)
-        trace.upload(data)
-        trace.plan.profile
+        inspected(arguments, keywords, data).profile(data)
       end
 
       private

@@ -41,7 +41,8 @@ module Tannin
       def accumulate(loss) = descend(:accumulate, loss).tap { gradients }
 
       # One step with the +given+ gradients, or else with the accumulated ones, which it then sets
-      # to zero. Outside a block it happens at once.
+      # to zero. Of those, a parameter is left alone if no {accumulate} has reached it since the
+      # last step, and its part is all zero. Outside a block it happens at once.
       # @param given [Array, Hash, Tensor, nil] in the form of the parameters, where +nil+ leaves
       #   one alone
       # @return [Session::Node, nil]
@@ -55,6 +56,11 @@ module Tannin
       # read or written before the {step}, as by an all-reduce.
       # @return [Parameter]
       def gradients = @gradients ||= native.gradients(Parameter)
+
+      # For each parameter, how many times {accumulate} has reached it since the last {step}. Ranks
+      # whose losses use different parameters all-reduce this as they do the {gradients}.
+      # @return [Parameter]
+      def reached = @reached ||= native.reached(Parameter).tap { gradients }
 
       # @return [Float] the learning rate, which is kept as a float32
       def lr

@@ -14,6 +14,9 @@ module Tannin
         list.each_with_index { |weight, place| check(weight, place) }
       end
 
+      # The key that one was given under, if any.
+      def name_of(weight) = @names&.fetch(@places[weight]).to_s
+
       def nodes? = list.all?(Session::Node)
 
       # The places of some of them. Those that are not among them are an error.

@@ -10,10 +10,11 @@ module Tannin
       # @return [String] a drawing in Graphviz's DOT language, which marks pins and fused groups
       def to_dot = @native.to_dot(plan_id)
 
-      # Runs the plan, and times each step. It is a real compute: writes happen, and results can be
-      # downloaded. Compute once before, or the times include the first touch of memory.
+      # Runs the plan, and times each step. Its writes go to copies, so every input and weight stays
+      # as it is, and so do optimizers and generators. What it computes can be downloaded. Profile
+      # twice, or the times may include the first touch of memory.
       # @return [Profile]
-      def profile = Profile.new(**@native.profile(plan_id))
+      def profile = Profile.new(**@native.profile(plan_id, [], []))
 
       # Runs a copy of the plan a node at a time, up to the first NaN or infinity. The minus
       # infinity of a mask does not count.

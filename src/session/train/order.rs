@@ -1,0 +1,99 @@
+//! Which weight each place of an optimizer belongs to, so that no weight gets another's state.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use crate::backend::array::Array;
+use crate::backend::storage::Storage;
+use crate::error::{Result, error};
+use crate::process::Shared;
+use crate::session::{Session, Tensor};
+
+/// What tells a weight from the others: its handle, or from session to session, its array or name.
+#[derive(Clone)]
+pub(super) struct Identity {
+    pub name: String,
+    array: Option<Weak<Storage>>,
+    tensor: Option<Tensor>,
+}
+
+impl Identity {
+    pub fn new(name: &str, array: Option<&Array>) -> Self {
+        let array = array.map(|array| Arc::downgrade(&array.storage));
+        Self { name: name.into(), array, tensor: None }
+    }
+
+    /// The [id](Storage::id) of its array. The weak reference keeps any other from having it.
+    pub fn storage_id(&self) -> Option<usize> {
+        self.array.as_ref().map(|array| array.as_ptr().addr())
+    }
+
+    fn is(&self, other: &Self) -> bool {
+        (self.tensor.is_some() && self.tensor == other.tensor)
+            || (self.array.is_some() && self.storage_id() == other.storage_id())
+            || (!self.name.is_empty() && self.name == other.name)
+    }
+}
+
+/// The weights of the last step that was built, or before that, those of a checkpoint that was
+/// loaded. Clones are the same list.
+#[derive(Clone)]
+pub(super) struct WeightOrder(Arc<Shared<Vec<Identity>>>);
+
+impl WeightOrder {
+    pub fn get(&self) -> Result<Vec<Identity>> {
+        Ok(self.0.lock_briefly()?.clone())
+    }
+
+    pub fn set_if_unknown(&self, weights: Vec<Identity>) -> Result<()> {
+        let mut known = self.0.lock_briefly()?;
+        if known.is_empty() {
+            *known = weights;
+        }
+        Ok(())
+    }
+
+    /// Remembers `weights`, unless one of them is known to have another place.
+    pub fn adopt(&self, s: &Session, weights: &[Tensor]) -> Result<()> {
+        let ids = weights.iter().map(|&weight| s.node(weight)).collect::<Result<Vec<_>>>()?;
+        let (mut seen, mut repeated) = (BTreeSet::new(), BTreeSet::new());
+        let names = ids.iter().filter_map(|&id| s.graph[id].name());
+        repeated.extend(names.filter(|&name| !seen.insert(name)));
+        let identify = |&id| {
+            let name = s.graph[id].name().filter(|name| !repeated.contains(name));
+            let bound = s.store.placement(id).filter(|placed| placed.buffer.is_none());
+            let array = bound.map(|placed| Arc::downgrade(&placed.storage));
+            Identity { name: name.unwrap_or_default().into(), array, tensor: Some(s.handle_of(id)) }
+        };
+        let given: Vec<_> = ids.iter().map(identify).collect();
+
+        let mut known = self.0.lock_briefly()?;
+        for (position, (new, old)) in given.iter().zip(&*known).enumerate() {
+            if !new.is(old)
+                && let Some(place) = known.iter().position(|other| new.is(other))
+            {
+                return Err(error!(
+                    Argument,
+                    "{} is given as weight {position}, but its state is that of weight {place}; \
+                     give the same weights in the same order",
+                    s.graph[ids[position]].label()
+                ));
+            }
+        }
+        *known = given;
+        Ok(())
+    }
+}
+
+impl Default for WeightOrder {
+    fn default() -> Self {
+        Self(Arc::new(Shared::new(Vec::new())))
+    }
+}
+
+impl fmt::Debug for WeightOrder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("WeightOrder")
+    }
+}
