@@ -222,7 +222,7 @@ fn random_cases(c: &mut Cases) {
     // Libraries of mathematics may differ in a logarithm's last bit.
     for (of, tolerance) in [(Distribution::Uniform, Equal), (Distribution::Normal, Each(1e-9))] {
         for shape in [&[][..], &[67], LARGE].iter().chain(&EMPTY) {
-            let operands = [floats(shape).laid(Form::Repeated(0)), ints(&[4], i32::MIN..i32::MAX)];
+            let operands = [floats(shape), ints(&[4], i32::MIN..i32::MAX)];
             c.close(operands, move |s, x| s.apply(Op::Random(of), x)).within(tolerance).note(of);
         }
     }

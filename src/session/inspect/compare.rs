@@ -45,8 +45,7 @@ impl Session {
     ) -> Result<()> {
         let (own, other) = (self.backend.clone(), registry::find(backend)?.backend()?);
         let traced = self.trace_plan(plan.into())?;
-        let (own, other) =
-            (self.rehearsal(&traced, &*own, true)?, self.rehearsal(&traced, &*other, true)?);
+        let [own, other] = self.rehearsals(&traced, [&*own, &*other], true)?;
         let (outline, owners) = traced;
 
         own.run(&self.graph, |own| {

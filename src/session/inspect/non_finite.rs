@@ -38,7 +38,8 @@ impl Session {
         plan: impl Into<Option<PlanId>>,
     ) -> Result<Option<NonFinite>> {
         let (traced, backend) = (self.trace_plan(plan.into())?, self.backend.clone());
-        self.rehearsal(&traced, &*backend, false)?.run(&self.graph, |mut stepper| {
+        let [rehearsal] = self.rehearsals(&traced, [&*backend], false)?;
+        rehearsal.run(&self.graph, |mut stepper| {
             while let Some(step) = stepper.upcoming()? {
                 if let Some(found) = self.run_and_examine(&mut stepper, step)? {
                     return Ok(Some(found));

@@ -29,15 +29,6 @@ pub struct Stepper<'a, 'b> {
 }
 
 impl Session {
-    pub(super) fn rehearsal(
-        &mut self,
-        traced: &(Outline, Vec<NodeId>),
-        backend: &dyn Backend,
-        fuse: bool,
-    ) -> Result<Rehearsal> {
-        self.rehearsals(traced, [backend], fuse).map(|[only]| only)
-    }
-
     /// One for each back end, all on the data of one moment. Every value that the plan computes is
     /// stored, and can be read just after its step.
     pub(super) fn rehearsals<const N: usize>(

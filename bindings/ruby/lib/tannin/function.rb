@@ -118,7 +118,7 @@ module Tannin
       key
     end
 
-    def program_for(key, arguments, keywords, data = [])
+    def program_for(key, arguments, keywords, data)
       @cache.fetch(key) do
         check_not_freed
         Program.new(@body, device, arguments, keywords, data)

@@ -61,8 +61,12 @@ module Tannin
 
     def plan = Session::Plan.new(@session, @function.plan)
 
-    # Gives the inputs values of their own, so that {plan} can run.
-    def upload(data) = @inputs.zip(data) { |id, value| @session.assign(id, as_tensor(value)) }
+    # @param data [Array<Tensor, Float>] one for each {input}
+    # @return [Profile]
+    def profile(data)
+      tensors = data.map { _1.is_a?(Tensor) ? _1 : Tannin.tensor(_1) }
+      Profile.new(**@session.profile(@function.plan, @inputs, tensors))
+    end
 
     # Whether its traced values may be used here.
     def live? = true
@@ -70,8 +74,6 @@ module Tannin
     private
 
     def name_here = nil
-
-    def as_tensor(value) = value.is_a?(Tensor) ? value : Tannin.tensor(value)
 
     # The parameters that each call changes by descent. Its results are past learning from.
     def trained = Lineage::NONE

@@ -33,8 +33,6 @@ module Tannin
     # Keeps alive an object whose memory the graph uses, and so the garbage collector aware of it.
     def keep(object) = @kept << object
 
-    def train(_parameters) = nil
-
     def call(data, workspace)
       @descent.check(data)
       super

@@ -1,15 +1,6 @@
 # frozen_string_literal: true
 
 module Tannin
-  # What a {Function} needs of a recording, to time it.
-  class Recording
-    # @param data [Array<Tensor, Float>] one for each {input}
-    # @return [Profile]
-    def profile(data)
-      Profile.new(**@session.profile(@function.plan, @inputs, data.map { Tannin.tensor(_1) }))
-    end
-  end
-
   class Function
     # Seeing inside a {Function}. Each method takes the arguments of a {Function#call}, and traces
     # the block if their shapes are new. Ops are named after the lines that they were written on.
@@ -50,7 +41,7 @@ module Tannin
         end
 
         key = key_for(arguments, keywords, data)
-        (@cache.peek(key) || program_for(key, arguments, keywords)).trace
+        (@cache.peek(key) || program_for(key, arguments, keywords, data)).trace
       end
     end
     private_constant :Inspection

@@ -95,9 +95,7 @@ module Tannin
         @stepper ||= Tannin.compile(device: @weights.list.first.device) { add_step(_1) }
       end
 
-      def descend(op, loss)
-        add(op, [], Gradients.recorded(loss, op.name)).tap { Trace.current&.train(@weights.list) }
-      end
+      def descend(op, loss) = add(op, [], Gradients.recorded(loss, op.name))
 
       def add_step(given)
         return add_accumulated_step unless given

@@ -58,9 +58,7 @@ fn check_matrix(slides: [Slide; 2], channels: usize, filters: usize) {
         assert!(out == expected, "{case:?}");
         let implicit = multiply(cpu, x, Weights::Windows(windows), &image, n);
         let explicit = multiply(cpu, x, Weights::Matrix(whole), &expected, n);
-        // A product by one column is summed in another order.
-        let slack = if n == 1 { 1e-6 * k as f32 } else { 0.0 };
-        assert!(implicit.iter().zip(explicit).all(|(a, b)| (a - b).abs() <= slack), "{case:?}");
+        assert_eq!(implicit, explicit, "{case:?}");
     }
 }
 
