@@ -63,7 +63,7 @@ bench-cuda: $(LIBRARY)
 	$(PYTHON) benches/ffn_cuda.py $(ARGS)
 
 lint:
-	@scripts/setup.sh ruby lint
+	@scripts/setup.sh ruby lint python
 	cargo fmt --all --check
 	cargo fmt $(NATIVE_BENCH) --check
 	cargo fmt $(FUZZER) --check
@@ -72,6 +72,7 @@ lint:
 	cargo clippy --locked $(FUZZER) -- --deny warnings
 	rubocop --format simple
 	ruby -e 'load Gem.bin_path("rbs", "rbs")' -- -I bindings/ruby/sig validate --silent
+	scripts/lint_python.sh
 
 # These give the same results on every machine, so they are shown no GPU.
 test-rust test-c test-ruby: export CUDA_VISIBLE_DEVICES =
@@ -125,4 +126,4 @@ test-full: test peers
 	@$(MAKE) --no-print-directory test-emulated SIZES=large
 	PROPTEST_CASES=5000 cargo test --release --locked --lib -- --include-ignored --skip cuda::
 	$(RUBY_RUN) -e 'Dir["bindings/ruby/test/full/*_test.rb"].each { require "./#{_1}" }'
-	"$(TANNIN_PEERS)/venv/bin/mypy" --strict --ignore-missing-imports benches tests/fixtures
+	"$(TANNIN_PEERS)/venv/bin/mypy" --config-file= --strict --ignore-missing-imports benches tests/fixtures

@@ -101,7 +101,7 @@ def tannin(problem: Problem, cleanup: ExitStack) -> Ways:
     )
 
     def check_pins() -> None:
-        for pin, expected in zip((pre, hidden), problem.expected[0]):
+        for pin, expected in zip((pre, hidden), problem.expected[0][:2], strict=True):
             values = np.full(expected.shape, np.nan, np.float32)
             lib.tnn_download_f32(s, pin, address(values), c_size_t(values.size))
             np.testing.assert_allclose(values, expected, TOLERANCE, TOLERANCE)

@@ -63,19 +63,22 @@ def compare(
     with ExitStack() as stack:
         workers = [stack.enter_context(worker(THREADS)) for _ in everyone]
         ways = [
-            [w.load(jobs.fastest_way, c, shape, rewrite) for w, c in zip(workers, everyone)]
+            [
+                w.load(jobs.fastest_way, c, shape, rewrite)
+                for w, c in zip(workers, everyone, strict=True)
+            ]
             for shape in shapes
         ]
         for _ in range(SWEEPS):
-            for shape, chosen, so_far in zip(shapes, ways, times):
-                for w, c, way in zip(workers, everyone, chosen):
+            for shape, chosen, so_far in zip(shapes, ways, times, strict=True):
+                for w, c, way in zip(workers, everyone, chosen, strict=True):
                     w.load(jobs.named_way, c, shape, rewrite, way)
-                for series, more in zip(so_far, race(workers, -(-rounds // SWEEPS))):
+                for series, more in zip(so_far, race(workers, -(-rounds // SWEEPS)), strict=True):
                     series += more
 
     ratios = [[ratio(each, ours) for each in theirs] for ours, *theirs in times]
-    for shape, (ours, *_), values, chosen in zip(shapes, times, ratios, ways):
-        cells = (f"{value:.2f}x ({way})" for value, way in zip(values, chosen[1:]))
+    for shape, (ours, *_), values, chosen in zip(shapes, times, ratios, ways, strict=True):
+        cells = (f"{value:.2f}x ({way})" for value, way in zip(values, chosen[1:], strict=True))
         row(shape, microseconds(ours), *cells)
     return ratios
 

@@ -62,7 +62,7 @@ def on_device(shapes: Sequence[Shape], rounds: int) -> list[Target]:
             jobs = tannin(problem, cleanup), pytorch(problem)
             # Neither spins between calls, so they can take their turns in one process.
             times = [[turns.seconds_per_call(job) for job in jobs] for _ in range(rounds)]
-        ours, theirs = zip(*times)
+        ours, theirs = zip(*times, strict=True)
         ratio = turns.ratio(theirs, ours)
         report.row(shape, report.microseconds(ours), f"{ratio:.2f}x")
         if shape in TARGETS:

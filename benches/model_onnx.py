@@ -64,7 +64,7 @@ class Graph:
         norms = [*(layer.norm1 for layer in model.layers), model.norm]
         x = self.op("Add", self.op("Gather", model.tokens, "ids"), model.positions)
         normed = self.norm(x, norms[0])
-        for p, next_norm in zip(model.layers, norms[1:]):
+        for p, next_norm in zip(model.layers, norms[1:], strict=True):
             x, normed = self.residual(x, attention(self, normed, p.qkv), p.out, p.norm2)
             x, normed = self.residual(x, self.hidden(normed, p.up), p.down, next_norm)
         logits, info = self.linear(normed, model.head), helper.make_tensor_value_info
@@ -92,7 +92,9 @@ def plain(g: Graph, x: str, p: Affine) -> str:
     t, heads, size = g.config.t, g.config.heads, g.config.head_size
     q, k, v = (
         g.op("Transpose", g.op("Reshape", part, [1, t, heads, size]), perm=axes)
-        for part, axes in zip(g.split(x, p), ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]))
+        for part, axes in zip(
+            g.split(x, p), ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]), strict=True
+        )
     )
     scores = g.op("Mul", g.op("MatMul", q, k), np.float32(size**-0.5))
     scores = g.op("Add", scores, np.triu(np.full((t, t), -np.inf, np.float32), 1))

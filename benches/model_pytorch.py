@@ -65,7 +65,8 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # With a batch axis, since only then is the fused attention kernel used.
-        qkv = self.qkv(self.norm1(x)).view(-1, x.shape[-2], 3, self.heads, x.shape[-1] // self.heads)
+        length, width = x.shape[-2:]
+        qkv = self.qkv(self.norm1(x)).view(-1, length, 3, self.heads, width // self.heads)
         q, k, v = qkv.permute(2, 0, 3, 1, 4).unbind()
         heads = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = self.out(heads.transpose(1, 2).reshape(x.shape), residual=x)

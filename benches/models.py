@@ -64,9 +64,11 @@ def present(files: Sequence[File]) -> Iterator[File]:
 @contextmanager
 def started(command: Sequence[object], *settings: object) -> Iterator[tuple[Program, Floats]]:
     """A program, and the result that it leaves in the file named before its settings."""
-    with tempfile.NamedTemporaryFile() as result:
-        with Program([*map(str, [*command, result.name, *settings])], THREADS) as program:
-            yield program, np.fromfile(result.name, np.float32)
+    with (
+        tempfile.NamedTemporaryFile() as result,
+        Program([*map(str, [*command, result.name, *settings])], THREADS) as program,
+    ):
+        yield program, np.fromfile(result.name, np.float32)
 
 
 def tannin(stack: ExitStack, job: str, file: File) -> tuple[Program, Floats]:
@@ -86,7 +88,7 @@ def llama_cpp(stack: ExitStack, job: str, file: File, ours: Floats) -> dict[str,
 
 
 def fastest(programs: dict[str, Program], rounds: int) -> tuple[str, Program]:
-    times = dict(zip(programs, race([*programs.values()], rounds)))
+    times = dict(zip(programs, race([*programs.values()], rounds), strict=True))
     return min(programs.items(), key=lambda way: median(times[way[0]]))
 
 

@@ -63,7 +63,7 @@ def pytorch(cleanup: ExitStack, shape: Shape) -> tuple[str, Job]:
             hidden = gelu(pre, approximate="tanh")
             return pre, hidden, product(hidden, second)
 
-        for result, expected in zip(call(), problem.expected[0]):
+        for result, expected in zip(call(), problem.expected[0], strict=True):
             np.testing.assert_allclose(result.numpy(), expected, TOLERANCE, TOLERANCE)
         return call
 

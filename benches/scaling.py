@@ -50,7 +50,7 @@ def growth(factors: Sequence[Factor], rounds: int) -> list[Target]:
     for (factor,) in factors:
         for job in JOBS:
             runs = [cost(job, job.size) + cost(job, job.size * factor) for _ in range(0, rounds, 8)]
-            seconds, kib, more_seconds, more_kib = map(median, zip(*runs))
+            seconds, kib, more_seconds, more_kib = map(median, zip(*runs, strict=True))
             work, time, memory = factor**job.power, more_seconds / seconds, more_kib / kib
             costs = f"{seconds * 1e3:.0f}", f"{time:.1f}x", f"{kib / 1024:.1f}", f"{memory:.1f}x"
             row(job.title, job.size, f"{work}x", *costs)

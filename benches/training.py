@@ -53,7 +53,7 @@ def steps(texts: Sequence[Text], rounds: int) -> list[Target]:
     ratios = compare("A training step of a language model", TEXT_COLUMN, texts, rounds)
     return [
         Target(f"Training step at {tuple(text)} against PyTorch", value, BOUNDS[text])
-        for text, value in zip(texts, ratios)
+        for text, value in zip(texts, ratios, strict=True)
         if text in BOUNDS
     ]
 

@@ -41,7 +41,7 @@ class Text(NamedTuple):
         """Too many to learn by heart, which would leave PyTorch with subnormal gradients."""
         shape = (self.t + 1,) if self.batch == 1 else (self.batch, self.t + 1)
         ids = np.random.default_rng(1).integers(0, self.vocabulary, (4096, *shape), np.int32)
-        return itertools.cycle([*zip(ids[..., :-1].copy(), ids[..., 1:].copy())])
+        return itertools.cycle([*zip(ids[..., :-1].copy(), ids[..., 1:].copy(), strict=True)])
 
 
 class Images(NamedTuple):

@@ -37,16 +37,23 @@ def compare(title: str, configs: Sequence[Config], rounds: int) -> list[list[flo
         judge, *rivals = workers(stack, 1 + len(modules))
         for config in configs:
             logits = judge.load(jobs.expected_logits, config)
-            ways = [w.load(jobs.fastest_way, m, config, logits) for w, m in zip(rivals, modules)]
+            ways = [
+                w.load(jobs.fastest_way, m, config, logits)
+                for w, m in zip(rivals, modules, strict=True)
+            ]
             ours, *theirs = race(rivals, 2 * rounds)
             ratios.append([ratio(each, ours) for each in theirs])
-            cells = (f"{value:.2f}x ({way})" for value, way in zip(ratios[-1], ways[1:]))
+            cells = (
+                f"{value:.2f}x ({way})" for value, way in zip(ratios[-1], ways[1:], strict=True)
+            )
             row(config, microseconds(ours), *cells)
     return ratios
 
 
 def forward(configs: Sequence[Config], rounds: int) -> list[Target]:
-    pytorch, onnx_runtime = map(min, zip(*compare("Token ids to logits", configs, rounds)))
+    pytorch, onnx_runtime = map(
+        min, zip(*compare("Token ids to logits", configs, rounds), strict=True)
+    )
     return [
         Target("Transformer against PyTorch", pytorch, 1.3),
         Target("Transformer against ONNX Runtime", onnx_runtime, 1.0),
@@ -73,9 +80,9 @@ def realize(_: Sequence[Config], rounds: int) -> list[Target]:
     counts = 20_000, 200_000
     with worker(CORES) as w:
         times = [[w.load(jobs.realize_time, n) for n in counts] for _ in range(-(-rounds // 5))]
-    small, large = zip(*times)
+    small, large = zip(*times, strict=True)
     table("Realizing matmuls, elementwise ops, views and residuals", "Nodes", "ms")
-    for count, series in zip(counts, (small, large)):
+    for count, series in zip(counts, (small, large), strict=True):
         row(f"{count:,}", f"{1e3 * median(series):.1f}")
     return [
         Target("Realizing 200,000 nodes", 1e3 * median(large), 1000, " ms", True),
@@ -88,11 +95,11 @@ def decode(configs: Sequence[Config], rounds: int) -> list[Target]:
     with ExitStack() as stack:
         judge, *pair = workers(stack, 3)
         logits = judge.load(jobs.expected_logits, config)
-        for w, capacity in zip(pair, capacities):
+        for w, capacity in zip(pair, capacities, strict=True):
             w.load(jobs.decode_step, config, capacity, logits)
         small, large = race(pair, rounds)
     table(f"One decode step of {config}", "Capacity of the KV cache", "µs")
-    for capacity, series in zip(capacities, (small, large)):
+    for capacity, series in zip(capacities, (small, large), strict=True):
         row(f"{capacity:,}", microseconds(series))
     return [Target("Decode step, capacity 16,384 against 256", ratio(large, small), 1.1, "x", True)]
 
@@ -102,7 +109,7 @@ def half_weights(_: Sequence[Config], rounds: int) -> list[Target]:
     with ExitStack() as stack:
         three = workers(stack, 3)
         for n, k in ((1024, 384), (3072, 768), (8192, 4096)):
-            for w, dtype in zip(three, (F32, F16, BF16)):
+            for w, dtype in zip(three, (F32, F16, BF16), strict=True):
                 w.load(jobs.one_row, n, k, dtype)
             full, *halves = race(three, rounds)
             row([n, k], microseconds(full), *(f"{ratio(full, half):.2f}x" for half in halves))

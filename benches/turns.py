@@ -147,4 +147,4 @@ def race(workers: Sequence[Worker | Program], rounds: int) -> list[list[float]]:
 
 def ratio(theirs: Sequence[float], ours: Sequence[float]) -> float:
     """How many times faster we are: the median over the rounds, so that drift cancels."""
-    return statistics.median(a / b for a, b in zip(theirs, ours))
+    return statistics.median(a / b for a, b in zip(theirs, ours, strict=True))
