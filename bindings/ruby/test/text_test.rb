@@ -23,14 +23,15 @@ class TextTest < TanninTest
   end
 
   def test_text_that_does_not_say_what_it_is_is_refused_with_its_line
-    { TABLE.encode("Windows-1252") => 2, TABLE.encode("UTF-16LE") => 1,
-      "\uFEFF#{TABLE}".encode("UTF-16LE").b.chop => 2 }.each do |text, line|
+    { TABLE.encode("Windows-1252") => 2, TABLE.encode("UTF-16LE") => 1 }.each do |text, line|
       assert_includes refusal(:lines, text), "/file, line #{line}, is not UTF-8"
     end
+    cut = "\uFEFF#{TABLE}".encode("UTF-16LE").b.chop
+    assert_match(%r{/file is damaged: incomplete .* UTF-16LE}, refusal(:lines, cut))
   end
 
   def test_blank_lines_and_empty_last_columns_are_left_out
-    assert_equal ["a b", "c"], read(:lines, " a b\u00A0\n\n\t\nc")
+    assert_equal ["a b", "c"], read(:lines, " a b\u00A0\n\n\t\n\uFEFFc")
     assert_equal [%w[a b], %w[c d]], read(:pairs, "\na\t b\t\t\n\t\t\nc\td")
     %i[lines pairs].each { assert_includes refusal(_1, " \n"), "has no text" }
   end
@@ -39,8 +40,13 @@ class TextTest < TanninTest
     { %("Say ""hi""") => %(Say "hi"), %("one\n\ntwo") => "one\n\ntwo" }.each do |cell, text|
       assert_equal [[text, text]] * 2, read(:pairs, "#{cell}\t#{cell}\n" * 2)
     end
-    typed = [[%(12"), %("a" or "b")], [%("Hi," I said), %("unclosed)]]
+    typed = [[%(12"), %("a" or "b")], [%("Hi," I said), %(say "no)]]
     assert_equal typed, read(:pairs, typed.map { _1.join("\t") }.join("\n"))
+  end
+
+  def test_a_stray_quote_is_refused_with_its_line_and_joins_no_rows
+    assert_includes refusal(:pairs, %(a\tb\nc\t"d\ne\tf\n)), "/file, line 2, opens a quote"
+    assert_includes refusal(:pairs, %(a\tb\nc\t"d\ne\t12"\n)), "/file, line 2, needs two"
   end
 
   def test_a_row_that_is_not_a_pair_is_refused_with_its_line

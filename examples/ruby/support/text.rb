@@ -1,23 +1,22 @@
 # frozen_string_literal: true
 
+# Only a table needs it.
+autoload :CSV, "csv"
+
 # Reads text files as editors and spreadsheets save them, and guesses at nothing.
 module Text
   # The file is not text of the kind that was asked for.
   class Unreadable < StandardError; end
 
-  # A spreadsheet puts a cell in quotes if it holds a quote or a line break.
-  QUOTED = /"(?:[^"\t]|"")*"(?=\t|$)/
-  CELL = /#{QUOTED}|[^\t\n]*/
-  ROW = /^#{CELL}(?:\t#{CELL})*$/
-
   class << self
     # @return [String] in UTF-8, with "\n" for each line's end
     def read(path)
-      # Invalid bytes become NUL, which also gives away binary files and UTF-16 with no mark.
-      text = File.read(path, mode: "rb:BOM|UTF-8").encode("UTF-8", invalid: :replace, replace: "\0")
-      text = text.gsub(/\r+\n|\r/, "\n").gsub(/^\uFEFF/, "")
-      wrong = text.match(/\0/)
-      wrong ? refuse(path, wrong, "is not UTF-8, or holds a NUL; save it as UTF-8 text") : text
+      text = File.read(path, mode: "rb:bom|utf-8:utf-8")
+      wrong = text.each_line.find_index { !_1.valid_encoding? || _1.include?("\0") }
+      refuse(path, wrong + 1, "is not UTF-8, or holds a NUL; save it as UTF-8 text") if wrong
+      text.gsub(/\r+\n|\r/, "\n")
+    rescue EncodingError => e
+      raise Unreadable, "#{path} is damaged: #{e.message}; save it as UTF-8 text"
     end
 
     # @return [Array<String>] the lines that are not blank
@@ -25,32 +24,33 @@ module Text
 
     # @return [Array<Array(String, String)>] the rows of two columns with a tab between them
     def pairs(path)
-      rows = []
-      read(path).scan(ROW) { rows << pair(path, Regexp.last_match) }
+      table = CSV.new(read(path), col_sep: "\t", row_sep: "\n", liberal_parsing: true)
+      line = 1
+      rows = table.map { |row| pair(path, line, row).tap { line += table.line.count("\n") } }
       some(path, rows)
+    rescue CSV::MalformedCSVError
+      refuse(path, line, "opens a quote that is never closed; close it, or take it out")
     end
 
     private
 
-    def pair(path, row)
-      cells = row[0].split("\t").map { trim(unquote(_1)) }
+    def pair(path, line, row)
+      cells = row.map { trim(_1.to_s) }
       cells.pop while cells.last == ""
-      return cells if cells in [] | [/./, /./]
+      # A stray quote joins rows, and so brings a tab into a cell.
+      return cells if cells in [] | [/\A[^\t]+\z/, /\A[^\t]+\z/]
 
-      refuse(path, row, "needs two texts with one tab between them, not #{row[0][0, 60].inspect}")
+      given = row.join("\t")[0, 60].inspect
+      refuse(path, line, "needs two texts with one tab between them, not #{given}")
     end
 
-    def unquote(cell) = cell.match?(/\A#{QUOTED}\z/o) ? cell[1...-1].gsub('""', '"') : cell
-
-    # Unlike strip, this knows the no-break space.
-    def trim(text) = text[/[^[:space:]](?:.*[^[:space:]])?/m] || ""
+    # Unlike strip, this knows the no-break spaces.
+    def trim(text) = text[/[^[:space:]\uFEFF](?:.*[^[:space:]\uFEFF])?/m] || ""
 
     def some(path, rows)
       rows.reject(&:empty?).tap { raise Unreadable, "#{path} has no text" if _1.empty? }
     end
 
-    def refuse(path, match, problem)
-      raise Unreadable, "#{path}, line #{match.pre_match.count("\n") + 1}, #{problem}"
-    end
+    def refuse(path, line, problem) = raise(Unreadable, "#{path}, line #{line}, #{problem}")
   end
 end
