@@ -44,6 +44,12 @@ class ForeignTest < TanninTest
     assert_refused(Tannin::ShapeError, "has 3") { Tannin.tensor(Numo::DFloat.new("abc", [1])) }
   end
 
+  def test_a_numo_view_with_no_axes_is_copied_before_its_bytes_are_asked_for
+    view = Numo::SFloat.new([3].pack("f"), [])
+    view.define_singleton_method(:to_binary) { raise "Numo aborts here" }
+    assert_equal [3, []], Tannin.tensor(view).then { [_1.item, _1.shape] }
+  end
+
   def test_tensors_become_numo_arrays
     assert_equal Numo::SFloat.new([1, 2].pack("f*"), [1, 2]),
                  Tannin.tensor([[1, 2]], dtype: :float16).to_numo

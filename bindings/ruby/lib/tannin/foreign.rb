@@ -59,6 +59,8 @@ module Tannin
         directive = NUMO_DIRECTIVES.values_at(*data.class.ancestors.map(&:name)).compact.first
         raise DTypeError, "data is a #{data.class}; cast it to Numo::SFloat first" unless directive
 
+        # Numo aborts if it is asked for the bytes of a view that has no axes.
+        data = data.dup if data.shape.empty?
         Native.from_packed(data.to_binary, directive, data.shape, shape, dtype)
       end
 
