@@ -20,6 +20,7 @@
 //! ```
 //!
 //! [`Ffn`] is a transformer's feed-forward block, ready made.
+#![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 
 #[cfg(not(all(unix, target_pointer_width = "64")))]
 compile_error!("Tannin needs a 64-bit Unix system, such as Linux or macOS");
@@ -62,8 +63,9 @@ pub use session::{
 pub use tensor::{DType, Element, MAX_RANK, Random, Shape};
 #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
 pub use {
-    backend::registry::backend_key, error::catch_panic, process::Caller,
-    process::interrupt::without_waiting, process::without_signals,
+    backend::registry::backend_key, error::catch_panic, process::Caller, process::Reservation,
+    process::has_room_for, process::interrupt::without_waiting, process::thread_has_arena,
+    process::without_signals,
 };
 
 /// Runs the examples of the manual.

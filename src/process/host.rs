@@ -13,10 +13,11 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 pub(crate) fn fork_count() -> u32 {
     extern "C" fn count_fork() {
         FORKS.fetch_add(1, Ordering::Relaxed);
+        super::headroom::RESERVED.store(0, Ordering::Relaxed);
     }
     // A racing cell, because a blocking one could be copied into a child while it is held.
     static WATCHING: OnceBool = OnceBool::new();
-    // SAFETY: the handler only touches an atomic, which is allowed in a forked child.
+    // SAFETY: the handler only touches atomics, which is allowed in a forked child.
     WATCHING.get_or_init(|| unsafe { libc::pthread_atfork(None, None, Some(count_fork)) } == 0);
     FORKS.load(Ordering::Relaxed)
 }

@@ -1,15 +1,21 @@
 //! Manners towards Ruby's VM: its global lock, its interrupts and its garbage collector.
 #![allow(unsafe_code)]
 
+mod job;
+
 use std::ffi::c_void;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{mem, process, ptr, thread};
 
 use magnus::Ruby;
-use tannin::{Caller, ErrorKind, Interrupt, catch_panic, without_signals, without_waiting};
+use tannin::{
+    Caller, ErrorKind, Interrupt, catch_panic, has_room_for, thread_has_arena, without_signals,
+    without_waiting,
+};
 
+use self::job::Job;
 use crate::error::{Result, refuse};
 
 /// Work of some tens of microseconds. Getting the GVL back could take far longer.
@@ -20,6 +26,8 @@ pub const BRIEF: u64 = 1 << 31;
 pub const MIDDLING: u64 = TINY;
 /// How often a thread that waits for longer work looks at Ruby's interrupts.
 const POLL: Duration = Duration::from_millis(10);
+/// The stack of a call's thread.
+const STACK: usize = 2 << 20;
 
 /// Runs `call`, which must touch no Ruby object, in the way that suits its `work`, as
 /// [`tannin::Session::work`] counts it. If it meets a lock, it is refused and then run again.
@@ -49,51 +57,89 @@ pub fn copying(bytes: usize) -> u64 {
 
 /// Runs `call` on a thread of its own, while this one serves Ruby's interrupts. One that raises
 /// stops the call. Any other, such as a trap handler, leaves it running.
-///
-/// It polls because, given an unblock function, some Rubies start and join a thread of their own
-/// round the wait, and that can jump over Rust's frames.
 pub fn interruptibly<T: Send>(
     ruby: &Ruby,
     call: impl FnOnce() -> tannin::Result<T> + Send,
 ) -> Result<T> {
-    let (interrupt, parent, mut call) = (Interrupt::new(), process::id(), Some(call));
-    let (sender, mut receiver) = mpsc::sync_channel(1);
-    let (watched, job, caller) = (&interrupt, &mut call, Caller::current());
+    // SAFETY: the thread is joined.
+    unsafe { on_thread(ruby, call, Stopping::Join) }
+}
+
+/// As [`interruptibly`], for a call that changes nothing and may be slow to stop. An exception
+/// does not wait for it.
+pub fn detachably<T: Send + 'static>(
+    ruby: &Ruby,
+    call: impl FnOnce() -> tannin::Result<T> + Send + 'static,
+) -> Result<T> {
+    // SAFETY: the call borrows nothing.
+    unsafe { on_thread(ruby, call, Stopping::Detach) }
+}
+
+/// What becomes of a call's thread once it has been told to stop.
+enum Stopping {
+    Join,
+    Detach,
+}
+
+/// It polls because an unblock function cannot tell an exception from a trap handler.
+///
+/// # Safety
+/// To detach the thread, `call` and its result must be `'static`.
+unsafe fn on_thread<T: Send>(
+    ruby: &Ruby,
+    call: impl FnOnce() -> tannin::Result<T> + Send,
+    stopping: Stopping,
+) -> Result<T> {
+    let (job, parent, caller) = (Arc::new(Job::new(call)), process::id(), Caller::current());
+    let shared = job.clone();
     let body = move || {
         caller.impersonate();
-        job.take().is_some_and(|job| sender.send(watched.watch(|| catch_panic(job))).is_ok())
+        // Without an arena it would need a hundred times the memory, so it leaves the call alone.
+        if thread_has_arena() { shared.run() } else { shared.decline() }
     };
-    let builder = thread::Builder::new().name("tannin-call".into());
-    // SAFETY: the thread is joined below, unless a fork has left it behind.
-    let Ok(worker) = without_signals(|| unsafe { builder.spawn_unchecked(body) }) else {
-        return call.map_or_else(lost, |call| without_gvl(ruby, call));
+    let builder = thread::Builder::new().name("tannin-call".into()).stack_size(STACK);
+    // SAFETY: the thread is joined below, unless a fork has left it behind or the caller allows.
+    let spawn = || without_signals(|| unsafe { builder.spawn_unchecked(body) }).ok();
+    let Some(worker) = has_room_for(STACK).then(spawn).flatten() else {
+        return in_place(ruby, &job);
     };
 
-    let outcome = loop {
-        let waiting = &mut receiver;
-        match released(move || waiting.recv_timeout(POLL)) {
-            Some(Ok(outcome)) => break outcome.map_err(Into::into),
-            Some(Err(RecvTimeoutError::Disconnected)) => break lost(),
-            Some(Err(RecvTimeoutError::Timeout)) | None => {}
-        }
+    while released(|| job.wait(POLL), None) != Some(true) {
         let served = ruby.thread_check_ints();
         if process::id() != parent {
-            mem::forget((worker, receiver, call));
+            mem::forget((worker, job));
             served?;
             return refuse(ErrorKind::State, "a trap handler forked during this call; repeat it");
         } else if let Err(exception) = served {
-            interrupt.raise();
-            let waiting = &mut receiver;
-            released(move || waiting.recv());
-            break Err(exception.into());
+            job.interrupt.raise();
+            if let Stopping::Join = stopping {
+                released(|| while !job.wait(POLL) {}, None);
+                drop(worker.join());
+            }
+            return Err(exception.into());
         }
-    };
+    }
     drop(worker.join());
-    outcome
+    job.outcome().map_or_else(|| in_place(ruby, &job), |outcome| Ok(outcome?))
 }
 
-fn lost<T>() -> Result<T> {
-    refuse(ErrorKind::Internal, "internal error, please report it: a call's thread gave no result")
+/// Runs a job that no thread could take. Any interrupt stops it, even one that does not raise.
+fn in_place<T: Send>(
+    ruby: &Ruby,
+    job: &Job<impl FnOnce() -> tannin::Result<T> + Send, T>,
+) -> Result<T> {
+    while released(|| job.run(), Some(&job.interrupt)).is_none() {
+        ruby.thread_check_ints()?;
+    }
+    match job.outcome() {
+        Some(Err(error)) if error.kind() == ErrorKind::Interrupted => {
+            ruby.thread_check_ints()?;
+            let message = "a signal stopped this call, since memory or threads are too short \
+                           to go on beside its handler; repeat the call";
+            refuse(ErrorKind::Memory, message)
+        }
+        outcome => Ok(outcome.expect("the job has run")?),
+    }
 }
 
 /// Runs `call` while other Ruby threads run too. Nothing interrupts it.
@@ -103,15 +149,21 @@ pub fn without_gvl<T: Send>(
 ) -> Result<T> {
     let mut call = Some(call);
     loop {
-        match released(|| call.take().map(catch_panic)).flatten() {
+        match released(|| call.take().map(catch_panic), None).flatten() {
             Some(outcome) => return Ok(outcome?),
             None => ruby.thread_check_ints()?,
         }
     }
 }
 
-/// Runs `call`, which must not panic, without the GVL. Ruby skips it if an interrupt is pending.
-fn released<T: Send>(mut call: impl FnMut() -> T + Send) -> Option<T> {
+/// Runs `call`, which must not panic, without the GVL. Ruby skips it if an interrupt is pending,
+/// and raises `unblock` if one comes meanwhile.
+fn released<T: Send>(mut call: impl FnMut() -> T + Send, unblock: Option<&Interrupt>) -> Option<T> {
+    unsafe extern "C" fn raise(interrupt: *mut c_void) {
+        // SAFETY: this is `unblock`, which outlives the call.
+        unsafe { (*interrupt.cast::<Interrupt>()).raise() };
+    }
+
     unsafe extern "C" fn trampoline(call: *mut c_void) -> *mut c_void {
         // SAFETY: this is the closure below, which lives until Ruby returns from calling it.
         unsafe { (*call.cast::<&mut dyn FnMut()>())() };
@@ -121,8 +173,11 @@ fn released<T: Send>(mut call: impl FnMut() -> T + Send) -> Option<T> {
     let mut outcome = None;
     let mut call: &mut dyn FnMut() = &mut || outcome = Some(call());
     let data = (&raw mut call).cast();
-    // SAFETY: the closure does not unwind, and this variant never jumps over Rust's frames.
-    unsafe { rb_sys::rb_thread_call_without_gvl2(Some(trampoline), data, None, ptr::null_mut()) };
+    let interrupt = unblock.map_or(ptr::null_mut(), |own| ptr::from_ref(own).cast_mut().cast());
+    let flags = (rb_sys::RB_NOGVL_INTR_FAIL | rb_sys::RB_NOGVL_UBF_ASYNC_SAFE) as _;
+    // SAFETY: the closure does not unwind, and a signal handler may raise an interrupt. With these
+    // flags Ruby neither serves interrupts nor joins a thread, so it never jumps over Rust's frames.
+    unsafe { rb_sys::rb_nogvl(Some(trampoline), data, unblock.and(Some(raise)), interrupt, flags) };
     outcome
 }
 

@@ -1,0 +1,44 @@
+//! glibc's malloc arenas.
+//!
+//! Every thread but the first allocates from heaps of 64 MiB. If a cap on the address space leaves
+//! no room for one, each of its allocations maps a page of its own, however small it is.
+#![allow(unsafe_code)]
+
+/// The address space that making a heap takes: twice its size, so that it can be aligned.
+pub(super) const NEW_HEAP: usize = 128 << 20;
+/// A page of 4 KiB over the least allocation, of 32 bytes.
+pub(super) const MOST_WASTE: usize = 128;
+
+/// Whether this thread's small allocations come from a heap.
+pub fn thread_has_arena() -> bool {
+    can_hold(1)
+}
+
+/// Whether this thread's heaps can grow by `bytes`. It takes them, and gives them back.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+pub(super) fn can_hold(bytes: usize) -> bool {
+    /// Too small to be mapped for its size, and far from a whole number of pages.
+    const BLOCK: usize = 66 << 10;
+
+    let Ok(mut blocks) = bytemuck::allocation::try_zeroed_vec::<usize>(bytes.div_ceil(BLOCK))
+    else {
+        return false;
+    };
+    // SAFETY: each block is only measured, and is freed once. The rest of the list is null.
+    unsafe {
+        let in_heaps = blocks.iter_mut().all(|address| {
+            let block = libc::malloc(BLOCK);
+            *address = block.expose_provenance();
+            (BLOCK..BLOCK + 1024).contains(&libc::malloc_usable_size(block))
+        });
+        for &address in blocks.iter().rev() {
+            libc::free(std::ptr::with_exposed_provenance_mut(address));
+        }
+        in_heaps
+    }
+}
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+pub(super) fn can_hold(_: usize) -> bool {
+    true
+}
