@@ -1,5 +1,6 @@
 //! The native half of the gem. It translates values and errors; keywords and sugar are in Ruby.
 #![allow(missing_docs)] // magnus generates the one public function.
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod argument;
 mod borrow;
