@@ -1,6 +1,7 @@
 # frozen_string_literal: true
 
 require "pathname"
+require "timeout"
 require_relative "models_helper"
 
 # Tannin::Tokenizer on tiny vocabularies, against Python's.
@@ -13,6 +14,62 @@ class TokenizerTest < TanninTest
 
   def test_ids_and_text_are_those_of_python_with_no_padding_or_truncation
     %w[llama gpt2 bert].each { assert_tokenizes tokenizer(_1), "#{TINY}/#{_1}" }
+  end
+
+  # Python's ids for a text are repeated, since no word spans the token between two copies.
+  def test_a_long_text_gives_the_ids_of_its_parts
+    { "llama" => "<|im_end|>", "gpt2" => "<|endoftext|>", "bert" => "\n" }.each do |name, mark|
+      model = tokenizer(name)
+      ends = name == "bert" ? 1..-2 : (0..)
+      texts, ids = facts("#{TINY}/#{name}")["texts"].transpose
+      once = ids.flat_map { _1[ends] + [*model.token_to_id(mark)] }
+      assert_equal once * 100, model.encode(texts.map { _1 + mark }.join * 100)[ends]
+    end
+  end
+
+  # Every word is a token, so a cut in the wrong place would show as the unknown one.
+  def test_a_long_text_is_cut_only_where_its_words_end
+    bytes = { type: "ByteLevel", add_prefix_space: false, trim_offsets: false }
+    regex = { type: "Split", pattern: { Regex: '\d{1,2}|\s+(?!\S)| ?[a-z]+' }, invert: false }
+    { [bytes] => %w[Ġab Ġ Ġcd Ċ 123],
+      [bytes.merge(add_prefix_space: true)] => %w[Ġab Ġ Ġcd Ċ 123],
+      [{ type: "Digits", individual_digits: true }, bytes] => %w[Ġab Ġ Ġcd Ċ 1 2 3],
+      [{ type: "Metaspace", replacement: "_", prepend_scheme: "first" }] => %W[_ab _ _cd\n123],
+      [{ type: "Whitespace" }] => %w[ab cd 123],
+      [regex.merge(behavior: "Isolated")] => [" ab", " ", " cd", "\n", "12", "3"] }
+      .each do |pretokenizers, words|
+      model = { type: "WordLevel", unk_token: "?", vocab: [*words, "?"].each_with_index.to_h }
+      json = JSON.generate(model:, pre_tokenizer: { type: "Sequence", pretokenizers: })
+      ids = Tannin::Tokenizer.from_str(json).encode(" ab  cd\n123" * 8000)
+      assert ids == [*0...words.size] * 8000, "#{pretokenizers} gave #{ids.tally}"
+    end
+  end
+
+  def test_calls_that_are_stopped_end_before_a_shorter_one_that_is_not
+    model = tokenizer
+    text = "the cat " * 1_000_000
+    shorter, killed = [text[...4_000_000], text].map { |own| Thread.new { model.encode(own) } }
+    Thread.pass until killed.status == "sleep"
+    assert_nil killed.kill.value
+    assert_raises(Timeout::Error) { Timeout.timeout(0.01) { model.encode(text) } }
+    assert_predicate shorter, :alive?
+    assert_tokenizes model, "#{TINY}/gpt2"
+  ensure
+    shorter&.kill&.join
+  end
+
+  def test_what_is_past_a_limit_is_refused
+    error = Tannin::InvalidArgumentError
+    assert_refused(error, "67108864 bytes") { tokenizer.encode("a" * ((2**26) + 1)) }
+    ids = Tannin.zeros((2**26) + 1, dtype: :int32)
+    assert_refused(error, "67108864 ids") { tokenizer.decode(ids) }
+    assert_refused(error, "whitespace") { tokenizer.encode("#{" " * 999_001}the cat") }
+    json = JSON.generate(model: { type: "Unigram", unk_id: 0, vocab: [["a" * 1025, 0]] })
+    assert_refused(Tannin::FormatError, "1024 bytes") { Tannin::Tokenizer.from_str(json) }
+    Dir.mktmpdir do |folder|
+      File.open(path = "#{folder}/sparse", "w") { _1.truncate((2**28) + 1) }
+      assert_refused(Tannin::FormatError, "268435456") { Tannin::Tokenizer.from_file(path) }
+    end
   end
 
   def test_special_tokens_can_be_left_out_or_shown
@@ -95,7 +152,7 @@ class TokenizerTest < TanninTest
     assert_equal ["", ""], printed
   end
 
-  def test_it_starts_no_thread_and_works_after_a_fork
+  def test_it_keeps_no_thread_and_works_after_a_fork
     skip "threads are counted through Linux's /proc" unless File.directory?("/proc/self/task")
     assert_equal "0 true", assert_ruby("-e", <<~RUBY)
       require "tannin"

@@ -1,62 +1,52 @@
 # frozen_string_literal: true
 
+require_relative "tokenizer_file"
+
 module Tannin
-  # Text to token ids and back, as a model's +tokenizer.json+ says. It starts no threads, and
-  # threads and forked workers may share one.
+  # Text to token ids and back, as a model's +tokenizer.json+ says. Threads and forked workers
+  # may share one, and a long call yields to Timeout and Ctrl-C.
   #
   # @example
   #   tokenizer = Tannin::Tokenizer.from_file("distilgpt2/tokenizer.json")
   #   tokenizer.encode("Hello world") # => [15496, 995]
   #   tokenizer.decode([15496, 995])  # => "Hello world"
   class Tokenizer
+    # The most bytes of text, and the most ids, in one call.
+    MAX_LENGTH = 1 << 26
     # What the bytes of an unfinished character decode to.
     UNFINISHED = "\uFFFD"
-    # What a download often leaves in place of the file.
-    IMPOSTORS = {
-      %r{\Aversion https://git-lfs}n => "it is a Git LFS pointer; run `git lfs pull`",
-      /\A(?:\xEF\xBB\xBF)?\s*</n => "it is an HTML page; download the raw file"
-    }.freeze
-    private_constant :UNFINISHED, :IMPOSTORS
+    private_constant :MAX_LENGTH, :UNFINISHED
 
     private_class_method :new
 
-    class << self
-      # @param path [String, Pathname] of a +tokenizer.json+
-      # @return [Tokenizer]
-      # @raise [FileError] if the file is missing or cannot be read
-      # @raise [FormatError] if it is damaged, or is something else
-      def from_file(path)
-        path = Files.path(path)
-        new(File.binread(path), path)
-      rescue SystemCallError => e
-        raise FileError, "cannot read #{path.inspect}: #{e.class.new.message}; give the path of " \
-                         "a tokenizer.json", cause: nil
-      end
+    # @param path [String, Pathname] of a +tokenizer.json+
+    # @return [Tokenizer]
+    # @raise [FileError] if the file is missing or cannot be read
+    # @raise [FormatError] if it is damaged, or is something else
+    def self.from_file(path) = new(TokenizerFile.load(Files.path(path)))
 
-      # @param json [String] the text of a +tokenizer.json+
-      # @return [Tokenizer]
-      def from_str(json) = new(json, "the text given")
-    end
+    # @param json [String] the text of a +tokenizer.json+
+    # @return [Tokenizer]
+    def self.from_str(json) = new(TokenizerFile.parse(json, "the text given"))
 
     # @api private
-    def initialize(json, source)
-      @native = Native::Tokenizer.new(json)
-    rescue InvalidArgumentError, InternalError => e # The crate panics on some damaged files.
-      start = json.to_s.byteslice(0, 256).b
-      reason = IMPOSTORS.find { |pattern, _| pattern.match?(start) }&.last ||
-               e.message.sub(/\Ainternal error[^:]*: /, "")
-      raise FormatError, "#{source} is not a valid tokenizer.json: #{reason}", cause: nil
+    def initialize(native)
+      @native = native
     end
 
     # All of the text's ids: it never pads or truncates, whatever the file asks for.
     # @param text [String] in any encoding; a binary one is read as UTF-8
     # @param add_special_tokens [Boolean] adds what the model expects round a text, such as +[CLS]+
     # @return [Array<Integer>]
+    # @raise [InvalidArgumentError] if the text has over 64 MiB
+    # @raise [OutOfMemoryError] if the memory that it may take is not free
     def encode(text, add_special_tokens: true) = @native.encode(utf8(text), add_special_tokens)
 
     # @param ids [Array<Integer>, Tensor]
     # @return [String] in UTF-8
     def decode(ids, skip_special_tokens: true)
+      check_length(ids.size, "ids") if ids.is_a?(Array)
+      check_length(ids.numel, "ids") if ids.is_a?(Tensor)
       @native.decode(ids.is_a?(Tensor) ? ids.to_a : ids, skip_special_tokens)
     end
 
@@ -101,10 +91,18 @@ module Tannin
 
     # A character spans at most four tokens, so the cost does not grow with the ids that are held.
     def ends_whole?(ids, decoder)
+      check_length(ids.size, "ids with no whole character")
       (1..[ids.size, 4].min).any? do |count|
         text = decoder.call(ids.last(count))
         !text.empty? && !text.end_with?(UNFINISHED)
       end
+    end
+
+    def check_length(length, unit)
+      return if length <= MAX_LENGTH
+
+      raise InvalidArgumentError, "the tokenizer takes at most #{MAX_LENGTH} #{unit} at a time, " \
+                                  "not #{length}; give it the text in parts"
     end
 
     def utf8(text)
@@ -112,6 +110,11 @@ module Tannin
         raise InvalidArgumentError, "expected a String, not a value of class #{text.class}"
       end
 
+      check_length(text.bytesize, "bytes")
+      transcode(text)
+    end
+
+    def transcode(text)
       # Under the C locale, UTF-8 from files and the command line comes labelled as one of these.
       unlabelled = [Encoding::BINARY, Encoding::US_ASCII].include?(text.encoding)
       text = unlabelled ? String.new(text, encoding: Encoding::UTF_8) : text.encode(Encoding::UTF_8)
