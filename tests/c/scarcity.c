@@ -191,6 +191,72 @@ static void under_any_cap_a_long_header_is_read_or_refused(void) {
     }
     remove(path);
 }
+
+enum { WEIGHTS = 10000 };
+static tnn_session *crowd;
+static tnn_tensor *weights[WEIGHTS];
+static tnn_checkpoint *checkpoint;
+
+/* Each says whether it worked. */
+typedef int chore(void);
+static int make_optimizer(void) {
+    return tnn_optimizer_new_sgd(crowd, weights, WEIGHTS, 0.1, 0.9, 0, 0) != NULL;
+}
+static int make_checkpoint(void) { return tnn_checkpoint_new(crowd, weights, WEIGHTS) != NULL; }
+static int save_checkpoint(void) { return tnn_checkpoint_save(checkpoint, path) == 0; }
+static int load_checkpoint(void) { return tnn_checkpoint_load(checkpoint, path) == 0; }
+static int summarize(void) { return tnn_plan_summary(crowd, NULL, NULL, 0) > 0; }
+
+typedef struct {
+    chore *call;
+    int megabytes, on_thread, outcome;
+} errand;
+
+static void *run_errand(void *argument) {
+    errand *e = argument;
+    if (e->call()) e->outcome = RIGHT;
+    else if (strstr(tnn_last_error(), "memory")) e->outcome = REFUSED_FOR_MEMORY;
+    return NULL;
+}
+
+/* A thread that starts under the cap gets no malloc arena. */
+static int runs_under_a_cap(const void *argument) {
+    errand e = *(const errand *)argument;
+    pthread_t thread;
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 1 << 20);
+    leave_address_space(e.megabytes << 10);
+    if (!e.on_thread) run_errand(&e);
+    else if (!pthread_create(&thread, &small, run_errand, &e)) pthread_join(thread, NULL);
+    return e.outcome;
+}
+
+static void under_any_cap_many_weights_are_handled_or_refused(void) {
+    chore *chores[] = {make_optimizer, make_checkpoint, save_checkpoint, load_checkpoint, summarize};
+    tnn_tensor *sum = NULL;
+    crowd = tnn_session_open("REF");
+    for (int i = 0; i < WEIGHTS; i++) {
+        char name[16];
+        sprintf(name, "w%d", i);
+        tnn_tensor_set_name(weights[i] = tnn_weight_nd(crowd, TNN_F32, NULL, 0), name);
+        sum = sum ? tnn_add(crowd, sum, weights[i]) : weights[i];
+    }
+    checkpoint = tnn_checkpoint_new(crowd, weights, WEIGHTS);
+    tnn_optimizer *o = tnn_optimizer_new_sgd(crowd, weights, WEIGHTS, 0.1, 0.9, 0, 0);
+    CHECK(!tnn_realize(crowd, sum) && !tnn_checkpoint_set_optimizer(checkpoint, o));
+    CHECK(save_checkpoint());
+    for (int i = 0; i < 10; i++) {
+        errand e = {chores[i / 2], 0, i % 2, WRONG};
+        int outcome = WRONG;
+        for (e.megabytes = 6; e.megabytes < 400; e.megabytes *= 2) {
+            outcome = in_child(runs_under_a_cap, &e);
+            CHECK(outcome == RIGHT || outcome == REFUSED_FOR_MEMORY);
+        }
+        CHECK(outcome == RIGHT);
+    }
+    remove(path);
+}
 #endif
 
 int main(void) {
@@ -201,6 +267,7 @@ int main(void) {
     RUN(small_things_that_use_up_memory_end_in_an_error);
     RUN(a_graph_too_large_to_realize_is_an_error);
     RUN(under_any_cap_a_long_header_is_read_or_refused);
+    RUN(under_any_cap_many_weights_are_handled_or_refused);
 #else
     puts("skipped: the tests of scarce memory and threads need Linux");
 #endif
