@@ -8,6 +8,8 @@ use crate::error::{Result, error};
 
 /// Reserved beyond each request, so that most small ones are only counted.
 const SLACK: usize = 16 << 10;
+/// What a few lists and maps, with a name in each, take for one weight or one step.
+const PER_ITEM: usize = 1 << 10;
 /// From this size the machine's free memory counts too.
 const LARGE: usize = 64 << 20;
 
@@ -23,6 +25,11 @@ impl Reservation {
     pub fn new(bytes: usize, purpose: &str) -> Result<Self> {
         let mut reservation = Self::default();
         reservation.renew(bytes, purpose).map(|()| reservation)
+    }
+
+    /// Reserves for the bookkeeping of `count` weights, arrays or steps.
+    pub fn for_items(count: usize, purpose: &str) -> Result<Self> {
+        Self::new(count.saturating_mul(PER_ITEM), purpose)
     }
 
     /// Reserves `bytes` for the next step of some work, whose earlier steps have taken theirs.
