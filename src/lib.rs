@@ -64,8 +64,8 @@ pub use tensor::{DType, Element, MAX_RANK, Random, Shape};
 #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
 pub use {
     backend::registry::backend_key, error::catch_panic, process::Caller, process::Reservation,
-    process::has_room_for, process::interrupt::without_waiting, process::thread_has_arena,
-    process::without_signals,
+    process::has_room_for, process::has_room_for_thread, process::interrupt::without_waiting,
+    process::thread_has_arena, process::without_signals,
 };
 
 /// Runs the examples of the manual.

@@ -4,8 +4,10 @@
 //! no room for one, each of its allocations maps a page of its own, however small it is.
 #![allow(unsafe_code)]
 
-/// The address space that making a heap takes: twice its size, so that it can be aligned.
-pub(super) const NEW_HEAP: usize = 128 << 20;
+/// The address space that a heap holds.
+pub(super) const HEAP: usize = 64 << 20;
+/// The address space in which a heap is sure to be made: twice its size, so that it can be aligned.
+pub(super) const NEW_HEAP: usize = 2 * HEAP;
 /// A page of 4 KiB over the least allocation, of 32 bytes.
 pub(super) const MOST_WASTE: usize = 128;
 

@@ -39,6 +39,13 @@ fn allowance_after(bytes: usize) -> Option<usize> {
     room_after(bytes).map(|room| if room < arena::NEW_HEAP { SHORT_ALLOWANCE } else { ALLOWANCE })
 }
 
+/// Whether a thread with this `stack` may start. If a heap fits, the thread takes one unasked, and
+/// that must not come out of the headroom or a reservation.
+pub fn has_room_for_thread(stack: usize) -> bool {
+    let kept = HEADROOM + RESERVED.load(Ordering::Relaxed);
+    room_after(stack).is_some_and(|room| room >= arena::HEAP || room + kept + stack < arena::HEAP)
+}
+
 /// Whether `bytes` that are already [`RESERVED`] may be allocated in pieces, however small.
 pub(super) fn has_room_in_pieces(bytes: usize) -> bool {
     room_after(0).is_some_and(|room| {

@@ -33,7 +33,7 @@ pub(crate) fn file_size_limit() -> u64 {
 /// Starts a thread that lives as long as the process and receives none of the host's signals.
 pub(crate) fn spawn_background(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
     const STACK: usize = 2 << 20;
-    if !super::has_room_for(STACK) {
+    if !super::has_room_for_thread(STACK) {
         return Err(io::ErrorKind::OutOfMemory.into());
     }
     stay_loaded();

@@ -13,7 +13,7 @@ mod shared;
 pub use arena::thread_has_arena;
 pub use caller::Caller;
 pub(crate) use float::StandardFloats;
-pub use headroom::has_room_for;
+pub use headroom::{has_room_for, has_room_for_thread};
 pub use host::without_signals;
 pub(crate) use host::{file_size_limit, fork_count, spawn_background};
 pub(crate) use memory::{HUGE_PAGE, free_and_total_memory, prefer_huge_pages};

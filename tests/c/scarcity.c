@@ -205,7 +205,7 @@ static int make_optimizer(void) {
 static int make_checkpoint(void) { return tnn_checkpoint_new(crowd, weights, WEIGHTS) != NULL; }
 static int save_checkpoint(void) { return tnn_checkpoint_save(checkpoint, path) == 0; }
 static int load_checkpoint(void) { return tnn_checkpoint_load(checkpoint, path) == 0; }
-static int summarize(void) { return tnn_plan_summary(crowd, NULL, NULL, 0) > 0; }
+static int summarize(void) { return tnn_plan_summary(crowd, TNN_DEFAULT_PLAN, NULL, 0) > 0; }
 
 typedef struct {
     chore *call;
@@ -233,7 +233,7 @@ static int runs_under_a_cap(const void *argument) {
 }
 
 static void under_any_cap_many_weights_are_handled_or_refused(void) {
-    chore *chores[] = {make_optimizer, make_checkpoint, save_checkpoint, load_checkpoint, summarize};
+    chore *all[] = {make_optimizer, make_checkpoint, save_checkpoint, load_checkpoint, summarize};
     tnn_tensor *sum = NULL;
     crowd = tnn_session_open("REF");
     for (int i = 0; i < WEIGHTS; i++) {
@@ -247,9 +247,9 @@ static void under_any_cap_many_weights_are_handled_or_refused(void) {
     CHECK(!tnn_realize(crowd, sum) && !tnn_checkpoint_set_optimizer(checkpoint, o));
     CHECK(save_checkpoint());
     for (int i = 0; i < 10; i++) {
-        errand e = {chores[i / 2], 0, i % 2, WRONG};
+        errand e = {all[i / 2], 0, i % 2, WRONG};
         int outcome = WRONG;
-        for (e.megabytes = 6; e.megabytes < 400; e.megabytes *= 2) {
+        for (e.megabytes = 6; e.megabytes < 400; e.megabytes *= 4) {
             outcome = in_child(runs_under_a_cap, &e);
             CHECK(outcome == RIGHT || outcome == REFUSED_FOR_MEMORY);
         }

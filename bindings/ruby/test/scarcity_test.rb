@@ -64,7 +64,7 @@ class ScarcityTest < TanninTest
         leave(60)
         hoard = []
         begin
-          loop { hoard << Tannin.zeros(5 << 20) }
+          loop { hoard << Tannin.zeros(8 << 20) }
         rescue Tannin::OutOfMemoryError
           checkpoint.save("run.safetensors")
         end
@@ -80,6 +80,7 @@ class ScarcityTest < TanninTest
       caps = [6, 12, 30, 400]
       under_caps(*caps) { checkpoint.save("run.safetensors") || saved.call }
       under_caps(*caps) { checkpoint.load("run.safetensors") == {} }
+      under_caps(*caps) { weights.values.map(&:detach).last.to_a == [4999, 1] }
       under_caps(*caps) { Tannin.save("run.gguf", weights) || true }
       under_caps(*caps) { Tannin::Optim::AdamW.new(weights.values).steps.zero? }
     RUBY

@@ -11,8 +11,8 @@ use std::{mem, process, ptr, thread};
 
 use magnus::Ruby;
 use tannin::{
-    Caller, ErrorKind, Interrupt, catch_panic, has_room_for, thread_has_arena, without_signals,
-    without_waiting,
+    Caller, ErrorKind, Interrupt, catch_panic, has_room_for_thread, thread_has_arena,
+    without_signals, without_waiting,
 };
 
 use self::job::Job;
@@ -100,7 +100,7 @@ unsafe fn on_thread<T: Send>(
     let builder = thread::Builder::new().name("tannin-call".into()).stack_size(STACK);
     // SAFETY: the thread is joined below, unless a fork has left it behind or the caller allows.
     let spawn = || without_signals(|| unsafe { builder.spawn_unchecked(body) }).ok();
-    let Some(worker) = has_room_for(STACK).then(spawn).flatten() else {
+    let Some(worker) = has_room_for_thread(STACK).then(spawn).flatten() else {
         return in_place(ruby, &job);
     };
 
