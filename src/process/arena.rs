@@ -22,20 +22,18 @@ pub(super) fn can_hold(bytes: usize) -> bool {
     /// Too small to be mapped for its size, and far from a whole number of pages.
     const BLOCK: usize = 66 << 10;
 
-    let Ok(mut blocks) = bytemuck::allocation::try_zeroed_vec::<usize>(bytes.div_ceil(BLOCK))
-    else {
+    let (mut blocks, count) = (Vec::new(), bytes.div_ceil(BLOCK));
+    if blocks.try_reserve_exact(count).is_err() {
         return false;
-    };
-    // SAFETY: each block is only measured, and is freed once. The rest of the list is null.
+    }
+    // SAFETY: each block is only measured, and is freed once. A null one measures 0.
     unsafe {
-        let in_heaps = blocks.iter_mut().all(|address| {
+        let in_heaps = (0..count).all(|_| {
             let block = libc::malloc(BLOCK);
-            *address = block.expose_provenance();
+            blocks.push(block);
             (BLOCK..BLOCK + 1024).contains(&libc::malloc_usable_size(block))
         });
-        for &address in blocks.iter().rev() {
-            libc::free(std::ptr::with_exposed_provenance_mut(address));
-        }
+        blocks.into_iter().rev().for_each(|block| libc::free(block));
         in_heaps
     }
 }
