@@ -11,7 +11,7 @@ use super::{BYTES_PER_SPLIT, ENCODING, Pipeline};
 const BYTES_TO_SPLIT: usize = 40;
 /// The memory for each byte that a normalizer reads or writes, most of it for alignments.
 const BYTES_TO_NORMALIZE: usize = 96;
-/// A text that could grow beyond this is measured first, so as not to reserve for the worst case.
+/// A text that could gain more bytes is measured first, so as not to reserve for the worst case.
 const MEASURE_FROM: usize = 256 << 10;
 
 /// The pairs of bytes that an added token can begin with, as a set of bits.
@@ -121,8 +121,15 @@ fn apply(
         | NormalizerWrapper::Precompiled(_) => (11, 0),
         _ => (3, 0),
     };
-    let mut most = text.len() * growth + added;
-    if growth > 1 && most > MEASURE_FROM {
+    let growing = match normalizer {
+        NormalizerWrapper::ByteLevel(_)
+        | NormalizerWrapper::Precompiled(_)
+        | NormalizerWrapper::Replace(_) => text.len(),
+        _ => text.get().bytes().filter(|byte| !byte.is_ascii()).count(),
+    };
+    let gain = growing * (growth - 1);
+    let mut most = text.len() + gain + added;
+    if gain > MEASURE_FROM.max(text.len() / 8) {
         most = 0;
         let mut rest = text.get();
         while !rest.is_empty() {
