@@ -306,7 +306,8 @@ typedef struct tnn_metadata {
   const char *key;
   // A TNN_META_*.
   int type;
-  // An integer, or 0 or 1 for a bool. A uint64 is cast to this type, and back.
+  // An integer, or 0 or 1 for a bool. A uint64 is cast to this type, and back. For an empty
+  // list, it is 1 + the TNN_META_* of the values that it would hold, or 0 for strings.
   int64_t integer;
   // A float.
   double real;
@@ -1020,9 +1021,8 @@ void tnn_interrupt_raise(tnn_interrupt *interrupt);
 int tnn_interrupt_clear(tnn_interrupt *interrupt);
 
 // Opens a safetensors, GGUF or npy file, or the index of a sharded safetensors model, whatever it
-// is called. Only the header is read. The file is mapped, so while it or its arrays are in use it
-// may be replaced or removed, but must not be truncated or written in place. The caller frees it
-// with tnn_file_free.
+// is called. Only the header is read now. The file may then be removed or replaced; if it is
+// written in place, tnn_file_get fails with TNN_ERR_IO. The caller frees it with tnn_file_free.
 tnn_file *tnn_file_open(const char *path);
 
 // Frees a file and its metadata. Arrays that came from it live on. NULL is ignored, and a second
@@ -1052,9 +1052,9 @@ int tnn_file_dtype(tnn_file *f, const char *name);
 // Gives, as text, a tensor's type in the file, such as "float32", "int64" or "F8_E4M3".
 int64_t tnn_file_stored_type(tnn_file *f, const char *name, char *text, size_t capacity);
 
-// Makes an array with a tensor's value. A large one is not copied, and no write to it reaches the
-// file. float64 becomes TNN_F32, and bool and the other integers become TNN_I32; a value that does
-// not fit is an error. The caller frees it with tnn_array_free.
+// Reads a tensor into an array of its own, which nothing that happens to the file changes. float64
+// becomes TNN_F32, and bool and the other integers become TNN_I32; a value that does not fit is an
+// error. The caller frees it with tnn_array_free.
 tnn_array *tnn_file_get(tnn_file *f, const char *name);
 
 // All of a file's metadata, or NULL: a TNN_META_ARRAY whose items have keys. It belongs to the
@@ -1067,7 +1067,8 @@ const tnn_metadata *tnn_file_metadata_value(tnn_file *f, const char *key);
 // Writes `count` arrays under their names, in a TNN_FORMAT_*. `metadata` holds `metadata_count`
 // values with keys: strings for safetensors, any type for GGUF, and none for npy. If the call
 // fails or is interrupted, a file that was at `path` is as it was. Otherwise it is replaced in one
-// step, and arrays that came from it keep their values.
+// step, and keeps its owner, group and permissions. The values are those of one moment, even while
+// another thread updates them.
 int tnn_save(const char *path,
              int format,
              const char *const *names,

@@ -11,6 +11,9 @@
 
 #include "tannin.h"
 
+// What a failure leaves: NaN as a float32, a float16 and a bfloat16, and INT_MAX as an integer.
+#define POISON (uint32_t)INT32_MAX
+
 // A GGUF file that is open for reading.
 typedef struct tnn_gguf tnn_gguf;
 
@@ -322,7 +325,8 @@ tnn_tensor *tnn_get_rows_back(tnn_session *s,
                               tnn_tensor *table);
 
 // Makes `t` a root of graph A, which tnn_realize ends with its own. Roots run in the order in
-// which they are named, so add a write to a cache before whatever should see it.
+// which they are named, so add a write to a cache before whatever should see it. If `t` is NULL,
+// every compute fails until the next reset.
 int tnn_add_to_graph(tnn_session *s, tnn_tensor *t);
 
 // Ends graph A as tnn_realize does, but makes no plan for it unless it is computed.
@@ -369,7 +373,7 @@ tnn_tensor *tnn_opt_step_adamw(tnn_session *s,
 // w = w * (1 - lr * wd) - lr * grad, in place. `hp` holds lr and wd.
 tnn_tensor *tnn_opt_step_sgd(tnn_session *s, tnn_tensor *w, tnn_tensor *grad, tnn_tensor *hp);
 
-// Makes `t` a further root of graph B, after the gradients.
+// Makes `t` a further root of graph B, after the gradients. NULL is as for tnn_add_to_graph.
 int tnn_extend_backward_graph(tnn_session *s, tnn_tensor *t);
 
 // Pins every tensor of graph B that the caller could have a handle to, and returns their number.
@@ -394,14 +398,15 @@ void tnn_scratch_set(tnn_session *s, int index, double value);
 // Stores an integer at `index`, in the same words.
 void tnn_scratch_set_i32(tnn_session *s, int index, int value);
 
-// The float at `index`. It takes no lock.
+// The float at `index`, or NaN if the call fails. It takes no lock.
 double tnn_scratch_get(tnn_session *s, int index);
 
-// The integer at `index`.
+// The integer at `index`, or INT_MAX if the call fails.
 int tnn_scratch_get_i32(tnn_session *s, int index);
 
-// The least of the first `n` floats that are not NaN.
-double tnn_scratch_min_f32(tnn_session *s, int n);
+// The least of the first `n` floats that are not NaN. Like the sums below, it gives NaN if it fails.
+double tnn_scratch_min_f32(tnn_session *s,
+                           int n);
 
 // The greatest of the first `n` floats that are not NaN.
 double tnn_scratch_max_f32(tnn_session *s, int n);
@@ -415,10 +420,11 @@ double tnn_scratch_sum_abs_f32(tnn_session *s, int n);
 // The sum of their squares.
 double tnn_scratch_sum_sq_f32(tnn_session *s, int n);
 
-// How many of them are NaN, or larger in magnitude than 1e30.
+// How many of them are NaN, or larger in magnitude than 1e30. It is -1 if the call fails.
 int tnn_scratch_nan_count_f32(tnn_session *s, int n);
 
-// From blocks of `n` floats that hold x and dh, writes dh * gelu'(x) to the third block.
+// From blocks of `n` floats that hold x and dh, writes dh * gelu'(x) to the third block. If this
+// or the next call fails, scratch is as after a failed tnn_download.
 void tnn_gelu_back_scratch(tnn_session *s, int n);
 
 // An Adam step on blocks of `n` floats that hold the parameters, their gradient, m and v. `omc1`
@@ -433,9 +439,12 @@ void tnn_adam_step_scratch(tnn_session *s,
                            double omc2);
 
 // Writes all of `t`, of any dtype, from the start of scratch. A view takes its values in order.
+// After this or any other write to `t` fails, so does a compute that needs `t`, and a download of
+// its results, until `t` is written.
 int tnn_upload(tnn_session *s, tnn_tensor *t);
 
-// Reads all of `t` to the start of scratch.
+// Reads all of `t` to the start of scratch. If that fails, every word of scratch becomes NaN, which
+// is INT_MAX as an integer.
 int tnn_download(tnn_session *s, tnn_tensor *t);
 
 // Writes the first `n` values of a float tensor, and leaves the rest.
@@ -451,17 +460,17 @@ int tnn_upload_transposed_f64(tnn_session *s,
                               int rows,
                               int cols);
 
-// Reads the first `n` values of `t`, of any dtype.
+// Reads the first `n` values of `t`, of any dtype. If that fails, they are NaN.
 int tnn_download_to_f64_array(tnn_session *s, tnn_tensor *t, double *out, size_t n);
 
-// Reads one row of `t`, of any dtype. `n` is the length of a row.
+// Reads one row of `t`, of any dtype. `n` is the length of a row. If that fails, they are NaN.
 int tnn_embed_lookup_to_doubles(tnn_session *s, tnn_tensor *t, int row, double *out, int n);
 
 // Fills an input or a persistent with zeros.
 int tnn_zero_tensor(tnn_session *s, tnn_tensor *t);
 
-// Maps a GGUF file, and reads its header. The caller frees it with tnn_gguf_free. While it or its
-// mapped persistents are in use, the file must not be truncated or written in place.
+// Opens a GGUF file, and reads its header. The caller frees it with tnn_gguf_free. The file may
+// then be removed or replaced; if it is written in place, the calls that copy from it fail.
 tnn_gguf *tnn_gguf_load(const char *path);
 
 // A handle with no tensors and no file.
@@ -494,7 +503,8 @@ size_t tnn_gguf_tensor_nbytes(tnn_gguf *g, int index);
 // Where they start, counted from the start of the file.
 size_t tnn_gguf_tensor_file_offset(tnn_gguf *g, int index);
 
-// The address of the whole file, for tnn_session_attach_weight_mmap. It is read-only.
+// Maps the whole file read-only, and gives its address, for tnn_session_attach_weight_mmap. As with
+// any mapping, the file must not be written in place while the address is in use.
 void *tnn_gguf_mmap_base(tnn_gguf *g);
 
 // The size of the file.
@@ -503,7 +513,7 @@ size_t tnn_gguf_mmap_size(tnn_gguf *g);
 // The value of a uint32 key, or -1 if there is none that fits an int.
 int tnn_gguf_get_u32(tnn_gguf *g, const char *key);
 
-// The value of a float32 key, or 0.
+// The value of a float32 key, or 0 if there is none. A handle that is not valid gives NaN.
 double tnn_gguf_get_f32(tnn_gguf *g, const char *key);
 
 // 1 if a key is true, and otherwise 0.
@@ -518,7 +528,7 @@ int tnn_gguf_arr_n(tnn_gguf *g, const char *key);
 // One string of an array, which the handle owns, or NULL.
 const char *tnn_gguf_arr_str(tnn_gguf *g, const char *key, int index);
 
-// Stores the first `n` values of a tensor, or all if there are fewer.
+// Stores the first `n` values of a tensor, or all if there are fewer. If it fails, they are NaN.
 int tnn_gguf_read_f32_to_doubles(tnn_gguf *g, int index, double *out, size_t n);
 
 // Copies the values of a tensor to `dst`, which has as many. Like the copies below, it ignores

@@ -7,10 +7,12 @@ use std::sync::Arc;
 use super::Memory;
 use super::array::Array;
 use super::buffer_type::BufferType;
-use super::host::{HostMemory, Preference};
+use super::host::Preference;
 use super::storage::{Access, Loan, Storage};
 use crate::error::Result;
 use crate::tensor::TensorType;
+
+const LARGE: usize = 256 << 10;
 
 /// The bytes of an [`Array`] as they were, in row-major order and aligned for their type. They stay
 /// as they are, and where they are, whatever happens to the array.
@@ -33,7 +35,14 @@ impl Array {
 
     /// The bytes on the host. That takes no copy, unless a plan has packed them.
     pub fn bytes(&self) -> Result<Bytes> {
-        Ok(Bytes { ty: self.ty(), memory: self.plain_in(&BufferType::host())? })
+        let host = BufferType::host();
+        // Most readers make a copy. A large tensor that is still in its file is read for this
+        // reader alone, so that it does not stay resident beside that copy.
+        let memory = match self.nbytes() >= LARGE && self.is_in(&host)? {
+            true => self.snapshot()?.plain_in(&host),
+            false => self.plain_in(&host),
+        };
+        Ok(Bytes { ty: self.ty(), memory: memory? })
     }
 
     /// The bytes on the host, to write. If a plan had packed them, they stay unpacked from now on,
@@ -42,7 +51,7 @@ impl Array {
         let mut loan = Loan::new(self.storage.clone(), Some(&BufferType::host()), Access::Write)?;
         let host = loan.memory_mut().host_mut().expect("it is on the host");
         host.arrange(0..self.nbytes(), &Preference::Plain)?;
-        // Bytes that lie in a file move out now, where a failure can be reported.
+        // Read-only bytes fail now, where that can be reported.
         host.bytes_mut()?;
         Ok(BytesMut(loan, self.nbytes()))
     }
@@ -52,13 +61,6 @@ impl Bytes {
     /// The elements in row-major order. An `f64` holds every value of every type exactly.
     pub fn numbers(&self) -> impl ExactSizeIterator<Item = f64> {
         self.ty.dtype.values(self)
-    }
-}
-
-impl Drop for Bytes {
-    /// Most readers make a copy, and a file's pages should not stay resident beside that.
-    fn drop(&mut self) {
-        self.memory.host().map(HostMemory::release);
     }
 }
 

@@ -47,9 +47,8 @@ unsafe fn with_info<T>(
 }
 
 /// Opens a safetensors, GGUF or npy file, or the index of a sharded safetensors model, whatever it
-/// is called. Only the header is read. The file is mapped, so while it or its arrays are in use it
-/// may be replaced or removed, but must not be truncated or written in place. The caller frees it
-/// with tnn_file_free.
+/// is called. Only the header is read now. The file may then be removed or replaced; if it is
+/// written in place, tnn_file_get fails with TNN_ERR_IO. The caller frees it with tnn_file_free.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_file_open(path: *const c_char) -> *mut tnn_file {
     or_null(|| {
@@ -148,9 +147,9 @@ pub unsafe extern "C" fn tnn_file_stored_type(
     })
 }
 
-/// Makes an array with a tensor's value. A large one is not copied, and no write to it reaches the
-/// file. float64 becomes TNN_F32, and bool and the other integers become TNN_I32; a value that does
-/// not fit is an error. The caller frees it with tnn_array_free.
+/// Reads a tensor into an array of its own, which nothing that happens to the file changes. float64
+/// becomes TNN_F32, and bool and the other integers become TNN_I32; a value that does not fit is an
+/// error. The caller frees it with tnn_array_free.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_file_get(f: *mut tnn_file, name: *const c_char) -> *mut tnn_array {
     // SAFETY: the caller passes a C string.
@@ -183,7 +182,8 @@ pub unsafe extern "C" fn tnn_file_metadata_value(
 /// Writes `count` arrays under their names, in a TNN_FORMAT_*. `metadata` holds `metadata_count`
 /// values with keys: strings for safetensors, any type for GGUF, and none for npy. If the call
 /// fails or is interrupted, a file that was at `path` is as it was. Otherwise it is replaced in one
-/// step, and arrays that came from it keep their values.
+/// step, and keeps its owner, group and permissions. The values are those of one moment, even while
+/// another thread updates them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_save(
     path: *const c_char,
@@ -196,6 +196,7 @@ pub unsafe extern "C" fn tnn_save(
 ) -> c_int {
     // SAFETY: the caller passes C strings, and lists of the lengths given.
     status(|| unsafe {
+        SaveOptions::check_count(count)?;
         let arrays = pointer::slice("arrays", arrays, count)?.iter().map(|&a| array::import(a));
         let arrays = arrays.collect::<Result<Vec<_>>>()?;
         let names = pointer::slice("names", names, count)?.iter();
@@ -203,13 +204,9 @@ pub unsafe extern "C" fn tnn_save(
             names.zip(&arrays).map(|(&name, a)| Ok((pointer::exact_text("a name", name)?, a)));
         let tensors = tensors.collect::<Result<Vec<_>>>()?;
 
-        let mut options = SaveOptions::default().format(chosen(format)?);
-        for entry in pointer::slice("metadata", metadata, metadata_count)? {
-            let key = pointer::exact_text("a key", entry.key)?;
-            let value = metadata::import(entry, 0);
-            let value = value.map_err(|error| error.within(format_args!("metadata {key:?}")))?;
-            options = options.metadata(key, value);
-        }
+        let options = SaveOptions::default().format(chosen(format)?);
+        let entries = pointer::slice("metadata", metadata, metadata_count)?;
+        let options = options.with_metadata(metadata::import(entries)?);
         formats::save(pointer::path(path)?, &tensors, &options)
     })
 }

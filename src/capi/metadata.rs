@@ -4,9 +4,10 @@ use std::ffi::{c_char, c_int};
 use std::ptr;
 
 use super::pointer;
-use crate::error::{Result, ensure, error};
+use crate::error::{Error, Result, error};
 use crate::fallible;
 use crate::formats::{Metadata, single};
+use crate::process::interrupt;
 
 /// Metadata of type uint8. The numbers of these types are GGUF's.
 pub const TNN_META_U8: c_int = 0;
@@ -43,7 +44,8 @@ pub struct tnn_metadata {
     pub key: *const c_char,
     /// A TNN_META_*.
     pub r#type: c_int,
-    /// An integer, or 0 or 1 for a bool. A uint64 is cast to this type, and back.
+    /// An integer, or 0 or 1 for a bool. A uint64 is cast to this type, and back. For an empty
+    /// list, it is 1 + the TNN_META_* of the values that it would hold, or 0 for strings.
     pub integer: i64,
     /// A float.
     pub real: f64,
@@ -71,7 +73,7 @@ impl Tree {
     pub fn new(entries: &[(String, Metadata)]) -> Result<Self> {
         let mut tree = Self::default();
         let root = tree.list(entries.iter().map(|(key, value)| (Some(key.as_str()), value)))?;
-        tree.lists.push(vec![root]);
+        fallible::push(&mut tree.lists, vec![root]).map_err(exhausted)?;
         Ok(tree)
     }
 
@@ -83,21 +85,22 @@ impl Tree {
         &mut self,
         values: impl ExactSizeIterator<Item = (Option<&'a str>, &'a Metadata)>,
     ) -> Result<tnn_metadata> {
-        let mut items = reserved(values.len())?;
+        let mut items = Metadata::reserve(values.len())?;
         for (key, value) in values {
+            interrupt::check()?;
             let key = key.map_or(Ok(ptr::null()), |key| self.text(key.as_bytes()))?;
             items.push(tnn_metadata { key, ..self.value(value)? });
         }
         let list =
             tnn_metadata { items: items.as_ptr(), length: items.len(), ..of(TNN_META_ARRAY) };
-        self.lists.push(items);
-        Ok(list)
+        fallible::push(&mut self.lists, items).map_err(exhausted).map(|()| list)
     }
 
     fn value(&mut self, value: &Metadata) -> Result<tnn_metadata> {
         let mut own = of(value.code().cast_signed());
         match (value, value.as_bytes()) {
             (Metadata::Array(items), _) => return self.list(items.iter().map(|item| (None, item))),
+            (Metadata::EmptyArray(code), _) => own.integer = i64::from(*code) + 1,
             (_, Some(text)) => (own.text, own.length) = (self.text(text)?, text.len()),
             (Metadata::Bool(truth), _) => own.integer = (*truth).into(),
             (Metadata::U64(number), _) => own.integer = number.cast_signed(),
@@ -110,11 +113,10 @@ impl Tree {
     }
 
     fn text(&mut self, text: &[u8]) -> Result<*const c_char> {
-        let mut copy = reserved::<u8>(text.len() + 1)?;
+        let mut copy = Metadata::reserve::<u8>(text.len() + 1)?;
         copy.extend(text.iter().chain(&[0]));
         let start = copy.as_ptr().cast();
-        self.texts.push(copy);
-        Ok(start)
+        fallible::push(&mut self.texts, copy).map_err(exhausted).map(|()| start)
     }
 }
 
@@ -123,14 +125,82 @@ fn of(r#type: c_int) -> tnn_metadata {
     tnn_metadata { key, r#type, integer: 0, real: 0.0, text, items, length: 0 }
 }
 
-fn reserved<T>(len: usize) -> Result<Vec<T>> {
-    fallible::with_capacity(len).map_err(|_| error!(Memory, "out of memory for the metadata"))
+fn exhausted(_: Error) -> Error {
+    error!(Memory, "out of memory for the metadata")
+}
+
+fn copied(bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut copy = Metadata::reserve(bytes.len())?;
+    copy.extend_from_slice(bytes);
+    Ok(copy)
+}
+
+/// The keys and the values of `entries`, all of which are counted before any is copied.
+///
+/// # Safety
+/// Each key must be a C string or NULL, and the pointers that each type calls for must be as the
+/// fields' comments say.
+pub unsafe fn import(entries: &[tnn_metadata]) -> Result<Vec<(String, Metadata)>> {
+    let mut size = (entries.len(), 0);
+    Metadata::check_size(size.0, 0, 0)?;
+    // SAFETY: the caller's promise.
+    let key = |entry: &tnn_metadata| unsafe { pointer::exact_text("a key", entry.key) };
+    let blame = |key: &str, error: Error| error.within(format_args!("metadata {key:?}"));
+    for entry in entries {
+        let key = key(entry)?;
+        size.1 += key.len();
+        // SAFETY: the caller's promise.
+        unsafe { count(entry, &mut size, 0) }.map_err(|error| blame(key, error))?;
+    }
+    let mut imported = Metadata::reserve(entries.len())?;
+    for entry in entries {
+        let key = key(entry)?;
+        // SAFETY: the caller's promise.
+        let value = unsafe { value_of(entry) }.map_err(|error| blame(key, error))?;
+        imported.push((String::from_utf8(copied(key.as_bytes())?).expect("it is text"), value));
+    }
+    Ok(imported)
+}
+
+/// Adds the items and the bytes of text in `value` to `size`.
+///
+/// # Safety
+/// As for [`import`].
+unsafe fn count(value: &tnn_metadata, size: &mut (usize, usize), depth: usize) -> Result<()> {
+    interrupt::check()?;
+    // SAFETY: the caller's promise, which covers the items too.
+    unsafe {
+        match value.r#type {
+            TNN_META_ARRAY => {
+                let items = pointer::slice("items", value.items, value.length)?;
+                size.0 += items.len();
+                Metadata::check_size(size.0, size.1, depth + 1)?;
+                return items.iter().try_for_each(|item| count(item, size, depth + 1));
+            }
+            TNN_META_STRING => size.1 += text_of(value)?.len(),
+            _ => {}
+        }
+    }
+    Metadata::check_size(size.0, size.1, depth)
 }
 
 /// # Safety
-/// The pointers that its type calls for must be as the fields' comments say.
-pub unsafe fn import(value: &tnn_metadata, depth: usize) -> Result<Metadata> {
-    let &tnn_metadata { r#type, integer, real, text, items, length, .. } = value;
+/// As for [`import`].
+unsafe fn text_of(value: &tnn_metadata) -> Result<&[u8]> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match value.length == 0 && !value.text.is_null() {
+            true => pointer::bytes("text", value.text),
+            false => pointer::slice("text", value.text.cast(), value.length),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`import`], and the value has been [counted](count).
+unsafe fn value_of(value: &tnn_metadata) -> Result<Metadata> {
+    let &tnn_metadata { r#type, integer, real, items, length, .. } = value;
+    interrupt::check()?;
     Ok(match r#type {
         TNN_META_U8 => Metadata::U8(narrow(integer)?),
         TNN_META_I8 => Metadata::I8(narrow(integer)?),
@@ -144,18 +214,15 @@ pub unsafe fn import(value: &tnn_metadata, depth: usize) -> Result<Metadata> {
         TNN_META_F64 => Metadata::F64(real),
         TNN_META_BOOL => Metadata::Bool(integer != 0),
         // SAFETY: the caller's promise.
-        TNN_META_STRING => unsafe {
-            let bytes = match length == 0 && !text.is_null() {
-                true => pointer::bytes("text", text),
-                false => pointer::slice("text", text.cast(), length),
-            };
-            bytes?.to_vec().into()
-        },
+        TNN_META_STRING => copied(unsafe { text_of(value) }?)?.into(),
         // SAFETY: the caller's promise, which covers the items too.
         TNN_META_ARRAY => unsafe {
-            ensure!(depth < Metadata::MAX_DEPTH, Argument, "it is nested too deeply");
-            let items = pointer::slice("items", items, length)?.iter();
-            Metadata::Array(items.map(|item| import(item, depth + 1)).collect::<Result<_>>()?)
+            let mut values = Metadata::reserve(length)?;
+            for item in pointer::slice("items", items, length)? {
+                values.push(value_of(item)?);
+            }
+            let code = u32::try_from(integer.wrapping_sub(1));
+            Metadata::array(code.unwrap_or(TNN_META_STRING.cast_unsigned()), values)
         },
         other => return Err(error!(Argument, "{other} is no type; use a TNN_META_*")),
     })

@@ -2,28 +2,29 @@
 
 use bytemuck::{Pod, bytes_of_mut, cast_slice_mut, pod_read_unaligned};
 
+use super::contents::{PIECE, Reader};
 use super::info::TensorInfo;
 use super::stored::{Number, Stored};
+use crate::backend::host::Pages;
 use crate::error::{Result, ensure, error};
 
 /// Fills `out`, which has the size of the tensor as it is read.
-pub fn fill(info: &TensorInfo, out: &mut [u8]) -> Result<()> {
+pub fn fill(file: Reader, info: &TensorInfo, out: &mut [u8]) -> Result<()> {
     match info.stored {
-        Stored::Converted(Number::F64) => each(info, out, single),
-        Stored::Converted(Number::Bool) => each(info, out, |byte: u8| Ok(i32::from(byte != 0))),
-        Stored::Converted(Number::I8) => each(info, out, integer::<i8>),
-        Stored::Converted(Number::I16) => each(info, out, integer::<i16>),
-        Stored::Converted(Number::I64) => each(info, out, integer::<i64>),
-        Stored::Converted(Number::U8) => each(info, out, integer::<u8>),
-        Stored::Converted(Number::U16) => each(info, out, integer::<u16>),
-        Stored::Converted(Number::U32) => each(info, out, integer::<u32>),
-        Stored::Converted(Number::U64) => each(info, out, integer::<u64>),
-        _ if info.order.is_native() => info.contents.drain(info.range.clone(), |offset, piece| {
-            out[offset..][..piece.len()].copy_from_slice(piece);
-            Ok(())
-        }),
-        _ if info.stored.block() == Some((1, 2)) => each::<u16, u16>(info, out, Ok),
-        _ => each::<u32, u32>(info, out, Ok),
+        Stored::Converted(Number::F64) => each(file, info, out, single),
+        Stored::Converted(Number::Bool) => {
+            each(file, info, out, |byte: u8| Ok(i32::from(byte != 0)))
+        }
+        Stored::Converted(Number::I8) => each(file, info, out, integer::<i8>),
+        Stored::Converted(Number::I16) => each(file, info, out, integer::<i16>),
+        Stored::Converted(Number::I64) => each(file, info, out, integer::<i64>),
+        Stored::Converted(Number::U8) => each(file, info, out, integer::<u8>),
+        Stored::Converted(Number::U16) => each(file, info, out, integer::<u16>),
+        Stored::Converted(Number::U32) => each(file, info, out, integer::<u32>),
+        Stored::Converted(Number::U64) => each(file, info, out, integer::<u64>),
+        _ if info.order.is_native() => file.fill(info.range.start, out),
+        _ if info.stored.block() == Some((1, 2)) => each::<u16, u16>(file, info, out, Ok),
+        _ => each::<u32, u32>(file, info, out, Ok),
     }
 }
 
@@ -46,6 +47,7 @@ fn integer<T: Into<i128>>(value: T) -> Result<i32> {
 }
 
 fn each<From: Pod, To: Pod>(
+    file: Reader,
     info: &TensorInfo,
     out: &mut [u8],
     convert: impl Fn(From) -> Result<To>,
@@ -53,7 +55,10 @@ fn each<From: Pod, To: Pod>(
     let out: &mut [To] = cast_slice_mut(out);
     let shape = if info.order.column_major { &*info.shape } else { &[out.len()] };
     let mut places = ColumnMajor::new(shape);
-    info.contents.drain(info.range.clone(), |_, piece| {
+    let mut buffer = Pages::zeroed(PIECE.min(info.range.len()))?;
+    info.range.clone().step_by(PIECE).try_for_each(|start| {
+        let piece = &mut buffer.bytes_mut()?[..PIECE.min(info.range.end - start)];
+        file.fill(start, piece)?;
         for element in piece.chunks_exact(size_of::<From>()) {
             let mut value: From = pod_read_unaligned(element);
             if info.order.big_endian {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use super::contents::Contents;
@@ -13,14 +13,15 @@ use super::{
 };
 use crate::backend::array::Array;
 use crate::backend::host::Mapping;
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
+use crate::process::interrupt;
 
 /// A safetensors, GGUF or npy file, or the shards that a safetensors index lists.
 ///
-/// Opening reads and checks the header alone. The file is mapped, so while it or its arrays are in
-/// use it may be replaced or removed, but must not be truncated or written in place.
+/// Opening reads and checks the header alone, and [`get`](Self::get) reads a tensor into memory of
+/// its own. The file may meanwhile be removed or replaced. If it is written in place, `get` fails.
 pub struct TensorFile {
-    path: PathBuf,
+    contents: Arc<Contents>,
     format: Format,
     header: Header,
     positions: HashMap<String, usize>,
@@ -34,29 +35,37 @@ impl TensorFile {
         Contents::open(path).and_then(Self::read).map_err(|error| error.within(path.display()))
     }
 
-    /// Opens a GGUF file, and maps it however small it is.
-    pub(crate) fn map_gguf(path: &Path) -> Result<(Self, Arc<Mapping>)> {
-        let opened = Contents::map_from(path, 1).and_then(|contents| {
-            let (mapping, file) = (contents.mapping().cloned(), Self::read(contents)?);
-            match (file.format, mapping) {
-                (Format::Gguf, Some(mapping)) => Ok((file, mapping)),
-                (format, _) => Err(error!(Format, "its format is {format}; give a GGUF file")),
-            }
+    /// Opens a GGUF file that can then be [mapped](Self::map).
+    pub(crate) fn open_gguf(path: &Path) -> Result<Self> {
+        let opened = Contents::open_mappable(path).and_then(Self::read).and_then(|file| {
+            let format = file.format;
+            ensure!(format == Format::Gguf, Format, "its format is {format}; give a GGUF file");
+            Ok(file)
         });
         opened.map_err(|error| error.within(path.display()))
     }
 
+    pub(crate) fn map(&self) -> Result<Mapping> {
+        self.contents.map().map_err(|error| error.within(self.contents.path.display()))
+    }
+
+    /// The file's size in bytes.
+    pub(crate) fn size(&self) -> usize {
+        self.contents.size()
+    }
+
     fn read(contents: Arc<Contents>) -> Result<Self> {
-        let (format, header) = match sniff::kind(&contents)? {
-            Kind::Safetensors => (Format::Safetensors, safetensors::read(&contents)?),
-            Kind::Json => (Format::Safetensors, index::read(&contents)?),
-            Kind::Gguf => (Format::Gguf, gguf::read(&contents)?),
-            Kind::Npy => (Format::Npy, npy::read(&contents)?),
-        };
-        contents.release();
+        let (format, header) = contents.read(|file| {
+            Ok(match sniff::kind(file)? {
+                Kind::Safetensors => (Format::Safetensors, safetensors::read(file, &contents)?),
+                Kind::Json => (Format::Safetensors, index::read(file, &contents.path)?),
+                Kind::Gguf => (Format::Gguf, gguf::read(file, &contents)?),
+                Kind::Npy => (Format::Npy, npy::read(file, &contents)?),
+            })
+        })?;
         let key_positions = by_name("keys", header.metadata.iter().map(|(key, _)| key.as_str()))?;
         let positions = by_name("tensors", header.tensors.iter().map(TensorInfo::name))?;
-        Ok(Self { path: contents.path.clone(), format, header, positions, key_positions })
+        Ok(Self { contents, format, header, positions, key_positions })
     }
 
     /// The format that the content showed.
@@ -86,7 +95,7 @@ impl TensorFile {
     /// A new array with a tensor's value. It may outlive this, and no write to it reaches the file.
     ///
     /// float64 becomes float32, and bool and the other integers become int32; a value that does not
-    /// fit is an error. Other types stay as they are, and a large tensor is not copied.
+    /// fit is an error. Other types stay as they are.
     pub fn get(&self, name: &str) -> Result<Array> {
         let (ty, pages) = self.require(name)?.read()?;
         Ok(Array::over(ty, pages))
@@ -113,7 +122,8 @@ impl TensorFile {
                 Some(own) => format!("it has {}, such as {own:?}", self.tensors().len()),
                 None => "it has none".into(),
             };
-            error!(Argument, "{}: no tensor is named {name:?}; {hint}", self.path.display())
+            let path = self.contents.path.display();
+            error!(Argument, "{path}: no tensor is named {name:?}; {hint}")
         })
     }
 }
@@ -124,9 +134,10 @@ fn by_name<'a>(
     names: impl ExactSizeIterator<Item = &'a str>,
 ) -> Result<HashMap<String, usize>> {
     let mut positions = HashMap::new();
+    check_room(3 * names.len() * size_of::<(String, usize)>())?;
     positions.try_reserve(names.len()).map_err(exhausted)?;
     for (position, name) in names.enumerate() {
-        check_room(name.len())?;
+        interrupt::check().and_then(|()| check_room(name.len()))?;
         if positions.insert(name.into(), position).is_some() {
             return Err(damaged(format_args!("two {what} are named {name:?}")));
         }
@@ -136,6 +147,7 @@ fn by_name<'a>(
 
 impl fmt::Debug for TensorFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "TensorFile({:?}, {}, {} tensors)", self.path, self.format, self.tensors().len())
+        let (path, count) = (&self.contents.path, self.tensors().len());
+        write!(f, "TensorFile({path:?}, {}, {count} tensors)", self.format)
     }
 }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use super::contents::Contents;
 use super::stored::Stored;
 use super::{convert, gguf};
-use crate::backend::array::Array;
 use crate::backend::host::Pages;
 use crate::error::{Error, Result, error};
 use crate::tensor::{DType, TensorType};
@@ -59,29 +58,29 @@ impl TensorInfo {
         self.stored.name()
     }
 
-    /// An array that reads the file when its value is first used, and fails then if it has to. One
-    /// that cannot be read at all claims to be float32, and a scalar if it has too many axes.
-    #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
-    pub fn deferred(&self) -> Result<Array> {
-        let stand_in = |shape| TensorType::new(DType::F32, shape);
-        let ty = self.ty().or_else(|_| stand_in(&self.shape)).or_else(|_| stand_in(&[]))?;
-        let info = self.clone();
-        Ok(Array::deferred(ty, Arc::new(move || info.read().map(|(_, pages)| pages))))
-    }
-
     /// Where its bytes are in the file.
     pub(crate) fn range(&self) -> Range<usize> {
         self.range.clone()
     }
 
-    /// Its type and its bytes where they lie, if they need no conversion.
-    pub(crate) fn in_place(&self) -> Result<(TensorType, &[u8])> {
+    /// Its type, if its bytes need no conversion.
+    pub(crate) fn native_type(&self) -> Result<TensorType> {
         let (ty, stored) = (self.ty()?, self.stored_type());
-        if !matches!(self.stored, Stored::Native(_)) || !self.order.is_native() {
-            return Err(self.blame(error!(DType, "it holds {stored}; load it as an array")));
+        match matches!(self.stored, Stored::Native(_)) && self.order.is_native() {
+            true => Ok(ty),
+            false => Err(self.blame(error!(DType, "it holds {stored}; load it as an array"))),
         }
-        self.contents.check_unchanged().map_err(|error| self.blame(error))?;
-        Ok((ty, &self.contents[self.range()]))
+    }
+
+    /// Fills each of `parts` with the tensor's bytes in the file, from the offset that it comes with.
+    pub(crate) fn read_parts<'a>(
+        &self,
+        mut parts: impl Iterator<Item = (usize, &'a mut [u8])>,
+    ) -> Result<()> {
+        let read = self.contents.read(|file| {
+            parts.try_for_each(|(offset, out)| file.fill(self.range.start + offset, out))
+        });
+        read.map_err(|error| self.blame(error))
     }
 
     /// GGUF's number for the type in the file.
@@ -108,15 +107,9 @@ impl TensorInfo {
     }
 
     fn pages(&self, ty: TensorType) -> Result<Pages> {
-        self.contents.check_unchanged()?;
-        if matches!(self.stored, Stored::Native(_))
-            && self.order.is_native()
-            && let Some(pages) = self.contents.pages(self.range.clone())
-        {
-            return Ok(pages);
-        }
         let mut pages = Pages::zeroed(ty.bytes())?;
-        convert::fill(self, pages.bytes_mut()?).map(|()| pages)
+        self.contents.read(|file| convert::fill(file, self, pages.bytes_mut()?))?;
+        Ok(pages)
     }
 }
 

@@ -1,5 +1,8 @@
 //! The values that describe a file.
 
+use crate::error::{Result, ensure};
+use crate::fallible;
+
 /// A value of a file's metadata. GGUF has all of these, and safetensors only strings.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
@@ -19,8 +22,10 @@ pub enum Metadata {
     String(String),
     /// A string that is not UTF-8, as in some vocabularies.
     Bytes(Vec<u8>),
-    /// Values of one type.
+    /// Values of one type. With none, it is an array of strings.
     Array(Vec<Metadata>),
+    /// An array with no values, of another type than strings. It has GGUF's number for that type.
+    EmptyArray(u32),
 }
 
 /// GGUF's numbers for the types.
@@ -43,6 +48,59 @@ pub(super) mod tag {
 impl Metadata {
     /// Arrays may hold arrays, to this depth.
     pub(crate) const MAX_DEPTH: usize = 16;
+    /// The most keys, tensors, axes and array items in a GGUF header. A byte of the file can take 32
+    /// in memory, so its size alone is not bound enough. The largest vocabularies have a tenth of this.
+    pub(crate) const MAX_ITEMS: usize = 1 << 24;
+    /// The most bytes in a GGUF header, which is also the longest string that ggml reads.
+    pub(crate) const MAX_BYTES: usize = 1 << 30;
+
+    /// Checks the running totals of metadata that is to be saved: its items, the bytes of its
+    /// strings, and how deep the array at hand is nested. Bindings count before they convert, since
+    /// their arrays may share items or contain themselves.
+    #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
+    pub fn check_size(items: usize, bytes: usize, depth: usize) -> Result<()> {
+        let (most_items, most_bytes, deepest) = (Self::MAX_ITEMS, Self::MAX_BYTES, Self::MAX_DEPTH);
+        ensure!(depth <= deepest, Argument, "it is nested over {deepest} deep; flatten it");
+        ensure!(
+            items <= most_items && bytes <= most_bytes,
+            Argument,
+            "the header would pass the limit of {most_items} items or {most_bytes} bytes; save long \
+             arrays as tensors"
+        );
+        Ok(())
+    }
+
+    /// Room for a list or a string that a binding is about to fill, or else an error.
+    #[doc(hidden)] // As `check_size`.
+    pub fn reserve<T>(len: usize) -> Result<Vec<T>> {
+        fallible::with_capacity(len).map_err(super::exhausted)
+    }
+
+    /// An array of `items`. If there are none it has the type that GGUF numbers `code`.
+    pub fn array(code: u32, items: Vec<Self>) -> Self {
+        match items.is_empty() && code != tag::STRING && code <= tag::F64 {
+            true => Self::EmptyArray(code),
+            false => Self::Array(items),
+        }
+    }
+
+    /// The values of an array, whether it is empty or not.
+    pub fn as_array(&self) -> Option<&[Self]> {
+        match self {
+            Self::Array(items) => Some(items),
+            Self::EmptyArray(_) => Some(&[]),
+            _ => None,
+        }
+    }
+
+    /// GGUF's number for the type of an array's values.
+    pub fn item_code(&self) -> Option<u32> {
+        match self {
+            Self::Array(items) => Some(items.first().map_or(tag::STRING, Self::code)),
+            Self::EmptyArray(code) => Some(*code),
+            _ => None,
+        }
+    }
 
     /// The text of a string.
     pub fn as_str(&self) -> Option<&str> {
@@ -78,8 +136,8 @@ impl Metadata {
         }
     }
 
-    /// The [`tag`] of its type.
-    pub(crate) fn code(&self) -> u32 {
+    /// GGUF's number for its type.
+    pub fn code(&self) -> u32 {
         match self {
             Self::U8(_) => tag::U8,
             Self::I8(_) => tag::I8,
@@ -93,7 +151,7 @@ impl Metadata {
             Self::F64(_) => tag::F64,
             Self::Bool(_) => tag::BOOL,
             Self::String(_) | Self::Bytes(_) => tag::STRING,
-            Self::Array(_) => tag::ARRAY,
+            Self::Array(_) | Self::EmptyArray(_) => tag::ARRAY,
         }
     }
 }

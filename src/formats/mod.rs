@@ -5,10 +5,12 @@ compile_error!("Tannin reads and writes files on little-endian processors only")
 
 mod contents;
 mod convert;
+mod deferred;
 mod file;
 mod gguf;
 mod index;
 mod info;
+mod json;
 mod metadata;
 mod npy;
 mod output;
@@ -16,6 +18,8 @@ mod safetensors;
 mod save;
 mod sniff;
 mod stored;
+mod system;
+mod watched;
 
 use std::fmt;
 use std::str::FromStr;
@@ -27,8 +31,16 @@ pub use metadata::Metadata;
 pub(crate) use output::replace;
 pub use save::{SaveOptions, save};
 
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, ensure, error};
+use crate::fallible;
 use crate::process::has_room_for;
+
+/// The most tensors in one file, or in all the shards of a model.
+const MAX_TENSORS: usize = 1 << 21;
+
+/// What the few small allocations for one tensor may take. Near a cap on memory, `malloc` gives
+/// each of them a page.
+const PER_TENSOR: usize = 4 << 10;
 
 /// A kind of file that holds tensors.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -73,6 +85,7 @@ impl fmt::Display for Format {
 }
 
 /// What a file says of itself.
+#[derive(Default)]
 struct Header {
     tensors: Vec<TensorInfo>,
     metadata: Vec<(String, Metadata)>,
@@ -92,6 +105,19 @@ fn check_room(bytes: usize) -> Result<()> {
     if has_room_for(bytes) { Ok(()) } else { Err(exhausted(())) }
 }
 
+fn push<T>(list: &mut Vec<T>, item: T) -> Result<()> {
+    fallible::push(list, item).map_err(exhausted)
+}
+
+fn check_tensor_count(count: usize) -> Result<()> {
+    ensure!(
+        count <= MAX_TENSORS,
+        Format,
+        "it lists over {MAX_TENSORS} tensors, which is the limit"
+    );
+    Ok(())
+}
+
 fn check_header_len(len: usize, most: usize) -> Result<()> {
     if len > most {
         return Err(damaged(format_args!(
@@ -108,10 +134,4 @@ fn truncated(expected: impl fmt::Display, actual: usize) -> Error {
         "the file is truncated: it should have {expected} bytes, but has {actual}; \
          download it or save it again"
     )
-}
-
-/// The `len` bytes of a header from `start`, if the file is that long.
-fn header_bytes(file: &[u8], start: usize, len: usize) -> Result<&[u8]> {
-    let end = start.saturating_add(len);
-    file.get(start..end).ok_or_else(|| truncated(format_args!("at least {end}"), file.len()))
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::contents::Contents;
+use super::contents::{Contents, Reader};
 use super::info::Order;
 use super::output::Output;
 use super::stored::Stored;
-use super::{Header, Metadata, TensorInfo, check_header_len, damaged, header_bytes, truncated};
+use super::{Header, Metadata, TensorInfo, check_header_len, check_room, damaged, truncated};
 use crate::backend::array::Array;
 use crate::error::{Result, ensure, error};
 
@@ -15,8 +15,8 @@ pub const MAGIC: &[u8] = b"\x93NUMPY";
 /// A hundred times what NumPy itself will read.
 const MAX_HEADER: usize = 1 << 20;
 
-pub fn read(contents: &Arc<Contents>) -> Result<Header> {
-    let (dict, data) = dict(contents)?;
+pub fn read(file: Reader, contents: &Arc<Contents>) -> Result<Header> {
+    let (dict, data) = dict(file)?;
     let invalid = |key| damaged(format_args!("its header has no valid {key}"));
     let (stored, big_endian) = element(field(&dict, "descr").ok_or_else(|| invalid("descr"))?)?;
     let shape = field(&dict, "shape").and_then(lengths).ok_or_else(|| invalid("shape"))?;
@@ -29,8 +29,8 @@ pub fn read(contents: &Arc<Contents>) -> Result<Header> {
     let name = contents.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     let end = data.saturating_add(stored.bytes(&name, &shape)?.unwrap_or(0));
     // More may follow, since NumPy can save several arrays to one open file.
-    if end > contents.len() {
-        return Err(truncated(end, contents.len()));
+    if end > file.size() {
+        return Err(truncated(end, file.size()));
     }
     let (order, contents) = (Order { big_endian, column_major }, contents.clone());
     let tensor = TensorInfo { name, shape, stored, order, contents, range: data..end };
@@ -38,19 +38,20 @@ pub fn read(contents: &Arc<Contents>) -> Result<Header> {
 }
 
 /// The text of the header, and where it ends.
-fn dict(file: &[u8]) -> Result<(String, usize)> {
-    let width = match header_bytes(file, MAGIC.len(), 2)? {
+fn dict(file: Reader) -> Result<(String, usize)> {
+    let width = match &file.header_bytes(MAGIC.len(), 2)?[..] {
         [1, _] => 2,
         [2 | 3, _] => 4,
         other => {
             return Err(error!(Format, "npy version {} is not supported; use 1 to 3", other[0]));
         }
     };
-    let digits = header_bytes(file, 8, width)?.iter().rev();
-    let len = digits.fold(0, |len, &byte| len << 8 | usize::from(byte));
-    let text = header_bytes(file, 8 + width, len)?;
-    check_header_len(len, MAX_HEADER)?;
-    Ok((String::from_utf8_lossy(text).replace('"', "'"), 8 + width + len))
+    let digits = file.header_bytes(8, width)?.into_iter().rev();
+    let len = digits.fold(0, |len, byte| len << 8 | usize::from(byte));
+    file.header_range(8 + width, len).and_then(|_| check_header_len(len, MAX_HEADER))?;
+    let text = file.header_bytes(8 + width, len)?;
+    check_room(16 * len)?;
+    Ok((String::from_utf8_lossy(&text).replace('"', "'"), 8 + width + len))
 }
 
 /// The rest of the header from the value of `key`.

@@ -1,33 +1,32 @@
 //! The one way in which a file is written: under a temporary name, which then replaces the real one.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{self, Path, PathBuf};
 use std::process;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::contents::PIECE;
+use super::{check_room, system};
 use crate::backend::array::Array;
+use crate::backend::host::Pages;
 use crate::error::{Error, Result, ensure, error};
 use crate::process::{file_size_limit, interrupt};
 
-/// How much of a tensor is in hand at a time.
-const PIECE: usize = 1 << 20;
-
 /// Makes what `fill` writes the content of `path`, or else changes nothing.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut Output) -> Result<()>) -> Result<()> {
+    // Paths and buffers are allocated in ways that cannot fail gracefully.
+    check_room(PIECE)?;
     let target = follow_links(path).map_err(failed)?;
-    let permissions = permissions(&target)?;
+    let old = open_old(&target)?;
     let folder = target.parent().unwrap_or(&target);
-    let (temporary, file) = Temporary::create(folder, permissions.as_ref())?;
+    let (temporary, file) = Temporary::create(folder, if old.is_some() { 0o600 } else { 0o666 })?;
+    old.map_or(Ok(()), |old| inherit_access(&old, &file))?;
 
     let mut out = Output { file: BufWriter::new(file), written: 0, limit: file_size_limit() };
     fill(&mut out)?;
     let file = out.file.into_inner().map_err(|reason| failed(reason.into_error()))?;
-    if let Some(permissions) = permissions {
-        // Some file systems have none. The file was made with no more than these.
-        let _ = file.set_permissions(permissions);
-    }
     file.sync_all().map_err(failed)?;
     interrupt::check()?;
     fs::rename(&temporary.0, &target).map_err(failed)?;
@@ -52,7 +51,9 @@ impl Output {
             "this process may not write a file of over {} bytes; raise the limit (ulimit -f)",
             self.limit
         );
-        self.file.write_all(bytes).map_err(failed)
+        bytes.chunks(PIECE).try_for_each(|piece| {
+            interrupt::check().and_then(|()| self.file.write_all(piece).map_err(failed))
+        })
     }
 
     /// Writes `byte` up to the next multiple of `alignment`.
@@ -61,14 +62,13 @@ impl Output {
             .try_for_each(|_| self.write(&[byte]))
     }
 
-    /// Writes the present value, without making a whole copy of one that is packed or in a file.
+    /// Writes the present value, without making a whole copy of one that is packed.
     pub fn write_array(&mut self, name: &str, array: &Array) -> Result<()> {
         let named = |error: Error| error.within(format_args!("tensor {name:?}"));
         let (value, size) = (array.snapshot().map_err(named)?, array.nbytes());
-        let mut buffer = vec![0; size.min(PIECE)];
+        let mut buffer = Pages::zeroed(size.min(PIECE))?;
         for offset in (0..size).step_by(PIECE) {
-            interrupt::check()?;
-            let piece = &mut buffer[..PIECE.min(size - offset)];
+            let piece = &mut buffer.bytes_mut()?[..PIECE.min(size - offset)];
             value.get_bytes(offset, piece).map_err(named)?;
             self.write(piece)?;
         }
@@ -80,10 +80,10 @@ impl Output {
 struct Temporary(PathBuf);
 
 impl Temporary {
-    fn create(folder: &Path, permissions: Option<&Permissions>) -> Result<(Self, File)> {
+    fn create(folder: &Path, mode: u32) -> Result<(Self, File)> {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let mut options = File::options();
-        options.write(true).create_new(true).mode(permissions.map_or(0o666, Permissions::mode));
+        options.write(true).create_new(true).mode(mode);
         loop {
             let number = MADE.fetch_add(1, Ordering::Relaxed);
             let path = folder.join(format!(".tannin-{}-{number}.tmp", process::id()));
@@ -117,8 +117,9 @@ fn follow_links(path: &Path) -> io::Result<PathBuf> {
     Ok(path)
 }
 
-/// Those of the file to be replaced, if there is one.
-fn permissions(target: &Path) -> Result<Option<Permissions>> {
+/// The file to be replaced, if there is one. A rename asks only for the right to write the folder,
+/// so the file is opened for writing to learn whether this user may write it.
+fn open_old(target: &Path) -> Result<Option<File>> {
     let status = match fs::metadata(target) {
         Err(reason) if reason.kind() == io::ErrorKind::NotFound => return Ok(None),
         status => status.map_err(failed)?,
@@ -126,7 +127,29 @@ fn permissions(target: &Path) -> Result<Option<Permissions>> {
     ensure!(!status.is_dir(), Io, "it is a folder; name a file in it");
     ensure!(status.is_file(), Io, "it is a pipe, a socket or a device; name a file");
     ensure!(!status.permissions().readonly(), Io, "the file is read-only; use another name");
-    Ok(Some(status.permissions()))
+    let old = File::options().write(true).open(target).map_err(|reason| {
+        error!(Io, "the file cannot be written: {reason}; use another name, or ask its owner")
+    });
+    old.map(Some)
+}
+
+/// Gives `new` the owner, the group and the permissions of `old`.
+fn inherit_access(old: &File, new: &File) -> Result<()> {
+    let (wanted, given) = (old.metadata().map_err(failed)?, new.metadata().map_err(failed)?);
+    let (user, group) = (wanted.uid(), wanted.gid());
+    if (user, group) != (given.uid(), given.gid()) {
+        fchown(new, Some(user), Some(group)).map_err(|reason| {
+            error!(
+                Io,
+                "the file belongs to user {user} and group {group}, and this user cannot give them \
+                 the new one: {reason}; save it as that user, remove it first, or use another name"
+            )
+        })?;
+    }
+    system::copy_acl(old, new).map_err(failed)?;
+    // Some file systems have no permissions. The file was made private.
+    let _ = new.set_permissions(wanted.permissions());
+    Ok(())
 }
 
 fn failed(reason: io::Error) -> Error {

@@ -4,55 +4,48 @@
 //! neither the header's order nor the sizes that a truncated file's error needs.
 
 use std::cmp::Reverse;
+use std::io::{self, Write};
 use std::sync::Arc;
 
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
-use super::contents::Contents;
+use super::contents::{Contents, Reader};
 use super::info::Order;
+use super::json::Json;
 use super::output::Output;
 use super::stored::Stored;
 use super::{
-    Header, Metadata, TensorInfo, check_header_len, check_room, damaged, header_bytes, truncated,
+    Header, Metadata, PER_TENSOR, TensorInfo, check_header_len, check_room, check_tensor_count,
+    damaged, exhausted, push, truncated,
 };
 use crate::backend::array::Array;
-use crate::error::{Result, ensure, error};
+use crate::error::{Error, Result, ensure, error};
+use crate::fallible;
+use crate::process::interrupt;
 
 /// The format's own limit.
 pub const MAX_HEADER: usize = 100_000_000;
 const METADATA: &str = "__metadata__";
 
-pub fn read(contents: &Arc<Contents>) -> Result<Header> {
-    let len = usize::from_le_bytes(bytemuck::pod_read_unaligned(header_bytes(contents, 0, 8)?));
-    let json = header_bytes(contents, 8, len)?;
-    check_header_len(len, MAX_HEADER)?;
-    check_room_to_parse(json)?;
-    let entries: Map<String, Value> = serde_json::from_slice(json)
-        .map_err(|reason| damaged(format_args!("its header is not valid JSON ({reason})")))?;
-
-    let mut header = Header { tensors: Vec::new(), metadata: Vec::new() };
-    for (name, entry) in entries {
-        match name.as_str() {
-            METADATA => header.metadata = strings(entry),
-            _ => header.tensors.push(tensor(contents, 8 + len, name, &entry)?),
+pub fn read(file: Reader, contents: &Arc<Contents>) -> Result<Header> {
+    let len = usize::from_le_bytes(bytemuck::pod_read_unaligned(&file.header_bytes(0, 8)?));
+    file.header_range(8, len).and_then(|_| check_header_len(len, MAX_HEADER))?;
+    let invalid = |_: &str, at| damaged(format_args!("its header is not valid JSON at byte {at}"));
+    let mut header = Header::default();
+    Json::walk(&file.header_bytes(8, len)?, invalid, |json, name| {
+        if name == METADATA {
+            return strings(json, &mut header.metadata);
         }
-    }
-    check_coverage(&header.tensors, 8 + len, contents.len())?;
+        check_tensor_count(header.tensors.len() + 1).and_then(|()| check_room(PER_TENSOR))?;
+        push(&mut header.tensors, tensor(contents, 8 + len, name, &json.value()?)?)
+    })?;
+    check_coverage(&header.tensors, 8 + len, file.size())?;
     Ok(header)
 }
 
-/// The parser's allocations cannot fail gracefully, and two bytes of JSON can make a whole value.
-pub fn check_room_to_parse(json: &[u8]) -> Result<()> {
-    // A list starts with room for four values, and then doubles.
-    let values = json.iter().filter(|byte| b",[{".contains(byte)).count();
-    check_room(3 * json.len() + values * 4 * size_of::<Value>())
-}
-
-/// The entries of a JSON object as metadata. A value that is no string becomes its JSON.
-pub fn strings(object: Value) -> Vec<(String, Metadata)> {
-    let Value::Object(entries) = object else { return Vec::new() };
-    let string = |value| if let Value::String(text) = value { text } else { value.to_string() };
-    entries.into_iter().map(|(key, value)| (key, string(value).into())).collect()
+/// Adds the entries of a JSON object to `metadata`.
+pub fn strings(json: &mut Json, metadata: &mut Vec<(String, Metadata)>) -> Result<()> {
+    json.object(|json, key| push(metadata, (key, json.string()?.into()))).map(drop)
 }
 
 fn tensor(
@@ -93,8 +86,8 @@ fn tensor(
 
 /// Checks that the tensors fill the file from `end` on, each byte once.
 fn check_coverage(tensors: &[TensorInfo], mut end: usize, size: usize) -> Result<()> {
-    let mut in_order: Vec<_> = tensors.iter().collect();
-    in_order.sort_by_key(|tensor| (tensor.range.start, tensor.range.end));
+    let mut in_order = fallible::collect(tensors.iter()).map_err(exhausted)?;
+    in_order.sort_unstable_by_key(|tensor| (tensor.range.start, tensor.range.end));
     for TensorInfo { name, range, .. } in in_order {
         if range.start != end {
             let fault = if range.start < end { "overlaps another" } else { "comes after a gap" };
@@ -114,48 +107,102 @@ pub fn write(
     tensors: &[(&str, &Array)],
     metadata: &[(String, Metadata)],
 ) -> Result<()> {
-    let mut header = Map::new();
-    if !metadata.is_empty() {
-        header.insert(METADATA.into(), metadata.iter().map(string).collect::<Result<_>>()?);
-    }
-    for &(name, array) in tensors {
-        header.insert(name.into(), describe(name, array)?);
-    }
-
     // The widest types go first, so that every tensor is aligned. The header keeps the given order.
-    let mut in_order = tensors.to_vec();
-    in_order.sort_by_key(|(_, array)| Reverse(Stored::Native(array.dtype()).block()));
-    let mut end = 0;
-    for &(name, array) in &in_order {
-        header[name]["data_offsets"] = json!([end, end + array.nbytes()]);
-        end += array.nbytes();
+    let mut in_order = fallible::collect(0..tensors.len()).map_err(exhausted)?;
+    let width = |index: usize| Stored::Native(tensors[index].1.dtype()).block();
+    in_order.sort_unstable_by_key(|&index| (Reverse(width(index)), index));
+    let (mut starts, mut end) = (fallible::zeroed(tensors.len()).map_err(exhausted)?, 0);
+    for &index in &in_order {
+        starts[index] = end;
+        end += tensors[index].1.nbytes();
     }
 
-    let json = Value::Object(header).to_string();
-    // Readers need a multiple of 8. This puts the first tensor on a cache line too.
-    let len = (8 + json.len()).next_multiple_of(64) - 8;
-    ensure!(
-        len <= MAX_HEADER,
-        Argument,
-        "the names and the metadata take {len} bytes, and safetensors allows {MAX_HEADER}"
-    );
-    out.write(&len.to_le_bytes())?;
-    out.write(json.as_bytes())?;
+    let mut json = Text::default();
+    json.put("{")?;
+    if !metadata.is_empty() {
+        json.key(METADATA).and_then(|()| json.put("{"))?;
+        for (key, value) in metadata {
+            let text = value.as_str().ok_or_else(|| {
+                error!(
+                    Argument,
+                    "metadata {key:?} must be a UTF-8 string in safetensors; convert it"
+                )
+            })?;
+            json.key(key).and_then(|()| json.string(text))?;
+        }
+        json.put("}")?;
+    }
+    for (&(name, array), start) in tensors.iter().zip(starts) {
+        json.key(name).and_then(|()| json.put(&describe(name, array, start)?))?;
+    }
+    json.put("}")?;
+
+    out.write(&padded(json.bytes.len()).to_le_bytes())?;
+    out.write(&json.bytes)?;
     out.pad(64, b' ')?;
-    in_order.into_iter().try_for_each(|(name, array)| out.write_array(name, array))
+    in_order.into_iter().try_for_each(|index| out.write_array(tensors[index].0, tensors[index].1))
 }
 
-fn string((key, value): &(String, Metadata)) -> Result<(&str, &str)> {
-    value.as_str().map(|text| (key.as_str(), text)).ok_or_else(|| {
-        error!(Argument, "metadata {key:?} must be a UTF-8 string in safetensors; convert it")
-    })
+/// Readers need a header's length to be a multiple of 8. This one also puts the first tensor on a
+/// cache line.
+fn padded(len: usize) -> usize {
+    (8 + len).next_multiple_of(64) - 8
 }
 
-fn describe(name: &str, array: &Array) -> Result<Value> {
+fn describe(name: &str, array: &Array, start: usize) -> Result<String> {
     ensure!(name != METADATA, Argument, "safetensors reserves the name {METADATA}; use another");
-    let dtype = array.dtype();
+    let (dtype, end) = (array.dtype(), start + array.nbytes());
     let spelling = Stored::Native(dtype).in_safetensors().ok_or_else(|| {
         error!(DType, "tensor {name:?} is {dtype}, which safetensors cannot hold; save it as GGUF")
     })?;
-    Ok(json!({ "dtype": spelling, "shape": *array.shape() }))
+    let shape = Value::from(&*array.shape());
+    Ok(format!(r#"{{"dtype":"{spelling}","shape":{shape},"data_offsets":[{start},{end}]}}"#))
+}
+
+/// A header's JSON, which stops growing at the limit, or when memory runs out.
+#[derive(Default)]
+struct Text {
+    bytes: Vec<u8>,
+}
+
+impl Text {
+    fn put(&mut self, text: &str) -> Result<()> {
+        self.extend(text.as_bytes())
+    }
+
+    fn key(&mut self, key: &str) -> Result<()> {
+        self.put(if self.bytes.ends_with(b"{") { "" } else { "," })?;
+        self.string(key).and_then(|()| self.put(":"))
+    }
+
+    fn string(&mut self, text: &str) -> Result<()> {
+        serde_json::to_writer(self, text)
+            .map_err(|reason| io::Error::from(reason).downcast::<Error>().unwrap_or_else(exhausted))
+    }
+
+    fn extend(&mut self, more: &[u8]) -> Result<()> {
+        let len = self.bytes.len() + more.len();
+        ensure!(
+            padded(len) <= MAX_HEADER,
+            Argument,
+            "the names and the metadata take over {MAX_HEADER} bytes, which is all that safetensors \
+             allows; save long values as tensors"
+        );
+        if len > self.bytes.capacity() {
+            interrupt::check().and_then(|()| check_room(2 * len))?;
+            self.bytes.try_reserve(more.len()).map_err(exhausted)?;
+        }
+        self.bytes.extend_from_slice(more);
+        Ok(())
+    }
+}
+
+impl Write for Text {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.extend(bytes).map(|()| bytes.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

@@ -3,9 +3,15 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::{Format, Metadata, gguf, npy, output, safetensors};
+use super::{
+    Format, MAX_TENSORS, Metadata, PER_TENSOR, check_room, exhausted, gguf, npy, output,
+    safetensors,
+};
 use crate::backend::array::Array;
-use crate::error::{Result, error};
+use crate::backend::together;
+use crate::error::{Result, ensure, error};
+use crate::fallible;
+use crate::process::interrupt;
 
 /// The settings of [`save`].
 #[derive(Debug, Clone, Default)]
@@ -25,12 +31,29 @@ impl SaveOptions {
         self.metadata.push((key.into(), value.into()));
         self
     }
+
+    /// Sets all of the metadata at once.
+    pub fn with_metadata(self, metadata: Vec<(String, Metadata)>) -> Self {
+        Self { metadata, ..self }
+    }
+
+    /// Checks that a file may have `count` tensors. Bindings ask before they gather that many.
+    #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
+    pub fn check_count(count: usize) -> Result<()> {
+        ensure!(
+            count <= MAX_TENSORS,
+            Argument,
+            "there are {count} tensors, and the limit is {MAX_TENSORS}; stack them, or use more files"
+        );
+        check_room(count * PER_TENSOR)
+    }
 }
 
 /// Writes named tensors to a file. If that fails or is interrupted, a file that was at `path` is
 /// as it was; otherwise it is replaced in one step, and arrays that came from it keep their values.
 ///
-/// Each tensor is written with the value that it has when its turn comes.
+/// The values are those of one moment, even while another thread updates them. The new file keeps
+/// the old one's owner, group and permissions, or else the save is refused.
 pub fn save(
     path: impl AsRef<Path>,
     tensors: &[(&str, &Array)],
@@ -46,6 +69,7 @@ fn write(path: &Path, tensors: &[(&str, &Array)], options: &SaveOptions) -> Resu
     let format = format.ok_or_else(|| {
         error!(Argument, "end the path with .safetensors, .gguf or .npy, or name the format")
     })?;
+    SaveOptions::check_count(tensors.len())?;
     check_distinct("tensor name", tensors.iter().map(|(name, _)| *name))?;
     check_distinct("metadata key", options.metadata.iter().map(|(key, _)| key.as_str()))?;
     let write = match format {
@@ -53,13 +77,29 @@ fn write(path: &Path, tensors: &[(&str, &Array)], options: &SaveOptions) -> Resu
         Format::Gguf => gguf::write,
         Format::Npy => npy::write,
     };
-    output::replace(path, |out| write(out, tensors, &options.metadata))
+    let values = snapshots(tensors)?;
+    let tensors = fallible::collect(tensors.iter().map(|&(name, _)| name).zip(&values));
+    let tensors = tensors.map_err(exhausted)?;
+    output::replace(path, |out| write(out, &tensors, &options.metadata))
 }
 
-fn check_distinct<'a>(what: &str, mut names: impl Iterator<Item = &'a str>) -> Result<()> {
+fn snapshots(tensors: &[(&str, &Array)]) -> Result<Vec<Array>> {
+    let arrays = fallible::collect(tensors.iter().map(|&(_, array)| array)).map_err(exhausted)?;
+    together::snapshots(&arrays).map_err(|error| {
+        match tensors.iter().find(|(_, array)| array.is_freed()) {
+            Some((name, _)) => error.within(format_args!("tensor {name:?}")),
+            None => error,
+        }
+    })
+}
+
+fn check_distinct<'a>(what: &str, names: impl ExactSizeIterator<Item = &'a str>) -> Result<()> {
     let mut seen = HashSet::new();
-    match names.find(|name| !seen.insert(*name)) {
-        Some(name) => Err(error!(Argument, "the {what} {name:?} is given twice; rename one")),
-        None => Ok(()),
+    check_room(3 * names.len() * size_of::<&str>())?;
+    seen.try_reserve(names.len()).map_err(exhausted)?;
+    for name in names {
+        interrupt::check()?;
+        ensure!(seen.insert(name), Argument, "the {what} {name:?} is given twice; rename one");
     }
+    Ok(())
 }

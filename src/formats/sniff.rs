@@ -1,5 +1,6 @@
 //! Tells what a file is from its first bytes, and says so when it is not one of ours.
 
+use super::contents::Reader;
 use super::{gguf, npy, truncated};
 use crate::error::{Result, ensure, error};
 
@@ -12,9 +13,9 @@ pub enum Kind {
     Npy,
 }
 
-pub fn kind(file: &[u8]) -> Result<Kind> {
-    ensure!(!file.is_empty(), Format, "the file is empty; download it or save it again");
-    let start = &file[..file.len().min(1024)];
+pub fn kind(file: Reader) -> Result<Kind> {
+    ensure!(file.size() > 0, Format, "the file is empty; download it or save it again");
+    let start = &file.header_bytes(0, file.size().min(1024))?[..];
     let text = without_mark(start).trim_ascii_start();
     match start {
         // Its length comes first, and can look like the start of anything else.

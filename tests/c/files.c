@@ -89,6 +89,17 @@ static void saved_arrays_come_back_in_each_format(void) {
     tnn_array_free(w);
 }
 
+static void an_empty_list_keeps_its_type(void) {
+    tnn_metadata lists[] = {{.key = "bytes", .type = TNN_META_ARRAY, .integer = 1 + TNN_META_U8},
+                            {.key = "words", .type = TNN_META_ARRAY}};
+    CHECK(tnn_save(in(scratch, "lists"), TNN_FORMAT_GGUF, NULL, NULL, 0, lists, 2) == 0);
+    tnn_file *f = tnn_file_open(in(scratch, "lists"));
+    const tnn_metadata *back = tnn_file_metadata(f)->items;
+    CHECK(back[0].type == TNN_META_ARRAY && back[0].length == 0 && back[0].integer == 1);
+    CHECK(back[1].type == TNN_META_ARRAY && back[1].integer == 0);
+    tnn_file_free(f);
+}
+
 static int save_with(tnn_metadata value) {
     value.key = "k";
     return tnn_save(in(scratch, "bad.gguf"), TNN_FORMAT_GGUF, NULL, NULL, 0, &value, 1);
@@ -97,7 +108,15 @@ static int save_with(tnn_metadata value) {
 static void bad_files_and_arguments_are_refused(void) {
     tnn_metadata loop = {.type = TNN_META_ARRAY, .length = 1};
     loop.items = &loop;
-    REFUSED(save_with(loop), TNN_ERR_ARGUMENT, "nested too deeply");
+    REFUSED(save_with(loop), TNN_ERR_ARGUMENT, "nested over 16 deep");
+    /* Four lists that stand for 10^12 values. */
+    static tnn_metadata shared[4][1000];
+    tnn_metadata list = {.type = TNN_META_U8};
+    for (int level = 0; level < 4; level++) {
+        for (int i = 0; i < 1000; i++) shared[level][i] = list;
+        list = (tnn_metadata){.type = TNN_META_ARRAY, .items = shared[level], .length = 1000};
+    }
+    REFUSED(save_with(list), TNN_ERR_ARGUMENT, "limit of 16777216 items");
     REFUSED(save_with((tnn_metadata){.type = TNN_META_U8, .integer = 256}), TNN_ERR_ARGUMENT, "256");
     REFUSED(save_with((tnn_metadata){.type = 13}), TNN_ERR_ARGUMENT, "TNN_META_");
     REFUSED(tnn_file_open(in(scratch, "bad.gguf")), NULL, "bad.gguf: no such file");
@@ -114,6 +133,7 @@ int main(int argc, char **argv) {
     RUN(tensors_are_described_even_if_they_cannot_be_read);
     RUN(metadata_of_every_type_is_read_and_written_again);
     RUN(saved_arrays_come_back_in_each_format);
+    RUN(an_empty_list_keeps_its_type);
     RUN(bad_files_and_arguments_are_refused);
     return summary("files");
 }

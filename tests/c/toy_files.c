@@ -55,6 +55,7 @@ static void metadata_is_found_by_key_and_type(void) {
     CHECK(tnn_gguf_tensor_nbytes(g, 1) == MODEL * HEADS * 34 && tnn_gguf_tensor_type(g, 2) < 0);
     tnn_gguf_free(g);
     REFUSED(tnn_gguf_n_tensors(g), 0, "freed");
+    CHECK(isnan(tnn_gguf_get_f32(g, "eps")));
 
     g = tnn_gguf_load(in(fixtures, "types.gguf"));
     CHECK(tnn_gguf_arr_n(g, "words") == 3 && !tnn_gguf_arr_str(g, "words", 3));
@@ -109,6 +110,22 @@ static void heads_are_copied_from_rows_or_from_columns(void) {
         raw = tnn_cast(s, raw, TNN_F32);
         CHECK(compute(raw) == 0 && starts_with(raw, weights + D * MODEL, D * MODEL, i ? .005 : 0));
     }
+}
+
+static void a_file_that_is_written_in_place_is_copied_from_no_more(void) {
+    double values[2] = {7, 7};
+    CHECK(tnn_gguf_write_demo_file(in(folder, "brief.gguf")) == 0);
+    tnn_gguf *g = tnn_gguf_load(in(folder, "brief.gguf"));
+    tnn_tensor *early = tnn_input_1d_f32_persistent(s, 6), *late = tnn_input_1d_f32_persistent(s, 6);
+    CHECK(tnn_gguf_copy_to_persistent(g, 0, s, early) == 0);
+    CHECK(fclose(fopen(in(folder, "brief.gguf"), "w")) == 0);
+    REFUSED(tnn_gguf_copy_to_persistent(g, 0, s, late), TNN_ERR_IO, "modified");
+    REFUSED(tnn_gguf_mmap_base(g), NULL, "modified");
+    CHECK(tnn_gguf_read_f32_to_doubles(g, 0, values, 2) == TNN_ERR_IO && isnan(values[1]));
+    CHECK(starts_with(early, (double[]){1, 2, 3, 4, 5, 6}, 6, 0));
+    CHECK(compute(late = tnn_tanh(s, late)) == 0);
+    REFUSED(tnn_download(s, late), TNN_ERR_STATE, "modified");
+    tnn_gguf_free(g);
 }
 
 /* The attached bytes are the file's own, or the caller's copy of them, which may be misaligned. */
@@ -177,6 +194,7 @@ int main(int count, char **arguments) {
     RUN(metadata_is_found_by_key_and_type);
     RUN(the_demo_file_and_the_empty_handle_read_as_stated);
     RUN_ON_EACH(heads_are_copied_from_rows_or_from_columns);
+    RUN_ON_EACH(a_file_that_is_written_in_place_is_copied_from_no_more);
     RUN(heads_are_mapped_at_any_offset);
     RUN_ON_EACH(a_trace_has_the_callers_spans_and_the_librarys);
     return summary("toy's files");

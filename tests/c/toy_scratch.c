@@ -20,12 +20,14 @@ static void each_op_can_have_a_session_whether_or_not_it_is_freed(void) {
         CHECK(near(tnn_scratch_get(brief, 0), 2 * i + 2, 1e-3));
         tnn_session_free(brief);
         kept[i] = doubled(i);
-        REFUSED(tnn_scratch_get(brief, 0), 0, "freed");
+        REFUSED(isnan(tnn_scratch_get(brief, 0)) != 0, 1, "freed");
         tnn_scratch_set(brief, 0, 99);
     }
     for (int i = 0; i < 300; i++) CHECK(near(tnn_scratch_get(kept[i], 0), 2 * i, 1e-3));
-    REFUSED(tnn_scratch_get((tnn_session *)tnn_input_1d_f32(kept[0], 1), 0), 0, "not the handle");
-    CHECK(tnn_scratch_get(NULL, 0) == 0 && tnn_scratch_get((tnn_session *)kept, 0) == 0);
+    tnn_session *tensor = (tnn_session *)tnn_input_1d_f32(kept[0], 1);
+    REFUSED(tnn_scratch_get_i32(tensor, 0), INT32_MAX, "not the handle");
+    CHECK(isnan(tnn_scratch_get(NULL, 0)) && isnan(tnn_scratch_get((tnn_session *)kept, 0)));
+    CHECK(isnan(tnn_scratch_sum_f32(NULL, 1)) && tnn_scratch_nan_count_f32(NULL, 1) == -1);
 }
 
 static void scratch_grows_to_fit_and_starts_as_zeros(void) {
@@ -41,7 +43,7 @@ static void scratch_grows_to_fit_and_starts_as_zeros(void) {
     for (int i = 0; i < MANY; i++) wrong += tnn_scratch_get_i32(s, i) != -i;
     CHECK(wrong == 0);
     tnn_scratch_set(s, -1, 1);
-    REFUSED(tnn_scratch_get(s, -1), 0, "negative");
+    REFUSED(isnan(tnn_scratch_get(s, -1)) != 0, 1, "negative");
 }
 
 static void integers_that_do_not_fit_are_refused(void) {
@@ -85,10 +87,56 @@ static void scratch_has_arithmetic_of_its_own(void) {
     CHECK(tnn_scratch_get(s, 2) == 3 && tnn_scratch_get(s, 3) == 4);
 }
 
+static void a_failed_read_leaves_nan(void) {
+    tnn_tensor *x = put(tnn_input_1d_f32(s, 2), ": 1 2");
+    tnn_tensor *temporary = tnn_tanh(s, x), *y = tnn_add(s, temporary, x);
+    CHECK(tnn_realize(s, y) == 0 && tnn_compute(s) == 0);
+    tnn_tensor *unreadable[] = {temporary, NULL, tnn_input_1d_f32(s, 2)};
+    for (size_t i = 0; i < COUNT(unreadable); i++) {
+        double values[] = {7, 7, 7}, row[] = {7, 7};
+        CHECK(starts_with(x, (double[]){1, 2}, 2, 0) && tnn_download(s, unreadable[i]) < 0);
+        CHECK(isnan(tnn_scratch_get(s, 0)) && isnan(tnn_scratch_get(s, 1 << 20)));
+        CHECK(tnn_scratch_get_i32(s, 1) == INT32_MAX && isnan(tnn_scratch_max_f32(s, 2)));
+        CHECK(tnn_download_to_f64_array(s, unreadable[i], values, 2) < 0);
+        CHECK(isnan(values[0]) && isnan(values[1]) && values[2] == 7);
+        CHECK(tnn_embed_lookup_to_doubles(s, unreadable[i], 0, row, 2) < 0 && isnan(row[1]));
+    }
+    stage(": 3 0");
+    CHECK(tnn_upload(s, x) == 0 && reads(x, TNN_F32, "1 2: 3 0") && isnan(tnn_scratch_get(s, 2)));
+    tnn_gelu_back_scratch(s, -1);
+    CHECK(isnan(tnn_scratch_get(s, 0)));
+}
+
+static void results_of_a_failed_write_are_not_read(void) {
+    tnn_tensor *x = put(tnn_input_1d_f32(s, 2), ": 1 2"), *y = tnn_scale(s, x, 2);
+    tnn_tensor *other = put(tnn_input_1d_f32(s, 1), ": 1");
+    double longer[] = {3, 4, 5};
+    CHECK(tnn_realize(s, y) == 0 && tnn_upload_from_float_array(s, x, longer, 3) < 0);
+    CHECK(tnn_compute(s) == 0 && tnn_upload_from_float_array(s, other, longer, 3) < 0);
+    CHECK(starts_with(y, (double[]){2, 4}, 2, 0));
+    CHECK(tnn_upload_from_float_array(s, x, longer, 3) < 0 && tnn_compute(s) == 0);
+    REFUSED(tnn_download(s, y), TNN_ERR_STATE, "holds 2 values, not 3");
+    CHECK(isnan(tnn_scratch_get(s, 0)) && starts_with(x, (double[]){1, 2}, 2, 0));
+    CHECK(put(x, ": 1 2") && tnn_compute(s) == 0 && starts_with(y, (double[]){2, 4}, 2, 0));
+    CHECK(tnn_upload_from_float_array(s, x, longer, 3) < 0);
+    CHECK(tnn_upload_f32(s, x, (float[]){5, 6}, 2) == 0 && tnn_compute(s) == 0);
+    CHECK(starts_with(y, (double[]){10, 12}, 2, 0));
+}
+
+static void results_that_lack_a_write_to_their_cache_are_not_read(void) {
+    tnn_tensor *cache = tnn_input_1d_f32_persistent(s, 2), *x = put(tnn_input_1d_f32(s, 1), ": 1");
+    CHECK(tnn_add_to_graph(s, tnn_cpy(s, x, tnn_view_1d(s, cache, 1, 8))) < 0);
+    tnn_tensor *y = tnn_tanh(s, cache);
+    CHECK(compute(y) == 0);
+    REFUSED(tnn_download(s, y), TNN_ERR_STATE, "a NULL root");
+    CHECK(tnn_reset_for_rebuild(s) == 0 && compute(y = tnn_tanh(s, cache)) == 0);
+    CHECK(starts_with(y, (double[]){0, 0}, 2, 0));
+}
+
 /* Uses a session until it is freed, and counts the values that were not its own. */
 static void *hammer(void *session) {
     size_t foreign = 0;
-    for (int word = 7; word != 0; foreign += word != 7 && word != 0) {
+    for (int word = 7; word != INT32_MAX; foreign += word != 7 && word != INT32_MAX) {
         tnn_scratch_set_i32(session, 40000, 7);
         word = tnn_scratch_get_i32(session, 40000);
     }
@@ -117,6 +165,9 @@ int main(void) {
     RUN_ON_EACH(integers_that_do_not_fit_are_refused);
     RUN_ON_EACH(a_strided_view_moves_its_own_values);
     RUN_ON_EACH(scratch_has_arithmetic_of_its_own);
+    RUN_ON_EACH(a_failed_read_leaves_nan);
+    RUN_ON_EACH(results_of_a_failed_write_are_not_read);
+    RUN_ON_EACH(results_that_lack_a_write_to_their_cache_are_not_read);
     RUN(each_op_can_have_a_session_whether_or_not_it_is_freed);
     RUN(a_free_on_another_thread_reaches_no_other_session);
     return summary("toy's scratch");

@@ -85,6 +85,10 @@ fn a_safetensors_header_must_agree_with_the_data() {
         (both("[2,6]"), "overlaps"),
         (both("[5,9]"), "gap"),
         ("\"w\":".into(), "not valid JSON"),
+        (entry("w", "[2]", "[0,8]") + ",", "not valid JSON"),
+        (entry("w", "[2]", "[0,8]") + "}{", "not valid JSON"),
+        (both("[4,8]").replace("},", "}"), "not valid JSON"),
+        (both("[4,8]").replace('v', "w"), "two tensors are named"),
     ] {
         let header = format!("{{{entries}}}");
         assert_bad([&header.len().to_le_bytes(), header.as_bytes(), &[0; 8]].concat(), &[phrase]);

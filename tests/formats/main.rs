@@ -1,9 +1,10 @@
 //! Files of tensors. Those in `fixtures/files` were written by Python's libraries.
 
+mod changes;
 #[path = "../common/mod.rs"]
 mod common;
 mod damage;
-mod mapping;
+mod limits;
 mod read;
 mod save;
 

@@ -3,6 +3,8 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 
 use tannin::{Array, DType, ErrorKind, Format, Interrupt, Metadata, SaveOptions, TensorFile, f16};
 
@@ -50,6 +52,78 @@ fn gguf_keeps_quantized_blocks_and_every_type_of_metadata() {
     let copy = TensorFile::open(&path).unwrap();
     assert_eq!(copy.metadata(), original.metadata());
     assert_eq!(*copy.get("b").unwrap().bytes().unwrap(), *b.bytes().unwrap());
+}
+
+#[test]
+fn an_empty_gguf_array_keeps_its_type() {
+    let path = scratch().join("m.gguf");
+    let options = SaveOptions::default().metadata("k", Metadata::EmptyArray(5));
+    tannin::save(&path, &[], &options).unwrap();
+    // After the key come the types of an array and of int32, and a length of 0.
+    assert_eq!(fs::read(&path).unwrap()[32..49], *b"k\x09\0\0\0\x05\0\0\0\0\0\0\0\0\0\0\0");
+    let file = TensorFile::open(&path).unwrap();
+    assert_eq!(file.metadata_value("k"), Some(&Metadata::EmptyArray(5)));
+}
+
+#[test]
+fn a_gguf_that_ggml_would_not_open_is_refused() {
+    let path = scratch().join("m.gguf");
+    let tensor = |name: &str, shape: &[usize]| {
+        let array = Array::zeros(DType::F32, shape).unwrap();
+        tannin::save(&path, &[(name, &array)], &SaveOptions::default())
+    };
+    let key =
+        |key: &str, value| tannin::save(&path, &[], &SaveOptions::default().metadata(key, value));
+    for (outcome, phrase) in [
+        (tensor(&"é".repeat(32), &[1]), "its name has 64 bytes"),
+        (tensor("a\0b", &[1]), "NUL"),
+        (tensor("w", &[1; 5]), "5 axes"),
+        (key("", Metadata::U8(1)), "empty key"),
+        (key("a\0", Metadata::U8(1)), "NUL"),
+        (key("k", Metadata::EmptyArray(13)), "no type 13"),
+        (key("general.alignment", Metadata::U32(4)), "from 8"),
+        (key("general.alignment", Metadata::U32(1 << 31)), "to 2097152"),
+        (key("general.alignment", Metadata::I32(32)), "uint32"),
+    ] {
+        assert_refused(outcome, ErrorKind::Argument, &[phrase]);
+    }
+    assert!(!path.exists());
+    tensor(&"n".repeat(63), &[1; 4]).and(key("general.alignment", Metadata::U32(8))).unwrap();
+}
+
+#[test]
+fn a_save_has_one_moments_values_while_another_thread_steps() {
+    let path = scratch().join("m.safetensors");
+    let weights = [(); 2].map(|()| Array::zeros(DType::F32, &[1 << 16]).unwrap());
+    let is_done = AtomicBool::new(false);
+    let pairs = thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut s = tannin::Session::new()?;
+            let (one, mut steps) = (s.scalar(1.0)?, Vec::new());
+            for weight in &weights {
+                let w = s.bind(weight, true)?;
+                steps.push(s.add(w, one).and_then(|next| s.copy_into(w, next))?);
+            }
+            let plan = s.plan(&steps)?;
+            while !is_done.load(Ordering::Relaxed) {
+                s.run(plan)?;
+            }
+            tannin::Result::<()>::Ok(())
+        });
+        let pair = |_| {
+            tannin::save(
+                &path,
+                &[("a", &weights[0]), ("b", &weights[1])],
+                &SaveOptions::default(),
+            )?;
+            let file = TensorFile::open(&path)?;
+            Ok([numbers(&file.get("a")?)[0], numbers(&file.get("b")?)[0]])
+        };
+        let pairs: tannin::Result<Vec<_>> = (0..40).map(pair).collect();
+        is_done.store(true, Ordering::Relaxed);
+        pairs.unwrap()
+    });
+    assert!(pairs.iter().all(|[a, b]| a == b) && pairs[0] != pairs[39], "{pairs:?}");
 }
 
 #[test]

@@ -50,6 +50,57 @@ class FileMannersTest < TanninTest
     end
   end
 
+  def test_a_weight_is_not_resident_twice_while_it_is_packed
+    Tannin.save("#{@folder}/w.npy", Tannin.ones(4096, 4096))
+    use = "w = Tannin.load('w.npy')['w']; Tannin.compile { _1.linear(w) }.(Tannin.ones(1, 4096))"
+    assert_includes 60..80, growth_in_mb(use)
+  end
+
+  def test_forked_workers_share_tensors_that_were_loaded_and_not_yet_used
+    skip "private memory is read from /proc" unless File.exist?("/proc/self/smaps_rollup")
+    Tannin.save("#{@folder}/w.npy", Tannin.ones(1 << 24))
+    sum, private_kb = run_there(<<~'RUBY').split.map(&:to_f)
+      w = Tannin.load("w.npy")["w"]
+      report = -> { puts w.sum.item, File.read("/proc/self/smaps_rollup")[/Private_Dirty:\s*(\d+)/, 1] }
+      Process.wait(fork(&report))
+    RUBY
+    assert_equal 1 << 24, sum
+    assert_operator private_kb, :<, 32_000
+  end
+
+  def test_files_beyond_the_descriptors_may_be_removed_and_still_notice_a_write
+    40.times { Tannin.save("#{@folder}/#{_1}.npy", Tannin.ones(1 << 17)) }
+    assert_equal "[131072.0, 131072.0, :refused, :refused, :refused]\n", run_there(<<~RUBY)
+      Process.setrlimit(:NOFILE, 32)
+      all = Array.new(40) { Tannin.load("\#{_1}.npy").values.first }
+      File.delete("36.npy")
+      File.write("37.npy", "1234", 9000)
+      File.truncate("38.npy", 9000)
+      File.write("39.npy", "0" * 100_000, 9000)
+      File.delete("38.npy", "39.npy")
+      p(all.last(5).map do |w|
+        w.sum.item
+      rescue Tannin::FileError
+        :refused
+      end)
+    RUBY
+  end
+
+  def test_metadata_that_stands_for_too_much_is_refused_under_a_cap_on_memory
+    messages = run_there(<<~RUBY).lines
+      Process.setrlimit(:AS, 1 << 30)
+      shared = [0].then { |zero| 4.times.reduce(zero) { |inner, _| [inner] * 1000 } }
+      [shared, [].tap { _1 << _1 }, ["x" * 1_000_000] * 1_000_000, ["x" * 1_000_000] * 1050]
+        .each do |k|
+        Tannin.save("m.gguf", {}, metadata: { k: })
+      rescue Tannin::Error => e
+        puts e.message
+      end
+    RUBY
+    phrases = ["16777216 items", "nested over 16 deep", "1073741824 bytes", "out of memory"]
+    phrases.zip(messages) { |phrase, message| assert_includes message, phrase }
+  end
+
   def test_the_collector_sees_the_metadata_of_dropped_files
     Tannin.save("#{@folder}/m.gguf", {}, metadata: { tokens: [0] * 200_000 })
     assert_operator growth_in_mb('100.times { Tannin::TensorFile.new("m.gguf") }'), :<, 200

@@ -61,6 +61,32 @@ class FilesTest < TanninTest
     assert_equal :int16, file.metadata_types["int16"]
   end
 
+  def test_empty_and_nested_arrays_keep_their_types
+    metadata = { "none" => [], "same" => [[], [1]], "each" => [[1], [[0.5], []], []] }
+    types = { "none" => :uint8, "same" => :int16, "each" => [:int8, %i[float64 bool], :array] }
+    assert_equal [metadata, types], saved_metadata(metadata:, metadata_types: types)
+    assert_refused(Tannin::InvalidArgumentError, "same", "ggml") { saved_metadata(metadata:) }
+    assert_refused(Tannin::InvalidArgumentError, "one for each") do
+      saved_metadata(metadata:, metadata_types: types.merge("same" => [:int8]))
+    end
+  end
+
+  def test_a_file_that_is_written_in_place_spares_the_tensors_that_ops_have_used
+    Tannin.save(path = @folder / "m.gguf", %w[used unused].to_h { [_1, Tannin.ones(1 << 18)] })
+    used, unused = Tannin.load(path).values
+    assert_equal 1 << 18, used.sum.item
+    path.write("short")
+    assert_equal [1 << 18, 1], [used.sum.item, used.to_a.last]
+    assert_refused(Tannin::FileError, "m.gguf", "modified") { unused.sum }
+  end
+
+  def test_a_file_may_be_saved_over_before_its_tensors_are_used
+    Tannin.save(path = @folder / "w.npy", Tannin.ones(1 << 18))
+    old = Tannin.load(path)["w"]
+    Tannin.save(path, Tannin.zeros(1 << 18))
+    assert_equal [1 << 18, 0], [old, Tannin.load(path)["w"]].map { _1.sum.item }
+  end
+
   def test_save_takes_symbols_other_encodings_a_bare_hash_and_a_lone_tensor
     w = Tannin.parameter(GRID)
     latin = "é".encode("ISO-8859-1")

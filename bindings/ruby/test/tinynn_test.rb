@@ -83,16 +83,24 @@ class TinyNNTest < TanninTest
     assert_predicate TinyNN.tnn_download_to_f64_array(@s, t, nil, 1), :negative?
   end
 
-  def test_rope_takes_the_older_five_arguments_too
+  def test_a_failed_read_leaves_nan
+    t = TinyNN.tnn_input_1d_f32_persistent(@s, 1)
+    assert_equal [0], read(t)
+    assert_predicate TinyNN.tnn_download(@s, TinyNN.tnn_gelu(@s, t)), :negative?
+    assert_predicate TinyNN.tnn_download_to_f64_array(@s, t, values = [7.0, 7.0], 2), :negative?
+    assert_equal [true] * 3, [TinyNN.tnn_scratch_get(@s, 0), *values].map(&:nan?)
+  end
+
+  def test_rope_takes_eleven_arguments
     x = TinyNN.tnn_input_2d_f32(@s, 1, 2)
     at = TinyNN.tnn_input_1d_i32(@s, 1)
     TinyNN.tnn_upload_from_float_array(@s, x, [1, 0], 2)
     TinyNN.tnn_upload_from_int_array(@s, at, [1], 1)
-    [[], [1, 0, 1, 32, 1, TinyNN.tnn_null_ptr]].each do |rest|
-      TinyNN.tnn_realize(@s, y = TinyNN.tnn_rope_ext(@s, x, at, 2, 10_000, *rest))
-      TinyNN.tnn_compute(@s)
-      assert_equal [0.5403, 0.8415], read(y)
-    end
+    y = TinyNN.tnn_rope_ext(@s, x, at, 2, 10_000, 1, 0, 1, 32, 1, TinyNN.tnn_null_ptr)
+    TinyNN.tnn_realize(@s, y)
+    TinyNN.tnn_compute(@s)
+    assert_equal [0.5403, 0.8415], read(y)
+    assert_raises(ArgumentError) { TinyNN.tnn_rope_ext(@s, x, at, 2, 10_000) }
   end
 
   def test_a_mapped_file_and_its_strings_come_through

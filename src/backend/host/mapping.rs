@@ -1,38 +1,21 @@
-//! A file's bytes, mapped for reading.
+//! A file's bytes, mapped for reading. Only a caller who asks for a mapping by name computes on one.
 #![allow(unsafe_code)]
 
 use std::fs::File;
 use std::io;
 use std::ops::{Deref, Range};
 
-use memmap2::{Mmap, UncheckedAdvice};
+use memmap2::{Mmap, MmapOptions, UncheckedAdvice};
 
-use crate::error::Result;
 use crate::process::HUGE_PAGE;
 
 /// One mapping serves all the tensors of a file, and needs no open descriptor.
 pub struct Mapping(Mmap);
 
 impl Mapping {
-    pub fn new(file: &File) -> io::Result<Self> {
-        // SAFETY: Tannin replaces files and never writes into them, and the manual asks the same of
-        // others while a file is in use.
-        unsafe { Mmap::map(file) }.map(Self)
-    }
-
-    /// Shows `visit` the bytes of `range` in pieces, each with its offset in the range, and
-    /// [releases](Self::release) them as it goes. A copy is then resident in their place.
-    pub fn drain(
-        &self,
-        range: Range<usize>,
-        mut visit: impl FnMut(usize, &[u8]) -> Result<()>,
-    ) -> Result<()> {
-        for start in range.clone().step_by(HUGE_PAGE) {
-            let piece = start..range.end.min(start + HUGE_PAGE);
-            visit(start - range.start, &self[piece.clone()])?;
-            self.release(piece);
-        }
-        Ok(())
+    pub fn new(file: &File, len: usize) -> io::Result<Self> {
+        // SAFETY: whoever asks for a mapping promises that the file is not written in place.
+        unsafe { MmapOptions::new().len(len).map(file) }.map(Self)
     }
 
     /// Gives the pages of `range` back to the system, with those round it that a fault may have

@@ -87,11 +87,6 @@ impl HostMemory {
         plain.then(|| &self.pages.bytes()[range])
     }
 
-    /// As [`Pages::release`].
-    pub fn release(&self) {
-        self.pages.release();
-    }
-
     pub fn discard(&mut self) {
         self.regions.clear();
     }
@@ -158,7 +153,7 @@ impl HostMemory {
 
     /// Packs a range that is plain, or else changes nothing.
     fn pack(&mut self, range: Range<usize>, packing: &dyn Packing) -> Result<()> {
-        if self.pages.is_in_file() && range == (0..self.size()) {
+        if self.pages.is_mapped() && range == (0..self.size()) {
             return self.pages.relocate(|packed, at, piece| packing.write(packed, at, piece));
         }
         let copy = self.copy_of(range.clone())?;
@@ -222,10 +217,6 @@ impl Memory for HostMemory {
 
     fn get(&self, offset: usize, data: &mut [u8]) -> Result<()> {
         let (range, bytes) = (offset..offset + data.len(), self.pages.bytes());
-        if self.pages.is_in_file() {
-            let copy = |at, piece: &[u8]| (self.copy)(piece, &mut data[at..][..piece.len()]);
-            return self.pages.drain(range, copy);
-        }
         pieces(&self.regions[self.overlapping(&range)], range, |piece, packed| {
             let data = &mut data[piece.start - offset..piece.end - offset];
             match packed {

@@ -1,4 +1,4 @@
-//! Host bytes: from the heap, mapped, locked in place, a file's, or the caller's.
+//! Host bytes: from the heap, mapped, locked in place, a mapped file's, or the caller's.
 #![allow(unsafe_code)]
 
 use std::any::Any;
@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use memmap2::MmapMut;
+use memmap2::{MmapMut, UncheckedAdvice};
 
 use super::Mapping;
 use crate::error::{Result, error};
@@ -23,13 +23,13 @@ pub struct Pages {
     owner: Owner,
 }
 
-#[expect(dead_code, reason = "most fields are only kept alive")]
+#[expect(dead_code, reason = "some fields are only kept alive")]
 enum Owner {
     Heap(Vec<u8>),
     Mapped(MmapMut),
     /// What is told of the bytes goes before they do.
     Locked(Box<dyn Any + Send + Sync>, MmapMut),
-    /// With where the bytes start in it. They move out before they are written.
+    /// With where the bytes start in it. They are read-only, but move out to be packed.
     File(Arc<Mapping>, usize),
     Caller {
         keeper: Box<dyn Any + Send + Sync>,
@@ -63,7 +63,7 @@ impl Pages {
         Ok(Self { bytes, owner: Owner::Locked(Box::new(announce(bytes.as_ptr())), map) })
     }
 
-    /// A file's bytes where they lie. The first write moves them to memory of their own.
+    /// A file's bytes where they lie, for a caller who has asked for a mapping.
     pub fn of_file(mapping: Arc<Mapping>, range: Range<usize>) -> Self {
         let start = range.start;
         Self { bytes: NonNull::from(&mapping[range]), owner: Owner::File(mapping, start) }
@@ -83,39 +83,38 @@ impl Pages {
         matches!(self.owner, Owner::Caller { .. })
     }
 
-    pub fn is_in_file(&self) -> bool {
-        matches!(self.owner, Owner::File(..))
+    /// Whether [`relocate`](Self::relocate) can give the old pages back as it goes.
+    pub fn is_mapped(&self) -> bool {
+        matches!(self.owner, Owner::Mapped(_) | Owner::File(..))
     }
 
-    /// Shows `copy` the bytes of `range` in pieces, each with its offset in the range. Those of a
-    /// file do not stay resident beside the copy.
-    pub fn drain(&self, range: Range<usize>, mut copy: impl FnMut(usize, &[u8])) -> Result<()> {
-        let mut visit = |offset, piece: &[u8]| {
-            copy(offset, piece);
-            Ok(())
-        };
-        match &self.owner {
-            Owner::File(mapping, start) if range.len() >= MAP_FROM => {
-                mapping.drain(start + range.start..start + range.end, visit)
-            }
-            _ => visit(0, &self.bytes()[range]),
-        }
-    }
-
-    /// Gives the pages of a file back to the system. A later read brings them in again.
-    pub fn release(&self) {
-        if let Owner::File(mapping, start) = &self.owner {
-            mapping.release(*start..start + self.bytes.len());
-        }
-    }
-
-    /// Moves to new memory, into which `store` puts each piece, given its offset.
+    /// Moves to new memory, into which `store` puts each piece, given its offset. If the bytes are
+    /// [mapped](Self::is_mapped), they are never resident twice.
     pub fn relocate(&mut self, store: impl Fn(&mut [u8], usize, &[u8])) -> Result<()> {
-        let mut own = Self::zeroed(self.bytes.len())?;
-        let bytes = own.bytes_mut()?;
-        self.drain(0..bytes.len(), |offset, piece| store(bytes, offset, piece))?;
-        *self = own;
+        let mut new = Self::zeroed(self.bytes.len())?;
+        let bytes = new.bytes_mut()?;
+        for start in (0..bytes.len()).step_by(HUGE_PAGE) {
+            let piece = start..bytes.len().min(start + HUGE_PAGE);
+            store(bytes, start, &self.bytes()[piece.clone()]);
+            self.release(piece);
+        }
+        *self = new;
         Ok(())
+    }
+
+    /// Gives mapped pages back to the system. `range` starts on a page, and is not read again.
+    fn release(&mut self, range: Range<usize>) {
+        match &self.owner {
+            Owner::File(mapping, start) => mapping.release(start + range.start..start + range.end),
+            Owner::Mapped(map) => {
+                let start = self.bytes.addr().get() - map.as_ptr().addr() + range.start;
+                // SAFETY: the pages are ours, and `&mut self` shows that no one is reading them.
+                let _ = unsafe {
+                    map.unchecked_advise_range(UncheckedAdvice::DontNeed, start, range.len())
+                };
+            }
+            _ => {}
+        }
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -134,11 +133,8 @@ impl Pages {
     }
 
     pub fn pointer_mut(&mut self) -> Result<*mut [u8]> {
-        if self.is_in_file() {
-            self.relocate(|own, at, piece| own[at..][..piece.len()].copy_from_slice(piece))?;
-        }
         match self.owner {
-            Owner::Caller { writable: false, .. } => Err(read_only()),
+            Owner::File(..) | Owner::Caller { writable: false, .. } => Err(read_only()),
             _ => Ok(self.bytes.as_ptr()),
         }
     }
@@ -147,7 +143,9 @@ impl Pages {
 impl Drop for Pages {
     /// The file's other tensors may keep its mapping alive.
     fn drop(&mut self) {
-        self.release();
+        if let Owner::File(..) = self.owner {
+            self.release(0..self.bytes.len());
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::axes::{ranked_like, reshaped};
-use super::graphs::{live, on_session};
+use super::graphs::{compute_b, live, on_session};
 use super::tensors::as_int;
 use super::{trace, values};
 use crate::capi::errors::{or_code, status};
@@ -169,10 +169,11 @@ pub extern "C" fn tnn_opt_step_sgd(
     })
 }
 
-/// Makes `t` a further root of graph B, after the gradients.
+/// Makes `t` a further root of graph B, after the gradients. NULL is as for tnn_add_to_graph.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_extend_backward_graph(s: *mut tnn_session, t: *mut tnn_tensor) -> c_int {
     on_session(s, |open| {
+        open.toy.missed.note_root(t);
         let root = live(open, t)?;
         check_unrealized(open).and_then(|()| fallible::push(&mut open.toy.graphs.b, root))
     })
@@ -226,7 +227,5 @@ pub extern "C" fn tnn_graph_reset_grads_only(s: *mut tnn_session) -> c_int {
 /// Runs graph B: forward, backward and the steps. The loss is the one from before the steps.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_compute_backward(s: *mut tnn_session) -> c_int {
-    on_session(s, |open| {
-        trace::run(open.session, Some(open.toy.graphs.realized_b()?), "compute_backward")
-    })
+    on_session(s, |open| compute_b(open, "compute_backward"))
 }

@@ -61,7 +61,15 @@ pub fn compute(open: &mut Open) -> Result<()> {
     if let Graphs { last: Some(root), is_deferred: true, .. } = open.toy.graphs {
         realize(open, root)?;
     }
+    open.toy.missed.follow_compute();
     trace::run(open.session, None, "compute")
+}
+
+/// Runs graph B, as a span of this name.
+pub fn compute_b(open: &mut Open, name: &'static str) -> Result<()> {
+    let plan = open.toy.graphs.realized_b()?;
+    open.toy.missed.follow_compute();
+    trace::run(open.session, Some(plan), name)
 }
 
 /// Guards a call on a session that returns a status.
@@ -75,10 +83,12 @@ pub fn live(open: &mut Open, t: *mut tnn_tensor) -> Result<Tensor> {
 }
 
 /// Makes `t` a root of graph A, which tnn_realize ends with its own. Roots run in the order in
-/// which they are named, so add a write to a cache before whatever should see it.
+/// which they are named, so add a write to a cache before whatever should see it. If `t` is NULL,
+/// this header's downloads refuse every result until the next reset.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_add_to_graph(s: *mut tnn_session, t: *mut tnn_tensor) -> c_int {
     on_session(s, |open| {
+        open.toy.missed.note_root(t);
         let root = live(open, t)?;
         open.toy.graphs.check_open()?;
         fallible::push(&mut open.toy.graphs.added, root)
@@ -134,5 +144,5 @@ pub extern "C" fn tnn_switch_b(s: *mut tnn_session) -> c_int {
 /// Runs graph B. Graph A sees what it writes to persistents.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_compute_b(s: *mut tnn_session) -> c_int {
-    on_session(s, |open| trace::run(open.session, Some(open.toy.graphs.realized_b()?), "compute"))
+    on_session(s, |open| compute_b(open, "compute"))
 }

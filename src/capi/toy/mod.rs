@@ -5,6 +5,7 @@
 #![allow(clippy::too_many_arguments)]
 
 mod axes;
+mod missed;
 mod pad;
 mod values;
 
@@ -61,6 +62,7 @@ pub(super) struct Toy {
     attached: Option<mapped::Region>,
     graphs: graphs::Graphs,
     params: Vec<Tensor>,
+    missed: missed::Missed,
     views: ops::RecentViews,
     /// The names that have been asked for.
     names: FxHashMap<Tensor, values::Text>,
@@ -73,6 +75,7 @@ impl Toy {
         self.graphs = graphs::Graphs::default();
         self.views = ops::RecentViews::default();
         self.params.retain(|&param| session.is_live(param));
+        self.missed.follow_reset(session);
         self.names.retain(|&tensor, _| session.is_live(tensor));
     }
 }

@@ -24,6 +24,8 @@ const WORDS: usize = 1 << 31;
 /// A segment of this many words is cleared by giving its pages back.
 const RELEASE_FROM: usize = 16 << 10;
 const PAGE: usize = 64;
+/// What a failure leaves: NaN as a float32, a float16 and a bfloat16, and INT_MAX as an integer.
+pub const POISON: u32 = i32::MAX as u32;
 
 static PADS: [OnceBox<[Pad; PAGE]>; SLOTS / PAGE] = [const { OnceBox::new() }; SLOTS / PAGE];
 
@@ -36,6 +38,9 @@ struct Pad {
     writers: AtomicU32,
     /// A bit for each segment that may hold something other than zeros.
     dirty: AtomicU32,
+    /// What a word is until it is written: 0 or [`POISON`]. Words are stored XORed with this, so
+    /// memory of zeros stands for either.
+    blank: AtomicU32,
     segments: [AtomicPtr<AtomicU32>; SEGMENTS],
 }
 
@@ -57,7 +62,7 @@ fn find(s: *mut tnn_session) -> Option<&'static Pad> {
 #[inline]
 pub fn peek(s: *mut tnn_session, index: u32) -> Option<u32> {
     let (pad, (segment, place)) = (find(s)?, locate(index as usize));
-    let word = pad.segment(segment)?[place].load(Acquire);
+    let word = pad.segment(segment)?[place].load(Acquire) ^ pad.blank.load(Acquire);
     pad.is_owned_by(s).then_some(word)
 }
 
@@ -68,7 +73,7 @@ pub fn poke(s: *mut tnn_session, index: u32, word: u32) -> bool {
     pad.writers.fetch_add(1, SeqCst);
     let is_ready = (index as usize) < WORDS && pad.dirty.load(Relaxed) >> segment & 1 == 1;
     let words = pad.segment(segment).filter(|_| is_ready && pad.is_owned_by(s));
-    words.inspect(|words| words[place].store(word, Release));
+    words.inspect(|words| words[place].store(word ^ pad.blank.load(Relaxed), Release));
     pad.writers.fetch_sub(1, Release);
     words.is_some()
 }
@@ -84,6 +89,15 @@ impl Pad {
         let start = self.segments[segment].load(Acquire);
         // SAFETY: `map` made it with this length, and it is never unmapped.
         (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start, 1 << FIRST << segment) })
+    }
+
+    /// Zeroes the memory of the segments whose bits are set.
+    fn clear(&self, segments: u32) {
+        for words in each_of(segments).filter_map(|segment| self.segment(segment)) {
+            if words.len() < RELEASE_FROM || map(Some(words), words.len()).is_none() {
+                words.iter().for_each(|word| word.store(0, Release));
+            }
+        }
     }
 
     fn writable_segment(&self, segment: usize) -> Result<&'static [AtomicU32]> {
@@ -107,7 +121,7 @@ fn map(old: Option<&[AtomicU32]>, len: usize) -> Option<*mut AtomicU32> {
     (start != libc::MAP_FAILED).then(|| start.cast())
 }
 
-/// A session's hold on its pad. Words that it has not written are zeros.
+/// A session's hold on its pad. Words that it has not written are zeros, or else poison.
 #[derive(Default)]
 pub struct Scratch {
     pad: Option<&'static Pad>,
@@ -117,27 +131,42 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn read(&self, first: usize, words: &mut [u32]) {
-        words.fill(0);
+        let blank = self.pad.map_or(0, |pad| pad.blank.load(Relaxed));
+        words.fill(blank);
         for (segment, place, part) in pieces(first, words.len()) {
             let Some(own) = self.pad.and_then(|pad| pad.segment(segment)) else { continue };
             words[part]
                 .iter_mut()
                 .zip(&own[place..])
-                .for_each(|(to, word)| *to = word.load(Relaxed));
+                .for_each(|(to, word)| *to ^= word.load(Relaxed));
         }
     }
 
     /// `own` is the handle of the session.
     pub fn write(&mut self, own: Handle, first: usize, words: &[u32]) -> Result<()> {
         Self::check_len(first + words.len())?;
+        let pad = self.claim(own)?;
+        let blank = pad.blank.load(Relaxed);
+        for (segment, place, part) in pieces(first, words.len()) {
+            let pairs = pad.writable_segment(segment)?[place..].iter().zip(&words[part]);
+            pairs.for_each(|(to, &word)| to.store(word ^ blank, Release));
+        }
+        Ok(())
+    }
+
+    fn claim(&mut self, own: Handle) -> Result<&'static Pad> {
         let page = || Box::new(std::array::from_fn(|_| Pad::default()));
         let pad = *self.pad.insert(&PADS[own.slot / PAGE].get_or_init(page)[own.slot % PAGE]);
         pad.owner.store(own.encode::<tnn_session>()?.addr(), SeqCst);
-        for (segment, place, part) in pieces(first, words.len()) {
-            let pairs = pad.writable_segment(segment)?[place..].iter().zip(&words[part]);
-            pairs.for_each(|(to, &word)| to.store(word, Release));
+        Ok(pad)
+    }
+
+    /// Makes every word [`POISON`], after a call that should have left values here has failed.
+    pub fn poison(&mut self, own: Handle) {
+        if let Ok(pad) = self.claim(own) {
+            pad.clear(pad.dirty.load(Relaxed));
+            pad.blank.store(POISON, Release);
         }
-        Ok(())
     }
 
     pub fn check_len(words: usize) -> Result<()> {
@@ -150,19 +179,18 @@ impl Scratch {
         let Some(pad) = self.pad else { return };
         pad.owner.store(0, SeqCst);
         let (is_quiet, dirty) = (pad.writers.load(SeqCst) == 0, pad.dirty.swap(0, Relaxed));
-        for segment in (0..SEGMENTS).filter(|segment| dirty >> segment & 1 == 1) {
-            let words = pad.segment(segment).unwrap_or_default();
-            let is_released =
-                words.len() >= RELEASE_FROM && map(Some(words), words.len()).is_some();
-            if !is_released {
-                words.iter().for_each(|word| word.store(0, Release));
-            }
-            // A write that raced with the free may yet land here, so no one else gets these words.
-            if !is_quiet {
-                pad.segments[segment].store(ptr::null_mut(), Release);
-            }
+        pad.clear(dirty);
+        pad.blank.store(0, Release);
+        // A write that raced with the free may yet land here, so no one else gets these words.
+        for segment in each_of(dirty).filter(|_| !is_quiet) {
+            pad.segments[segment].store(ptr::null_mut(), Release);
         }
     }
+}
+
+/// The segments whose bits are set.
+fn each_of(segments: u32) -> impl Iterator<Item = usize> {
+    (0..SEGMENTS).filter(move |segment| segments >> segment & 1 == 1)
 }
 
 /// Cuts `len` words from `first` into a segment, a place there, and which of the words they are.

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::pad::{self, Scratch};
+use super::pad::{self, POISON, Scratch};
 use super::values::PIECE;
 use crate::capi::errors::{or_zero, status};
 use crate::capi::table::{self, Open};
@@ -23,13 +23,12 @@ fn get(s: *mut tnn_session, index: c_int) -> u32 {
 #[cold]
 #[inline(never)]
 extern "C" fn get_in_turn(s: *mut tnn_session, index: c_int) -> u32 {
-    or_zero(|| {
+    let read = |open: &mut Open| {
         let mut word = [0];
-        table::with(s, |open| {
-            open.toy.scratch.read(number::count("the index", index)?, &mut word);
-            Ok(word[0])
-        })
-    })
+        open.toy.scratch.read(number::count("the index", index)?, &mut word);
+        Ok(Some(word[0]))
+    };
+    or_zero(|| table::with(s, read)).unwrap_or(POISON)
 }
 
 #[inline]
@@ -56,9 +55,9 @@ fn stage(s: *mut tnn_session, write: impl FnOnce(&mut Open) -> Result<()>) {
     });
 }
 
-/// Folds the first `n` words as floats, or gives 0 if there are none.
+/// Folds the first `n` words as floats, or gives 0 if there are none, and NaN if it fails.
 fn fold(s: *mut tnn_session, n: c_int, map: fn(f64) -> f64, join: fn(f64, f64) -> f64) -> f64 {
-    or_zero(|| {
+    let folded = or_zero(|| {
         table::with(s, |open| {
             let n = n.max(0) as usize;
             let mut buffer = fallible::zeroed::<f32>(PIECE.min(n))?;
@@ -67,19 +66,21 @@ fn fold(s: *mut tnn_session, n: c_int, map: fn(f64) -> f64, join: fn(f64, f64) -
                 open.toy.scratch.read(first, cast_slice_mut(values));
                 values.iter().map(|&value| map(value.into())).reduce(join)
             });
-            Ok(pieces.reduce(join).unwrap_or(0.0))
+            Ok(Some(pieces.reduce(join).unwrap_or(0.0)))
         })
-    })
+    });
+    folded.unwrap_or(f64::NAN)
 }
 
 /// Runs `op` in a session of its own, on the first `N` blocks of `n` floats. It returns its root,
-/// and the tensors that go back to scratch, each with the number of its block.
+/// and the tensors that go back to scratch, each with the number of its block. A failure poisons
+/// scratch.
 fn on_blocks<const N: usize>(
     s: *mut tnn_session,
     n: c_int,
     op: impl FnOnce(&mut Session, [Tensor; N]) -> Result<(Tensor, Vec<(usize, Tensor)>)>,
 ) {
-    stage(s, |open| {
+    let run = |open: &mut Open| {
         let (n, own) = (number::count("n", n)?, &mut Session::new()?);
         Scratch::check_len(n * N)?;
         let (mut values, mut blocks) = (fallible::zeroed::<f32>(n)?, Vec::new());
@@ -94,7 +95,8 @@ fn on_blocks<const N: usize>(
             own.download(result, &mut values)?;
             open.toy.scratch.write(open.own, number * n, cast_slice(&values))
         })
-    });
+    };
+    stage(s, |open| run(open).inspect_err(|_| open.toy.scratch.poison(open.own)));
 }
 
 /// Stores a float at `index`. Scratch starts as zeros, and grows to fit.
@@ -109,19 +111,19 @@ pub extern "C" fn tnn_scratch_set_i32(s: *mut tnn_session, index: c_int, value: 
     set(s, index, value as u32);
 }
 
-/// The float at `index`. It takes no lock.
+/// The float at `index`, or NaN if the call fails. It takes no lock.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_scratch_get(s: *mut tnn_session, index: c_int) -> f64 {
     f32::from_bits(get(s, index)).into()
 }
 
-/// The integer at `index`.
+/// The integer at `index`, or INT_MAX if the call fails.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_scratch_get_i32(s: *mut tnn_session, index: c_int) -> c_int {
     get(s, index) as c_int
 }
 
-/// The least of the first `n` floats that are not NaN.
+/// The least of the first `n` floats that are not NaN. Like the sums below, it gives NaN if it fails.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_scratch_min_f32(s: *mut tnn_session, n: c_int) -> f64 {
     fold(s, n, |x| x, f64::min)
@@ -151,13 +153,15 @@ pub extern "C" fn tnn_scratch_sum_sq_f32(s: *mut tnn_session, n: c_int) -> f64 {
     fold(s, n, |x| x * x, |a, b| a + b)
 }
 
-/// How many of them are NaN, or larger in magnitude than 1e30.
+/// How many of them are NaN, or larger in magnitude than 1e30. It is -1 if the call fails.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_scratch_nan_count_f32(s: *mut tnn_session, n: c_int) -> c_int {
-    fold(s, n, |x| (x.is_nan() || x.abs() > 1e30f32.into()).into(), |a, b| a + b) as c_int
+    let count = fold(s, n, |x| (x.is_nan() || x.abs() > 1e30f32.into()).into(), |a, b| a + b);
+    if count.is_nan() { -1 } else { count as c_int }
 }
 
-/// From blocks of `n` floats that hold x and dh, writes dh * gelu'(x) to the third block.
+/// From blocks of `n` floats that hold x and dh, writes dh * gelu'(x) to the third block. If this
+/// or the next call fails, scratch is as after a failed tnn_download.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_gelu_back_scratch(s: *mut tnn_session, n: c_int) {
     on_blocks(s, n, |s, [x, dh]| {

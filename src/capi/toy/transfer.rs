@@ -5,10 +5,12 @@ use std::ffi::{c_int, c_long};
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::graphs::on_session;
+use super::missed::{self, readable};
 use super::pad::Scratch;
 use super::trace::Span;
 use super::values::{self, PIECE};
-use crate::capi::table::Open;
+use crate::capi::graph::with_tensor;
+use crate::capi::table::{self, Open};
 use crate::capi::{number, pointer, tnn_session, tnn_tensor};
 use crate::error::{Result, ensure, error};
 use crate::fallible;
@@ -18,10 +20,9 @@ use crate::tensor::DType;
 /// Calls `carry` for each piece of the bytes of `t`, with its first word, its size, and a buffer.
 fn in_pieces(
     open: &mut Open,
-    t: *mut tnn_tensor,
+    tensor: Tensor,
     carry: fn(&mut Open, Tensor, usize, usize, &mut [u32]) -> Result<()>,
 ) -> Result<()> {
-    let tensor = open.tensor(t)?;
     let size = open.session.type_of(tensor)?.bytes();
     let words = size.div_ceil(4);
     Scratch::check_len(words)?;
@@ -32,20 +33,28 @@ fn in_pieces(
     })
 }
 
+/// Guards a call that writes `t`.
+fn upload(
+    s: *mut tnn_session,
+    t: *mut tnn_tensor,
+    write: impl FnOnce(&mut Open, Tensor) -> Result<()>,
+) -> c_int {
+    on_session(s, |open| missed::write(open, t, write))
+}
+
 fn narrow(from: &[f64], to: &mut [f32]) {
     to.iter_mut().zip(from).for_each(|(to, &value)| *to = value as f32);
 }
 
 /// Writes all of `t`, of any dtype, from the start of scratch. A view takes its values in order.
+/// If this or a like call fails, and leaves `t` as it was at the last compute, the downloads below
+/// refuse what is computed from `t` until it is written.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_upload(s: *mut tnn_session, t: *mut tnn_tensor) -> c_int {
     let _span = Span::new("upload");
-    on_session(s, |open| {
-        open.toy
-            .scratch
-            .lost
-            .take()
-            .map_or(Ok(()), |error| Err(error.within("a value was lost")))?;
+    upload(s, t, |open, t| {
+        let lost = open.toy.scratch.lost.take();
+        lost.map_or(Ok(()), |error| Err(error.within("a value was lost")))?;
         in_pieces(open, t, |open, t, first, size, words| {
             open.toy.scratch.read(first, words);
             open.session.set_bytes(t, 4 * first, &cast_slice(words)[..size])
@@ -53,17 +62,21 @@ pub extern "C" fn tnn_upload(s: *mut tnn_session, t: *mut tnn_tensor) -> c_int {
     })
 }
 
-/// Reads all of `t` to the start of scratch.
+/// Reads all of `t` to the start of scratch. If that fails, every word of scratch becomes NaN, which
+/// is INT_MAX as an integer.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_download(s: *mut tnn_session, t: *mut tnn_tensor) -> c_int {
     let _span = Span::new("download");
     on_session(s, |open| {
-        in_pieces(open, t, |open, t, first, size, words| {
-            let (bytes, rest) = cast_slice_mut(words).split_at_mut(size);
-            rest.fill(0);
-            open.session.get_bytes(t, 4 * first, bytes)?;
-            open.toy.scratch.write(open.own, first, words)
-        })
+        let read = readable(open, t).and_then(|t| {
+            in_pieces(open, t, |open, t, first, size, words| {
+                let (bytes, rest) = cast_slice_mut(words).split_at_mut(size);
+                rest.fill(0);
+                open.session.get_bytes(t, 4 * first, bytes)?;
+                open.toy.scratch.write(open.own, first, words)
+            })
+        });
+        read.inspect_err(|_| open.toy.scratch.poison(open.own))
     })
 }
 
@@ -76,9 +89,9 @@ pub unsafe extern "C" fn tnn_upload_from_float_array(
     n: usize,
 ) -> c_int {
     let _span = Span::new("upload_from_float_array");
-    on_session(s, |open| {
+    upload(s, t, |open, t| {
         // SAFETY: the caller passes `n` values.
-        let (t, data) = (open.tensor(t)?, unsafe { pointer::slice("data", data, n) }?);
+        let data = unsafe { pointer::slice("data", data, n) }?;
         values::put(open.session, t, n, |first, to| narrow(&data[first..], to))
     })
 }
@@ -92,9 +105,9 @@ pub unsafe extern "C" fn tnn_upload_from_int_array(
     n: usize,
 ) -> c_int {
     let _span = Span::new("upload_from_int_array");
-    on_session(s, |open| {
+    upload(s, t, |open, t| {
         // SAFETY: the caller passes `n` values.
-        let (t, data) = (open.tensor(t)?, unsafe { pointer::slice("data", data, n) }?);
+        let data = unsafe { pointer::slice("data", data, n) }?;
         let dtype = values::check_room(open.session, t, n)?;
         ensure!(dtype == DType::I32, DType, "the tensor holds {dtype}; upload floats to it");
         if let Some(large) = data.iter().find(|&&value| i32::try_from(value).is_err()) {
@@ -114,9 +127,9 @@ pub unsafe extern "C" fn tnn_upload_transposed_f64(
     rows: c_int,
     cols: c_int,
 ) -> c_int {
-    on_session(s, |open| {
+    upload(s, t, |open, t| {
         ensure!(rows > 0 && cols > 0, Argument, "the matrix is {rows} by {cols}; give 1 or more");
-        let (t, rows, cols) = (open.tensor(t)?, rows as usize, cols as usize);
+        let (rows, cols) = (rows as usize, cols as usize);
         // SAFETY: the caller passes the whole matrix.
         let data = unsafe { pointer::slice("data", data, rows * cols) }?;
         values::put_transposed(open.session, t, [rows, cols], |row, column, to| {
@@ -125,7 +138,7 @@ pub unsafe extern "C" fn tnn_upload_transposed_f64(
     })
 }
 
-/// Reads the first `n` values of `t`, of any dtype.
+/// Reads the first `n` values of `t`, of any dtype. If that fails, they are NaN.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_download_to_f64_array(
     s: *mut tnn_session,
@@ -133,13 +146,19 @@ pub unsafe extern "C" fn tnn_download_to_f64_array(
     out: *mut f64,
     n: usize,
 ) -> c_int {
-    on_session(s, |open| {
-        // SAFETY: the caller has room for `n` values.
-        values::get(open.session, open.tensor(t)?, 0, unsafe { pointer::slice_mut("out", out, n) }?)
-    })
+    let count = || with_tensor(t, |s, t| Ok(s.shape(t)?.elements()));
+    // SAFETY: the caller has room for `n` values.
+    unsafe {
+        values::give(out, n, count, || {
+            table::with(s, |open| {
+                let t = readable(open, t)?;
+                values::get(open.session, t, 0, pointer::slice_mut("out", out, n)?)
+            })
+        })
+    }
 }
 
-/// Reads one row of `t`, of any dtype. `n` is the length of a row.
+/// Reads one row of `t`, of any dtype. `n` is the length of a row. If that fails, they are NaN.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_embed_lookup_to_doubles(
     s: *mut tnn_session,
@@ -148,18 +167,21 @@ pub unsafe extern "C" fn tnn_embed_lookup_to_doubles(
     out: *mut f64,
     n: c_int,
 ) -> c_int {
-    on_session(s, |open| {
-        let (t, row, n) = (open.tensor(t)?, number::count("row", row)?, number::count("n", n)?);
+    let columns = || with_tensor(t, |s, t| Ok(s.shape(t)?.as_matrix().1));
+    let read = |open: &mut Open| {
+        let (t, row, n) = (readable(open, t)?, number::count("row", row)?, number::count("n", n)?);
         let (rows, columns) = open.session.shape(t)?.as_matrix();
         ensure!(row < rows, Argument, "there is no row {row}; give one below {rows}");
         ensure!(n == columns, Shape, "a row has {columns} values, not {n}");
         // SAFETY: the caller has room for `n` values.
         values::get(open.session, t, row * n, unsafe { pointer::slice_mut("out", out, n) }?)
-    })
+    };
+    // SAFETY: as above.
+    unsafe { values::give(out, n.max(0) as usize, columns, || table::with(s, read)) }
 }
 
 /// Fills an input or a persistent with zeros.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_zero_tensor(s: *mut tnn_session, t: *mut tnn_tensor) -> c_int {
-    on_session(s, |open| values::clear(open.session, open.tensor(t)?))
+    upload(s, t, |open, t| values::clear(open.session, t))
 }

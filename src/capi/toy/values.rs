@@ -1,10 +1,12 @@
 //! Values on their way between the caller's types and a tensor's.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_int};
 
 use bytemuck::cast_slice;
 use half::{bf16, f16};
 
+use crate::capi::errors::status;
+use crate::capi::pointer;
 use crate::error::{Result, ensure};
 use crate::fallible;
 use crate::session::{Session, Tensor};
@@ -79,6 +81,26 @@ pub fn put_transposed(
             }
         }
         store(s, t, dtype, first * rows, band)
+    })
+}
+
+/// Guards a call that fills `out`. toy ignores the status, so a failure leaves NaN there: `n` of
+/// them, or as many as a call could have given if `most` knows that.
+///
+/// # Safety
+/// `out` must have room for that many.
+pub unsafe fn give(
+    out: *mut f64,
+    n: usize,
+    most: impl FnOnce() -> Result<usize>,
+    fill: impl FnOnce() -> Result<()>,
+) -> c_int {
+    status(|| {
+        fill().inspect_err(|_| {
+            // SAFETY: the caller's promise.
+            let out = unsafe { pointer::slice_mut("out", out, n.min(most().unwrap_or(n))) };
+            out.unwrap_or_default().fill(f64::NAN);
+        })
     })
 }
 

@@ -12,10 +12,6 @@ use crate::tensor::DType;
 
 pub const MAGIC: &[u8] = b"GGUF";
 
-/// A byte of the file can take 32 in memory, so its size alone is not bound enough. The largest
-/// vocabularies have a tenth of this.
-const MAX_ITEMS: usize = 1 << 24;
-
 const ALIGNMENT: &str = "general.alignment";
 
 /// The alignment that `metadata` asks for, unless it is no uint32 above zero.

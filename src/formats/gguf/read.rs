@@ -4,24 +4,35 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{ALIGNMENT, MAGIC, MAX_ITEMS, alignment, stored};
+use super::{ALIGNMENT, MAGIC, alignment, stored};
 use crate::error::{Result, ensure};
 use crate::fallible;
-use crate::formats::contents::Contents;
+use crate::formats::contents::{self, Contents};
 use crate::formats::info::Order;
 use crate::formats::metadata::tag;
-use crate::formats::{Header, Metadata, TensorInfo, damaged, exhausted, header_bytes, truncated};
+use crate::formats::{
+    Header, Metadata, TensorInfo, check_header_len, check_tensor_count, damaged, exhausted,
+    truncated,
+};
+use crate::process::interrupt;
 
-pub fn read(contents: &Arc<Contents>) -> Result<Header> {
-    let mut reader = Reader { file: contents, at: MAGIC.len(), items_left: MAX_ITEMS };
+/// How much of the header is read at a time.
+const BUFFER: usize = 64 << 10;
+
+const TENSORS: (&str, usize) = ("tensors", 24);
+
+pub fn read(file: contents::Reader, contents: &Arc<Contents>) -> Result<Header> {
+    let (at, items_left) = (MAGIC.len(), Metadata::MAX_ITEMS);
+    let mut reader = Reader { file, at, buffer: Vec::new(), buffered_from: at, items_left };
     check_version(reader.number()?)?;
     let (tensor_count, key_count) = (reader.number()?, reader.number()?);
+    reader.check_fits(tensor_count, TENSORS).and_then(|()| check_tensor_count(tensor_count))?;
     let metadata = reader.list(key_count, ("keys", 13), Reader::entry)?;
-    let mut tensors = reader.list(tensor_count, ("tensors", 24), |own| own.tensor(contents))?;
+    let mut tensors = reader.list(tensor_count, TENSORS, |own| own.tensor(contents))?;
 
     let alignment = alignment(&metadata)
         .ok_or_else(|| damaged(format_args!("its {ALIGNMENT} is not a uint32 above zero")))?;
-    place(&mut tensors, reader.at.next_multiple_of(alignment), alignment, contents.len())?;
+    place(&mut tensors, reader.at.next_multiple_of(alignment), alignment, file.size())?;
     Ok(Header { tensors, metadata })
 }
 
@@ -41,8 +52,8 @@ fn check_version(version: u32) -> Result<()> {
 
 /// Counts the tensors' ranges from `data`, and checks that they lie apart in a file of `size`.
 fn place(tensors: &mut [TensorInfo], data: usize, alignment: usize, size: usize) -> Result<()> {
-    let mut in_order: Vec<_> = tensors.iter_mut().collect();
-    in_order.sort_by_key(|tensor| (tensor.range.start, tensor.range.end));
+    let mut in_order = fallible::collect(tensors.iter_mut()).map_err(exhausted)?;
+    in_order.sort_unstable_by_key(|tensor| (tensor.range.start, tensor.range.end));
     let mut end = 0;
     for TensorInfo { name, range, .. } in in_order {
         if !range.start.is_multiple_of(alignment) {
@@ -58,14 +69,29 @@ fn place(tensors: &mut [TensorInfo], data: usize, alignment: usize, size: usize)
 }
 
 struct Reader<'a> {
-    file: &'a [u8],
+    file: contents::Reader<'a>,
     at: usize,
+    buffer: Vec<u8>,
+    buffered_from: usize,
     items_left: usize,
 }
 
-impl<'a> Reader<'a> {
-    fn take(&mut self, len: usize) -> Result<&'a [u8]> {
-        header_bytes(self.file, self.at, len).inspect(|_| self.at += len)
+impl Reader<'_> {
+    /// Passes the next `len` bytes, and gives their offset.
+    fn advance(&mut self, len: usize) -> Result<usize> {
+        let range = self.file.header_range(self.at, len)?;
+        self.at = range.end;
+        check_header_len(range.end, Metadata::MAX_BYTES).map(|()| range.start)
+    }
+
+    /// The next `len` bytes, which fit the buffer.
+    fn take(&mut self, len: usize) -> Result<&[u8]> {
+        let start = self.advance(len)?;
+        if self.at > self.buffered_from + self.buffer.len() {
+            self.buffer = self.file.header_bytes(start, BUFFER.min(self.file.size() - start))?;
+            self.buffered_from = start;
+        }
+        Ok(&self.buffer[start - self.buffered_from..][..len])
     }
 
     fn number<T: Pod>(&mut self) -> Result<T> {
@@ -74,6 +100,9 @@ impl<'a> Reader<'a> {
 
     fn bytes(&mut self) -> Result<Vec<u8>> {
         let len = self.number()?;
+        if len > BUFFER {
+            return self.advance(len).and_then(|start| self.file.header_bytes(start, len));
+        }
         let own = self.take(len)?;
         let mut copy = fallible::with_capacity(len).map_err(exhausted)?;
         copy.extend_from_slice(own);
@@ -86,24 +115,31 @@ impl<'a> Reader<'a> {
             .map_err(|_| damaged(format_args!("the name at byte {at} is not UTF-8")))
     }
 
-    /// Reads `count` of `what`, each of which takes at least `least` bytes.
-    fn list<T>(
-        &mut self,
-        count: usize,
-        (what, least): (&str, usize),
-        mut item: impl FnMut(&mut Self) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        let size = self.file.len();
+    /// Checks that the rest of the file could hold `count` of `what`, of at least `least` bytes each.
+    fn check_fits(&self, count: usize, (what, least): (&str, usize)) -> Result<()> {
+        let size = self.file.size();
         ensure!(
             count <= (size - self.at) / least,
             Format,
             "the file is truncated or damaged: it claims {count} {what}, but has only {size} \
              bytes; download it or save it again"
         );
-        self.items_left = (self.items_left.checked_sub(count))
-            .ok_or_else(|| damaged(format_args!("its header claims over {MAX_ITEMS} items")))?;
+        Ok(())
+    }
+
+    fn list<T>(
+        &mut self,
+        count: usize,
+        what: (&str, usize),
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.check_fits(count, what)?;
+        self.items_left = self.items_left.checked_sub(count).ok_or_else(|| {
+            damaged(format_args!("its header claims over {} items", Metadata::MAX_ITEMS))
+        })?;
         let mut list = fallible::with_capacity(count).map_err(exhausted)?;
         for _ in 0..count {
+            interrupt::check()?;
             list.push(item(self)?);
         }
         Ok(list)
@@ -130,7 +166,8 @@ impl<'a> Reader<'a> {
             tag::STRING => self.bytes()?.into(),
             tag::ARRAY if depth < Metadata::MAX_DEPTH => {
                 let (tag, count) = (self.number()?, self.number()?);
-                Metadata::Array(self.list(count, ("values", 1), |own| own.value(tag, depth + 1))?)
+                let items = self.list(count, ("values", 1), |own| own.value(tag, depth + 1))?;
+                Metadata::array(tag, items)
             }
             tag::ARRAY => {
                 let most = Metadata::MAX_DEPTH;

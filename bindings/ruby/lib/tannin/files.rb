@@ -1,5 +1,6 @@
 # frozen_string_literal: true
 
+require_relative "read_ahead"
 require_relative "tensor_file"
 
 # Loading and saving tensors.
@@ -11,15 +12,18 @@ module Tannin
     # float64 becomes +:float32+, and bool and the other integers become +:int32+. A tensor of an
     # unsupported type, or with a value that does not fit, raises a {DTypeError} when it is used.
     #
-    # @param path [String, Pathname] a file that must not be overwritten in place while its tensors
-    #   are in use. {save} may replace it.
+    # The file may meanwhile be removed, or replaced as {save} does it. If it is written in place, a
+    # tensor that has yet to be read raises a {FileError} when it is used.
+    #
+    # @param path [String, Pathname]
     # @return [Hash{String => Tensor}] in the file's order. The one tensor of an npy file has the
     #   file's name, without its extension.
     # @raise [FileError] if the file is missing or cannot be read
     # @raise [FormatError] if it is damaged, or is something else
     def load(path) = TensorFile.new(path).to_h
 
-    # Writes tensors to a file. If that fails or is interrupted, the old file is as it was.
+    # Writes tensors to a file, with the values that they have at one moment. If that fails or is
+    # interrupted, the old file is as it was. The new one keeps its owner, group and permissions.
     #
     # @param path [String, Pathname]
     # @param tensors [Hash{String, Symbol => Tensor}, Tensor] one alone gets the file's name. The
@@ -29,7 +33,7 @@ module Tannin
     #   Arrays of one kind of value. npy takes none.
     # @param metadata_types [Hash] GGUF's type for some keys, as from {TensorFile#metadata_types}.
     #   By default a Float is +:float32+, an Integer +:uint32+, and Integers in an Array +:int32+,
-    #   or the next type that holds them.
+    #   or the next type that holds them. ggml reads no Array of Arrays, so that has no default.
     # @return [nil]
     def save(path, tensors = nil, format: nil, metadata: {}, metadata_types: {}, **named)
       path = Files.path(path)
@@ -41,8 +45,6 @@ module Tannin
 
   # The arguments of loading and saving, as the extension takes them.
   module Files
-    INTEGERS = { uint32: 0...(2**32), int32: -(2**31)...(2**31), int64: -(2**63)...(2**63) }.freeze
-
     class << self
       def path(value)
         File.path(value)
@@ -75,7 +77,7 @@ module Tannin
       def metadata(hash, types)
         types = pairs(types, "metadata_types").to_h
         pairs(hash, "metadata").map do |key, value|
-          [key, value.is_a?(Symbol) ? value.name : value, (types[key] || type_of(value)).to_s]
+          [key, value.is_a?(Symbol) ? value.name : value, types[key]]
         end
       end
 
@@ -104,21 +106,6 @@ module Tannin
 
         raise InvalidArgumentError, "a name must be a String or a Symbol of valid text, " \
                                     "not #{text&.inspect || Native.describe(key)}"
-      end
-
-      def type_of(value)
-        values = [value].flatten
-        case values.first
-        when true, false then :bool
-        when Numeric then values.all?(Integer) ? integer_type(value, *values.minmax) : :float32
-        else :string
-        end
-      end
-
-      # These are the types that llama.cpp expects of counts, and of lists of integers.
-      def integer_type(value, least, most)
-        types = value.is_a?(Array) ? INTEGERS.except(:uint32) : INTEGERS
-        types.find { |_, range| range.cover?(least..most) }&.first || :uint64
       end
     end
   end

@@ -1,7 +1,7 @@
 # frozen_string_literal: true
 
 module Tannin
-  # The header of any file that {Tannin.load} takes. It holds no descriptor, so it needs no closing.
+  # The header of any file that {Tannin.load} takes. It needs no closing.
   class TensorFile
     # What the header says of one tensor.
     #
@@ -24,14 +24,18 @@ module Tannin
       def inspect = "#<#{self.class} #{shape} #{readable { tobytes }}>"
       alias to_s inspect
     end
-    private_constant :Unreadable
+
+    # How many tensors one native call makes. Interrupts are served between calls.
+    BATCH = 4096
+    private_constant :Unreadable, :BATCH
 
     # @param path [String, Pathname]
     # @raise [FileError, FormatError] as {Tannin.load} does
     def initialize(path)
       @path = Files.path(path)
       @native = Native::TensorFile.open(@path)
-      @infos = @native.infos.to_h do |name, shape, dtype, stored_type|
+      @infos = @native.count.times.to_h do |index|
+        name, shape, dtype, stored_type = @native.info(index)
         [name.freeze, Info.new(name:, shape: shape.freeze, dtype:, stored_type:)]
       end
     end
@@ -48,24 +52,22 @@ module Tannin
 
     # @return [Hash{String => Object}] Strings from safetensors. GGUF also has numbers, +true+,
     #   +false+ and Arrays, and its strings that are not UTF-8 come as binary Strings.
-    def metadata = @metadata ||= entries.to_h { |key, value| [key, value] }.freeze
+    def metadata = @metadata ||= @native.metadata.to_h.freeze
 
     # What {Tannin.save} needs to write the {metadata} again with the same types.
-    # @return [Hash{String => Symbol}] the type of each value, or of the values in an Array:
-    #   +:string+, +:bool+, +:float32+, +:float64+, or an integer's, from +:uint8+ to +:int64+
-    def metadata_types = entries.to_h { |key, _, type| [key, type.to_sym] }
+    # @return [Hash{String => Symbol, Array}] the type of each value, or of the values in an Array:
+    #   +:string+, +:bool+, +:float32+, +:float64+, or an integer's, from +:uint8+ to +:int64+.
+    #   Where the Arrays within an Array differ in type, it is an Array of their types.
+    def metadata_types = @native.metadata_types.to_h
 
     # @return [Hash{String => Tensor}] new tensors, as from {Tannin.load}
     def to_h
-      @infos.each_value.zip(@native.tensors).to_h do |info, tensor|
+      tensors = (0...@infos.size).step(BATCH).flat_map { @native.tensors(_1, BATCH) }
+      @infos.each_value.zip(tensors).to_h do |info, tensor|
         [info.name, info.dtype ? tensor : tensor.extend(Unreadable)]
       end
     end
 
     def inspect = "#<#{self.class} #{@path.inspect} #{format}, #{@infos.size} tensors>"
-
-    private
-
-    def entries = @entries ||= @native.metadata
   end
 end

@@ -7,8 +7,8 @@ require "tannin/library"
 # +tannin_toy.h+, which documents each; docs/toy.md has the rest.
 #
 # A handle is an Integer, and NULL is +nil+. An array of doubles or of longs is an Array, which a
-# call that gives values fills in place. Like C, a call that fails raises nothing, and leaves its
-# reason in +tnn_last_error+.
+# call that gives values fills in place, with NaN if it fails. Like C, a call that fails raises
+# nothing, and leaves its reason in +tnn_last_error+.
 module TinyNN
   # One function of the C library, made from its declaration.
   # @api private
@@ -71,11 +71,16 @@ module TinyNN
       count = lengths.map { [_1, 0].max }.inject(:*)
       bytes = passed[@array] = pack(array, @parameters[@array], count)
       status = @function.call(*passed)
-      array[0, count] = bytes.unpack("d*") if array && status.zero? && fills?
+      fill(array, count, status.zero? && bytes) if array && fills?
       status
     end
 
     def fills? = @parameters[@array] == "double *"
+
+    # toy ignores the status, so a failure must not leave values that look right.
+    def fill(array, count, bytes)
+      array[0, count] = bytes ? bytes.unpack("d*") : Array.new(count, Float::NAN)
+    end
 
     def pack(array, type, count)
       return if array.nil?
@@ -103,17 +108,12 @@ module TinyNN
               tensor_set_name tensor_dtype matmul add sub mul div scale neg exp log sqrt tanh
               sigmoid softplus silu gelu softmax layer_norm rms_norm get_rows set_rows cast detach
               realize compute].map { "tnn_#{_1}" }.freeze
-  # What older versions of toy leave out of +tnn_rope_ext+.
-  PLAIN_ROPE = [1.0, 0.0, 1.0, 32.0, 1.0, nil].freeze
-  private_constant :Call, :SHARED, :PLAIN_ROPE
+  private_constant :Call, :SHARED
 
   declared = Call.declared_in("tannin.h").slice(*SHARED).merge(Call.declared_in("tannin_toy.h"))
   declared.each do |name, (result, parameters)|
     function = Call.new(name, result, parameters)
-    define_singleton_method(name) do |*arguments|
-      arguments += PLAIN_ROPE if arguments.size == 5 && name == "tnn_rope_ext"
-      function.call(arguments)
-    end
+    define_singleton_method(name) { |*arguments| function.call(arguments) }
   end
 
   # toy's own file opens this module again, and declares its calls to the Spinel compiler. Here they

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 
-use super::{File, import, lend_text};
+use super::{FILES, File, import, lend_text};
 use crate::capi::errors::or_zero;
 use crate::capi::pointer;
 use crate::capi::toy::tensors::as_int;
@@ -36,10 +36,6 @@ unsafe fn number<T>(
     or_zero(|| import(g).and_then(|file| unsafe { find(&file, key, pick) }).map(Some))
 }
 
-fn items(value: &Metadata) -> Option<&[Metadata]> {
-    if let Metadata::Array(items) = value { Some(items) } else { None }
-}
-
 /// The value of a uint32 key, or -1 if there is none that fits an int.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_gguf_get_u32(g: *mut tnn_gguf, key: *const c_char) -> c_int {
@@ -51,12 +47,13 @@ pub unsafe extern "C" fn tnn_gguf_get_u32(g: *mut tnn_gguf, key: *const c_char) 
     unsafe { number(g, key, pick) }.unwrap_or(-1)
 }
 
-/// The value of a float32 key, or 0.
+/// The value of a float32 key, or 0 if there is none. A handle that is not valid gives NaN.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_gguf_get_f32(g: *mut tnn_gguf, key: *const c_char) -> f64 {
     let pick = |value: &Metadata| value.as_f64().filter(|_| matches!(value, Metadata::F32(_)));
     // SAFETY: the caller passes a C string.
-    unsafe { number(g, key, pick) }.unwrap_or(0.0)
+    let found = unsafe { number(g, key, pick) };
+    found.unwrap_or_else(|| if FILES.with(g, |_, _| Ok(())).is_ok() { 0.0 } else { f64::NAN })
 }
 
 /// 1 if a key is true, and otherwise 0.
@@ -77,7 +74,7 @@ pub unsafe extern "C" fn tnn_gguf_get_str(g: *mut tnn_gguf, key: *const c_char) 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_gguf_arr_n(g: *mut tnn_gguf, key: *const c_char) -> c_int {
     // SAFETY: the caller passes a C string.
-    unsafe { number(g, key, |value| as_int(items(value)?.len()).ok()) }.unwrap_or(-1)
+    unsafe { number(g, key, |value| as_int(value.as_array()?.len()).ok()) }.unwrap_or(-1)
 }
 
 /// One string of an array, which the handle owns, or NULL.
@@ -90,7 +87,7 @@ pub unsafe extern "C" fn tnn_gguf_arr_str(
     or_zero(|| {
         // SAFETY: the caller passes a C string.
         lend_text(g, |file| unsafe {
-            find(file, key, |value| items(value)?.get(usize::try_from(index).ok()?)?.as_bytes())
+            find(file, key, |value| value.as_array()?.get(usize::try_from(index).ok()?)?.as_bytes())
         })
     })
 }

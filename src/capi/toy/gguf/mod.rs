@@ -12,6 +12,7 @@ mod write;
 use std::ffi::c_int;
 use std::sync::Arc;
 
+use once_cell::race::OnceBox;
 use rustc_hash::FxHashMap;
 
 use super::tnn_gguf;
@@ -33,7 +34,8 @@ struct Gguf {
 
 struct File {
     index: TensorFile,
-    mapping: Arc<Mapping>,
+    /// It is made only when its address is asked for.
+    mapping: OnceBox<Arc<Mapping>>,
 }
 
 impl Gguf {

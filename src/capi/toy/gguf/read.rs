@@ -20,16 +20,15 @@ fn type_of(info: &TensorInfo) -> Result<c_int> {
     code.ok_or_else(|| error!(DType, "tensor {:?} has {}", info.name(), info.stored_type()))
 }
 
-/// Maps a GGUF file, and reads its header. The caller frees it with tnn_gguf_free. While it or its
-/// mapped persistents are in use, the file must not be truncated or written in place.
+/// Opens a GGUF file, and reads its header. The caller frees it with tnn_gguf_free. The file may
+/// then be removed or replaced; if it is written in place, the calls that copy from it fail.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_gguf_load(path: *const c_char) -> *mut tnn_gguf {
     or_null(|| {
         // SAFETY: the caller passes a C string.
-        let (index, mapping) = TensorFile::map_gguf(unsafe { pointer::path(path) }?)?;
-        FILES.insert(|| {
-            Ok(Gguf { file: Some(Arc::new(File { index, mapping })), ..Gguf::default() })
-        })
+        let index = TensorFile::open_gguf(unsafe { pointer::path(path) }?)?;
+        let file = Arc::new(File { index, mapping: Default::default() });
+        FILES.insert(|| Ok(Gguf { file: Some(file), ..Gguf::default() }))
     })
 }
 
@@ -107,11 +106,14 @@ pub extern "C" fn tnn_gguf_tensor_file_offset(g: *mut tnn_gguf, index: c_int) ->
     or_zero(|| ask(g, index, |info| Ok(info.range().start)))
 }
 
-/// The address of the whole file, for tnn_session_attach_weight_mmap. It is read-only.
+/// Maps the whole file read-only, and gives its address, for tnn_session_attach_weight_mmap. As with
+/// any mapping, the file must not be written in place while the address is in use.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_gguf_mmap_base(g: *mut tnn_gguf) -> *mut c_void {
     or_null(|| {
-        let mapping = &import(g)?.mapping;
+        let file = import(g)?;
+        let mapping =
+            file.mapping.get_or_try_init(|| file.index.map().map(Arc::new).map(Box::new))?;
         mapped::publish(mapping).map(|()| mapping.as_ptr().cast_mut().cast())
     })
 }
@@ -119,5 +121,5 @@ pub extern "C" fn tnn_gguf_mmap_base(g: *mut tnn_gguf) -> *mut c_void {
 /// The size of the file.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_gguf_mmap_size(g: *mut tnn_gguf) -> usize {
-    or_zero(|| Ok(import(g)?.mapping.len()))
+    or_zero(|| Ok(import(g)?.index.size()))
 }

@@ -6,10 +6,11 @@ use std::ffi::{c_char, c_int};
 use crate::backend::array::Array;
 use crate::capi::errors::{or_null, status};
 use crate::capi::graph::with_tensor;
+use crate::capi::handle::slot_of;
 use crate::capi::slots::Slots;
 use crate::capi::toy::axes::stripped;
 use crate::capi::toy::tnn_gguf_writer;
-use crate::capi::{pointer, tnn_tensor};
+use crate::capi::{pointer, table, tnn_tensor};
 use crate::error::{Error, Result, error};
 use crate::fallible;
 use crate::formats::{self, Format, Metadata, SaveOptions};
@@ -92,7 +93,7 @@ pub unsafe extern "C" fn tnn_gguf_w_set_f32(
     value: f64,
 ) {
     // SAFETY: the caller passes a C string.
-    unsafe { set(w, key, || Ok(Metadata::F32(value as f32))) }
+    unsafe { set(w, key, || Ok(Metadata::F32(formats::single(value)?))) }
 }
 
 /// Sets a key to true or false.
@@ -116,6 +117,23 @@ pub extern "C" fn tnn_gguf_w_add_tensor(w: *mut tnn_gguf_writer, t: *mut tnn_ten
     });
 }
 
+/// The values of `tensors`. Each session is held once for all of its own, so no step comes between.
+fn values(tensors: &[(String, usize)]) -> Result<Vec<Array>> {
+    let handle = |index: usize| std::ptr::without_provenance_mut::<tnn_tensor>(tensors[index].1);
+    let (mut by_session, mut values) = (fallible::collect(0..tensors.len())?, Vec::new());
+    by_session.sort_unstable_by_key(|&index| slot_of(handle(index)));
+    for own in by_session.chunk_by(|&a, &b| slot_of(handle(a)) == slot_of(handle(b))) {
+        table::with(handle(own[0]), |open| {
+            own.iter().try_for_each(|&index| {
+                let value = open.session.value(open.tensor(handle(index))?)?;
+                fallible::push(&mut values, (index, value.reshaped(stripped(&value.shape(), 1))?))
+            })
+        })?;
+    }
+    values.sort_unstable_by_key(|&(index, _)| index);
+    fallible::collect(values.into_iter().map(|(_, value)| value))
+}
+
 /// Writes the file, which replaces any at `path` in one step. It fails if any addition did.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_gguf_w_finalize(
@@ -125,18 +143,12 @@ pub unsafe extern "C" fn tnn_gguf_w_finalize(
     status(|| {
         WRITERS.with(w, |Writer { metadata, tensors, failure, .. }, _| {
             failure.clone().map_or(Ok(()), Err)?;
-            let value = |&(_, t): &(_, usize)| {
-                with_tensor(std::ptr::without_provenance_mut(t), |s, t| s.value(t))
-                    .and_then(|array| array.reshaped(stripped(&array.shape(), 1)))
-            };
-            let arrays = tensors.iter().map(value).collect::<Result<Vec<_>>>()?;
+            SaveOptions::check_count(tensors.len())?;
+            let arrays = values(tensors)?;
             let named: Vec<_> =
                 tensors.iter().map(|(name, _)| name.as_str()).zip(&arrays).collect();
             let options = SaveOptions::default().format(Format::Gguf);
-            let options = metadata
-                .iter()
-                .cloned()
-                .fold(options, |all, (key, value)| all.metadata(key, value));
+            let options = options.with_metadata(metadata.clone());
             // SAFETY: the caller passes a C string.
             formats::save(unsafe { pointer::path(path) }?, &named, &options)
         })

@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use magnus::prelude::*;
-use magnus::{RArray, RModule, Ruby, Symbol, Value};
-use tannin::{Array, Format, SaveOptions, TensorFile};
+use magnus::{IntoValue, RArray, RModule, RString, Ruby, Symbol, Value};
+use tannin::{Array, Format, SaveOptions, TensorFile, TensorInfo};
 
 use crate::entry::{function, method};
 use crate::error::Result;
@@ -34,41 +34,49 @@ impl File {
         ruby.to_symbol(this.0.format().name())
     }
 
-    /// For each tensor: its name, its shape, the type that it is read as, and the stored type.
-    fn infos(ruby: &Ruby, this: &Self) -> RArray {
-        ruby.ary_from_iter(this.0.tensors().iter().map(|info| {
-            let dtype = info.dtype().map(|dtype| ruby.to_symbol(dtype.name()));
-            (info.name(), info.shape().to_vec(), dtype, info.stored_type())
-        }))
+    fn count(&self) -> usize {
+        self.0.tensors().len()
     }
 
-    /// Every tensor, none of which has been read yet.
-    fn tensors(ruby: &Ruby, this: &Self) -> Result<RArray> {
-        let arrays = this.0.tensors().iter().map(|info| info.deferred());
+    /// A tensor's name, its shape, the type that it is read as, and the stored type.
+    fn info(ruby: &Ruby, this: &Self, index: usize) -> Value {
+        let info = &this.0.tensors()[index];
+        let dtype = info.dtype().map(|dtype| ruby.to_symbol(dtype.name()));
+        let shape = ruby.ary_from_iter(info.shape().iter().copied());
+        (info.name(), shape, dtype, info.stored_type()).into_value_with(ruby)
+    }
+
+    /// The tensors from `first`, or `most` of them, none of which has been read yet.
+    fn tensors(ruby: &Ruby, this: &Self, first: usize, most: usize) -> Result<RArray> {
+        let arrays = this.0.tensors()[first..].iter().take(most).map(TensorInfo::deferred);
         Ok(ruby.ary_from_iter(Tensor::many(ruby, arrays.collect::<tannin::Result<_>>()?)))
     }
 
-    fn metadata(ruby: &Ruby, this: &Self) -> RArray {
-        ruby.ary_from_iter(this.0.metadata().iter().map(|(key, value)| {
-            (key.as_str(), metadata::to_ruby(ruby, value), metadata::type_name(value))
-        }))
+    fn metadata(ruby: &Ruby, this: &Self) -> Result<RArray> {
+        metadata::export(ruby, this.0.metadata(), metadata::to_ruby)
+    }
+
+    fn metadata_types(ruby: &Ruby, this: &Self) -> Result<RArray> {
+        metadata::export(ruby, this.0.metadata(), metadata::type_of)
     }
 }
 
-/// Takes pairs of a name and a tensor, and triples of a key, a value and the name of its type.
+fn read_ahead(ruby: &Ruby) -> Result<()> {
+    vm::interruptibly(ruby, TensorInfo::read_ahead)
+}
+
+/// Takes pairs of a name and a tensor, and triples of a key, a value and its type or nil.
 fn save(ruby: &Ruby, to: Value, tensors: RArray, entries: RArray, format: Value) -> Result<()> {
     let format: Option<Format> =
         if format.is_nil() { None } else { Some(convert::text(format)?.parse()?) };
-    let mut options = SaveOptions::default().format(format);
-    for entry in entries {
-        let (key, value, name) = <(String, Value, String)>::try_convert(entry)?;
-        let value = metadata::from_ruby(&key, value, &name, 0)?;
-        options = options.metadata(key, value);
-    }
+    let options = SaveOptions::default().format(format);
+    let options = options.with_metadata(metadata::import(ruby, entries)?);
+    SaveOptions::check_count(tensors.len())?;
     let mut owned: Vec<(String, Array)> = Vec::new();
     for pair in tensors {
-        let (name, tensor) = <(String, &Tensor)>::try_convert(pair)?;
-        owned.push((name, tensor.array.clone()));
+        ruby.thread_check_ints()?;
+        let (name, tensor) = <(RString, &Tensor)>::try_convert(pair)?;
+        owned.push((metadata::name(name)?, tensor.array.clone()));
     }
     let named: Vec<_> = owned.iter().map(|(name, array)| (name.as_str(), array)).collect();
     let path = path(to)?;
@@ -81,7 +89,11 @@ pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::E
     class.undef_default_alloc_func();
     class.define_singleton_method("open", function!(File::open, 1))?;
     class.define_method("format", method!(File::format, 0))?;
-    class.define_method("infos", method!(File::infos, 0))?;
-    class.define_method("tensors", method!(File::tensors, 0))?;
-    class.define_method("metadata", method!(File::metadata, 0))
+    class.define_singleton_method("read_ahead?", function!(TensorInfo::can_read_ahead, 0))?;
+    class.define_singleton_method("read_ahead", function!(read_ahead, 0))?;
+    class.define_method("count", method!(File::count, 0))?;
+    class.define_method("info", method!(File::info, 1))?;
+    class.define_method("tensors", method!(File::tensors, 2))?;
+    class.define_method("metadata", method!(File::metadata, 0))?;
+    class.define_method("metadata_types", method!(File::metadata_types, 0))
 }
