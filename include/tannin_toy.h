@@ -326,7 +326,7 @@ tnn_tensor *tnn_get_rows_back(tnn_session *s,
 
 // Makes `t` a root of graph A, which tnn_realize ends with its own. Roots run in the order in
 // which they are named, so add a write to a cache before whatever should see it. If `t` is NULL,
-// every compute fails until the next reset.
+// this header's downloads refuse every result until the next reset.
 int tnn_add_to_graph(tnn_session *s, tnn_tensor *t);
 
 // Ends graph A as tnn_realize does, but makes no plan for it unless it is computed.
@@ -439,8 +439,8 @@ void tnn_adam_step_scratch(tnn_session *s,
                            double omc2);
 
 // Writes all of `t`, of any dtype, from the start of scratch. A view takes its values in order.
-// After this or any other write to `t` fails, so does a compute that needs `t`, and a download of
-// its results, until `t` is written.
+// If this or a like call fails, and leaves `t` as it was at the last compute, the downloads below
+// refuse what is computed from `t` until it is written.
 int tnn_upload(tnn_session *s, tnn_tensor *t);
 
 // Reads all of `t` to the start of scratch. If that fails, every word of scratch becomes NaN, which

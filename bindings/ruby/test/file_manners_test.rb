@@ -101,6 +101,22 @@ class FileMannersTest < TanninTest
     phrases.zip(messages) { |phrase, message| assert_includes message, phrase }
   end
 
+  def test_a_file_of_very_many_tensors_loads_or_is_refused_under_any_cap_on_memory
+    skip "the address space is read from /proc" unless File.exist?("/proc/self/status")
+    one = Tannin.ones(1)
+    Tannin.save("#{@folder}/m.gguf", Array.new(100_000) { [_1.to_s, one] }.to_h)
+    outcomes = [20, 60, 120, 180, 1000].map { |spare| run_there(<<~RUBY) }
+      #{MEGABYTES}
+      Process.setrlimit(:AS, (mb(:VmSize) + #{spare}) << 20)
+      begin
+        p Tannin.load("m.gguf").size
+      rescue Tannin::OutOfMemoryError
+        p :refused
+      end
+    RUBY
+    assert_equal %W[:refused\n 100000\n], outcomes.values_at(0, -1)
+  end
+
   def test_the_collector_sees_the_metadata_of_dropped_files
     Tannin.save("#{@folder}/m.gguf", {}, metadata: { tokens: [0] * 200_000 })
     assert_operator growth_in_mb('100.times { Tannin::TensorFile.new("m.gguf") }'), :<, 200

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use magnus::prelude::*;
 use magnus::{IntoValue, RArray, RModule, RString, Ruby, Symbol, Value};
-use tannin::{Array, Format, SaveOptions, TensorFile, TensorInfo};
+use tannin::{Array, Format, Metadata, SaveOptions, TensorFile, TensorInfo};
 
 use crate::entry::{function, method};
 use crate::error::Result;
@@ -21,13 +21,21 @@ pub fn path(value: Value) -> Result<PathBuf> {
     convert::with_bytes(value, |bytes| Ok(OsStr::from_bytes(bytes).into()))
 }
 
+/// About what the Ruby objects for one tensor take.
+const PER_TENSOR: usize = 1 << 10;
+
+/// Comes before making many Ruby objects. Ruby ends the process if its heap cannot grow.
+fn check_room(bytes: usize) -> Result<()> {
+    Ok(Metadata::reserve::<u8>(bytes).map(drop)?)
+}
+
 impl File {
     fn open(ruby: &Ruby, value: Value) -> Result<Self> {
         let path = path(value)?;
         let file = Self(vm::interruptibly(ruby, || TensorFile::open(path))?, Footprint::default());
         // A vocabulary takes megabytes.
         file.1.set(ruby, file.0.metadata().iter().map(|entry| metadata::size(&entry.1)).sum());
-        Ok(file)
+        check_room(file.count() * PER_TENSOR).map(|()| file)
     }
 
     fn format(ruby: &Ruby, this: &Self) -> Symbol {
@@ -48,16 +56,22 @@ impl File {
 
     /// The tensors from `first`, or `most` of them, none of which has been read yet.
     fn tensors(ruby: &Ruby, this: &Self, first: usize, most: usize) -> Result<RArray> {
+        check_room((this.count() - first) * PER_TENSOR)?;
         let arrays = this.0.tensors()[first..].iter().take(most).map(TensorInfo::deferred);
         Ok(ruby.ary_from_iter(Tensor::many(ruby, arrays.collect::<tannin::Result<_>>()?)))
     }
 
     fn metadata(ruby: &Ruby, this: &Self) -> Result<RArray> {
-        metadata::export(ruby, this.0.metadata(), metadata::to_ruby)
+        this.export(ruby, metadata::to_ruby)
     }
 
     fn metadata_types(ruby: &Ruby, this: &Self) -> Result<RArray> {
-        metadata::export(ruby, this.0.metadata(), metadata::type_of)
+        this.export(ruby, metadata::type_of)
+    }
+
+    fn export(&self, ruby: &Ruby, convert: metadata::Convert) -> Result<RArray> {
+        check_room(4 * self.1.bytes())?;
+        metadata::export(ruby, self.0.metadata(), convert)
     }
 }
 

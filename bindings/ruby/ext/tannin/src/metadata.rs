@@ -15,12 +15,10 @@ const TYPES: [&str; 13] = [
     "uint64", "int64", "float64",
 ];
 
+pub type Convert = fn(&Ruby, &Metadata) -> Result<Value>;
+
 /// Pairs of a key and what `convert` makes of its value.
-pub fn export(
-    ruby: &Ruby,
-    entries: &[(String, Metadata)],
-    convert: fn(&Ruby, &Metadata) -> Result<Value>,
-) -> Result<RArray> {
+pub fn export(ruby: &Ruby, entries: &[(String, Metadata)], convert: Convert) -> Result<RArray> {
     array_of(ruby, entries, |(key, value)| {
         Ok((key.as_str(), convert(ruby, value)?).into_value_with(ruby))
     })
@@ -136,8 +134,10 @@ impl Walk<'_> {
         mut convert: impl FnMut(&mut Self, usize, Value) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut list = Metadata::reserve(array.len())?;
-        let mut push = |walk: &mut Self, index, item| Ok(list.push(convert(walk, index, item)?));
-        self.each(array, depth, &mut push).map(|()| list)
+        self.each(array, depth, |walk, index, item| {
+            convert(walk, index, item).map(|converted| list.push(converted))
+        })?;
+        Ok(list)
     }
 
     fn count(&mut self, value: Value, depth: usize) -> Result<()> {
