@@ -106,6 +106,9 @@ impl Array {
     /// Reads bytes from `offset` of the row-major form.
     pub fn get_bytes(&self, offset: usize, data: &mut [u8]) -> Result<()> {
         self.ty.check_range(offset, data.len())?;
+        if self.storage.source()?.map_or(Ok(false), |source| source.part(offset, data))? {
+            return Ok(());
+        }
         let host = Loan::new(&*self.storage, Some(&BufferType::host()), Access::Read)?;
         host.memory().get(offset, data)
     }

@@ -57,7 +57,14 @@ struct State {
 type Replica = (BufferType, Arc<dyn Memory>);
 
 /// Fetches bytes that have not been read yet, the same each time.
-pub type Source = Arc<dyn Fn() -> Result<Pages> + Send + Sync>;
+pub trait Fetch: Send + Sync {
+    fn all(&self) -> Result<Pages>;
+
+    /// Fills `data` with the bytes from `offset` and says so, if that does not take all of them.
+    fn part(&self, offset: usize, data: &mut [u8]) -> Result<bool>;
+}
+
+pub type Source = Arc<dyn Fetch>;
 
 impl State {
     fn copies(&self) -> impl Iterator<Item = &Replica> {
@@ -84,7 +91,7 @@ impl State {
     /// The copy that `wanted` reaches, made now if need be, or with none the nearest.
     fn copy_in(&mut self, wanted: Option<&BufferType>, size: usize) -> Result<Replica> {
         if let Some(source) = &self.source {
-            self.add((BufferType::host(), Arc::new(HostMemory::new(source()?, PLAIN_COPY))));
+            self.add((BufferType::host(), Arc::new(HostMemory::new(source.all()?, PLAIN_COPY))));
             self.source = None;
         }
         let Some(wanted) = wanted else { return Ok(self.nearest().clone()) };
@@ -122,6 +129,11 @@ impl Storage {
                 Self::new(self.size, buffer_type, memory)
             }
         })
+    }
+
+    /// What stands for the bytes, if they have never been needed. They have then never been written.
+    pub fn source(&self) -> Result<Option<Source>> {
+        Ok(self.state()?.source.clone())
     }
 
     /// The order in which storage is locked, so that no two plans wait for each other.

@@ -9,6 +9,7 @@ use once_cell::race::OnceBox;
 use super::{PER_TENSOR, TensorInfo, check_room, exhausted, push};
 use crate::backend::array::Array;
 use crate::backend::host::Pages;
+use crate::backend::storage::Fetch;
 use crate::error::Result;
 use crate::fallible;
 use crate::process::{Shared, Turn, free_and_total_memory, interrupt};
@@ -40,14 +41,24 @@ fn unread() -> Result<Vec<Arc<Deferred>>> {
     Ok(unread)
 }
 
-impl Deferred {
-    fn read(&self) -> Result<Pages> {
+impl Fetch for Deferred {
+    fn all(&self) -> Result<Pages> {
         if let Some(pages) = self.ahead.lock_briefly()?.take() {
             return Ok(pages);
         } else if self.info.range.len() >= SLOW_FROM {
             interrupt::must_poll()?;
         }
         self.info.read().map(|(_, pages)| pages).inspect(|_| self.was_read.store(true, Relaxed))
+    }
+
+    fn part(&self, offset: usize, data: &mut [u8]) -> Result<bool> {
+        if let Some(pages) = &*self.ahead.lock_briefly()? {
+            data.copy_from_slice(&pages.bytes()[offset..][..data.len()]);
+            return Ok(true);
+        }
+        let is_native = self.info.native_type().is_ok();
+        is_native.then(|| self.info.read_parts([(offset, data)].into_iter())).transpose()?;
+        Ok(is_native)
     }
 }
 
@@ -70,7 +81,7 @@ impl TensorInfo {
             }
             fallible::push(&mut all, Arc::downgrade(&tensor)).map_err(exhausted)?;
         }
-        Ok(Array::deferred(ty, Arc::new(move || tensor.read())))
+        Ok(Array::deferred(ty, tensor))
     }
 
     /// Whether [`read_ahead`](Self::read_ahead) has anything to read.

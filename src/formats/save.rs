@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::{
-    Format, MAX_TENSORS, Metadata, PER_TENSOR, check_room, exhausted, gguf, npy, output,
+    Format, MAX_TENSORS, Metadata, PER_TENSOR, check_room, exhausted, gguf, npy, output, push,
     safetensors,
 };
 use crate::backend::array::Array;
@@ -83,14 +83,26 @@ fn write(path: &Path, tensors: &[(&str, &Array)], options: &SaveOptions) -> Resu
     output::replace(path, |out| write(out, &tensors, &options.metadata))
 }
 
+/// The values at one moment. An array that is still in its file stays there, to be streamed.
 fn snapshots(tensors: &[(&str, &Array)]) -> Result<Vec<Array>> {
-    let arrays = fallible::collect(tensors.iter().map(|&(_, array)| array)).map_err(exhausted)?;
-    together::snapshots(&arrays).map_err(|error| {
-        match tensors.iter().find(|(_, array)| array.is_freed()) {
-            Some((name, _)) => error.within(format_args!("tensor {name:?}")),
-            None => error,
+    loop {
+        let (mut unread, mut others) = (Vec::new(), Vec::new());
+        for &(name, array) in tensors {
+            let named = |error: crate::Error| error.within(format_args!("tensor {name:?}"));
+            let source = array.storage.source()?;
+            if source.is_none() {
+                array.snapshot().map_err(named).and_then(|_| push(&mut others, array))?;
+            }
+            push(&mut unread, source.map(|source| Array::deferred(array.ty(), source)))?;
         }
-    })
+        let mut values = together::snapshots(&others)?.into_iter();
+        // One that has been read meanwhile may have been written too.
+        let was_read = |array: &Array| !matches!(array.storage.source(), Ok(Some(_)));
+        if !tensors.iter().zip(&unread).any(|((_, array), own)| own.is_some() && was_read(array)) {
+            let value = |own: Option<Array>| own.or_else(|| values.next()).expect("each has one");
+            return fallible::collect(unread.into_iter().map(value)).map_err(exhausted);
+        }
+    }
 }
 
 fn check_distinct<'a>(what: &str, names: impl ExactSizeIterator<Item = &'a str>) -> Result<()> {

@@ -50,6 +50,13 @@ class FileMannersTest < TanninTest
     end
   end
 
+  def test_loaded_tensors_are_shown_and_saved_without_becoming_resident
+    Tannin.save("#{@folder}/m.gguf", %w[a b].to_h { [_1, Tannin.ones(2048, 4096)] })
+    use = "ws = Tannin.load('m.gguf'); ws.inspect; Tannin.save('m.safetensors', ws)"
+    assert_operator growth_in_mb(use), :<, 16
+    assert_equal 1 << 23, Tannin.load("#{@folder}/m.safetensors")["b"].sum.item
+  end
+
   def test_a_weight_is_not_resident_twice_while_it_is_packed
     Tannin.save("#{@folder}/w.npy", Tannin.ones(4096, 4096))
     use = "w = Tannin.load('w.npy')['w']; Tannin.compile { _1.linear(w) }.(Tannin.ones(1, 4096))"

@@ -186,6 +186,10 @@ macro_rules! packing {
                 Self::read(self, packed, offset, data);
             }
 
+            fn band(&self) -> usize {
+                Self::band(self)
+            }
+
             fn same_as(&self, other: &dyn Packing) -> bool {
                 (other as &dyn Any).downcast_ref() == Some(self)
             }

@@ -17,6 +17,8 @@ use super::Memory;
 use crate::error::Result;
 use crate::fallible;
 
+const PACKED_AT_ONCE: usize = 512 << 10;
+
 /// Copies one slice to another of the same length.
 pub type Copier = fn(&[u8], &mut [u8]);
 
@@ -29,6 +31,9 @@ pub trait Packing: Any + Send + Sync {
 
     /// Fetches the plain tensor's bytes from `offset` into `data`.
     fn read(&self, packed: &[u8], offset: usize, data: &mut [u8]);
+
+    /// No byte leaves its run of this many, so each run can be packed where it lies.
+    fn band(&self) -> usize;
 
     fn same_as(&self, other: &dyn Packing) -> bool;
 }
@@ -153,11 +158,18 @@ impl HostMemory {
 
     /// Packs a range that is plain, or else changes nothing.
     fn pack(&mut self, range: Range<usize>, packing: &dyn Packing) -> Result<()> {
-        if self.pages.is_mapped() && range == (0..self.size()) {
+        if self.pages.is_in_file() && range == (0..self.size()) {
             return self.pages.relocate(|packed, at, piece| packing.write(packed, at, piece));
         }
-        let copy = self.copy_of(range.clone())?;
-        packing.write(&mut self.pages.bytes_mut()?[range], 0, copy.bytes());
+        // A piece at a time, so that a weight is not resident twice.
+        let piece = PACKED_AT_ONCE.next_multiple_of(packing.band().max(1)).min(range.len());
+        let mut copy = Pages::zeroed(piece)?;
+        let (copy, bytes) = (copy.bytes_mut()?, &mut self.pages.bytes_mut()?[range]);
+        for start in (0..bytes.len()).step_by(piece) {
+            let plain = &mut copy[..piece.min(bytes.len() - start)];
+            plain.copy_from_slice(&bytes[start..][..plain.len()]);
+            packing.write(bytes, start, plain);
+        }
         Ok(())
     }
 

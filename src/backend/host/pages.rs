@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use memmap2::{MmapMut, UncheckedAdvice};
+use memmap2::MmapMut;
 
 use super::Mapping;
 use crate::error::{Result, error};
@@ -83,13 +83,12 @@ impl Pages {
         matches!(self.owner, Owner::Caller { .. })
     }
 
-    /// Whether [`relocate`](Self::relocate) can give the old pages back as it goes.
-    pub fn is_mapped(&self) -> bool {
-        matches!(self.owner, Owner::Mapped(_) | Owner::File(..))
+    pub fn is_in_file(&self) -> bool {
+        matches!(self.owner, Owner::File(..))
     }
 
-    /// Moves to new memory, into which `store` puts each piece, given its offset. If the bytes are
-    /// [mapped](Self::is_mapped), they are never resident twice.
+    /// Moves to new memory, into which `store` puts each piece, given its offset. A file's pages do
+    /// not stay resident beside it.
     pub fn relocate(&mut self, store: impl Fn(&mut [u8], usize, &[u8])) -> Result<()> {
         let mut new = Self::zeroed(self.bytes.len())?;
         let bytes = new.bytes_mut()?;
@@ -102,18 +101,10 @@ impl Pages {
         Ok(())
     }
 
-    /// Gives mapped pages back to the system. `range` starts on a page, and is not read again.
-    fn release(&mut self, range: Range<usize>) {
-        match &self.owner {
-            Owner::File(mapping, start) => mapping.release(start + range.start..start + range.end),
-            Owner::Mapped(map) => {
-                let start = self.bytes.addr().get() - map.as_ptr().addr() + range.start;
-                // SAFETY: the pages are ours, and `&mut self` shows that no one is reading them.
-                let _ = unsafe {
-                    map.unchecked_advise_range(UncheckedAdvice::DontNeed, start, range.len())
-                };
-            }
-            _ => {}
+    /// Gives the pages of a file back to the system. A later read brings them in again.
+    fn release(&self, range: Range<usize>) {
+        if let Owner::File(mapping, start) = &self.owner {
+            mapping.release(start + range.start..start + range.end);
         }
     }
 
@@ -143,9 +134,7 @@ impl Pages {
 impl Drop for Pages {
     /// The file's other tensors may keep its mapping alive.
     fn drop(&mut self) {
-        if let Owner::File(..) = self.owner {
-            self.release(0..self.bytes.len());
-        }
+        self.release(0..self.bytes.len());
     }
 }
 

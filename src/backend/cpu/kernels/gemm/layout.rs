@@ -66,14 +66,17 @@ impl PackedLayout {
         });
     }
 
+    /// The fewest plain bytes that hold whole panels.
+    pub fn band(&self) -> usize {
+        match self.transposed {
+            true => self.panel * self.matrix.rows * self.matrix.dtype.size(),
+            false => self.matrix.span(),
+        }
+    }
+
     /// The largest part of `bytes` that holds whole panels, which fill the same bytes when packed.
     fn whole_panels(&self, bytes: Range<usize>) -> Range<usize> {
-        let all = self.matrix.span();
-        let band = match self.transposed {
-            true => self.panel * self.matrix.rows * self.matrix.dtype.size(),
-            false => all,
-        }
-        .max(1);
+        let (all, band) = (self.matrix.span(), self.band().max(1));
         let start = bytes.start.next_multiple_of(band).min(bytes.end);
         let end = if bytes.end == all { all } else { bytes.end - bytes.end % band };
         start..end.max(start)

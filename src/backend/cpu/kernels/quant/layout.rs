@@ -33,6 +33,11 @@ impl Interleaved {
         Self { dtype, row_bytes: dtype.bytes(k), rows: rows - rows % width, width }
     }
 
+    /// The bytes of a panel.
+    pub fn band(&self) -> usize {
+        self.width * self.row_bytes
+    }
+
     /// Stores `data` as the plain tensor's bytes from `offset`.
     pub fn write(&self, packed: &mut [u8], offset: usize, data: &[u8]) {
         let (bytes, band) = (self.checked(packed, offset, data), (4 * self.row_bytes).max(1));
