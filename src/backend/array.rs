@@ -10,6 +10,7 @@ use super::storage::{Access, Loan, Source, Storage};
 use super::together;
 use crate::error::{Result, ensure, error};
 use crate::fallible;
+use crate::process::has_room_for;
 use crate::process::interrupt;
 use crate::tensor::{DType, Element, Shape, TensorType};
 
@@ -115,6 +116,7 @@ impl Array {
 
     /// Another array with the present value. They share memory until one of them is written.
     pub fn snapshot(&self) -> Result<Self> {
+        ensure!(has_room_for(size_of::<Storage>()), Memory, "out of memory for another array");
         Ok(Self { ty: self.ty, storage: Arc::new(self.storage.twin()?) })
     }
 

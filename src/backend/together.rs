@@ -6,9 +6,11 @@ use super::array::Array;
 use super::bytes::Bytes;
 use super::storage::{Access, Loan, Storage};
 use crate::error::Result;
+use crate::process::Reservation;
 
 /// A [snapshot](Array::snapshot) of each.
 pub fn snapshots(arrays: &[&Array]) -> Result<Vec<Array>> {
+    let _memory = Reservation::for_items(arrays.len(), "to read the arrays")?;
     let loans = lend(arrays.iter().copied(), Access::Read)?;
     let snapshot = |array: &&Array| {
         let (buffer_type, memory) = loans[&array.storage.id()].replica().clone();
@@ -19,6 +21,7 @@ pub fn snapshots(arrays: &[&Array]) -> Result<Vec<Array>> {
 
 /// Overwrites each array with bytes of its size. All the waiting and allocating comes first.
 pub fn assign(values: &[(&Array, Bytes)]) -> Result<()> {
+    let _memory = Reservation::for_items(values.len(), "to write the arrays")?;
     let mut loans = lend(values.iter().map(|&(array, _)| array), Access::Write)?;
     values.iter().try_for_each(|(array, bytes)| {
         loans.get_mut(&array.storage.id()).map_or(Ok(()), |loan| loan.memory_mut().set(0, bytes))

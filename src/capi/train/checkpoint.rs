@@ -11,6 +11,7 @@ use crate::capi::{
     pointer, table, tnn_checkpoint, tnn_generator, tnn_optimizer, tnn_session, tnn_tensor,
 };
 use crate::error::{Result, error};
+use crate::process::Reservation;
 use crate::session::{Checkpoint, Tensor, check_unreserved};
 
 #[derive(Clone)]
@@ -28,9 +29,14 @@ fn with_run<T>(c: *mut tnn_checkpoint, call: impl FnOnce(&mut Run) -> Result<T>)
     RUNS.with(c, |run, _| call(run))
 }
 
-/// A clone, so that no checkpoint's turn is held while a session's is awaited.
-fn import(c: *mut tnn_checkpoint) -> Result<Run> {
-    with_run(c, |run| Ok(run.clone()))
+/// A clone, so that no checkpoint's turn is held while a session's is awaited. It comes with
+/// the memory for one more.
+fn import(c: *mut tnn_checkpoint) -> Result<(Run, [Reservation; 2])> {
+    with_run(c, |run| {
+        let names = Reservation::for_items(run.weights.len(), "for the checkpoint")?;
+        let memory = [names, run.rest.reserve()?];
+        Ok((run.clone(), memory))
+    })
 }
 
 fn extend(c: *mut tnn_checkpoint, add: impl FnOnce(Checkpoint) -> Checkpoint) -> Result<()> {
@@ -76,7 +82,8 @@ pub extern "C" fn tnn_checkpoint_set_optimizer(
     o: *mut tnn_optimizer,
 ) -> c_int {
     status(|| {
-        let (own, named) = (optimizer::import(o)?, import(c)?.weights);
+        let (own, named) = (optimizer::import(o)?, import(c)?.0.weights);
+        let _memory = Reservation::for_items(own.weights.len(), "for the checkpoint")?;
         let name = |weight| named.iter().find(|pair| pair.1 == weight).map_or("", |pair| &pair.0);
         let names = own.weights.iter().copied().map(name);
         extend(c, |rest| rest.optimizer(&own.optimizer).trained(names))
@@ -133,7 +140,7 @@ pub unsafe extern "C" fn tnn_checkpoint_metadata(
 pub unsafe extern "C" fn tnn_checkpoint_save(c: *mut tnn_checkpoint, path: *const c_char) -> c_int {
     status(|| {
         // SAFETY: the caller passes a C string.
-        let (run, path) = (import(c)?, unsafe { pointer::path(path) }?);
+        let ((run, _memory), path) = (import(c)?, unsafe { pointer::path(path) }?);
         let metadata: Vec<_> = run.metadata.iter().map(|(key, text)| (&**key, &**text)).collect();
         table::with_own(run.session, |open| {
             open.session.save_checkpoint(&run.weights, run.rest, path, &metadata)
@@ -148,7 +155,7 @@ pub unsafe extern "C" fn tnn_checkpoint_save(c: *mut tnn_checkpoint, path: *cons
 pub unsafe extern "C" fn tnn_checkpoint_load(c: *mut tnn_checkpoint, path: *const c_char) -> c_int {
     status(|| {
         // SAFETY: the caller passes a C string.
-        let (run, path) = (import(c)?, unsafe { pointer::path(path) }?);
+        let ((run, _memory), path) = (import(c)?, unsafe { pointer::path(path) }?);
         let metadata = table::with_own(run.session, |open| {
             open.session.load_checkpoint(&run.weights, run.rest, path)
         })?;

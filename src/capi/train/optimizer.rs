@@ -9,6 +9,7 @@ use crate::capi::slots::Slots;
 use crate::capi::table::{self, Open};
 use crate::capi::{array, number, tnn_array, tnn_optimizer, tnn_session, tnn_tensor};
 use crate::error::{Result, error};
+use crate::process::Reservation;
 use crate::session::{AdamW, Optimizer, OptimizerRule, Sgd, Tensor};
 
 /// A flag of tnn_optimizer_new_sgd: the momentum has Nesterov's form.
@@ -40,6 +41,7 @@ unsafe fn make(
     let trainer = table::with(s, |open| {
         // SAFETY: the caller's promise.
         let weights = unsafe { open.tensors("weights", weights, count) }?;
+        let _memory = Reservation::for_items(weights.len(), "for the optimizer")?;
         let shapes = weights.iter().map(|&weight| open.session.shape(weight));
         let optimizer = Optimizer::new(rule, lr, &shapes.collect::<Result<Vec<_>>>()?)?;
         optimizer.adopt(open.session, &weights)?;

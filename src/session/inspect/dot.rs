@@ -4,6 +4,7 @@ use super::text;
 use crate::backend::executable::{Executable, Grain};
 use crate::error::Result;
 use crate::plan::{Place, Runner};
+use crate::process::Reservation;
 use crate::session::{PlanId, Session};
 
 impl Session {
@@ -14,6 +15,7 @@ impl Session {
         let (outline, owners) = self.trace_plan(plan.into())?;
         let plan = Executable::new(&outline, &*self.backend, self.options, Grain::Whole)?.plan;
         let tables = plan.tables();
+        let _memory = Reservation::for_items(owners.len(), "for the drawing")?;
         let mut lines = vec!["node [shape=box, fontname=Helvetica];".to_owned()];
 
         for (entry, &id) in owners.iter().enumerate() {

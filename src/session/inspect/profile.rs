@@ -10,6 +10,7 @@ use crate::backend::executable::{Executable, Grain};
 use crate::error::Result;
 use crate::fallible;
 use crate::graph::{Graph, Tape};
+use crate::process::Reservation;
 use crate::session::grad::stored_tapes;
 use crate::session::route::Route;
 use crate::session::run::follow;
@@ -57,6 +58,8 @@ impl Session {
         };
         let slots = ExtraSlots::new(&mut self.store, originals.len())?;
 
+        let _memory =
+            Reservation::for_items(executable.plan.tables().steps.len(), "for the profile")?;
         let mut ends = fallible::with_capacity(executable.parts())?;
         follow(&self.graph, slots.0, &route, &mut executable, |executable, bindings| {
             // They are plain, as a leaf that a plan writes always is.

@@ -7,6 +7,7 @@ use crate::backend::executable::{Executable, Grain};
 use crate::error::Result;
 use crate::graph::NodeId;
 use crate::plan::{Place, Runner, Space, Step, Tables};
+use crate::process::Reservation;
 use crate::session::{PlanId, Session};
 
 /// What a plan runs, where, and in how much memory. It prints as a report.
@@ -53,6 +54,7 @@ impl Session {
         let (outline, owners) = self.trace_plan(plan.into())?;
         let executable = Executable::new(&outline, &*self.backend, self.options, Grain::Whole)?;
         let tables = executable.plan.tables();
+        let _memory = Reservation::for_items(tables.steps.len(), "for the summary")?;
         let count = |runner| tables.steps.iter().filter(|step| step.runner == runner).count();
         let results = tables.steps.iter().flat_map(Step::results);
         let pins = results.filter(|&value| tables.values[value].place == Place::Pinned);

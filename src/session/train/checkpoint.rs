@@ -10,6 +10,7 @@ use crate::backend::bytes::Bytes;
 use crate::backend::together;
 use crate::error::{Result, ensure, error};
 use crate::formats::{self, Format, SaveOptions, TensorFile};
+use crate::process::Reservation;
 use crate::tensor::TensorType;
 
 /// Begins every name and key that is the format's own.
@@ -92,6 +93,7 @@ impl Checkpoint {
         metadata: &[(&str, &str)],
         snapshots: impl FnOnce(&[&Array]) -> Result<Vec<Array>>,
     ) -> Result<()> {
+        let _memory = self.reserve()?;
         let arrays = self.arrays()?;
         metadata.iter().try_for_each(|(key, _)| check_unreserved(key))?;
         let version = VERSION.to_string();
@@ -114,6 +116,7 @@ impl Checkpoint {
         path: &Path,
         assign: impl FnOnce(&[Bytes], &[(&Array, Bytes)]) -> Result<()>,
     ) -> Result<Vec<(String, String)>> {
+        let _memory = self.reserve()?;
         let file = TensorFile::open(path)?;
         let restored = self.check_format(&file).and_then(|version| {
             let order = self.check_order(&file)?;
@@ -123,6 +126,14 @@ impl Checkpoint {
         restored.map_err(|error| error.within(path.display()))?;
         let own = file.metadata().iter().filter(|(key, _)| !key.starts_with(RESERVED));
         Ok(own.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))).collect())
+    }
+
+    /// Reserves the memory that it takes to list, or to clone, all that is in it.
+    pub(crate) fn reserve(&self) -> Result<Reservation> {
+        let state = |own: &Optimizer| own.parameters.len() * (1 + own.rule.slots().len());
+        let count =
+            self.weights.len() + self.leaves.len() + self.optimizer.as_ref().map_or(0, state);
+        Reservation::for_items(count, "for the checkpoint")
     }
 
     fn arrays(&self) -> Result<Vec<(String, Array)>> {

@@ -9,6 +9,7 @@ use super::order::WeightOrder;
 use super::rule::{OptimizerRule, check_amount};
 use crate::backend::array::Array;
 use crate::error::{Result, ensure, error};
+use crate::process::Reservation;
 use crate::tensor::{DType, Shape};
 
 /// What it takes to update some float32 weights in place. Clones are the same optimizer.
@@ -62,6 +63,7 @@ impl Optimizer {
         let rule = rule.into();
         rule.check()?;
         ensure!(!shapes.is_empty(), Argument, "there is nothing to train; give a weight");
+        let _memory = Reservation::for_items(shapes.len(), "for the optimizer")?;
         let parameters = shapes.iter().map(|&shape| {
             let slots = rule.slots().iter().map(|_| Array::zeros(DType::F32, &shape));
             let slots = slots.collect::<Result<_>>()?;

@@ -7,6 +7,7 @@ use crate::backend::array::Array;
 use crate::backend::storage::{Access, Storage};
 use crate::error::{Result, ensure, error};
 use crate::graph::NodeId;
+use crate::process::Reservation;
 use crate::session::run::why_empty;
 use crate::session::store::Placement;
 use crate::session::{Session, Tensor};
@@ -14,6 +15,7 @@ use crate::session::{Session, Tensor};
 impl Session {
     /// `weights`, each with the name that it has now.
     pub(crate) fn by_name(&self, weights: &[Tensor]) -> Result<Vec<(String, Tensor)>> {
+        let _memory = Reservation::for_items(weights.len(), "for the checkpoint")?;
         let mut seen = std::collections::BTreeSet::new();
         let named = weights.iter().map(|&weight| {
             let node = &self.graph[self.node(weight)?];

@@ -6,6 +6,7 @@ use super::optimizer::{Optimizer, Parameter};
 use super::rule::{Moment, constant};
 use crate::error::{Result, ensure};
 use crate::graph::Op;
+use crate::process::Reservation;
 use crate::session::{GradOptions, Session, Tensor};
 use crate::tensor::DType;
 
@@ -79,6 +80,7 @@ impl Optimizer {
         weights: &[Tensor],
         nodes: impl FnOnce(&mut Session) -> Result<Vec<Tensor>>,
     ) -> Result<Tensor> {
+        let _memory = Reservation::for_items(weights.len(), "for the optimizer's step")?;
         let built = self.check(s, weights).and_then(|()| {
             s.atomically(|s| {
                 let (nodes, steps) = (nodes(s)?, s.bind(&self.steps, true)?);

@@ -2,7 +2,7 @@
 
 use magnus::prelude::*;
 use magnus::{RArray, Ruby, Symbol, Value};
-use tannin::{DType, ErrorKind, LossReduction, Pairing, Shape, Tensor};
+use tannin::{DType, ErrorKind, LossReduction, Pairing, Shape, Tensor, has_room_for};
 
 use crate::convert::{self, describe};
 use crate::error::{Result, refuse};
@@ -128,6 +128,10 @@ impl<T: Argument> Argument for Vec<T> {
         let Some(items) = RArray::from_value(value) else { return Ok(vec![T::read(name, value)?]) };
         let mut read = Self::new();
         if read.try_reserve_exact(items.len()).is_err() {
+            return refuse(ErrorKind::Memory, format!("out of memory for the items of {name}"));
+        }
+        // The list doubles as it grows.
+        if !has_room_for(2 * items.len() * size_of::<T>()) {
             return refuse(ErrorKind::Memory, format!("out of memory for the items of {name}"));
         }
         let name = format!("each item of {name}");

@@ -2,25 +2,26 @@
 //! freeing one must leave the others alive.
 
 use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
+use once_cell::race::OnceBox;
 use tannin::Array;
 
 pub struct Handle {
     array: Array,
     /// Made with the first alias: how many handles of the array have not been freed.
-    live: OnceLock<Arc<AtomicUsize>>,
+    live: OnceBox<Arc<AtomicUsize>>,
     /// What it stands for once it has been freed before the others.
-    freed: OnceLock<Box<Array>>,
+    freed: OnceBox<Array>,
 }
 
 impl Handle {
     pub fn alias(&self) -> Self {
-        let live = self.live.get_or_init(|| Arc::new(1.into()));
+        let live = self.live.get_or_init(|| Box::new(Arc::new(1.into())));
         live.fetch_add(1, Relaxed);
         let alias = Self::from(self.array.clone());
-        alias.live.get_or_init(|| Arc::clone(live));
+        alias.live.get_or_init(|| Box::new(Arc::clone(live)));
         alias
     }
 
@@ -41,7 +42,7 @@ impl Handle {
 
 impl From<Array> for Handle {
     fn from(array: Array) -> Self {
-        Self { array, live: OnceLock::new(), freed: OnceLock::new() }
+        Self { array, live: OnceBox::new(), freed: OnceBox::new() }
     }
 }
 
@@ -49,7 +50,7 @@ impl Deref for Handle {
     type Target = Array;
 
     fn deref(&self) -> &Array {
-        self.freed.get().map_or(&self.array, |freed| freed)
+        self.freed.get().unwrap_or(&self.array)
     }
 }
 

@@ -77,6 +77,7 @@ impl Tensor {
 
     /// The values of all `tensors` at one moment, as objects of `class`.
     fn snapshot_all(ruby: &Ruby, tensors: RArray, class: RClass) -> Result<RArray> {
+        let _memory = tannin::Reservation::for_items(tensors.len(), "to read the tensors")?;
         let arrays = arrays(tensors)?;
         let arrays = Vec::from_iter(&arrays);
         let values = vm::run(ruby, vm::MIDDLING, || Array::snapshot_all(&arrays))?;
@@ -86,6 +87,7 @@ impl Tensor {
 
     /// Overwrites all `parameters` at one moment.
     fn assign_all(ruby: &Ruby, parameters: RArray, values: RArray) -> Result<()> {
+        let _memory = tannin::Reservation::for_items(values.len(), "to write the tensors")?;
         let (parameters, values) = (arrays(parameters)?, arrays(values)?);
         let pairs = Vec::from_iter(parameters.iter().zip(&values));
         let bytes = values.iter().map(Array::nbytes).sum();

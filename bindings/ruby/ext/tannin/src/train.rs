@@ -2,7 +2,7 @@
 
 use magnus::prelude::*;
 use magnus::{DataTypeFunctions, RArray, RModule, Ruby, TypedData, Value};
-use tannin::{AdamW, Checkpoint, ErrorKind, OptimizerRule, Sgd, Shape};
+use tannin::{AdamW, Checkpoint, ErrorKind, OptimizerRule, Reservation, Sgd, Shape};
 
 use crate::argument::{Argument, must_be};
 use crate::entry::{function, method};
@@ -59,6 +59,7 @@ impl Rule {
 #[magnus(class = "Tannin::Native::Optimizer", free_immediately, size, wb_protected)]
 struct Optimizer {
     core: tannin::Optimizer,
+    weights: usize,
     /// All but the gradients, which their own tensor counts.
     footprint: Footprint,
 }
@@ -71,7 +72,7 @@ impl DataTypeFunctions for Optimizer {
 
 impl Argument for tannin::Optimizer {
     fn read(_: &str, value: Value) -> Result<Self> {
-        Ok(<&Optimizer>::try_convert(value)?.core.clone())
+        <&Optimizer>::try_convert(value)?.cloned()
     }
 }
 
@@ -85,20 +86,28 @@ impl Optimizer {
         no_decay: Vec<usize>,
     ) -> Result<Self> {
         let (lr, shapes) = (f64::read("lr", lr)?, Vec::<Shape>::read("shapes", shapes)?);
+        let _memory = Reservation::for_items(shapes.len(), "for the optimizer")?;
         let core = vm::run(ruby, vm::MIDDLING, || tannin::Optimizer::new(rule.0, lr, &shapes))?;
         let max_norm = Option::read("max_norm", max_norm)?;
         let core = max_norm.into_iter().try_fold(core, tannin::Optimizer::with_max_norm)?;
         let core = no_decay.into_iter().try_fold(core, tannin::Optimizer::without_decay)?;
         let footprint = Footprint::default();
         footprint.set(ruby, core.state().iter().map(|(_, array)| array.nbytes()).sum());
-        Ok(Self { core, footprint })
+        Ok(Self { core, weights: shapes.len(), footprint })
+    }
+
+    fn reserve(&self) -> Result<Reservation> {
+        Ok(Reservation::for_items(self.weights, "for the optimizer")?)
+    }
+
+    fn cloned(&self) -> Result<tannin::Optimizer> {
+        self.reserve().map(|_memory| self.core.clone())
     }
 
     /// The same optimizer, for one step that leaves the weights at `positions` alone.
     fn with_frozen(&self, positions: Vec<usize>) -> Result<Self> {
-        let core =
-            positions.into_iter().try_fold(self.core.clone(), tannin::Optimizer::with_frozen);
-        Ok(Self { core: core?, footprint: Footprint::default() })
+        let core = positions.into_iter().try_fold(self.cloned()?, tannin::Optimizer::with_frozen);
+        Ok(Self { core: core?, weights: self.weights, footprint: Footprint::default() })
     }
 
     /// The shortest decimal that stands for the float32, so that 0.01 comes back as 0.01.
@@ -116,8 +125,9 @@ impl Optimizer {
         vm::run(ruby, 0, || this.core.steps())
     }
 
-    fn has_gradients(&self) -> bool {
-        self.core.state().last().is_some_and(|(name, _)| name == "gradients")
+    fn has_gradients(&self) -> Result<bool> {
+        let _memory = self.reserve()?;
+        Ok(self.core.state().last().is_some_and(|(name, _)| name == "gradients"))
     }
 
     fn gradients(ruby: &Ruby, this: &Self, class: magnus::RClass) -> Result<Value> {
@@ -139,12 +149,13 @@ impl Run {
     fn new(
         weights: RArray,
         optimizer: Option<&Optimizer>,
-        trained: Vec<String>,
+        trained: RArray,
         generator: Option<&Generator>,
     ) -> Result<Self> {
+        let _memory = Reservation::for_items(weights.len() + trained.len(), "for the checkpoint")?;
         let mut checkpoint = Checkpoint::new()
             .optimizer(optimizer.map(|optimizer| &optimizer.core))
-            .trained(trained)
+            .trained(trained.to_vec::<String>()?)
             .generator(generator.map(|generator| &generator.0));
         for pair in weights {
             let (name, tensor) = <(String, &Tensor)>::try_convert(pair)?;

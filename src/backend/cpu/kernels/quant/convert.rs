@@ -1,6 +1,6 @@
 //! Between blocks and float32.
 
-use std::sync::OnceLock;
+use once_cell::race::OnceBox;
 
 use super::super::elementwise::{self, CHUNK};
 use super::super::indexing::Fetch;
@@ -57,14 +57,14 @@ fn dequantize(isa: Isa, dtype: DType, blocks: &[u8], out: &mut [f32]) {
 }
 
 pub fn quantize(cpu: Cpu, dtype: DType, values: &[f32], out: &mut [u8]) -> Result<()> {
-    let (width, failure) = (elementwise::width(cpu, values.len()), OnceLock::new());
+    let (width, failure) = (elementwise::width(cpu, values.len()), OnceBox::new());
     cpu.for_each_part(width, out, dtype.bytes(CHUNK), |offset, out| {
         let values = &values[offset / dtype.size() * STRIP..];
         with_simd!(cpu.isa, simd => simd.enter(#[inline(always)] || {
             if let Err(error) = blocks::quantize(dtype, values, out) {
-                failure.get_or_init(|| error);
+                failure.get_or_init(|| Box::new(error));
             }
         }));
     });
-    failure.into_inner().map_or(Ok(()), Err)
+    failure.get().cloned().map_or(Ok(()), Err)
 }
