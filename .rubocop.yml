@@ -39,3 +39,7 @@ Metrics/ParameterLists:
 # The quantized types have GGUF's names, such as :q8_0.
 Naming/VariableNumber:
   CheckSymbols: false
+
+# A tensor's comparison gives a tensor, and it has no `positive?`.
+Style/NumericPredicate:
+  Enabled: false

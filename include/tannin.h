@@ -1053,7 +1053,7 @@ int tnn_file_dtype(tnn_file *f, const char *name);
 int64_t tnn_file_stored_type(tnn_file *f, const char *name, char *text, size_t capacity);
 
 // Reads a tensor into an array of its own, which nothing that happens to the file changes. float64
-// becomes TNN_F32, and bool and the other integers become TNN_I32; a value that does not fit is an
+// becomes TNN_F32, and the other integers become TNN_I32; a value that does not fit is an
 // error. The caller frees it with tnn_array_free.
 tnn_array *tnn_file_get(tnn_file *f, const char *name);
 

@@ -2,7 +2,7 @@
 //
 // Shapes here are ggml's: [ne0, ne1, ...], innermost axis first. Strides and offsets are bytes.
 // Handles, errors and threads are as in tannin.h, except that an absent optional operand is NULL,
-// and that a call which only returns a length, a size or a value gives 0 when it fails.
+// and that a call which only returns a length or a size gives 0 when it fails.
 //
 // Generated from src/capi/toy by `make header`. Do not edit.
 

@@ -60,7 +60,7 @@ pub use session::{
     LossReduction, NonFinite, Optimizer, OptimizerRule, PlanId, Profile, RopeOptions, Session, Sgd,
     SoftmaxOptions, Stats, StepSummary, StepTime, Summary, Tensor, Workspace,
 };
-pub use tensor::{DType, Element, MAX_RANK, Random, Shape};
+pub use tensor::{Bool, DType, Element, MAX_RANK, Random, Shape};
 #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
 pub use {
     backend::registry::backend_key, error::catch_panic, process::Caller, process::Reservation,

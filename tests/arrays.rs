@@ -3,7 +3,7 @@
 mod common;
 
 use common::*;
-use tannin::backend::Bool;
+use tannin::Bool;
 use tannin::{Array, DType, ErrorKind, Random, Shape};
 
 #[test]

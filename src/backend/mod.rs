@@ -71,7 +71,7 @@ pub use crate::graph::{
     Attention, Axes, Axis, Binary, Norm, Number, Op, Pooling, Real, Reduction, Rope, Sliding, Unary,
 };
 pub use crate::plan::{Operation, Plan, Step, ValueId};
-pub use crate::tensor::{Bool, Distribution, Layout, Mask};
+pub use crate::tensor::{Distribution, Layout, Mask};
 
 /// Something that computes. One value serves every session that opens it, on any thread.
 pub trait Backend: Send + Sync + 'static {

@@ -148,7 +148,7 @@ pub unsafe extern "C" fn tnn_file_stored_type(
 }
 
 /// Reads a tensor into an array of its own, which nothing that happens to the file changes. float64
-/// becomes TNN_F32, and bool and the other integers become TNN_I32; a value that does not fit is an
+/// becomes TNN_F32, and the other integers become TNN_I32; a value that does not fit is an
 /// error. The caller frees it with tnn_array_free.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_file_get(f: *mut tnn_file, name: *const c_char) -> *mut tnn_array {

@@ -93,7 +93,7 @@ pub fn write(
     };
     ensure!(metadata.is_empty(), Argument, "npy holds no metadata; use safetensors");
     let dtype = array.dtype();
-    let descr = Stored::Native(dtype).in_npy().ok_or_else(|| {
+    let descr = Stored::of(dtype).in_npy().ok_or_else(|| {
         error!(DType, "tensor {name:?} is {dtype}, which npy cannot hold; convert it to float32")
     })?;
     let shape: String = array.shape().iter().map(|length| format!("{length},")).collect();

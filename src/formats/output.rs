@@ -13,6 +13,7 @@ use crate::backend::array::Array;
 use crate::backend::host::Pages;
 use crate::error::{Error, Result, ensure, error};
 use crate::process::{file_size_limit, interrupt};
+use crate::tensor::{Bool, DType};
 
 /// Makes what `fill` writes the content of `path`, or else changes nothing.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut Output) -> Result<()>) -> Result<()> {
@@ -70,10 +71,25 @@ impl Output {
         for offset in (0..size).step_by(PIECE) {
             let piece = &mut buffer.bytes_mut()?[..PIECE.min(size - offset)];
             value.get_bytes(offset, piece).map_err(named)?;
-            self.write(piece)?;
+            self.write(if array.dtype() == DType::Bool { narrow(piece) } else { piece })?;
         }
         Ok(())
     }
+}
+
+/// The bytes that [`Output::write_array`] writes.
+pub fn saved_size(array: &Array) -> usize {
+    array.nbytes() / if array.dtype() == DType::Bool { size_of::<Bool>() } else { 1 }
+}
+
+/// A bool takes a word in memory, and a byte in a file.
+fn narrow(bools: &mut [u8]) -> &[u8] {
+    const WORD: usize = size_of::<Bool>();
+    let count = bools.len() / WORD;
+    for index in 0..count {
+        bools[index] = u8::from(bools[index * WORD..][..WORD] != [0; WORD]);
+    }
+    &bools[..count]
 }
 
 /// The name of a file that is removed when this is dropped, if it has not been renamed.

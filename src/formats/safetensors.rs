@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::contents::{Contents, Reader};
 use super::info::Order;
 use super::json::Json;
-use super::output::Output;
+use super::output::{Output, saved_size};
 use super::stored::Stored;
 use super::{
     Header, Metadata, PER_TENSOR, TensorInfo, check_header_len, check_room, check_tensor_count,
@@ -109,12 +109,12 @@ pub fn write(
 ) -> Result<()> {
     // The widest types go first, so that every tensor is aligned. The header keeps the given order.
     let mut in_order = fallible::collect(0..tensors.len()).map_err(exhausted)?;
-    let width = |index: usize| Stored::Native(tensors[index].1.dtype()).block();
+    let width = |index: usize| Stored::of(tensors[index].1.dtype()).block();
     in_order.sort_unstable_by_key(|&index| (Reverse(width(index)), index));
     let (mut starts, mut end) = (fallible::zeroed(tensors.len()).map_err(exhausted)?, 0);
     for &index in &in_order {
         starts[index] = end;
-        end += tensors[index].1.nbytes();
+        end += saved_size(tensors[index].1);
     }
 
     let mut json = Text::default();
@@ -151,8 +151,8 @@ fn padded(len: usize) -> usize {
 
 fn describe(name: &str, array: &Array, start: usize) -> Result<String> {
     ensure!(name != METADATA, Argument, "safetensors reserves the name {METADATA}; use another");
-    let (dtype, end) = (array.dtype(), start + array.nbytes());
-    let spelling = Stored::Native(dtype).in_safetensors().ok_or_else(|| {
+    let (dtype, end) = (array.dtype(), start + saved_size(array));
+    let spelling = Stored::of(dtype).in_safetensors().ok_or_else(|| {
         error!(DType, "tensor {name:?} is {dtype}, which safetensors cannot hold; save it as GGUF")
     })?;
     let shape = Value::from(&*array.shape());

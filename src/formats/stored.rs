@@ -13,7 +13,7 @@ pub enum Stored {
     Other(String, Option<(usize, usize)>),
 }
 
-/// A type that becomes float32 or int32 when it is read.
+/// A type whose values change their width when they are read.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Number {
     F64,
@@ -62,6 +62,14 @@ const SPELLINGS: [(Stored, &str, Option<&str>); 13] = [
 ];
 
 impl Stored {
+    /// How a tensor of `dtype` is saved.
+    pub fn of(dtype: DType) -> Self {
+        match dtype {
+            DType::Bool => Self::Converted(Number::Bool),
+            _ => Self::Native(dtype),
+        }
+    }
+
     pub fn from_safetensors(name: &str) -> Option<Self> {
         SPELLINGS.into_iter().find(|row| row.1 == name).map(|row| row.0)
     }
@@ -91,6 +99,7 @@ impl Stored {
         match self {
             Self::Native(dtype) => Some(*dtype),
             Self::Converted(Number::F64) => Some(DType::F32),
+            Self::Converted(Number::Bool) => Some(DType::Bool),
             Self::Converted(_) => Some(DType::I32),
             Self::Other(..) => None,
         }

@@ -37,7 +37,7 @@ fn safetensors_has_further_types_and_shapes_and_strings_for_metadata() {
         assert_holds(&file, name, DType::I32, &[2, 3], &GRID.map(|value| value + 130.0));
     }
     assert_holds(&file, "bfloat16", DType::BF16, &[2, 3], &GRID);
-    assert_holds(&file, "bool", DType::I32, &[2, 3], &[0.0, 0.0, 0.0, 0.0, 1.0, 1.0]);
+    assert_holds(&file, "bool", DType::Bool, &[2, 3], &[0.0, 0.0, 0.0, 0.0, 1.0, 1.0]);
     assert_holds(&file, "scalar", DType::F32, &[], &[2.5]);
     assert_holds(&file, "empty", DType::F32, &[0, 3], &[]);
     assert_holds(&file, "infinite", DType::F32, &[1], &[f64::NEG_INFINITY]);

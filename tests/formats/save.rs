@@ -6,7 +6,9 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use tannin::{Array, DType, ErrorKind, Format, Interrupt, Metadata, SaveOptions, TensorFile, f16};
+use tannin::{
+    Array, Bool, DType, ErrorKind, Format, Interrupt, Metadata, SaveOptions, TensorFile, f16,
+};
 
 use crate::common::assert_refused;
 use crate::{numbers, open, scratch};
@@ -39,6 +41,22 @@ fn tensors_come_back_in_the_order_given_and_each_is_aligned() {
         }
     }
     assert_eq!(fs::read(&path).unwrap().chunks(64).last().unwrap()[..4], 7i32.to_le_bytes());
+}
+
+#[test]
+fn a_bool_takes_one_byte_in_a_file() {
+    let mask = Array::from_slice(&[3], &[true, false, true].map(Bool::from)).unwrap();
+    let (folder, options) = (scratch(), SaveOptions::default());
+    for name in ["mask.safetensors", "mask.npy"] {
+        let path = folder.join(name);
+        tannin::save(&path, &[("mask", &mask)], &options).unwrap();
+        let bytes = fs::read(&path).unwrap();
+        assert_eq!(bytes[bytes.len() / 64 * 64..], [1, 0, 1]);
+        let back = TensorFile::open(&path).unwrap().get("mask").unwrap();
+        assert!(back.dtype() == DType::Bool && back.is_close(&mask, 0.0, 0.0).unwrap());
+    }
+    let saved = tannin::save(folder.join("mask.gguf"), &[("mask", &mask)], &options);
+    assert_refused(saved, ErrorKind::DType, &["mask", "bool", "int32"]);
 }
 
 #[test]

@@ -97,7 +97,7 @@ pub fn run(session: &mut Session, plan: Option<PlanId>, name: &'static str) -> R
             None => session.compute(),
         };
     }
-    let profile = session.profile(plan)?;
+    let profile = session.run_timed(plan, true)?;
     let begun = now() - profile.total().as_micros() as i64;
     for time in &profile.steps {
         let [start, end] = [time.start, time.start + time.duration].map(|t| t.as_micros() as i64);

@@ -147,7 +147,11 @@ pub fn check_room(s: &mut Session, t: Tensor, count: usize) -> Result<DType> {
 fn check_floats_fit(s: &mut Session, t: Tensor, count: usize) -> Result<DType> {
     let dtype = check_room(s, t, count)?;
     let block = dtype.block_len();
-    ensure!(dtype != DType::I32, DType, "the tensor holds {dtype}; upload integers to it");
+    ensure!(
+        !matches!(dtype, DType::I32 | DType::Bool),
+        DType,
+        "the tensor holds {dtype}; upload integers to it"
+    );
     ensure!(
         !dtype.is_quantized() || (dtype.has_quantizer() && count.is_multiple_of(block)),
         DType,

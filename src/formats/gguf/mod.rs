@@ -52,7 +52,7 @@ pub fn code(wanted: &Stored) -> Option<u32> {
 
 fn stored(code: u32) -> Stored {
     match (code, DType::from_code(code.cast_signed())) {
-        (_, Ok(dtype)) => Stored::Native(dtype),
+        (_, Ok(dtype)) if dtype != DType::Bool => Stored::Native(dtype),
         (24, _) => Stored::Converted(Number::I8),
         (25, _) => Stored::Converted(Number::I16),
         (27, _) => Stored::Converted(Number::I64),

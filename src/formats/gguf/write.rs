@@ -7,6 +7,7 @@ use crate::formats::Metadata;
 use crate::formats::metadata::tag;
 use crate::formats::output::Output;
 use crate::process::interrupt;
+use crate::tensor::DType;
 
 /// ggml keeps a tensor's name in 64 bytes, with a NUL.
 const MAX_NAME: usize = 63;
@@ -84,6 +85,11 @@ fn check_no_nul(name: &str) -> Result<()> {
 
 fn check_tensor(name: &str, array: &Array) -> Result<()> {
     let (len, shape) = (name.len(), array.shape());
+    ensure!(
+        array.dtype() != DType::Bool,
+        DType,
+        "it is bool, which GGUF cannot hold; convert it to int32, or use safetensors"
+    );
     ensure!(
         len <= MAX_NAME,
         Argument,

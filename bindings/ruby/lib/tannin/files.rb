@@ -9,8 +9,8 @@ module Tannin
     # Opens a safetensors, GGUF or npy file, or the index of a sharded safetensors model, whatever
     # it is called. Only the header is read now, and each tensor when it is first used.
     #
-    # float64 becomes +:float32+, and bool and the other integers become +:int32+. A tensor of an
-    # unsupported type, or with a value that does not fit, raises a {DTypeError} when it is used.
+    # float64 becomes +:float32+, and the other integers become +:int32+. A tensor of an unsupported
+    # type, or with a value that does not fit, raises a {DTypeError} when it is used.
     #
     # The file may meanwhile be removed, or replaced as {save} does it. If it is written in place, a
     # tensor that has yet to be read raises a {FileError} when it is used.

@@ -1,6 +1,6 @@
 //! Numbers as elements. One that a type cannot hold is refused, and never becomes infinity.
 
-use tannin::backend::Bool;
+use tannin::Bool;
 use tannin::{Array, DType, Element, Error, ErrorKind, Shape, bf16, f16};
 
 use crate::error::Result;
@@ -45,7 +45,7 @@ macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
         with_element!(
             $dtype, $T => $body;
-            F32: f32, I32: i32, Bool: tannin::backend::Bool, F16: tannin::f16, BF16: tannin::bf16
+            F32: f32, I32: i32, Bool: tannin::Bool, F16: tannin::f16, BF16: tannin::bf16
         )
     };
     ($dtype:expr, $T:ident => $body:expr; $($variant:ident: $type:ty),*) => {

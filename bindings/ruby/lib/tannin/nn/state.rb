@@ -16,7 +16,9 @@ module Tannin
         refuse(report) if strict && report.values.any?(&:any?)
         take_snapshots
         given = names_given.values
-        Native.assign_all(given.map { @parameters[_1.first] }, given.map { value_for(_1) })
+        values = given.map { value_for(_1) }
+        Native.assign_all(given.map { @parameters[_1.first] }, values)
+        values.each(&:free)
         report
       end
 
@@ -45,12 +47,11 @@ module Tannin
                                     "differ; leave out all but one"
       end
 
-      # Taking its bytes makes a tensor from a file show any fault now, under its name.
       def fitted(name, parameter)
         raise HandleError, "the parameter has been freed; make a new module" if parameter.freed?
 
         check_shape(@values[name].shape, parameter.shape)
-        Tannin.tensor(@values[name], dtype: parameter.dtype).tap { _1.with_bytes(&:size) }
+        Tannin.tensor(@values[name], dtype: parameter.dtype)
       rescue Error => e
         raise e.exception("#{name.inspect}: #{e.message}"), cause: nil
       end
