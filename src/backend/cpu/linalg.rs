@@ -69,7 +69,7 @@ pub fn matmul(
         (false, _) => {
             let gemm = Gemm::new(cpu, product);
             let gemm = if streams { gemm.streaming() } else { gemm };
-            (packed(gemm.packed_layout().filter(|_| !swaps)), Method::Floats(gemm))
+            (packed(gemm.packed_layout()), Method::Floats(gemm))
         }
         (true, false) => {
             (Preference::Any, Method::Expanding(Expanding::new(cpu, product, weights), b.dtype()))
@@ -98,6 +98,10 @@ fn matrix(layout: &Layout) -> Matrix {
 }
 
 impl MatMul {
+    fn weights_operand(&self) -> usize {
+        usize::from(!self.swaps)
+    }
+
     fn scratch(&self, packed: bool) -> usize {
         let len = match &self.method {
             Method::Floats(gemm) => gemm.scratch_len(packed),
@@ -136,8 +140,8 @@ impl Kernel for MatMul {
             epilogue
                 .extend(result.take().map(|out| Action::Store(Disjoint::new(cast_slice_mut(out)))));
         }
-        let (packed, epilogue) = (packings[1].is_some(), &epilogue);
-        let [x, weights] = if self.swaps { [reads[1], reads[0]] } else { [reads[0], reads[1]] };
+        let (at, epilogue) = (self.weights_operand(), &epilogue);
+        let (x, weights, packed) = (reads[1 - at], reads[at], packings[at].is_some());
         let operands = Operands { x, weights, packed, epilogue };
         let scratch = cast_slice_mut(scratch);
         match self.method {
@@ -167,7 +171,7 @@ impl Kernel for MatMul {
     }
 
     fn preference(&self, operand: usize) -> Preference {
-        if operand == 1 { self.layout.clone() } else { Preference::Plain }
+        if operand == self.weights_operand() { self.layout.clone() } else { Preference::Plain }
     }
 }
 
