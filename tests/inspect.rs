@@ -194,7 +194,7 @@ fn a_write_is_blamed_only_for_what_it_writes() {
         let write = s.set_rows(cache, at, row)?;
         s.realize(write)?;
         assert!(s.find_non_finite(None)?.is_none());
-        s.upload(row, &[1e6f32])?;
+        s.upload(row, &[f32::INFINITY])?;
         let found = s.find_non_finite(None)?.unwrap();
         assert_eq!((found.op, found.position, found.value), ("set_rows", vec![1], f32::INFINITY));
         Ok(())

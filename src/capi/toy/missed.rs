@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hasher};
 
 use rustc_hash::FxHashSet;
 
+use super::graphs::live;
 use super::values::PIECE;
 use crate::capi::table::Open;
 use crate::capi::tnn_tensor;
@@ -73,7 +74,7 @@ pub fn write(
 
 /// Resolves the handle of a tensor that is to be read, unless it results from a missed write.
 pub fn readable(open: &mut Open, t: *mut tnn_tensor) -> Result<Tensor> {
-    let tensor = open.tensor(t)?;
+    let tensor = live(open, t)?;
     let (s, Missed { stale, lacks_root, .. }) = (&mut *open.session, &mut open.toy.missed);
     if stale.is_empty() && !*lacks_root {
         return Ok(tensor);

@@ -34,13 +34,16 @@ static handle *give_bad(call *c, kind kind, int wishes, value twins[2]) {
     return NULL;
 }
 
+static int wished_dtype(int wishes) {
+    return wishes & INTS ? TNN_I32 : wishes & FLOATS ? TNN_F32 : wishes & BOOLS ? TNN_BOOL : -1;
+}
+
 static bool suits(call *c, handle *h, kind kind, int wishes, const char *pattern) {
     if (!is_usable(h, kind) || (wishes & LEAF && !(wishes & h->role))) return false;
     if (wishes & ANCESTOR && !is_ancestor(h, c->newest)) return false;
     if (wishes & NAMED && !*tnn_tensor_name(h->of[CPU])) return false;
     if (!pattern) return true;
-    int dtype = dtype_of(h);
-    if ((wishes & INTS && dtype != TNN_I32) || (wishes & FLOATS && dtype != TNN_F32)) return false;
+    if (wished_dtype(wishes) >= 0 && dtype_of(h) != wished_dtype(wishes)) return false;
     return matches(&c->bound, pattern, shape_of(h), wishes & BROADCAST);
 }
 
@@ -69,7 +72,7 @@ static handle *make(call *c, kind kind, int wishes, const char *pattern) {
     call maker = new_call(row_named(is_input ? "tnn_input_nd" : makers[kind]));
     if (pattern) {
         maker.bound.star = invent(&c->bound, pattern, wishes & BROADCAST);
-        maker.dtype = wishes & INTS ? TNN_I32 : wishes & FLOATS ? TNN_F32 : -1;
+        maker.dtype = wished_dtype(wishes);
     }
     if (!perform(&maker, false)) return NULL;
     if (wishes & NAMED) perform_named("tnn_tensor_set_name", false);

@@ -39,7 +39,7 @@ enum {
 /* What an argument asks of a handle. */
 enum {
     INPUT = 1, WEIGHT = 2, LEAF = INPUT | WEIGHT,
-    INTS = 4, FLOATS = 8,
+    INTS = 4, FLOATS = 8, BOOLS = 1 << 16,
     NEWEST = 16,
     ANCESTOR = 32,  /* Of the newest tensor. */
     BROADCAST = 64,

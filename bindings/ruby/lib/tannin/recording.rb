@@ -94,11 +94,9 @@ module Tannin
 
     def flow_of(operands)
       operands.reduce(Flow::NONE) do |flow, operand|
-        case operand
-        when Ops then flow | lift(operand).flow
-        when Array then flow | flow_of(operand)
-        else flow
-        end
+        next flow | flow_of(operand) if operand.is_a?(Array)
+
+        operand.is_a?(Ops) ? flow | lift(operand).flow : flow
       end
     end
 

@@ -15,14 +15,18 @@ module Tannin
         report = { missing_keys:, unexpected_keys: @values.keys - @parameters.keys }
         refuse(report) if strict && report.values.any?(&:any?)
         take_snapshots
-        given = names_given.values
-        values = given.map { value_for(_1) }
-        Native.assign_all(given.map { @parameters[_1.first] }, values)
-        values.each(&:free)
+        assign(names_given.values)
         report
       end
 
       private
+
+      # Each of +given+ is the names of one parameter.
+      def assign(given)
+        values = given.map { value_for(_1) }
+        Native.assign_all(given.map { @parameters[_1.first] }, values)
+        values.each(&:free)
+      end
 
       def names_given = (@parameters.keys & @values.keys).group_by { identity(_1) }
 
