@@ -101,7 +101,7 @@ impl Bindings<'_> {
                 (Slot::Session(self.addresses[base].slot), self.addresses[base].offset)
             }
             Place::Arena(space, offset) => (Slot::Arena(space), offset),
-            Place::Unplaced(_) | Place::View(_) => return Err(unbound()),
+            Place::Unplaced(_) | Place::View(_) | Place::Constant(_) => return Err(unbound()),
         };
         Ok((slot, offset + start..offset + start + span))
     }

@@ -65,7 +65,7 @@ impl Executable {
         let supports = |operation: &Operation| backend.supports(operation);
         let target = Target {
             supports: (!backend.supports_all()).then_some(&supports),
-            fuses: backend.fuses(),
+            fusion: backend.fusion(),
             on_host: backend.buffer_type().is_host(),
         };
         let plan = Plan::new(outline, &target, options)?;
@@ -194,7 +194,9 @@ fn effects(plan: &Plan) -> Result<(Vec<ValueId>, Vec<KnownIndices>)> {
         if let Some(indices) = Indices::of_step(tables, step) {
             let value = tables.values[step.operands[indices.operand]].origin;
             seen.try_reserve(1).map_err(fallible::exhausted)?;
-            if !written[tables.base(value)] && seen.insert((value, indices)) {
+            let base = tables.base(value);
+            let is_stored = matches!(tables.values[base].place, Place::Leaf | Place::Pinned);
+            if is_stored && !written[base] && seen.insert((value, indices)) {
                 let user = tables.values[step.result].origin;
                 fallible::push(&mut known, KnownIndices { value, indices, user })?;
             }

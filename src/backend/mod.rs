@@ -70,6 +70,7 @@ use crate::error::Result;
 pub use crate::graph::{
     Attention, Axes, Axis, Binary, Norm, Number, Op, Pooling, Real, Reduction, Rope, Sliding, Unary,
 };
+use crate::plan::Fusion;
 pub use crate::plan::{Operation, Plan, Step, ValueId};
 pub use crate::tensor::{Distribution, Layout, Mask};
 
@@ -99,10 +100,10 @@ pub trait Backend: Send + Sync + 'static {
         false
     }
 
-    /// Whether its matmuls take epilogues.
+    /// What its kernels can do in one step.
     #[doc(hidden)] // For the built-in back ends; not part of the stable interface.
-    fn fuses(&self) -> bool {
-        false
+    fn fusion(&self) -> Fusion {
+        Fusion::None
     }
 }
 
@@ -114,13 +115,13 @@ pub trait Program: Send + Sync {
 
     /// The host memory that a step needs besides its operands and results, if the operand that it
     /// prefers `packed` is, or is not.
-    #[doc(hidden)] // As `Backend::fuses`.
+    #[doc(hidden)] // As `Backend::fusion`.
     fn scratch_bytes(&self, _step: usize, _packed: bool) -> usize {
         0
     }
 
     /// How it would like an operand of one of its steps to be laid out.
-    #[doc(hidden)] // As `Backend::fuses`.
+    #[doc(hidden)] // As `Backend::fusion`.
     fn preference(&self, _step: usize, _operand: usize) -> Preference {
         Preference::Plain
     }

@@ -7,7 +7,7 @@ use crate::backend::bindings::Slot;
 use crate::backend::host::Preference;
 use crate::backend::{Backend, Bindings, Memory, Op, Operation, Plan, Program};
 use crate::error::{Result, ensure};
-use crate::plan::{Place, Space};
+use crate::plan::{Fusion, Place, Space};
 
 /// The bytes on each side of a tensor: several of the widest vectors.
 pub const GUARD: usize = 256;
@@ -37,8 +37,8 @@ impl Backend for Guarded {
         self.inner.supports(operation)
     }
 
-    fn fuses(&self) -> bool {
-        self.inner.fuses()
+    fn fusion(&self) -> Fusion {
+        self.inner.fusion()
     }
 
     fn compile(&self, plan: Plan) -> Result<Box<dyn Program>> {

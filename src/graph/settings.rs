@@ -91,6 +91,13 @@ named! {
     }
 }
 
+impl Unary {
+    /// Whether it is the derivative of an activation.
+    pub(crate) fn is_slope(self) -> bool {
+        matches!(self, Self::SiluSlope | Self::GeluSlope | Self::GeluErfSlope)
+    }
+}
+
 impl Binary {
     /// Whether it is a comparison, whose result is bool.
     pub fn compares(self) -> bool {
@@ -127,6 +134,15 @@ pub enum Number {
     Float(Real),
     /// An int32.
     Integer(i32),
+}
+
+impl Number {
+    pub(crate) fn to_bits(self) -> u32 {
+        match self {
+            Self::Float(Real(bits)) => bits,
+            Self::Integer(value) => value.cast_unsigned(),
+        }
+    }
 }
 
 impl From<f32> for Number {

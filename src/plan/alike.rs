@@ -4,13 +4,13 @@ use std::hash::{Hash, Hasher};
 
 use rustc_hash::{FxHashMap, FxHasher};
 
-use super::{Place, Plan, Stage, StageOp, Step, Tables, ValueId};
+use super::{Input, Place, Plan, Stage, Step, Tables, ValueId};
 use crate::error::Result;
 use crate::fallible;
 
 impl Plan {
     /// One step of each kind, and for every step the number of its kind. Steps of a kind have the
-    /// same op, the same layouts and the same ops in their epilogues.
+    /// same op, the same stages and the same layouts.
     pub(crate) fn kinds(&self) -> Result<(Vec<&Step>, Vec<usize>)> {
         let (tables, mut latest) = (self.tables(), FxHashMap::<u64, usize>::default());
         let (mut models, mut kinds) = (Vec::new(), fallible::with_capacity(self.steps().len())?);
@@ -30,7 +30,7 @@ impl Plan {
 impl Tables {
     fn digest(&self, step: &Step) -> u64 {
         let mut hasher = FxHasher::default();
-        (step.op, step.epilogue.len()).hash(&mut hasher);
+        (step.op, step.stages.len()).hash(&mut hasher);
         for &operand in &step.operands {
             let ty = &self.values[operand].ty;
             (ty.dtype, ty.shape.elements(), ty.shape.last()).hash(&mut hasher);
@@ -39,15 +39,19 @@ impl Tables {
     }
 
     fn are_alike(&self, a: &Step, b: &Step) -> bool {
-        let action = |stage: &Stage| match stage.op {
-            StageOp::Unary(op) => Ok(op),
-            StageOp::Binary { op, swapped, .. } => Err((op, swapped)),
+        let same_input =
+            |(a, b): (&Input, &Input)| a.made == b.made && self.lie_alike(a.value, b.value);
+        let same_stage = |(a, b): (&Stage, &Stage)| {
+            a.op == b.op
+                && self.lie_alike(a.result, b.result)
+                && a.inputs.iter().zip(&b.inputs).all(same_input)
         };
         a.op == b.op
             && a.operands.len() == b.operands.len()
             && a.operands.iter().zip(&b.operands).all(|(&a, &b)| self.lie_alike(a, b))
             && self.lie_alike(a.result, b.result)
-            && a.epilogue.iter().map(action).eq(b.epilogue.iter().map(action))
+            && a.stages.len() == b.stages.len()
+            && a.stages.iter().zip(&b.stages).all(same_stage)
     }
 
     fn lie_alike(&self, a: ValueId, b: ValueId) -> bool {

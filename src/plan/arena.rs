@@ -58,7 +58,7 @@ pub(super) fn place_temporaries(tables: &mut Tables, options: Options) -> Result
             }
             let size = tables.values[value].ty.bytes().next_multiple_of(ALIGNMENT);
             footprint.unplanned = footprint.unplanned.saturating_add(size);
-            if last_read[value].is_some() || position == step.epilogue.len() || options.store_all {
+            if last_read[value].is_some() || position == step.stages.len() || options.store_all {
                 let last =
                     if options.reuse { last_read[value].unwrap_or(index) } else { usize::MAX };
                 life_of[value] = Some(lives.len());

@@ -1,29 +1,51 @@
-//! Joins elementwise steps to the matmul before them.
+//! Joins elementwise steps to the matmul or the elementwise step before them.
 //!
-//! An op only ever joins the step just before it, and a step that moves passes only a matmul,
-//! so reads and writes keep the order that the outline gave them.
+//! An op only ever joins the step just before it, and a step that moves is no write, and passes only
+//! one that is none either. So reads and writes keep the order that the outline gave them.
 
-use super::{MAX_STAGES, Runner, Stage, StageOp, Step, Tables};
+use super::{Input, MAX_EPILOGUE, MAX_STAGES, Runner, Stage, Step, Tables};
 use crate::error::Result;
 use crate::fallible;
 use crate::graph::{Binary, Op, Unary};
-use crate::tensor::DType;
+use crate::tensor::{DType, Shape};
 
-pub(super) fn join(tables: &mut Tables, backend_fuses: bool) -> Result<()> {
+/// What a back end's kernels can do in one step.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fusion {
+    /// One op.
+    None,
+    /// A matmul and its epilogue.
+    Epilogues,
+    /// Those, and chains of elementwise ops. They also read constants from the plan.
+    All,
+}
+
+impl Fusion {
+    /// That of whatever runs `step`, if this is the back end's.
+    pub(super) fn of(self, step: &Step) -> Self {
+        match step.runner {
+            Runner::Backend => self,
+            Runner::Cpu => Self::All,
+            Runner::Transfer => Self::None,
+        }
+    }
+}
+
+pub(super) fn join(tables: &mut Tables, fusion: Fusion) -> Result<()> {
     let mut steps = std::mem::take(&mut tables.steps);
-    let is_open = |step: &Step| {
-        let fuses = step.runner == Runner::Cpu || backend_fuses;
-        fuses && matches!(step.op, Op::MatMul { .. }) && step.epilogue.len() < MAX_STAGES
-    };
+    let fuser = Fuser { tables, fusion };
     // The steps before `kept` are finished; those from there to `next` have been absorbed.
     let mut kept = 0;
     for next in 0..steps.len() {
-        let open = steps[..kept].last().filter(|step| is_open(step));
-        if let Some(stage) = open.and_then(|open| as_stage(tables, open, &steps[next])) {
-            fallible::push(&mut steps[kept - 1].epilogue, stage)?;
+        let (finished, rest) = steps.split_at_mut(kept);
+        let step = &rest[next - kept];
+        if fuser.absorb(finished, step)? {
             continue;
         }
-        let overtakes = open.is_some_and(|open| goes_ahead(tables, open, &steps[next]));
+        let overtakes = finished.last().is_some_and(|last| fuser.goes_ahead(last, step));
+        if overtakes && fuser.absorb(&mut finished[..kept - 1], step)? {
+            continue;
+        }
         steps.swap(kept, next);
         if overtakes {
             steps.swap(kept - 1, kept);
@@ -35,38 +57,115 @@ pub(super) fn join(tables: &mut Tables, backend_fuses: bool) -> Result<()> {
     Ok(())
 }
 
-/// Whether `next` is better done before `step`, so as not to part that from the op that uses both.
-fn goes_ahead(tables: &Tables, step: &Step, next: &Step) -> bool {
-    match next.op {
-        Op::Constant(_) => true,
-        Op::Unary(Unary::SiluSlope | Unary::GeluSlope | Unary::GeluErfSlope) => {
-            step.results().all(|value| value != tables.base(next.operands[0]))
-        }
-        _ => false,
-    }
+struct Fuser<'a> {
+    tables: &'a Tables,
+    fusion: Fusion,
 }
 
-/// `next` as a further stage of `step`, if it can be one.
-fn as_stage(tables: &Tables, step: &Step, next: &Step) -> Option<Stage> {
-    let (flowing, result) = (step.results().last()?, next.result);
-    let position = next.operands.iter().position(|&value| value == flowing)?;
-    let ty = &tables.values[result].ty;
-    if next.runner != step.runner || ty.dtype != DType::F32 || *ty != tables.values[flowing].ty {
-        return None;
-    }
-    let op = match next.op {
-        Op::Unary(op) => StageOp::Unary(op),
-        Op::Binary(op) if op != Binary::Pow => {
-            let other = next.operands[1 - position];
-            let (layout, (rows, columns)) = (tables.layout(other), ty.shape.as_matrix());
-            let shapes = [(1, 1), (1, columns), (rows, columns)];
-            let fits = layout.is_dense() && shapes.contains(&layout.shape().as_matrix());
-            if !fits || step.results().any(|value| value == tables.base(other)) {
-                return None;
-            }
-            StageOp::Binary { op, other, swapped: position == 1 }
+impl Fuser<'_> {
+    /// Makes `next` a stage of the last of `steps`, if it can be one.
+    fn absorb(&self, steps: &mut [Step], next: &Step) -> Result<bool> {
+        let Some(step) = steps.last_mut().filter(|step| step.runner == next.runner) else {
+            return Ok(false);
+        };
+        let fits = match step.op {
+            Op::MatMul { .. } => self.takes_epilogue(step) && self.suits_epilogue(step, next),
+            _ => self.is_open_chain(step) && self.suits_chain(step, next),
+        };
+        if fits {
+            let input = |&value| Input { value, made: step.results().position(|own| own == value) };
+            let inputs = next.operands.iter().map(input).collect();
+            fallible::push(&mut step.stages, Stage { op: next.op, inputs, result: next.result })?;
         }
-        _ => return None,
-    };
-    Some(Stage { op, result })
+        Ok(fits)
+    }
+
+    /// Whether `next` is better done before `step`, so as not to part that from an op that uses both.
+    fn goes_ahead(&self, step: &Step, next: &Step) -> bool {
+        let helps = match (step.op, next.op) {
+            (Op::MatMul { .. }, Op::Constant(_)) => self.takes_epilogue(step),
+            (Op::MatMul { .. }, Op::Unary(op)) => op.is_slope() && self.takes_epilogue(step),
+            (_, Op::Constant(_) | Op::Cast(_)) => self.is_open_chain(step),
+            _ => {
+                let is_smaller = self.shape(next).elements() < self.shape(step).elements();
+                is_smaller && self.is_elementwise(next) && self.is_open_chain(step)
+            }
+        };
+        helps && next.operands.iter().all(|&operand| !self.makes_base_of(step, operand))
+    }
+
+    fn takes_epilogue(&self, step: &Step) -> bool {
+        self.fusion.of(step) != Fusion::None && step.stages.len() < MAX_EPILOGUE
+    }
+
+    /// Whether `next` is a float32 op on the last result of `step`, and on nothing that a tile
+    /// cannot read.
+    fn suits_epilogue(&self, step: &Step, next: &Step) -> bool {
+        let flowing = step.last_result();
+        let Some(position) = next.operands.iter().position(|&value| value == flowing) else {
+            return false;
+        };
+        let ty = &self.tables.values[next.result].ty;
+        if ty.dtype != DType::F32 || *ty != self.tables.values[flowing].ty {
+            return false;
+        }
+        match next.op {
+            Op::Unary(_) => true,
+            Op::Binary(op) if op != Binary::Pow => {
+                let other = next.operands[1 - position];
+                let (layout, (rows, columns)) = (self.tables.layout(other), ty.shape.as_matrix());
+                let shapes = [(1, 1), (1, columns), (rows, columns)];
+                let fits = layout.is_dense() && shapes.contains(&layout.shape().as_matrix());
+                fits && !self.makes_base_of(step, other)
+            }
+            _ => false,
+        }
+    }
+
+    fn is_open_chain(&self, step: &Step) -> bool {
+        let has_room = step.stages.len() < MAX_STAGES;
+        self.fusion.of(step) == Fusion::All && has_room && self.is_elementwise(step)
+    }
+
+    /// Whether `next` can be done on each block of values right after `step` is.
+    fn suits_chain(&self, step: &Step, next: &Step) -> bool {
+        let is_ready =
+            |&value: &_| step.results().any(|own| own == value) || !self.makes_base_of(step, value);
+        self.is_elementwise(next)
+            && !self.can_overflow(next)
+            && self.shape(next) == self.shape(step)
+            && next.operands.iter().all(is_ready)
+    }
+
+    /// Whether each value of its result depends only on the same place in 4-byte operands.
+    fn is_elementwise(&self, step: &Step) -> bool {
+        match step.op {
+            Op::Unary(_) | Op::Binary(_) | Op::Where => true,
+            Op::Cast(to) => {
+                use DType::{Bool, F32, I32};
+                let from = &self.tables.values[step.operands[0]].ty;
+                let is_safe =
+                    matches!([from.dtype, to], [Bool | I32, F32] | [F32 | I32, Bool] | [Bool, I32]);
+                is_safe && from.shape == *self.shape(step)
+            }
+            _ => false,
+        }
+    }
+
+    /// An error names the first op of its step, so such an op is never a later one.
+    fn can_overflow(&self, step: &Step) -> bool {
+        use Binary::{Add, Mul, Sub};
+        let is_arithmetic =
+            matches!(step.op, Op::Unary(Unary::Neg | Unary::Abs) | Op::Binary(Add | Sub | Mul));
+        is_arithmetic && self.tables.values[step.result].ty.dtype == DType::I32
+    }
+
+    fn makes_base_of(&self, step: &Step, value: usize) -> bool {
+        let base = self.tables.base(value);
+        step.results().any(|own| own == base)
+    }
+
+    fn shape(&self, step: &Step) -> &Shape {
+        &self.tables.values[step.result].ty.shape
+    }
 }

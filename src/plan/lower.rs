@@ -2,10 +2,11 @@
 //! kernels take. That keeps strides and narrow types out of most kernels, on every back end.
 
 use super::outline::Role;
+use super::simplify::{Simplified, Simplifier};
 use super::{Outline, Place, Space, Step, Tables, Value, ValueId};
 use crate::error::Result;
 use crate::fallible;
-use crate::graph::{Op, Reduction, Window};
+use crate::graph::{Op, Operands, Reduction, Window};
 use crate::tensor::{DType, TensorType};
 
 /// What a kernel asks of an operand's strides.
@@ -16,7 +17,7 @@ enum Strides {
     Dense,
 }
 
-pub(super) fn steps(outline: &Outline) -> Result<Tables> {
+pub(super) fn steps(outline: &Outline, simplifies: bool) -> Result<Tables> {
     let values = outline.entries.iter().enumerate().map(|(origin, entry)| {
         let place = match entry.role {
             Role::Leaf => Place::Leaf,
@@ -33,10 +34,27 @@ pub(super) fn steps(outline: &Outline) -> Result<Tables> {
         ..Tables::default()
     };
 
+    let mut simplifier = simplifies.then(|| Simplifier::new(outline, &tables)).transpose()?;
     for (result, entry) in outline.entries.iter().enumerate() {
+        if let Role::View(index) = entry.role {
+            // Its base may have become another name for an earlier value.
+            tables.windows[index].base = tables.base(tables.windows[index].base);
+        }
         let Some(op) = entry.op else { continue };
         let operands = entry.operands.iter().map(|&operand| unaliased(&tables, operand));
         let mut step = Step::new(op, operands.collect(), result);
+        match simplifier.as_mut().map_or(Ok(None), |s| s.simplify(&tables, result, op))? {
+            Some(Simplified::Constant(number)) => {
+                step = Step::new(Op::Constant(number), Operands::new(), result);
+            }
+            Some(Simplified::Same(earlier)) => {
+                let window = tables.window(earlier);
+                fallible::push(&mut tables.windows, window)?;
+                tables.values[result].place = Place::View(tables.windows.len() - 1);
+                continue;
+            }
+            None => {}
+        }
         for position in op.targets()..step.operands.len() {
             step.operands[position] = conform(&mut tables, &step, position)?;
         }

@@ -1,8 +1,8 @@
 //! From a graph and its roots to an immutable [`Plan`]. Everything here is a pure function.
 //!
 //! [`Outline::trace`] orders the nodes, `lower` turns them into steps that kernels can take,
-//! `split` hands some of those to the CPU, `fuse` joins them, and `arena` gives each temporary an
-//! offset.
+//! `simplify` leaves out the needless ones, `split` hands some to the CPU, `fuse` joins them, and
+//! `arena` gives each temporary an offset.
 
 mod alike;
 mod arena;
@@ -10,25 +10,26 @@ mod fuse;
 mod lower;
 mod operation;
 mod outline;
+mod simplify;
 mod split;
+mod step;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 pub use arena::Footprint;
+pub use fuse::Fusion;
 pub use operation::{Indices, Operation};
 pub use outline::{Order, Outline};
+pub use step::{EpilogueOp, Input, MAX_EPILOGUE, MAX_INPUTS, MAX_STAGES, Runner, Stage, Step};
 
 use crate::error::Result;
 use crate::fallible;
-use crate::graph::{Binary, Op, Operands, Unary, Window};
+use crate::graph::Window;
 use crate::tensor::{Layout, TensorType};
 
 /// Names a value of a [`Plan`].
 pub type ValueId = usize;
-
-/// The most ops that can follow a matmul inside its step.
-pub const MAX_STAGES: usize = 4;
 
 /// Steps to run in order, over values that have been given places. It holds no address, and is
 /// cheap to clone.
@@ -69,6 +70,8 @@ pub enum Place {
     Unplaced(Space),
     /// Part of another value, as the window with this index says.
     View(usize),
+    /// A scalar with these bits, which kernels read from the plan.
+    Constant(u32),
 }
 
 /// The memory that a temporary lives in.
@@ -80,61 +83,21 @@ pub enum Space {
     Host,
 }
 
-/// One op to run.
-#[derive(Debug, Clone)]
-pub struct Step {
-    pub(crate) op: Op,
-    pub(crate) operands: Operands<ValueId>,
-    pub(crate) result: ValueId,
-    /// Elementwise ops applied to the result on the way out.
-    pub(crate) epilogue: Vec<Stage>,
-    pub(crate) runner: Runner,
-    /// An optimizer's update has begun, so no interrupt may stop the plan before this step.
-    pub(crate) committed: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Runner {
-    Backend,
-    /// The CPU, in place of the back end.
-    Cpu,
-    /// A copy of one whole value from one space to the other.
-    Transfer,
-}
-
-/// An elementwise op, in float32, on the result of the stage before it.
-#[derive(Debug, Clone, Copy)]
-pub struct Stage {
-    pub op: StageOp,
-    pub result: ValueId,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum StageOp {
-    Unary(Unary),
-    /// `other` is dense: one value, one row, or as many values as the result. It is the right
-    /// operand, unless `swapped`.
-    Binary {
-        op: Binary,
-        other: ValueId,
-        swapped: bool,
-    },
-}
-
 /// What the planner knows of a back end.
 pub struct Target<'a> {
     /// Without this, it supports everything.
     pub supports: Option<&'a dyn Fn(&Operation) -> bool>,
-    pub fuses: bool,
+    pub fusion: Fusion,
     pub on_host: bool,
 }
 
 /// The planner's optimisations. Results never depend on them; tests switch them off to show it.
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
+    /// Fuses ops, folds constants and shares common subexpressions.
     pub fuse: bool,
     pub reuse: bool,
-    /// Stores even the values that fusion makes needless, so that each can be looked at.
+    /// Computes and stores even the values that `fuse` makes needless, so that each can be looked at.
     pub store_all: bool,
 }
 
@@ -146,10 +109,14 @@ impl Default for Options {
 
 impl Plan {
     pub(crate) fn new(outline: &Outline, target: &Target, options: Options) -> Result<Self> {
-        let mut tables = lower::steps(outline)?;
+        let simplifies = options.fuse && !options.store_all;
+        let mut tables = lower::steps(outline, simplifies)?;
         split::assign(&mut tables, target)?;
+        if simplifies {
+            simplify::inline_constants(&mut tables, target.fusion)?;
+        }
         if options.fuse {
-            fuse::join(&mut tables, target.fuses)?;
+            fuse::join(&mut tables, target.fusion)?;
         }
         tables.commit_updates();
         arena::place_temporaries(&mut tables, options)?;
@@ -201,15 +168,34 @@ impl Tables {
         }
     }
 
+    /// The elements of its base that come before `value`.
+    pub fn offset(&self, value: ValueId) -> usize {
+        match self.values[value].place {
+            Place::View(index) => self.windows[index].offset,
+            _ => 0,
+        }
+    }
+
+    pub fn operation_of(&self, stage: &Stage) -> Operation {
+        let operands = stage.inputs.iter().map(|input| self.layout(input.value)).collect();
+        Operation { op: stage.op, operands, result: self.layout(stage.result) }
+    }
+
     pub fn operation(&self, step: &Step) -> Operation {
         let operands = step.operands.iter().map(|&value| self.layout(value)).collect();
         Operation { op: step.op, operands, result: self.layout(step.result) }
     }
 
-    /// Whether `step` does more than convert or move an operand for a later one.
-    pub fn computes_a_node(&self, step: &Step) -> bool {
+    /// The results of `step` that are more than an operand, converted or moved for a later op.
+    pub fn nodes_computed(&self, step: &Step) -> impl Iterator<Item = ValueId> {
         let origin = |value: ValueId| self.values[value].origin;
-        step.operands.first().is_none_or(|&operand| origin(operand) != origin(step.result))
+        let fused = step.stages.iter().map(|stage| (Some(stage.inputs[0].value), stage.result));
+        let ops = std::iter::once((step.operands.first().copied(), step.result)).chain(fused);
+        ops.filter_map(move |(x, y)| (x.map(origin) != Some(origin(y))).then_some(y))
+    }
+
+    pub fn computes_a_node(&self, step: &Step) -> bool {
+        self.nodes_computed(step).next().is_some()
     }
 
     /// Marks the writes that follow an update directly, and whatever moves their operands.
@@ -228,68 +214,6 @@ impl Tables {
         let origin = self.values[original].origin;
         fallible::push(&mut self.values, Value { ty, place, origin })?;
         Ok(self.values.len() - 1)
-    }
-}
-
-impl Step {
-    fn new(op: Op, operands: Operands<ValueId>, result: ValueId) -> Self {
-        Self {
-            op,
-            operands,
-            result,
-            epilogue: Vec::new(),
-            runner: Runner::Backend,
-            committed: false,
-        }
-    }
-
-    /// The operands, in the order that the [`Op`] gives.
-    pub fn operands(&self) -> &[ValueId] {
-        &self.operands
-    }
-
-    /// The result. That of an op which works in place lies where its first operand does.
-    pub fn result(&self) -> ValueId {
-        self.result
-    }
-
-    /// The operands that it changes where they lie.
-    pub(crate) fn targets(&self) -> &[ValueId] {
-        &self.operands[..self.op.targets()]
-    }
-
-    /// Whether, once begun, it has to finish.
-    pub(crate) fn must_finish(&self) -> bool {
-        self.committed || self.op.is_in_place()
-    }
-
-    /// The [results](Self::results), and then any targets but the first.
-    pub(crate) fn writes(&self) -> impl Iterator<Item = ValueId> {
-        self.results().chain(self.targets().iter().skip(1).copied())
-    }
-
-    /// The operands, and then those of the epilogue.
-    pub(crate) fn reads(&self) -> impl Iterator<Item = ValueId> {
-        let fused = self.epilogue.iter().filter_map(|stage| match stage.op {
-            StageOp::Unary(_) => None,
-            StageOp::Binary { other, .. } => Some(other),
-        });
-        self.operands.iter().copied().chain(fused)
-    }
-
-    /// The values that this step computes, in order, whether or not they are stored.
-    pub(crate) fn results(&self) -> impl Iterator<Item = ValueId> {
-        let fused = self.epilogue.iter().map(|stage| stage.result);
-        std::iter::once(self.result).chain(fused)
-    }
-}
-
-impl StageOp {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Unary(op) => op.name(),
-            Self::Binary { op, .. } => op.name(),
-        }
     }
 }
 

@@ -1,9 +1,11 @@
 use super::*;
-use crate::graph::{Axis, Graph, NodeId, Real, Source, View};
+use crate::graph::{Axis, Binary, Graph, NodeId, Op, Real, Source, Unary, View};
 use crate::tensor::DType;
 
 const GELU: Op = Op::Unary(Unary::Gelu);
 const ADD: Op = Op::Binary(Binary::Add);
+const MUL: Op = Op::Binary(Binary::Mul);
+const UNFUSED: Options = Options { fuse: false, reuse: true, store_all: false };
 const MATMUL: Op = Op::MatMul { transposed: false };
 
 fn leaf(graph: &mut Graph, shape: &[usize]) -> NodeId {
@@ -14,8 +16,12 @@ fn apply(graph: &mut Graph, op: Op, operands: &[NodeId]) -> NodeId {
     graph.derive(Source::Computed(op, operands.try_into().unwrap())).unwrap()
 }
 
+fn scalar(graph: &mut Graph, value: f32) -> NodeId {
+    apply(graph, Op::Constant(value.into()), &[])
+}
+
 fn plan(graph: &Graph, roots: &[NodeId], options: Options) -> Plan {
-    let target = Target { supports: None, fuses: true, on_host: true };
+    let target = Target { supports: None, fusion: Fusion::All, on_host: true };
     Plan::new(&Outline::trace(graph, roots, Order::DepthFirst).unwrap().0, &target, options)
         .unwrap()
 }
@@ -31,7 +37,7 @@ fn view(graph: &mut Graph, view: View, x: NodeId) -> NodeId {
 /// Each step as its ops, with a star on those whose result is stored.
 fn describe(plan: &Plan) -> Vec<String> {
     let describe_step = |step: &Step| {
-        let ops = std::iter::once(step.op.name()).chain(step.epilogue.iter().map(|s| s.op.name()));
+        let ops = std::iter::once(step.op.name()).chain(step.stages.iter().map(|s| s.op.name()));
         let star = |id: ValueId| match plan.tables.values[id].place {
             Place::Unplaced(_) => "",
             _ => "*",
@@ -90,7 +96,7 @@ fn a_chain_of_any_length_needs_two_temporaries_and_no_recursion() {
     let start = leaf(&mut graph, &[16]);
     let root = (0..length).fold(start, |x, _| apply(&mut graph, GELU, &[x]));
     assert_eq!(arena_bytes(&plan(&graph, &[root], Options::default())), 2 * 64);
-    let wasteful = Options { reuse: false, ..Options::default() };
+    let wasteful = Options { reuse: false, ..UNFUSED };
     assert_eq!(arena_bytes(&plan(&graph, &[root], wasteful)), (length - 1) * 64);
 }
 
@@ -102,7 +108,7 @@ fn neighbouring_gaps_merge_to_hold_a_larger_value() {
     let sum = apply(&mut graph, ADD, &[a, b]);
     let doubled = apply(&mut graph, ADD, &[sum, column]);
     let root = apply(&mut graph, GELU, &[doubled]);
-    assert_eq!(arena_bytes(&plan(&graph, &[root], Options::default())), 3 * 64);
+    assert_eq!(arena_bytes(&plan(&graph, &[root], UNFUSED)), 3 * 64);
 }
 
 #[test]
@@ -112,7 +118,7 @@ fn roots_run_in_the_order_given_and_unneeded_nodes_not_at_all() {
     let activated = apply(&mut graph, GELU, &[x]);
     apply(&mut graph, GELU, &[activated]);
     let doubled = apply(&mut graph, ADD, &[x, x]);
-    let plan = plan(&graph, &[doubled, activated, doubled], Options::default());
+    let plan = plan(&graph, &[doubled, activated, doubled], UNFUSED);
     assert_eq!(describe(&plan), ["add*", "gelu*"]);
 }
 
@@ -123,7 +129,7 @@ fn a_scalar_does_not_keep_its_op_from_fusing() {
     let product = apply(&mut graph, MATMUL, &[x, x]);
     let half = apply(&mut graph, Op::Constant(0.5.into()), &[]);
     let root = apply(&mut graph, Op::Binary(Binary::Div), &[product, half]);
-    assert_eq!(describe(&plan(&graph, &[root], Options::default())), ["scalar*", "matmul div*"]);
+    assert_eq!(describe(&plan(&graph, &[root], Options::default())), ["matmul div*"]);
 }
 
 #[test]
@@ -149,4 +155,74 @@ fn a_small_value_does_not_pin_open_the_hole_that_a_large_one_needs() {
     // In order of birth, the 640 bytes that the first product leaves cannot hold the third's 704.
     let root = weights.into_iter().fold(x, |x, w| apply(&mut graph, MATMUL, &[x, w]));
     assert_eq!(arena_bytes(&plan(&graph, &[root], Options::default())), 704 + 64);
+}
+
+#[test]
+fn a_chain_with_scalars_and_broadcasts_is_one_step_that_stores_its_pins() {
+    let mut graph = Graph::default();
+    let [x, row, column] = [[4, 8], [1, 8], [4, 1]].map(|shape| leaf(&mut graph, &shape));
+    let two = scalar(&mut graph, 2.0);
+    let doubled = apply(&mut graph, MUL, &[x, two]);
+    let shifted = apply(&mut graph, ADD, &[doubled, row]);
+    let other = apply(&mut graph, MUL, &[column, x]);
+    let is_less = apply(&mut graph, Op::Binary(Binary::Lt), &[shifted, other]);
+    let root = apply(&mut graph, MUL, &[is_less, doubled]);
+    graph.pin(shifted);
+    let plan = plan(&graph, &[root], Options::default());
+    assert_eq!(describe(&plan), ["mul add* mul lt cast mul*"]);
+    assert_eq!(arena_bytes(&plan), 0);
+}
+
+#[test]
+fn ops_on_a_smaller_operand_go_ahead_of_a_chain_and_are_not_repeated_for_each_row() {
+    let mut graph = Graph::default();
+    let [x, row] = [[4, 8], [1, 8]].map(|shape| leaf(&mut graph, &shape));
+    let [activated, gain] = [x, row].map(|leaf| apply(&mut graph, GELU, &[leaf]));
+    let gain = apply(&mut graph, ADD, &[gain, row]);
+    let root = apply(&mut graph, MUL, &[activated, gain]);
+    assert_eq!(describe(&plan(&graph, &[root], Options::default())), ["gelu add*", "gelu mul*"]);
+}
+
+#[test]
+fn a_view_of_a_result_ends_its_chain() {
+    let mut graph = Graph::default();
+    let x = leaf(&mut graph, &[8, 8]);
+    let activated = apply(&mut graph, GELU, &[x]);
+    let swap = View::Transpose(Axis::new(0).unwrap(), Axis::new(1).unwrap());
+    let transposed = view(&mut graph, swap, activated);
+    let root = apply(&mut graph, ADD, &[activated, transposed]);
+    assert_eq!(describe(&plan(&graph, &[root], Options::default())), ["gelu*", "add*"]);
+}
+
+#[test]
+fn constants_fold() {
+    let mut graph = Graph::default();
+    let [a, b] = [3.0, 4.0].map(|value| scalar(&mut graph, value));
+    let product = apply(&mut graph, MUL, &[a, b]);
+    let root = apply(&mut graph, ADD, &[product, b]);
+    let plan = plan(&graph, &[root], Options::default());
+    assert_eq!(
+        Vec::from_iter(plan.steps().iter().map(|step| step.op)),
+        [Op::Constant(16.0.into())]
+    );
+}
+
+#[test]
+fn a_common_subexpression_is_computed_once_unless_a_write_comes_between() {
+    for (writes, expected) in [
+        (false, &["matmul gelu*", "add*"][..]),
+        (true, &["matmul gelu*", "copy_into*", "matmul gelu add*"]),
+    ] {
+        let mut graph = Graph::default();
+        let [x, w] = [(); 2].map(|()| leaf(&mut graph, &[8, 8]));
+        let half = |graph: &mut Graph| {
+            let product = apply(graph, MATMUL, &[x, w]);
+            apply(graph, GELU, &[product])
+        };
+        let mut roots = vec![half(&mut graph)];
+        roots.extend(writes.then(|| apply(&mut graph, Op::CopyInto, &[w, x])));
+        let again = half(&mut graph);
+        roots.push(apply(&mut graph, ADD, &[roots[0], again]));
+        assert_eq!(describe(&plan(&graph, &roots, Options::default())), expected);
+    }
 }

@@ -75,7 +75,7 @@ impl Route {
             match value.place {
                 Place::Pinned if computed[id] => fallible::push(&mut writes, storage)?,
                 Place::Pinned | Place::Leaf => fallible::push(&mut reads, storage)?,
-                Place::Arena(..) | Place::Unplaced(_) | Place::View(_) => {}
+                Place::Arena(..) | Place::Unplaced(_) | Place::View(_) | Place::Constant(_) => {}
             }
         }
         let mut changes = Vec::new();

@@ -8,7 +8,7 @@ use crate::backend::bindings::Slot;
 use crate::backend::cpu::Cpu;
 use crate::backend::reference::Reference;
 use crate::backend::{Bindings, Operation, Program};
-use crate::plan::{Place, Plan, Space};
+use crate::plan::{Fusion, Place, Plan, Space};
 use crate::tensor::{DType, Random};
 
 /// Runs another back end a step at a time. It works out for itself which bytes are still needed.
@@ -24,8 +24,8 @@ impl Backend for Poisoning {
         true
     }
 
-    fn fuses(&self) -> bool {
-        self.0.fuses()
+    fn fusion(&self) -> Fusion {
+        self.0.fusion()
     }
 
     fn compile(&self, plan: Plan) -> Result<Box<dyn Program>> {
@@ -73,7 +73,7 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
     // Mostly the newest node, since that is what makes chains to fuse.
     let operand = prop_oneof![2 => Just(0), 1 => 0..50usize];
     let flags = (prop::bool::weighted(0.2), prop::bool::weighted(0.1));
-    let one = (0..14u8, operand, 0..1000usize, flags)
+    let one = (0..20u8, operand, 0..1000usize, flags)
         .prop_map(|(kind, operand, other, (pin, root))| Move { kind, operand, other, pin, root });
     prop::collection::vec(one, 1..30)
 }
@@ -118,6 +118,33 @@ impl Builder {
             5 => self.session.scale(x, 0.75),
             6 if shape.len() >= 2 => self.session.transpose(x, -1, -2),
             6 => self.session.tanh(x),
+            // The same again, which a plan may share.
+            14 => self
+                .session
+                .tanh(x)
+                .and_then(|a| self.session.tanh(x).map(|b| [a, b]))
+                .and_then(|[a, b]| self.session.mul(a, b)),
+            15 => {
+                let s = &mut self.session;
+                let (a, b) = (s.scalar(0.3)?, s.scalar(step.other as f32 + 1.0)?);
+                s.div(a, b).and_then(|folded| s.add(x, folded))
+            }
+            16 => {
+                // It is continuous, so that back ends which round differently still agree.
+                let s = &mut self.session;
+                let is_positive = s.scalar(0.0).and_then(|zero| s.greater(x, zero))?;
+                let (kept, negated) = (s.mul(x, is_positive)?, s.neg(x)?);
+                s.select(is_positive, kept, negated)
+            }
+            17 => {
+                // A write to a temporary, which must not show in its twin.
+                let s = &mut self.session;
+                let (kept, spoiled) = (s.tanh(x)?, s.tanh(x)?);
+                let written = s.copy_into(spoiled, x)?;
+                s.sub(kept, written).and_then(|y| s.add(y, kept))
+            }
+            18 => self.session.relu(x),
+            19 => self.session.abs(x),
             kind => {
                 // Any earlier tensor that fits, so that values and weights are used many ways.
                 let ops = [

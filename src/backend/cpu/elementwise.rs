@@ -4,51 +4,45 @@ use std::array;
 
 use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
 
-use super::kernels::overflow::{Outcome, Overflow};
+use super::kernels::Cpu;
+use super::kernels::elementwise::{self, Function};
+use super::kernels::overflow::Overflow;
 use super::kernels::walk::{Axis, Walk};
-use super::kernels::{Cpu, elementwise, pow};
 use super::program::Kernel;
 use crate::backend::host::StepMemory;
 use crate::error::{Error, Result};
-use crate::graph::{Binary, Number, Unary};
+use crate::graph::{Binary, Number, Op};
 use crate::plan::Operation;
 use crate::tensor::{DType, Distribution, Layout, Mask, Random};
 
 pub fn constant(number: Number) -> Box<dyn Kernel> {
-    Box::new(Constant(match number {
-        Number::Float(value) => value.get().to_ne_bytes(),
-        Number::Integer(value) => value.to_ne_bytes(),
-    }))
+    Box::new(Constant(number.to_bits().to_ne_bytes()))
 }
 
-pub fn unary(cpu: Cpu, op: Unary, operation: &Operation) -> Box<dyn Kernel> {
-    let isa = cpu.isa;
-    match operation.result().dtype() {
-        DType::I32 => {
-            map(cpu, operation, move |x, out| elementwise::integer_unary(isa, op, x, out))
+/// A lone op of `N` operands.
+pub fn map<const N: usize>(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
+    let shape = operation.result().shape();
+    let operands: [_; N] = array::from_fn(|i| operation.operands()[i].broadcast_to(*shape));
+    let walk = Walk::new(&Axis::all(shape, operands.each_ref().map(Layout::strides)));
+    Box::new(Map { cpu, walk, function: function(operation) })
+}
+
+/// What computes an elementwise op, once its operands are broadcast and gathered.
+pub fn function(operation: &Operation) -> Function {
+    let operands = operation.operands();
+    match (operation.op, operands[0].dtype()) {
+        (Op::Unary(op), DType::I32) => Function::IntegerUnary(op),
+        (Op::Unary(op), _) => Function::FloatUnary(op),
+        (Op::Binary(op), DType::I32) => Function::IntegerBinary(op),
+        (Op::Binary(Binary::Pow), _) if operands[1].span() == size_of::<f32>() => {
+            Function::UniformPow
         }
-        _ => map(cpu, operation, move |x, out| elementwise::float_unary(isa, op, x, out)),
+        (Op::Binary(op), _) => Function::FloatBinary(op),
+        // A float is zero whatever its sign.
+        (Op::Where, dtype) => Function::Select(u32::MAX >> u32::from(dtype == DType::F32)),
+        (Op::Cast(to), from) => Function::Cast([from, to]),
+        _ => unreachable!("this op is not elementwise"),
     }
-}
-
-pub fn binary(cpu: Cpu, op: Binary, operation: &Operation) -> Box<dyn Kernel> {
-    let (isa, second) = (cpu.isa, &operation.operands()[1]);
-    match second.dtype() {
-        DType::I32 => {
-            map(cpu, operation, move |x, out| elementwise::integer_binary(isa, op, x, out))
-        }
-        _ if op == Binary::Pow && second.span() == size_of::<f32>() => {
-            map(cpu, operation, move |x, out| pow::uniform(isa, x, out))
-        }
-        _ => map(cpu, operation, move |x, out| elementwise::float_binary(isa, op, x, out)),
-    }
-}
-
-pub fn select(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
-    // A float is zero whatever its sign.
-    let significant = u32::MAX >> u32::from(operation.operands()[0].dtype() == DType::F32);
-    let isa = cpu.isa;
-    map(cpu, operation, move |x, out| elementwise::select(isa, significant, x, out))
 }
 
 pub fn dropout(cpu: Cpu, probability: f32, operation: &Operation) -> Box<dyn Kernel> {
@@ -132,31 +126,16 @@ impl Kernel for Advance {
     }
 }
 
-/// An op of `N` operands, which `dense` computes once they are broadcast and gathered.
-struct Map<const N: usize, F> {
+struct Map<const N: usize> {
     cpu: Cpu,
     walk: Walk<N>,
-    dense: F,
+    function: Function,
 }
 
-fn map<const N: usize>(
-    cpu: Cpu,
-    operation: &Operation,
-    dense: impl Fn([&[u8]; N], &mut [u8]) -> Outcome + Send + Sync + 'static,
-) -> Box<dyn Kernel> {
-    let shape = operation.result().shape();
-    let operands: [_; N] = array::from_fn(|i| operation.operands()[i].broadcast_to(*shape));
-    let walk = Walk::new(&Axis::all(shape, operands.each_ref().map(Layout::strides)));
-    Box::new(Map { cpu, walk, dense })
-}
-
-impl<const N: usize, F> Kernel for Map<N, F>
-where
-    F: Fn([&[u8]; N], &mut [u8]) -> Outcome + Send + Sync,
-{
+impl<const N: usize> Kernel for Map<N> {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let (operands, out) = (array::from_fn(|i| memory.reads[i]), memory.take_result());
-        elementwise::run(self.cpu, &self.walk, operands, out, &self.dense).map_err(overflowed)
+        elementwise::run(self.cpu, &self.walk, operands, out, self.function).map_err(overflowed)
     }
 
     fn width(&self) -> usize {

@@ -17,7 +17,7 @@ use super::program::Kernel;
 use super::quant;
 use crate::backend::host::{Packing, Preference, StepMemory};
 use crate::error::Result;
-use crate::plan::{MAX_STAGES, Operation, Stage, StageOp};
+use crate::plan::{EpilogueOp, MAX_EPILOGUE, Operation, Stage};
 use crate::tensor::{DType, Layout};
 
 enum Method {
@@ -32,7 +32,7 @@ struct MatMul {
     method: Method,
     /// How the weights are best kept.
     layout: Preference,
-    stages: Box<[StageOp]>,
+    stages: Box<[EpilogueOp]>,
     /// Whether the operands change places, as they do in a GEMV.
     swaps: bool,
     /// The columns of each product, and the values of all of them.
@@ -83,7 +83,7 @@ pub fn matmul(
     Box::new(MatMul {
         method,
         layout,
-        stages: stages.iter().map(|stage| stage.op).collect(),
+        stages: stages.iter().map(Stage::in_epilogue).collect(),
         swaps,
         n,
         len: result.elements(),
@@ -128,14 +128,14 @@ impl Kernel for MatMul {
         let StepMemory { reads, packings, results, scratch } = &mut memory;
         let mut others = reads[2..].iter().map(|bytes| self.other(cast_slice(bytes)));
         let actions = self.stages.iter().map(|&stage| match stage {
-            StageOp::Unary(op) => Some(Action::Unary(op)),
-            StageOp::Binary { op, swapped, .. } => {
+            EpilogueOp::Unary(op) => Some(Action::Unary(op)),
+            EpilogueOp::Binary { op, swapped, .. } => {
                 let other = others.next().expect("the step reads every operand");
                 Some(Action::Binary { op, other, swapped })
             }
         });
-        let mut epilogue = ArrayVec::<Action, { 2 * MAX_STAGES + 1 }>::new();
-        for (action, result) in iter::once(None).chain(actions).zip(results) {
+        let mut epilogue = ArrayVec::<Action, { 2 * MAX_EPILOGUE + 1 }>::new();
+        for (action, result) in iter::once(None).chain(actions).zip(results.iter_mut()) {
             epilogue.extend(action);
             epilogue
                 .extend(result.take().map(|out| Action::Store(Disjoint::new(cast_slice_mut(out)))));

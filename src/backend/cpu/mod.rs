@@ -1,6 +1,7 @@
 //! The CPU back end: packed weights, vector kernels and a thread pool.
 
 mod attention;
+mod chain;
 mod conv;
 mod elementwise;
 mod indexing;
@@ -26,7 +27,7 @@ use super::buffer_type::BufferType;
 use super::host::PLAIN_COPY;
 use super::{Backend, Program};
 use crate::error::{Result, error};
-use crate::plan::{Operation, Plan};
+use crate::plan::{Fusion, Operation, Plan};
 
 const MAX_THREADS: usize = 1024;
 
@@ -93,8 +94,8 @@ impl Backend for Cpu {
         true
     }
 
-    fn fuses(&self) -> bool {
-        true
+    fn fusion(&self) -> Fusion {
+        Fusion::All
     }
 
     fn compile(&self, plan: Plan) -> Result<Box<dyn Program>> {

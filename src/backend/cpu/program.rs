@@ -1,7 +1,9 @@
 //! A plan compiled for the CPU: one kernel for each kind of step.
 
 use super::kernels::Cpu;
-use super::{attention, conv, elementwise, indexing, linalg, loss, norm, reduce, shape, update};
+use super::{
+    attention, chain, conv, elementwise, indexing, linalg, loss, norm, reduce, shape, update,
+};
 use crate::backend::host::{Preference, StepMemory};
 use crate::backend::{Bindings, Program};
 use crate::error::Result;
@@ -62,12 +64,13 @@ fn pick(cpu: Cpu, streams: bool, plan: &Plan, step: &Step) -> Box<dyn Kernel> {
     let operation = &plan.operation(step);
     match step.op {
         Op::Constant(number) => elementwise::constant(number),
-        Op::Unary(op) => elementwise::unary(cpu, op, operation),
-        Op::Binary(op) => elementwise::binary(cpu, op, operation),
-        Op::Where => elementwise::select(cpu, operation),
         Op::MatMul { transposed } => {
-            linalg::matmul(cpu, streams, transposed, operation, &step.epilogue)
+            linalg::matmul(cpu, streams, transposed, operation, &step.stages)
         }
+        _ if !step.stages.is_empty() => chain::chain(cpu, plan.tables(), step),
+        Op::Unary(_) => elementwise::map::<1>(cpu, operation),
+        Op::Binary(_) => elementwise::map::<2>(cpu, operation),
+        Op::Where => elementwise::map::<3>(cpu, operation),
         Op::Reduce { op, axes, .. } => reduce::reduce(cpu, op, axes, operation),
         Op::TopK(k) => reduce::top_k(cpu, k, operation),
         Op::Softmax { scale, log } => norm::softmax(cpu, scale.get(), log, operation),
@@ -112,8 +115,9 @@ impl Program for CpuProgram {
         let mut steps =
             self.plan.steps().iter().zip(self.kinds.iter().map(|&kind| &self.kernels[kind]));
         steps.try_for_each(|(step, kernel)| {
-            let memory = bindings.frame(step)?;
-            interrupt::abandonable(step.must_finish(), || kernel.run(memory))
+            bindings.with_frame(step, |memory| {
+                interrupt::abandonable(step.must_finish(), || kernel.run(memory))
+            })?
         })
     }
 

@@ -25,7 +25,7 @@ use queue::Queue;
 use super::buffer_type::BufferType;
 use super::{Backend, Program};
 use crate::error::{Result, error};
-use crate::plan::{Operation, Plan};
+use crate::plan::{Fusion, Operation, Plan};
 
 /// One session's use of one device.
 pub struct Cuda {
@@ -68,8 +68,8 @@ impl Backend for Cuda {
         ops::supports(operation)
     }
 
-    fn fuses(&self) -> bool {
-        true
+    fn fusion(&self) -> Fusion {
+        Fusion::Epilogues
     }
 
     fn compile(&self, plan: Plan) -> Result<Box<dyn Program>> {

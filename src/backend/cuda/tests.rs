@@ -8,6 +8,7 @@ use crate::backend::buffer_type::BufferType;
 use crate::backend::{Backend, Layout, Operation, Plan, Program};
 use crate::catalogue::{Case, Cases, cases, check_backend};
 use crate::error::Result;
+use crate::plan::Fusion;
 
 /// The most values in all the operands of a small case.
 const SMALL: usize = 12_000;
@@ -32,8 +33,8 @@ impl Backend for Alone {
         supported
     }
 
-    fn fuses(&self) -> bool {
-        self.0.fuses()
+    fn fusion(&self) -> Fusion {
+        self.0.fusion()
     }
 
     fn compile(&self, plan: Plan) -> Result<Box<dyn Program>> {

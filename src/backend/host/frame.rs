@@ -4,6 +4,7 @@
 //! that is checked here, on the addresses. A fault in the planner is then an error, not a race.
 #![allow(unsafe_code)]
 
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::ptr;
 
@@ -13,37 +14,39 @@ use super::Packing;
 use crate::backend::Bindings;
 use crate::backend::bindings::Slot;
 use crate::error::{Result, ensure, error};
-use crate::graph::MAX_OPERANDS;
-use crate::plan::{Indices, MAX_STAGES, Place, Step};
+use crate::plan::{Indices, MAX_INPUTS, MAX_STAGES, Place, Step};
 
-/// Only a matmul, with its two operands, has stages.
-const MAX_READS: usize = if MAX_OPERANDS > 2 + MAX_STAGES { MAX_OPERANDS } else { 2 + MAX_STAGES };
 const MAX_RESULTS: usize = 1 + MAX_STAGES;
+const MAX_READS: usize = MAX_INPUTS * MAX_RESULTS;
 
 /// All the memory that one step may touch. Each slice is the span of a value's layout, and is
 /// aligned for its type. Indices have been checked.
 pub struct StepMemory<'a> {
     /// In the order of [`Step::reads`]. The targets of an op that works in place are empty here.
-    pub reads: ArrayVec<&'a [u8], MAX_READS>,
+    pub reads: &'a [&'a [u8]],
     /// For the first two operands, the packing that the program's preference allowed, if any.
     pub packings: [Option<&'a dyn Packing>; 2],
     /// In the order of [`Step::writes`]; `None` for a value that is not stored.
-    pub results: ArrayVec<Option<&'a mut [u8]>, MAX_RESULTS>,
+    pub results: &'a mut [Option<&'a mut [u8]>],
     /// At least what the program asked for, on a cache line, with unspecified contents.
     pub scratch: &'a mut [u8],
 }
 
 impl<'a> StepMemory<'a> {
-    /// The result of a step that has no epilogue.
+    /// The result of a step that has no stages.
     pub fn take_result(&mut self) -> &'a mut [u8] {
         self.results[0].take().expect("a step stores its last result")
     }
 }
 
 impl Bindings<'_> {
-    /// The memory of `step`, for a back end on the host.
+    /// Shows `kernel` the memory of `step`, for a back end on the host.
     #[inline(always)]
-    pub(crate) fn frame(&mut self, step: &Step) -> Result<StepMemory<'_>> {
+    pub(crate) fn with_frame<R>(
+        &mut self,
+        step: &Step,
+        kernel: impl FnOnce(StepMemory) -> R,
+    ) -> Result<R> {
         let tables = self.tables;
         let not_host = || error!(Backend, "this memory is not the host's; use get and set");
         if !step.committed {
@@ -67,10 +70,15 @@ impl Bindings<'_> {
             });
         }
 
-        let (mut reads, mut packings) = (ArrayVec::<*const [u8], MAX_READS>::new(), [None; 2]);
+        let mut reads = ArrayVec::<*const [u8], MAX_READS>::new();
+        let mut packings = [None; 2];
         for (position, value) in step.reads().enumerate() {
             if position < step.op.targets() {
                 reads.push(bytemuck::cast_slice::<u32, u8>(&[]));
+                continue;
+            }
+            if let Place::Constant(bits) = &tables.values[tables.base(value)].place {
+                reads.push(&bytemuck::bytes_of(bits)[..tables.layout(value).span()]);
                 continue;
             }
             let (slot, range) = self.locate(value)?;
@@ -88,21 +96,20 @@ impl Bindings<'_> {
             ensure!(!clash, Internal, "a result overlaps another value of its step");
         }
 
-        // Filled where it lies, since collecting would move each list twice.
-        let (no_reads, no_results) = Default::default();
-        let mut memory =
-            StepMemory { reads: no_reads, packings, results: no_results, scratch: &mut [] };
+        // They have nothing to drop, and so may be borrowed for as long as what they hold.
+        let mut operands = ManuallyDrop::new(ArrayVec::<_, MAX_READS>::new());
+        let mut targets = ManuallyDrop::new(ArrayVec::<_, MAX_RESULTS>::new());
         // SAFETY: every span lies in memory that is lent for as long as `self` is borrowed. The
         // written ones are in memory that nothing else shares, and overlap no other span.
-        unsafe {
-            reads.iter().for_each(|&span| memory.reads.push(&*span));
-            results.iter().for_each(|span| memory.results.push(span.map(|span| &mut *span)));
-            memory.scratch = &mut *scratch;
-        }
+        let scratch = unsafe {
+            reads.iter().for_each(|&span| operands.push(&*span));
+            results.iter().for_each(|span| targets.push(span.map(|span| &mut *span)));
+            &mut *scratch
+        };
         if let Some(indices) = Indices::of_step(tables, step) {
-            indices.check(bytemuck::cast_slice(memory.reads[indices.operand]), 0)?;
+            indices.check(bytemuck::cast_slice(operands[indices.operand]), 0)?;
         }
-        Ok(memory)
+        Ok(kernel(StepMemory { reads: &operands, packings, results: &mut targets, scratch }))
     }
 
     /// For a back end on the host: shows `kernel` the operands and the result of `step`, without a
@@ -115,9 +122,7 @@ impl Bindings<'_> {
     ) -> Result<R> {
         let name = step.op.name();
         ensure!(step.op.targets() < 2, Backend, "{name} has several targets; use memory_mut");
-        let mut memory = self.frame(step)?;
-        let result = memory.take_result();
-        Ok(kernel(&memory.reads, result))
+        self.with_frame(step, |mut memory| kernel(memory.reads, memory.take_result()))
     }
 }
 

@@ -44,9 +44,11 @@ impl Program for Interpreter {
     fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
         for step in self.0.steps() {
             let operation = self.0.operation(step);
-            let memory = bindings.frame(step)?;
-            let (reads, results) = (memory.reads, memory.results.into_iter().flatten());
-            interrupt::abandonable(step.must_finish(), || compute(&operation, &reads, results))?;
+            bindings.with_frame(step, |memory| {
+                let (reads, results) = (memory.reads, memory.results.iter_mut());
+                let results = results.filter_map(Option::take);
+                interrupt::abandonable(step.must_finish(), || compute(&operation, reads, results))
+            })??;
         }
         Ok(())
     }

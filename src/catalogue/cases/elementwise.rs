@@ -38,44 +38,17 @@ pub fn cases(c: &mut Cases) {
     integer_cases(c);
     select_cases(c);
     bool_cases(c);
+    chain_cases(c);
     dropout_cases(c);
     random_cases(c);
 }
 
 pub fn unary(s: &mut Session, op: Unary, x: Tensor) -> Result<Tensor> {
-    match op {
-        Unary::Neg => s.neg(x),
-        Unary::Abs => s.abs(x),
-        Unary::Exp => s.exp(x),
-        Unary::Log => s.log(x),
-        Unary::Sqrt => s.sqrt(x),
-        Unary::Tanh => s.tanh(x),
-        Unary::Sigmoid => s.sigmoid(x),
-        Unary::Relu => s.relu(x),
-        Unary::Softplus => s.softplus(x),
-        Unary::Silu => s.silu(x),
-        Unary::Gelu => s.gelu(x),
-        Unary::GeluErf => s.gelu_erf(x),
-        Unary::SiluSlope | Unary::GeluSlope | Unary::GeluErfSlope => s.apply(Op::Unary(op), [x]),
-    }
+    s.apply(Op::Unary(op), [x])
 }
 
 pub fn binary(s: &mut Session, op: Binary, a: Tensor, b: Tensor) -> Result<Tensor> {
-    match op {
-        Binary::Add => s.add(a, b),
-        Binary::Sub => s.sub(a, b),
-        Binary::Mul => s.mul(a, b),
-        Binary::Div => s.div(a, b),
-        Binary::Pow => s.pow(a, b),
-        Binary::Maximum => s.maximum(a, b),
-        Binary::Minimum => s.minimum(a, b),
-        Binary::Eq => s.equal(a, b),
-        Binary::Ne => s.not_equal(a, b),
-        Binary::Lt => s.less(a, b),
-        Binary::Le => s.less_equal(a, b),
-        Binary::Gt => s.greater(a, b),
-        Binary::Ge => s.greater_equal(a, b),
-    }
+    s.apply(Op::Binary(op), [a, b])
 }
 
 fn unary_cases(c: &mut Cases, op: Unary) {
@@ -190,6 +163,40 @@ fn select_cases(c: &mut Cases) {
     }
     add(cycle(&[EDGES.len()], &EDGES), floats(&[EDGES.len()]), floats(&[3, 1]));
     add(flags(&[67]).with(5, i32::MIN), floats(&[67]), floats(&[67]));
+}
+
+/// Ops that the CPU fuses. Each is exact, and so is any chain of them.
+fn chain_cases(c: &mut Cases) {
+    let mut add = |x: Operand, other: Operand| {
+        let case = c.close([x, other], |s, [x, other]| {
+            let doubled = s.sub(x, other).and_then(|y| s.scale(y, 2.0))?;
+            let (is_less, square) = (s.less(doubled, other)?, s.mul(doubled, doubled)?);
+            s.set_output(square)?;
+            let root = s.abs(doubled).and_then(|y| s.sqrt(y))?;
+            let chosen = s.select(is_less, root, square).and_then(|y| s.mul(y, is_less))?;
+            Ok((s.add(chosen, x)?, square))
+        });
+        case.within(Equal);
+    };
+    LENGTHS.iter().chain(&[511, 512, 513, 1040]).for_each(|&n| add(floats(&[n]), floats(&[n])));
+    EMPTY.iter().for_each(|shape| add(floats(shape), floats(&[])));
+    PAIRS.iter().for_each(|(other, x)| add(floats(x), floats(other)));
+    Form::views()
+        .for_each(|form| add(floats(&[3, 15, 19]).laid(form), floats(&[15, 1]).laid(form)));
+    add(floats(LARGE).laid(Form::Transposed), floats(LARGE).laid(Form::Sliced));
+    [F16, I32, Bool].into_iter().for_each(|dtype| add(floats(&[5, 19]), flags(&[5, 19]).of(dtype)));
+
+    // More ops than one step takes, with every result alive until the end.
+    c.exact([floats(&[3, 613])], |s, [x]| {
+        let terms = (1..100).map(|factor| s.scale(x, factor as f32)).collect::<Result<Vec<_>>>()?;
+        terms.into_iter().rev().try_fold(x, |rest, term| s.sub(term, rest))
+    });
+    // An overflow is an error wherever it stands in a chain, and names its own op.
+    let operands = || [whole(&[613], I32).with(600, i32::MAX), list(&[2])];
+    c.exact(operands(), |s, [a, b]| s.add(a, b).and_then(|y| s.maximum(y, b)))
+        .fails(ErrorKind::DType, "add");
+    c.exact(operands(), |s, [a, b]| s.maximum(a, b).and_then(|y| s.mul(y, b)))
+        .fails(ErrorKind::DType, "mul");
 }
 
 fn bool_cases(c: &mut Cases) {

@@ -128,7 +128,7 @@ impl<'a, 'b> Results<'a, 'b> {
             let step =
                 self.stepper.upcoming()?.ok_or_else(|| error!(Internal, "a node never ran"))?;
             self.stepper.advance()?;
-            for value in step.results() {
+            for value in self.stepper.bindings.tables.nodes_computed(step) {
                 self.ready.insert(self.stepper.node(value), self.stepper.bindings.get(value)?);
             }
         }

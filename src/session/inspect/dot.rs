@@ -39,12 +39,12 @@ impl Session {
         }
 
         for (index, step) in tables.steps.iter().enumerate() {
-            let nodes = || step.results().map(|value| tables.values[value].origin);
-            if !step.epilogue.is_empty() {
+            let nodes = || tables.nodes_computed(step).map(|value| tables.values[value].origin);
+            if nodes().count() > 1 {
                 let members: String = nodes().map(|entry| format!(" n{entry};")).collect();
                 lines.push(format!("subgraph cluster_{index} {{ label=fused;{members} }}"));
             }
-            if step.runner == Runner::Cpu && tables.computes_a_node(step) {
+            if step.runner == Runner::Cpu {
                 lines.extend(
                     nodes().map(|entry| format!("n{entry} [style=filled, fillcolor=orange];")),
                 );

@@ -16,15 +16,15 @@ pub use summary::{StepSummary, Summary};
 
 use super::{Session, Tensor};
 use crate::error::Result;
-use crate::plan::{Options, Order, Plan, Target};
+use crate::plan::{Fusion, Options, Order, Plan, Target};
 
 impl Session {
     /// Whether the back end has a kernel for the op that makes `tensor`, at its present shapes. If
     /// not, the op runs on the CPU. Leaves and views need no kernel.
     pub fn supports(&mut self, tensor: Tensor) -> Result<bool> {
         let (outline, owners) = self.trace(&[self.node(tensor)?], Order::DepthFirst)?;
-        let anything = Target { supports: None, fuses: false, on_host: true };
-        let plan = Plan::new(&outline, &anything, Options::default())?;
+        let anything = Target { supports: None, fusion: Fusion::None, on_host: true };
+        let plan = Plan::new(&outline, &anything, Options { fuse: false, ..Options::default() })?;
         let own = plan.steps().last().filter(|step| step.result == owners.len() - 1);
         Ok(own.is_none_or(|step| self.backend.supports(&plan.operation(step))))
     }

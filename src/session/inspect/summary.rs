@@ -60,7 +60,7 @@ impl Session {
         let pins = results.filter(|&value| tables.values[value].place == Place::Pinned);
         Ok(Summary {
             steps: tables.steps.iter().map(|step| self.summarize(tables, &owners, step)).collect(),
-            fused: tables.steps.iter().map(|step| step.epilogue.len()).sum(),
+            fused: tables.steps.iter().map(|step| step.stages.len()).sum(),
             fallbacks: count(Runner::Cpu),
             copies: count(Runner::Transfer),
             pins: pins.map(|value| text::label(&self.graph, owners[value])).collect(),
@@ -76,8 +76,8 @@ impl Session {
             let value = &tables.values[value];
             format!("{} {}", text::label(&self.graph, owners[value.origin]), value.ty.shape)
         };
-        let result = step.results().last().unwrap_or(step.result);
-        let stages = step.epilogue.iter().map(|stage| stage.op.name());
+        let result = step.last_result();
+        let stages = step.stages.iter().map(|stage| stage.op.name());
         let ops = match (step.runner, tables.values[result].place) {
             (Runner::Transfer, Place::Arena(Space::Host, _)) => "copy to host".into(),
             (Runner::Transfer, _) => "copy to device".into(),

@@ -8,17 +8,43 @@ use super::overflow::{Outcome, Overflow, Verdict};
 use super::patch::Buffer;
 use super::simd::{Simd, with_simd};
 use super::walk::Walk;
-use super::{Cpu, Isa, math};
+use super::{Cpu, Isa, cast, math, pow};
 use crate::graph::{Binary, Unary};
-use crate::tensor::{Distribution, Mask};
+use crate::tensor::{DType, Distribution, Mask};
 
 /// The values in a unit of work; a multiple of every vector and cache line.
 pub(super) const CHUNK: usize = 2048;
 
-const VALUE: usize = size_of::<f32>();
+pub(super) const VALUE: usize = size_of::<f32>();
 
 /// An op on dense operands that are as long as its result.
-pub type Dense<'a, const N: usize> = &'a (dyn Fn([&[u8]; N], &mut [u8]) -> Outcome + Sync);
+#[derive(Clone, Copy)]
+pub enum Function {
+    FloatUnary(Unary),
+    IntegerUnary(Unary),
+    FloatBinary(Binary),
+    IntegerBinary(Binary),
+    /// A power whose exponents are all the same.
+    UniformPow,
+    /// With the bits that make a condition true.
+    Select(u32),
+    /// From one type to another.
+    Cast([DType; 2]),
+}
+
+impl Function {
+    pub(super) fn apply(self, isa: Isa, x: &[&[u8]], out: &mut [u8]) -> Outcome {
+        match self {
+            Self::FloatUnary(op) => float_unary(isa, op, [x[0]], out),
+            Self::IntegerUnary(op) => integer_unary(isa, op, [x[0]], out),
+            Self::FloatBinary(op) => float_binary(isa, op, [x[0], x[1]], out),
+            Self::IntegerBinary(op) => integer_binary(isa, op, [x[0], x[1]], out),
+            Self::UniformPow => pow::uniform(isa, [x[0], x[1]], out),
+            Self::Select(significant) => select(isa, significant, [x[0], x[1], x[2]], out),
+            Self::Cast(types) => cast::convert(isa, types, x[0], out),
+        }
+    }
+}
 
 /// The threads that an op over `len` values gets.
 pub fn width(cpu: Cpu, len: usize) -> usize {
@@ -31,12 +57,12 @@ pub fn run<const N: usize>(
     walk: &Walk<N>,
     operands: [&[u8]; N],
     out: &mut [u8],
-    op: Dense<N>,
+    op: Function,
 ) -> Outcome {
     let verdict = Verdict::default();
     cpu.for_each_part(width(cpu, walk.len), out, CHUNK * VALUE, |offset, out| {
         verdict.note(match walk.is_dense() {
-            true => op(operands.map(|operand| &operand[offset..][..out.len()]), out),
+            true => op.apply(cpu.isa, &operands.map(|x| &x[offset..][..out.len()]), out),
             false => in_blocks(cpu.isa, walk, operands, offset / VALUE, out, op),
         });
     });
@@ -51,7 +77,7 @@ fn in_blocks<const N: usize>(
     operands: [&[u8]; N],
     first: usize,
     mut out: &mut [u8],
-    op: Dense<N>,
+    op: Function,
 ) -> Outcome {
     let mut buffers = [const { Buffer::new() }; N];
     for patch in walk.patches(first..first + out.len() / VALUE) {
@@ -61,7 +87,7 @@ fn in_blocks<const N: usize>(
                 dense[side] = buffer.gather(isa, (operands[side], VALUE), &block, side);
             }
             let (part, rest) = out.split_at_mut(block.len() * VALUE);
-            op(dense, part)?;
+            op.apply(isa, &dense, part)?;
             out = rest;
         }
     }
@@ -90,7 +116,7 @@ pub fn float_binary(isa: Isa, op: Binary, operands: [&[u8]; 2], out: &mut [u8]) 
                     #[inline(always)]
                     || binary_vectors(simd, Binary::$op, operands, out)
                 )),)*
-                Binary::Pow => return super::pow::each(isa, operands, out),
+                Binary::Pow => return pow::each(isa, operands, out),
                 _ => return compare::<f32>(isa, op, operands, out),
             }
         };

@@ -1,11 +1,12 @@
 //! Copies a patch of values between any strides, and so lets other kernels see only dense slices.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::{ptr, slice};
 
 use super::Isa;
 use super::simd::{Simd, with_simd};
-use super::walk::Patch;
+use super::walk::{Patch, Walk};
 
 /// The values that a [`Buffer`] holds. A few buffers fit the first-level cache together.
 pub(super) const BLOCK: usize = 1024;
@@ -68,6 +69,27 @@ impl<const N: usize> Patch<N> {
     pub(super) fn tiles(self) -> impl Iterator<Item = Self> {
         self.pieces(BLOCK.isqrt(), BLOCK.isqrt())
     }
+}
+
+/// The 4-byte values at some `places` of a walk through `from`. They are copied into `to` only if
+/// they are not dense where they are.
+pub(super) fn gather<'a>(
+    isa: Isa,
+    walk: &Walk<1>,
+    from: &'a [u8],
+    places: Range<usize>,
+    to: &'a mut [u8],
+) -> &'a [u8] {
+    let mut done = 0;
+    for patch in walk.patches(places.clone()) {
+        if patch.len() == places.len() && patch.is_dense(0) {
+            return &from[4 * patch.at[0]..][..to.len()];
+        }
+        // SAFETY: `to` is borrowed exclusively.
+        unsafe { copy(isa, 4, from, &raw mut to[4 * done..], patch.beside_dense(0)) };
+        done += patch.len();
+    }
+    to
 }
 
 /// Copies `patch` from its first tensor to its second. Values have `size` bytes: 2 or 4.

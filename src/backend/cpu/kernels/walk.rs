@@ -92,6 +92,11 @@ impl<const N: usize> Walk<N> {
 }
 
 impl Walk<1> {
+    /// Whether it never leaves its first value.
+    pub(super) fn is_uniform(&self) -> bool {
+        self.outer.is_empty() && self.inner.strides == [0]
+    }
+
     /// Where each value lies, in order.
     pub(super) fn offsets(&self) -> impl Iterator<Item = usize> {
         let rows = self.patches(0..self.len).flat_map(|patch| patch.pieces(1, patch.columns.len));

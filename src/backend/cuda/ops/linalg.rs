@@ -8,7 +8,7 @@ use crate::backend::cuda::modules::LINALG;
 use crate::backend::cuda::script::{Argument, Arguments, Command, Grid, Script};
 use crate::backend::cuda::tensor::{Pointer, Tensor};
 use crate::error::{Result, error};
-use crate::plan::{MAX_STAGES, StageOp};
+use crate::plan::{EpilogueOp, MAX_EPILOGUE};
 use crate::tensor::{DType, Shape};
 
 /// As in the kernels.
@@ -22,12 +22,12 @@ const LONGEST: usize = 16;
 /// Where a product goes, and what is done to it on the way. Null stands for "not stored".
 pub struct Epilogue {
     product: Pointer,
-    pub stages: ArrayVec<Stage, MAX_STAGES>,
+    pub stages: ArrayVec<Stage, MAX_EPILOGUE>,
 }
 
 #[derive(Clone)]
 pub struct Stage {
-    pub op: StageOp,
+    pub op: EpilogueOp,
     pub other: Option<Tensor>,
     pub to: Pointer,
 }
@@ -41,11 +41,11 @@ impl Epilogue {
 impl Argument for Epilogue {
     fn put(&self, to: &mut Arguments) {
         self.product.put(to);
-        for stage in (0..MAX_STAGES).map(|at| self.stages.get(at)) {
+        for stage in (0..MAX_EPILOGUE).map(|at| self.stages.get(at)) {
             let (kind, op) = match stage.map(|stage| stage.op) {
                 None => (0, 0),
-                Some(StageOp::Unary(op)) => (1, op as u32),
-                Some(StageOp::Binary { op, swapped, .. }) => (2 + u32::from(swapped), op as u32),
+                Some(EpilogueOp::Unary(op)) => (1, op as u32),
+                Some(EpilogueOp::Binary { op, swapped, .. }) => (2 + u32::from(swapped), op as u32),
             };
             let other = stage.and_then(|stage| stage.other.as_ref());
             let result = stage.map_or(Pointer::NULL, |stage| stage.to);

@@ -19,7 +19,7 @@ use super::tensor::{Pointer, Tensor};
 use crate::error::{Result, error};
 use crate::fallible;
 use crate::graph::{Op, Operands};
-use crate::plan::{Operation, Place, Plan, StageOp, Tables, ValueId};
+use crate::plan::{EpilogueOp, Operation, Place, Plan, Tables, ValueId};
 use crate::tensor::Layout;
 
 #[derive(Default)]
@@ -52,13 +52,14 @@ pub fn translate(plan: &Plan) -> Result<Translation> {
         let x = operands.map(|(at, &value)| table.tensor(value, at < step.op.targets()));
         let (x, to) = (x.collect::<Result<Operands<_>>>()?, table.tensor(step.result, true)?);
         let mut epilogue = Epilogue::plain(to.at);
-        for stage in &step.epilogue {
-            let other = match stage.op {
-                StageOp::Unary(_) => None,
-                StageOp::Binary { other, .. } => Some(table.tensor(other, false)?),
+        for stage in &step.stages {
+            let op = stage.in_epilogue();
+            let other = match op {
+                EpilogueOp::Unary(_) => None,
+                EpilogueOp::Binary { other, .. } => Some(table.tensor(other, false)?),
             };
             let to = table.tensor(stage.result, true)?.at;
-            epilogue.stages.push(Stage { op: stage.op, other, to });
+            epilogue.stages.push(Stage { op, other, to });
         }
         add(&mut script, &plan.operation(step), &x, to, &epilogue)?;
         fallible::push(&mut ends, (step.result, script.commands.len()))?;

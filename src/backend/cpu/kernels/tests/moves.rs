@@ -87,17 +87,10 @@ fn an_elementwise_op_pairs_the_right_values_whatever_their_strides() {
         let (mut a, mut b) = (Values::new(F32, &a), Values::new(F32, &b));
         for cpu in Cpu::variants() {
             let mut out = vec![f32::NAN; places.len()];
-            let sub = |x: [&[u8]; 2], out: &mut _| {
-                elementwise::float_binary(cpu.isa, Binary::Sub, x, out)
-            };
-            elementwise::run(
-                cpu,
-                &Walk::new(&axes),
-                [a.bytes(), b.bytes()],
-                cast_slice_mut(&mut out),
-                &sub,
-            )
-            .unwrap();
+            let (operands, sub) =
+                ([a.bytes(), b.bytes()], elementwise::Function::FloatBinary(Binary::Sub));
+            elementwise::run(cpu, &Walk::new(&axes), operands, cast_slice_mut(&mut out), sub)
+                .unwrap();
             assert!(out == expected, "{shape:?} by {strides:?}");
         }
     }

@@ -1,0 +1,158 @@
+//! Several elementwise ops in one pass over memory. Each block of values goes through all of them
+//! while it is in the first-level cache, by the functions that lone ops use, so no bit changes.
+
+use std::ops::Range;
+
+use arrayvec::ArrayVec;
+use bytemuck::{cast_slice_mut, pod_read_unaligned};
+
+use super::elementwise::{self, Function, VALUE};
+use super::overflow::{Outcome, Verdict};
+use super::walk::Walk;
+use super::{Cpu, Disjoint, patch};
+use crate::plan::MAX_INPUTS;
+
+/// The values in a block. A *register* is scratch for one block.
+const BLOCK: usize = 512;
+
+/// The values in a cache line.
+const LINE: usize = 16;
+
+pub enum Input {
+    /// The result of an earlier op of the chain.
+    Result(usize),
+    /// An operand of the step, which the walk broadcasts to the shape of the results.
+    Read(usize, Walk<1>),
+}
+
+pub struct Instruction {
+    pub function: Function,
+    pub inputs: ArrayVec<Input, MAX_INPUTS>,
+}
+
+pub struct Chain {
+    cpu: Cpu,
+    instructions: Vec<Instruction>,
+    /// The first registers hold gathered inputs. These hold each result that is not stored, and each
+    /// operand that is one value throughout.
+    result_registers: Vec<usize>,
+    scalar_registers: Vec<Option<usize>>,
+    registers: usize,
+    /// The values in each result.
+    len: usize,
+    pub width: usize,
+}
+
+impl Chain {
+    pub fn new(cpu: Cpu, instructions: Vec<Instruction>, len: usize) -> Self {
+        let (mut registers, mut scalar_registers) = (MAX_INPUTS.., Vec::new());
+        let mut last_uses: Vec<_> = (0..instructions.len()).collect();
+        for (index, instruction) in instructions.iter().enumerate() {
+            for input in &instruction.inputs {
+                match input {
+                    Input::Result(result) => last_uses[*result] = index,
+                    Input::Read(_, walk) => {
+                        scalar_registers
+                            .push(walk.is_uniform().then(|| registers.next()).flatten());
+                    }
+                }
+            }
+        }
+        let (mut result_registers, mut free) = (Vec::new(), Vec::new());
+        for index in 0..instructions.len() {
+            result_registers.extend(free.pop().or_else(|| registers.next()));
+            let dead = (0..=index).filter(|&result| last_uses[result] == index);
+            free.extend(dead.map(|result| result_registers[result]));
+        }
+        let width = elementwise::width(cpu, len.saturating_mul(instructions.len()));
+        let registers = registers.start;
+        Self { cpu, instructions, result_registers, scalar_registers, registers, len, width }
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        self.width * self.registers * self.register_bytes()
+    }
+
+    fn register_bytes(&self) -> usize {
+        self.len.min(BLOCK).next_multiple_of(LINE) * VALUE
+    }
+
+    /// `results` has the memory of those that are stored.
+    pub fn run(
+        &self,
+        reads: &[&[u8]],
+        results: &[Option<Disjoint<u8>>],
+        scratch: &mut [u8],
+    ) -> Outcome {
+        if self.len == 0 {
+            return Ok(());
+        }
+        let (scratch, verdict) = (Disjoint::new(scratch), Verdict::default());
+        let share = self.registers * self.register_bytes();
+        self.cpu.pool.run(self.len.div_ceil(BLOCK), self.width, &|blocks, thread| {
+            // SAFETY: no two running tasks have the same thread index.
+            let registers = unsafe { scratch.part(thread * share..(thread + 1) * share) };
+            self.fill_scalars(reads, registers);
+            let registers = Disjoint::new(registers);
+            for first in blocks.map(|block| block * BLOCK) {
+                let places = first..self.len.min(first + BLOCK);
+                // SAFETY: the pool gives out each block once.
+                verdict.note(unsafe { self.run_block(reads, results, &registers, places) });
+            }
+        });
+        verdict.result()
+    }
+
+    fn fill_scalars(&self, reads: &[&[u8]], registers: &mut [u8]) {
+        let size = self.register_bytes();
+        for (read, register) in reads.iter().zip(&self.scalar_registers) {
+            if let Some(register) = register {
+                let values = cast_slice_mut::<_, u32>(&mut registers[register * size..][..size]);
+                values.fill(pod_read_unaligned(&read[..VALUE]));
+            }
+        }
+    }
+
+    /// # Safety
+    /// Nothing else may touch the `registers`, or these `places` of the results.
+    unsafe fn run_block(
+        &self,
+        reads: &[&[u8]],
+        results: &[Option<Disjoint<u8>>],
+        registers: &Disjoint<u8>,
+        places: Range<usize>,
+    ) -> Outcome {
+        let (bytes, size) = (places.start * VALUE..places.end * VALUE, self.register_bytes());
+        let register = |index: usize| index * size..index * size + bytes.len();
+        let home = |result: usize| match &results[result] {
+            Some(stored) => (stored, bytes.clone()),
+            None => (registers, register(self.result_registers[result])),
+        };
+        for (index, Instruction { function, inputs }) in self.instructions.iter().enumerate() {
+            let mut operands = [&[][..]; MAX_INPUTS];
+            // SAFETY: a result has a register of its own until its last use has ended, and the
+            // gathered inputs and the scalars have theirs.
+            unsafe {
+                for (position, input) in inputs.iter().enumerate() {
+                    operands[position] = match *input {
+                        Input::Result(result) => {
+                            let (memory, range) = home(result);
+                            memory.read(range)
+                        }
+                        Input::Read(read, ref walk) => match self.scalar_registers[read] {
+                            Some(index) => registers.read(register(index)),
+                            None if walk.is_dense() => &reads[read][bytes.clone()],
+                            None => {
+                                let to = registers.part(register(position));
+                                patch::gather(self.cpu.isa, walk, reads[read], places.clone(), to)
+                            }
+                        },
+                    };
+                }
+                let (memory, range) = home(index);
+                function.apply(self.cpu.isa, &operands, memory.part(range))?;
+            }
+        }
+        Ok(())
+    }
+}

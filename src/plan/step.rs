@@ -1,0 +1,132 @@
+//! The unit of a plan: an op, and those that are fused with it.
+
+use std::iter;
+
+use arrayvec::ArrayVec;
+
+use super::ValueId;
+use crate::graph::{Binary, Op, Operands, Unary};
+
+/// The most ops that can follow a matmul inside its step, and that can follow any other op.
+pub const MAX_EPILOGUE: usize = 4;
+pub const MAX_STAGES: usize = 63;
+
+/// The most operands that an elementwise op takes.
+pub const MAX_INPUTS: usize = 3;
+
+/// One op to run.
+#[derive(Debug, Clone)]
+pub struct Step {
+    pub(crate) op: Op,
+    pub(crate) operands: Operands<ValueId>,
+    pub(crate) result: ValueId,
+    /// The ops that are fused with it, in order.
+    pub(crate) stages: Vec<Stage>,
+    pub(crate) runner: Runner,
+    /// An optimizer's update has begun, so no interrupt may stop the plan before this step.
+    pub(crate) committed: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Runner {
+    Backend,
+    /// The CPU, in place of the back end.
+    Cpu,
+    /// A copy of one whole value from one space to the other.
+    Transfer,
+}
+
+/// An elementwise op inside a step. Its result has the shape of the step's.
+#[derive(Debug, Clone)]
+pub struct Stage {
+    pub op: Op,
+    pub inputs: ArrayVec<Input, MAX_INPUTS>,
+    pub result: ValueId,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Input {
+    pub value: ValueId,
+    /// Its position among the step's [results](Step::results), if it is one of them.
+    pub made: Option<usize>,
+}
+
+/// A stage of a matmul: an op, in float32, on the result of the stage before it.
+#[derive(Debug, Clone, Copy)]
+pub enum EpilogueOp {
+    Unary(Unary),
+    /// `other` is dense: one value, one row, or as many values as the result. It is the right
+    /// operand, unless `swapped`.
+    Binary {
+        op: Binary,
+        other: ValueId,
+        swapped: bool,
+    },
+}
+
+impl Step {
+    pub(super) fn new(op: Op, operands: Operands<ValueId>, result: ValueId) -> Self {
+        Self { op, operands, result, stages: Vec::new(), runner: Runner::Backend, committed: false }
+    }
+
+    /// The operands, in the order that the [`Op`] gives.
+    pub fn operands(&self) -> &[ValueId] {
+        &self.operands
+    }
+
+    /// The result. That of an op which works in place lies where its first operand does.
+    pub fn result(&self) -> ValueId {
+        self.result
+    }
+
+    /// The operands that it changes where they lie.
+    pub(crate) fn targets(&self) -> &[ValueId] {
+        &self.operands[..self.op.targets()]
+    }
+
+    /// Whether, once begun, it has to finish.
+    pub(crate) fn must_finish(&self) -> bool {
+        self.committed || self.op.is_in_place()
+    }
+
+    /// The [results](Self::results), and then any targets but the first.
+    pub(crate) fn writes(&self) -> impl Iterator<Item = ValueId> {
+        self.results().chain(self.targets().iter().skip(1).copied())
+    }
+
+    /// The operands, and then those of the stages that the step does not make itself.
+    pub(crate) fn reads(&self) -> impl Iterator<Item = ValueId> {
+        let inputs = self.stages.iter().flat_map(|stage| &stage.inputs);
+        let fused = inputs.filter(|input| input.made.is_none()).map(|input| input.value);
+        self.operands.iter().copied().chain(fused)
+    }
+
+    /// The values that this step computes, in order, whether or not they are stored.
+    pub(crate) fn results(&self) -> impl Iterator<Item = ValueId> {
+        iter::once(self.result).chain(self.stages.iter().map(|stage| stage.result))
+    }
+
+    pub(crate) fn last_result(&self) -> ValueId {
+        self.stages.last().map_or(self.result, |stage| stage.result)
+    }
+
+    /// All the ops of an elementwise step, the first too.
+    pub(crate) fn ops(&self) -> impl Iterator<Item = Stage> {
+        let inputs = self.operands.iter().map(|&value| Input { value, made: None }).collect();
+        iter::once(Stage { op: self.op, inputs, result: self.result })
+            .chain(self.stages.iter().cloned())
+    }
+}
+
+impl Stage {
+    pub fn in_epilogue(&self) -> EpilogueOp {
+        match self.op {
+            Op::Unary(op) => EpilogueOp::Unary(op),
+            Op::Binary(op) => {
+                let swapped = self.inputs[1].made.is_some();
+                EpilogueOp::Binary { op, other: self.inputs[usize::from(!swapped)].value, swapped }
+            }
+            _ => unreachable!("no other op follows a matmul"),
+        }
+    }
+}
