@@ -19,7 +19,10 @@
 //! # Ok::<(), tannin::Error>(())
 //! ```
 //!
-//! [`Ffn`] is a transformer's feed-forward block, ready made.
+//! [`nn`] has the same ops as methods and operators, for writing models. [`Ffn`] is a transformer's
+//! feed-forward block, ready made.
+// The shim is the only user of a few of the core's items.
+#![cfg_attr(not(feature = "toy"), allow(dead_code))]
 #![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 
 #[cfg(not(all(unix, target_pointer_width = "64")))]
@@ -38,6 +41,8 @@ mod error;
 mod fallible;
 mod formats;
 mod graph;
+pub mod nn;
+mod op_table;
 mod plan;
 mod process;
 mod session;
@@ -65,7 +70,7 @@ pub use tensor::{Bool, DType, Element, MAX_RANK, Random, Shape};
 pub use {
     backend::registry::backend_key, error::catch_panic, process::Caller, process::Reservation,
     process::has_room_for, process::has_room_for_thread, process::interrupt::without_waiting,
-    process::thread_has_arena, process::without_signals,
+    process::thread_has_arena, process::without_signals, session::OP_TABLE, session::TableOp,
 };
 
 /// Runs the examples of the manual.

@@ -1,9 +1,10 @@
-//! The committed C headers are what cbindgen makes of the source.
+//! The committed C headers, and the signatures of the op table, are what the source makes of them.
 
 use std::path::Path;
 use std::{env, fs};
 
 use cbindgen::{Builder, Config};
+use tannin::{OP_TABLE, TableOp};
 
 const TOY_PREAMBLE: &str = "\
 // The calls of the `toy` gem's ggml shim that tannin.h does not have. See docs/toy.md.
@@ -27,7 +28,7 @@ fn generate(source: &str, adjust: impl FnOnce(&mut Config)) -> String {
 }
 
 fn check(name: &str, generated: &str) {
-    let header = root().join("include").join(name);
+    let header = root().join(name);
     if env::var_os("TANNIN_WRITE_HEADER").is_some() {
         fs::write(&header, generated).unwrap();
     }
@@ -43,7 +44,33 @@ fn the_header_matches_the_source() {
     let generated = generate("src/capi/mod.rs", |_| {})
         .replace("struct {\n  // Its key", "struct tnn_metadata {\n  // Its key")
         .replace("const tnn_metadata *items", "const struct tnn_metadata *items");
-    check("tannin.h", &generated);
+    let (before, after) = generated.split_at(generated.find("// a where `condition`").unwrap());
+    let calls: String = OP_TABLE.iter().map(declaration).collect();
+    check("include/tannin.h", &[before, &calls, after].concat());
+}
+
+fn comment(op: &TableOp, mark: &str) -> String {
+    op.text.iter().map(|line| format!("{mark}{line}\n")).collect()
+}
+
+fn declaration(op: &TableOp) -> String {
+    let operands: String = op.operands.iter().map(|name| format!(", tnn_tensor *{name}")).collect();
+    format!("{}tnn_tensor *tnn_{}(tnn_session *s{operands});\n\n", comment(op, "//"), op.name)
+}
+
+#[test]
+fn the_signatures_of_the_op_table_match_the_source() {
+    let signature = |op: &TableOp| {
+        let other = if op.operands.len() > 1 { "T | Numeric other" } else { "" };
+        format!("{}      def {}: ({other}) -> T\n", comment(op, "      #"), op.name)
+    };
+    let methods: Vec<_> = OP_TABLE.iter().filter(|op| !op.gives_bool).map(signature).collect();
+    let text = format!(
+        "# Generated from src/op_table.rs by `make header`. Do not edit.\n\
+         module Tannin\n  module Ops[T]\n    module Table[T]\n{}    end\n  end\nend\n",
+        methods.join("\n")
+    );
+    check("bindings/ruby/sig/op_table.rbs", &text);
 }
 
 #[test]
@@ -53,5 +80,5 @@ fn the_header_for_toy_matches_the_source() {
         config.include_guard = Some("TANNIN_TOY_H".into());
         (config.sys_includes, config.includes) = (vec![], vec!["tannin.h".into()]);
     });
-    check("tannin_toy.h", &generated);
+    check("include/tannin_toy.h", &generated);
 }

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const MODULES: [&str; 10] = [
-    "error", "process", "fallible", "tensor", "graph", "autograd", "plan", "backend", "formats",
-    "session",
+const MODULES: [&str; 12] = [
+    "error", "op_table", "process", "fallible", "tensor", "graph", "autograd", "plan", "backend",
+    "formats", "session", "nn",
 ];
 const BACKENDS: [&str; 3] = ["cpu", "cuda", "reference"];
 
@@ -53,8 +53,7 @@ fn trespasses(text: &str, file: &Path) -> Vec<String> {
     let in_backend = own.len() > 2 && BACKENDS.iter().any(|&backend| own[1] == backend);
     let is_wrong = |path: &Vec<String>| {
         let sibling = path.get(1).filter(|&name| in_backend && own[1] != **name);
-        let is_last = own_rank == MODULES.len() - 1 && path[0] != "capi";
-        (!is_last && rank(&path[0]).is_none_or(|rank| rank > own_rank))
+        rank(&path[0]).is_none_or(|rank| rank > own_rank)
             || sibling.is_some_and(|name| BACKENDS.contains(&name.as_str()))
     };
     imports(text, file).into_iter().filter(is_wrong).map(|path| path.join("::")).collect()

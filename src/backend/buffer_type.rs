@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::buffer::Buffer;
-use super::cuda::Registration;
 use super::host::{Copier, HostMemory, PLAIN_COPY, Pages};
 use super::{Allocator, Memory};
 use crate::error::{Result, ensure, error};
@@ -69,7 +68,11 @@ impl BufferType {
         Ok(match &self.0 {
             Kind::Host(copy) => Arc::new(HostMemory::new(Pages::zeroed(size)?, *copy)),
             Kind::PinnedHost => {
-                Arc::new(HostMemory::new(Pages::locked(size, Registration::of)?, PLAIN_COPY))
+                #[cfg(feature = "cuda")]
+                let register = super::cuda::Registration::of;
+                #[cfg(not(feature = "cuda"))]
+                let register = drop;
+                Arc::new(HostMemory::new(Pages::locked(size, register)?, PLAIN_COPY))
             }
             Kind::Device(allocator) => {
                 let memory = allocator.allocate(size)?;

@@ -50,6 +50,7 @@ pub(crate) mod buffer;
 pub(crate) mod buffer_type;
 pub(crate) mod bytes;
 pub(crate) mod cpu;
+#[cfg(feature = "cuda")]
 mod cuda;
 pub(crate) mod executable;
 pub(crate) mod host;

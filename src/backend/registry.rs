@@ -9,6 +9,7 @@ use once_cell::race::OnceBox;
 use super::Backend;
 use super::buffer_type::BufferType;
 use super::cpu::Cpu;
+#[cfg(feature = "cuda")]
 use super::cuda::{self, Cuda};
 use super::reference::Reference;
 use crate::error::{Result, ensure, error};
@@ -24,6 +25,7 @@ pub struct Entry {
 
 enum Source {
     BuiltIn(fn() -> Result<Arc<dyn Backend>>),
+    #[cfg(feature = "cuda")]
     Cuda(usize),
     Registered(Arc<dyn Backend>),
 }
@@ -58,6 +60,7 @@ impl Entry {
     pub fn backend(&self) -> Result<Arc<dyn Backend>> {
         match &self.source {
             Source::BuiltIn(open) => open(),
+            #[cfg(feature = "cuda")]
             Source::Cuda(number) => Ok(Arc::new(Cuda::open(*number)?)),
             Source::Registered(backend) => Ok(Arc::clone(backend)),
         }
@@ -92,6 +95,12 @@ fn registered() -> impl Iterator<Item = &'static Entry> {
     std::iter::successors(REGISTERED.get(), |entry| entry.next.get())
 }
 
+#[cfg(not(feature = "cuda"))]
+fn cuda_entries() -> Result<&'static [Entry]> {
+    Err(error!(Backend, "this library was built without the feature `cuda`"))
+}
+
+#[cfg(feature = "cuda")]
 fn cuda_entries() -> Result<&'static [Entry]> {
     static DEVICES: OnceBox<Vec<Entry>> = OnceBox::new();
     let entry =

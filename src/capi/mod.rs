@@ -37,6 +37,7 @@ mod inspect;
 mod verify;
 
 /// cbindgen:ignore
+#[cfg(feature = "toy")]
 mod toy;
 
 /// Stands for an optional operand that is absent. NULL never does: it means that a call failed.

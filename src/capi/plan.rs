@@ -3,14 +3,26 @@
 use std::ffi::c_int;
 
 use super::errors::{or_null, status};
-use super::{table, tnn_plan, tnn_session, tnn_tensor, toy};
+#[cfg(feature = "toy")]
+use super::toy::{compute, realize};
+use super::{table, tnn_plan, tnn_session, tnn_tensor};
+
+#[cfg(not(feature = "toy"))]
+fn realize(open: &mut table::Open, root: crate::Tensor) -> crate::Result<()> {
+    open.session.realize(root)
+}
+
+#[cfg(not(feature = "toy"))]
+fn compute(open: &mut table::Open) -> crate::Result<()> {
+    open.session.compute()
+}
 
 /// Makes `root` the result of the session's default plan, in place of any earlier root, and pins
 /// it. This orders and fuses the ops, picks kernels, allocates memory and packs weights. It
 /// computes nothing.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_realize(s: *mut tnn_session, root: *mut tnn_tensor) -> c_int {
-    status(|| table::with(s, |open| toy::realize(open, open.tensor(root)?)))
+    status(|| table::with(s, |open| realize(open, open.tensor(root)?)))
 }
 
 /// Runs the default plan; an error until tnn_realize has named a root. Inputs keep their values.
@@ -18,7 +30,7 @@ pub extern "C" fn tnn_realize(s: *mut tnn_session, root: *mut tnn_tensor) -> c_i
 /// Otherwise it allocates nothing.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_compute(s: *mut tnn_session) -> c_int {
-    status(|| table::with(s, toy::compute))
+    status(|| table::with(s, compute))
 }
 
 /// Realizes a further plan over the same graph, which computes `count` roots in order and pins

@@ -3,40 +3,66 @@
 use super::function::Functions;
 use super::handle::{Handle, Kind};
 use super::slots::Slots;
-use super::toy::Toy;
+#[cfg(feature = "toy")]
+use super::toy::LazyToy;
 use super::{TNN_DEFAULT_PLAN, TNN_NONE, pointer, tnn_plan, tnn_session, tnn_tensor};
 use crate::error::{Result, ensure};
 use crate::fallible;
 use crate::session::{PlanId, Profile, Session, Tensor};
 
-/// Each session, with its last profile, its functions, and what toy's calls keep.
-static SESSIONS: Slots<(Session, Option<Profile>, Functions, Toy)> = Slots::new();
+static SESSIONS: Slots<Entry> = Slots::new();
 
-/// A session whose turn this thread holds, with the means to translate its handles.
+/// A session, and what the C interface keeps beside it.
+struct Entry {
+    session: Session,
+    profile: Option<Profile>,
+    functions: Functions,
+    #[cfg(feature = "toy")]
+    toy: LazyToy,
+}
+
+/// A session whose lock this thread holds, with the means to translate its handles.
 pub struct Open<'a> {
     pub session: &'a mut Session,
     pub profile: &'a mut Option<Profile>,
     pub functions: &'a mut Functions,
-    pub toy: &'a mut Toy,
+    #[cfg(feature = "toy")]
+    pub toy: &'a mut LazyToy,
     pub own: Handle,
 }
 
 pub fn insert(session: Session) -> Result<*mut tnn_session> {
-    SESSIONS.insert(|| Ok((session, None, Functions::default(), Toy::default())))
-}
-
-pub fn remove(pointer: *mut tnn_session) -> Result<()> {
-    SESSIONS.remove(pointer, |(session, .., toy)| {
-        // Now, and not in a drop, since by then the slot may have its next session.
-        toy.scratch.vacate();
-        session.serials_used()
+    SESSIONS.insert(|| {
+        Ok(Entry {
+            session,
+            profile: None,
+            functions: Functions::default(),
+            #[cfg(feature = "toy")]
+            toy: LazyToy::default(),
+        })
     })
 }
 
-/// Runs `call` on the session that a handle of any kind belongs to, holding its turn.
+pub fn remove(pointer: *mut tnn_session) -> Result<()> {
+    SESSIONS.remove(pointer, |entry| {
+        // Now, and not in a drop, since by then the slot may have its next session.
+        #[cfg(feature = "toy")]
+        LazyToy::get(&entry.toy).inspect(|toy| toy.scratch.vacate());
+        entry.session.serials_used()
+    })
+}
+
+/// Runs `call` on the session that a handle of any kind belongs to, holding its lock.
 pub fn with<K: Kind, T>(pointer: *mut K, call: impl FnOnce(&mut Open) -> Result<T>) -> Result<T> {
-    SESSIONS.with(pointer, |(session, profile, functions, toy), own| {
-        call(&mut Open { session, profile, functions, toy, own })
+    SESSIONS.with(pointer, |entry, own| {
+        call(&mut Open {
+            session: &mut entry.session,
+            profile: &mut entry.profile,
+            functions: &mut entry.functions,
+            #[cfg(feature = "toy")]
+            toy: &mut entry.toy,
+            own,
+        })
     })
 }
 
@@ -55,7 +81,10 @@ impl Open<'_> {
     pub fn reset(&mut self) {
         self.session.reset();
         self.functions.by_plan.clear();
-        self.toy.follow_reset(self.session);
+        #[cfg(feature = "toy")]
+        if let Some(toy) = LazyToy::get_mut(self.toy) {
+            toy.follow_reset(self.session);
+        }
     }
 
     pub fn tensor(&self, pointer: *mut tnn_tensor) -> Result<Tensor> {

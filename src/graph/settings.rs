@@ -4,15 +4,16 @@ use std::fmt;
 
 #[cfg(doc)]
 use super::Op;
+use crate::op_table::with_op_table;
 
 /// Declares an enum whose variants are known by name.
 macro_rules! named {
-    ($(#[$doc:meta])* $enum:ident { $($(#[$about:meta])* $variant:ident = $name:literal,)* }) => {
+    ($(#[$doc:meta])* $enum:ident { $($(#[$about:meta])* $variant:ident = $name:expr,)* }) => {
         $(#[$doc])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum $enum {
-            $(#[doc = concat!("`", $name, "`")] $(#[$about])* $variant,)*
+            $(#[doc = concat!("`", $name, "`")] #[doc = ""] $(#[$about])* $variant,)*
         }
 
         impl $enum {
@@ -29,49 +30,43 @@ macro_rules! named {
     };
 }
 
-named! {
-    /// A function of one value.
-    Unary {
-        Neg = "neg",
-        Abs = "abs",
-        Exp = "exp",
-        Log = "log",
-        Sqrt = "sqrt",
-        Tanh = "tanh",
-        Sigmoid = "sigmoid",
-        Relu = "relu",
-        Softplus = "softplus",
-        Silu = "silu",
-        /// in its tanh form.
-        Gelu = "gelu",
-        GeluErf = "gelu_erf",
-        /// is the derivative of `silu`.
-        SiluSlope = "silu_slope",
-        /// is the derivative of `gelu`.
-        GeluSlope = "gelu_slope",
-        /// is the derivative of `gelu_erf`.
-        GeluErfSlope = "gelu_erf_slope",
-    }
-}
+macro_rules! elementwise {
+    (
+        unary { $($(#[$u_doc:meta])* $unary:ident => $u_op:ident,)* }
+        binary { $($(#[$b_doc:meta])* $binary:ident => $b_op:ident,)* }
+        comparisons { $($(#[$c_doc:meta])* $comparison:ident => $c_op:ident $c_name:literal,)* }
+        logic $composed:tt
+    ) => {
+        named! {
+            /// A function of one value.
+            Unary {
+                $($(#[$u_doc])* $u_op = stringify!($unary),)*
+                /// The derivative of `silu`.
+                SiluSlope = "silu_slope",
+                /// The derivative of `gelu`.
+                GeluSlope = "gelu_slope",
+                /// The derivative of `gelu_erf`.
+                GeluErfSlope = "gelu_erf_slope",
+            }
+        }
 
-named! {
-    /// A function of two values.
-    Binary {
-        Add = "add",
-        Sub = "sub",
-        Mul = "mul",
-        Div = "div",
-        Pow = "pow",
-        Maximum = "maximum",
-        Minimum = "minimum",
-        Eq = "eq",
-        Ne = "ne",
-        Lt = "lt",
-        Le = "le",
-        Gt = "gt",
-        Ge = "ge",
-    }
+        named! {
+            /// A function of two values.
+            Binary {
+                $($(#[$b_doc])* $b_op = stringify!($binary),)*
+                $($(#[$c_doc])* $c_op = $c_name,)*
+            }
+        }
+
+        impl Binary {
+            /// Whether it is a comparison, whose result is bool.
+            pub fn compares(self) -> bool {
+                matches!(self, $(Self::$c_op)|*)
+            }
+        }
+    };
 }
+with_op_table!(elementwise);
 
 named! {
     /// A function of all the values along some axes.
@@ -95,13 +90,6 @@ impl Unary {
     /// Whether it is the derivative of an activation.
     pub(crate) fn is_slope(self) -> bool {
         matches!(self, Self::SiluSlope | Self::GeluSlope | Self::GeluErfSlope)
-    }
-}
-
-impl Binary {
-    /// Whether it is a comparison, whose result is bool.
-    pub fn compares(self) -> bool {
-        matches!(self, Self::Eq | Self::Ne | Self::Lt | Self::Le | Self::Gt | Self::Ge)
     }
 }
 

@@ -30,7 +30,8 @@ pub use function::Function;
 pub use grad::GradOptions;
 pub use inspect::{Comparison, NonFinite, Profile, StepSummary, StepTime, Summary};
 pub use ops::{
-    AttentionOptions, ConvOptions, CrossEntropyOptions, LossReduction, RopeOptions, SoftmaxOptions,
+    AttentionOptions, ConvOptions, CrossEntropyOptions, LossReduction, OP_TABLE, RopeOptions,
+    SoftmaxOptions, TableOp,
 };
 use run::Goal;
 use store::Store;

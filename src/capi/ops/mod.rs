@@ -1,4 +1,4 @@
-//! The ops, by family. cbindgen expands no macros, so each call is written out.
+//! The ops, by family.
 #![allow(clippy::too_many_arguments)]
 
 // The header lists the calls in this order.

@@ -5,6 +5,7 @@ use std::ffi::c_int;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::Toy;
 use super::axes::{ranked_like, reshaped};
 use super::graphs::{compute_b, live, on_session};
 use super::tensors::as_int;
@@ -97,11 +98,10 @@ pub extern "C" fn tnn_set_loss(t: *mut tnn_tensor) {
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_build_backward(s: *mut tnn_session) -> c_int {
     on_session(s, |open| {
-        let (s, graphs) = (&mut *open.session, &mut open.toy.graphs);
-        let roots = graphs.roots_of_a()?;
+        let (s, Toy { graphs, params, .. }) = (&mut *open.session, &mut ***open.toy);
+        let roots = graphs.roots_of_a(s)?;
         let needed = s.needed_by(&roots)?;
-        let [losses, params] =
-            [&graphs.training.losses, &open.toy.params].map(|t| among(&needed, t));
+        let [losses, params] = [&graphs.training.losses, params].map(|t| among(&needed, t));
         ensure!(!losses.is_empty(), State, "graph A has no loss; mark one with tnn_set_loss");
         ensure!(!params.is_empty(), State, "graph A has no param; mark one with tnn_set_param");
 

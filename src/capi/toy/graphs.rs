@@ -3,22 +3,21 @@
 use std::ffi::c_int;
 
 use super::backward::Training;
-use super::trace;
+use super::{LazyToy, trace};
 use crate::capi::errors::status;
 use crate::capi::table::{self, Open};
 use crate::capi::{tnn_session, tnn_tensor};
 use crate::error::{Result, ensure, error};
 use crate::fallible;
-use crate::session::{PlanId, Tensor};
+use crate::session::{PlanId, Session, Tensor};
 
 /// All that a reset forgets.
 #[derive(Default)]
 pub struct Graphs {
     /// The roots of A that come before its last.
     added: Vec<Tensor>,
-    last: Option<Tensor>,
-    /// A has been built, but no plan has been made for it.
-    is_deferred: bool,
+    /// The last root of A, if that has been built but not realized.
+    deferred: Option<Tensor>,
     /// The roots of B, and its plan once it is realized.
     pub b: Vec<Tensor>,
     pub plan_b: Option<PlanId>,
@@ -26,8 +25,8 @@ pub struct Graphs {
 }
 
 impl Graphs {
-    pub fn roots_of_a(&self) -> Result<Vec<Tensor>> {
-        let last = self.last.ok_or_else(|| {
+    pub fn roots_of_a(&self, session: &Session) -> Result<Vec<Tensor>> {
+        let last = self.last_of_a(session).ok_or_else(|| {
             error!(State, "graph A is not built; call tnn_realize or tnn_build_forward_only first")
         })?;
         Ok([&self.added[..], &[last]].concat())
@@ -39,29 +38,35 @@ impl Graphs {
         })
     }
 
-    fn check_open(&self) -> Result<()> {
-        ensure!(self.last.is_none(), State, "graph A is built; call tnn_reset_for_rebuild first");
+    fn last_of_a(&self, session: &Session) -> Option<Tensor> {
+        self.deferred.or_else(|| session.realized_root())
+    }
+
+    fn check_open(&self, session: &Session) -> Result<()> {
+        ensure!(
+            self.last_of_a(session).is_none(),
+            State,
+            "graph A is built; call tnn_reset_for_rebuild first"
+        );
         Ok(())
     }
 }
 
 /// What tnn_realize does: it realizes `root`, after any that tnn_add_to_graph has named.
 pub fn realize(open: &mut Open, root: Tensor) -> Result<()> {
-    let (graphs, _span) = (&mut open.toy.graphs, trace::Span::new("realize"));
-    match &graphs.added[..] {
-        [] => open.session.realize(root),
-        added => open.session.realize_all(&[added, &[root]].concat()),
-    }?;
-    (graphs.last, graphs.is_deferred) = (Some(root), false);
+    let _span = trace::Span::new("realize");
+    let Some(toy) = LazyToy::get_mut(open.toy) else { return open.session.realize(root) };
+    open.session.realize_all(&[&toy.graphs.added[..], &[root]].concat())?;
+    toy.graphs.deferred = None;
     Ok(())
 }
 
 /// What tnn_compute does.
 pub fn compute(open: &mut Open) -> Result<()> {
-    if let Graphs { last: Some(root), is_deferred: true, .. } = open.toy.graphs {
-        realize(open, root)?;
+    if let Some(toy) = LazyToy::get(open.toy) {
+        toy.graphs.deferred.map_or(Ok(()), |root| realize(open, root))?;
+        open.toy.missed.follow_compute();
     }
-    open.toy.missed.follow_compute();
     trace::run(open.session, None, "compute")
 }
 
@@ -90,7 +95,7 @@ pub extern "C" fn tnn_add_to_graph(s: *mut tnn_session, t: *mut tnn_tensor) -> c
     on_session(s, |open| {
         open.toy.missed.note_root(t);
         let root = live(open, t)?;
-        open.toy.graphs.check_open()?;
+        open.toy.graphs.check_open(open.session)?;
         fallible::push(&mut open.toy.graphs.added, root)
     })
 }
@@ -100,8 +105,8 @@ pub extern "C" fn tnn_add_to_graph(s: *mut tnn_session, t: *mut tnn_tensor) -> c
 pub extern "C" fn tnn_build_forward_only(s: *mut tnn_session, t: *mut tnn_tensor) -> c_int {
     on_session(s, |open| {
         let (root, graphs) = (live(open, t)?, &mut open.toy.graphs);
-        graphs.check_open()?;
-        (graphs.last, graphs.is_deferred) = (Some(root), true);
+        graphs.check_open(open.session)?;
+        graphs.deferred = Some(root);
         Ok(())
     })
 }
@@ -132,7 +137,7 @@ pub extern "C" fn tnn_realize_b(s: *mut tnn_session, t: *mut tnn_tensor) -> c_in
 /// Checks that graph A is built. Both graphs are always ready, and inputs keep their values.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_switch_a(s: *mut tnn_session) -> c_int {
-    on_session(s, |open| open.toy.graphs.roots_of_a().map(drop))
+    on_session(s, |open| open.toy.graphs.roots_of_a(open.session).map(drop))
 }
 
 /// Checks that graph B is realized.

@@ -30,6 +30,8 @@ mod gguf;
 
 mod trace;
 
+use std::cell::LazyCell;
+
 pub(super) use graphs::{compute, realize};
 use rustc_hash::FxHashMap;
 
@@ -53,6 +55,9 @@ impl Kind for tnn_gguf_writer {
     const NAME: &str = "GGUF writer";
     const OWNER: &str = Self::NAME;
 }
+
+/// It is made by the first of these calls that needs it.
+pub(super) type LazyToy = LazyCell<Box<Toy>>;
 
 /// What these calls keep beside a session.
 #[derive(Default)]

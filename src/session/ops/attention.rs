@@ -6,19 +6,19 @@ use crate::session::{Session, Tensor};
 
 /// The settings of [`Session::rope`].
 #[derive(Debug, Clone, Copy)]
-pub struct RopeOptions {
+pub struct RopeOptions<T = Tensor> {
     rope: Rope,
-    factors: Option<Tensor>,
+    factors: Option<T>,
 }
 
-impl Default for RopeOptions {
+impl<T> Default for RopeOptions<T> {
     fn default() -> Self {
         let (base, scale) = (Real::new(10_000.0), Real::new(1.0));
         Self { rope: Rope { pairing: Pairing::Halves, dims: None, base, scale }, factors: None }
     }
 }
 
-impl RopeOptions {
+impl<T> RopeOptions<T> {
     /// Sets which values make a pair; by default, [`Pairing::Halves`].
     pub fn pairing(self, pairing: Pairing) -> Self {
         Self { rope: Rope { pairing, ..self.rope }, ..self }
@@ -40,22 +40,32 @@ impl RopeOptions {
     }
 
     /// Divides the frequency of each pair by its factor in `[dims / 2]`, as Llama 3 does.
-    pub fn factors(self, factors: impl Into<Option<Tensor>>) -> Self {
+    pub fn factors(self, factors: impl Into<Option<T>>) -> Self {
         Self { factors: factors.into(), ..self }
+    }
+
+    pub(crate) fn try_map(self, tensor: impl Fn(T) -> Result<Tensor>) -> Result<RopeOptions> {
+        Ok(RopeOptions { rope: self.rope, factors: self.factors.map(tensor).transpose()? })
     }
 }
 
 /// The settings of [`Session::attention`].
-#[derive(Debug, Clone, Copy, Default)]
-pub struct AttentionOptions {
+#[derive(Debug, Clone, Copy)]
+pub struct AttentionOptions<T = Tensor> {
     scale: Option<f32>,
     causal: bool,
-    mask: Option<Tensor>,
-    bias: Option<Tensor>,
-    length: Option<Tensor>,
+    mask: Option<T>,
+    bias: Option<T>,
+    length: Option<T>,
 }
 
-impl AttentionOptions {
+impl<T> Default for AttentionOptions<T> {
+    fn default() -> Self {
+        Self { scale: None, causal: false, mask: None, bias: None, length: None }
+    }
+}
+
+impl<T> AttentionOptions<T> {
     /// Sets what scores are multiplied by; by default, one over the root of the head's size.
     pub fn scale(self, scale: impl Into<Option<f32>>) -> Self {
         Self { scale: scale.into(), ..self }
@@ -68,19 +78,25 @@ impl AttentionOptions {
 
     /// Sets a mask that broadcasts to `[.., heads, queries, keys]`, of the kinds that
     /// [`SoftmaxOptions::mask`](super::SoftmaxOptions::mask) takes.
-    pub fn mask(self, mask: impl Into<Option<Tensor>>) -> Self {
+    pub fn mask(self, mask: impl Into<Option<T>>) -> Self {
         Self { mask: mask.into(), ..self }
     }
 
     /// Sets floats that broadcast as the mask does, and are added to the scores.
-    pub fn bias(self, bias: impl Into<Option<Tensor>>) -> Self {
+    pub fn bias(self, bias: impl Into<Option<T>>) -> Self {
         Self { bias: bias.into(), ..self }
     }
 
     /// Sets how many of the keys are in use, as int32 data: one number, or one for each place along
     /// the axes before the heads. The rest of a cache is never read, and costs nothing.
-    pub fn length(self, length: impl Into<Option<Tensor>>) -> Self {
+    pub fn length(self, length: impl Into<Option<T>>) -> Self {
         Self { length: length.into(), ..self }
+    }
+
+    pub(crate) fn try_map(self, tensor: impl Fn(T) -> Result<Tensor>) -> Result<AttentionOptions> {
+        let Self { scale, causal, mask, bias, length } = self;
+        let [mask, bias, length] = [mask, bias, length].map(|x| x.map(&tensor).transpose());
+        Ok(AttentionOptions { scale, causal, mask: mask?, bias: bias?, length: length? })
     }
 }
 

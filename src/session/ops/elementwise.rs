@@ -3,16 +3,24 @@
 
 use crate::error::Result;
 use crate::graph::{Binary, Number, Op, Unary};
+use crate::op_table::with_op_table;
 use crate::session::{Session, Tensor};
 
 macro_rules! methods {
-    ($family:ident $operands:tt: $($(#[$doc:meta])* $name:ident => $op:ident,)*) => {
-        $(methods!(@one $family $op $(#[$doc])* $name $operands);)*
+    (
+        unary { $($(#[$u_doc:meta])* $unary:ident => $u_op:ident,)* }
+        binary { $($(#[$b_doc:meta])* $binary:ident => $b_op:ident,)* }
+        comparisons { $($(#[$c_doc:meta])* $comparison:ident => $c_op:ident $c_name:literal,)* }
+        logic $composed:tt
+    ) => {
+        $(methods!($(#[$u_doc])* $unary(x) Op::Unary(Unary::$u_op));)*
+        $(methods!($(#[$b_doc])* $binary(a, b) Op::Binary(Binary::$b_op));)*
+        $(methods!($(#[$c_doc])* $comparison(a, b) Op::Binary(Binary::$c_op));)*
     };
-    (@one $family:ident $op:ident $(#[$doc:meta])* $name:ident($($operand:ident),*)) => {
+    ($(#[$doc:meta])* $name:ident($($operand:ident),*) $op:expr) => {
         $(#[$doc])*
         pub fn $name(&mut self, $($operand: Tensor),*) -> Result<Tensor> {
-            self.apply(Op::$family($family::$op), [$($operand),*])
+            self.apply($op, [$($operand),*])
         }
     };
 }
@@ -35,59 +43,5 @@ impl Session {
         self.apply(Op::Where, [condition, a, b])
     }
 
-    methods! { Binary(a, b):
-        /// The sum, with NumPy's broadcasting.
-        add => Add,
-        /// `a - b`.
-        sub => Sub,
-        /// `a * b`, value by value.
-        mul => Mul,
-        /// `a / b`, in float32 even for integers.
-        div => Div,
-        /// `a` to the power `b`, in float32 even for integers.
-        pow => Pow,
-        /// The greater of each pair, or NaN if either is.
-        maximum => Maximum,
-        /// The lesser of each pair, or NaN if either is.
-        minimum => Minimum,
-        /// Whether `a == b`, as bool.
-        equal => Eq,
-        /// Whether `a != b`, as bool.
-        not_equal => Ne,
-        /// Whether `a < b`, as bool.
-        less => Lt,
-        /// Whether `a <= b`, as bool.
-        less_equal => Le,
-        /// Whether `a > b`, as bool.
-        greater => Gt,
-        /// Whether `a >= b`, as bool.
-        greater_equal => Ge,
-    }
-
-    methods! { Unary(x):
-        /// `-x`, of floats or integers.
-        neg => Neg,
-        /// The magnitude, of floats or integers.
-        abs => Abs,
-        /// `e^x`.
-        exp => Exp,
-        /// The natural logarithm.
-        log => Log,
-        /// The square root.
-        sqrt => Sqrt,
-        /// The hyperbolic tangent.
-        tanh => Tanh,
-        /// `1 / (1 + e^-x)`.
-        sigmoid => Sigmoid,
-        /// `max(x, 0)`. NaN stays NaN.
-        relu => Relu,
-        /// `log(1 + e^x)`, without overflow.
-        softplus => Softplus,
-        /// `x / (1 + e^-x)`.
-        silu => Silu,
-        /// GELU in its tanh form.
-        gelu => Gelu,
-        /// GELU in its exact form, `x / 2 * (1 + erf(x / sqrt 2))`.
-        gelu_erf => GeluErf,
-    }
+    with_op_table!(methods);
 }

@@ -11,8 +11,10 @@ mod loss;
 mod norm;
 mod reduce;
 mod shape;
+mod table;
 
 pub use attention::{AttentionOptions, RopeOptions};
 pub use conv::ConvOptions;
 pub use loss::{CrossEntropyOptions, LossReduction};
 pub use norm::SoftmaxOptions;
+pub use table::{OP_TABLE, TableOp};

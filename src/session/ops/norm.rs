@@ -6,21 +6,21 @@ use crate::session::{Session, Tensor};
 
 /// What happens to the scores of [`Session::softmax_with`] first: `x * scale + bias`, and the mask.
 #[derive(Debug, Clone, Copy)]
-pub struct SoftmaxOptions {
+pub struct SoftmaxOptions<T = Tensor> {
     axis: isize,
     scale: f32,
-    mask: Option<Tensor>,
-    bias: Option<Tensor>,
+    mask: Option<T>,
+    bias: Option<T>,
     log: bool,
 }
 
-impl Default for SoftmaxOptions {
+impl<T> Default for SoftmaxOptions<T> {
     fn default() -> Self {
         Self { axis: -1, scale: 1.0, mask: None, bias: None, log: false }
     }
 }
 
-impl SoftmaxOptions {
+impl<T> SoftmaxOptions<T> {
     /// Sets the axis, which is the last by default.
     pub fn axis(self, axis: isize) -> Self {
         Self { axis, ..self }
@@ -34,18 +34,24 @@ impl SoftmaxOptions {
     /// Sets a mask that broadcasts to the scores, and hides those where it is false or, as int32,
     /// 0. A float mask is added, as a [`bias`](Self::bias) is. A place that is hidden, or has minus
     /// infinity added, counts for nothing even if its score is NaN.
-    pub fn mask(self, mask: impl Into<Option<Tensor>>) -> Self {
+    pub fn mask(self, mask: impl Into<Option<T>>) -> Self {
         Self { mask: mask.into(), ..self }
     }
 
     /// Sets floats that broadcast to the scores, and are added to them.
-    pub fn bias(self, bias: impl Into<Option<Tensor>>) -> Self {
+    pub fn bias(self, bias: impl Into<Option<T>>) -> Self {
         Self { bias: bias.into(), ..self }
     }
 
     /// Asks for the logarithm of the softmax.
     pub fn log(self, log: bool) -> Self {
         Self { log, ..self }
+    }
+
+    pub(crate) fn try_map(self, tensor: impl Fn(T) -> Result<Tensor>) -> Result<SoftmaxOptions> {
+        let Self { axis, scale, mask, bias, log } = self;
+        let [mask, bias] = [mask, bias].map(|x| x.map(&tensor).transpose());
+        Ok(SoftmaxOptions { axis, scale, mask: mask?, bias: bias?, log })
     }
 }
 

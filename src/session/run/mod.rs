@@ -53,6 +53,11 @@ impl Session {
         self.realize_as(DEFAULT_PLAN, roots)
     }
 
+    /// The last root of the default plan, if there is one.
+    pub(crate) fn realized_root(&self) -> Option<Tensor> {
+        self.goals.get(&DEFAULT_PLAN)?.roots.last().map(|&root| self.handle_of(root))
+    }
+
     /// Runs the default plan. Inputs keep their values.
     ///
     /// After a resize, a new pin or an eviction from the cache, it first finds or builds the plan.

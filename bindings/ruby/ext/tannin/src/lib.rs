@@ -48,6 +48,7 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     buffer::define(ruby, tannin, native)?;
     file::define(ruby, native)?;
     session::define(ruby, native)?;
+    ops::define(ruby, native)?;
     function::define(ruby, native)?;
     guards::define(native)?;
     train::define(ruby, native)?;

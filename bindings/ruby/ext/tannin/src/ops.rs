@@ -2,11 +2,12 @@
 
 use std::ops::Bound;
 
-use magnus::{IntoValue, RArray, Ruby, Value};
+use magnus::prelude::*;
+use magnus::{IntoValue, RArray, RModule, Ruby, Value};
 use tannin::{
     AttentionOptions, ConvOptions, CrossEntropyOptions, DType, Error, ErrorKind, Generator,
-    GradOptions, LossReduction, Optimizer, Pairing, RopeOptions, Session, Shape, SoftmaxOptions,
-    Tensor,
+    GradOptions, LossReduction, OP_TABLE, Optimizer, Pairing, RopeOptions, Session, Shape,
+    SoftmaxOptions, Tensor,
 };
 
 use crate::argument::Argument;
@@ -57,7 +58,7 @@ macro_rules! ops {
                         ops!(@call $s.$name($($argument),*) $(=> $body)?).map(Nodes::from)
                     }))
                 })*
-                _ => refuse(ErrorKind::Internal, format!("there is no op named {name}")),
+                _ => read_from_table(name, arguments),
             }
         }
     };
@@ -69,36 +70,7 @@ ops! { s:
     stored(x: Tensor);
     scalar(number: f64, dtype: DType) => scalar(s, number, dtype);
 
-    add(x: Tensor, other: Tensor);
-    sub(x: Tensor, other: Tensor);
-    mul(x: Tensor, other: Tensor);
-    div(x: Tensor, other: Tensor);
-    pow(x: Tensor, other: Tensor);
-    maximum(x: Tensor, other: Tensor);
-    minimum(x: Tensor, other: Tensor);
-    equal(x: Tensor, other: Tensor);
-    not_equal(x: Tensor, other: Tensor);
-    less(x: Tensor, other: Tensor);
-    less_equal(x: Tensor, other: Tensor);
-    greater(x: Tensor, other: Tensor);
-    greater_equal(x: Tensor, other: Tensor);
-    logical_and(x: Tensor, other: Tensor);
-    logical_or(x: Tensor, other: Tensor);
-    logical_xor(x: Tensor, other: Tensor);
-    logical_not(x: Tensor);
     select(condition: Tensor, a: Tensor, b: Tensor);
-    neg(x: Tensor);
-    abs(x: Tensor);
-    exp(x: Tensor);
-    log(x: Tensor);
-    sqrt(x: Tensor);
-    tanh(x: Tensor);
-    sigmoid(x: Tensor);
-    relu(x: Tensor);
-    softplus(x: Tensor);
-    silu(x: Tensor);
-    gelu(x: Tensor);
-    gelu_erf(x: Tensor);
 
     matmul(x: Tensor, other: Tensor);
     linear(x: Tensor, weight: Tensor);
@@ -200,6 +172,25 @@ ops! { s:
     step_with(optimizer: Optimizer, weights: Vec<Tensor>, gradients: Vec<Tensor>) => {
         optimizer.apply(s, &weights, &gradients)
     };
+}
+
+fn read_from_table(name: &str, arguments: RArray) -> Result<Op> {
+    let Some(op) = OP_TABLE.iter().find(|op| op.name == name) else {
+        return refuse(ErrorKind::Internal, format!("there is no op named {name}"));
+    };
+    let names = ["x", "other"].into_iter().take(op.operands.len());
+    let operands = names.zip(0..).map(|(name, at)| Tensor::read(name, arguments.entry(at)?));
+    let operands = operands.collect::<Result<Vec<_>>>()?;
+    Ok(Box::new(move |s| (op.apply)(s, &operands).map(Nodes::from)))
+}
+
+/// `Native::OP_TABLE`: the ops that are methods under their own names, and the count of their
+/// operands. Those that give bool are operators in Ruby.
+pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
+    let methods = OP_TABLE.iter().filter(|op| !op.gives_bool);
+    let table = ruby.hash_from_iter(methods.map(|op| (ruby.to_symbol(op.name), op.operands.len())));
+    table.freeze();
+    native.const_set("OP_TABLE", table)
 }
 
 type Pair = [usize; 2];

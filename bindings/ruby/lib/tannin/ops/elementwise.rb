@@ -2,73 +2,46 @@
 
 module Tannin
   module Ops
+    # A method for each function in the core's op table, such as +add+, +maximum+, +exp+ and +gelu+.
+    # sig/op_table.rbs describes them.
+    module Table
+      Native::OP_TABLE.each do |name, operands|
+        if operands == 1
+          define_method(name) { apply(name, self) }
+        else
+          define_method(name) { |other| binary(name, other) }
+        end
+      end
+    end
+
     # Ops on each value. They broadcast as NumPy does, and take a number on either side. Int32 with
     # int32 gives int32, and an overflow makes the compute fail; int32 with a float gives float32.
     # A bool counts as the int32 0 or 1, and the product, maximum or minimum of two is a bool.
     module Elementwise
-      def +(other) = binary(:add, other)
-      alias add +
+      include Table
 
       # A single number less a bool is float32, so that +1 - mask+ is never taken for indices.
-      def -(other)
+      def sub(other)
         complement = other.is_a?(Ops) && other.dtype == :bool && shape.empty?
-        complement ? apply(:sub, to(:float32), other) : binary(:sub, other)
+        complement ? apply(:sub, to(:float32), other) : super
       end
-      alias sub -
+
+      def +(other) = add(other)
+
+      def -(other) = sub(other)
 
       # The product value by value; see also {Linalg#matmul}.
-      def *(other) = binary(:mul, other)
-      alias mul *
+      def *(other) = mul(other)
 
-      # The quotient, in float32 even for integers.
-      def /(other) = binary(:div, other)
-      alias div /
+      def /(other) = div(other)
 
-      # The power, in float32 even for integers.
-      def **(other) = binary(:pow, other)
-      alias pow **
+      def **(other) = pow(other)
 
-      # The greater of each pair, or NaN if either is.
-      def maximum(other) = binary(:maximum, other)
-
-      # The lesser of each pair, or NaN if either is.
-      def minimum(other) = binary(:minimum, other)
+      def -@ = neg
 
       # These values where +condition+ is true or not 0, and +other+ elsewhere; see also
       # {Tannin.where}.
       def where(condition, other) = choose(condition, self, other)
-
-      def -@ = apply(:neg, self)
-      alias neg -@
-
-      def abs = apply(:abs, self)
-
-      def exp = apply(:exp, self)
-
-      # The natural logarithm.
-      def log = apply(:log, self)
-
-      def sqrt = apply(:sqrt, self)
-
-      def tanh = apply(:tanh, self)
-
-      # +1 / (1 + e**-x)+.
-      def sigmoid = apply(:sigmoid, self)
-
-      # +max(x, 0)+. NaN stays NaN.
-      def relu = apply(:relu, self)
-
-      # +log(1 + e**x)+, without overflow.
-      def softplus = apply(:softplus, self)
-
-      # +x / (1 + e**-x)+.
-      def silu = apply(:silu, self)
-
-      # GELU in its tanh form.
-      def gelu = apply(:gelu, self)
-
-      # GELU in its exact form.
-      def gelu_erf = apply(:gelu_erf, self)
 
       # Ruby calls this for a number on the left, as in +1 - x+.
       def coerce(number)

@@ -1,0 +1,146 @@
+//! The session's ops as methods of a value, which is their first operand.
+
+use std::ops::RangeBounds;
+
+use super::var::{Operand, OptionalOperand, Var, tensors};
+use crate::op_table::with_op_signatures;
+#[cfg(doc)]
+use crate::session::Session;
+use crate::session::{
+    AttentionOptions, ConvOptions, CrossEntropyOptions, Generator, LossReduction, Optimizer,
+    RopeOptions, SoftmaxOptions,
+};
+use crate::tensor::DType;
+
+/// Each is the session's method of that name. Its operands come first, then in brackets those that
+/// may be left out, and after a semicolon its settings.
+macro_rules! methods {
+    ($($name:ident($($operand:ident),* $([$($optional:ident),*])? $(; $($setting:ident: $type:ty),*)?);)*) => {$(
+        #[doc = concat!("[`Session::", stringify!($name), "`].")]
+        pub fn $name(
+            &self,
+            $($operand: impl Operand,)*
+            $($($optional: impl OptionalOperand,)*)?
+            $($($setting: $type),*)?
+        ) -> Self {
+            self.apply(|s, x| {
+                $(let $operand = $operand.tensor_in(s)?;)*
+                $($(let $optional = $optional.optional_tensor_in(s)?;)*)?
+                s.$name(x, $($operand,)* $($($optional,)*)? $($($setting),*)?)
+            })
+        }
+    )*};
+}
+
+macro_rules! from_table {
+    ($($(#[$doc:meta])* $name:ident($first:ident $(, $rest:ident)*) $gives_bool:literal,)*) => {
+        methods! { $($name($($rest),*);)* }
+    };
+}
+
+impl Var<'_> {
+    with_op_signatures!(from_table);
+
+    methods! {
+        select(a, b);
+        matmul(b);
+        linear(weight);
+
+        sum(; axes: &[isize], keep: bool);
+        mean(; axes: &[isize], keep: bool);
+        max(; axes: &[isize], keep: bool);
+        argmax(; axes: &[isize], keep: bool);
+        any(; axes: &[isize], keep: bool);
+        all(; axes: &[isize], keep: bool);
+
+        softmax(; axis: isize);
+        log_softmax(; axis: isize);
+        layer_norm([weight, bias]; eps: f32);
+        rms_norm([weight]; eps: f32);
+        causal_mask(; past: impl Into<Option<usize>>);
+
+        get_rows(indices);
+        take_along(indices);
+        index_add(indices, rows);
+        set_rows(indices, rows);
+
+        reshape(; shape: &[isize]);
+        flatten(; first: isize, last: isize);
+        unflatten(; axis: isize, lengths: &[isize]);
+        permute(; axes: &[isize]);
+        transpose(; a: isize, b: isize);
+        slice(; axis: isize, range: impl RangeBounds<isize>);
+        slice_by(; axis: isize, range: impl RangeBounds<isize>, step: usize);
+        broadcast_to(; shape: &[usize]);
+        cast(; dtype: DType);
+        copy_into(source);
+
+        conv1d(weight [bias]; options: ConvOptions<1>);
+        conv2d(weight [bias]; options: ConvOptions<2>);
+        im2col(; kernel: [usize; 2], options: ConvOptions<2>);
+        max_pool2d(; kernel: [usize; 2], stride: [usize; 2], padding: [usize; 2]);
+        avg_pool2d(; kernel: [usize; 2], stride: [usize; 2], padding: [usize; 2]);
+
+        cross_entropy(targets; options: CrossEntropyOptions);
+        mse_loss(target; by: LossReduction);
+        binary_cross_entropy_with_logits(target; by: LossReduction);
+        dropout(; probability: f32, from: &Generator);
+        detach();
+    }
+
+    /// [`Session::softmax_with`].
+    pub fn softmax_with(&self, options: SoftmaxOptions<&Var>) -> Self {
+        self.apply(|s, x| s.softmax_with(x, options.try_map(Var::tensor)?))
+    }
+
+    /// [`Session::rope`].
+    pub fn rope(&self, positions: impl Operand, options: RopeOptions<&Var>) -> Self {
+        self.apply(|s, x| {
+            let positions = positions.tensor_in(s)?;
+            s.rope(x, positions, options.try_map(Var::tensor)?)
+        })
+    }
+
+    /// [`Session::attention`], with these as the queries.
+    pub fn attention(
+        &self,
+        k: impl Operand,
+        v: impl Operand,
+        options: AttentionOptions<&Var>,
+    ) -> Self {
+        self.apply(|s, q| {
+            let (k, v) = (k.tensor_in(s)?, v.tensor_in(s)?);
+            s.attention(q, k, v, options.try_map(Var::tensor)?)
+        })
+    }
+
+    /// [`Session::top_k`]: the values, and their places.
+    pub fn top_k(&self, k: usize) -> (Self, Self) {
+        let both = self.ask(|s, x| s.top_k(x, k));
+        (self.beside(both.clone().map(|both| both.0)), self.beside(both.map(|both| both.1)))
+    }
+
+    /// [`Session::concat`] of this and then `others`.
+    pub fn concat(&self, others: &[impl Operand], axis: isize) -> Self {
+        self.apply(|s, x| {
+            let parts = [vec![x], tensors(s, others)?].concat();
+            s.concat(&parts, axis)
+        })
+    }
+
+    /// [`Session::grad`] of this loss: a value for each of `wanted`.
+    pub fn grad(&self, wanted: &[impl Operand]) -> Vec<Self> {
+        match self.ask(|s, loss| tensors(s, wanted).and_then(|wanted| s.grad(loss, &wanted))) {
+            Ok(gradients) => gradients.into_iter().map(|own| self.beside(Ok(own))).collect(),
+            Err(error) => vec![self.beside(Err(error)); wanted.len()],
+        }
+    }
+
+    /// [`Optimizer::minimize`] of this loss.
+    pub fn minimize(&self, optimizer: &Optimizer, weights: &[impl Operand]) -> Self {
+        self.apply(|s, loss| {
+            let weights = tensors(s, weights)?;
+            optimizer.minimize(s, loss, &weights)
+        })
+    }
+}
