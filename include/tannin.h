@@ -467,20 +467,20 @@ tnn_tensor *tnn_scalar_f32(tnn_session *s, double value);
 // A TNN_I32 constant with no axes. A value that does not fit is an error.
 tnn_tensor *tnn_scalar_i32(tnn_session *s, int64_t value);
 
-// a + b. Like all elementwise ops, it broadcasts as NumPy does. TNN_I32 with TNN_I32 gives
-// TNN_I32, and an overflow makes the compute fail; a pair with a float gives TNN_F32.
+// `a + b`. Like all elementwise ops, it broadcasts as NumPy does. Two int32 give
+// int32, and an overflow makes the compute fail. A pair with a float gives float32.
 tnn_tensor *tnn_add(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// a - b.
+// `a - b`.
 tnn_tensor *tnn_sub(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// a * b, value by value.
+// `a * b`, value by value.
 tnn_tensor *tnn_mul(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// a / b, as TNN_F32 even for integers.
+// `a / b`, in float32 even for integers.
 tnn_tensor *tnn_div(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// a to the power b, as TNN_F32 even for integers.
+// `a` to the power `b`, in float32 even for integers.
 tnn_tensor *tnn_pow(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
 // The greater of each pair, or NaN if either is.
@@ -489,49 +489,43 @@ tnn_tensor *tnn_maximum(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 // The lesser of each pair, or NaN if either is.
 tnn_tensor *tnn_minimum(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// Whether a == b, as TNN_BOOL.
+// Whether `a == b`, as bool.
 tnn_tensor *tnn_equal(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// Whether a != b, as TNN_BOOL.
+// Whether `a != b`, as bool.
 tnn_tensor *tnn_not_equal(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// Whether a < b, as TNN_BOOL.
+// Whether `a < b`, as bool.
 tnn_tensor *tnn_less(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// Whether a <= b, as TNN_BOOL.
+// Whether `a <= b`, as bool.
 tnn_tensor *tnn_less_equal(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// Whether a > b, as TNN_BOOL.
+// Whether `a > b`, as bool.
 tnn_tensor *tnn_greater(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// Whether a >= b, as TNN_BOOL.
+// Whether `a >= b`, as bool.
 tnn_tensor *tnn_greater_equal(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// Whether both a and b are true. This and the next three take and give TNN_BOOL.
+// Whether both of two bools are true.
 tnn_tensor *tnn_logical_and(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// Whether a or b is true.
+// Whether either of two bools is true.
 tnn_tensor *tnn_logical_or(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// Whether just one of a and b is true.
+// Whether just one of two bools is true.
 tnn_tensor *tnn_logical_xor(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// Whether x is false.
+// Whether a bool is false.
 tnn_tensor *tnn_logical_not(tnn_session *s, tnn_tensor *x);
 
-// a where `condition` is true or not 0, and b elsewhere.
-tnn_tensor *tnn_where(tnn_session *s, tnn_tensor *condition, tnn_tensor *a, tnn_tensor *b);
-
-// x * factor, as TNN_F32.
-tnn_tensor *tnn_scale(tnn_session *s, tnn_tensor *x, double factor);
-
-// -x, of floats or integers.
+// `-x`, of floats or integers.
 tnn_tensor *tnn_neg(tnn_session *s, tnn_tensor *x);
 
 // The magnitude, of floats or integers.
 tnn_tensor *tnn_abs(tnn_session *s, tnn_tensor *x);
 
-// e^x.
+// `e^x`.
 tnn_tensor *tnn_exp(tnn_session *s, tnn_tensor *x);
 
 // The natural logarithm.
@@ -543,23 +537,29 @@ tnn_tensor *tnn_sqrt(tnn_session *s, tnn_tensor *x);
 // The hyperbolic tangent.
 tnn_tensor *tnn_tanh(tnn_session *s, tnn_tensor *x);
 
-// 1 / (1 + e^-x).
+// `1 / (1 + e^-x)`.
 tnn_tensor *tnn_sigmoid(tnn_session *s, tnn_tensor *x);
 
-// max(x, 0). NaN stays NaN.
+// `max(x, 0)`. NaN stays NaN.
 tnn_tensor *tnn_relu(tnn_session *s, tnn_tensor *x);
 
-// log(1 + e^x), without overflow.
+// `log(1 + e^x)`, without overflow.
 tnn_tensor *tnn_softplus(tnn_session *s, tnn_tensor *x);
 
-// x / (1 + e^-x).
+// `x / (1 + e^-x)`.
 tnn_tensor *tnn_silu(tnn_session *s, tnn_tensor *x);
 
 // GELU in its tanh form.
 tnn_tensor *tnn_gelu(tnn_session *s, tnn_tensor *x);
 
-// GELU in its exact form, x / 2 * (1 + erf(x / sqrt 2)).
+// GELU in its exact form, `x / 2 * (1 + erf(x / sqrt 2))`.
 tnn_tensor *tnn_gelu_erf(tnn_session *s, tnn_tensor *x);
+
+// a where `condition` is true or not 0, and b elsewhere.
+tnn_tensor *tnn_where(tnn_session *s, tnn_tensor *condition, tnn_tensor *a, tnn_tensor *b);
+
+// x * factor, as TNN_F32.
+tnn_tensor *tnn_scale(tnn_session *s, tnn_tensor *x, double factor);
 
 // The sum over `count` axes, or over all of them if `count` is 0. `flags` is 0 or TNN_KEEP_AXES.
 tnn_tensor *tnn_sum_nd(tnn_session *s, tnn_tensor *x, const int *axes, size_t count, int flags);

@@ -68,9 +68,11 @@ pub use session::{
 pub use tensor::{Bool, DType, Element, MAX_RANK, Random, Shape};
 #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
 pub use {
-    backend::registry::backend_key, error::catch_panic, process::Caller, process::Reservation,
+    backend::registry::backend_key, backend::storage::take_implicit_copies,
+    backend::strided::Strided, error::catch_panic, process::Caller, process::Reservation,
     process::has_room_for, process::has_room_for_thread, process::interrupt::without_waiting,
-    process::thread_has_arena, process::without_signals, session::OP_TABLE, session::TableOp,
+    process::thread_has_arena, process::without_signals, session::EagerOp, session::OP_TABLE,
+    session::TableOp,
 };
 
 /// Runs the examples of the manual.

@@ -154,7 +154,7 @@ fn sessions_that_share_a_workspace_hold_nothing_and_its_memory_is_reused() -> Re
     for _ in 0..20 {
         let mut s = Session::new()?;
         let input = s.input(DType::F32, &[1000])?;
-        let same = s.neg(input).and_then(|y| s.neg(y))?;
+        let same = s.concat(&[input], 0).and_then(|y| s.concat(&[y], 0))?;
         let function = s.function(&[input], &[same])?;
         results = s.call(&function, std::slice::from_ref(&x), &workspace)?;
         assert_eq!(s.stats().bytes, 0);

@@ -30,18 +30,18 @@ fn a_summary_counts_steps_fusions_pins_and_bytes() -> Result<()> {
     model(&mut s)?;
     let (stats, summary) = (s.stats(), s.summary(None)?);
     let ops: Vec<_> = summary.steps.iter().map(|step| &step.ops).collect();
-    assert_eq!(ops, ["scalar", "matmul+add+relu", "neg", "sum"]);
+    assert_eq!(ops, ["matmul+add+relu", "neg", "sum"]);
     assert_eq!((summary.fused, summary.fallbacks, summary.copies), (2, 0, 0));
     assert_eq!(summary.pins, [&format!("'{}'", AWKWARD.replace('\n', "\\n")), "'out'"]);
-    // A cache line for the scalar, and 256 bytes each for the product, the sum and the negation.
+    // 256 bytes each for the product, the sum and the negation.
     let bytes = (summary.arena_bytes, summary.peak_live_bytes, summary.unplanned_bytes);
-    assert_eq!(bytes, (256, 256, 64 + 3 * 256));
+    assert_eq!(bytes, (256, 256, 3 * 256));
     assert_eq!((stats.arena_bytes, s.stats()), (256 + summary.scratch_bytes, stats));
 
     let text = summary.to_string();
-    assert_eq!(text.lines().count(), 7, "{text}");
-    assert!(text.contains("   4  cpu  sum              'out' [] <- neg #7 [4, 16]\n"), "{text}");
-    assert!(text.contains("arena: 256 B (peak live 256 B, unplanned 832 B)"), "{text}");
+    assert_eq!(text.lines().count(), 6, "{text}");
+    assert!(text.contains("   3  cpu  sum              'out' [] <- neg #7 [4, 16]\n"), "{text}");
+    assert!(text.contains("arena: 256 B (peak live 256 B, unplanned 768 B)"), "{text}");
     Ok(())
 }
 
@@ -81,13 +81,13 @@ fn a_profile_computes_but_writes_nothing_and_exports_a_chrome_trace() -> Result<
     let plan = s.plan(&[write])?;
     let profile = s.profile(plan)?;
     assert_eq!([read(&mut s, out), read(&mut s, total)], [[-192.0], [0.0]]);
-    assert_eq!(profile.to_string().lines().count(), 7);
+    assert_eq!(profile.to_string().lines().count(), 6);
 
     let trace: serde_json::Value = serde_json::from_str(&profile.to_chrome_trace()).unwrap();
     let events = trace["traceEvents"].as_array().unwrap();
     let names: Vec<_> = events.iter().map(|event| event["name"].as_str().unwrap()).collect();
-    assert_eq!(names, ["scalar", "matmul+add+relu", "neg", "sum", "add", "copy_into"]);
-    assert!(events[1]["args"]["description"].as_str().unwrap().contains(r#"a "b" \N"#));
+    assert_eq!(names, ["matmul+add+relu", "neg", "sum", "add", "copy_into"]);
+    assert!(events[0]["args"]["description"].as_str().unwrap().contains(r#"a "b" \N"#));
     for pair in events.windows(2) {
         let [start, length, next] =
             [&pair[0]["ts"], &pair[0]["dur"], &pair[1]["ts"]].map(|time| time.as_f64().unwrap());

@@ -5,7 +5,7 @@ mod common;
 use common::*;
 use serde_json::{Value, from_value};
 use tannin::{
-    Array, AttentionOptions, ConvOptions, CrossEntropyOptions, DType, LossReduction, Pairing,
+    Array, AttentionOptions, Bool, ConvOptions, CrossEntropyOptions, DType, LossReduction, Pairing,
     Result, RopeOptions, Session, SoftmaxOptions, Tensor, bf16, f16,
 };
 
@@ -33,6 +33,7 @@ fn array(tensor: &Value) -> Result<Array> {
     let values: Vec<f64> = words.map(|word| word.parse().unwrap()).collect();
     match tensor["dtype"].as_str().unwrap().parse()? {
         DType::I32 => Array::from_fn(&shape, |i| values[i] as i32),
+        DType::Bool => Array::from_fn(&shape, |i| Bool::from(values[i] != 0.0)),
         DType::F16 => Array::from_fn(&shape, |i| f16::from_f64(values[i])),
         DType::BF16 => Array::from_fn(&shape, |i| bf16::from_f64(values[i])),
         _ => Array::from_fn(&shape, |i| values[i] as f32),

@@ -9,10 +9,10 @@ fn counters(s: &Session) -> (u64, u64, usize) {
     (s.stats().hits, s.stats().misses, s.stats().plans)
 }
 
-/// `x + x + x` on a vector of ones.
+/// Three times a temporary copy of a vector of ones.
 fn triple(s: &mut Session) -> Result<(Tensor, Tensor)> {
     let x = input(s, &[1], &[1.0]);
-    let root = s.add(x, x).and_then(|double| s.add(double, x))?;
+    let root = s.concat(&[x], 0).and_then(|copy| s.scale(copy, 3.0))?;
     s.realize(root)?;
     Ok((x, root))
 }

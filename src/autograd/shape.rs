@@ -24,6 +24,7 @@ pub fn view(w: &mut Writer, view: &View, operands: &[NodeId], dy: NodeId) -> Res
         View::Strided { shape, stride, offset } => {
             w.pass(x, |w| unstride(w, x, dy, shape.as_matrix(), stride, offset))
         }
+        View::Layout(_) => w.pass(x, |_| Err(no_gradient())),
         View::Then => w.pass(x, |_| Ok(dy)),
         View::Detach => Ok(()),
         View::Fit(fit) => w.pass(x, |w| unfit(w, fit, x, operands[1], dy)),

@@ -58,6 +58,7 @@ mod memory;
 pub(crate) mod reference;
 pub(crate) mod registry;
 pub(crate) mod storage;
+pub(crate) mod strided;
 pub(crate) mod together;
 
 pub use bindings::Bindings;

@@ -1,12 +1,13 @@
 //! Bytes that sessions share: a copy in each memory that has needed them, under a read-write lock.
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar};
 
 use super::Memory;
 use super::buffer_type::BufferType;
 use super::host::{HostMemory, PLAIN_COPY, Pages};
+use super::strided::Strided;
 use crate::error::{Result, ensure};
 use crate::process::{Caller, Shared, Turn, fork_count};
 
@@ -18,6 +19,19 @@ pub struct Storage {
     returned: Condvar,
     /// It changes only under the write lock, which is what orders it.
     version: AtomicU64,
+    asked_to_pack: AtomicBool,
+}
+
+static IMPLICIT_COPIES: AtomicUsize = AtomicUsize::new(0);
+
+pub(super) fn note_implicit_copy(bytes: usize) {
+    IMPLICIT_COPIES.fetch_add(bytes, Relaxed);
+}
+
+/// The bytes that copy-on-write and the copying of views have allocated since this was last asked.
+/// No new array shows them, so a garbage collector would not know to run.
+pub fn take_implicit_copies() -> usize {
+    if IMPLICIT_COPIES.load(Relaxed) == 0 { 0 } else { IMPLICIT_COPIES.swap(0, Relaxed) }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,6 +76,11 @@ pub trait Fetch: Send + Sync {
 
     /// Fills `data` with the bytes from `offset` and says so, if that does not take all of them.
     fn part(&self, offset: usize, data: &mut [u8]) -> Result<bool>;
+
+    /// Where the bytes lie, if they are a view of others.
+    fn view(&self) -> Option<&Strided> {
+        None
+    }
 }
 
 pub type Source = Arc<dyn Fetch>;
@@ -116,7 +135,8 @@ impl Storage {
 
     fn starting(size: usize, mut state: State) -> Self {
         state.forks = fork_count();
-        Self { size, state: Shared::new(state), returned: Condvar::new(), version: 0.into() }
+        let (version, asked_to_pack) = Default::default();
+        Self { size, state: Shared::new(state), returned: Condvar::new(), version, asked_to_pack }
     }
 
     /// Other storage with the bytes as they are now. Nothing is copied, nor read from a source.
@@ -144,6 +164,11 @@ impl Storage {
     /// How many times it has been written.
     pub fn version(&self) -> u64 {
         self.version.load(Relaxed)
+    }
+
+    /// Notes that an eager op would like it packed, and says whether one has before.
+    pub fn asked_to_pack_before(&self) -> bool {
+        self.asked_to_pack.swap(true, Relaxed)
     }
 
     /// For the holder of the write lock. A [`Loan`] does this by itself.
@@ -194,6 +219,7 @@ impl Storage {
         // The state has one reference, and this is another.
         if access == Access::Write && Arc::strong_count(&memory) > 2 {
             memory = memory.duplicate(0..self.size, &buffer_type)?;
+            note_implicit_copy(self.size);
         }
         state.remove(|copy| access == Access::Write || buffer_type.reaches(&copy.0));
         state.holder = Some(Caller::current());
@@ -297,6 +323,11 @@ impl<S: Deref<Target = Storage>> Loan<S> {
 
     pub fn memory(&self) -> &Arc<dyn Memory> {
         &self.replica().1
+    }
+
+    /// For one who has it alone: puts other memory with the same bytes in its place.
+    pub fn replace(&mut self, memory: Arc<dyn Memory>) {
+        self.1.as_mut().expect("it is lent").1 = memory;
     }
 
     /// For a loan to write.

@@ -31,6 +31,8 @@ pub enum View {
         stride: usize,
         offset: usize,
     },
+    /// Elements of the base's storage that lie so, from the operand's first on.
+    Layout(Layout),
     /// The same elements, through which no gradient passes.
     Detach,
     /// The same elements, once a second operand has been computed as well.
@@ -98,7 +100,7 @@ impl View {
             Self::Transpose(..) => "transpose",
             Self::Slice { .. } => "slice",
             Self::Broadcast(_) => "broadcast_to",
-            Self::Strided { .. } => "view",
+            Self::Strided { .. } | Self::Layout(_) => "view",
             Self::Detach => "detach",
             Self::Then => "then",
             Self::Fit(fit) => fit.name(),
@@ -155,6 +157,9 @@ impl View {
                 });
                 Window { offset, layout, ..from }.check_within(base)?;
                 layout
+            }
+            Self::Layout(layout) => {
+                Window { layout, ..from }.check_within(base).map(|()| layout)?
             }
             Self::Detach | Self::Then => old,
             Self::Fit(fit) => return fit.of(x, from, base, &operands[1]),

@@ -141,7 +141,7 @@ impl Session {
     }
 
     /// `tensor` if it is computed into memory of its own, or else a copy that is.
-    fn as_result(&mut self, tensor: Tensor) -> Result<Tensor> {
+    pub(super) fn as_result(&mut self, tensor: Tensor) -> Result<Tensor> {
         let node = &self.graph[self.node(tensor)?];
         match (node.work().0, node.window()) {
             (Some(_), None) => Ok(tensor),

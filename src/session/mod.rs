@@ -2,6 +2,7 @@
 
 mod build;
 mod cache;
+mod eager;
 mod ffn;
 mod function;
 mod grad;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cache::PlanCache;
+pub use eager::EagerOp;
 pub use ffn::{Ffn, FfnGradients, FfnOptions, FfnOutput, FfnWeights};
 pub use function::Function;
 pub use grad::GradOptions;

@@ -1,5 +1,6 @@
 //! A small Llama with seeded weights, with or without a KV cache.
 
+use tannin::nn::{Graph, Var};
 use tannin::{
     AdamW, AttentionOptions, CrossEntropyOptions, DType, Optimizer, PlanId, Random, Result,
     RopeOptions, Session, Tensor,
@@ -52,34 +53,27 @@ impl Layer {
         Ok(Self { norms, attention, ffn, cache })
     }
 
-    fn attend(&self, s: &mut Session, x: Tensor, inputs: &Inputs) -> Result<Tensor> {
+    fn forward<'g>(&self, x: &Var<'g>, positions: Tensor, length: &Var) -> Var<'g> {
+        let [gate, up, down] = self.ffn;
+        let h = x + self.attend(&x.rms_norm(self.norms[0], EPS), positions, length);
+        let n = h.rms_norm(self.norms[1], EPS);
+        &h + (n.linear(gate).silu() * n.linear(up)).linear(down)
+    }
+
+    fn attend<'g>(&self, x: &Var<'g>, positions: Tensor, length: &Var) -> Var<'g> {
         let [wq, wk, wv, wo] = self.attention;
-        let x = s.rms_norm(x, self.norms[0], EPS)?;
-        let mut heads =
-            |w| s.linear(x, w).and_then(|y| s.unflatten(y, -1, &[-1, HEAD_SIZE as isize]));
-        let (q, k, mut v) = (heads(wq)?, heads(wk)?, heads(wv)?);
-        let positions = s.reshape(inputs.positions, &[-1, 1])?;
-        let mut turned = |x| s.rope(x, positions, RopeOptions::default());
-        let (q, mut k) = (turned(q)?, turned(k)?);
+        let [q, k, mut v] =
+            [wq, wk, wv].map(|w| x.linear(w).unflatten(-1, &[-1, HEAD_SIZE as isize]));
+        let column = x.var(positions).reshape(&[-1, 1]);
+        let [q, mut k] = [q, k].map(|x| x.rope(&column, RopeOptions::default()));
 
         let mut options = AttentionOptions::default().causal(true);
         if let Some([keys, values]) = self.cache {
-            k = s.set_rows(keys, inputs.positions, k)?;
-            v = s.set_rows(values, inputs.positions, v)?;
-            options = options.length(inputs.length);
+            (k, v) = (x.var(keys).set_rows(positions, k), x.var(values).set_rows(positions, v));
+            options = options.length(length);
         }
-        let (q, k, v) = (s.transpose(q, 0, 1)?, s.transpose(k, 0, 1)?, s.transpose(v, 0, 1)?);
-        let mixed = s.attention(q, k, v, options)?;
-        let joined = s.transpose(mixed, 0, 1).and_then(|y| s.flatten(y, 1, 2))?;
-        s.linear(joined, wo)
-    }
-
-    fn swiglu(&self, s: &mut Session, x: Tensor) -> Result<Tensor> {
-        let [gate, up, down] = self.ffn;
-        let x = s.rms_norm(x, self.norms[1], EPS)?;
-        let gate = s.linear(x, gate).and_then(|y| s.silu(y))?;
-        let hidden = s.linear(x, up).and_then(|y| s.mul(y, gate))?;
-        s.linear(hidden, down)
+        let [q, k, v] = [q, k, v].map(|x| x.transpose(0, 1));
+        q.attention(k, v, options).transpose(0, 1).flatten(1, 2).linear(wo)
     }
 }
 
@@ -125,12 +119,11 @@ impl Llama {
         let s = &mut self.session;
         let (tokens, positions) = (s.input(DType::I32, &[count])?, s.input(DType::I32, &[count])?);
         let inputs = Inputs { tokens, positions, length: s.input(DType::I32, &[])? };
-        let mut x = s.get_rows(self.embedding, tokens)?;
-        for layer in &self.layers {
-            x = layer.attend(s, x, &inputs).and_then(|y| s.add(x, y))?;
-            x = layer.swiglu(s, x).and_then(|y| s.add(x, y))?;
-        }
-        let logits = s.rms_norm(x, self.norm, EPS).and_then(|x| s.linear(x, self.embedding))?;
+        let graph = Graph::new(s);
+        let (embedded, length) =
+            (graph.var(self.embedding).get_rows(tokens), graph.var(inputs.length));
+        let x = self.layers.iter().fold(embedded, |x, layer| layer.forward(&x, positions, &length));
+        let logits = x.rms_norm(self.norm, EPS).linear(self.embedding).tensor()?;
         Ok(Pass { inputs, logits, plan: s.plan(&[logits])? })
     }
 

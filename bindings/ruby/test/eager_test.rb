@@ -104,7 +104,7 @@ class EagerTest < TanninTest
     bad = Tannin::InvalidArgumentError
     assert_refused(bad, "Tannin.parameter") { m.copy!(0) }
     assert_refused(bad, "Tannin.parameter") { m[0] = 0 }
-    assert_refused(bad, "a view is a copy") { w[0].copy!(0) }
+    assert_refused(bad, "a view is a value") { w[0].copy!(0) }
     assert_refused(bad, "index_copy!") { w[[0]] = 0 }
     assert_equal [matrix.to_a] * 2, [m.to_a, w.to_a]
   end

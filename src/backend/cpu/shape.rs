@@ -60,6 +60,14 @@ pub fn slice_add(
     Box::new(SliceAdd { cpu, base: transfer(base, result), offset, part: Walk::new(&axes) })
 }
 
+impl Cpu {
+    /// Copies the values that lie in `from` as `layout` says into `to`, in row-major order.
+    pub fn gather(self, layout: &Layout, from: &[u8], to: &mut [u8]) -> Result<()> {
+        let transfer = transfer(layout, &Layout::dense(layout.ty));
+        transfer.run(self, from, to).map_err(|why| transfer.explain(why))
+    }
+}
+
 /// From all of `source` to the leading corner of `target`.
 fn transfer(source: &Layout, target: &Layout) -> Transfer {
     let axes = Axis::all(source.shape(), [source.strides(), target.strides()]);

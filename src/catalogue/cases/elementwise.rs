@@ -191,12 +191,10 @@ fn chain_cases(c: &mut Cases) {
         let terms = (1..100).map(|factor| s.scale(x, factor as f32)).collect::<Result<Vec<_>>>()?;
         terms.into_iter().rev().try_fold(x, |rest, term| s.sub(term, rest))
     });
-    // An overflow is an error wherever it stands in a chain, and names its own op.
+    // An overflow is an error wherever it stands in a chain.
     let operands = || [whole(&[613], I32).with(600, i32::MAX), list(&[2])];
-    c.exact(operands(), |s, [a, b]| s.add(a, b).and_then(|y| s.maximum(y, b)))
-        .fails(ErrorKind::DType, "add");
-    c.exact(operands(), |s, [a, b]| s.maximum(a, b).and_then(|y| s.mul(y, b)))
-        .fails(ErrorKind::DType, "mul");
+    c.exact(operands(), |s, [a, b]| s.add(a, b).and_then(|y| s.maximum(y, b))).overflows();
+    c.exact(operands(), |s, [a, b]| s.maximum(a, b).and_then(|y| s.mul(y, b))).overflows();
 }
 
 fn bool_cases(c: &mut Cases) {

@@ -3,7 +3,7 @@
 mod follow;
 
 use follow::provide;
-pub(super) use follow::{blame, follow, why_empty};
+pub(super) use follow::{blame, follow, place_of, why_empty};
 
 use super::cache::Ticket;
 use super::grad::stored_tapes;

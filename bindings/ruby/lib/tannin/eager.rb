@@ -1,9 +1,11 @@
 # frozen_string_literal: true
 
+require_relative "eager/op_recording"
+
 # The ops on tensors.
 module Tannin
   # The {Ops} as a {Tensor} has them. Inside a {Tannin.compile} block each joins the trace.
-  # Elsewhere it is recorded by itself and called at once, so its result is never a view.
+  # Elsewhere it runs at once: it is recorded for new shapes and settings, and then replayed.
   module Eager
     include Ops
     include Ops::Assignment
@@ -12,11 +14,13 @@ module Tannin
     WRITES = %i[copy! index_copy! []=].freeze
     private_constant :WORKSPACE, :WRITES
 
-    # Whole methods and not single ops, since some are a chain of views that must not be copied.
-    (Ops.instance_methods - WRITES - %i[coerce to] + %i[apply choose]).each do |name|
-      define_method(name) do |*arguments, **options|
-        recorded(arguments + options.values) { _1.__send__(name, *arguments, **options) }
+    # Whole methods and not single ops, so that those of a method are fused.
+    (Ops.instance_methods - WRITES - %i[coerce to dropout] + %i[apply choose]).each do |name|
+      define_method(name) do |*arguments|
+        result = Native.replay(name, self, arguments, WORKSPACE) unless Trace.current
+        result.nil? ? evaluated(name, arguments) : result
       end
+      ruby2_keywords name
     end
     private :apply, :choose
 
@@ -27,17 +31,32 @@ module Tannin
       end
     end
 
+    # As {Ops::Training#dropout}, which writes to its generator.
+    def dropout(**options) = recorded([]) { _1.dropout(**options) }
+
     # A cast to a type, as {Ops::Shape#to}, or the same tensor on another device. A parameter is
     # the same parameter there, but +free+ on one of the two objects leaves the other alone.
     # @param target [Symbol, String, Device] a type, or one of {Tannin.backends}
     # @return [Tensor]
     def to(target)
-      return recorded([]) { _1.to(target) } if Trace.current || !Native.device_named(target)
+      return on(target) if !Trace.current && Native.device_named(target)
 
-      on(target)
+      (Native.replay(:to, self, [target], WORKSPACE) unless Trace.current) ||
+        evaluated(:to, [target])
     end
 
     private
+
+    def evaluated(name, arguments)
+      operands = arguments.last.is_a?(Hash) ? arguments + arguments.last.values : arguments
+      if Trace.current || device_beside(operands) != :cpu
+        return recorded(operands) { _1.__send__(name, *arguments) }
+      end
+
+      recording = OpRecording.new
+      output = recording.lift(self).__send__(name, *arguments)
+      recording.evaluate(output, [name, self, arguments], WORKSPACE)
+    end
 
     # Yields the traced value that stands for this tensor, for one result or an Array of them.
     def recorded(arguments)

@@ -144,7 +144,7 @@ module Tannin
       raise InvalidArgumentError,
             "only a Parameter can be written; make one with Tannin.parameter. A block of " \
             "Tannin.compile can write one that it captures, or a view of it, but no argument. " \
-            "Outside a block a view is a copy, so use parameter[...] = value"
+            "Outside a block a view is a value, so use parameter[...] = value"
     end
   end
   private_constant :Recording

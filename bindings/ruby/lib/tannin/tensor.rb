@@ -101,7 +101,7 @@ module Tannin
 
     def lineage = @lineage || Lineage::NONE
 
-    # This and the next three are for a tensor that no one has seen yet.
+    # This and the next four are for a tensor that no one has seen yet.
     def placed(device)
       @device = device unless device == :cpu
       self
@@ -111,6 +111,8 @@ module Tannin
       @lineage = lineage unless lineage.empty? || %i[int32 bool].include?(dtype)
       self
     end
+
+    def inherit(parents) = derived_from(Lineage.of(parents))
 
     def copied_from(original) = placed(original.device).derived_from(original.lineage)
 

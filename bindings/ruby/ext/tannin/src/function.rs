@@ -21,8 +21,8 @@ struct Function {
 
 #[derive(Default, TypedData)]
 #[magnus(class = "Tannin::Native::Workspace", free_immediately, size, wb_protected)]
-struct Workspace {
-    core: tannin::Workspace,
+pub struct Workspace {
+    pub core: tannin::Workspace,
     footprint: Footprint,
 }
 
@@ -33,7 +33,7 @@ impl DataTypeFunctions for Workspace {
 }
 
 impl Workspace {
-    fn recount(&self, ruby: &Ruby) {
+    pub fn recount(&self, ruby: &Ruby) {
         self.footprint.set(ruby, self.core.bytes());
     }
 

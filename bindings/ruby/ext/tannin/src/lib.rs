@@ -9,6 +9,7 @@ mod bytes;
 mod convert;
 mod creation;
 mod device;
+mod eager;
 mod entry;
 mod error;
 mod ffn;
@@ -50,6 +51,7 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     session::define(ruby, native)?;
     ops::define(ruby, native)?;
     function::define(ruby, native)?;
+    eager::define(ruby, native)?;
     guards::define(native)?;
     train::define(ruby, native)?;
     tokenizer::define(ruby, native)?;

@@ -32,6 +32,11 @@ impl Tensor {
         Self { array, footprint }
     }
 
+    /// For an array that shares the memory of another.
+    pub fn view(array: Array) -> Self {
+        Self { array: array.into(), footprint: Footprint::default() }
+    }
+
     /// The collector learns of their memory all at once, and so runs once and not for each.
     pub fn many(ruby: &Ruby, arrays: Vec<Array>) -> Vec<Self> {
         let tensor = |array: Array| {

@@ -11,8 +11,8 @@ use std::{mem, process, ptr, thread};
 
 use magnus::Ruby;
 use tannin::{
-    Caller, ErrorKind, Interrupt, catch_panic, has_room_for_thread, thread_has_arena,
-    without_signals, without_waiting,
+    Caller, ErrorKind, Interrupt, catch_panic, has_room_for_thread, take_implicit_copies,
+    thread_has_arena, without_signals, without_waiting,
 };
 
 use self::job::Job;
@@ -36,6 +36,7 @@ pub fn run<T: Send>(
     work: u64,
     mut call: impl FnMut() -> tannin::Result<T> + Send,
 ) -> Result<T> {
+    add_pressure(ruby, take_implicit_copies());
     let mut attempt = || without_waiting(|| catch_panic(&mut call));
     let outcome = match work {
         ..TINY => attempt(),
@@ -208,11 +209,23 @@ impl Footprint {
     }
 
     pub fn set(&self, ruby: &Ruby, bytes: usize) {
-        if self.note(ruby, bytes) > 4096 {
-            // Ruby looks at its count only in its own malloc, which a numeric loop may never call.
-            // SAFETY: this thread has the GVL, and the block goes straight back.
-            unsafe { rb_sys::ruby_xfree(rb_sys::ruby_xmalloc(1)) };
-        }
+        collect_if_due(self.note(ruby, bytes));
+    }
+}
+
+/// Brings the next collection nearer, for memory that no one object accounts for.
+fn add_pressure(ruby: &Ruby, bytes: usize) {
+    if bytes > 0 {
+        ruby.gc_adjust_memory_usage(bytes as isize);
+        collect_if_due(bytes as isize);
+    }
+}
+
+/// Ruby looks at its count only in its own malloc, which a numeric loop may never call.
+fn collect_if_due(growth: isize) {
+    if growth > 4096 {
+        // SAFETY: this thread has the GVL, and the block goes straight back.
+        unsafe { rb_sys::ruby_xfree(rb_sys::ruby_xmalloc(1)) };
     }
 }
 

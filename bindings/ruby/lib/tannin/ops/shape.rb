@@ -4,7 +4,8 @@ module Tannin
   module Ops
     # Ops that only move values. A view copies nothing: it stands for part of the storage of its
     # base, and shows whatever that holds when the view is used. Where a shape or a list of axes is
-    # a splat, one Array does as well. On a {Tensor} outside {Tannin.compile}, a view is a copy.
+    # a splat, one Array does as well. Outside {Tannin.compile}, a view of a {Tensor} keeps the
+    # values that it was made from.
     module Shape
       # The same values under another shape, in which one length may be -1. It is a view where
       # strides can express it, and otherwise a copy.

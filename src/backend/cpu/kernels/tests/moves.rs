@@ -88,7 +88,7 @@ fn an_elementwise_op_pairs_the_right_values_whatever_their_strides() {
         for cpu in Cpu::variants() {
             let mut out = vec![f32::NAN; places.len()];
             let (operands, sub) =
-                ([a.bytes(), b.bytes()], elementwise::Function::FloatBinary(Binary::Sub));
+                ([&*a.bytes(), b.bytes()], elementwise::Function::FloatBinary(Binary::Sub));
             elementwise::run(cpu, &Walk::new(&axes), operands, cast_slice_mut(&mut out), sub)
                 .unwrap();
             assert!(out == expected, "{shape:?} by {strides:?}");

@@ -1,0 +1,267 @@
+//! Ops that run at once on arrays, with their kernels chosen ahead and no session in between.
+
+use std::sync::Arc;
+
+use super::reserve::{Reserve, grow};
+use super::run::place_of;
+use super::{Session, Tensor, Workspace};
+use crate::backend::Memory;
+use crate::backend::array::Array;
+use crate::backend::bindings::{Address, Bindings, SCRATCH};
+use crate::backend::buffer_type::BufferType;
+use crate::backend::executable::{Executable, Grain};
+use crate::backend::host::Preference;
+use crate::backend::strided::Strided;
+use crate::error::{Result, ensure};
+use crate::graph::{NodeId, Source, View, Window};
+use crate::plan::{Order, Place, Value, ValueId};
+use crate::process::{StandardFloats, interrupt};
+use crate::tensor::{Layout, TensorType};
+
+/// Up to this many bytes, an op keeps its own arenas, and allocates each result.
+const LIGHT: usize = 4 << 10;
+
+/// How many times larger than its fellow operands one must be, for its packing to pay.
+const WEIGHT_RATIO: usize = 4;
+
+/// A graph with no weights or writes, for operands of fixed layouts on the host.
+pub struct EagerOp {
+    layouts: Vec<Layout>,
+    form: Form,
+}
+
+enum Form {
+    /// Of the operand that is the window's base.
+    View(Window),
+    Computed(Box<Computed>),
+}
+
+struct Computed {
+    executable: Executable,
+    work: u64,
+    /// By operand: its leaf, if the plan reads it.
+    leaves: Vec<Option<ValueId>>,
+    /// By entry of the outline: where it is, and how an error names it.
+    addresses: Vec<Address>,
+    places: Vec<String>,
+    /// During a call, the memory of the operands and then of the results.
+    slots: Vec<Option<Arc<dyn Memory>>>,
+    /// Each with its entry of the outline.
+    results: Vec<(ValueId, TensorType)>,
+    /// Without this, it borrows a workspace's.
+    own: Option<Reserve>,
+}
+
+impl Session {
+    /// A node that stands for an operand of an [`EagerOp`], which lies as `layout` says.
+    #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
+    pub fn eager_operand(&mut self, layout: &Layout) -> Result<Tensor> {
+        let dtype = layout.dtype();
+        if layout.is_dense() {
+            return self.input(dtype, layout.shape());
+        }
+        let span = self.input(dtype, &[layout.span() / dtype.block_bytes() * dtype.block_len()])?;
+        self.view(span, View::Layout(*layout))
+    }
+
+    /// The op from some [operands](Self::eager_operand) to `results`.
+    #[doc(hidden)] // As `eager_operand`.
+    pub fn eager_op(&mut self, operands: &[Tensor], results: &[Tensor]) -> Result<EagerOp> {
+        self.settle();
+        let window = |tensor| self.graph.window(self.node(tensor)?);
+        let windows = operands.iter().map(|&x| window(x)).collect::<Result<Vec<_>>>()?;
+        let (layouts, inputs): (_, Vec<_>) = windows.iter().map(|x| (x.layout, x.base)).unzip();
+        if let [result] = *results
+            && let seen = window(result)?
+            && self.graph[self.node(result)?].work().0.is_none()
+            && let Some(base) = inputs.iter().position(|&input| input == seen.base)
+        {
+            return Ok(EagerOp { layouts, form: Form::View(Window { base, ..seen }) });
+        }
+        Ok(EagerOp { layouts, form: Form::Computed(Box::new(self.computed(&inputs, results)?)) })
+    }
+
+    fn computed(&mut self, inputs: &[NodeId], results: &[Tensor]) -> Result<Computed> {
+        let roots = results.iter().map(|&x| self.as_result(x).and_then(|root| self.node(root)));
+        let roots = roots.collect::<Result<Vec<_>>>()?;
+        let (outline, owners) = self.trace(&roots, Order::DepthFirst)?;
+        let executable = Executable::new(&outline, &*self.backend, self.options, Grain::Whole)?;
+        let tables = executable.plan.tables();
+        let slot = |id: &NodeId| inputs.iter().chain(&roots).position(|own| own == id);
+        let is_provided = |(id, value): (&NodeId, &Value)| {
+            !matches!(value.place, Place::Leaf | Place::Pinned) || slot(id).is_some()
+        };
+        ensure!(
+            self.buffer_type().is_host()
+                && executable.mutated.is_empty()
+                && inputs.iter().all(|&input| self.graph[input].source == Source::Input)
+                && owners.iter().zip(&tables.values).all(is_provided),
+            Argument,
+            "an eager op runs on the host, and has no weight, pin or write; use a function"
+        );
+        let entry = |node: &NodeId| owners.iter().position(|id| id == node);
+        let results = roots.iter().filter_map(entry).map(|at| (at, tables.values[at].ty));
+        let results = Vec::from_iter(results);
+        let scratch = executable.wishes.iter().map(|wish| wish.scratch_if_plain);
+        let sizes = [tables.footprint.arenas[0], executable.scratch_bytes];
+        let sizes = results.iter().map(|(_, ty)| ty.bytes()).chain(sizes);
+        let is_light = scratch.chain(sizes).all(|bytes| bytes <= LIGHT);
+        let address = |id| Address { slot: slot(id).unwrap_or_default(), offset: 0 };
+        Ok(Computed {
+            work: outline.work,
+            leaves: inputs.iter().map(entry).collect(),
+            addresses: owners.iter().map(address).collect(),
+            places: owners.iter().map(|&id| place_of(&self.graph, id)).collect(),
+            slots: vec![None; inputs.len() + roots.len()],
+            results,
+            own: is_light.then(Reserve::default),
+            executable,
+        })
+    }
+}
+
+impl EagerOp {
+    /// As [`Session::work`].
+    pub fn work(&self) -> u64 {
+        match &self.form {
+            Form::View(_) => 0,
+            Form::Computed(computed) => computed.work,
+        }
+    }
+
+    /// Whether its result shares the memory of an operand, unless it is small.
+    pub fn is_view(&self) -> bool {
+        matches!(self.form, Form::View(_))
+    }
+
+    /// Whether a call may change what its workspace holds.
+    pub fn uses_workspace(&self) -> bool {
+        matches!(&self.form, Form::Computed(computed) if computed.own.is_none())
+    }
+
+    /// The results for these operands, which are read at one moment. It never unpacks one for good.
+    pub fn call(&mut self, operands: &[Strided], workspace: &Workspace) -> Result<Vec<Array>> {
+        ensure!(
+            operands.iter().map(Strided::layout).eq(&self.layouts),
+            Argument,
+            "this eager op was made for operands of other layouts"
+        );
+        let computed = match &mut self.form {
+            Form::View(window) => return Ok(vec![operands[window.base].view(window.start(), window.layout)?]),
+            Form::Computed(computed) => computed,
+        };
+        let (host, is_light) = (BufferType::host(), computed.own.is_some());
+        let mut reserve = computed.own.take().or_else(|| workspace.take(&host)).unwrap_or_default();
+        let result = computed.run(operands, &mut reserve, is_light);
+        computed.slots.fill(None);
+        match is_light {
+            true => computed.own = Some(reserve),
+            false => workspace.put(host, reserve),
+        }
+        result
+    }
+}
+
+impl Computed {
+    fn run(
+        &mut self,
+        operands: &[Strided],
+        reserve: &mut Reserve,
+        is_light: bool,
+    ) -> Result<Vec<Array>> {
+        let (host, _floats) = (BufferType::host(), StandardFloats::enter());
+        self.snapshot(operands)?;
+        if !is_light && self.prepack(operands)? {
+            self.snapshot(operands)?;
+        }
+        let scratch_bytes = self.suit_kernels(operands)?;
+        reserve.grow_arenas(&self.executable, &host)?;
+        grow(&mut reserve.arenas[SCRATCH], scratch_bytes, &host)?;
+        for &(entry, ty) in &self.results {
+            let memory = reserve.spares.take(ty.bytes()).map_or_else(|| host.memory(ty.bytes()), Ok);
+            let memory = memory.map_err(|error| error.within(&self.places[entry]))?;
+            self.slots[self.addresses[entry].slot] = Some(memory);
+        }
+
+        let plan = self.executable.plan.clone();
+        let (tables, arenas) = (plan.tables(), &mut reserve.arenas);
+        let (addresses, slots) = (&self.addresses, &mut self.slots);
+        let mut bindings = Bindings { tables, addresses, slots, arenas, busy_with: None };
+        self.executable.run(&mut bindings).map_err(|error| match bindings.busy_with {
+            Some(value) => error.within(&self.places[tables.values[value].origin]),
+            None => error,
+        })?;
+
+        if !is_light {
+            let results = self.slots[operands.len()..].iter().flatten();
+            results.for_each(|memory| reserve.spares.keep(Arc::clone(memory)));
+            reserve.spares.count_run();
+        }
+        let result = |&(entry, ty): &(ValueId, TensorType)| {
+            let memory = self.slots[self.addresses[entry].slot].clone()?;
+            Some(Array::sharing(ty, host.clone(), memory))
+        };
+        Ok(self.results.iter().filter_map(result).collect())
+    }
+
+    /// Takes the operands' memory, again if one was written meanwhile.
+    fn snapshot(&mut self, operands: &[Strided]) -> Result<()> {
+        let writes = || operands.iter().map(Strided::version).fold(0, u64::wrapping_add);
+        loop {
+            let before = writes();
+            for ((slot, leaf), operand) in self.slots.iter_mut().zip(&self.leaves).zip(operands) {
+                *slot = leaf.map(|_| operand.memory()).transpose()?;
+            }
+            if operands.len() < 2 || writes() == before {
+                return Ok(());
+            }
+            interrupt::check()?;
+        }
+    }
+
+    /// Offers packing to a plain operand that is a product's weights, and says whether there was one.
+    fn prepack(&mut self, operands: &[Strided]) -> Result<bool> {
+        let count = |operand: &Strided| operand.layout().shape().elements();
+        let (all, mut any) = (operands.iter().map(count).sum::<usize>(), false);
+        for wish in &self.executable.wishes {
+            let slot = self.addresses[wish.value].slot;
+            let (operand, memory) = (&operands[slot], self.slots[slot].as_deref());
+            let is_open = memory.and_then(<dyn Memory>::host).is_some_and(|host| {
+                !host.is_arranged(&operand.range(), &wish.layout)
+                    && host.plain(operand.range()).is_some()
+            });
+            let is_large = count(operand) / WEIGHT_RATIO >= all - count(operand);
+            if matches!(wish.layout, Preference::Packed(_)) && is_open && is_large {
+                // Memory that this op shared could not be packed where it lies.
+                (self.slots[slot], any) = (None, true);
+                operand.prepack(&wish.layout)?;
+            }
+        }
+        Ok(any)
+    }
+
+    /// Gives kernels a plain copy of whatever is packed for others, and returns their scratch.
+    fn suit_kernels(&mut self, operands: &[Strided]) -> Result<usize> {
+        let mut scratch_bytes = 0;
+        for wish in &self.executable.wishes {
+            let Address { slot, offset } = &mut self.addresses[wish.value];
+            let range = operands[*slot].range();
+            let Some(memory) = &mut self.slots[*slot] else { continue };
+            *offset = range.start;
+            if memory.plain(range.clone()).is_none() {
+                if memory.host().is_some_and(|host| host.is_arranged(&range, &wish.layout)) {
+                    continue;
+                }
+                (*memory, *offset) = (memory.duplicate(range, &BufferType::host())?, 0);
+            }
+            scratch_bytes = scratch_bytes.max(wish.scratch_if_plain);
+        }
+        Ok(scratch_bytes)
+    }
+}
+
+impl std::fmt::Debug for EagerOp {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("EagerOp").field(&self.layouts).finish()
+    }
+}
