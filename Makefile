@@ -1,4 +1,5 @@
 PREFIX ?= /usr/local
+FEATURES ?= default
 RUBY ?= ruby
 PYTHON ?= python3
 FUZZ_SECONDS ?= 600
@@ -25,7 +26,7 @@ LIBRARY := build
 # The C library, shared and static.
 build:
 	@scripts/setup.sh rust
-	cargo build --release --locked
+	cargo build --release --locked --no-default-features --features "$(FEATURES)"
 
 # The gem's extension and its C library, built as `gem install` builds them, into bindings/ruby/lib.
 ruby:
@@ -68,6 +69,7 @@ lint:
 	cargo fmt $(NATIVE_BENCH) --check
 	cargo fmt $(FUZZER) --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	cargo clippy --locked --no-default-features -- --deny warnings
 	cargo clippy --locked $(NATIVE_BENCH) -- --deny warnings
 	cargo clippy --locked $(FUZZER) -- --deny warnings
 	rubocop --format simple
@@ -79,7 +81,7 @@ test-rust test-c test-ruby: export CUDA_VISIBLE_DEVICES =
 
 test-rust:
 	@scripts/setup.sh test
-	cargo test --locked
+	cargo test --locked --no-fail-fast
 
 test-c: $(LIBRARY)
 	@scripts/setup.sh c mpi
@@ -124,6 +126,7 @@ test:
 # What takes minutes or large downloads.
 test-full: test peers
 	@$(MAKE) --no-print-directory test-emulated SIZES=large
+	cargo test --locked --no-default-features --test backends --test ffn
 	PROPTEST_CASES=5000 cargo test --release --locked --lib -- --include-ignored --skip cuda::
 	$(RUBY_RUN) -e 'Dir["bindings/ruby/test/full/*_test.rb"].each { require "./#{_1}" }'
 	"$(TANNIN_PEERS)/venv/bin/mypy" --config-file= --strict --ignore-missing-imports benches tests/fixtures

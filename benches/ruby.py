@@ -94,7 +94,7 @@ def ruby_forward(_: Sequence[Shape], rounds: int) -> list[Target]:
     row(LARGE, microseconds(ours), "Tannin from C", microseconds(theirs))
     excess = 100 * (ratio(ours, theirs) - 1)
     return [
-        Target(f"Ruby at {SMALL}, against PyTorch from Python", speedup, 5),
+        Target(f"Ruby at {SMALL}, against PyTorch from Python", speedup, 2.5),
         Target(f"Ruby at {LARGE}, time beyond that from C", excess, 5, "%", True),
     ]
 

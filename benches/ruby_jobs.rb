@@ -3,6 +3,7 @@
 # The Ruby side of ruby.py, as a turns.Program: ruby_jobs.rb JOB FOLDER T D_MODEL D_FF
 
 require "tannin"
+require_relative "turns"
 
 name, folder, *shape = ARGV
 t, d_model, d_ff = shape.map { Integer(_1) }
@@ -36,9 +37,4 @@ result = job.call
 result = result.to_a.flatten.pack("f*") unless result.is_a?(String)
 File.binwrite("#{folder}/result", result)
 
-$stdout.sync = true
-$stdin.each_line do |calls|
-  start = Process.clock_gettime(Process::CLOCK_MONOTONIC)
-  Integer(calls).times(&job)
-  puts Process.clock_gettime(Process::CLOCK_MONOTONIC) - start
-end
+Turns.serve(job)

@@ -5,6 +5,7 @@ It exits with 1 if a target is missed. Run it with `make bench`, on an otherwise
 
 import sys
 
+import eager
 import ffn
 import models
 import report
@@ -16,4 +17,4 @@ import transformer
 
 if __name__ == "__main__":
     SUITES = ffn.SUITE, transformer.SUITE, training.SUITE, ruby.SUITE, models.SUITE, toy.SUITE
-    sys.exit(report.main(__doc__, *SUITES, scaling.SUITE))
+    sys.exit(report.main(__doc__, *SUITES, eager.SUITE, scaling.SUITE))

@@ -24,7 +24,11 @@ fill() {
 }
 
 mkdir -p "$root"/{include,lib/pkgconfig,lib/cmake/Tannin}
-install -m 644 "$here"/../include/*.h "$root/include"
+install -m 644 "$here/../include/tannin.h" "$root/include"
+# A library that was built without the feature `toy` has none of that header's calls.
+if grep -q tnn_reset_for_rebuild "$built/$plain"; then
+  install -m 644 "$here/../include/tannin_toy.h" "$root/include"
+fi
 install -m 644 "$built/libtannin.a" "$root/lib"
 install -m 755 "$built/$plain" "$root/lib/$shared"
 ln -sf "$shared" "$root/lib/$plain"

@@ -11,7 +11,7 @@ pub fn causal_mask(w: &mut Writer, op: Op, x: NodeId, dy: NodeId) -> Result<()> 
     })
 }
 
-/// A turn is undone by turning back.
+/// A rotation is undone by rotating back.
 pub fn rope(w: &mut Writer, settings: Rope, operands: &[NodeId], dy: NodeId) -> Result<()> {
     if operands.get(2).is_some_and(|&factors| w.wants(factors)) {
         return Err(no_gradient().within("its factors"));

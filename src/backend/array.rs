@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::Memory;
 use super::buffer_type::BufferType;
 use super::host::{HostMemory, PLAIN_COPY, Pages};
+use super::multi_lock;
 use super::storage::{Access, Loan, Source, Storage};
-use super::together;
 use crate::error::{Result, ensure, error};
 use crate::fallible;
 use crate::process::has_room_for;
@@ -40,11 +40,11 @@ impl Array {
     /// Asks `value` for the element at each row-major index, in order.
     pub fn from_fn<T: Element>(shape: &[usize], mut value: impl FnMut(usize) -> T) -> Result<Self> {
         Self::filled_by(TensorType::new(T::DTYPE, shape)?, |bytes| {
-            const STINT: usize = 1 << 16;
-            for (stint, elements) in bytemuck::cast_slice_mut(bytes).chunks_mut(STINT).enumerate() {
+            const PIECE: usize = 1 << 16;
+            for (piece, elements) in bytemuck::cast_slice_mut(bytes).chunks_mut(PIECE).enumerate() {
                 interrupt::check()?;
                 for (index, element) in elements.iter_mut().enumerate() {
-                    *element = value(stint * STINT + index);
+                    *element = value(piece * PIECE + index);
                 }
             }
             Ok(())
@@ -123,7 +123,7 @@ impl Array {
     /// A [`snapshot`](Self::snapshot) of each of `arrays`, all at one moment, so that no plan or
     /// [`assign_all`](Self::assign_all) comes in between.
     pub fn snapshot_all(arrays: &[&Self]) -> Result<Vec<Self>> {
-        together::snapshots(arrays)
+        multi_lock::snapshots(arrays)
     }
 
     /// Overwrites the first of each pair with the second, all at one moment, or else changes
@@ -132,7 +132,7 @@ impl Array {
         pairs.iter().try_for_each(|(array, value)| value.check_type(array.ty))?;
         let values = Self::snapshot_all(&fallible::collect(pairs.iter().map(|pair| pair.1))?)?;
         let writes = pairs.iter().zip(values).map(|(pair, value)| Ok((pair.0, value.bytes()?)));
-        together::assign(&writes.collect::<Result<Vec<_>>>()?)
+        multi_lock::assign(&writes.collect::<Result<Vec<_>>>()?)
     }
 
     /// The row-major indices of the values that are true or not 0, as an int32 vector.

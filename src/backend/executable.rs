@@ -9,7 +9,7 @@ use super::{Backend, Program};
 use crate::error::Result;
 use crate::fallible;
 use crate::plan::{
-    Indices, Operation, Options, Outline, Place, Plan, Runner, Step, Tables, Target, ValueId,
+    GraphKey, Indices, Operation, Options, Place, Plan, Runner, Step, Tables, Target, ValueId,
 };
 use crate::process::interrupt;
 
@@ -57,7 +57,7 @@ pub enum Grain {
 
 impl Executable {
     pub fn new(
-        outline: &Outline,
+        key: &GraphKey,
         backend: &dyn Backend,
         options: Options,
         grain: Grain,
@@ -68,7 +68,7 @@ impl Executable {
             fusion: backend.fusion(),
             on_host: backend.buffer_type().is_host(),
         };
-        let plan = Plan::new(outline, &target, options)?;
+        let plan = Plan::new(key, &target, options)?;
         let tables = plan.tables();
         let (mut parts, mut needs, mut first) = (Vec::new(), Needs::new(tables)?, 0);
 

@@ -1,4 +1,4 @@
-//! Bytes, wherever they are.
+//! A byte buffer on the host or on a device.
 
 use std::any::Any;
 use std::ops::Range;

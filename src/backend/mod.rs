@@ -55,11 +55,11 @@ mod cuda;
 pub(crate) mod executable;
 pub(crate) mod host;
 mod memory;
+pub(crate) mod multi_lock;
 pub(crate) mod reference;
 pub(crate) mod registry;
 pub(crate) mod storage;
 pub(crate) mod strided;
-pub(crate) mod together;
 
 pub use bindings::Bindings;
 use buffer_type::BufferType;

@@ -45,8 +45,8 @@ pub enum Access {
 
 #[derive(Default)]
 struct State {
-    /// The copies, all of the same bytes. A snapshot may share their memory, so a writer makes sure
-    /// that it has its own. The first is apart so that most storage needs no list.
+    /// The copies, all of the same bytes. A snapshot may share their memory, so they are
+    /// copy-on-write. The first is apart so that most storage needs no list.
     first: Option<Replica>,
     others: Vec<Replica>,
     /// Until the bytes are first needed, this stands for them, and there is no copy.

@@ -8,7 +8,7 @@ use super::{
     safetensors,
 };
 use crate::backend::array::Array;
-use crate::backend::together;
+use crate::backend::multi_lock;
 use crate::error::{Result, ensure, error};
 use crate::fallible;
 use crate::process::interrupt;
@@ -95,7 +95,7 @@ fn snapshots(tensors: &[(&str, &Array)]) -> Result<Vec<Array>> {
             }
             push(&mut unread, source.map(|source| Array::deferred(array.ty(), source)))?;
         }
-        let mut values = together::snapshots(&others)?.into_iter();
+        let mut values = multi_lock::snapshots(&others)?.into_iter();
         // One that has been read meanwhile may have been written too.
         let was_read = |array: &Array| !matches!(array.storage.source(), Ok(Some(_)));
         if !tensors.iter().zip(&unread).any(|((_, array), own)| own.is_some() && was_read(array)) {

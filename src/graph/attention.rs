@@ -30,7 +30,7 @@ pub(super) fn rope(
     ensure!(
         dims <= size && dims.is_multiple_of(2),
         Shape,
-        "cannot turn {dims} values in each row of {x}; give an even number, at most {size}"
+        "cannot rotate {dims} values in each row of {x}; give an even number, at most {size}"
     );
     if let Some(factors) = factors {
         factors.check_float()?;
@@ -38,7 +38,7 @@ pub(super) fn rope(
         ensure!(
             **factors.shape() == [pairs],
             Shape,
-            "{factors} must have one factor for each pair that turns; give it as [{pairs}]"
+            "{factors} must have one factor for each pair that rotates; give it as [{pairs}]"
         );
     }
     Ok(floats(*x.shape()))

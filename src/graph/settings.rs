@@ -159,7 +159,7 @@ pub struct Norm {
     pub bias: bool,
 }
 
-/// Which two values of a head a rotary embedding turns together.
+/// Which two values of a head a rotary embedding rotates together.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Pairing {
@@ -170,14 +170,14 @@ pub enum Pairing {
     Adjacent,
 }
 
-/// The settings of an [`Op::Rope`]. Pair `i` turns by
+/// The settings of an [`Op::Rope`]. Pair `i` rotates by
 /// `position * scale * base^(-2i / dims) / factors[i]`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Rope {
     /// Which values make a pair.
     pub pairing: Pairing,
-    /// How many leading values of each row turn; by default, all.
+    /// How many leading values of each row rotate; by default, all.
     pub dims: Option<usize>,
     /// The base of the frequencies.
     pub base: Real,

@@ -1,7 +1,7 @@
 //! Joins elementwise steps to the matmul or the elementwise step before them.
 //!
 //! An op only ever joins the step just before it, and a step that moves is no write, and passes only
-//! one that is none either. So reads and writes keep the order that the outline gave them.
+//! one that is none either. So reads and writes keep the order that the graph key gave them.
 
 use super::{Input, MAX_EPILOGUE, MAX_STAGES, Runner, Stage, Step, Tables};
 use crate::error::Result;

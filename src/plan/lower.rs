@@ -1,9 +1,9 @@
-//! One step for each op of an outline, after steps that bring its operands into a form that its
+//! One step for each op of a graph key, after steps that bring its operands into a form that its
 //! kernels take. That keeps strides and narrow types out of most kernels, on every back end.
 
-use super::outline::Role;
+use super::graph_key::Role;
 use super::simplify::{Simplified, Simplifier};
-use super::{Outline, Place, Space, Step, Tables, Value, ValueId};
+use super::{GraphKey, Place, Space, Step, Tables, Value, ValueId};
 use crate::error::Result;
 use crate::fallible;
 use crate::graph::{Op, Operands, Reduction, Window};
@@ -17,25 +17,25 @@ enum Strides {
     Dense,
 }
 
-pub(super) fn steps(outline: &Outline, simplifies: bool) -> Result<Tables> {
-    let values = outline.entries.iter().enumerate().map(|(origin, entry)| {
+pub(super) fn steps(key: &GraphKey, simplifies: bool) -> Result<Tables> {
+    let values = key.entries.iter().enumerate().map(|(origin, entry)| {
         let place = match entry.role {
             Role::Leaf => Place::Leaf,
             Role::Pinned => Place::Pinned,
             Role::Temporary => Place::Unplaced(Space::Own),
             Role::View(index) => Place::View(index),
         };
-        Value { ty: *outline.type_of(entry), place, origin }
+        Value { ty: *key.type_of(entry), place, origin }
     });
     let mut tables = Tables {
         values: fallible::collect(values)?,
-        windows: fallible::collect(outline.windows.iter().copied())?,
-        steps: fallible::with_capacity(outline.entries.len())?,
+        windows: fallible::collect(key.windows.iter().copied())?,
+        steps: fallible::with_capacity(key.entries.len())?,
         ..Tables::default()
     };
 
-    let mut simplifier = simplifies.then(|| Simplifier::new(outline, &tables)).transpose()?;
-    for (result, entry) in outline.entries.iter().enumerate() {
+    let mut simplifier = simplifies.then(|| Simplifier::new(key, &tables)).transpose()?;
+    for (result, entry) in key.entries.iter().enumerate() {
         if let Role::View(index) = entry.role {
             // Its base may have become another name for an earlier value.
             tables.windows[index].base = tables.base(tables.windows[index].base);

@@ -1,15 +1,15 @@
 //! From a graph and its roots to an immutable [`Plan`]. Everything here is a pure function.
 //!
-//! [`Outline::trace`] orders the nodes, `lower` turns them into steps that kernels can take,
+//! [`GraphKey::trace`] orders the nodes, `lower` turns them into steps that kernels can take,
 //! `simplify` leaves out the needless ones, `split` hands some to the CPU, `fuse` joins them, and
 //! `arena` gives each temporary an offset.
 
-mod alike;
 mod arena;
+mod dedup_kernels;
 mod fuse;
+mod graph_key;
 mod lower;
 mod operation;
-mod outline;
 mod simplify;
 mod split;
 mod step;
@@ -19,8 +19,8 @@ use std::sync::Arc;
 
 pub use arena::Footprint;
 pub use fuse::Fusion;
+pub use graph_key::{GraphKey, Order};
 pub use operation::{Indices, Operation};
-pub use outline::{Order, Outline};
 pub use step::{EpilogueOp, Input, MAX_EPILOGUE, MAX_INPUTS, MAX_STAGES, Runner, Stage, Step};
 
 use crate::error::Result;
@@ -40,7 +40,7 @@ pub struct Plan {
     part: Range<usize>,
 }
 
-/// The whole of a plan. Its first values are the entries of the outline, in order.
+/// The whole of a plan. Its first values are the entries of the graph key, in order.
 #[derive(Debug, Default)]
 pub struct Tables {
     pub values: Vec<Value>,
@@ -53,7 +53,7 @@ pub struct Tables {
 pub struct Value {
     pub ty: TensorType,
     pub place: Place,
-    /// The entry of the outline that this is, or is a copy of.
+    /// The entry of the graph key that this is, or is a copy of.
     pub origin: ValueId,
 }
 
@@ -108,9 +108,9 @@ impl Default for Options {
 }
 
 impl Plan {
-    pub(crate) fn new(outline: &Outline, target: &Target, options: Options) -> Result<Self> {
+    pub(crate) fn new(key: &GraphKey, target: &Target, options: Options) -> Result<Self> {
         let simplifies = options.fuse && !options.store_all;
-        let mut tables = lower::steps(outline, simplifies)?;
+        let mut tables = lower::steps(key, simplifies)?;
         split::assign(&mut tables, target)?;
         if simplifies {
             simplify::inline_constants(&mut tables, target.fusion)?;

@@ -4,15 +4,15 @@ use std::hash::{Hash, Hasher};
 
 use rustc_hash::{FxHashMap, FxHasher};
 
-use super::{Fusion, Outline, Place, Tables, ValueId};
+use super::{Fusion, GraphKey, Place, Tables, ValueId};
 use crate::error::Result;
 use crate::fallible;
 use crate::graph::{Binary, Number, Op, Unary};
 use crate::process::StandardFloats;
 
-/// What is known of the entries of an outline that have been lowered so far.
+/// What is known of the entries of a graph key that have been lowered so far.
 pub(super) struct Simplifier<'a> {
-    outline: &'a Outline,
+    key: &'a GraphKey,
     /// By entry: whether the plan writes to it in place.
     is_written: Vec<bool>,
     /// By entry: its value, if that is known before the run.
@@ -30,14 +30,14 @@ pub(super) enum Simplified {
 }
 
 impl<'a> Simplifier<'a> {
-    pub fn new(outline: &'a Outline, tables: &Tables) -> Result<Self> {
-        let mut is_written = fallible::zeroed::<bool>(outline.entries.len())?;
-        for entry in &outline.entries {
+    pub fn new(key: &'a GraphKey, tables: &Tables) -> Result<Self> {
+        let mut is_written = fallible::zeroed::<bool>(key.entries.len())?;
+        for entry in &key.entries {
             let targets = &entry.operands[..entry.op.map_or(0, |op| op.targets())];
             targets.iter().for_each(|&target| is_written[tables.base(target)] = true);
         }
-        let constants = fallible::collect(outline.entries.iter().map(|_| None))?;
-        Ok(Self { outline, is_written, constants, computed: FxHashMap::default(), last_write: 0 })
+        let constants = fallible::collect(key.entries.iter().map(|_| None))?;
+        Ok(Self { key, is_written, constants, computed: FxHashMap::default(), last_write: 0 })
     }
 
     /// What can stand in for entry `id`, which `op` computes. Entries must come in order.
@@ -56,10 +56,10 @@ impl<'a> Simplifier<'a> {
     }
 
     fn find_same(&mut self, tables: &Tables, id: ValueId, op: Op) -> Result<Option<ValueId>> {
-        let windows = |id: ValueId| self.outline.operands(id).iter().map(|&x| tables.window(x));
+        let windows = |id: ValueId| self.key.operands(id).iter().map(|&x| tables.window(x));
         let mut hasher = FxHasher::default();
         op.hash(&mut hasher);
-        for &operand in self.outline.operands(id) {
+        for &operand in self.key.operands(id) {
             (tables.base(operand), tables.offset(operand)).hash(&mut hasher);
         }
         self.computed.try_reserve(1).map_err(fallible::exhausted)?;
@@ -67,7 +67,7 @@ impl<'a> Simplifier<'a> {
         // A pin has memory of its own to fill.
         let is_same = (self.last_write..id).contains(earlier)
             && tables.values[id].place != Place::Pinned
-            && self.outline.entries[*earlier].op == Some(op)
+            && self.key.entries[*earlier].op == Some(op)
             && tables.values[*earlier].ty == tables.values[id].ty
             && windows(*earlier).eq(windows(id));
         if !is_same {
@@ -81,7 +81,7 @@ impl<'a> Simplifier<'a> {
         if !tables.values[id].ty.shape.is_empty() {
             return None;
         }
-        let x = |position: usize| self.constants[tables.base(self.outline.operands(id)[position])];
+        let x = |position: usize| self.constants[tables.base(self.key.operands(id)[position])];
         let _floats = StandardFloats::enter();
         let value = match op {
             Op::Constant(Number::Float(value)) => return Some(value.get()),

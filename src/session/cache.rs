@@ -1,8 +1,8 @@
-//! The bounded cache of compiled plans, keyed by outline.
+//! The LRU cache of compiled plans.
 
 use crate::backend::executable::Executable;
 use crate::error::Result;
-use crate::plan::Outline;
+use crate::plan::GraphKey;
 
 const DEFAULT_CAPACITY: usize = 32;
 
@@ -15,13 +15,13 @@ pub struct PlanCache {
     next_ticket: u64,
 }
 
-/// Finds an entry again without its outline, for as long as it is not evicted.
+/// Finds an entry again without its graph key, for as long as it is not evicted.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Ticket(u64);
 
 struct Entry {
     ticket: Ticket,
-    outline: Outline,
+    key: GraphKey,
     executable: Executable,
 }
 
@@ -46,17 +46,17 @@ impl PlanCache {
         self.promote(|entry| entry.ticket == ticket).is_some()
     }
 
-    /// Makes the entry for `outline` the current one, compiling it on a miss.
+    /// Makes the entry for `key` the current one, compiling it on a miss.
     pub fn select_or_compile(
         &mut self,
-        outline: Outline,
-        compile: impl FnOnce(&Outline) -> Result<Executable>,
+        key: GraphKey,
+        compile: impl FnOnce(&GraphKey) -> Result<Executable>,
     ) -> Result<Ticket> {
-        if let Some(ticket) = self.promote(|entry| entry.outline == outline) {
+        if let Some(ticket) = self.promote(|entry| entry.key == key) {
             return Ok(ticket);
         }
-        let (ticket, executable) = (Ticket(self.next_ticket), compile(&outline)?);
-        self.entries.push(Entry { ticket, outline, executable });
+        let (ticket, executable) = (Ticket(self.next_ticket), compile(&key)?);
+        self.entries.push(Entry { ticket, key, executable });
         self.next_ticket += 1;
         self.misses += 1;
         self.evict();

@@ -41,12 +41,12 @@ struct Computed {
     work: u64,
     /// By operand: its leaf, if the plan reads it.
     leaves: Vec<Option<ValueId>>,
-    /// By entry of the outline: where it is, and how an error names it.
+    /// By entry of the graph key: where it is, and how an error names it.
     addresses: Vec<Address>,
     places: Vec<String>,
     /// During a call, the memory of the operands and then of the results.
     slots: Vec<Option<Arc<dyn Memory>>>,
-    /// Each with its entry of the outline.
+    /// Each with its entry of the graph key.
     results: Vec<(ValueId, TensorType)>,
     /// Without this, it borrows a workspace's.
     own: Option<Reserve>,
@@ -84,8 +84,8 @@ impl Session {
     fn computed(&mut self, inputs: &[NodeId], results: &[Tensor]) -> Result<Computed> {
         let roots = results.iter().map(|&x| self.as_result(x).and_then(|root| self.node(root)));
         let roots = roots.collect::<Result<Vec<_>>>()?;
-        let (outline, owners) = self.trace(&roots, Order::DepthFirst)?;
-        let executable = Executable::new(&outline, &*self.backend, self.options, Grain::Whole)?;
+        let (key, owners) = self.trace(&roots, Order::DepthFirst)?;
+        let executable = Executable::new(&key, &*self.backend, self.options, Grain::Whole)?;
         let tables = executable.plan.tables();
         let slot = |id: &NodeId| inputs.iter().chain(&roots).position(|own| own == id);
         let is_provided = |(id, value): (&NodeId, &Value)| {
@@ -108,7 +108,7 @@ impl Session {
         let is_light = scratch.chain(sizes).all(|bytes| bytes <= LIGHT);
         let address = |id| Address { slot: slot(id).unwrap_or_default(), offset: 0 };
         Ok(Computed {
-            work: outline.work,
+            work: key.work,
             leaves: inputs.iter().map(entry).collect(),
             addresses: owners.iter().map(address).collect(),
             places: owners.iter().map(|&id| place_of(&self.graph, id)).collect(),
@@ -147,7 +147,9 @@ impl EagerOp {
             "this eager op was made for operands of other layouts"
         );
         let computed = match &mut self.form {
-            Form::View(window) => return Ok(vec![operands[window.base].view(window.start(), window.layout)?]),
+            Form::View(window) => {
+                return Ok(vec![operands[window.base].view(window.start(), window.layout)?]);
+            }
             Form::Computed(computed) => computed,
         };
         let (host, is_light) = (BufferType::host(), computed.own.is_some());
@@ -178,7 +180,8 @@ impl Computed {
         reserve.grow_arenas(&self.executable, &host)?;
         grow(&mut reserve.arenas[SCRATCH], scratch_bytes, &host)?;
         for &(entry, ty) in &self.results {
-            let memory = reserve.spares.take(ty.bytes()).map_or_else(|| host.memory(ty.bytes()), Ok);
+            let memory =
+                reserve.buffers.take(ty.bytes()).map_or_else(|| host.memory(ty.bytes()), Ok);
             let memory = memory.map_err(|error| error.within(&self.places[entry]))?;
             self.slots[self.addresses[entry].slot] = Some(memory);
         }
@@ -194,8 +197,8 @@ impl Computed {
 
         if !is_light {
             let results = self.slots[operands.len()..].iter().flatten();
-            results.for_each(|memory| reserve.spares.keep(Arc::clone(memory)));
-            reserve.spares.count_run();
+            results.for_each(|memory| reserve.buffers.keep(Arc::clone(memory)));
+            reserve.buffers.count_run();
         }
         let result = |&(entry, ty): &(ValueId, TensorType)| {
             let memory = self.slots[self.addresses[entry].slot].clone()?;

@@ -1,5 +1,6 @@
 //! The safe API: a graph, the storage of its tensors, and the plans that compute them.
 
+mod buffer_cache;
 mod build;
 mod cache;
 mod eager;
@@ -13,7 +14,6 @@ mod place;
 mod reserve;
 mod route;
 mod run;
-mod spares;
 mod store;
 mod train;
 mod transfer;

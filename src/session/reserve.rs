@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::spares::Spares;
+use super::buffer_cache::BufferCache;
 use crate::backend::Memory;
 use crate::backend::bindings::Arenas;
 use crate::backend::buffer_type::BufferType;
@@ -12,12 +12,12 @@ use crate::error::Result;
 #[derive(Default)]
 pub struct Reserve {
     pub arenas: Arenas,
-    pub spares: Spares,
+    pub buffers: BufferCache,
 }
 
 impl Reserve {
     pub fn bytes(&self) -> usize {
-        size_of_all(&self.arenas) + self.spares.bytes()
+        size_of_all(&self.arenas) + self.buffers.bytes()
     }
 
     /// Makes room for a plan's temporaries and scratch, on a back end that computes in `device`.

@@ -15,7 +15,7 @@ use crate::plan::{Place, Plan};
 pub struct Route {
     /// A clone, which a run can read while it has the executable to itself.
     pub plan: Plan,
-    /// By entry of the outline: the node whose storage holds it, and where that storage is.
+    /// By entry of the graph key: the node whose storage holds it, and where that storage is.
     pub owners: Vec<NodeId>,
     pub addresses: Vec<Address>,
     /// The storage that the plan finds filled, and that it fills, with its size in bytes.

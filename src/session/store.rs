@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::buffer_cache::is_free;
 use super::reserve::{Reserve, size_of_all};
 use super::route::Route;
-use super::spares::is_free;
 use crate::backend::Memory;
 use crate::backend::buffer::Buffer;
 use crate::backend::buffer_type::BufferType;
@@ -167,10 +167,10 @@ impl Store {
         }
     }
 
-    /// Drops the value of `node`, and keeps its memory as a spare.
+    /// Drops the value of `node`, and keeps its memory for reuse.
     pub fn give_up(&mut self, node: NodeId) {
         self.set_filled(node, false);
-        self.swap(node, None).into_iter().for_each(|memory| self.reserve.spares.keep(memory));
+        self.swap(node, None).into_iter().for_each(|memory| self.reserve.buffers.keep(memory));
     }
 
     /// Drops the value of `node` and any layout that went with its shape, but keeps the memory.
@@ -180,7 +180,7 @@ impl Store {
     }
 
     pub fn count_run(&mut self) {
-        self.reserve.spares.count_run();
+        self.reserve.buffers.count_run();
     }
 
     /// Shows `read` the memory of a filled node of `bytes`, and the offset of its value.
@@ -232,11 +232,11 @@ impl Store {
             Some(memory) if is_free(memory) && memory.size() >= bytes => {}
             None if self.is_filled(node) => _ = self.readable(node, bytes)?,
             _ => {
-                let spare = self.reserve.spares.take(bytes);
-                let fresh = spare.map_or_else(|| self.buffer_type.memory(bytes), Ok)?;
+                let cached = self.reserve.buffers.take(bytes);
+                let fresh = cached.map_or_else(|| self.buffer_type.memory(bytes), Ok)?;
                 let old = self.swap(node, Some(fresh));
                 if let Some(lent) = old.filter(|old| !is_free(old)) {
-                    self.reserve.spares.keep(lent);
+                    self.reserve.buffers.keep(lent);
                 }
             }
         }
@@ -244,11 +244,11 @@ impl Store {
         memory.ok_or_else(|| error!(Internal, "free memory is shared"))
     }
 
-    /// Moves the value of `node` to memory of just its `bytes`, and keeps the old as a spare.
+    /// Moves the value of `node` to memory of just its `bytes`, and keeps the old for reuse.
     pub fn shrink(&mut self, node: NodeId, bytes: usize) -> Result<()> {
         let old = Arc::clone(self.readable(node, bytes)?);
         self.swap(node, Some(old.duplicate(0..bytes, &self.buffer_type)?));
-        self.reserve.spares.keep(old);
+        self.reserve.buffers.keep(old);
         Ok(())
     }
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use super::buffer_cache::is_snug;
 use super::run::why_empty;
-use super::spares::is_snug;
 use super::{Session, Tensor};
 use crate::backend::array::Array;
 use crate::error::{Error, Result, ensure};

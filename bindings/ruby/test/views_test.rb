@@ -1,101 +1,96 @@
 # frozen_string_literal: true
 
-require_relative "graph_helper"
+require_relative "test_helper"
 
-# Views, indices and writes.
-class ViewsTest < GraphTest
-  def matrix = given([[1, 2, 3], [4, 5, 6]], name: "m")
+# Views outside a block, which share memory and yet are values. Ruby's Arrays give what is expected.
+class ViewsTest < TanninTest
+  # Too large to be copied at once.
+  ROWS = Array.new(96) { |row| Array.new(64) { |column| ((row * 31) + (column * 7)) % 23 } }.freeze
+  # Each as an op, and the same for nested Arrays.
+  VIEWS = {
+    transposed: [:t.to_proc, :transpose.to_proc],
+    rows: [-> { _1[10..] }, -> { _1[10..] }],
+    inner: [-> { _1[3.., (1..).step(2)] }, ->(all) { all[3..].map { _1[(1..).step(2)] } }],
+    reshaped: [-> { _1.reshape(-1, 32) }, -> { _1.flatten.each_slice(32).to_a }],
+    twice: [-> { _1[5..].t[2..] }, -> { _1[5..].transpose[2..] }],
+    repeated: [-> { _1[7].broadcast_to(40, 64) }, -> { [_1[7]] * 40 }]
+  }.freeze
 
-  def test_shapes_change_and_values_stay
-    m = matrix
-    assert_exact [[1, 2], [3, 4], [5, 6]], m.reshape(-1, 2)
-    assert_exact [1, 4, 2, 5, 3, 6], m.transpose(0, 1).flatten
-    assert_exact [[[1, 4], [2, 5], [3, 6]]], m.unflatten(0, [2, 1]).permute(1, 2, 0)
-    assert_exact [[7, 8], [7, 8]], given([7, 8]).broadcast_to([2, 2])
-    assert_equal [2, 3, 1], m.reshape([2, 1, 3, 1]).flatten(start_dim: 1, end_dim: 2).shape
-  end
+  def each_view(base) = VIEWS.each_value { |op, plain| yield op.call(base), plain.call(ROWS) }
 
-  def test_ranges_mean_what_they_do_for_an_array
-    values = [1, 2, 3, 4, 5]
-    x = given(values)
-    [1..3, 1...3, (2..), (..1), (...-1), (-2..), 0..-1, -3..-2, 2...2, (nil..nil),
-     (0..).step(2), (1...4) % 2, (..3).step(3)].each do |range|
-      assert_exact values[range], x[range]
+  def pack(weight) = Tannin.compile { _1.linear(weight) }.tap { _1.call(Tannin.ones(1, 64)) }
+
+  def test_ops_and_readers_see_the_values_of_any_type_packed_or_not
+    %i[float32 float16 int32].product([false, true]) do |dtype, packed|
+      base = Tannin.parameter(ROWS, dtype:)
+      pack(base) if packed && dtype != :int32
+      each_view(base) do |view, expected|
+        assert_equal expected.map(&:sum), view.sum(1).to_a
+        assert_equal expected.map { |row| row.map { _1 * 2 } }, (view + view).to_a
+        assert_equal expected, view.to_a
+      end
     end
   end
 
-  def test_an_integer_drops_its_axis
-    m = matrix
-    assert_exact [4, 5, 6], m[-1]
-    assert_exact [2, 5], m[0.., 1]
-    assert_exact [2, 3], m[0, 1..]
-    assert_exact 6, m[1, 2]
-    assert_exact [[3], [6]], m.slice(2.., dim: -1)
+  def test_a_later_write_or_free_does_not_show
+    base = Tannin.parameter(ROWS)
+    views = []
+    each_view(base) { |*pair| views << pair }
+    Tannin.compile { base.copy!(base + 1) }.call
+    base[0] = 9
+    base.free
+    views.each { |view, expected| assert_equal [expected] * 2, [(view * 1).to_a, view.to_a] }
   end
 
-  def test_true_and_arrays_select_along_any_axis
-    m = matrix
-    assert_exact [3, 6], m[true, -1]
-    assert_exact [[3, 1, 3], [6, 4, 6]], m[true, [2, 0, -1]]
-    assert_exact [6, 4], m[1, integers([2, 0])]
-    assert_exact [[1, 4], [2, 5], [3, 6]], m.t
+  def test_a_view_serves_as_an_argument_a_captured_weight_and_a_saved_tensor
+    Dir.mktmpdir do |folder|
+      each_view(Tannin.tensor(ROWS)) do |view, expected|
+        Tannin.save("#{folder}/view.safetensors", { "view" => view })
+        assert_equal expected, Tannin.load("#{folder}/view.safetensors")["view"].to_a
+        sums = Tannin.compile { _1.linear(view) }.call(Tannin.ones(expected.first.size))
+        assert_equal [expected.map(&:sum), expected],
+                     [sums.to_a, Tannin.compile { _1 * 1 }.call(view).to_a]
+      end
+    end
   end
 
-  def test_an_open_range_follows_a_resize
-    m = matrix
-    last = m[-1, 1..]
-    @session.resize(m, [3, 2]).upload(m, [1, 2, 3, 4, 5, 6])
-    assert_exact [6], last
+  def test_a_parameter_made_of_a_view_is_written_alone
+    base = Tannin.tensor(ROWS)
+    own = Tannin.parameter(base.t)
+    own[0] = -1
+    assert_equal [[-1] * 96, *ROWS.transpose.drop(1)], (own * 1).to_a
+    assert_equal ROWS, base.to_a
   end
 
-  def test_casts_and_joins
-    m = matrix
-    assert_exact [-1, 2], given([-1.9, 2.9]).to(:int32), :int32
-    assert_exact [2048], given([2049]).to(:float16), :float16
-    assert_exact [[4, 5, 6], [1, 2, 3], [4, 5, 6]], Tannin.cat([m[1..], m])
-    assert_exact [[1, 2, 3, 0], [4, 5, 6, 9]], Tannin.cat([m, integers([[0], [9]])], dim: 1)
-    assert_exact (1..20).to_a, Tannin.concat((1..20).map { given([_1]) })
+  def test_products_by_a_transpose_follow_the_weight_as_it_was
+    weight = Tannin.parameter(ROWS)
+    ones = Tannin.ones(1, 64)
+    kept = weight.t
+    3.times do |step|
+      # The second product packs the weight.
+      3.times { assert_equal [ROWS.map { _1.sum + (64 * step) }], ones.matmul(weight.t).to_a }
+      assert_equal [ROWS.map(&:sum)], ones.matmul(kept).to_a
+      weight.assign(weight + 1)
+    end
   end
 
-  def test_indices_pick_along_any_axis
-    m = matrix
-    assert_exact [[[4, 5, 6]], [[1, 2, 3]]], m[integers([[1], [0]])]
-    assert_exact [[3, 1], [6, 4]], m.index_select(1, integers([2, 0]))
-    assert_exact [[3], [4]], m.gather(-1, integers([[2], [0]]))
-    assert_exact [[4, 2, 6]], m.gather(0, integers([[1, 0, 1]]))
-    assert_exact [[1, 2, 3], [9, 12, 15]], m.index_add(0, integers([1, 1]), m)
-    assert_exact [[1, 2, 13], [4, 5, 26]], m.index_add(1, integers([2]), given([[10], [20]]))
-    assert_refused(Tannin::InvalidArgumentError, "2") { computed(m[integers([0, 2])]) }
+  def test_rows_of_a_quantized_tensor
+    rows = Array.new(200) { [127, _1 % 100] * 16 } # With 127 as the greatest, each is exact.
+    view = Tannin.tensor(rows).to(:q8_0)[(1..).step(1)]
+    assert_equal [rows.drop(1)] * 2, [view.to(:float32).to_a, view.to_a]
   end
 
-  def test_writes_go_through_views_to_their_base
-    w = @session.weight([2, 3])
-    @session.plan(w[0.., 0].copy!(9), w[1, 1..].copy!(given([7, 8]))).run
-    assert_exact [[9, 0, 0], [9, 7, 8]], w
-    assert_exact [[9, 0, 1], [9, 7, 2]], w.index_copy!(1, integers([2]), given([[1], [2]]))
-    assert_exact [[3, 4, 5], [9, 7, 2]], w.index_copy!(0, integers([0]), given([[3, 4, 5]]))
-    @session.upload(w[0.., 1], [-1, -2])
-    assert_exact [[3, -1, 5], [9, -2, 2]], w
-  end
-
-  def test_bad_views_are_refused
-    m = matrix
-    bad = Tannin::InvalidArgumentError
-    assert_refused(Tannin::ShapeError, "index 2", "axis 0", "[2, 3]", "-2...2") { m[2] }
-    assert_refused(Tannin::ShapeError, "1..3 leaves axis 1", "0...3") { m[0, 1..3] }
-    assert_refused(Tannin::ShapeError, "no axis 2") { m[0, 0, 0] }
-    assert_refused(Tannin::ShapeError, "6 values") { m.reshape(4, -1) }
-    assert_refused(Tannin::ShapeError, "negative") { m.broadcast_to(-1, 3) }
-    assert_refused(bad, "Float", "Range") { m[0.5] }
-    assert_refused(bad, "start", "String") { m["a".."b"] }
-    assert_refused(bad, "step", "-1") { m[(1..0).step(-1)] }
-    assert_refused(Tannin::ShapeError, (2**64).to_s) { m[2**64] }
-    assert_refused(bad, "shape", "Array") { m.reshape([].tap { _1 << _1 }) }
-    assert_refused(bad, "at least one") { Tannin.cat([]) }
-    assert_refused(bad, "Array of tensors or nodes") { Tannin.cat(m) }
-    assert_refused(Tannin::HandleError, "node", "not 1") { Tannin.cat([m, 1]) }
-    assert_refused(Tannin::HandleError, "node", "Array") { m.index_select(1, [0]) }
-    assert_refused(Tannin::DTypeError, "int32") { m[given([0])] }
-    assert_refused(Tannin::DTypeError, "bfloat16") { m.to(nil) }
+  def test_views_take_no_memory_and_dropped_ones_do_not_hoard_old_weights
+    skip "memory is measured through Linux's /proc" unless File.exist?("/proc/self")
+    peaks = assert_ruby("-rtannin", "-e", <<~'RUBY').split.map(&:to_i)
+      peak = -> { File.read("/proc/self/status")[/VmHWM:\s*(\d+)/, 1].to_i >> 10 }
+      w = Tannin.parameter(Tannin.ones(2048, 2048))
+      before = peak.call
+      Array.new(100) { [w.t, w[1..], w.reshape(-1)] }.then { puts peak.call - before }
+      100.times { |step| w.t && (w[0] = step) }
+      puts peak.call - before
+    RUBY
+    assert_operator peaks[0], :<, 16
+    assert_operator peaks[1], :<, 400, "100 old copies would take 1,600 MB"
   end
 end

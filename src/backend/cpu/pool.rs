@@ -1,4 +1,4 @@
-//! The thread pool.
+//! A thread pool with work stealing.
 //!
 //! A job is a range of units, dealt out into one lane for each thread. A thread works through its
 //! own lane from the front, which keeps the same data on the same core from one replay to the
@@ -21,8 +21,8 @@ const SPIN: Duration = Duration::from_micros(10);
 /// After this long it sleeps. It covers the gaps between steps, and between calls in a loop.
 const STAY_AWAKE: Duration = Duration::from_micros(300);
 
-/// Work that can be interrupted goes in stints, which grow until they take this long.
-const STINT: Duration = Duration::from_millis(5);
+/// Work that can be interrupted goes in time slices, which grow until they take this long.
+const TIME_SLICE: Duration = Duration::from_millis(5);
 
 /// Does some units of a job, on the thread with the given index.
 type Task<'a> = &'a (dyn Fn(Range<usize>, usize) + Sync);
@@ -82,16 +82,16 @@ impl Pool {
         let Some(interrupt) = interrupt::abandoned_by() else {
             return self.share_out(units, width, task);
         };
-        let stint = AtomicUsize::new(1);
+        let slice = AtomicUsize::new(1);
         self.share_out(units, width, &|mut units, thread| {
             while !units.is_empty() && !interrupt.is_raised() {
-                let count = units.len().min(stint.load(Relaxed));
-                // Reading the clock stalls a core, so it is done only if a longer stint would help.
+                let count = units.len().min(slice.load(Relaxed));
+                // Reading the clock stalls a core, so it is done only if a longer time slice would help.
                 let start = (count < units.len()).then(Instant::now);
                 task(units.start..units.start + count, thread);
                 units.start += count;
-                if start.is_some_and(|start| start.elapsed() < STINT) {
-                    stint.fetch_max(2 * count, Relaxed);
+                if start.is_some_and(|start| start.elapsed() < TIME_SLICE) {
+                    slice.fetch_max(2 * count, Relaxed);
                 }
             }
         });

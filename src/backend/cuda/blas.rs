@@ -86,7 +86,7 @@ impl Blas {
     pub unsafe fn multiply(&self, gemm: &Gemm, addresses: &[u64], tf32: bool) -> Result<()> {
         let Gemm { a, b, to, sizes: [batch, m, n, k] } = gemm;
         let at = |pointer: &Pointer| on_device(pointer.resolve(addresses));
-        let order = |turned| if turned { Order::CUBLAS_OP_T } else { Order::CUBLAS_OP_N };
+        let order = |transposed| if transposed { Order::CUBLAS_OP_T } else { Order::CUBLAS_OP_N };
         let compute = match tf32 && a.dtype == cudaDataType::CUDA_R_32F {
             true => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
             false => Compute::CUBLAS_COMPUTE_32F,

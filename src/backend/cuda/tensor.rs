@@ -72,7 +72,7 @@ impl Tensor {
     }
 
     /// With its last two axes in each other's place.
-    pub fn turned(&self) -> Result<Self> {
+    pub fn transposed(&self) -> Result<Self> {
         let rank = self.shape().len();
         let source = |axis: usize| if axis + 2 < rank { axis } else { 2 * rank - 3 - axis };
         let lengths: ArrayVec<_, MAX_RANK> = (0..rank).map(|at| self.shape()[source(at)]).collect();

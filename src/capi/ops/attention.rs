@@ -30,13 +30,13 @@ pub extern "C" fn tnn_causal_mask(
     })
 }
 
-/// Rotary embedding: turns pair i of each row of x by
+/// Rotary embedding: rotates pair i of each row of x by
 /// position * scale * base^(-2i / dims) / factors[i]. TNN_AUTO gives what most models have: a base
 /// of 10000, and a scale of 1.
 ///
 /// The TNN_I32 `positions` broadcast to the axes of x before the last, so give [T] for
 /// [heads, T, size], and [T, 1] for [T, heads, size]. `factors` is [dims / 2], or TNN_NONE.
-/// `pairing` is a TNN_PAIRING_*. The first `dims` values of each row turn, or all of them for
+/// `pairing` is a TNN_PAIRING_*. The first `dims` values of each row rotate, or all of them for
 /// TNN_AUTO.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_rope(

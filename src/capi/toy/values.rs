@@ -72,10 +72,10 @@ pub fn put_transposed(
                 let (height, width) = (DOWN.min(rows - top), lines.len() / rows);
                 (0..height).for_each(|row| fill(top + row, left, &mut tile[row][..width]));
                 for (column, line) in (0..ACROSS).zip(lines.chunks_exact_mut(rows)) {
-                    let turned: [f32; DOWN] = std::array::from_fn(|row| tile[row][column]);
+                    let transposed: [f32; DOWN] = std::array::from_fn(|row| tile[row][column]);
                     match line[top..].first_chunk_mut() {
-                        Some(whole) => *whole = turned,
-                        None => line[top..].copy_from_slice(&turned[..height]),
+                        Some(whole) => *whole = transposed,
+                        None => line[top..].copy_from_slice(&transposed[..height]),
                     }
                 }
             }

@@ -69,8 +69,8 @@ fn plain_cases(c: &mut Cases) {
         }
         products(c, whole(&[m, 37], F32).with(5, 0), [37, 41], |shape| floats(shape).spoilt(211));
     }
-    let turned = floats(&[101, 1031]).of(F16).laid(Form::Transposed);
-    products(c, turned, [1031, 35], |shape| floats(shape).laid(Form::Stepped));
+    let transposed = floats(&[101, 1031]).of(F16).laid(Form::Transposed);
+    products(c, transposed, [1031, 35], |shape| floats(shape).laid(Form::Stepped));
 
     // One leaf in two roles, which no single packing suits.
     c.close([floats(&[37, 37])], |s, [x]| s.matmul(x, x));
@@ -78,7 +78,7 @@ fn plain_cases(c: &mut Cases) {
         Ok((s.matmul(x, w)?, s.linear(x, w)?))
     });
     c.close([floats(&[5, 37]), floats(&[41, 37])], |s, [x, w]| {
-        s.transpose(w, 0, 1).and_then(|turned| Ok((s.matmul(x, turned)?, s.linear(x, w)?)))
+        s.transpose(w, 0, 1).and_then(|transposed| Ok((s.matmul(x, transposed)?, s.linear(x, w)?)))
     });
 }
 

@@ -46,13 +46,12 @@ impl Session {
         let (own, other) = (self.backend.clone(), registry::find(backend)?.backend()?);
         let traced = self.trace_plan(plan.into())?;
         let [own, other] = self.rehearsals(&traced, [&*own, &*other], true)?;
-        let (outline, owners) = traced;
+        let (key, owners) = traced;
 
         own.run(&self.graph, |own| {
             other.run(&self.graph, |other| {
                 let (mut own, mut other) = (Results::new(own), Results::new(other));
-                for (_, &id) in
-                    owners.iter().enumerate().filter(|(entry, _)| outline.computes(*entry))
+                for (_, &id) in owners.iter().enumerate().filter(|(entry, _)| key.computes(*entry))
                 {
                     if visit(&self.comparison(id, own.take(id)?, other.take(id)?)?).is_break() {
                         break;

@@ -12,8 +12,8 @@ impl Session {
     /// a double border, ops that are fused share a box, and those that fall back to the CPU are
     /// orange.
     pub fn to_dot(&mut self, plan: impl Into<Option<PlanId>>) -> Result<String> {
-        let (outline, owners) = self.trace_plan(plan.into())?;
-        let plan = Executable::new(&outline, &*self.backend, self.options, Grain::Whole)?.plan;
+        let (key, owners) = self.trace_plan(plan.into())?;
+        let plan = Executable::new(&key, &*self.backend, self.options, Grain::Whole)?.plan;
         let tables = plan.tables();
         let _memory = Reservation::for_items(owners.len(), "for the drawing")?;
         let mut lines = vec!["node [shape=box, fontname=Helvetica];".to_owned()];
@@ -34,8 +34,7 @@ impl Session {
                 _ => "",
             };
             lines.push(format!("n{entry} [label={label}{style}];"));
-            lines
-                .extend(outline.operands(entry).iter().map(|from| format!("n{from} -> n{entry};")));
+            lines.extend(key.operands(entry).iter().map(|from| format!("n{from} -> n{entry};")));
         }
 
         for (index, step) in tables.steps.iter().enumerate() {

@@ -22,9 +22,9 @@ impl Session {
     /// Whether the back end has a kernel for the op that makes `tensor`, at its present shapes. If
     /// not, the op runs on the CPU. Leaves and views need no kernel.
     pub fn supports(&mut self, tensor: Tensor) -> Result<bool> {
-        let (outline, owners) = self.trace(&[self.node(tensor)?], Order::DepthFirst)?;
+        let (key, owners) = self.trace(&[self.node(tensor)?], Order::DepthFirst)?;
         let anything = Target { supports: None, fusion: Fusion::None, on_host: true };
-        let plan = Plan::new(&outline, &anything, Options { fuse: false, ..Options::default() })?;
+        let plan = Plan::new(&key, &anything, Options { fuse: false, ..Options::default() })?;
         let own = plan.steps().last().filter(|step| step.result == owners.len() - 1);
         Ok(own.is_none_or(|step| self.backend.supports(&plan.operation(step))))
     }

@@ -7,7 +7,7 @@ use crate::backend::storage::Access;
 use crate::backend::{Backend, Bindings};
 use crate::error::{Result, error};
 use crate::graph::{Graph, NodeId};
-use crate::plan::{Options, Outline, Step};
+use crate::plan::{GraphKey, Options, Step};
 use crate::session::Session;
 use crate::session::route::Route;
 use crate::session::run::{blame, follow};
@@ -33,14 +33,14 @@ impl Session {
     /// stored, and can be read just after its step.
     pub(super) fn rehearsals<const N: usize>(
         &mut self,
-        (outline, owners): &(Outline, Vec<NodeId>),
+        (key, owners): &(GraphKey, Vec<NodeId>),
         backends: [&dyn Backend; N],
         fuse: bool,
     ) -> Result<[Rehearsal; N]> {
         let options = Options { fuse, store_all: true, ..self.options };
         let mut all = ArrayVec::<_, N>::new();
         for backend in backends {
-            let executable = Executable::new(outline, backend, options, Grain::Step)?;
+            let executable = Executable::new(key, backend, options, Grain::Step)?;
             let mut store = Store::new(backend.buffer_type());
             store.follow(&self.graph)?;
             let route = Route::new(owners.clone(), Vec::new(), &executable, &store)?;

@@ -51,8 +51,8 @@ impl Session {
     /// Describes a plan as it would run now: its steps, fusions, pins and memory, and whatever
     /// falls back to the CPU.
     pub fn summary(&mut self, plan: impl Into<Option<PlanId>>) -> Result<Summary> {
-        let (outline, owners) = self.trace_plan(plan.into())?;
-        let executable = Executable::new(&outline, &*self.backend, self.options, Grain::Whole)?;
+        let (key, owners) = self.trace_plan(plan.into())?;
+        let executable = Executable::new(&key, &*self.backend, self.options, Grain::Whole)?;
         let tables = executable.plan.tables();
         let _memory = Reservation::for_items(tables.steps.len(), "for the summary")?;
         let count = |runner| tables.steps.iter().filter(|step| step.runner == runner).count();

@@ -24,7 +24,7 @@ impl<T> RopeOptions<T> {
         Self { rope: Rope { pairing, ..self.rope }, ..self }
     }
 
-    /// Turns only the first `dims` values of each row, and passes the rest through.
+    /// Rotates only the first `dims` values of each row, and passes the rest through.
     pub fn dims(self, dims: impl Into<Option<usize>>) -> Self {
         Self { rope: Rope { dims: dims.into(), ..self.rope }, ..self }
     }
@@ -107,7 +107,7 @@ impl Session {
         self.apply(Op::CausalMask(past.into()), [x])
     }
 
-    /// Rotary embedding: turns pair `i` of each row of `x` by `position * base^(-2i / dims)`.
+    /// Rotary embedding: rotates pair `i` of each row of `x` by `position * base^(-2i / dims)`.
     ///
     /// The int32 `positions` broadcast to the axes of `x` before the last. So give `[T]` for
     /// `[heads, T, size]`, and `[T, 1]` for `[T, heads, size]`.

@@ -12,7 +12,7 @@ use super::{PlanId, Session, Tensor};
 use crate::backend::executable::{Executable, Grain};
 use crate::error::{Result, ensure};
 use crate::graph::NodeId;
-use crate::plan::{Order, Outline};
+use crate::plan::{GraphKey, Order};
 
 /// The serial of the plan that `realize` and `compute` work on.
 const DEFAULT_PLAN: u64 = 0;
@@ -114,8 +114,8 @@ impl Session {
         self.plan_handle(self.last_plan)
     }
 
-    /// The outline of `plan`, or of the default plan, as [`trace`](Self::trace) gives it.
-    pub(super) fn trace_plan(&mut self, plan: Option<PlanId>) -> Result<(Outline, Vec<NodeId>)> {
+    /// The graph key of `plan`, or of the default plan, as [`trace`](Self::trace) gives it.
+    pub(super) fn trace_plan(&mut self, plan: Option<PlanId>) -> Result<(GraphKey, Vec<NodeId>)> {
         let goal = &self.goals[&self.live_plan(plan)?];
         self.trace(&goal.roots.clone(), goal.order)
     }
@@ -176,24 +176,23 @@ impl Session {
 
     /// Selects the plan for `roots` at the present shapes and pins, building it on a miss.
     fn find(&mut self, roots: &[NodeId], order: Order) -> Result<Found> {
-        let (outline, owners) = self.trace(roots, order)?;
-        let work = outline.work;
-        let compile = |outline: &Outline| {
-            Executable::new(outline, &*self.backend, self.options, Grain::Whole)
-        };
-        let ticket = self.cache.select_or_compile(outline, compile)?;
+        let (key, owners) = self.trace(roots, order)?;
+        let work = key.work;
+        let compile =
+            |key: &GraphKey| Executable::new(key, &*self.backend, self.options, Grain::Whole);
+        let ticket = self.cache.select_or_compile(key, compile)?;
         let tapes = stored_tapes(&self.graph, &owners);
         let route = Route::new(owners, tapes, self.cache.current(), &self.store)?;
         Ok(Found { revision: self.graph.revision(), ticket, work, route })
     }
 
-    /// The outline of `roots`, and the node whose storage stands behind each of its entries.
+    /// The graph key of `roots`, and the node whose storage stands behind each of its entries.
     pub(super) fn trace(
         &mut self,
         roots: &[NodeId],
         order: Order,
-    ) -> Result<(Outline, Vec<NodeId>)> {
+    ) -> Result<(GraphKey, Vec<NodeId>)> {
         self.settle();
-        Outline::trace(&self.graph, roots, order)
+        GraphKey::trace(&self.graph, roots, order)
     }
 }

@@ -7,7 +7,7 @@ use super::order::Identity;
 use super::{Generator, Optimizer};
 use crate::backend::array::Array;
 use crate::backend::bytes::Bytes;
-use crate::backend::together;
+use crate::backend::multi_lock;
 use crate::error::{Result, ensure, error};
 use crate::formats::{self, Format, SaveOptions, TensorFile};
 use crate::process::Reservation;
@@ -75,7 +75,7 @@ impl Checkpoint {
     /// Writes the values as they are at one moment, between two steps, with the caller's own
     /// `metadata`. If that fails, or the process dies, a file that was at `path` is still whole.
     pub fn save(&self, path: impl AsRef<Path>, metadata: &[(&str, &str)]) -> Result<()> {
-        self.save_with(path.as_ref(), metadata, together::snapshots)
+        self.save_with(path.as_ref(), metadata, multi_lock::snapshots)
     }
 
     /// Overwrites all the arrays from a file, or else none, and returns the caller's metadata.
@@ -83,7 +83,7 @@ impl Checkpoint {
     /// The file must have exactly these weights. Its optimizer and its generator are passed over
     /// if none is set here. The learning rate is restored; the optimizer's other settings are not.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Vec<(String, String)>> {
-        self.load_with(path.as_ref(), |_, arrays| together::assign(arrays))
+        self.load_with(path.as_ref(), |_, arrays| multi_lock::assign(arrays))
     }
 
     /// `snapshots` gives the values of the leaves, and then those of the arrays that it is shown.

@@ -7,9 +7,9 @@ use rten_simd::ops::{BitOps, FloatOps, IntOps, NumOps};
 use rten_simd::{Simd as _, SimdUnaryOp};
 use rten_vecmath::{Exp, Ln, Sigmoid, Silu, Softplus, Tanh};
 
+use super::activation_grad::{self, Gate};
 use super::gelu;
 use super::simd::Simd;
-use super::slope::{self, Gate};
 use crate::graph::{Binary, Unary};
 
 /// Adding this rounds t to an integer, and leaves the exponent field of 2^that in the low bits.
@@ -74,7 +74,7 @@ pub(super) fn unary<S: Simd>(simd: S, op: Unary, vectors: &mut [S::F32]) {
         Unary::GeluErf => in_fours!(x => gelu::exact(simd, x)),
         Unary::SiluSlope => in_fours!(x => Gate::SILU.slopes(simd, x)),
         Unary::GeluSlope => in_fours!(x => Gate::GELU.slopes(simd, x)),
-        Unary::GeluErfSlope => in_fours!(x => slope::gelu_erf(simd, x)),
+        Unary::GeluErfSlope => in_fours!(x => activation_grad::gelu_erf(simd, x)),
     }
 }
 

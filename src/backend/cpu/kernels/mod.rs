@@ -1,6 +1,7 @@
 //! The CPU kernels. They see slices and sizes, and each is written once for every instruction set.
 #![allow(unsafe_code)]
 
+mod activation_grad;
 pub mod attention;
 mod batch;
 mod cast;
@@ -21,7 +22,6 @@ pub mod reduce;
 pub mod rope;
 mod rows;
 mod simd;
-mod slope;
 pub mod softmax;
 #[cfg(test)]
 mod tests;

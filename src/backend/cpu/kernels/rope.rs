@@ -1,5 +1,5 @@
-//! Rotary embedding. Angles are counted in turns and in float64, so that taking away the whole
-//! turns is exact, and a far position is as accurate as a near one.
+//! Rotary embedding. Angles are counted in revolutions and in float64, so that taking away the whole
+//! revolutions is exact, and a far position is as accurate as a near one.
 
 use std::f64::consts::TAU;
 use std::ops::Range;
@@ -26,7 +26,7 @@ pub struct Rotary {
     pairs: usize,
     pairing: Pairing,
     base: f64,
-    /// The turns for each position of the first pairs, before their factors.
+    /// The revolutions for each position of the first pairs, before their factors.
     first_speeds: [f64; RUN],
 }
 
@@ -80,7 +80,7 @@ impl Rotary {
             let rows = units.start * UNIT..count.min(units.end * UNIT);
             // SAFETY: no two running tasks have the same thread index, or the same rows.
             with_simd!(self.cpu.isa, simd => simd.enter(#[inline(always)] || unsafe {
-                self.turn(simd, &operands, rows, tables.part(thread * share..(thread + 1) * share));
+                self.rotate(simd, &operands, rows, tables.part(thread * share..(thread + 1) * share));
             }));
         });
     }
@@ -98,7 +98,7 @@ impl Rotary {
     /// # Safety
     /// No other thread may touch these `rows` of the result.
     #[inline(always)]
-    unsafe fn turn<S: Simd>(
+    unsafe fn rotate<S: Simd>(
         &self,
         simd: S,
         with: &Operands,
@@ -116,8 +116,8 @@ impl Rotary {
             let out = unsafe { with.out.part(to..to + self.len) };
             let x = &with.x[from..][..self.len];
             match self.pairing {
-                Pairing::Halves => turn_halves(simd, x, cos, sin, out),
-                Pairing::Adjacent => turn_adjacent(x, cos, sin, out),
+                Pairing::Halves => rotate_halves(simd, x, cos, sin, out),
+                Pairing::Adjacent => rotate_adjacent(x, cos, sin, out),
             }
             if dims < self.len {
                 out[dims..].copy_from_slice(&x[dims..]);
@@ -131,7 +131,7 @@ fn frequency(base: f64, pair: usize, pairs: usize) -> f64 {
 }
 
 #[inline(always)]
-fn turn_halves<S: Simd>(simd: S, x: &[f32], cos: &[f32], sin: &[f32], out: &mut [f32]) {
+fn rotate_halves<S: Simd>(simd: S, x: &[f32], cos: &[f32], sin: &[f32], out: &mut [f32]) {
     let (ops, pairs) = (simd.f32(), cos.len());
     for_each_batch!(simd, batch: 1 in pairs => {
         let ([a], [b]) = (batch.load(x, 0.0), batch.load(&x[pairs..], 0.0));
@@ -143,7 +143,7 @@ fn turn_halves<S: Simd>(simd: S, x: &[f32], cos: &[f32], sin: &[f32], out: &mut 
 
 /// The vector interface has no shuffles of floats, but the compiler finds them.
 #[inline(always)]
-fn turn_adjacent(x: &[f32], cos: &[f32], sin: &[f32], out: &mut [f32]) {
+fn rotate_adjacent(x: &[f32], cos: &[f32], sin: &[f32], out: &mut [f32]) {
     let pairs = cos.len();
     let (x, out) = (&x.as_chunks().0[..pairs], &mut out.as_chunks_mut().0[..pairs]);
     for (i, (&cos, &sin)) in cos.iter().zip(sin).enumerate() {
@@ -168,16 +168,16 @@ fn tabulate<S: Simd>(simd: S, position: i32, speeds: &[f64], cos: &mut [f32], si
 
     // The vector interface lacks float64, but the compiler vectorises this.
     for (speed, fraction) in speeds.iter().zip(&mut *sin) {
-        let turns = f64::from(position) * speed;
-        *fraction = (turns - turns.round_ties_even()) as f32;
+        let revolutions = f64::from(position) * speed;
+        *fraction = (revolutions - revolutions.round_ties_even()) as f32;
     }
     let ops = simd.f32();
     for_each_batch!(simd, batch: 1 in speeds.len() => {
-        // Half a turn either way changes only the signs, and leaves at most a quarter.
-        let [turns] = batch.load(sin, 0.0);
-        let halves = ops.round_ties_even(ops.add(turns, turns));
+        // Half a revolution either way changes only the signs, and leaves at most a quarter.
+        let [revolutions] = batch.load(sin, 0.0);
+        let halves = ops.round_ties_even(ops.add(revolutions, revolutions));
         let sign = ops.mul_add(ops.abs(halves), ops.splat(-2.0), ops.one());
-        let angle = ops.mul(ops.mul_add(halves, ops.splat(-0.5), turns), ops.splat(TAU as f32));
+        let angle = ops.mul(ops.mul_add(halves, ops.splat(-0.5), revolutions), ops.splat(TAU as f32));
         let square = ops.neg(ops.mul(angle, angle));
         let mut sums = [ops.zero(); 2];
         for pair in FACTORIALS {

@@ -98,7 +98,7 @@ pub(super) trait Simd: rten_simd::Isa + HalfLoad + Send + Sync {
     /// # Safety
     /// They must be in bounds.
     #[inline(always)]
-    unsafe fn turn(self, of: impl Fn(usize) -> *const f32) -> [Self::F32; 4] {
+    unsafe fn load_transposed(self, of: impl Fn(usize) -> *const f32) -> [Self::F32; 4] {
         // SAFETY: the caller's promise.
         let rows = [0, 1, 2, 3].map(|lane| unsafe { of(lane).cast::<[f32; 4]>().read() });
         [0, 1, 2, 3].map(|i| self.f32().load(&rows.map(|row| row[i])))
@@ -126,7 +126,7 @@ pub(super) trait Simd: rten_simd::Isa + HalfLoad + Send + Sync {
 
 #[cfg(target_arch = "x86_64")]
 macro_rules! x86_simd {
-    ($isa:ty, $features:literal, $turn:ident, $traits:expr) => {
+    ($isa:ty, $features:literal, $transpose:ident, $traits:expr) => {
         impl Simd for $isa {
             const TRAITS: Traits = $traits;
             const SQUARE: usize = 8;
@@ -149,10 +149,10 @@ macro_rules! x86_simd {
             }
 
             #[inline(always)]
-            unsafe fn turn(self, of: impl Fn(usize) -> *const f32) -> [Self::F32; 4] {
+            unsafe fn load_transposed(self, of: impl Fn(usize) -> *const f32) -> [Self::F32; 4] {
                 // SAFETY: the caller's promise, `self` shows that the CPU has these instructions,
                 // and a vector is its register.
-                unsafe { std::mem::transmute(transpose::$turn(of)) }
+                unsafe { std::mem::transmute(transpose::$transpose(of)) }
             }
 
             #[inline(always)]
@@ -168,12 +168,17 @@ macro_rules! x86_simd {
 x86_simd!(
     Avx512Isa,
     "avx512f,avx512vl,avx512bw,avx512dq,f16c",
-    turn_sixteen,
+    transpose_sixteen,
     Traits { name: "avx512", lanes: 16, tile: (6, 2) }
 );
 
 #[cfg(target_arch = "x86_64")]
-x86_simd!(Avx2Isa, "avx2,fma,f16c", turn_eight, Traits { name: "avx2", lanes: 8, tile: (6, 1) });
+x86_simd!(
+    Avx2Isa,
+    "avx2,fma,f16c",
+    transpose_eight,
+    Traits { name: "avx2", lanes: 8, tile: (6, 1) }
+);
 
 #[cfg(target_arch = "aarch64")]
 impl Simd for ArmNeonIsa {

@@ -18,7 +18,7 @@ pub unsafe fn eight(from: *const f32, from_stride: usize, to: *mut f32, to_strid
     // SAFETY: the caller's promise.
     unsafe {
         for column in [0, 4] {
-            let columns = turn_eight(
+            let columns = transpose_eight(
                 #[inline(always)]
                 |row| from.add(row * from_stride + column),
             );
@@ -31,7 +31,7 @@ pub unsafe fn eight(from: *const f32, from_stride: usize, to: *mut f32, to_strid
 
 /// Turns each square of four by four that lies across the same quarter of four registers.
 #[cfg(target_arch = "x86_64")]
-macro_rules! turn_squares {
+macro_rules! transpose_squares {
     ($rows:expr, $low:ident, $high:ident, $shuffle:ident) => {{
         let [a, b, c, d] = $rows;
         let (ab_low, ab_high, cd_low, cd_high) = ($low(a, b), $high(a, b), $low(c, d), $high(c, d));
@@ -44,20 +44,20 @@ macro_rules! turn_squares {
     }};
 }
 
-/// [`Simd::turn`] for AVX. Rows i and i + 4 share a register, which spares shuffles across halves.
+/// [`Simd::load_transposed`] for AVX. Rows i and i + 4 share a register, which spares shuffles across halves.
 ///
 /// # Safety
 /// Four values must be in bounds at each address, and the CPU must have AVX.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-pub unsafe fn turn_eight(of: impl Fn(usize) -> *const f32) -> [__m256; 4] {
+pub unsafe fn transpose_eight(of: impl Fn(usize) -> *const f32) -> [__m256; 4] {
     // SAFETY: the caller's promise.
     unsafe {
         let mut rows = [_mm256_setzero_ps(); 4];
         for (i, row) in rows.iter_mut().enumerate() {
             *row = _mm256_loadu2_m128(of(i + 4), of(i));
         }
-        turn_squares!(rows, _mm256_unpacklo_ps, _mm256_unpackhi_ps, _mm256_shuffle_ps)
+        transpose_squares!(rows, _mm256_unpacklo_ps, _mm256_unpackhi_ps, _mm256_shuffle_ps)
     }
 }
 
@@ -67,7 +67,7 @@ pub unsafe fn turn_eight(of: impl Fn(usize) -> *const f32) -> [__m256; 4] {
 /// Four values must be in bounds at each address, and the CPU must have AVX-512.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-pub unsafe fn turn_sixteen(of: impl Fn(usize) -> *const f32) -> [__m512; 4] {
+pub unsafe fn transpose_sixteen(of: impl Fn(usize) -> *const f32) -> [__m512; 4] {
     // SAFETY: the caller's promise.
     unsafe {
         let mut rows = [_mm512_setzero_ps(); 4];
@@ -77,7 +77,7 @@ pub unsafe fn turn_sixteen(of: impl Fn(usize) -> *const f32) -> [__m512; 4] {
             *row = _mm512_insertf32x4::<2>(*row, _mm_loadu_ps(of(i + 8)));
             *row = _mm512_insertf32x4::<3>(*row, _mm_loadu_ps(of(i + 12)));
         }
-        turn_squares!(rows, _mm512_unpacklo_ps, _mm512_unpackhi_ps, _mm512_shuffle_ps)
+        transpose_squares!(rows, _mm512_unpacklo_ps, _mm512_unpackhi_ps, _mm512_shuffle_ps)
     }
 }
 
@@ -88,7 +88,7 @@ pub fn words(rows: [[u32; 4]; 4]) -> [[u32; 4]; 4] {
     // SAFETY: SSE is part of x86-64.
     unsafe {
         let rows: [__m128; 4] = bytemuck::cast(rows);
-        bytemuck::cast(turn_squares!(rows, _mm_unpacklo_ps, _mm_unpackhi_ps, _mm_shuffle_ps))
+        bytemuck::cast(transpose_squares!(rows, _mm_unpacklo_ps, _mm_unpackhi_ps, _mm_shuffle_ps))
     }
     #[cfg(not(target_arch = "x86_64"))]
     [0, 1, 2, 3].map(|i| rows.map(|row| row[i]))

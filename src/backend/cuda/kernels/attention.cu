@@ -8,7 +8,7 @@ extern "C" __global__ void causal_mask(const float *x, float *to, unsigned count
   }
 }
 
-// The angle is in float64, since a late position turns a pair many thousands of times.
+// The angle is in float64, since a late position rotates a pair many thousands of times.
 extern "C" __global__ void rope(Rows x, View positions, const float *factors, float *to,
                                 unsigned count, unsigned dims, unsigned adjacent, double scale,
                                 double log_ratio) {

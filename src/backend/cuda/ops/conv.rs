@@ -86,7 +86,7 @@ pub fn conv(
     let weights = Tensor::dense(weight.at, weight.dtype(), &[filters, depth])?;
     let weights = weights.broadcast_to(&Shape::new(&[images, filters, depth])?);
     let sizes = [images * groups, filters / groups, places, depth];
-    linalg::product(s, &weights, &columns.turned()?, sizes, &Epilogue::plain(to.at))?;
+    linalg::product(s, &weights, &columns.transposed()?, sizes, &Epilogue::plain(to.at))?;
 
     let Some(bias) = x.get(2) else { return Ok(()) };
     let all = Tensor::dense(to.at, DType::F32, &[images, filters, places])?;

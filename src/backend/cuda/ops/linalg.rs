@@ -63,7 +63,7 @@ pub fn matmul(
     to: &Tensor,
     epilogue: &Epilogue,
 ) -> Result<()> {
-    let b = &if transposed || b.shape().len() < 2 { *b } else { b.turned()? };
+    let b = &if transposed || b.shape().len() < 2 { *b } else { b.transposed()? };
     let batch = &to.shape()[..a.shape().len().max(b.shape().len()).saturating_sub(2)];
     let ([m, n], k) = ([a, b].map(|x| x.shape().length_from_end(1)), a.shape().length_from_end(0));
     let items = batch.iter().product();
@@ -123,7 +123,7 @@ fn for_blas(s: &mut Script, x: &Tensor, dtype: DType, shape: [usize; 3]) -> Resu
     }
     // A transposed matrix is copied in the order in which it lies.
     let copy = match shaped.filter(|x| !x.layout.has_dense_rows()) {
-        Some(x) => shape::dense(s, &x.turned()?, dtype)?.turned()?,
+        Some(x) => shape::dense(s, &x.transposed()?, dtype)?.transposed()?,
         None => Tensor::dense(shape::dense(s, x, dtype)?.at, dtype, &shape)?,
     };
     Matrices::of(&copy).ok_or_else(|| error!(Internal, "cuBLAS cannot take a dense matrix"))

@@ -121,7 +121,7 @@ pub extern "C" fn tnn_flash_attn_ext(
             0.0 => s.attention(q, k, v, AttentionOptions::default().scale(scale as f32).mask(mask)),
             _ => capped(s, [q, k, v], mask, scale, softcap),
         }?;
-        let by_query = s.transpose(by_head, 1, 2).and_then(|turned| copied(s, turned))?;
+        let by_query = s.transpose(by_head, 1, 2).and_then(|transposed| copied(s, transposed))?;
         with_rank(s, by_query, 2)
     })
 }

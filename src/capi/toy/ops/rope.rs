@@ -27,8 +27,8 @@ struct Rope {
 }
 
 impl Rope {
-    /// `direction` is 1, or -1 to turn back.
-    fn turn(
+    /// `direction` is 1, or -1 to rotate back.
+    fn rotate(
         &self,
         open: &mut Open,
         [x, pos, factors]: [*mut tnn_tensor; 3],
@@ -63,20 +63,21 @@ impl Rope {
         }
         let options = RopeOptions::default().pairing(pairing).dims(dims).factors(factors);
         let options = options.base(self.freq_base as f32).scale((scale * direction) as f32);
-        let turned = open.session.rope(x, pos, options)?;
+        let rotated = open.session.rope(x, pos, options)?;
         if magnitude == 1.0 {
-            return Ok(turned);
+            return Ok(rotated);
         }
         let gains = table(open, (0..size).map(|place| if place < dims { magnitude } else { 1.0 }))?;
-        open.session.mul(turned, gains)
+        open.session.mul(rotated, gains)
     }
 
-    /// What the frequency of a pair is divided by. Pairs that turn often within the original
-    /// context keep theirs, those that turn seldom are scaled, and a ramp joins the two.
+    /// What the frequency of a pair is divided by. Pairs that rotate often within the original
+    /// context keep theirs, those that rotate seldom are scaled, and a ramp joins the two.
     fn yarn_factor(&self, pair: usize) -> f64 {
         let (dims, context) = (f64::from(self.n_dims), f64::from(self.n_ctx_orig));
-        let pair_with =
-            |turns: f64| dims * (context / (turns * TAU)).ln() / (2.0 * self.freq_base.ln());
+        let pair_with = |revolutions: f64| {
+            dims * (context / (revolutions * TAU)).ln() / (2.0 * self.freq_base.ln())
+        };
         let [fast, slow] = self.betas.map(pair_with);
         let (first, last) = (fast.floor().max(0.0), slow.ceil().min(dims - 1.0));
         let ramp = ((pair as f64 - first) / (last - first).max(1e-3)).clamp(0.0, 1.0);
@@ -112,7 +113,7 @@ pub extern "C" fn tnn_rope_ext(
         attn_factor,
         betas: [beta_fast, beta_slow],
     };
-    build(s, |open| rope.turn(open, [a, pos, freq_factors], 1.0))
+    build(s, |open| rope.rotate(open, [a, pos, freq_factors], 1.0))
 }
 
 /// The same, with the context that YaRN stretches. Mode 0 pairs neighbours, and mode 2 halves.
@@ -142,7 +143,7 @@ pub extern "C" fn tnn_rope_ext_yarn(
         attn_factor,
         betas: [beta_fast, beta_slow],
     };
-    build(s, |open| rope.turn(open, [a, pos, freq_factors], 1.0))
+    build(s, |open| rope.rotate(open, [a, pos, freq_factors], 1.0))
 }
 
 /// The gradient of the first operand of tnn_rope_ext, from that of its result.
@@ -170,5 +171,5 @@ pub extern "C" fn tnn_rope_ext_back(
         attn_factor,
         betas: [beta_fast, beta_slow],
     };
-    build(s, |open| rope.turn(open, [dy, pos, freq_factors], -1.0))
+    build(s, |open| rope.rotate(open, [dy, pos, freq_factors], -1.0))
 }

@@ -130,8 +130,8 @@ pub extern "C" fn tnn_permute(
 pub extern "C" fn tnn_transpose(s: *mut tnn_session, a: *mut tnn_tensor) -> *mut tnn_tensor {
     op(s, [a], |s, [a]| {
         let a = if s.dtype(a)?.is_quantized() { s.cast(a, DType::F32)? } else { a };
-        let turned = with_rank(s, a, 2).and_then(|a| s.transpose(a, -1, -2))?;
-        copied(s, turned)
+        let transposed = with_rank(s, a, 2).and_then(|a| s.transpose(a, -1, -2))?;
+        copied(s, transposed)
     })
 }
 

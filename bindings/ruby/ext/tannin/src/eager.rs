@@ -19,7 +19,7 @@ use crate::argument::Argument;
 use crate::entry::{function, method};
 use crate::error::Result;
 use crate::function::Workspace;
-use crate::pace::Pace;
+use crate::gvl_policy::GvlPolicy;
 use crate::session::{Node, Session};
 use crate::tensor::Tensor;
 use crate::vm;
@@ -29,7 +29,7 @@ const GENERATION: usize = 256;
 
 struct Entry {
     op: Shared<EagerOp>,
-    pace: Pace,
+    policy: GvlPolicy,
     /// Whether the method gives an Array of results.
     gives_array: bool,
     /// By result: a bit for each operand that its gradient would flow to.
@@ -77,8 +77,9 @@ impl Entry {
     ) -> Result<Option<Value>> {
         let Ok(Some(mut op)) = self.op.try_lock() else { return Ok(None) };
         let (op, unread) = (&mut *op, operands.iter().map(Strided::unread_bytes).sum());
-        let work = self.pace.work().saturating_add(vm::copying(unread));
-        let result = vm::run(ruby, work, || self.pace.time(|| op.call(operands, &workspace.core)));
+        let work = self.policy.work().saturating_add(vm::copying(unread));
+        let result =
+            vm::run(ruby, work, || self.policy.time(|| op.call(operands, &workspace.core)));
         if op.uses_workspace() {
             workspace.recount(ruby);
         }
@@ -95,7 +96,8 @@ impl Entry {
 
     /// Tells each result which of the `tensors` it came from.
     fn inherit(&self, ruby: &Ruby, result: Value, tensors: &[Value]) -> Result<()> {
-        let results = RArray::from_value(result).unwrap_or_else(|| ruby.ary_new_from_values(&[result]));
+        let results =
+            RArray::from_value(result).unwrap_or_else(|| ruby.ary_new_from_values(&[result]));
         for (result, bits) in results.into_iter().zip(&self.parents) {
             let parents = tensors.iter().enumerate().filter(|(at, _)| bits >> at & 1 == 1);
             let parents = ruby.ary_from_iter(parents.map(|(_, &tensor)| tensor));
@@ -181,8 +183,8 @@ fn evaluate(
     let op = this.0.quick(ruby, |s| s.eager_op(&nodes, &results))?;
     let bits = |own: RArray| own.into_iter().filter_map(place).fold(0, |bits, at| bits | 1 << at);
     let parents = parents.into_iter().filter_map(RArray::from_value).map(bits).collect();
-    let (pace, op) = (Pace::new(op.work()), Shared::new(op));
-    let entry = Arc::new(Entry { op, pace, gives_array, parents });
+    let (policy, op) = (GvlPolicy::new(op.work()), Shared::new(op));
+    let entry = Arc::new(Entry { op, policy, gives_array, parents });
     let result = entry.call(ruby, &operands, workspace)?;
     if is_kept {
         Cache::with(|cache| cache.insert(signature.key[..].into(), entry));

@@ -7,13 +7,13 @@ use tannin::{Array, FfnGradients, FfnOptions, FfnWeights};
 use crate::entry::{function, method};
 use crate::error::Result;
 use crate::ffn_result::{self, FfnResult};
-use crate::held::Held;
+use crate::locked::Locked;
 use crate::tensor::Tensor;
 use crate::{convert, vm};
 
 #[derive(TypedData)]
 #[magnus(class = "Tannin::Native::FFN", free_immediately, size, wb_protected)]
-struct Ffn(Held<tannin::Ffn>);
+struct Ffn(Locked<tannin::Ffn>);
 
 impl DataTypeFunctions for Ffn {
     fn size(&self) -> usize {
@@ -36,7 +36,7 @@ impl Ffn {
         let work = vm::copying(w1.array.nbytes() + w2.array.nbytes());
         let block =
             vm::run(ruby, work, || tannin::Ffn::with_options(&w1.array, &w2.array, options))?;
-        Ok(Self(Held::new(ruby, block, tannin::Ffn::stats)))
+        Ok(Self(Locked::new(ruby, block, tannin::Ffn::stats)))
     }
 
     fn forward(ruby: &Ruby, this: &Self, h: &Tensor) -> Result<FfnResult> {

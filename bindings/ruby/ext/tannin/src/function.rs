@@ -7,8 +7,8 @@ use tannin::Array;
 use crate::argument::Argument;
 use crate::entry::{function, method};
 use crate::error::{Result, guard};
+use crate::gvl_policy::GvlPolicy;
 use crate::number::fit;
-use crate::pace::Pace;
 use crate::session::{Node, Plan, Session, work};
 use crate::tensor::Tensor;
 use crate::vm::{self, Footprint};
@@ -16,7 +16,7 @@ use crate::vm::{self, Footprint};
 #[magnus::wrap(class = "Tannin::Native::Function", free_immediately, wb_protected)]
 struct Function {
     core: tannin::Function,
-    pace: Pace,
+    policy: GvlPolicy,
 }
 
 #[derive(Default, TypedData)]
@@ -55,7 +55,7 @@ fn function(ruby: &Ruby, this: &Session, inputs: Value, outputs: Value) -> Resul
     let (inputs, outputs) = (Vec::read("inputs", inputs)?, Vec::read("outputs", outputs)?);
     this.0.quick(ruby, |s| {
         let core = s.function(&inputs, &outputs)?;
-        Ok(Function { pace: Pace::new(work(s, Some(core.plan()))?), core })
+        Ok(Function { policy: GvlPolicy::new(work(s, Some(core.plan()))?), core })
     })
 }
 
@@ -75,8 +75,8 @@ fn call(
     workspace: &Workspace,
 ) -> Result<RArray> {
     let arguments: Vec<_> = guard(|| arguments.into_iter().map(array).collect())?;
-    let results = this.0.run(ruby, function.pace.work(), |s| {
-        function.pace.time(|| s.call(&function.core, &arguments, &workspace.core))
+    let results = this.0.run(ruby, function.policy.work(), |s| {
+        function.policy.time(|| s.call(&function.core, &arguments, &workspace.core))
     });
     workspace.recount(ruby);
     Ok(ruby.ary_from_iter(results?.into_iter().map(|result| Tensor::new(ruby, result))))

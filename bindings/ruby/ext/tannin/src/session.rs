@@ -8,13 +8,13 @@ use magnus::{
 use crate::buffer::{self, Buffer};
 use crate::entry::{function, method};
 use crate::error::{Result, guard};
-use crate::held::Held;
+use crate::locked::Locked;
 use crate::tensor::Tensor;
 use crate::{convert, inspect, ops, vm};
 
 #[derive(TypedData)]
 #[magnus(class = "Tannin::Native::Session", free_immediately, size, wb_protected)]
-pub struct Session(pub Held<tannin::Session>);
+pub struct Session(pub Locked<tannin::Session>);
 
 #[derive(PartialEq, Eq, Hash)]
 #[magnus::wrap(class = "Tannin::Native::Node", free_immediately, wb_protected)]
@@ -47,7 +47,7 @@ impl Session {
     fn new(ruby: &Ruby, device: Value) -> Result<Self> {
         let device = convert::text(device)?;
         let session = tannin::catch_panic(|| tannin::Session::open(&device))?;
-        Ok(Self(Held::new(ruby, session, tannin::Session::stats)))
+        Ok(Self(Locked::new(ruby, session, tannin::Session::stats)))
     }
 
     pass_through! {

@@ -37,9 +37,9 @@ module Tannin
       # @return the output alone, in the shape of +query+
       def forward(query, key = query, value = key, causal: false, mask: nil, bias: nil)
         inputs = { query:, key:, value: }.map { |name, x| Ops.receiver(name, x) }
-        q, k, v = projected(inputs).map { turned(_1).unflatten(-1, @heads) }
+        q, k, v = projected(inputs).map { batch_major(_1).unflatten(-1, @heads) }
         mixed = attend(*[q, k, v].map { _1.transpose(-3, -2) }, causal, mask:, bias:)
-        out_proj.call(turned(mixed.transpose(-3, -2).flatten(start_dim: -2)))
+        out_proj.call(batch_major(mixed.transpose(-3, -2).flatten(start_dim: -2)))
       end
 
       private
@@ -59,7 +59,7 @@ module Tannin
         bias ? x.linear(weight) + bias : x.linear(weight)
       end
 
-      def turned(x) = @batch_first ? x : x.transpose(0, -2)
+      def batch_major(x) = @batch_first ? x : x.transpose(0, -2)
 
       def attend(q, k, v, causal, **masks)
         return q.attention(k, v, causal:, **masks) unless @dropout.p.positive? && training?

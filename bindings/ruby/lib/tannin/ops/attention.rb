@@ -8,11 +8,11 @@ module Tannin
       # @param past [Integer, nil] the keys before the first query; by default, keys less queries
       def causal_mask(past: nil) = apply(:causal_mask, self, past)
 
-      # Rotary embedding: turns pair +i+ of each row by +position * scale * base**(-2 * i / dims)+.
+      # Rotary embedding: rotates pair +i+ of each row by +position * scale * base**(-2 * i / dims)+.
       # @param positions int32 that broadcasts to the axes before the last: +[T]+ for
       #   +[heads, T, size]+, and +[T, 1]+ for +[T, heads, size]+
       # @param pairing [Symbol] +:halves+, as in GPT-NeoX, or +:adjacent+, as in GPT-J
-      # @param dims [Integer, nil] how many leading values of each row turn; by default, all
+      # @param dims [Integer, nil] how many leading values of each row rotate; by default, all
       # @param factors +[dims / 2]+, which divide the frequencies, as in Llama 3
       def rope(positions, pairing: :halves, dims: nil, base: 10_000, scale: 1, factors: nil)
         apply(:rope, self, operand(positions, beside: :int32), pairing, dims, base, scale, factors)

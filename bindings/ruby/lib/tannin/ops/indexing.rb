@@ -35,8 +35,8 @@ module Tannin
       def gather(dim, index)
         return apply(:take_along, self, index) if dim == -1
 
-        turned = [self, index].map { apply(:transpose, _1, dim, -1) }
-        apply(:take_along, *turned).transpose(dim, -1)
+        transposed = [self, index].map { apply(:transpose, _1, dim, -1) }
+        apply(:take_along, *transposed).transpose(dim, -1)
       end
 
       # A copy, with each place of +source+ along +dim+ added where +index+ says. Repeats add up.

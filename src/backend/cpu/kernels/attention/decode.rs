@@ -11,7 +11,7 @@ use super::super::simd::{Simd, with_simd};
 use super::super::softmax::{self, FLOOR};
 use super::super::widen::Float;
 use super::block::{Block, Floats, Source};
-use super::sight::{Row, Sight};
+use super::block_mask::{BlockMask, Row};
 use super::tile::{Product, dots};
 use super::{FusedAttention, Group, Job, KEYS, MAX_LANES, blocks, carve};
 
@@ -165,8 +165,8 @@ fn attend<S: Simd>(
     partial.values.fill(0.0);
 
     for block in blocks(keys) {
-        let Some(sight) = Sight::of(&rows, job.operands.mask, &block) else { continue };
-        let keys = &sight.keys;
+        let Some(block_mask) = BlockMask::of(&rows, job.operands.mask, &block) else { continue };
+        let keys = &block_mask.keys;
         with_block!(simd, group.k, keys, &mut room[..KEYS * key_size], k => {
             dots(simd, (queries, key_size), (k, keys), products);
         });
@@ -174,7 +174,7 @@ fn attend<S: Simd>(
         for (index, row) in rows.iter().enumerate() {
             let seen = row.end.clamp(keys.start, keys.end) - keys.start;
             let (scores, unseen) = weights[index * KEYS..][..keys.len()].split_at_mut(seen);
-            let mask = sight.mask.map(|mask| &mask[row.mask + keys.start..]);
+            let mask = block_mask.mask.map(|mask| &mask[row.mask + keys.start..]);
             let max = softmax::scores(simd, &products[index * KEYS..], 1.0, mask, scores);
             partial.raise(index, size, max);
             partial.sum[index] += softmax::exponentiate(simd, scores, partial.max[index], true);
@@ -182,16 +182,16 @@ fn attend<S: Simd>(
         }
 
         let room = &mut room[..KEYS * size];
-        if sight.doubtful().is_empty() {
+        if block_mask.doubtful().is_empty() {
             with_block!(simd, group.v, keys, room, v => {
                 accumulate(simd, weights, (v, size), keys, partial.values);
             });
         } else {
             let v = read(simd, &group.v, keys, room);
-            if sight.needs_care(simd, v, size) {
+            if block_mask.needs_care(simd, v, size) {
                 for (index, row) in rows.iter().enumerate() {
                     let own = (&weights[index * KEYS..], partial.row(index, size), 1);
-                    sight.add_seen(simd, row, (v, size), own);
+                    block_mask.add_seen(simd, row, (v, size), own);
                 }
             } else {
                 accumulate(simd, weights, (v, size), keys, partial.values);

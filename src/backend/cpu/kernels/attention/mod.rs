@@ -1,15 +1,16 @@
-//! Fused attention. Keys come a block at a time, and each query carries its greatest score, the sum
-//! of its weights and its weighted sum of values from one block to the next.
+//! Flash attention (Dao et al., 2022). Keys come a block at a time, and the softmax is online: each
+//! query carries its greatest score, the sum of its weights and its weighted sum of values from one
+//! block to the next.
 //!
-//! The heads of a *group* share keys and values, so all their queries are the *rows* of one
-//! problem. Many rows go to [`prompt`], and few to [`decode`]. Blocks start at multiples of
+//! The heads of a *group* share keys and values (GQA), so all their queries are the *rows* of one
+//! problem. Many rows go to [`prefill`], and few to [`decode`]. Blocks start at multiples of
 //! [`KEYS`], and what is summed together never depends on the number of threads.
 
 mod backward;
 mod block;
+mod block_mask;
 mod decode;
-mod prompt;
-mod sight;
+mod prefill;
 mod strip;
 mod tile;
 
@@ -18,7 +19,7 @@ use std::ops::Range;
 pub use backward::AttentionBackward;
 pub use block::Floats;
 use block::Source;
-use sight::Row;
+use block_mask::Row;
 
 use super::batch::copy_scaled;
 use super::simd::Simd;
@@ -88,7 +89,7 @@ impl FusedAttention {
         } else if self.decodes() {
             decode::scratch_len(self)
         } else {
-            prompt::scratch_len(self)
+            prefill::scratch_len(self)
         }
     }
 
@@ -101,7 +102,7 @@ impl FusedAttention {
         let job = Job { of: self, operands, out: Disjoint::new(out) };
         match self.decodes() {
             true => decode::run(&job, longest, scratch),
-            false => prompt::run(&job, longest, scratch),
+            false => prefill::run(&job, longest, scratch),
         }
     }
 

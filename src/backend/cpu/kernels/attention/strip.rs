@@ -8,7 +8,7 @@ use super::super::math::{self, stages};
 use super::super::simd::Simd;
 use super::super::softmax::{FLOOR, masked};
 use super::block::{Block, transpose};
-use super::sight::{Row, Sight};
+use super::block_mask::{BlockMask, Row};
 use super::tile::Product;
 use super::{Job, KEYS, MAX_LANES};
 
@@ -44,8 +44,9 @@ impl<'a, S: Simd> Strip<'a, S> {
 
     /// Fills `scores`, which is `[keys, strip]`.
     #[inline(always)]
-    pub fn score(&self, sight: &Sight, k: Block, size: usize, scores: &mut [f32]) {
-        let (a, a_strides, rows) = (k.from(sight.keys.start), [k.stride, 1], sight.keys.len());
+    pub fn score(&self, block_mask: &BlockMask, k: Block, size: usize, scores: &mut [f32]) {
+        let (a, a_strides, rows) =
+            (k.from(block_mask.keys.start), [k.stride, 1], block_mask.keys.len());
         let (b, b_stride, columns) = (&*self.queries, Self::ROWS, Self::ROWS);
         Product { a, a_strides, b, b_stride, ahead: 0, rows, depth: size, columns, adds: false }
             .run(self.simd, scores);
@@ -53,37 +54,51 @@ impl<'a, S: Simd> Strip<'a, S> {
 
     /// Applies the mask, and then the rows' ends.
     #[inline(always)]
-    pub fn hide(&self, sight: &Sight, scores: &mut [f32], staging: &mut [f32], turned: &mut [f32]) {
-        self.cover::<false>(sight, scores, staging, turned);
+    pub fn hide(
+        &self,
+        block_mask: &BlockMask,
+        scores: &mut [f32],
+        staging: &mut [f32],
+        transposed: &mut [f32],
+    ) {
+        self.cover::<false>(block_mask, scores, staging, transposed);
     }
 
     /// Puts zeros in the places that [`hide`](Self::hide) hides, and leaves the others alone.
     #[inline(always)]
-    pub fn wipe(&self, sight: &Sight, values: &mut [f32], staging: &mut [f32], turned: &mut [f32]) {
+    pub fn wipe(
+        &self,
+        block_mask: &BlockMask,
+        values: &mut [f32],
+        staging: &mut [f32],
+        transposed: &mut [f32],
+    ) {
         self.simd.enter(
             #[inline(always)]
-            move || self.cover::<true>(sight, values, staging, turned),
+            move || self.cover::<true>(block_mask, values, staging, transposed),
         );
     }
 
     #[inline(always)]
     fn cover<const WIPES: bool>(
         &self,
-        sight: &Sight,
+        block_mask: &BlockMask,
         scores: &mut [f32],
         staging: &mut [f32],
-        turned: &mut [f32],
+        transposed: &mut [f32],
     ) {
-        let (simd, ops, lanes, keys) = (self.simd, self.simd.f32(), S::TRAITS.lanes, &sight.keys);
+        let (simd, ops, lanes, keys) =
+            (self.simd, self.simd.f32(), S::TRAITS.lanes, &block_mask.keys);
         let never = ops.splat(f32::NEG_INFINITY);
         let hidden = if WIPES { ops.zero() } else { never };
-        if let Some(mask) = sight.mask {
+        if let Some(mask) = block_mask.mask {
             for (row, to) in self.rows.iter().zip(staging.chunks_exact_mut(KEYS)) {
                 to[..keys.len()].copy_from_slice(&mask[row.mask..][keys.clone()]);
             }
             staging[self.rows.len() * KEYS..Self::ROWS * KEYS].fill(0.0);
-            transpose(simd, [Self::ROWS, keys.len()], (staging, KEYS), (turned, Self::ROWS));
-            for (score, mask) in scores.chunks_exact_mut(lanes).zip(turned.chunks_exact(lanes)) {
+            transpose(simd, [Self::ROWS, keys.len()], (staging, KEYS), (transposed, Self::ROWS));
+            for (score, mask) in scores.chunks_exact_mut(lanes).zip(transposed.chunks_exact(lanes))
+            {
                 let (old, mask) = (ops.load(score), ops.load(mask));
                 let new = match WIPES {
                     true => ops.select(hidden, old, ops.eq(mask, never)),
@@ -92,12 +107,12 @@ impl<'a, S: Simd> Strip<'a, S> {
                 ops.store(new, score);
             }
         }
-        if !sight.diagonal.is_empty() {
+        if !block_mask.diagonal.is_empty() {
             let (ints, mut seen) = (simd.i32(), [0; 2 * MAX_LANES]);
             for (seen, row) in seen.iter_mut().zip(self.rows) {
                 *seen = row.end.saturating_sub(keys.start).min(KEYS) as i32;
             }
-            for key in sight.diagonal.start - keys.start..keys.len() {
+            for key in block_mask.diagonal.start - keys.start..keys.len() {
                 for half in [0, lanes] {
                     let score = &mut scores[key * Self::ROWS + half..][..lanes];
                     let shown = ints.lt(ints.splat(key as i32), ints.load(&seen[half..]));
@@ -136,15 +151,16 @@ impl<'a, S: Simd> Strip<'a, S> {
     }
 
     #[inline(always)]
-    pub fn accumulate(&mut self, sight: &Sight, v: Block, size: usize, weights: &[f32]) {
-        if sight.needs_care(self.simd, v, size) {
+    pub fn accumulate(&mut self, block_mask: &BlockMask, v: Block, size: usize, weights: &[f32]) {
+        if block_mask.needs_care(self.simd, v, size) {
             for (index, row) in self.rows.iter().enumerate() {
                 let lane = (&weights[index..], &mut self.values[index..], Self::ROWS);
-                sight.add_seen(self.simd, row, (v, size), lane);
+                block_mask.add_seen(self.simd, row, (v, size), lane);
             }
             return;
         }
-        let (a, a_strides, depth) = (v.from(sight.keys.start), [1, v.stride], sight.keys.len());
+        let (a, a_strides, depth) =
+            (v.from(block_mask.keys.start), [1, v.stride], block_mask.keys.len());
         let (b, b_stride, columns) = (weights, Self::ROWS, Self::ROWS);
         Product { a, a_strides, b, b_stride, ahead: 0, rows: size, depth, columns, adds: true }
             .run(self.simd, self.values);
@@ -152,7 +168,7 @@ impl<'a, S: Simd> Strip<'a, S> {
 
     /// Fills `to` with the padded sums of each row.
     #[inline(always)]
-    pub fn turn_back(&self, to: &mut [f32]) {
+    pub fn transpose_back(&self, to: &mut [f32]) {
         let size = self.values.len() / Self::ROWS;
         transpose(self.simd, [size, self.rows.len()], (self.values, Self::ROWS), (to, size));
     }
@@ -164,7 +180,7 @@ impl<'a, S: Simd> Strip<'a, S> {
         let (simd, size) = (self.simd, self.values.len() / Self::ROWS);
         let mut sums = [0.0; 2 * MAX_LANES];
         stages! { i in 2 => simd.f32().store(self.sum[i], &mut sums[i * S::TRAITS.lanes..]); }
-        self.turn_back(staging);
+        self.transpose_back(staging);
         for (index, row) in self.rows.iter().enumerate() {
             // SAFETY: the caller's promise.
             unsafe { job.finish(simd, row, &staging[index * size..], sums[index]) };

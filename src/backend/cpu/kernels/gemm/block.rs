@@ -9,7 +9,7 @@ use super::super::simd::Simd;
 use super::epilogue::Place;
 use super::pack::{self, Form};
 use super::tile::Tile;
-use super::{DEPTH, Gemm, MAX_ABREAST, Operands};
+use super::{DEPTH, Gemm, MAX_SIDE_BY_SIDE, Operands};
 
 /// Some rows of `x` over some blocks of k, as float32, and the weights that they meet.
 pub(super) struct Slab<'a> {
@@ -81,17 +81,18 @@ impl Gemm {
         let ([_, k, n], per_tile) =
             (self.product.sizes(), self.scratch_per_tile(slab.operands.packed));
         let (short, longer) = (slab.rows.len() / slab.passes, slab.rows.len() % slab.passes);
-        let group = if self.turns(slab.operands.packed) { self.panel } else { self.group };
+        let group = if self.transposes(slab.operands.packed) { self.panel } else { self.group };
 
         while !columns.is_empty() {
             // A last group that is not whole goes panel by panel.
             let span = if columns.len() >= group { group } else { columns.len().min(self.panel) };
-            let abreast = self.split(slab.operands.packed).abreast.min(columns.len() / span);
+            let side_by_side =
+                self.split(slab.operands.packed).side_by_side.min(columns.len() / span);
 
             for depth in blocks(slab.depth.clone(), DEPTH) {
-                let mut tiles = ArrayVec::<Tile, MAX_ABREAST>::new();
+                let mut tiles = ArrayVec::<Tile, MAX_SIDE_BY_SIDE>::new();
                 let mut unused = &mut *scratch;
-                for index in 0..abreast {
+                for index in 0..side_by_side {
                     let column = columns.start + index * span;
                     let part = [depth.clone(), column..column + span];
                     let (scratch, rest) = unused.split_at_mut(per_tile);
@@ -117,7 +118,7 @@ impl Gemm {
                     row += height;
                 }
             }
-            columns.start += abreast * span;
+            columns.start += side_by_side * span;
         }
     }
 }

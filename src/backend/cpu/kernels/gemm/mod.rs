@@ -8,13 +8,13 @@
 
 mod block;
 mod epilogue;
+mod gemv_transposed;
 mod layout;
 mod pack;
 mod panels;
 mod product;
 mod split;
 mod tile;
-mod turning;
 
 use std::ops::Range;
 
@@ -32,7 +32,7 @@ use crate::tensor::DType;
 const PANEL_VECTORS: usize = 2;
 /// The length of a block of k. Results depend on it, so it is the same everywhere.
 const DEPTH: usize = 1024;
-const MAX_ABREAST: usize = 4;
+const MAX_SIDE_BY_SIDE: usize = 4;
 /// The multiply-adds that are worth another thread.
 const GRAIN: usize = 1 << 17;
 /// The f32 values in a cache line.
@@ -112,7 +112,7 @@ impl Gemm {
     }
 
     fn scratch_per_thread(&self, packed: bool) -> usize {
-        self.scratch_for_x(packed) + self.split(packed).abreast * self.scratch_per_tile(packed)
+        self.scratch_for_x(packed) + self.split(packed).side_by_side * self.scratch_per_tile(packed)
     }
 
     fn scratch_for_x(&self, packed: bool) -> usize {

@@ -10,7 +10,7 @@ use super::block::Slab;
 use super::pack::{self, Form};
 use super::product::with_float;
 use super::tile::WIDENING_ROWS;
-use super::{Gemm, Matrix, Weights, turning};
+use super::{Gemm, Matrix, Weights, gemv_transposed};
 use crate::tensor::DType;
 
 /// How many bytes ahead a block that is read only once is prefetched.
@@ -29,7 +29,7 @@ pub struct Panels {
     /// These count values.
     pub row_stride: usize,
     pub panel_stride: usize,
-    /// If it is not 1, the columns are dense instead, and the tile turns them.
+    /// If it is not 1, the columns are dense instead, and the tile transposes them.
     pub column_stride: usize,
     /// Memory that will be needed soon, prefetched `ahead_step` bytes for each row that is read.
     pub ahead: *const u8,
@@ -104,7 +104,7 @@ impl Gemm {
             1 => STREAM_DISTANCE,
             _ if depth.end < slab.depth.end => depth.len() * panel * size,
             _ => {
-                (self.split(true).abreast * self.group * k
+                (self.split(true).side_by_side * self.group * k
                     - (depth.start - slab.depth.start) * panel)
                     * size
             }
@@ -130,7 +130,7 @@ impl Gemm {
         let (all, size) = (slab.operands.weights, matrix.dtype.size());
         let bytes = &all[matrix.offset(depth.start, columns.start) * size..];
         let panels = Panels::new(matrix.dtype, bytes, matrix.strides[0], self.panel);
-        if self.turns(false) && depth.len() >= turning::STEP {
+        if self.transposes(false) && depth.len() >= gemv_transposed::STEP {
             let next = match (depth.end < matrix.rows, columns.end < matrix.columns) {
                 (true, _) => matrix.offset(depth.end, columns.start),
                 (false, true) => matrix.offset(0, columns.end),

@@ -1,6 +1,6 @@
 //! How a product is cut into units of work. None of this affects a result's bits.
 
-use super::{DEPTH, Gemm, MAX_ABREAST, Weights};
+use super::{DEPTH, Gemm, MAX_SIDE_BY_SIDE, Weights};
 
 /// The most rows in a unit of work, so that a block of `x` stays in the second-level cache.
 pub(super) const BLOCK_ROWS: usize = 96;
@@ -10,9 +10,9 @@ pub(super) const PACKING_ROWS: usize = 384;
 const PACKING_VALUES: usize = 1 << 17;
 /// The most groups of columns that share one copy of a block of `x`.
 const BAND_GROUPS: usize = 8;
-/// The most weights under tiles that go abreast. They are read at every pass, and share the
+/// The most weights under tiles that go side by side. They are read at every pass, and share the
 /// second-level cache with as many again that are being prefetched.
-const ABREAST_WEIGHTS: usize = 1 << 16;
+const SIDE_BY_SIDE_WEIGHTS: usize = 1 << 16;
 /// For each so many weights, a thread needs another row to repay its reading them all.
 const WEIGHTS_PER_ROW: usize = 1 << 16;
 
@@ -23,7 +23,7 @@ pub(super) struct Split {
     /// The columns of a band, which is a whole number of groups.
     pub band: usize,
     /// The tiles side by side that use the same rows of `x` in turn, while those are in cache.
-    pub abreast: usize,
+    pub side_by_side: usize,
 }
 
 impl Gemm {
@@ -52,11 +52,13 @@ impl Gemm {
             true => groups,
             false => groups.div_ceil(BAND_GROUPS).next_multiple_of(sharers / shares),
         };
-        let in_cache = ABREAST_WEIGHTS / (self.group * k.clamp(1, DEPTH));
+        let in_cache = SIDE_BY_SIDE_WEIGHTS / (self.group * k.clamp(1, DEPTH));
         Split {
             row_blocks,
             band: groups.div_ceil(bands.max(1)).max(1) * self.group,
-            abreast: (m / row_blocks / (2 * tile_rows)).min(in_cache).clamp(1, MAX_ABREAST),
+            side_by_side: (m / row_blocks / (2 * tile_rows))
+                .min(in_cache)
+                .clamp(1, MAX_SIDE_BY_SIDE),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The one kernel behind every product: a tile of sums held in registers.
+//! The microkernel behind every float product: a tile of sums held in registers.
 
 use rten_simd::ops::{BitOps, NumOps};
 
@@ -72,7 +72,7 @@ impl Tile<'_> {
     pub unsafe fn run<S: Simd>(&self, simd: S, row: usize, rows: usize, pass: usize) {
         if self.panels.column_stride != 1 {
             // SAFETY: the caller's promise.
-            return unsafe { self.choose_turning(simd, row, rows) };
+            return unsafe { self.choose_transposing(simd, row, rows) };
         }
         // SAFETY: the caller's promise.
         with_float!(self.panels.dtype, W => unsafe { self.choose::<S, W>(simd, row, rows, pass) })

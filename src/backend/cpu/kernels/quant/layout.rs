@@ -52,7 +52,7 @@ impl Interleaved {
         self.write_pieces(packed, end, after);
     }
 
-    /// Stores four `rows` from the `first`, turning their words a square at a time.
+    /// Stores four `rows` from the `first`, transposing their words a square at a time.
     #[inline(always)]
     fn write_four(&self, dtype: DType, packed: &mut [u8], first: usize, rows: &[u8]) {
         let (Self { row_bytes, width, .. }, size) = (*self, dtype.size());

@@ -13,12 +13,12 @@ use crate::tensor::blocks::STRIP;
 #[repr(C)]
 pub struct Rounded {
     /// Four to a word, each from -127 to 127.
-    pub levels: [i32; STEPS],
+    pub quants: [i32; STEPS],
     /// NaN, if a value is not finite.
     pub scale: f32,
     /// The sum of the rounded values, which the weights' offset multiplies.
     pub total: f32,
-    /// Where the sum of each part starts, so that it cancels the weights' zero level.
+    /// Where the sum of each part starts, so that it cancels the weights' zero point.
     pub starts: [i32; 2],
 }
 
@@ -45,21 +45,21 @@ impl Rounded {
         let (inverse, mut wide, mut sums) =
             (ops.splat(127.0 / greatest), [0; STRIP], [ints.zero(); 2]);
         for at in (0..STRIP).step_by(lanes) {
-            let levels = ops.to_int_round(ops.mul(ops.load(&values[at..]), inverse));
-            ints.store(levels, &mut wide[at..]);
-            sums[2 * at / STRIP] = ints.add(sums[2 * at / STRIP], levels);
+            let quants = ops.to_int_round(ops.mul(ops.load(&values[at..]), inverse));
+            ints.store(quants, &mut wide[at..]);
+            sums[2 * at / STRIP] = ints.add(sums[2 * at / STRIP], quants);
         }
-        let mut levels = [0; STRIP];
-        for (level, wide) in levels.iter_mut().zip(wide) {
-            *level = wide as i8;
+        let mut quants = [0; STRIP];
+        for (quant, wide) in quants.iter_mut().zip(wide) {
+            *quant = wide as i8;
         }
-        // The levels of a strip that is not finite are anything, so all of this may wrap.
+        // The quants of a strip that is not finite are anything, so all of this may wrap.
         let sum = |sums: S::I32| sums.to_array().into_iter().fold(0, i32::wrapping_add);
         let sums = match coding.parts {
             1 => [sum(ints.add(sums[0], sums[1])), 0],
             _ => [sum(sums[0]), sum(sums[1])],
         };
         let starts = sums.map(|sum| sum.wrapping_mul(-coding.zero));
-        Self { levels: bytemuck::cast(levels), scale, total: scale * sums[0] as f32, starts }
+        Self { quants: bytemuck::cast(quants), scale, total: scale * sums[0] as f32, starts }
     }
 }

@@ -13,15 +13,15 @@ use crate::tensor::{Random, blocks};
 const QUANTIZED: [DType; 8] = [Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K];
 
 #[test]
-fn every_engine_multiplies_the_most_extreme_levels_exactly() {
+fn every_engine_multiplies_the_most_extreme_quants_exactly() {
     let ([m, k, n], random) = ([5, 256, 35], &mut Random::new(1));
-    let level = |i: usize| match i / k {
+    let quant = |i: usize| match i / k {
         0 => 127.0,
         1 => -127.0,
         _ if i.is_multiple_of(32) => 127.0,
         _ => (i * i % 255) as f32 - 127.0,
     };
-    let x = Vec::from_iter((0..m * k).map(level));
+    let x = Vec::from_iter((0..m * k).map(quant));
     for dtype in QUANTIZED {
         let mut weights = blocks::arbitrary(dtype, n * k, random);
         for (row, byte) in weights.chunks_mut(dtype.bytes(k)).zip([0xff, 0x80, 0x7f, 0]) {

@@ -1,4 +1,4 @@
-//! The one kernel behind every integer product.
+//! The microkernel behind every integer product.
 //!
 //! A strip of a panel is unpacked into registers once, and every row of `x` passes over it. The
 //! sums of floats wait in the first-level cache, since they are touched only once for each strip.
@@ -43,8 +43,8 @@ pub(super) fn multiply<D: Dot>(
             }
             let rows;
             (rows, x) = x.split_at(sums.len());
-            for pass in 0..PANEL_VECTORS / D::ABREAST {
-                let (first, last) = (pass * D::ABREAST, (pass + 1) * D::ABREAST - 1);
+            for pass in 0..PANEL_VECTORS / D::SIDE_BY_SIDE {
+                let (first, last) = (pass * D::SIDE_BY_SIDE, (pass + 1) * D::SIDE_BY_SIDE - 1);
                 let strips = [
                     Block::new(dot, bytes, first).strip(dtype, s),
                     Block::new(dot, bytes, last).strip(dtype, s),
@@ -62,7 +62,7 @@ pub(super) fn multiply<D: Dot>(
     }
 }
 
-/// A strip of [`Dot::ABREAST`] vectors of a panel, from the `first`.
+/// A strip of [`Dot::SIDE_BY_SIDE`] vectors of a panel, from the `first`.
 struct Tile<D: Dot> {
     dot: D,
     coding: Coding,
@@ -78,7 +78,7 @@ impl<D: Dot> Tile<D> {
         for part in 0..self.coding.parts {
             let products = self.products(x, part);
             for row in 0..N {
-                for v in 0..D::ABREAST {
+                for v in 0..D::SIDE_BY_SIDE {
                     let (strip, sum) = (&self.strips[v], &mut sums[row][self.first + v]);
                     let scale = ops.mul(strip.scales[part], ops.splat(x[row].scale));
                     *sum = ops.mul_add(ints.to_float(products[row][v]), scale, *sum);
@@ -105,16 +105,16 @@ impl<D: Dot> Tile<D> {
             }
         }
         let mut sums = if D::NARROW { [[ops.zero(); 2]; N] } else { wide };
-        // Spelt out, because the levels stay in registers only if this is unrolled.
+        // Spelt out, because the quants stay in registers only if this is unrolled.
         macro_rules! steps {
             ($($step:literal)*) => {$(
                 if $step < steps {
                     let at = part * steps + $step;
                     for row in 0..N {
-                        let x = ops.splat(x[row].levels[at]);
-                        for v in 0..D::ABREAST {
-                            let (sum, levels) = (&mut sums[row][v], self.strips[v].levels[at]);
-                            *sum = dot.step(coding.bits, *sum, levels, x);
+                        let x = ops.splat(x[row].quants[at]);
+                        for v in 0..D::SIDE_BY_SIDE {
+                            let (sum, quants) = (&mut sums[row][v], self.strips[v].quants[at]);
+                            *sum = dot.step(coding.bits, *sum, quants, x);
                             if D::NARROW && ($step + 1) % run == 0 {
                                 wide[row][v] = ops.add(wide[row][v], dot.widen(*sum));
                                 *sum = ops.zero();

@@ -11,14 +11,14 @@ use super::PANEL_VECTORS;
 use super::dot::{Dot, Floats, Ints};
 use crate::tensor::DType::{self, Q4_0, Q4_1, Q4_K, Q5_0, Q5_1, Q5_K, Q6_K, Q8_0};
 
-/// The words of four levels in a strip.
+/// The words of four quants in a strip.
 pub const STEPS: usize = 8;
 
-/// How the levels of a type become values.
+/// How the quants of a type become values.
 #[derive(Clone, Copy)]
 pub struct Coding {
     pub bits: usize,
-    /// The level that stands for 0.
+    /// The quant that stands for 0.
     pub zero: i32,
     /// The parts of a strip that have their own scale.
     pub parts: usize,
@@ -42,7 +42,7 @@ impl Coding {
 
 #[derive(Clone, Copy)]
 pub(super) struct Strip<D: Dot> {
-    pub levels: [Ints<D>; STEPS],
+    pub quants: [Ints<D>; STEPS],
     pub scales: [Floats<D>; 2],
     pub offset: Floats<D>,
 }
@@ -69,9 +69,9 @@ impl<'a, D: Dot> Block<'a, D> {
     #[inline(always)]
     pub fn strip(self, dtype: DType, s: usize) -> Strip<D> {
         let (ints, floats) = (self.dot.simd().i32(), self.dot.simd().f32());
-        let mut levels = [ints.zero(); STEPS];
-        for (step, levels) in levels.iter_mut().enumerate() {
-            *levels = self.levels(dtype, s, step);
+        let mut quants = [ints.zero(); STEPS];
+        for (step, quants) in quants.iter_mut().enumerate() {
+            *quants = self.quants(dtype, s, step);
         }
         let (scales, offset) = match dtype {
             Q4_1 | Q5_1 => ([self.half(0); 2], self.half(2)),
@@ -89,12 +89,12 @@ impl<'a, D: Dot> Block<'a, D> {
             }
             _ => ([self.half(0); 2], floats.zero()),
         };
-        Strip { levels, scales, offset }
+        Strip { quants, scales, offset }
     }
 
-    /// The four levels from `4 * step` of strip `s`.
+    /// The four quants from `4 * step` of strip `s`.
     #[inline(always)]
-    fn levels(self, dtype: DType, s: usize, step: usize) -> Ints<D> {
+    fn quants(self, dtype: DType, s: usize, step: usize) -> Ints<D> {
         let (ops, at) = (self.dot.simd().i32(), 4 * step);
         match dtype {
             Q8_0 if D::SIGNED => self.word(2 + at),

@@ -9,7 +9,7 @@ use super::super::super::batch::{Batch, copy_scaled, for_each_batch};
 use super::super::super::math::stages;
 use super::super::super::simd::Simd;
 use super::super::block::Block;
-use super::super::sight::{Row, Sight};
+use super::super::block_mask::{BlockMask, Row};
 use super::super::strip::Strip;
 use super::super::tile::Product;
 use super::super::{Job, KEYS, MAX_LANES, blocks, carve, pad};
@@ -63,7 +63,7 @@ impl<'a, S: Simd> Sweep<'a, S> {
         let (sizes, group, [_, _, lengths @ ..]) = (job.of, job.group(group), pieces(of));
         let rows = index * Self::ROWS..sizes.rows().min((index + 1) * Self::ROWS);
         let rows: ArrayVec<Row, { 2 * MAX_LANES }> = job.rows(&group, rows).collect();
-        let [q, q_across, dq, dy, dy_across, scores, pulls, staging, turned, room] =
+        let [q, q_across, dq, dy, dy_across, scores, pulls, staging, transposed, room] =
             carve(self.scratch, lengths);
 
         let [key_size, value_size] = sizes.padded_sizes();
@@ -76,31 +76,32 @@ impl<'a, S: Simd> Sweep<'a, S> {
         let mut queries = Strip::new(simd, &rows, q, [q_across, dq]);
         let gradients = Strip::new(simd, &rows, dy, [dy_across, &mut []]);
 
-        // The same sights each time, which take less to find than to keep.
-        macro_rules! for_each_sight {
-            ($sight:ident, $at:ident => $body:block) => {
+        // The same block_masks each time, which take less to find than to keep.
+        macro_rules! for_each_block_mask {
+            ($block_mask:ident, $at:ident => $body:block) => {
                 for block in blocks(0..rows[rows.len() - 1].end) {
-                    let Some($sight) = Sight::of(&rows, job.operands.mask, &block) else {
+                    let Some($block_mask) = BlockMask::of(&rows, job.operands.mask, &block) else {
                         continue;
                     };
-                    let $at = $sight.keys.start * Self::ROWS..$sight.keys.end * Self::ROWS;
+                    let $at =
+                        $block_mask.keys.start * Self::ROWS..$block_mask.keys.end * Self::ROWS;
                     $body
                 }
             };
         }
         let (mut weights, [k_room, v_room]) =
             (Weights::new(simd), [key_size, value_size].map(|size| KEYS * size));
-        for_each_sight!(sight, at => {
+        for_each_block_mask!(block_mask, at => {
             let (scores, pulls) = (&mut scores[at.clone()], &mut pulls[at]);
-            let k = group.k.read(simd, &sight.keys, &mut room[..k_room]);
-            queries.score(&sight, k, sizes.key_size, scores);
-            queries.hide(&sight, scores, staging, turned);
+            let k = group.k.read(simd, &block_mask.keys, &mut room[..k_room]);
+            queries.score(&block_mask, k, sizes.key_size, scores);
+            queries.hide(&block_mask, scores, staging, transposed);
             weights.survey(scores);
-            let v = group.v.read(simd, &sight.keys, &mut room[..v_room]);
-            gradients.score(&sight, v, sizes.value_size, pulls);
-            gradients.wipe(&sight, pulls, staging, turned);
+            let v = group.v.read(simd, &block_mask.keys, &mut room[..v_room]);
+            gradients.score(&block_mask, v, sizes.value_size, pulls);
+            gradients.wipe(&block_mask, pulls, staging, transposed);
         });
-        for_each_sight!(_sight, at => {
+        for_each_block_mask!(_block_mask, at => {
             weights.exponentiate(&mut scores[at.clone()], &pulls[at]);
         });
 
@@ -111,26 +112,26 @@ impl<'a, S: Simd> Sweep<'a, S> {
             rows.iter().for_each(|row| result(row).fill(0.0));
         }
         let sources = [Sources::new(simd, &rows, q), Sources::new(simd, &rows, dy)];
-        for_each_sight!(sight, at => {
+        for_each_block_mask!(block_mask, at => {
             let (shares, slopes) = (&mut scores[at.clone()], &mut pulls[at]);
             weights.differentiate(shares, slopes);
             // In a row that is NaN, even the hidden keys are by now.
-            queries.wipe(&sight, shares, staging, turned);
-            queries.wipe(&sight, slopes, staging, turned);
+            queries.wipe(&block_mask, shares, staging, transposed);
+            queries.wipe(&block_mask, slopes, staging, transposed);
             if of.of_scores {
                 for (lane, row) in rows.iter().enumerate() {
-                    let outs = result(row)[sight.keys.clone()].iter_mut();
+                    let outs = result(row)[block_mask.keys.clone()].iter_mut();
                     outs.zip(slopes.chunks(Self::ROWS)).for_each(|(out, slopes)| *out = slopes[lane]);
                 }
                 continue;
             }
-            let k = group.k.read(simd, &sight.keys, &mut room[..k_room]);
-            queries.accumulate(&sight, k, sizes.key_size, slopes);
-            sources[0].add_to_keys(simd, &sight, slopes, self.sums[0]);
-            sources[1].add_to_keys(simd, &sight, shares, self.sums[1]);
+            let k = group.k.read(simd, &block_mask.keys, &mut room[..k_room]);
+            queries.accumulate(&block_mask, k, sizes.key_size, slopes);
+            sources[0].add_to_keys(simd, &block_mask, slopes, self.sums[0]);
+            sources[1].add_to_keys(simd, &block_mask, shares, self.sums[1]);
         });
         if !of.of_scores {
-            queries.turn_back(q);
+            queries.transpose_back(q);
             for (index, row) in rows.iter().enumerate() {
                 copy_scaled(simd, &q[index * key_size..][..len], sizes.scale, result(row));
             }
@@ -166,10 +167,16 @@ impl<'a> Sources<'a> {
         Self { rows, values, size: values.len() / Strip::<S>::ROWS, is_finite }
     }
 
-    /// `weights` are `[keys in sight, strip]`, and `sums` are `[keys, size]`.
+    /// `weights` are `[visible keys, strip]`, and `sums` are `[keys, size]`.
     #[inline(always)]
-    fn add_to_keys<S: Simd>(&self, simd: S, sight: &Sight, weights: &[f32], sums: &mut [f32]) {
-        let (Self { values: b, size, .. }, Range { start, end }) = (*self, sight.keys.clone());
+    fn add_to_keys<S: Simd>(
+        &self,
+        simd: S,
+        block_mask: &BlockMask,
+        weights: &[f32],
+        sums: &mut [f32],
+    ) {
+        let (Self { values: b, size, .. }, Range { start, end }) = (*self, block_mask.keys.clone());
         let (a, a_strides, sums) = (weights, [Strip::<S>::ROWS, 1], &mut sums[start * size..]);
         if self.is_finite {
             let (rows, depth, columns) = (end - start, self.rows.len(), size);
@@ -192,7 +199,7 @@ impl<'a> Sources<'a> {
             let (weights, sums) = (&a[index * a_strides[0]..], &mut sums[index * size..]);
             for_each_batch!(simd, batch: 2 in size => {
                 let mut sum = [ops.zero(); 2];
-                for lane in (0..self.rows.len()).filter(|&lane| sight.shows(&self.rows[lane], key)) {
+                for lane in (0..self.rows.len()).filter(|&lane| block_mask.shows(&self.rows[lane], key)) {
                     let weight = ops.splat(weights[lane]);
                     let value = batch.load(&b[lane * size..], 0.0);
                     stages! { i in 2 => sum[i] = ops.mul_add(weight, value[i], sum[i]); }

@@ -9,7 +9,7 @@ use super::{Dot, Ints};
 
 impl Dot for ArmNeonIsa {
     type Simd = Self;
-    const ABREAST: usize = 2;
+    const SIDE_BY_SIDE: usize = 2;
     const SIGNED: bool = true;
     const NARROW: bool = false;
 
@@ -19,12 +19,12 @@ impl Dot for ArmNeonIsa {
     }
 
     #[inline(always)]
-    fn step(self, _: usize, sums: Ints<Self>, levels: Ints<Self>, x: Ints<Self>) -> Ints<Self> {
+    fn step(self, _: usize, sums: Ints<Self>, quants: Ints<Self>, x: Ints<Self>) -> Ints<Self> {
         // SAFETY: `self` shows that the CPU has NEON.
         unsafe {
-            let (levels, x) = (vreinterpretq_s8_s32(levels), vreinterpretq_s8_s32(x));
-            let low = vmull_s8(vget_low_s8(levels), vget_low_s8(x));
-            vpadalq_s16(sums, vpaddq_s16(low, vmull_high_s8(levels, x)))
+            let (quants, x) = (vreinterpretq_s8_s32(quants), vreinterpretq_s8_s32(x));
+            let low = vmull_s8(vget_low_s8(quants), vget_low_s8(x));
+            vpadalq_s16(sums, vpaddq_s16(low, vmull_high_s8(quants, x)))
         }
     }
 }
@@ -40,7 +40,7 @@ impl Dotprod {
 
 impl Dot for Dotprod {
     type Simd = ArmNeonIsa;
-    const ABREAST: usize = 2;
+    const SIDE_BY_SIDE: usize = 2;
     const SIGNED: bool = true;
     const NARROW: bool = false;
 
@@ -61,9 +61,9 @@ impl Dot for Dotprod {
     }
 
     #[inline(always)]
-    fn step(self, _: usize, sums: Ints<Self>, levels: Ints<Self>, x: Ints<Self>) -> Ints<Self> {
+    fn step(self, _: usize, sums: Ints<Self>, quants: Ints<Self>, x: Ints<Self>) -> Ints<Self> {
         // SAFETY: `self` shows that the CPU has the instruction.
-        unsafe { sdot(sums, levels, x) }
+        unsafe { sdot(sums, quants, x) }
     }
 }
 

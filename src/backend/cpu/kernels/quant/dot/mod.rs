@@ -18,9 +18,9 @@ pub type Floats<D> = <<D as Dot>::Simd as rten_simd::Isa>::F32;
 /// A way to multiply bytes that this CPU is known to have. All give the same, exact, sums.
 pub(super) trait Dot: Copy {
     type Simd: Simd;
-    /// The vectors of a panel whose levels fit in the registers together.
-    const ABREAST: usize;
-    /// Whether it takes eight-bit levels as signed. Narrower ones are never negative.
+    /// The vectors of a panel whose quants fit in the registers together.
+    const SIDE_BY_SIDE: usize;
+    /// Whether it takes eight-bit quants as signed. Narrower ones are never negative.
     const SIGNED: bool;
     /// Whether [`step`](Self::step) keeps a lane as two 16-bit sums, not as one of 32 bits.
     const NARROW: bool;
@@ -33,9 +33,9 @@ pub(super) trait Dot: Copy {
         self.simd().enter(body);
     }
 
-    /// Adds to each lane the products of its four `levels`, of `bits` bits, and its four `x`,
+    /// Adds to each lane the products of its four `quants`, of `bits` bits, and its four `x`,
     /// none of which is -128.
-    fn step(self, bits: usize, sums: Ints<Self>, levels: Ints<Self>, x: Ints<Self>) -> Ints<Self>;
+    fn step(self, bits: usize, sums: Ints<Self>, quants: Ints<Self>, x: Ints<Self>) -> Ints<Self>;
 
     /// Adds up the halves of each lane.
     #[inline(always)]
@@ -125,7 +125,7 @@ impl Engine {
 
 impl Dot for GenericIsa {
     type Simd = Self;
-    const ABREAST: usize = 1;
+    const SIDE_BY_SIDE: usize = 1;
     const SIGNED: bool = true;
     const NARROW: bool = true;
 
@@ -135,11 +135,11 @@ impl Dot for GenericIsa {
     }
 
     #[inline(always)]
-    fn step(self, _: usize, sums: Ints<Self>, levels: Ints<Self>, x: Ints<Self>) -> Ints<Self> {
-        let (ops, levels, x) = (self.i16(), levels.reinterpret_cast(), x.reinterpret_cast());
+    fn step(self, _: usize, sums: Ints<Self>, quants: Ints<Self>, x: Ints<Self>) -> Ints<Self> {
+        let (ops, quants, x) = (self.i16(), quants.reinterpret_cast(), x.reinterpret_cast());
         let high = |pairs| ops.shift_right::<8>(pairs);
         let low = |pairs| high(ops.shift_left::<8>(pairs));
-        let products = ops.add(ops.mul(low(levels), low(x)), ops.mul(high(levels), high(x)));
+        let products = ops.add(ops.mul(low(quants), low(x)), ops.mul(high(quants), high(x)));
         ops.add(sums.reinterpret_cast(), products).reinterpret_cast()
     }
 }

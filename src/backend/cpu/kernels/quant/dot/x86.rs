@@ -1,5 +1,5 @@
 //! x86 multiplies unsigned bytes by signed ones. Without VNNI the sums of pairs saturate at 16
-//! bits, so there eight-bit levels give their signs to `x`, and are halved in range.
+//! bits, so there eight-bit quants give their signs to `x`, and are halved in range.
 
 use std::arch::x86_64::*;
 use std::mem::transmute;
@@ -22,7 +22,7 @@ fn ymm(vector: Ints<Avx2Isa>) -> __m256i {
 
 impl Dot for Avx512Isa {
     type Simd = Self;
-    const ABREAST: usize = 2;
+    const SIDE_BY_SIDE: usize = 2;
     const SIGNED: bool = true;
     const NARROW: bool = true;
 
@@ -32,15 +32,15 @@ impl Dot for Avx512Isa {
     }
 
     #[inline(always)]
-    fn step(self, bits: usize, sums: Ints<Self>, levels: Ints<Self>, x: Ints<Self>) -> Ints<Self> {
-        let (mut levels, mut x) = (zmm(levels), zmm(x));
+    fn step(self, bits: usize, sums: Ints<Self>, quants: Ints<Self>, x: Ints<Self>) -> Ints<Self> {
+        let (mut quants, mut x) = (zmm(quants), zmm(x));
         // SAFETY: `self` shows that the CPU has AVX-512.
         unsafe {
             if bits == 8 {
-                x = _mm512_mask_sub_epi8(x, _mm512_movepi8_mask(levels), _mm512_setzero_si512(), x);
-                levels = _mm512_abs_epi8(levels);
+                x = _mm512_mask_sub_epi8(x, _mm512_movepi8_mask(quants), _mm512_setzero_si512(), x);
+                quants = _mm512_abs_epi8(quants);
             }
-            _mm512_add_epi16(zmm(sums), _mm512_maddubs_epi16(levels, x)).into()
+            _mm512_add_epi16(zmm(sums), _mm512_maddubs_epi16(quants, x)).into()
         }
     }
 
@@ -59,7 +59,7 @@ impl Dot for Avx512Isa {
 
 impl Dot for Avx2Isa {
     type Simd = Self;
-    const ABREAST: usize = 1;
+    const SIDE_BY_SIDE: usize = 1;
     const SIGNED: bool = true;
     const NARROW: bool = true;
 
@@ -69,14 +69,14 @@ impl Dot for Avx2Isa {
     }
 
     #[inline(always)]
-    fn step(self, bits: usize, sums: Ints<Self>, levels: Ints<Self>, x: Ints<Self>) -> Ints<Self> {
-        let (mut levels, mut x) = (ymm(levels), ymm(x));
+    fn step(self, bits: usize, sums: Ints<Self>, quants: Ints<Self>, x: Ints<Self>) -> Ints<Self> {
+        let (mut quants, mut x) = (ymm(quants), ymm(x));
         // SAFETY: `self` shows that the CPU has AVX2.
         unsafe {
             if bits == 8 {
-                (levels, x) = (_mm256_abs_epi8(levels), _mm256_sign_epi8(x, levels));
+                (quants, x) = (_mm256_abs_epi8(quants), _mm256_sign_epi8(x, quants));
             }
-            _mm256_add_epi16(ymm(sums), _mm256_maddubs_epi16(levels, x)).into()
+            _mm256_add_epi16(ymm(sums), _mm256_maddubs_epi16(quants, x)).into()
         }
     }
 
@@ -106,7 +106,7 @@ macro_rules! vnni {
 
         impl Dot for $name {
             type Simd = $isa;
-            const ABREAST: usize = <$isa>::ABREAST;
+            const SIDE_BY_SIDE: usize = <$isa>::SIDE_BY_SIDE;
             const SIGNED: bool = false;
             const NARROW: bool = false;
 

@@ -6,7 +6,7 @@ use tannin::{Error, ErrorKind, Shared, Stats, Turn};
 use crate::error::Result;
 use crate::vm::{self, Footprint};
 
-pub struct Held<T> {
+pub struct Locked<T> {
     value: Shared<Option<T>>,
     /// Held by the thread that is next, so that one which calls in a loop cannot starve it.
     turnstile: Shared<()>,
@@ -19,7 +19,7 @@ fn live<T>(value: &mut Option<T>) -> tannin::Result<&mut T> {
     value.as_mut().ok_or_else(freed)
 }
 
-impl<T: Send> Held<T> {
+impl<T: Send> Locked<T> {
     pub fn new(ruby: &Ruby, value: T, stats: fn(&T) -> Stats) -> Self {
         let footprint = Footprint::default();
         footprint.set(ruby, stats(&value).bytes);

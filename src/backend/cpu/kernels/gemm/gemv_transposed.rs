@@ -1,6 +1,6 @@
-//! A few rows by plain weights whose columns are dense, such as keys, or weights that are borrowed.
+//! GEMV, or a few rows, by unpacked weights whose columns are dense, such as keys.
 //!
-//! Each weight is read once, so packing would cost more than the arithmetic. The tile turns them in
+//! Each weight is read once, so packing would cost more than the arithmetic. The tile transposes them in
 //! registers instead. Its sums are those of any other tile, and so are its bits.
 
 use rten_simd::ops::{BitOps, NumOps};
@@ -10,13 +10,13 @@ use super::tile::Tile;
 use super::{Gemm, LINE, PANEL_VECTORS, Weights};
 use crate::tensor::DType;
 
-/// The values of k that are turned at once.
+/// The values of k that are transposed at once.
 pub const STEP: usize = 4;
 /// With more rows than this, packing a block first is as fast.
 const MAX_ROWS: usize = 3;
 
 impl Gemm {
-    pub(super) fn turns(&self, packed: bool) -> bool {
+    pub(super) fn transposes(&self, packed: bool) -> bool {
         let Weights::Matrix(w) = self.product.weights else { return false };
         let has_dense_columns = w.strides[0] == 1 && !w.has_dense_rows();
         !packed && w.dtype == DType::F32 && has_dense_columns && self.product.x.rows <= MAX_ROWS
@@ -27,7 +27,7 @@ impl Tile<'_> {
     /// # Safety
     /// As for [`run`](Self::run), with at most one panel, and a depth of at least a [`STEP`].
     #[inline(always)]
-    pub(super) unsafe fn choose_turning<S: Simd>(&self, simd: S, row: usize, rows: usize) {
+    pub(super) unsafe fn choose_transposing<S: Simd>(&self, simd: S, row: usize, rows: usize) {
         macro_rules! variants {
             ($($rows:literal $ragged:literal,)*) => {
                 match (rows, self.place.columns < PANEL_VECTORS * S::TRAITS.lanes) {
@@ -35,11 +35,11 @@ impl Tile<'_> {
                         #[inline(always)]
                         // SAFETY: the caller's promise.
                         move || unsafe {
-                            let sums = self.multiply_turning::<S, $rows, $ragged>(simd, row);
+                            let sums = self.multiply_transposing::<S, $rows, $ragged>(simd, row);
                             self.deliver::<S, $rows, PANEL_VECTORS, $ragged>(simd, row, sums);
                         },
                     ),)*
-                    _ => unreachable!("no tile of {rows} rows turns its weights"),
+                    _ => unreachable!("no tile of {rows} rows transposes its weights"),
                 }
             };
         }
@@ -47,7 +47,7 @@ impl Tile<'_> {
     }
 
     #[inline(always)]
-    unsafe fn multiply_turning<S: Simd, const ROWS: usize, const RAGGED: bool>(
+    unsafe fn multiply_transposing<S: Simd, const ROWS: usize, const RAGGED: bool>(
         &self,
         simd: S,
         row: usize,
@@ -63,7 +63,7 @@ impl Tile<'_> {
             ($v:ident, $k:expr, $done:expr) => {
                 // SAFETY: the lanes beyond the last column read that column again.
                 let weights = unsafe {
-                    simd.turn(
+                    simd.load_transposed(
                         #[inline(always)]
                         |lane| match $v * lanes + lane {
                             column if RAGGED => w.add(column.min(last) * stride + $k),

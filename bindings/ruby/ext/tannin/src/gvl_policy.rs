@@ -16,12 +16,12 @@ const QUICK: Duration = Duration::from_millis(60);
 /// Beyond this, a quick call promises too little: the next may attend over a far longer cache.
 const MOST_TRUSTED: u64 = 32 * BRIEF;
 
-pub struct Pace {
+pub struct GvlPolicy {
     counted: u64,
     next: AtomicU64,
 }
 
-impl Pace {
+impl GvlPolicy {
     pub fn new(counted: u64) -> Self {
         Self { counted, next: counted.saturating_mul(FIRST_CALL).into() }
     }

@@ -21,7 +21,7 @@ pub(super) struct Row {
     pub end: usize,
 }
 
-pub(super) struct Sight<'a> {
+pub(super) struct BlockMask<'a> {
     /// The block, without the keys at either end that no row sees.
     pub keys: Range<usize>,
     /// The mask, unless it is zero for all of these keys.
@@ -30,7 +30,7 @@ pub(super) struct Sight<'a> {
     pub diagonal: Range<usize>,
 }
 
-impl<'a> Sight<'a> {
+impl<'a> BlockMask<'a> {
     /// `None` if the whole `block` is hidden. The ends of the `rows` never go down.
     #[inline(always)]
     pub fn of(rows: &[Row], mut mask: Option<&'a [f32]>, block: &Range<usize>) -> Option<Self> {

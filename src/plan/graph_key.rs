@@ -12,11 +12,11 @@ use crate::tensor::TensorType;
 use crate::{autograd, fallible};
 
 /// Structure, types and pins, with no names or node ids: graphs that are built alike have equal
-/// outlines. It is all that the planner sees, which makes it a complete key for the plan cache.
+/// graph keys. It is all that the planner sees, which makes it a complete key for the plan cache.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Outline {
+pub struct GraphKey {
     /// Roughly the multiply-adds that would take as long as a run. It comes first, because it tells
-    /// most outlines apart at once.
+    /// most graph keys apart at once.
     pub work: u64,
     pub(super) entries: Vec<Entry>,
     pub(super) windows: Vec<Window>,
@@ -51,7 +51,7 @@ pub enum Order {
     AsBuilt,
 }
 
-impl Outline {
+impl GraphKey {
     /// Lists what the roots need. Also returns the node whose storage stands behind each entry.
     pub fn trace(graph: &Graph, roots: &[NodeId], order: Order) -> Result<(Self, Vec<NodeId>)> {
         let mut tracer = Tracer::new(graph)?;
@@ -78,16 +78,16 @@ impl Outline {
         }
         for &root in roots {
             let base = tracer.value_of(graph.window(root)?.base);
-            let role = &mut tracer.outline.entries[base].role;
+            let role = &mut tracer.key.entries[base].role;
             if *role == Role::Temporary {
                 *role = Role::Pinned;
             }
         }
-        // Outlines stay in the cache, and most plans need only part of their graph.
-        tracer.outline.entries.shrink_to_fit();
-        tracer.outline.windows.shrink_to_fit();
+        // Graph keys stay in the cache, and most plans need only part of their graph.
+        tracer.key.entries.shrink_to_fit();
+        tracer.key.windows.shrink_to_fit();
         tracer.owners.shrink_to_fit();
-        Ok((tracer.outline, tracer.owners))
+        Ok((tracer.key, tracer.owners))
     }
 
     pub(super) fn type_of(&self, entry: &Entry) -> &TensorType {
@@ -130,12 +130,12 @@ impl Outline {
     }
 }
 
-/// An outline in the making. It visits each node once, since a large graph is not in cache.
+/// A graph key in the making. It visits each node once, since a large graph is not in cache.
 struct Tracer<'a> {
     graph: &'a Graph,
-    outline: Outline,
+    key: GraphKey,
     owners: Vec<NodeId>,
-    /// By node: its place in the outline, counted from 1.
+    /// By node: its place in the graph key, counted from 1.
     numbers: Vec<Option<NonZeroUsize>>,
     /// The nodes whose stored values are read.
     stored: Vec<NodeId>,
@@ -147,9 +147,9 @@ impl<'a> Tracer<'a> {
     fn new(graph: &'a Graph) -> Result<Self> {
         let most = graph.len();
         let (entries, windows) = (fallible::with_capacity(most)?, fallible::with_capacity(most)?);
-        let outline = Outline { work: 0, entries, windows, types: Vec::new() };
+        let key = GraphKey { work: 0, entries, windows, types: Vec::new() };
         let (owners, numbers) = (fallible::with_capacity(most)?, fallible::zeroed(most)?);
-        Ok(Self { graph, outline, owners, numbers, stored: Vec::new(), recent_types: [0; 64] })
+        Ok(Self { graph, key, owners, numbers, stored: Vec::new(), recent_types: [0; 64] })
     }
 
     /// `needed` says which nodes of the graph's tapes the roots need.
@@ -188,8 +188,8 @@ impl<'a> Tracer<'a> {
         let role = match (node.window(), &node.source) {
             (Some(&window), _) => {
                 let window = Window { base: self.value_of(window.base), ..window };
-                self.outline.windows.push(window);
-                Role::View(self.outline.windows.len() - 1)
+                self.key.windows.push(window);
+                Role::View(self.key.windows.len() - 1)
             }
             (_, Source::Input | Source::Weight) => Role::Leaf,
             (_, Source::Stored(_)) => {
@@ -201,16 +201,16 @@ impl<'a> Tracer<'a> {
         let (op, operands) = node.work();
         let operands = operands.iter().map(|&id| self.value_of(id)).collect();
         let entry = Entry { op, operands, ty: self.list_type(node.ty()?)?, role };
-        self.outline.work = self.outline.work.saturating_add(self.outline.work_of(&entry));
-        self.outline.entries.push(entry);
-        self.numbers[id] = NonZeroUsize::new(self.outline.entries.len());
+        self.key.work = self.key.work.saturating_add(self.key.work_of(&entry));
+        self.key.entries.push(entry);
+        self.numbers[id] = NonZeroUsize::new(self.key.entries.len());
         fallible::push(&mut self.owners, owner)
     }
 
-    /// The place of `ty` among the outline's types. Now and then one is listed twice.
+    /// The place of `ty` among the graph key's types. Now and then one is listed twice.
     fn list_type(&mut self, ty: &TensorType) -> Result<usize> {
         let digest = FxBuildHasher.hash_one(&*ty.shape) as usize % self.recent_types.len();
-        let (types, recent) = (&mut self.outline.types, &mut self.recent_types[digest]);
+        let (types, recent) = (&mut self.key.types, &mut self.recent_types[digest]);
         if types.get(*recent) != Some(ty) {
             *recent = types.len();
             fallible::push(types, *ty)?;

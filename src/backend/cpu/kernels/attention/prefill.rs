@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 
 use super::super::Disjoint;
 use super::super::simd::{Simd, with_simd};
-use super::sight::{Row, Sight};
+use super::block_mask::{BlockMask, Row};
 use super::strip::Strip;
 use super::{FusedAttention, Job, KEYS, MAX_LANES, blocks, carve};
 
@@ -60,7 +60,7 @@ unsafe fn attend<S: Simd>(
 ) {
     let (of, across, group) = (job.of, Strip::<S>::ROWS, job.group(group));
     let rows: ArrayVec<Row, { STRIPS * 2 * MAX_LANES }> = job.rows(&group, rows).collect();
-    let [mut queries, mut values, scores, turned, staging, k_room, v_room] =
+    let [mut queries, mut values, scores, transposed, staging, k_room, v_room] =
         carve(scratch, pieces(of));
     let [key_size, value_size] = of.padded_sizes();
 
@@ -76,21 +76,21 @@ unsafe fn attend<S: Simd>(
     }
 
     for block in blocks(0..rows[rows.len() - 1].end) {
-        let mut sights = [const { None }; STRIPS];
-        for (sight, strip) in sights.iter_mut().zip(&strips) {
-            *sight = Sight::of(strip.rows, job.operands.mask, &block);
+        let mut block_masks = [const { None }; STRIPS];
+        for (block_mask, strip) in block_masks.iter_mut().zip(&strips) {
+            *block_mask = BlockMask::of(strip.rows, job.operands.mask, &block);
         }
-        if sights.iter().all(Option::is_none) {
+        if block_masks.iter().all(Option::is_none) {
             continue;
         }
         let (k, v) = (group.k.read(simd, &block, k_room), group.v.read(simd, &block, v_room));
-        for (strip, sight) in strips.iter_mut().zip(&sights) {
-            let Some(sight) = sight else { continue };
-            let scores = &mut scores[..sight.keys.len() * across];
-            strip.score(sight, k, of.key_size, scores);
-            strip.hide(sight, scores, staging, turned);
+        for (strip, block_mask) in strips.iter_mut().zip(&block_masks) {
+            let Some(block_mask) = block_mask else { continue };
+            let scores = &mut scores[..block_mask.keys.len() * across];
+            strip.score(block_mask, k, of.key_size, scores);
+            strip.hide(block_mask, scores, staging, transposed);
             strip.weigh(scores);
-            strip.accumulate(sight, v, of.value_size, scores);
+            strip.accumulate(block_mask, v, of.value_size, scores);
         }
     }
     for strip in &strips {

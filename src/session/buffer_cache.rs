@@ -10,9 +10,9 @@ const MAX_COUNT: usize = 64;
 const MAX_BYTES: usize = 64 << 20;
 const MAX_AGE_IN_RUNS: u64 = 32;
 
-/// A spare that an array still shares becomes free once the array is gone.
+/// One that an array still shares becomes free once the array is gone.
 #[derive(Default)]
-pub struct Spares {
+pub struct BufferCache {
     /// Oldest first, each with the run at which it came.
     buffers: VecDeque<(Arc<dyn Memory>, u64)>,
     bytes: usize,
@@ -28,7 +28,7 @@ pub fn is_snug(buffer: &Arc<dyn Memory>, bytes: usize) -> bool {
     (bytes..=2 * bytes).contains(&buffer.size())
 }
 
-impl Spares {
+impl BufferCache {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
