@@ -7,6 +7,7 @@
 
 require_relative "../examples/ruby/support/embedder"
 require_relative "../examples/ruby/support/generator"
+require_relative "turns"
 
 def token_at(position) = 1000 + (37 * position)
 
@@ -34,9 +35,4 @@ else
 end
 File.binwrite(result, job.call.tobytes)
 
-$stdout.sync = true
-$stdin.each_line do |calls|
-  start = Process.clock_gettime(Process::CLOCK_MONOTONIC)
-  Integer(calls).times { job.call.free }
-  puts Process.clock_gettime(Process::CLOCK_MONOTONIC) - start
-end
+Turns.serve(proc { job.call.free })

@@ -9,7 +9,8 @@ class ReplayedOpsTest < TanninTest
     2.times do
       assert_equal [[0] * 4, [-4] * 4, [4] * 4], [x - x, x - y, y - x].map(&:to_a) # rubocop:disable Lint/BinaryOperatorWithIdenticalOperands
       assert_equal %i[int32 float32], [x * 2, x * 2.0].map(&:dtype)
-      assert_equal [[2, 3], [2], [2, 4], [2]], [1..2, 1...2, (1..).step(2), (1..2).step(2)].map { x[_1].to_a }
+      ranges = [1..2, 1...2, (1..).step(2), (1..2).step(2)]
+      assert_equal [[2, 3], [2], [2, 4], [2]], ranges.map { x[_1].to_a }
       assert_equal [[4, 1], [1, 4]], [[3, 0], [0, 3]].map { x[_1].to_a }
       assert_equal [[], [1]], [false, true].map { x.sum(keepdim: _1).shape }
       assert_equal [Float::INFINITY, -Float::INFINITY], [0.0, -0.0].map { (x / _1).to_a.first }
@@ -31,10 +32,10 @@ class ReplayedOpsTest < TanninTest
   end
 
   def test_a_replay_knows_the_parameter_that_its_result_came_from
-    Tannin.tensor([1, 2]) * 3
     w = Tannin.parameter([1, 2])
-    outside = w * 3
-    assert_raises(Tannin::TraceError) { Tannin.compile { Tannin.grad((outside * w).sum, [w]) }.call }
+    outside = [Tannin.tensor([1, 2]), w].map { _1 * 3 }.last
+    gradient = Tannin.compile { Tannin.grad((outside * w).sum, [w]) }
+    assert_raises(Tannin::TraceError) { gradient.call }
   end
 
   def test_threads_share_ops_and_more_signatures_than_are_kept

@@ -8,7 +8,7 @@ module Tannin
       # @param past [Integer, nil] the keys before the first query; by default, keys less queries
       def causal_mask(past: nil) = apply(:causal_mask, self, past)
 
-      # Rotary embedding: rotates pair +i+ of each row by +position * scale * base**(-2 * i / dims)+.
+      # Rotary embedding: rotates pair +i+ of a row by +position * scale * base**(-2 * i / dims)+.
       # @param positions int32 that broadcasts to the axes before the last: +[T]+ for
       #   +[heads, T, size]+, and +[T, 1]+ for +[T, heads, size]+
       # @param pairing [Symbol] +:halves+, as in GPT-NeoX, or +:adjacent+, as in GPT-J
