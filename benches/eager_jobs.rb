@@ -10,7 +10,7 @@ rows, columns = shape.map { Integer(_1) }
 w, x = { w: [rows, columns], x: [1, columns] }.map do |file, lengths|
   Tannin.parameter(Tannin.frombuffer(File.binread("#{folder}/#{file}"), shape: lengths))
 end
-a, b = [w, w * 2].map { Tannin.tensor(_1) }
+a, b = [w, w * 2].map(&:detach)
 product = Tannin.compile { _1.linear(w) }
 chain = Tannin.compile { (((_1 * 2) + 1).relu * _1).exp }
 if name == "product_after_read"

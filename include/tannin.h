@@ -534,6 +534,9 @@ tnn_tensor *tnn_log(tnn_session *s, tnn_tensor *x);
 // The square root.
 tnn_tensor *tnn_sqrt(tnn_session *s, tnn_tensor *x);
 
+// `1 / sqrt(x)`.
+tnn_tensor *tnn_rsqrt(tnn_session *s, tnn_tensor *x);
+
 // The hyperbolic tangent.
 tnn_tensor *tnn_tanh(tnn_session *s, tnn_tensor *x);
 
@@ -621,13 +624,13 @@ tnn_tensor *tnn_rms_norm(tnn_session *s, tnn_tensor *x, tnn_tensor *weight, doub
 // the number of keys before the first query, or TNN_AUTO for the keys less the queries.
 tnn_tensor *tnn_causal_mask(tnn_session *s, tnn_tensor *x, int64_t past);
 
-// Rotary embedding: turns pair i of each row of x by
+// Rotary embedding: rotates pair i of each row of x by
 // position * scale * base^(-2i / dims) / factors[i]. TNN_AUTO gives what most models have: a base
 // of 10000, and a scale of 1.
 //
 // The TNN_I32 `positions` broadcast to the axes of x before the last, so give [T] for
 // [heads, T, size], and [T, 1] for [T, heads, size]. `factors` is [dims / 2], or TNN_NONE.
-// `pairing` is a TNN_PAIRING_*. The first `dims` values of each row turn, or all of them for
+// `pairing` is a TNN_PAIRING_*. The first `dims` values of each row rotate, or all of them for
 // TNN_AUTO.
 tnn_tensor *tnn_rope(tnn_session *s,
                      tnn_tensor *x,

@@ -21,6 +21,8 @@ macro_rules! with_op_table {
                 log => Log,
                 /// The square root.
                 sqrt => Sqrt,
+                /// `1 / sqrt(x)`.
+                rsqrt => Rsqrt,
                 /// The hyperbolic tangent.
                 tanh => Tanh,
                 /// `1 / (1 + e^-x)`.

@@ -62,6 +62,7 @@ fn build(s: &mut Session, case: &Value, operands: &[Option<Tensor>]) -> Result<T
         "exp" => s.exp(x(0)),
         "log" => s.log(x(0)),
         "sqrt" => s.sqrt(x(0)),
+        "rsqrt" => s.rsqrt(x(0)),
         "tanh" => s.tanh(x(0)),
         "sigmoid" => s.sigmoid(x(0)),
         "relu" => s.relu(x(0)),

@@ -17,6 +17,10 @@ pub fn unary(w: &mut Writer, op: Unary, x: NodeId, y: NodeId, dy: NodeId) -> Res
                 w.binary(Sub, above, below)
             }
             Unary::Exp => Ok(y),
+            Unary::Rsqrt => {
+                let cube = w.mul(y, y).and_then(|square| w.mul(square, y))?;
+                w.with(Mul, cube, -0.5)
+            }
             Unary::Tanh => w.mul(y, y).and_then(|square| complement(w, square)),
             Unary::Sigmoid => complement(w, y).and_then(|rest| w.mul(y, rest)),
             Unary::Softplus => w.op(Op::Unary(Unary::Sigmoid), [x]),

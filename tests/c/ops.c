@@ -43,6 +43,7 @@ static void unary_ops_give_their_functions(void) {
     FLOATS(tnn_exp(s, x), "2: 0.367879 7.389056");
     FLOATS(tnn_log(s, x), "2: nan 0.693147");
     FLOATS(tnn_sqrt(s, x), "2: nan 1.414214");
+    FLOATS(tnn_rsqrt(s, x), "2: nan 0.707107");
     FLOATS(tnn_tanh(s, x), "2: -0.761594 0.964028");
     FLOATS(tnn_sigmoid(s, x), "2: 0.268941 0.880797");
     FLOATS(tnn_relu(s, x), "2: 0 2");

@@ -67,6 +67,7 @@ class ElementwiseTest < GraphTest
     end
     assert_near [0, 1.386294], given([1, 4]).log
     assert_near [1, 2], given([1, 4]).sqrt
+    assert_near [1, 0.5], given([1, 4]).rsqrt
   end
 
   def test_an_integer_overflow_fails_the_compute

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use frame::StepMemory;
 pub use mapping::Mapping;
-pub use pages::{Pages, read_only};
+pub use pages::{MAP_FROM, Pages, read_only};
 
 use super::Memory;
 use crate::error::Result;

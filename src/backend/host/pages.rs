@@ -16,7 +16,7 @@ const CACHE_LINE: usize = 64;
 
 /// From this size memory is mapped: it costs nothing until touched, and all of it goes back to
 /// the system when dropped.
-const MAP_FROM: usize = 256 << 10;
+pub const MAP_FROM: usize = 256 << 10;
 
 pub struct Pages {
     bytes: NonNull<[u8]>,

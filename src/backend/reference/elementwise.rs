@@ -28,6 +28,7 @@ pub fn unary(op: Unary, x: &Operand, out: &mut Output) -> Result<()> {
         Unary::Exp => x.exp(),
         Unary::Log => x.ln(),
         Unary::Sqrt => x.sqrt(),
+        Unary::Rsqrt => x.sqrt().recip(),
         Unary::Tanh => x.tanh(),
         Unary::Sigmoid => sigmoid(x),
         Unary::Relu => maximum(x, 0.0),

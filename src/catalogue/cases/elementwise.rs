@@ -178,7 +178,7 @@ fn chain_cases(c: &mut Cases) {
         });
         case.within(Equal);
     };
-    LENGTHS.iter().chain(&[511, 512, 513, 1040]).for_each(|&n| add(floats(&[n]), floats(&[n])));
+    LENGTHS.iter().chain(&[1023, 1024, 1025, 2064]).for_each(|&n| add(floats(&[n]), floats(&[n])));
     EMPTY.iter().for_each(|shape| add(floats(shape), floats(&[])));
     PAIRS.iter().for_each(|(other, x)| add(floats(x), floats(other)));
     Form::views()

@@ -29,7 +29,7 @@ fn positive(shape: &[usize]) -> Operand {
 
 fn elementwise(c: &mut Cases) {
     for &op in Unary::ALL.iter().filter(|op| !op.name().ends_with("slope")) {
-        let x = if matches!(op, Unary::Log | Unary::Sqrt) {
+        let x = if matches!(op, Unary::Log | Unary::Sqrt | Unary::Rsqrt) {
             positive(&[N, 7])
         } else {
             apart(&[N, 7], 0.0)

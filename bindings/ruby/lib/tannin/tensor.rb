@@ -108,7 +108,7 @@ module Tannin
     end
 
     def derived_from(lineage)
-      @lineage = lineage unless lineage.empty? || %i[int32 bool].include?(dtype)
+      @lineage = lineage unless lineage.empty? || (dtype in :int32 | :bool)
       self
     end
 

@@ -13,7 +13,7 @@ use super::{Cpu, Disjoint, patch};
 use crate::plan::MAX_INPUTS;
 
 /// The values in a block. A *register* is scratch for one block.
-const BLOCK: usize = 512;
+const BLOCK: usize = 1024;
 
 /// The values in a cache line.
 const LINE: usize = 16;

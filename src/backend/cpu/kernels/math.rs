@@ -65,6 +65,7 @@ pub(super) fn unary<S: Simd>(simd: S, op: Unary, vectors: &mut [S::F32]) {
         Unary::Exp => each!(x => Exp {}.eval(simd, x)),
         Unary::Log => each!(x => Ln {}.eval(simd, x)),
         Unary::Sqrt => each!(x => sqrt(simd, x)),
+        Unary::Rsqrt => each!(x => simd.f32().div(simd.f32().splat(1.0), sqrt(simd, x))),
         Unary::Tanh => each!(x => tanh(simd, x)),
         Unary::Sigmoid => each!(x => Sigmoid {}.eval(simd, x)),
         Unary::Relu => each!(x => binary(simd, Binary::Maximum, x, simd.f32().zero())),

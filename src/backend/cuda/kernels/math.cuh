@@ -3,8 +3,8 @@
 #include "threads.cuh"
 
 enum Unary {
-  NEG, ABS, EXP, LOG, SQRT, TANH, SIGMOID, RELU, SOFTPLUS, SILU, GELU, GELU_ERF, SILU_SLOPE,
-  GELU_SLOPE, GELU_ERF_SLOPE
+  NEG, ABS, EXP, LOG, SQRT, RSQRT, TANH, SIGMOID, RELU, SOFTPLUS, SILU, GELU, GELU_ERF,
+  SILU_SLOPE, GELU_SLOPE, GELU_ERF_SLOPE
 };
 
 enum Binary { ADD, SUB, MUL, DIV, POW, MAXIMUM, MINIMUM, EQ, NE, LT, LE, GT, GE };
@@ -24,6 +24,7 @@ __device__ inline float unary(unsigned op, float x) {
   case EXP: return expf(x);
   case LOG: return logf(x);
   case SQRT: return sqrtf(x);
+  case RSQRT: return 1.0f / sqrtf(x);
   case TANH: return tanhf(x);
   case SIGMOID: return sigmoid(x);
   case RELU: return Greatest()(x, 0.0f);
