@@ -44,6 +44,18 @@ fn one_endless_step_can_be_interrupted_and_the_session_goes_on() {
 }
 
 #[test]
+fn one_endless_sum_can_be_interrupted() -> Result<()> {
+    let s = &mut tannin::Session::new()?;
+    let x = input(s, &[1, 1], &[2.0]);
+    // One result from hours of arithmetic, so there are no units of work to stop between.
+    let row = s.broadcast_to(x, &[1, 1 << 44])?;
+    let product = s.linear(row, row)?;
+    let plan = s.plan(&[product])?;
+    assert_refused(interrupted_soon(|| s.run(plan)), ErrorKind::Interrupted, &["interrupted"]);
+    Ok(())
+}
+
+#[test]
 fn filling_a_large_array_can_be_interrupted() {
     let interrupt = Interrupt::new();
     let raise_at_once = |index| {

@@ -20,6 +20,7 @@ pub struct Storage {
     /// It changes only under the write lock, which is what orders it.
     version: AtomicU64,
     asked_to_pack: AtomicBool,
+    has_views: AtomicBool,
 }
 
 static IMPLICIT_COPIES: AtomicUsize = AtomicUsize::new(0);
@@ -28,8 +29,9 @@ pub(super) fn note_implicit_copy(bytes: usize) {
     IMPLICIT_COPIES.fetch_add(bytes, Relaxed);
 }
 
-/// The bytes that copy-on-write and the copying of views have allocated since this was last asked.
-/// No new array shows them, so a garbage collector would not know to run.
+/// The bytes that copy-on-write and the copying of views have allocated since this was last asked,
+/// and those that views have kept from being freed. No new array shows them, so a garbage collector
+/// would not know to run.
 pub fn take_implicit_copies() -> usize {
     if IMPLICIT_COPIES.load(Relaxed) == 0 { 0 } else { IMPLICIT_COPIES.swap(0, Relaxed) }
 }
@@ -135,8 +137,8 @@ impl Storage {
 
     fn starting(size: usize, mut state: State) -> Self {
         state.forks = fork_count();
-        let (version, asked_to_pack) = Default::default();
-        Self { size, state: Shared::new(state), returned: Condvar::new(), version, asked_to_pack }
+        let (returned, version, asked_to_pack, has_views) = Default::default();
+        Self { size, state: Shared::new(state), returned, version, asked_to_pack, has_views }
     }
 
     /// Other storage with the bytes as they are now. Nothing is copied, nor read from a source.
@@ -171,6 +173,11 @@ impl Storage {
         self.asked_to_pack.swap(true, Relaxed)
     }
 
+    /// Notes that a view shares its memory, and may outlive it.
+    pub fn note_view(&self) {
+        self.has_views.store(true, Relaxed);
+    }
+
     /// For the holder of the write lock. A [`Loan`] does this by itself.
     pub fn count_write(&self) {
         self.version.store(self.version() + 1, Relaxed);
@@ -190,6 +197,9 @@ impl Storage {
     /// Drops every copy. One that is lent goes when it comes back.
     pub fn free(&self) {
         if let Ok(mut state) = self.state() {
+            if self.has_views.swap(false, Relaxed) {
+                note_implicit_copy(self.size);
+            }
             (state.freed, state.source) = (true, None);
             state.remove(|_| true);
             self.wake(&state);

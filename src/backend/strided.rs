@@ -63,10 +63,13 @@ impl Strided {
         ensure!(has_room_for(size_of::<Storage>()), Memory, "out of memory for another array");
         let (ty, start, version) = (layout.ty, self.start + start, self.storage.version());
         let (host, memory) = self.storage.snapshot(Some(&BufferType::host()))?;
-        if layout.is_dense() && ty.bytes() == self.storage.size {
-            return Ok(Array::sharing(ty, host, memory));
-        } else if ty.bytes() <= SMALL {
+        let is_whole = layout.is_dense() && ty.bytes() == self.storage.size;
+        if !is_whole && ty.bytes() <= SMALL {
             return Array::filled_by(ty, |bytes| memory.gather((start, &layout), 0, bytes));
+        }
+        self.storage.note_view();
+        if is_whole {
+            return Ok(Array::sharing(ty, host, memory));
         }
         let (storage, origin) = match self.origin.clone() {
             Some(origin) => (Arc::clone(&self.storage), origin),

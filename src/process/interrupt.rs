@@ -127,3 +127,13 @@ pub(crate) fn abandonable(must_finish: bool, kernel: impl FnOnce() -> Result<()>
 pub(crate) fn abandoned_by() -> Option<Interrupt> {
     (MODE.get() == Mode::Abandonable).then(|| WATCHED.with_borrow(Clone::clone)).flatten()
 }
+
+/// `items`, cut short by an interrupt from [`abandoned_by`]. It is for a loop within one unit of
+/// work whose length no memory bounds, such as one along a broadcast axis.
+#[inline(always)]
+pub(crate) fn until_raised<I: Iterator>(
+    interrupt: Option<&Interrupt>,
+    items: I,
+) -> impl Iterator<Item = I::Item> {
+    items.take_while(move |_| !interrupt.is_some_and(Interrupt::is_raised))
+}

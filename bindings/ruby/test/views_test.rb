@@ -89,8 +89,11 @@ class ViewsTest < TanninTest
       Array.new(100) { [w.t, w[1..], w.reshape(-1)] }.then { puts peak.call - before }
       100.times { |step| w.t && (w[0] = step) }
       puts peak.call - before
+      100.times { Tannin.ones(2048, 2048).tap { _1[0..9].sum.item }.free }
+      puts peak.call - before
     RUBY
     assert_operator peaks[0], :<, 16
     assert_operator peaks[1], :<, 400, "100 old copies would take 1,600 MB"
+    assert_operator peaks[2], :<, 400, "so would 100 freed bases"
   end
 end

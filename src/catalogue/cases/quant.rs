@@ -77,6 +77,12 @@ fn arrangement_cases(c: &mut Cases, dtype: DType) {
     for form in Form::WRITABLE {
         c.close([held(&[5, 256]).of(F16).laid(form), w()], |s, [x, w]| s.linear(x, w)).within(SUMS);
     }
+    c.close([held(&[1, 256]), w(), held(&[1, 41])], |s, [x, w, g]| {
+        let w = s.broadcast_to(w, &[2, 41, 256])?;
+        Ok((s.linear(x, w)?, s.matmul(g, w)?))
+    })
+    .within(SUMS)
+    .note("one row by repeated weights");
     c.close([held(&[6, 256]).with(300, NAN), w()], |s, [x, w]| s.linear(x, w)).within(SUMS);
     c.exact([cycle(&[2, 256], &[0.0]), blocks(&[8, 256], dtype)], |s, [x, w]| s.linear(x, w))
         .within(Equal);

@@ -20,7 +20,6 @@ module Tannin
         result = Native.replay(name, self, arguments, WORKSPACE) unless Trace.current
         result.nil? ? evaluated(name, arguments) : result
       end
-      ruby2_keywords name
     end
     private :apply, :choose
 
@@ -48,13 +47,16 @@ module Tannin
     private
 
     def evaluated(name, arguments)
-      operands = arguments.last.is_a?(Hash) ? arguments + arguments.last.values : arguments
+      # A replay cannot tell keywords from a last Hash, so they mean the same here.
+      has_keywords = arguments.last.is_a?(Hash) && !arguments.last.empty?
+      *plain, keywords = has_keywords ? arguments : [*arguments, {}]
+      operands = plain + keywords.values
       if Trace.current || device_beside(operands) != :cpu
-        return recorded(operands) { _1.__send__(name, *arguments) }
+        return recorded(operands) { _1.__send__(name, *plain, **keywords) }
       end
 
       recording = OpRecording.new
-      output = recording.lift(self).__send__(name, *arguments)
+      output = recording.lift(self).__send__(name, *plain, **keywords)
       recording.evaluate(output, [name, self, arguments], WORKSPACE)
     end
 

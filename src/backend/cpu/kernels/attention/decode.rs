@@ -13,7 +13,7 @@ use super::super::widen::Float;
 use super::block::{Block, Floats, Source};
 use super::block_mask::{BlockMask, Row};
 use super::tile::{Product, dots};
-use super::{FusedAttention, Group, Job, KEYS, MAX_LANES, blocks, carve};
+use super::{FusedAttention, Group, Job, KEYS, MAX_LANES, carve};
 
 /// The units of work that spans aim for. Results depend on it, so it is not the thread count.
 const UNITS: usize = 32;
@@ -164,7 +164,7 @@ fn attend<S: Simd>(
     partial.sum.fill(0.0);
     partial.values.fill(0.0);
 
-    for block in blocks(keys) {
+    for block in job.blocks(keys) {
         let Some(block_mask) = BlockMask::of(&rows, job.operands.mask, &block) else { continue };
         let keys = &block_mask.keys;
         with_block!(simd, group.k, keys, &mut room[..KEYS * key_size], k => {

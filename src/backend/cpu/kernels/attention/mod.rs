@@ -26,6 +26,7 @@ use super::simd::Simd;
 use super::softmax::causal_end;
 use super::walk::Walk;
 use super::{Cpu, Disjoint};
+use crate::process::interrupt::{self, Interrupt};
 
 /// The keys in a block.
 const KEYS: usize = 64;
@@ -66,6 +67,7 @@ struct Job<'a> {
     of: &'a FusedAttention,
     operands: &'a Operands<'a>,
     out: Disjoint<'a>,
+    interrupt: Option<Interrupt>,
 }
 
 /// One group's share of the operands.
@@ -99,7 +101,7 @@ impl FusedAttention {
         }
         let longest = operands.lengths.and_then(|lengths| lengths.iter().max());
         let longest = longest.map_or(self.keys, |&length| length as usize);
-        let job = Job { of: self, operands, out: Disjoint::new(out) };
+        let job = Job::new(self, operands, out);
         match self.decodes() {
             true => decode::run(&job, longest, scratch),
             false => prefill::run(&job, longest, scratch),
@@ -128,6 +130,17 @@ impl FusedAttention {
 }
 
 impl<'a> Job<'a> {
+    fn new(of: &'a FusedAttention, operands: &'a Operands<'a>, out: &'a mut [f32]) -> Self {
+        Self { of, operands, out: Disjoint::new(out), interrupt: interrupt::abandoned_by() }
+    }
+
+    /// The blocks that cover `keys`, which starts at a multiple of [`KEYS`].
+    fn blocks(&self, keys: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let end = keys.end;
+        let blocks = keys.step_by(KEYS).map(move |start| start..end.min(start + KEYS));
+        interrupt::until_raised(self.interrupt.as_ref(), blocks)
+    }
+
     fn group(&self, index: usize) -> Group<'a> {
         let (of, operands) = (self.of, self.operands);
         let [q, k, v, mask, length] = of.groups.start(index);
@@ -197,12 +210,6 @@ fn pad<S: Simd>(simd: S, from: &[f32], factor: f32, to: &mut [f32]) {
     if from.len() < to.len() {
         to[from.len()..].fill(0.0);
     }
-}
-
-/// The blocks that cover `keys`, which starts at a multiple of [`KEYS`].
-fn blocks(keys: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    let end = keys.end;
-    keys.step_by(KEYS).map(move |start| start..end.min(start + KEYS))
 }
 
 /// Cuts slices of these lengths from the front of `scratch`.

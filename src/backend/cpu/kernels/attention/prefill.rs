@@ -8,7 +8,7 @@ use super::super::Disjoint;
 use super::super::simd::{Simd, with_simd};
 use super::block_mask::{BlockMask, Row};
 use super::strip::Strip;
-use super::{FusedAttention, Job, KEYS, MAX_LANES, blocks, carve};
+use super::{FusedAttention, Job, KEYS, MAX_LANES, carve};
 
 /// The most strips in a unit of work. They use each block in turn, while it is in cache.
 const STRIPS: usize = 4;
@@ -75,7 +75,7 @@ unsafe fn attend<S: Simd>(
         strips.push(Strip::new(simd, rows, staging, [own_queries, own_values]));
     }
 
-    for block in blocks(0..rows[rows.len() - 1].end) {
+    for block in job.blocks(0..rows[rows.len() - 1].end) {
         let mut block_masks = [const { None }; STRIPS];
         for (block_mask, strip) in block_masks.iter_mut().zip(&strips) {
             *block_mask = BlockMask::of(strip.rows, job.operands.mask, &block);

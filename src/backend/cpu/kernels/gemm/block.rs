@@ -10,6 +10,7 @@ use super::epilogue::Place;
 use super::pack::{self, Form};
 use super::tile::Tile;
 use super::{DEPTH, Gemm, MAX_SIDE_BY_SIDE, Operands};
+use crate::process::interrupt::{Interrupt, until_raised};
 
 /// Some rows of `x` over some blocks of k, as float32, and the weights that they meet.
 pub(super) struct Slab<'a> {
@@ -22,6 +23,7 @@ pub(super) struct Slab<'a> {
     pub passes: usize,
     /// The weights start at this place of the batch.
     pub operands: Operands<'a>,
+    interrupt: Option<&'a Interrupt>,
 }
 
 impl Gemm {
@@ -34,9 +36,9 @@ impl Gemm {
         simd: S,
         operands: Operands,
         batch: usize,
-        rows: Range<usize>,
-        columns: Range<usize>,
+        [rows, columns]: [Range<usize>; 2],
         scratch: &mut [f32],
+        interrupt: Option<&Interrupt>,
     ) {
         let ([m, k, _], [x, weights]) = (self.product.sizes(), self.product.offsets(batch));
         let (x, weights) = (&operands.x[x..], &operands.weights[weights..]);
@@ -45,7 +47,7 @@ impl Gemm {
 
         // A block of `x` that has to be copied serves all of the columns before the next.
         let step = if in_place { k } else { DEPTH };
-        for depth in blocks(0..k, step) {
+        for depth in until_raised(interrupt, blocks(0..k, step)) {
             let (x, x_stride) = if in_place {
                 (&cast_slice(x)[matrix.offset(rows.start, 0)..], matrix.strides[0])
             } else {
@@ -59,6 +61,7 @@ impl Gemm {
                 depth,
                 passes: rows.len().div_ceil(S::TRAITS.tile.0),
                 operands: Operands { weights, ..operands },
+                interrupt,
             };
             // SAFETY: the caller's promise.
             unsafe { self.strips(simd, &slab, columns.clone(), scratch) };
@@ -89,7 +92,7 @@ impl Gemm {
             let side_by_side =
                 self.split(slab.operands.packed).side_by_side.min(columns.len() / span);
 
-            for depth in blocks(slab.depth.clone(), DEPTH) {
+            for depth in until_raised(slab.interrupt, blocks(slab.depth.clone(), DEPTH)) {
                 let mut tiles = ArrayVec::<Tile, MAX_SIDE_BY_SIDE>::new();
                 let mut unused = &mut *scratch;
                 for index in 0..side_by_side {

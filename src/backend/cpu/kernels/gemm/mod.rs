@@ -26,6 +26,7 @@ use split::Split;
 
 use super::simd::with_simd;
 use super::{Cpu, Disjoint};
+use crate::process::interrupt;
 use crate::tensor::DType;
 
 /// The vectors across a panel.
@@ -148,6 +149,7 @@ impl Gemm {
         let Split { row_blocks, band, .. } = self.split(operands.packed);
         let bands = n.div_ceil(band);
         let units = batches * row_blocks * bands;
+        let interrupt = interrupt::abandoned_by();
         self.cpu.pool.run(units, self.width, &|mut units, thread| {
             // SAFETY: no two running tasks have the same thread index.
             let scratch = unsafe { scratch.part(thread * share..(thread + 1) * share) };
@@ -159,7 +161,7 @@ impl Gemm {
                 let columns = first * band..n.min((first + count) * band);
                 // SAFETY: the sizes were checked, and the pool gives out each unit once.
                 with_simd!(self.cpu.isa, simd => unsafe {
-                    self.block(simd, operands, batch, rows, columns, scratch);
+                    self.block(simd, operands, batch, [rows, columns], scratch, interrupt.as_ref());
                 });
                 units.start += count;
             }

@@ -99,7 +99,9 @@ impl Product {
         for axis in batch.into_iter().filter(|axis| axis.len != 1) {
             let [of_x, of_weights] = axis.strides;
             let step = if x.rows == 1 { of_x } else { x.strides[0] };
-            if kept.is_empty() && of_weights == 0 && of_x == x.rows * step {
+            // A row that is only repeated stays one row, since some kernels need `x` dense.
+            let brings_rows = of_x == x.rows * step && (x.rows > 1 || of_x > 0);
+            if kept.is_empty() && of_weights == 0 && brings_rows {
                 (x.rows, x.strides[0]) = (x.rows * axis.len, step);
             } else {
                 kept.push(axis);

@@ -62,8 +62,12 @@ fn neg_abs_sqrt_and_relu_are_exact() {
     assert_within(0.0, 0.0, Unary::Neg, |x| -x);
     assert_within(0.0, 0.0, Unary::Abs, f64::abs);
     assert_within(0.0, 0.0, Unary::Sqrt, f64::sqrt);
-    assert_within(2.0, 0.0, Unary::Rsqrt, |x| x.sqrt().recip());
     assert_within(0.0, 0.0, Unary::Relu, |x| if x < 0.0 { 0.0 } else { x });
+}
+
+#[test]
+fn rsqrt_is_within_2_ulp() {
+    assert_within(2.0, 0.0, Unary::Rsqrt, |x| x.sqrt().recip());
 }
 
 #[test]

@@ -59,7 +59,7 @@ impl AttentionBackward {
         let (rows, sums) = out.split_at_mut(out.len() - whole);
         let [own, others] = carve(scratch, [self.width() * share, (parts - 1) * whole]);
 
-        let job = Job { of, operands, out: Disjoint::new(rows) };
+        let job = Job::new(of, operands, rows);
         let (own, first, later) = (Disjoint::new(own), Disjoint::new(sums), Disjoint::new(others));
         of.cpu.pool.run(self.units(), self.width(), &|units, thread| {
             for unit in units {

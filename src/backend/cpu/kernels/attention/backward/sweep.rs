@@ -12,7 +12,7 @@ use super::super::block::Block;
 use super::super::block_mask::{BlockMask, Row};
 use super::super::strip::Strip;
 use super::super::tile::Product;
-use super::super::{Job, KEYS, MAX_LANES, blocks, carve, pad};
+use super::super::{Job, KEYS, MAX_LANES, carve, pad};
 use super::AttentionBackward;
 use super::weights::Weights;
 
@@ -76,10 +76,10 @@ impl<'a, S: Simd> Sweep<'a, S> {
         let mut queries = Strip::new(simd, &rows, q, [q_across, dq]);
         let gradients = Strip::new(simd, &rows, dy, [dy_across, &mut []]);
 
-        // The same block_masks each time, which take less to find than to keep.
+        // The same block masks each time, which take less to find than to keep.
         macro_rules! for_each_block_mask {
             ($block_mask:ident, $at:ident => $body:block) => {
-                for block in blocks(0..rows[rows.len() - 1].end) {
+                for block in job.blocks(0..rows[rows.len() - 1].end) {
                     let Some($block_mask) = BlockMask::of(&rows, job.operands.mask, &block) else {
                         continue;
                     };
