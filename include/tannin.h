@@ -398,8 +398,9 @@ int tnn_session_reset(tnn_session *s);
 // The counter that a TNN_STAT_* names, or a negative error code.
 int64_t tnn_session_stat(tnn_session *s, int stat);
 
-// Bounds the plan cache, which holds 32 plans unless told otherwise. The plan that was used
-// longest ago goes first, and is built again if it is needed.
+// Bounds the plan cache by a number of plans. Otherwise it keeps 32, and up to 1,024 while
+// they take under 64 MiB. The plan that was used longest ago goes first, and is built again if
+// it is needed.
 int tnn_session_set_plan_capacity(tnn_session *s, size_t plans);
 
 // Describes, in a line of text, the device of a back end. `backend` is a name as for

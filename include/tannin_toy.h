@@ -215,7 +215,7 @@ tnn_tensor *tnn_flash_attn_ext(tnn_session *s,
                                double max_bias,
                                double softcap);
 
-// Turns values i and i + n_dims / 2 of each row by pos * freq_scale * freq_base^(-2i / n_dims) /
+// Rotates values i and i + n_dims / 2 of each row by pos * freq_scale * freq_base^(-2i / n_dims) /
 // freq_factors[i]. The int32 `pos` has one position for each place along ne2. For a plain
 // rotation, the arguments after freq_base are 1, 0, 1, 32, 1 and NULL.
 tnn_tensor *tnn_rope_ext(tnn_session *s,

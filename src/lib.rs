@@ -63,7 +63,7 @@ pub use session::{
     AdamW, AttentionOptions, Checkpoint, Comparison, ConvOptions, CrossEntropyOptions, Ffn,
     FfnGradients, FfnOptions, FfnOutput, FfnWeights, Function, Generator, GradOptions,
     LossReduction, NonFinite, Optimizer, OptimizerRule, PlanId, Profile, RopeOptions, Session, Sgd,
-    SoftmaxOptions, Stats, StepSummary, StepTime, Summary, Tensor, Workspace,
+    SoftmaxOptions, Stats, StepSummary, StepTime, Summary, Tensor, Workspace, Yarn,
 };
 pub use tensor::{Bool, DType, Element, MAX_RANK, Random, Shape};
 #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
@@ -72,7 +72,7 @@ pub use {
     backend::strided::Strided, error::catch_panic, process::Caller, process::Reservation,
     process::has_room_for, process::has_room_for_thread, process::interrupt::without_waiting,
     process::thread_has_arena, process::without_signals, session::EagerOp, session::OP_TABLE,
-    session::TableOp,
+    session::TableOp, session::plans_to_keep,
 };
 
 /// Runs the examples of the manual.

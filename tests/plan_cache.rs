@@ -49,9 +49,11 @@ fn the_least_recently_used_plan_goes_first() -> Result<()> {
 fn the_cache_is_bounded_by_default_and_plans_share_one_arena() -> Result<()> {
     let s = &mut Session::new()?;
     let graph = triple(s)?;
-    (1..=160).try_for_each(|len| run_at(s, graph, len))?;
-    assert_eq!(s.stats().plans, 32);
+    (1..=160).chain(1..=160).try_for_each(|len| run_at(s, graph, len))?;
+    assert_eq!(counters(s), (161, 160, 160));
     assert_eq!((s.stats().arena_bytes, s.stats().bytes), (640, 3 * 640));
+    (161..=1100).try_for_each(|len| run_at(s, graph, len))?;
+    assert_eq!(s.stats().plans, 1024);
     Ok(())
 }
 

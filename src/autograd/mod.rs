@@ -127,7 +127,7 @@ fn through(w: &mut Writer, op: Op, x: &[NodeId], y: NodeId, dy: NodeId) -> Resul
         Op::CrossEntropy(ignored) => loss::cross_entropy(w, ignored, x[0], x[1], dy),
 
         // These read no float operand, or have no float result, so no gradient comes this way.
-        Op::Constant(_) | Op::TopK(_) | Op::Random(_) | Op::Advance => Ok(()),
+        Op::Constant(_) | Op::TopK(_) | Op::Argsort { .. } | Op::Random(_) | Op::Advance => Ok(()),
         Op::CopyInto
         | Op::SetRows
         | Op::Sgd { .. }

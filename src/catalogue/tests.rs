@@ -64,8 +64,8 @@ fn every_op_has_a_case() {
         };
     }
     require! {
-        Constant Unary Binary Where MatMul Reduce TopK Softmax CausalMask Norm Rope Attention
-        GetRows TakeAlong IndexAdd Concat Cast Im2col Conv Pool CopyInto SetRows
+        Constant Unary Binary Where MatMul Reduce TopK Argsort Softmax CausalMask Norm Rope
+        Attention GetRows TakeAlong IndexAdd Concat Cast Im2col Conv Pool CopyInto SetRows
         CrossEntropy Dropout Random Advance SumSquares CrossEntropyBackward NormBackward
         AttentionBackward PoolBackward SliceAdd ScatterAlong Col2im Sgd AdamW
     }

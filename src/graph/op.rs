@@ -46,6 +46,12 @@ pub enum Op {
     },
     /// `x`. The indices of this many greatest values in each row.
     TopK(usize),
+    /// `x`. The indices that would sort each row. NaN is greatest, and equal values keep their order.
+    #[non_exhaustive]
+    Argsort {
+        /// Whether the greatest comes first.
+        descending: bool,
+    },
     /// `x`, and perhaps a `mask` that broadcasts to it. Only their last axes need be dense.
     #[non_exhaustive]
     Softmax {
@@ -183,6 +189,7 @@ impl Op {
             Self::MatMul { .. } => "matmul",
             Self::Reduce { op, .. } => op.name(),
             Self::TopK(_) => "top_k",
+            Self::Argsort { .. } => "argsort",
             Self::Softmax { log: false, .. } => "softmax",
             Self::Softmax { log: true, .. } => "log_softmax",
             Self::CausalMask(_) => "causal_mask",

@@ -33,9 +33,11 @@ pub(super) fn reduce(op: Reduction, x: &Operand, axes: Axes, keep: bool) -> Resu
     TensorType::new(dtype, &lengths)
 }
 
-pub(super) fn top_k(x: &Operand, k: usize) -> Result<TensorType> {
+/// With no `k`, all of each row.
+pub(super) fn top_k(x: &Operand, k: Option<usize>) -> Result<TensorType> {
     x.check_float()?;
     let (leading, [n]) = x.split("n")?;
+    let k = k.unwrap_or(n);
     ensure!(k <= n, Shape, "the rows of {x} have only {n} values, not {k}; ask for fewer");
     Ok(TensorType { dtype: index_type(x, n)?, shape: Shape::from_parts(&[leading, &[k]])? })
 }

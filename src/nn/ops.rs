@@ -50,6 +50,7 @@ impl Var<'_> {
         mean(; axes: &[isize], keep: bool);
         max(; axes: &[isize], keep: bool);
         argmax(; axes: &[isize], keep: bool);
+        argsort(; descending: bool);
         any(; axes: &[isize], keep: bool);
         all(; axes: &[isize], keep: bool);
 
@@ -57,6 +58,7 @@ impl Var<'_> {
         log_softmax(; axis: isize);
         layer_norm([weight, bias]; eps: f32);
         rms_norm([weight]; eps: f32);
+        soft_cap(; cap: f32);
         causal_mask(; past: impl Into<Option<usize>>);
 
         get_rows(indices);
@@ -111,6 +113,20 @@ impl Var<'_> {
         self.apply(|s, q| {
             let (k, v) = (k.tensor_in(s)?, v.tensor_in(s)?);
             s.attention(q, k, v, options.try_map(Var::tensor)?)
+        })
+    }
+
+    /// [`Session::capped_attention`], with these as the queries.
+    pub fn capped_attention(
+        &self,
+        k: impl Operand,
+        v: impl Operand,
+        cap: f32,
+        options: SoftmaxOptions<&Var>,
+    ) -> Self {
+        self.apply(|s, q| {
+            let (k, v) = (k.tensor_in(s)?, v.tensor_in(s)?);
+            s.capped_attention([q, k, v], cap, options.try_map(Var::tensor)?)
         })
     }
 

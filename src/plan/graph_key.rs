@@ -121,6 +121,10 @@ impl GraphKey {
         made.saturating_mul(each as u64).saturating_add(made * VALUE + read as u64 * BYTE + STEP)
     }
 
+    pub fn nodes(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn operands(&self, entry: ValueId) -> &[ValueId] {
         &self.entries[entry].operands
     }

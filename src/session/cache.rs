@@ -1,18 +1,39 @@
-//! The LRU cache of compiled plans.
+//! The LRU cache of compiled plans, and its bounds.
 
 use crate::backend::executable::Executable;
 use crate::error::Result;
 use crate::plan::GraphKey;
 
-const DEFAULT_CAPACITY: usize = 32;
+/// So many plans are kept whatever they take, since building large ones again costs the most.
+const MIN_PLANS: usize = 32;
+/// A miss searches them all.
+const MAX_PLANS: usize = 1024;
+const MAX_BYTES: usize = 64 << 20;
 
+/// How many of the plans that take these bytes, the newest first, a cache keeps by default.
+pub fn plans_to_keep(bytes: impl IntoIterator<Item = usize>) -> usize {
+    let mut total = 0usize;
+    let fits = |&(newer, bytes): &(usize, usize)| {
+        total = total.saturating_add(bytes);
+        newer < MIN_PLANS || total <= MAX_BYTES
+    };
+    bytes.into_iter().take(MAX_PLANS).enumerate().take_while(fits).count()
+}
+
+/// About what a plan of `nodes` takes: its graph key, its tables and its kernels.
+pub(super) fn plan_bytes(nodes: usize) -> usize {
+    2048 + 640 * nodes
+}
+
+#[derive(Default)]
 pub struct PlanCache {
-    /// The most recently used is last. There are few enough for a search to beat a map.
-    entries: Vec<Entry>,
-    capacity: usize,
+    /// The most recently used is last. They are boxed so that making one the last moves few bytes.
+    #[expect(clippy::vec_box)]
+    entries: Vec<Box<Entry>>,
+    /// A number of plans, in place of the default bounds.
+    capacity: Option<usize>,
     pub hits: u64,
     pub misses: u64,
-    next_ticket: u64,
 }
 
 /// Finds an entry again without its graph key, for as long as it is not evicted.
@@ -25,19 +46,13 @@ struct Entry {
     executable: Executable,
 }
 
-impl Default for PlanCache {
-    fn default() -> Self {
-        Self { entries: Vec::new(), capacity: DEFAULT_CAPACITY, hits: 0, misses: 0, next_ticket: 0 }
-    }
-}
-
 impl PlanCache {
     pub fn len(&self) -> usize {
         self.entries.len()
     }
 
     pub fn set_capacity(&mut self, capacity: usize) {
-        self.capacity = capacity;
+        self.capacity = Some(capacity);
         self.evict();
     }
 
@@ -55,9 +70,8 @@ impl PlanCache {
         if let Some(ticket) = self.promote(|entry| entry.key == key) {
             return Ok(ticket);
         }
-        let (ticket, executable) = (Ticket(self.next_ticket), compile(&key)?);
-        self.entries.push(Entry { ticket, key, executable });
-        self.next_ticket += 1;
+        let (ticket, executable) = (Ticket(self.misses), compile(&key)?);
+        self.entries.push(Box::new(Entry { ticket, key, executable }));
         self.misses += 1;
         self.evict();
         Ok(ticket)
@@ -69,7 +83,7 @@ impl PlanCache {
     }
 
     fn promote(&mut self, wanted: impl Fn(&Entry) -> bool) -> Option<Ticket> {
-        let index = self.entries.iter().rposition(wanted)?;
+        let index = self.entries.iter().rposition(|entry| wanted(entry))?;
         let ticket = self.entries[index].ticket;
         self.entries[index..].rotate_left(1);
         self.hits += 1;
@@ -77,7 +91,8 @@ impl PlanCache {
     }
 
     fn evict(&mut self) {
-        self.keep(self.capacity);
+        let bytes = self.entries.iter().rev().map(|entry| plan_bytes(entry.key.nodes()));
+        self.keep(self.capacity.unwrap_or_else(|| plans_to_keep(bytes)));
     }
 
     /// Drops all but the `count` entries that were used last.

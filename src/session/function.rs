@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::cache::plan_bytes;
 use super::{PlanId, Session, Tensor, Workspace};
 use crate::backend::Memory;
 use crate::backend::array::Array;
@@ -18,12 +19,19 @@ pub struct Function {
     plan: PlanId,
     inputs: Vec<Tensor>,
     outputs: Vec<Tensor>,
+    nodes: usize,
 }
 
 impl Function {
     /// Its plan, to look into or to free.
     pub fn plan(&self) -> PlanId {
         self.plan
+    }
+
+    /// About what its graph and one plan take, besides tensors.
+    #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
+    pub fn overhead(&self) -> usize {
+        2 * plan_bytes(self.nodes)
     }
 }
 
@@ -78,7 +86,8 @@ impl Session {
         let outputs = outputs.iter().map(|&output| self.as_result(output));
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
         outputs.iter().try_for_each(|&output| self.node(output).map(|id| roots.push(id)))?;
-        Ok(Function { plan: self.plan_later(roots, order), inputs: inputs.to_vec(), outputs })
+        let plan = self.plan_later(roots, order);
+        Ok(Function { plan, inputs: inputs.to_vec(), outputs, nodes: self.graph.len() })
     }
 
     /// Runs `function` on `arguments`, resizing its inputs to their shapes.

@@ -26,6 +26,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cache::PlanCache;
+pub use cache::plans_to_keep;
 pub use eager::EagerOp;
 pub use ffn::{Ffn, FfnGradients, FfnOptions, FfnOutput, FfnWeights};
 pub use function::Function;
@@ -33,7 +34,7 @@ pub use grad::GradOptions;
 pub use inspect::{Comparison, NonFinite, Profile, StepSummary, StepTime, Summary};
 pub use ops::{
     AttentionOptions, ConvOptions, CrossEntropyOptions, LossReduction, OP_TABLE, RopeOptions,
-    SoftmaxOptions, TableOp,
+    SoftmaxOptions, TableOp, Yarn,
 };
 use run::Goal;
 use store::Store;
@@ -41,6 +42,7 @@ pub(crate) use train::check_unreserved;
 pub use train::{AdamW, Checkpoint, Generator, Optimizer, OptimizerRule, Sgd};
 pub use workspace::Workspace;
 
+use crate::backend::array::Array;
 use crate::backend::{Backend, registry};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Graph, NodeId};
@@ -62,6 +64,8 @@ pub struct Session {
     placed: BTreeMap<(usize, usize), usize>,
     /// The weight that stands for each bound array, by its storage.
     bound: BTreeMap<usize, Tensor>,
+    /// Tables of constants, by their bits.
+    constants: BTreeMap<Vec<u32>, Array>,
     cache: PlanCache,
     options: Options,
     /// The roots of each plan that the caller has named, by serial.
@@ -123,6 +127,7 @@ impl Session {
             kind,
             placed: BTreeMap::new(),
             bound: BTreeMap::new(),
+            constants: BTreeMap::new(),
             cache: PlanCache::default(),
             options,
             goals: BTreeMap::new(),
@@ -150,8 +155,9 @@ impl Session {
         }
     }
 
-    /// Bounds the plan cache, which holds 32 plans unless told otherwise. The plan that was used
-    /// longest ago goes first, and is built again if it is needed.
+    /// Bounds the plan cache by a number of plans. Otherwise it keeps 32, and up to 1,024 while
+    /// they take under 64 MiB. The plan that was used longest ago goes first, and is built again if
+    /// it is needed.
     pub fn set_plan_capacity(&mut self, plans: usize) -> Result<()> {
         ensure!(plans > 0, Argument, "the cache must hold at least 1 plan");
         self.cache.set_capacity(plans);

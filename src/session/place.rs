@@ -10,6 +10,7 @@ use crate::backend::buffer::Buffer;
 use crate::backend::buffer_type::BufferType;
 use crate::backend::storage::{Access, Loan, Storage};
 use crate::error::{Result, ensure};
+use crate::fallible;
 use crate::graph::{NodeId, Source};
 
 /// A cache line.
@@ -111,6 +112,14 @@ impl Session {
         let placement = Placement { storage, range, writable, buffer: None, seen };
         self.store.place(self.node(weight)?, placement);
         Ok(weight)
+    }
+
+    /// A vector of constants. Every graph that needs the same values shares it.
+    pub(crate) fn constants(&mut self, len: usize, value: impl Fn(usize) -> f64) -> Result<Tensor> {
+        let array = Array::from_fn(&[len], |index| value(index) as f32)?;
+        let bits = fallible::collect(array.to_vec::<f32>()?.into_iter().map(f32::to_bits))?;
+        let array = self.constants.entry(bits).or_insert(array).clone();
+        self.bind(&array, false)
     }
 
     /// Locks those of `nodes` that are placed, and `arrays`, in the order in which plans do.

@@ -94,6 +94,20 @@ class CompileTest < TanninTest
     assert_equal [[1, 2, 3, 2], [2, 4, 2]], [traced, counts(f)]
   end
 
+  def test_hundreds_of_lengths_stay_traced_however_large_the_weights
+    table = Tannin.parameter(Tannin.ones(20 << 20))
+    f = Tannin.compile { |x| x + table[0] }
+    2.times { (1..300).each { assert_equal 2 * _1, f.call(Tannin.ones(_1)).sum.item } }
+    assert_equal [300, 300, 300], counts(f)
+  end
+
+  def test_tensors_that_a_block_makes_count_against_its_traces
+    masks = ->(n) { Tannin.tensor("\0".b * (1 << 20), shape: [1 << 18], dtype: :float32)[n] }
+    f = Tannin.compile { |x, n| x + masks.call(n) }
+    100.times { assert_equal [1], f.call(vector(1), _1).to_a }
+    assert_includes 60..64, f.stats[:plans]
+  end
+
   def test_traces_share_their_temporaries_and_free_releases_them
     f = Tannin.compile { |x| x.softmax.sum }
     result = f.call(Tannin.ones(100, 1000))

@@ -30,9 +30,10 @@ pub fn sum_squares(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
     Box::new(ReduceStep { cpu, reduce: Reduce::new(Walk::new(&[]), Walk::new(&[all])), op: None })
 }
 
-pub fn top_k(cpu: Cpu, k: usize, operation: &Operation) -> Box<dyn Kernel> {
+pub fn top_k(cpu: Cpu, descending: bool, operation: &Operation) -> Box<dyn Kernel> {
     let (rows, len) = operation.operands()[0].shape().as_matrix();
-    Box::new(TopKStep { cpu, top_k: TopK { rows, len, k } })
+    let k = operation.result.shape().length_from_end(0);
+    Box::new(TopKStep { cpu, top_k: TopK { rows, len, k, descending } })
 }
 
 struct ReduceStep {

@@ -36,11 +36,12 @@ pub fn sum_squares(x: &Operand, out: &mut Output) -> Result<()> {
 }
 
 /// Keeps each row of the result sorted, as the places of `x` are inserted one by one.
-pub fn top_k(x: &Operand, k: usize, out: &mut Output) -> Result<()> {
-    let n = x.shape().length_from_end(0);
+pub fn top_k(x: &Operand, descending: bool, out: &mut Output) -> Result<()> {
+    let (n, k) = (x.shape().length_from_end(0), out.shape().length_from_end(0));
+    let precedes = |a, b| if descending { exceeds(a, b) } else { exceeds(b, a) };
     for (row, best) in out.integers().chunks_mut(k).enumerate() {
         for (place, value) in x.row(row).enumerate() {
-            let stays_ahead = |&held: &i32| !exceeds(value, x.at(row * n + held as usize));
+            let stays_ahead = |&held: &i32| !precedes(value, x.at(row * n + held as usize));
             let rank = best[..place.min(k)].partition_point(stays_ahead);
             if rank < k {
                 best.copy_within(rank..place.min(k - 1), rank + 1);

@@ -71,8 +71,6 @@ pub(super) struct Toy {
     views: ops::RecentViews,
     /// The names that have been asked for.
     names: FxHashMap<Tensor, values::Text>,
-    /// Weights that hold constants, by their bits.
-    tables: FxHashMap<Vec<u32>, Tensor>,
 }
 
 impl Toy {

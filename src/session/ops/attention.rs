@@ -1,6 +1,7 @@
 //! Attention, and the ops that lead up to it.
 
-use crate::error::Result;
+use super::SoftmaxOptions;
+use crate::error::{Result, ensure};
 use crate::graph::{Attention, Op, Pairing, Real, Rope};
 use crate::session::{Session, Tensor};
 
@@ -77,7 +78,7 @@ impl<T> AttentionOptions<T> {
     }
 
     /// Sets a mask that broadcasts to `[.., heads, queries, keys]`, of the kinds that
-    /// [`SoftmaxOptions::mask`](super::SoftmaxOptions::mask) takes.
+    /// [`SoftmaxOptions::mask`] takes.
     pub fn mask(self, mask: impl Into<Option<T>>) -> Self {
         Self { mask: mask.into(), ..self }
     }
@@ -136,5 +137,39 @@ impl Session {
             length: length.is_some(),
         });
         self.apply(op, [q, k, v].into_iter().chain(mask).chain(length))
+    }
+
+    /// `cap * tanh(x / cap)`, which keeps logits within the cap.
+    pub fn soft_cap(&mut self, x: Tensor, cap: f32) -> Result<Tensor> {
+        ensure!(cap.is_normal(), Argument, "a soft cap is a finite number other than 0, not {cap}");
+        let unit = self.scale(x, cap.recip()).and_then(|x| self.tanh(x))?;
+        self.scale(unit, cap)
+    }
+
+    /// `softmax(soft_cap(q k' * scale) + bias) v`, in the shapes of [`attention`](Self::attention)
+    /// with an axis of heads. It is two products and a softmax, so it stores the scores.
+    pub fn capped_attention(
+        &mut self,
+        [q, k, v]: [Tensor; 3],
+        cap: f32,
+        options: SoftmaxOptions,
+    ) -> Result<Tensor> {
+        let (heads, groups) =
+            (self.shape(q)?.length_from_end(2), self.shape(k)?.length_from_end(2));
+        ensure!(
+            groups > 0 && heads.is_multiple_of(groups),
+            Shape,
+            "{groups} heads of keys cannot serve {heads} of queries; give a number that divides it"
+        );
+        // With an axis for the heads of a group, its keys and values broadcast over them.
+        let grouped = |s: &mut Self, x, heads: usize| {
+            s.unflatten(x, -3, &[groups as isize, (heads / groups) as isize])
+        };
+        let (q, k) = (grouped(self, q, heads)?, grouped(self, k, groups)?);
+        let scores = self.linear(q, k).and_then(|scores| self.scale(scores, options.scale))?;
+        let scores = self.soft_cap(scores, cap).and_then(|scores| self.flatten(scores, -4, -3))?;
+        let shares = self.softmax_with(scores, options.scale(1.0))?;
+        let (shares, v) = (grouped(self, shares, heads)?, grouped(self, v, groups)?);
+        self.matmul(shares, v).and_then(|mixed| self.flatten(mixed, -4, -3))
     }
 }

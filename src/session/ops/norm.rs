@@ -8,7 +8,7 @@ use crate::session::{Session, Tensor};
 #[derive(Debug, Clone, Copy)]
 pub struct SoftmaxOptions<T = Tensor> {
     axis: isize,
-    scale: f32,
+    pub(super) scale: f32,
     mask: Option<T>,
     bias: Option<T>,
     log: bool,

@@ -32,6 +32,11 @@ impl Session {
         Ok((self.take_along(x, indices)?, indices))
     }
 
+    /// The indices that would sort the last axis, as int32. Equal values keep their order.
+    pub fn argsort(&mut self, x: Tensor, descending: bool) -> Result<Tensor> {
+        self.apply(Op::Argsort { descending }, [x])
+    }
+
     fn reduce(&mut self, op: Reduction, x: Tensor, axes: &[isize], keep: bool) -> Result<Tensor> {
         let axes = Axes::new(axes).map_err(|error| error.within(op.name()))?;
         self.apply(Op::Reduce { op, axes, keep }, [x])

@@ -22,9 +22,10 @@ module Tannin
   #   f = Tannin.compile { |x| x.matmul(w).relu }
   #   f.call(Tannin.tensor([[1, 1]])).to_a # => [[4.0, 6.0]]
   # @param device [Symbol, String, Device] one of {Tannin.backends}
-  # @param plan_capacity [Integer] the most traces to keep; the one used longest ago goes first
+  # @param plan_capacity [Integer, nil] the most traces to keep; by default 32, and up to 1,024
+  #   while they take under 64 MiB. The one used longest ago goes first.
   # @return [Function]
-  def self.compile(device: :cpu, plan_capacity: 32, &block)
+  def self.compile(device: :cpu, plan_capacity: nil, &block)
     raise InvalidArgumentError, "compile needs a block of ops to trace" unless block
 
     Function.__send__(:of, block, device, plan_capacity)

@@ -33,6 +33,12 @@ module Tannin
     # Keeps alive an object whose memory the graph uses, and so the garbage collector aware of it.
     def keep(object) = @kept << object
 
+    # @return [Array<Tensor>] those that it keeps alive
+    def captured = @captured.keys
+
+    # About what it takes, besides {captured} tensors.
+    def bytes = @function.overhead + @session.footprint
+
     def call(data, workspace)
       @descent.check(data)
       super
@@ -77,7 +83,7 @@ module Tannin
     def finish(outputs)
       super
       refuse_branch if @unused_conditions.any?
-      @guards.finish(@captured.keys)
+      @guards.finish(captured)
       @descent.finish
       self
     end
@@ -89,7 +95,7 @@ module Tannin
     def check_gradients(op, first = nil, wanted = nil, last = nil, *)
       case op
       when :grad then Descent.check_reach(lift_operand(first).flow, wanted)
-      when :minimize, :accumulate then @descent.add(lift_operand(last).flow, wanted, @captured.keys)
+      when :minimize, :accumulate then @descent.add(lift_operand(last).flow, wanted, captured)
       end
     end
 

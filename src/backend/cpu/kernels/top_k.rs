@@ -18,6 +18,8 @@ pub struct TopK {
     /// The values in a row.
     pub len: usize,
     pub k: usize,
+    /// The order of the `k` in the result.
+    pub descending: bool,
 }
 
 impl TopK {
@@ -33,7 +35,7 @@ impl TopK {
         if out.is_empty() {
             return;
         }
-        let (&Self { rows, len, k }, room) = (self, self.room());
+        let (&Self { rows, len, k, descending }, room) = (self, self.room());
         let scratch = Disjoint::new(cast_slice_mut(&mut scratch[..self.scratch_bytes(cpu)]));
         let out = Disjoint::new(out);
         cpu.pool.run(rows, self.width(cpu), &|rows, thread| {
@@ -47,7 +49,9 @@ impl TopK {
                     #[inline(always)]
                     || collect(row, k, candidates)
                 ));
-                candidates[..k].sort_unstable_by_key(|&state| Reverse(state));
+                // The high half is the rank, so inverting that leaves equal values in their order.
+                let flip = if descending { 0 } else { -1 << 32 };
+                candidates[..k].sort_unstable_by_key(|&state| Reverse(state ^ flip));
                 for (out, &state) in out.iter_mut().zip(&*candidates) {
                     *out = Argmax::<f32>::place(state);
                 }

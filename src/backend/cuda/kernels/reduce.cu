@@ -85,7 +85,9 @@ extern "C" __global__ void join_parts(Reduce r, const Partial *partials, Guard g
 }
 
 // Each round finds the greatest value below that of the last.
-extern "C" __global__ void top_k(View x, unsigned *to, unsigned rows, unsigned n, unsigned k) {
+extern "C" __global__ void top_k(View x, unsigned *to, unsigned rows, unsigned n, unsigned k,
+                                 unsigned ascending) {
+  u64 flip = ascending ? ~0ull << 32 : 0;
   BY_BLOCK(row, rows) {
     u64 last = 0, own = 0;
     for (unsigned round = 0; round < k; round++) {
@@ -93,7 +95,7 @@ extern "C" __global__ void top_k(View x, unsigned *to, unsigned rows, unsigned n
       if (own == last) {
         own = 0;
         WITHIN_BLOCK(place, n) {
-          u64 rank = ranked(x, row * n + place, place);
+          u64 rank = ranked(x, row * n + place, place) ^ flip;
           if (round == 0 || rank < last) own = Greatest()(own, rank);
         }
       }

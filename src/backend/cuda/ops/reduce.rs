@@ -63,7 +63,8 @@ fn in_parts(
     s.launch((&REDUCE, c"join_parts"), Grid::warps(joined), &[&reduce, &partials, guard])
 }
 
-pub fn top_k(s: &mut Script, x: &Tensor, k: usize, to: &Tensor) -> Result<()> {
+pub fn top_k(s: &mut Script, x: &Tensor, descending: bool, to: &Tensor) -> Result<()> {
     let (rows, n) = x.shape().as_matrix();
-    s.launch((&REDUCE, c"top_k"), Grid::rows(rows, n), &[x, &to.at, &rows, &n, &k])
+    let (k, ascending) = (to.shape().length_from_end(0), usize::from(!descending));
+    s.launch((&REDUCE, c"top_k"), Grid::rows(rows, n), &[x, &to.at, &rows, &n, &k, &ascending])
 }

@@ -2,13 +2,13 @@
 
 use std::ffi::c_int;
 
-use super::{op, optional, table};
+use super::{op, optional};
 use crate::capi::graph::build;
 use crate::capi::table::Open;
-use crate::capi::toy::axes::{copied, lengths, reshaped, with_rank};
+use crate::capi::toy::axes::{copied, lengths, with_rank};
 use crate::capi::{number, tnn_session, tnn_tensor};
 use crate::error::{Result, ensure};
-use crate::session::{AttentionOptions, Session, SoftmaxOptions, Tensor};
+use crate::session::{AttentionOptions, SoftmaxOptions, Tensor};
 
 /// What is added to the scores of `x`, whose rows are the queries. ggml's masks may have rows to
 /// spare, and with ALiBi each head has its own multiple.
@@ -29,44 +29,9 @@ fn bias(
         mask = s.slice(mask, -2, ..queries as isize)?;
     }
     if has_slopes {
-        let slopes = table(open, (0..heads).map(|head| slope(head, heads, max_bias)))?;
-        let slopes = reshaped(open.session, slopes, &[heads, 1, 1])?;
-        mask = open.session.mul(mask, slopes)?;
+        mask = s.alibi_slopes(heads, max_bias).and_then(|slopes| s.mul(mask, slopes))?;
     }
     with_rank(open.session, mask, rank).map(Some)
-}
-
-/// ALiBi's slopes fall geometrically over a power of two of heads, and the rest lie between those.
-fn slope(head: usize, heads: usize, max_bias: f64) -> f64 {
-    let first = 1 << heads.ilog2();
-    let steps = if head < first { (head + 1) as f64 } else { (head - first) as f64 + 0.5 };
-    (-max_bias * steps / first as f64).exp2()
-}
-
-/// Attention whose scaled scores become `cap * tanh(score / cap)`.
-fn capped(
-    s: &mut Session,
-    [q, k, v]: [Tensor; 3],
-    mask: Option<Tensor>,
-    scale: f64,
-    cap: f64,
-) -> Result<Tensor> {
-    let ([batch, heads, queries, _], [_, groups, keys, _]) = (lengths(s, q)?, lengths(s, k)?);
-    ensure!(
-        groups > 0 && heads.is_multiple_of(groups),
-        Shape,
-        "{groups} heads of keys cannot serve {heads} of queries; give a number that divides it"
-    );
-    // The heads that share their keys go together, as further queries.
-    let grouped = [batch, groups, heads / groups * queries].map(|length| length as isize);
-    let regroup = |s: &mut Session, x| s.reshape(x, &[grouped[0], grouped[1], grouped[2], -1]);
-    let scores = regroup(s, q).and_then(|q| s.linear(q, k))?;
-    let scores = s.scale(scores, (scale / cap) as f32).and_then(|scores| s.tanh(scores))?;
-    let scores = reshaped(s, scores, &[batch, heads, queries, keys])?;
-    let shares = s.softmax_with(scores, SoftmaxOptions::default().scale(cap as f32).mask(mask))?;
-    let (mixed, size) =
-        (regroup(s, shares).and_then(|shares| s.matmul(shares, v))?, lengths(s, v)?[3]);
-    reshaped(s, mixed, &[batch, heads, queries, size])
 }
 
 /// A copy with minus infinity where i0 > n_past + i1.
@@ -119,7 +84,10 @@ pub extern "C" fn tnn_flash_attn_ext(
         let (mask, s) = (bias(open, q, mask, max_bias)?, &mut *open.session);
         let by_head = match softcap {
             0.0 => s.attention(q, k, v, AttentionOptions::default().scale(scale as f32).mask(mask)),
-            _ => capped(s, [q, k, v], mask, scale, softcap),
+            _ => {
+                let options = SoftmaxOptions::default().scale(scale as f32).mask(mask);
+                s.capped_attention([q, k, v], softcap as f32, options)
+            }
         }?;
         let by_query = s.transpose(by_head, 1, 2).and_then(|transposed| copied(s, transposed))?;
         with_rank(s, by_query, 2)

@@ -120,9 +120,5 @@ pub extern "C" fn tnn_argsort(
     a: *mut tnn_tensor,
     descending: c_int,
 ) -> *mut tnn_tensor {
-    op(s, [a], |s, [a]| {
-        let (n, keys) =
-            (s.shape(a)?.length_from_end(0), if descending == 0 { s.neg(a)? } else { a });
-        s.apply(Op::TopK(n), [keys])
-    })
+    op(s, [a], |s, [a]| s.argsort(a, descending != 0))
 }

@@ -1,16 +1,15 @@
-//! Rotary embeddings, with YaRN's scaling as a factor for each pair.
+//! Rotary embeddings, in ggml's terms.
 
-use std::f64::consts::TAU;
 use std::ffi::c_int;
 
-use super::{optional, table};
+use super::optional;
 use crate::capi::graph::build;
 use crate::capi::table::Open;
 use crate::capi::toy::axes::{reshaped, with_rank};
 use crate::capi::{number, tnn_session, tnn_tensor};
 use crate::error::{Result, ensure, error};
 use crate::graph::Pairing;
-use crate::session::{RopeOptions, Tensor};
+use crate::session::{RopeOptions, Tensor, Yarn};
 
 const ADJACENT: c_int = 0;
 const NEOX: c_int = 2;
@@ -57,36 +56,25 @@ impl Rope {
 
         let (mut scale, mut magnitude) = (self.freq_scale, self.attn_factor);
         if self.ext_factor != 0.0 {
-            let yarn = table(open, (0..dims / 2).map(|pair| self.yarn_factor(pair)))?;
-            factors = Some(factors.map_or(Ok(yarn), |own| open.session.mul(own, yarn))?);
-            (scale, magnitude) = (1.0, magnitude * (1.0 - 0.1 * self.freq_scale.ln()));
+            let (context, [fast, slow]) = (self.n_ctx_orig.max(0) as usize, self.betas);
+            let yarn = Yarn::new(scale.recip(), context).betas(fast, slow);
+            let table =
+                s.yarn_factors(yarn.extrapolation(self.ext_factor), dims, self.freq_base)?;
+            factors = Some(factors.map_or(Ok(table), |own| s.mul(own, table))?);
+            (scale, magnitude) = (1.0, magnitude * yarn.attention_factor());
         }
         let options = RopeOptions::default().pairing(pairing).dims(dims).factors(factors);
         let options = options.base(self.freq_base as f32).scale((scale * direction) as f32);
-        let rotated = open.session.rope(x, pos, options)?;
+        let rotated = s.rope(x, pos, options)?;
         if magnitude == 1.0 {
             return Ok(rotated);
         }
-        let gains = table(open, (0..size).map(|place| if place < dims { magnitude } else { 1.0 }))?;
-        open.session.mul(rotated, gains)
-    }
-
-    /// What the frequency of a pair is divided by. Pairs that rotate often within the original
-    /// context keep theirs, those that rotate seldom are scaled, and a ramp joins the two.
-    fn yarn_factor(&self, pair: usize) -> f64 {
-        let (dims, context) = (f64::from(self.n_dims), f64::from(self.n_ctx_orig));
-        let pair_with = |revolutions: f64| {
-            dims * (context / (revolutions * TAU)).ln() / (2.0 * self.freq_base.ln())
-        };
-        let [fast, slow] = self.betas.map(pair_with);
-        let (first, last) = (fast.floor().max(0.0), slow.ceil().min(dims - 1.0));
-        let ramp = ((pair as f64 - first) / (last - first).max(1e-3)).clamp(0.0, 1.0);
-        let kept = (1.0 - ramp) * self.ext_factor;
-        1.0 / (self.freq_scale * (1.0 - kept) + kept)
+        let gains = s.constants(size, |index| if index < dims { magnitude } else { 1.0 })?;
+        s.mul(rotated, gains)
     }
 }
 
-/// Turns values i and i + n_dims / 2 of each row by pos * freq_scale * freq_base^(-2i / n_dims) /
+/// Rotates values i and i + n_dims / 2 of each row by pos * freq_scale * freq_base^(-2i / n_dims) /
 /// freq_factors[i]. The int32 `pos` has one position for each place along ne2. For a plain
 /// rotation, the arguments after freq_base are 1, 0, 1, 32, 1 and NULL.
 #[unsafe(no_mangle)]

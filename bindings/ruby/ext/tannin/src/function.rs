@@ -91,10 +91,19 @@ fn plan(function: &Function) -> Plan {
     Plan(function.core.plan())
 }
 
+fn overhead(function: &Function) -> usize {
+    function.core.overhead()
+}
+
+fn plans_to_keep(bytes: Vec<usize>) -> usize {
+    tannin::plans_to_keep(bytes)
+}
+
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
-    native
-        .define_class("Function", ruby.class_object())?
-        .define_method("plan", method!(plan, 0))?;
+    native.define_singleton_method("plans_to_keep", function!(plans_to_keep, 1))?;
+    let class = native.define_class("Function", ruby.class_object())?;
+    class.define_method("plan", method!(plan, 0))?;
+    class.define_method("overhead", method!(overhead, 0))?;
 
     let workspace = native.define_class("Workspace", ruby.class_object())?;
     workspace.define_singleton_method("new", function!(Workspace::default, 0))?;

@@ -13,7 +13,7 @@ module Tannin
       attr_reader :capacity, :hits, :misses
 
       def initialize(capacity)
-        unless capacity.is_a?(Integer) && capacity.positive?
+        unless capacity.nil? || (capacity.is_a?(Integer) && capacity.positive?)
           raise InvalidArgumentError, "plan_capacity must be an Integer of at least 1"
         end
 
@@ -61,17 +61,30 @@ module Tannin
 
       def add(key, program)
         program.last_used = @hits + (@misses += 1)
-        @programs = without(evicted).merge(key => [program]) { |_, old, new| old + new }
+        @programs = without(evicted_by(program)).merge(key => [program]) { |_, old, new| old + new }
         program
       end
 
-      # Those that have to go before another comes.
-      def evicted
+      def evicted_by(program)
         stale, kept = programs.partition { _1.trace.guards.stale? }
-        stale + kept.min_by([kept.size + 1 - @capacity, 0].max, &:last_used)
+        newest_first = [program, *kept.sort_by { -_1.last_used }]
+        stale + newest_first.drop(@capacity || Native.plans_to_keep(bytes_of(newest_first)))
       end
 
-      def without(gone) = @programs.transform_values { _1 - gone }.reject { |_, left| left.empty? }
+      # A tensor counts for the one trace that has it, as a mask that the block made does. Weights
+      # are shared, so dropping a trace would not release them.
+      def bytes_of(programs)
+        traces = programs.map(&:trace)
+        users = Hash.new(0).compare_by_identity
+        traces.each { |trace| trace.captured.each { users[_1] += 1 } }
+        traces.map { |trace| trace.bytes + trace.captured.sum { users[_1] == 1 ? _1.nbytes : 0 } }
+      end
+
+      def without(gone)
+        return @programs if gone.empty?
+
+        @programs.transform_values { _1 - gone }.reject { |_, left| left.empty? }
+      end
     end
     private_constant :Cache
   end

@@ -97,8 +97,10 @@ fn top_k_agrees_with_a_stable_sort() {
             places.sort_by(|&a, &b| row[b as usize].total_cmp(&row[a as usize]));
             places.into_iter().take(k)
         };
-        let (expected, kernel) =
-            (x.chunks(len).flat_map(sorted).collect::<Vec<_>>(), TopK { rows, len, k });
+        let (expected, kernel) = (
+            x.chunks(len).flat_map(sorted).collect::<Vec<_>>(),
+            TopK { rows, len, k, descending: true },
+        );
         for cpu in Cpu::variants() {
             let (mut out, mut scratch) =
                 (vec![0; rows * k], vec![0u64; kernel.scratch_bytes(cpu) / 8]);
