@@ -7,7 +7,7 @@ use super::Memory;
 use super::buffer_type::BufferType;
 use super::host::{HostMemory, PLAIN_COPY, Pages};
 use super::multi_lock;
-use super::storage::{Access, Loan, Source, Storage};
+use super::storage::{Access, Source, Storage, StorageGuard};
 use crate::error::{Result, ensure, error};
 use crate::fallible;
 use crate::process::has_room_for;
@@ -110,7 +110,7 @@ impl Array {
         if self.storage.source()?.map_or(Ok(false), |source| source.part(offset, data))? {
             return Ok(());
         }
-        let host = Loan::new(&*self.storage, Some(&BufferType::host()), Access::Read)?;
+        let host = StorageGuard::new(&*self.storage, Some(&BufferType::host()), Access::Read)?;
         host.memory().get(offset, data)
     }
 

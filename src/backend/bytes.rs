@@ -8,7 +8,7 @@ use super::Memory;
 use super::array::Array;
 use super::buffer_type::BufferType;
 use super::host::Preference;
-use super::storage::{Access, Loan, Storage};
+use super::storage::{Access, Storage, StorageGuard};
 use crate::error::Result;
 use crate::tensor::TensorType;
 
@@ -25,7 +25,7 @@ pub struct Bytes {
 
 /// The bytes of an [`Array`], to write where they lie. Other threads' uses of the array wait until
 /// this is dropped, and this thread's fail.
-pub struct BytesMut(Loan<Arc<Storage>>, usize);
+pub struct BytesMut(StorageGuard<Arc<Storage>>, usize);
 
 impl Array {
     /// Shows `read` the [`bytes`](Self::bytes).
@@ -48,12 +48,13 @@ impl Array {
     /// The bytes on the host, to write. If a plan had packed them, they stay unpacked from now on,
     /// so for a matmul's weights prefer [`assign`](Self::assign).
     pub fn bytes_mut(&self) -> Result<BytesMut> {
-        let mut loan = Loan::new(self.storage.clone(), Some(&BufferType::host()), Access::Write)?;
-        let host = loan.memory_mut().host_mut().expect("it is on the host");
+        let mut guard =
+            StorageGuard::new(self.storage.clone(), Some(&BufferType::host()), Access::Write)?;
+        let host = guard.memory_mut().host_mut().expect("it is on the host");
         host.arrange(0..self.nbytes(), &Preference::Plain)?;
         // Read-only bytes fail now, where that can be reported.
         host.bytes_mut()?;
-        Ok(BytesMut(loan, self.nbytes()))
+        Ok(BytesMut(guard, self.nbytes()))
     }
 }
 

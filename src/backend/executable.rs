@@ -17,10 +17,10 @@ pub struct Executable {
     pub plan: Plan,
     /// Each with whether its first step is [committed](Step::committed).
     parts: Vec<(Part, bool)>,
-    /// What its kernels need, if every leaf is laid out as they wish.
+    /// What its kernels need, if every leaf is laid out as they prefer.
     pub scratch_bytes: usize,
     /// One for each leaf that the plan reads on the host.
-    pub wishes: Vec<Wish>,
+    pub requests: Vec<LayoutRequest>,
     /// The leaves that it writes.
     pub mutated: Vec<ValueId>,
     /// Indices that are known before the run.
@@ -33,7 +33,7 @@ enum Part {
 }
 
 /// The layout of a leaf that suits all the steps that read it.
-pub struct Wish {
+pub struct LayoutRequest {
     pub value: ValueId,
     pub layout: Preference,
     /// The scratch that those need if it cannot be packed after all.
@@ -91,9 +91,9 @@ impl Executable {
             fallible::push(&mut parts, (Part::Program(program), steps[0].committed))?;
         }
 
-        let (wishes, scratch_bytes) = needs.settle(target.on_host)?;
+        let (requests, scratch_bytes) = needs.settle(target.on_host)?;
         let (mutated, known_indices) = effects(&plan)?;
-        Ok(Self { plan, parts, scratch_bytes, wishes, mutated, known_indices })
+        Ok(Self { plan, parts, scratch_bytes, requests, mutated, known_indices })
     }
 
     pub fn parts(&self) -> usize {
@@ -103,8 +103,10 @@ impl Executable {
     /// Keeps later plans from packing the leaves that this one needs plain, which its next run
     /// would have to undo. Memory that others are reading is left as it is.
     pub fn claim_plain(&mut self, bindings: &mut Bindings) -> Result<()> {
-        for wish in self.wishes.iter().filter(|wish| matches!(wish.layout, Preference::Plain)) {
-            let (slot, range) = bindings.locate(wish.value)?;
+        for request in
+            self.requests.iter().filter(|request| matches!(request.layout, Preference::Plain))
+        {
+            let (slot, range) = bindings.locate(request.value)?;
             let host = bindings.slot_mut(slot).ok().and_then(|memory| memory.host_mut());
             host.map_or(Ok(()), |host| host.keep_plain(range))?;
         }
@@ -131,14 +133,14 @@ impl Executable {
 /// What the steps so far ask of memory.
 struct Needs {
     /// By value.
-    wishes: Vec<Option<Wish>>,
+    requests: Vec<Option<LayoutRequest>>,
     scratch_bytes: usize,
 }
 
 impl Needs {
     fn new(tables: &Tables) -> Result<Self> {
         Ok(Self {
-            wishes: fallible::collect(tables.values.iter().map(|_| None))?,
+            requests: fallible::collect(tables.values.iter().map(|_| None))?,
             scratch_bytes: 0,
         })
     }
@@ -159,29 +161,29 @@ impl Needs {
                 true => program.preference(index, position),
                 false => Preference::Plain,
             };
-            let wish = Wish { value, layout: Preference::Any, scratch_if_plain: 0 };
-            let wish = self.wishes[value].get_or_insert(wish);
+            let request = LayoutRequest { value, layout: Preference::Any, scratch_if_plain: 0 };
+            let request = self.requests[value].get_or_insert(request);
             if let Preference::Packed(_) = wanted {
-                wish.scratch_if_plain =
-                    wish.scratch_if_plain.max(program.scratch_bytes(index, false));
+                request.scratch_if_plain =
+                    request.scratch_if_plain.max(program.scratch_bytes(index, false));
                 packed = true;
             }
-            wish.layout = wanted.and(std::mem::replace(&mut wish.layout, Preference::Any));
+            request.layout = wanted.and(std::mem::replace(&mut request.layout, Preference::Any));
         }
         self.scratch_bytes = self.scratch_bytes.max(program.scratch_bytes(index, packed));
     }
 
-    fn settle(self, on_host: bool) -> Result<(Vec<Wish>, usize)> {
-        let (mut wishes, mut scratch_bytes) = (Vec::new(), self.scratch_bytes);
-        for wish in self.wishes.into_iter().flatten() {
-            if !matches!(wish.layout, Preference::Packed(_)) {
-                scratch_bytes = scratch_bytes.max(wish.scratch_if_plain);
+    fn settle(self, on_host: bool) -> Result<(Vec<LayoutRequest>, usize)> {
+        let (mut requests, mut scratch_bytes) = (Vec::new(), self.scratch_bytes);
+        for request in self.requests.into_iter().flatten() {
+            if !matches!(request.layout, Preference::Packed(_)) {
+                scratch_bytes = scratch_bytes.max(request.scratch_if_plain);
             }
             if on_host {
-                fallible::push(&mut wishes, wish)?;
+                fallible::push(&mut requests, request)?;
             }
         }
-        Ok((wishes, scratch_bytes))
+        Ok((requests, scratch_bytes))
     }
 }
 

@@ -11,8 +11,8 @@ use super::strided::Strided;
 use crate::error::{Result, ensure};
 use crate::process::{Caller, Shared, Turn, fork_count};
 
-/// It has no guards, since a plan may hold any number of these and must not allocate. Whoever
-/// [borrows](Self::lend) the memory [gives it back](Self::take_back).
+/// A plan may hold any number of these and must not allocate, so it calls [`lock`](Self::lock) and
+/// [`unlock`](Self::unlock) itself. Others use a [`StorageGuard`].
 pub struct Storage {
     pub size: usize,
     state: Shared<State>,
@@ -66,7 +66,7 @@ struct State {
     overdue: usize,
     /// The fork count at the last look.
     forks: u32,
-    /// Lent at a fork, to a thread that this process does not have.
+    /// Locked at a fork, by a thread that this process does not have.
     orphaned: bool,
 }
 
@@ -178,7 +178,7 @@ impl Storage {
         self.has_views.store(true, Relaxed);
     }
 
-    /// For the holder of the write lock. A [`Loan`] does this by itself.
+    /// For the holder of the write lock. A [`StorageGuard`] does this by itself.
     pub fn count_write(&self) {
         self.version.store(self.version() + 1, Relaxed);
     }
@@ -194,7 +194,7 @@ impl Storage {
         Ok(state.copies().map(|copy| copy.0.clone()).chain(unread).collect())
     }
 
-    /// Drops every copy. One that is lent goes when it comes back.
+    /// Drops every copy. One that is locked goes when it is unlocked.
     pub fn free(&self) {
         if let Ok(mut state) = self.state() {
             if self.has_views.swap(false, Relaxed) {
@@ -211,15 +211,15 @@ impl Storage {
     }
 
     pub fn read<R>(&self, read: impl FnOnce(&dyn Memory) -> Result<R>) -> Result<R> {
-        read(&**Loan::new(self, None, Access::Read)?.memory())
+        read(&**StorageGuard::new(self, None, Access::Read)?.memory())
     }
 
     pub fn write<R>(&self, write: impl FnOnce(&mut dyn Memory) -> Result<R>) -> Result<R> {
-        write(Loan::new(self, None, Access::Write)?.memory_mut())
+        write(StorageGuard::new(self, None, Access::Write)?.memory_mut())
     }
 
     /// Waits for the copy that `wanted` reaches, or with none the nearest.
-    pub fn lend(&self, wanted: Option<&BufferType>, access: Access) -> Result<Replica> {
+    pub fn lock(&self, wanted: Option<&BufferType>, access: Access) -> Result<Replica> {
         let mut state = self.turn(access)?;
         let (buffer_type, mut memory) = state.copy_in(wanted, self.size)?;
         if access == Access::Read {
@@ -236,8 +236,8 @@ impl Storage {
         Ok((buffer_type, memory))
     }
 
-    /// Ends a loan. One who had it alone may bring back other memory with the same bytes.
-    pub fn take_back(&self, copy: Replica) {
+    /// One who had it alone may bring back other memory with the same bytes.
+    pub fn unlock(&self, copy: Replica) {
         let Ok(mut state) = self.state() else { return };
         if state.holder.is_some() {
             (state.round, state.overdue) = (state.round + 1, state.waiting - state.waiting_alone);
@@ -312,23 +312,23 @@ impl Storage {
     }
 }
 
-/// Gives the memory back even if its user panics.
-pub struct Loan<S: Deref<Target = Storage>>(S, Option<Replica>);
+/// Unlocks the storage even if its user panics.
+pub struct StorageGuard<S: Deref<Target = Storage>>(S, Option<Replica>);
 
-impl<S: Deref<Target = Storage>> Loan<S> {
+impl<S: Deref<Target = Storage>> StorageGuard<S> {
     pub fn new(storage: S, wanted: Option<&BufferType>, access: Access) -> Result<Self> {
-        let copy = storage.lend(wanted, access)?;
-        let mut loan = Self(storage, Some(copy));
+        let copy = storage.lock(wanted, access)?;
+        let mut guard = Self(storage, Some(copy));
         if access == Access::Write {
             // Any copy-on-write happens now, so that writing several storages cannot fail halfway.
-            loan.memory_mut().host_mut().map(HostMemory::bytes_mut).transpose()?;
-            loan.0.count_write();
+            guard.memory_mut().host_mut().map(HostMemory::bytes_mut).transpose()?;
+            guard.0.count_write();
         }
-        Ok(loan)
+        Ok(guard)
     }
 
     pub fn replica(&self) -> &Replica {
-        self.1.as_ref().expect("it is lent")
+        self.1.as_ref().expect("it is locked")
     }
 
     pub fn memory(&self) -> &Arc<dyn Memory> {
@@ -337,17 +337,20 @@ impl<S: Deref<Target = Storage>> Loan<S> {
 
     /// For one who has it alone: puts other memory with the same bytes in its place.
     pub fn replace(&mut self, memory: Arc<dyn Memory>) {
-        self.1.as_mut().expect("it is lent").1 = memory;
+        self.1.as_mut().expect("it is locked").1 = memory;
     }
 
-    /// For a loan to write.
+    /// Under a write lock.
     pub fn memory_mut(&mut self) -> &mut (dyn Memory + 'static) {
-        self.1.as_mut().and_then(|copy| Arc::get_mut(&mut copy.1)).expect("it is lent to us alone")
+        self.1
+            .as_mut()
+            .and_then(|copy| Arc::get_mut(&mut copy.1))
+            .expect("it is locked for writing")
     }
 }
 
-impl<S: Deref<Target = Storage>> Drop for Loan<S> {
+impl<S: Deref<Target = Storage>> Drop for StorageGuard<S> {
     fn drop(&mut self) {
-        self.1.take().into_iter().for_each(|copy| self.0.take_back(copy));
+        self.1.take().into_iter().for_each(|copy| self.0.unlock(copy));
     }
 }

@@ -12,7 +12,7 @@ use super::array::Array;
 use super::buffer_type::BufferType;
 use super::cpu::Cpu;
 use super::host::{HostMemory, Pages, Preference};
-use super::storage::{Access, Fetch, Loan, Storage, note_implicit_copy};
+use super::storage::{Access, Fetch, Storage, StorageGuard, note_implicit_copy};
 use crate::error::{Result, ensure};
 use crate::process::has_room_for;
 use crate::tensor::Layout;
@@ -114,7 +114,8 @@ impl Strided {
         }
         let packed = pack(&owner, version, wanted)?;
         if let Some(packed) = packed.filter(|_| !Arc::ptr_eq(&owner, &self.storage)) {
-            Loan::new(&*self.storage, Some(&BufferType::host()), Access::Arrange)?.replace(packed);
+            StorageGuard::new(&*self.storage, Some(&BufferType::host()), Access::Arrange)?
+                .replace(packed);
         }
         Ok(())
     }
@@ -123,20 +124,20 @@ impl Strided {
 /// Packs plain storage that no plan needs plain, and gives its memory, if it is still at `version`.
 fn pack(storage: &Storage, version: u64, wanted: &Preference) -> Result<Option<Arc<dyn Memory>>> {
     let (host, all) = (BufferType::host(), 0..storage.size);
-    let mut loan = Loan::new(storage, Some(&host), Access::Arrange)?;
+    let mut guard = StorageGuard::new(storage, Some(&host), Access::Arrange)?;
     if storage.version() != version {
         return Ok(None);
     }
     let is_open = |memory: &&HostMemory| !memory.is_arranged(&all, wanted);
-    if loan.memory().host().filter(is_open).is_some_and(|own| own.plain(all.clone()).is_some()) {
+    if guard.memory().host().filter(is_open).is_some_and(|own| own.plain(all.clone()).is_some()) {
         // Snapshots and views must keep their bytes as they are.
-        if Arc::strong_count(loan.memory()) > 1 {
+        if Arc::strong_count(guard.memory()) > 1 {
             note_implicit_copy(storage.size);
-            loan.replace(loan.memory().duplicate(all.clone(), &host)?);
+            guard.replace(guard.memory().duplicate(all.clone(), &host)?);
         }
-        loan.memory_mut().host_mut().map_or(Ok(()), |own| own.arrange(all, wanted))?;
+        guard.memory_mut().host_mut().map_or(Ok(()), |own| own.arrange(all, wanted))?;
     }
-    Ok(Some(Arc::clone(loan.memory())))
+    Ok(Some(Arc::clone(guard.memory())))
 }
 
 impl Fetch for Strided {

@@ -28,6 +28,7 @@ pub(crate) use convert::single;
 pub use file::TensorFile;
 pub use info::TensorInfo;
 pub use metadata::Metadata;
+#[cfg(feature = "toy")]
 pub(crate) use output::replace;
 pub use save::{SaveOptions, save};
 

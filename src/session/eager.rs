@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::reserve::{Reserve, grow};
+use super::allocator::{CachingAllocator, grow};
 use super::run::place_of;
 use super::{Session, Tensor, Workspace};
 use crate::backend::Memory;
@@ -49,7 +49,7 @@ struct Computed {
     /// Each with its entry of the graph key.
     results: Vec<(ValueId, TensorType)>,
     /// Without this, it borrows a workspace's.
-    own: Option<Reserve>,
+    own: Option<CachingAllocator>,
 }
 
 impl Session {
@@ -102,7 +102,7 @@ impl Session {
         let entry = |node: &NodeId| owners.iter().position(|id| id == node);
         let results = roots.iter().filter_map(entry).map(|at| (at, tables.values[at].ty));
         let results = Vec::from_iter(results);
-        let scratch = executable.wishes.iter().map(|wish| wish.scratch_if_plain);
+        let scratch = executable.requests.iter().map(|request| request.scratch_if_plain);
         let sizes = [tables.footprint.arenas[0], executable.scratch_bytes];
         let sizes = results.iter().map(|(_, ty)| ty.bytes()).chain(sizes);
         let is_light = scratch.chain(sizes).all(|bytes| bytes <= LIGHT);
@@ -114,7 +114,7 @@ impl Session {
             places: owners.iter().map(|&id| place_of(&self.graph, id)).collect(),
             slots: vec![None; inputs.len() + roots.len()],
             results,
-            own: is_light.then(Reserve::default),
+            own: is_light.then(CachingAllocator::default),
             executable,
         })
     }
@@ -153,12 +153,13 @@ impl EagerOp {
             Form::Computed(computed) => computed,
         };
         let (host, is_light) = (BufferType::host(), computed.own.is_some());
-        let mut reserve = computed.own.take().or_else(|| workspace.take(&host)).unwrap_or_default();
-        let result = computed.run(operands, &mut reserve, is_light);
+        let mut allocator =
+            computed.own.take().or_else(|| workspace.take(&host)).unwrap_or_default();
+        let result = computed.run(operands, &mut allocator, is_light);
         computed.slots.fill(None);
         match is_light {
-            true => computed.own = Some(reserve),
-            false => workspace.put(host, reserve),
+            true => computed.own = Some(allocator),
+            false => workspace.put(host, allocator),
         }
         result
     }
@@ -168,7 +169,7 @@ impl Computed {
     fn run(
         &mut self,
         operands: &[Strided],
-        reserve: &mut Reserve,
+        allocator: &mut CachingAllocator,
         is_light: bool,
     ) -> Result<Vec<Array>> {
         let (host, _floats) = (BufferType::host(), StandardFloats::enter());
@@ -177,17 +178,16 @@ impl Computed {
             self.snapshot(operands)?;
         }
         let scratch_bytes = self.suit_kernels(operands)?;
-        reserve.grow_arenas(&self.executable, &host)?;
-        grow(&mut reserve.arenas[SCRATCH], scratch_bytes, &host)?;
+        allocator.grow_arenas(&self.executable, &host)?;
+        grow(&mut allocator.arenas[SCRATCH], scratch_bytes, &host)?;
         for &(entry, ty) in &self.results {
-            let memory =
-                reserve.buffers.take(ty.bytes()).map_or_else(|| host.memory(ty.bytes()), Ok);
+            let memory = allocator.allocate(ty.bytes(), &host);
             let memory = memory.map_err(|error| error.within(&self.places[entry]))?;
             self.slots[self.addresses[entry].slot] = Some(memory);
         }
 
         let plan = self.executable.plan.clone();
-        let (tables, arenas) = (plan.tables(), &mut reserve.arenas);
+        let (tables, arenas) = (plan.tables(), &mut allocator.arenas);
         let (addresses, slots) = (&self.addresses, &mut self.slots);
         let mut bindings = Bindings { tables, addresses, slots, arenas, busy_with: None };
         self.executable.run(&mut bindings).map_err(|error| match bindings.busy_with {
@@ -197,8 +197,8 @@ impl Computed {
 
         if !is_light {
             let results = self.slots[operands.len()..].iter().flatten();
-            results.for_each(|memory| reserve.buffers.keep(Arc::clone(memory)));
-            reserve.buffers.count_run();
+            results.for_each(|memory| allocator.keep(Arc::clone(memory)));
+            allocator.count_run();
         }
         let result = |&(entry, ty): &(ValueId, TensorType)| {
             let memory = self.slots[self.addresses[entry].slot].clone()?;
@@ -226,18 +226,18 @@ impl Computed {
     fn prepack(&mut self, operands: &[Strided]) -> Result<bool> {
         let count = |operand: &Strided| operand.layout().shape().elements();
         let (all, mut any) = (operands.iter().map(count).sum::<usize>(), false);
-        for wish in &self.executable.wishes {
-            let slot = self.addresses[wish.value].slot;
+        for request in &self.executable.requests {
+            let slot = self.addresses[request.value].slot;
             let (operand, memory) = (&operands[slot], self.slots[slot].as_deref());
             let is_open = memory.and_then(<dyn Memory>::host).is_some_and(|host| {
-                !host.is_arranged(&operand.range(), &wish.layout)
+                !host.is_arranged(&operand.range(), &request.layout)
                     && host.plain(operand.range()).is_some()
             });
             let is_large = count(operand) / WEIGHT_RATIO >= all - count(operand);
-            if matches!(wish.layout, Preference::Packed(_)) && is_open && is_large {
+            if matches!(request.layout, Preference::Packed(_)) && is_open && is_large {
                 // Memory that this op shared could not be packed where it lies.
                 (self.slots[slot], any) = (None, true);
-                operand.prepack(&wish.layout)?;
+                operand.prepack(&request.layout)?;
             }
         }
         Ok(any)
@@ -246,18 +246,18 @@ impl Computed {
     /// Gives kernels a plain copy of whatever is packed for others, and returns their scratch.
     fn suit_kernels(&mut self, operands: &[Strided]) -> Result<usize> {
         let mut scratch_bytes = 0;
-        for wish in &self.executable.wishes {
-            let Address { slot, offset } = &mut self.addresses[wish.value];
+        for request in &self.executable.requests {
+            let Address { slot, offset } = &mut self.addresses[request.value];
             let range = operands[*slot].range();
             let Some(memory) = &mut self.slots[*slot] else { continue };
             *offset = range.start;
             if memory.plain(range.clone()).is_none() {
-                if memory.host().is_some_and(|host| host.is_arranged(&range, &wish.layout)) {
+                if memory.host().is_some_and(|host| host.is_arranged(&range, &request.layout)) {
                     continue;
                 }
                 (*memory, *offset) = (memory.duplicate(range, &BufferType::host())?, 0);
             }
-            scratch_bytes = scratch_bytes.max(wish.scratch_if_plain);
+            scratch_bytes = scratch_bytes.max(request.scratch_if_plain);
         }
         Ok(scratch_bytes)
     }

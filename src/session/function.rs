@@ -106,7 +106,7 @@ impl Session {
         self.live_plan(Some(function.plan))?;
 
         let lent = workspace.take(self.buffer_type()).unwrap_or_default();
-        let own = std::mem::replace(&mut self.store.reserve, lent);
+        let own = std::mem::replace(&mut self.store.allocator, lent);
         let results = self.with_arguments(&function.inputs, arguments, |s| {
             s.run(function.plan)?;
             function.outputs.iter().map(|&output| s.value(output)).collect()
@@ -114,7 +114,7 @@ impl Session {
         for &output in &function.outputs {
             self.node(output).into_iter().for_each(|id| self.store.give_up(id));
         }
-        let lent = std::mem::replace(&mut self.store.reserve, own);
+        let lent = std::mem::replace(&mut self.store.allocator, own);
         workspace.put(self.buffer_type().clone(), lent);
         results
     }
@@ -126,7 +126,7 @@ impl Session {
         arguments: &[Array],
         body: impl FnOnce(&mut Self) -> Result<R>,
     ) -> Result<R> {
-        let lent = inputs.iter().zip(arguments).try_for_each(|(&input, argument)| {
+        let bound = inputs.iter().zip(arguments).try_for_each(|(&input, argument)| {
             let id = self.node(input)?;
             if *self.graph[id].ty()? != argument.ty() {
                 self.resize(input, &argument.shape())?;
@@ -135,7 +135,7 @@ impl Session {
             }
             argument.plain_in(self.buffer_type()).map(|memory| self.store.borrow(id, memory))
         });
-        let outcome = lent.and_then(|()| body(self));
+        let outcome = bound.and_then(|()| body(self));
         for &input in inputs {
             self.node(input).into_iter().for_each(|id| self.store.end_borrow(id));
         }

@@ -1,6 +1,6 @@
 //! The safe API: a graph, the storage of its tensors, and the plans that compute them.
 
-mod buffer_cache;
+mod allocator;
 mod build;
 mod cache;
 mod eager;
@@ -8,11 +8,8 @@ mod ffn;
 mod function;
 mod grad;
 mod inspect;
-mod lend;
 mod ops;
 mod place;
-mod reserve;
-mod route;
 mod run;
 mod store;
 mod train;

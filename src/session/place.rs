@@ -8,7 +8,7 @@ use super::{Session, Tensor};
 use crate::backend::array::Array;
 use crate::backend::buffer::Buffer;
 use crate::backend::buffer_type::BufferType;
-use crate::backend::storage::{Access, Loan, Storage};
+use crate::backend::storage::{Access, Storage, StorageGuard};
 use crate::error::{Result, ensure};
 use crate::fallible;
 use crate::graph::{NodeId, Source};
@@ -17,7 +17,7 @@ use crate::graph::{NodeId, Source};
 const ALIGNMENT: usize = 64;
 
 /// Locked storage, by its id.
-pub(super) type Locks = BTreeMap<usize, Loan<Arc<Storage>>>;
+pub(super) type Locks = BTreeMap<usize, StorageGuard<Arc<Storage>>>;
 
 impl Session {
     /// The kind of memory that this session's back end computes in.
@@ -132,7 +132,9 @@ impl Session {
         let placed = nodes.filter_map(|id| self.store.placement(id)).map(|placed| &placed.storage);
         let all = placed.chain(arrays.map(|array| &array.storage));
         let all: BTreeMap<_, _> = all.map(|storage| (storage.id(), storage.clone())).collect();
-        all.into_iter().map(|(id, storage)| Ok((id, Loan::new(storage, None, access)?))).collect()
+        all.into_iter()
+            .map(|(id, storage)| Ok((id, StorageGuard::new(storage, None, access)?)))
+            .collect()
     }
 
     /// A copy of the value of a filled node, which is among the `locks` if it is placed.

@@ -3,9 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::buffer_cache::is_free;
-use super::reserve::{Reserve, size_of_all};
-use super::route::Route;
+use super::allocator::{CachingAllocator, is_free, size_of_all};
+use super::run::Route;
 use crate::backend::Memory;
 use crate::backend::buffer::Buffer;
 use crate::backend::buffer_type::BufferType;
@@ -27,7 +26,7 @@ pub struct Store {
     /// The sizes in `slots`, as a running sum, since a host may ask after every call.
     pub slot_bytes: usize,
     placed_bytes: usize,
-    pub reserve: Reserve,
+    pub allocator: CachingAllocator,
 }
 
 pub enum State {
@@ -64,7 +63,7 @@ impl Placement {
 
 impl Store {
     pub fn new(buffer_type: BufferType) -> Self {
-        let (slots, states, written_at, reserve) = Default::default();
+        let (slots, states, written_at, allocator) = Default::default();
         Self {
             buffer_type,
             slots,
@@ -73,17 +72,17 @@ impl Store {
             clock: 0,
             slot_bytes: 0,
             placed_bytes: 0,
-            reserve,
+            allocator,
         }
     }
 
     pub fn arena_bytes(&self) -> usize {
-        size_of_all(&self.reserve.arenas)
+        size_of_all(&self.allocator.arenas)
     }
 
     pub fn bytes(&self) -> usize {
         debug_assert_eq!(self.slot_bytes, size_of_all(&self.slots));
-        self.slot_bytes + self.placed_bytes + self.reserve.bytes()
+        self.slot_bytes + self.placed_bytes + self.allocator.bytes()
     }
 
     /// Gives `node` other memory, or none, and returns what it had.
@@ -170,7 +169,7 @@ impl Store {
     /// Drops the value of `node`, and keeps its memory for reuse.
     pub fn give_up(&mut self, node: NodeId) {
         self.set_filled(node, false);
-        self.swap(node, None).into_iter().for_each(|memory| self.reserve.buffers.keep(memory));
+        self.swap(node, None).into_iter().for_each(|memory| self.allocator.keep(memory));
     }
 
     /// Drops the value of `node` and any layout that went with its shape, but keeps the memory.
@@ -180,7 +179,7 @@ impl Store {
     }
 
     pub fn count_run(&mut self) {
-        self.reserve.buffers.count_run();
+        self.allocator.count_run();
     }
 
     /// Shows `read` the memory of a filled node of `bytes`, and the offset of its value.
@@ -232,11 +231,10 @@ impl Store {
             Some(memory) if is_free(memory) && memory.size() >= bytes => {}
             None if self.is_filled(node) => _ = self.readable(node, bytes)?,
             _ => {
-                let cached = self.reserve.buffers.take(bytes);
-                let fresh = cached.map_or_else(|| self.buffer_type.memory(bytes), Ok)?;
+                let fresh = self.allocator.allocate(bytes, &self.buffer_type)?;
                 let old = self.swap(node, Some(fresh));
-                if let Some(lent) = old.filter(|old| !is_free(old)) {
-                    self.reserve.buffers.keep(lent);
+                if let Some(shared) = old.filter(|old| !is_free(old)) {
+                    self.allocator.keep(shared);
                 }
             }
         }
@@ -248,7 +246,7 @@ impl Store {
     pub fn shrink(&mut self, node: NodeId, bytes: usize) -> Result<()> {
         let old = Arc::clone(self.readable(node, bytes)?);
         self.swap(node, Some(old.duplicate(0..bytes, &self.buffer_type)?));
-        self.reserve.buffers.keep(old);
+        self.allocator.keep(old);
         Ok(())
     }
 
@@ -268,7 +266,7 @@ impl Store {
                 };
                 provided.map_err(|error| (error, Some(node)))?;
             }
-            self.reserve.grow_arenas(executable, &self.buffer_type).map_err(|error| (error, None))
+            self.allocator.grow_arenas(executable, &self.buffer_type).map_err(|error| (error, None))
         };
         provide_all().inspect_err(|_| {
             for &(node, _) in storage() {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::buffer_cache::is_snug;
+use super::allocator::is_snug;
 use super::run::why_empty;
 use super::{Session, Tensor};
 use crate::backend::array::Array;

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::reserve::Reserve;
+use super::allocator::CachingAllocator;
 use crate::backend::buffer_type::BufferType;
 use crate::process::Shared;
 
 /// Arenas, and memory for results, that any number of sessions share through
 /// [`call`](crate::Session::call). Calls that overlap in time get one each. Clones are the same workspace.
 #[derive(Clone)]
-pub struct Workspace(Arc<Shared<Vec<(BufferType, Reserve)>>>);
+pub struct Workspace(Arc<Shared<Vec<(BufferType, CachingAllocator)>>>);
 
 impl Workspace {
     /// An empty one.
@@ -29,15 +29,15 @@ impl Workspace {
     }
 
     // A workspace that a fork left locked is merely of no help.
-    pub(super) fn take(&self, wanted: &BufferType) -> Option<Reserve> {
+    pub(super) fn take(&self, wanted: &BufferType) -> Option<CachingAllocator> {
         let mut idle = self.0.lock_briefly().ok()?;
         let index = idle.iter().rposition(|(own, _)| wanted.reaches(own))?;
         Some(idle.remove(index).1)
     }
 
-    pub(super) fn put(&self, buffer_type: BufferType, reserve: Reserve) {
+    pub(super) fn put(&self, buffer_type: BufferType, allocator: CachingAllocator) {
         if let Ok(mut idle) = self.0.lock_briefly() {
-            idle.push((buffer_type, reserve));
+            idle.push((buffer_type, allocator));
         }
     }
 }

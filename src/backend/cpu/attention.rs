@@ -145,7 +145,7 @@ struct AttentionStep {
 impl Kernel for AttentionStep {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let (out, reads) = (cast_slice_mut(memory.take_result()), memory.reads);
-        let operands = operands(self.settings, self.dtypes, &reads);
+        let operands = operands(self.settings, self.dtypes, reads);
         let scratch = cast_slice_mut(&mut memory.scratch[..self.scratch_bytes()]);
         self.kernel.run(&operands, out, scratch);
         Ok(())
@@ -168,7 +168,7 @@ struct BackwardStep {
 impl Kernel for BackwardStep {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let (out, reads) = (cast_slice_mut(memory.take_result()), memory.reads);
-        let operands = operands(self.settings, [DType::F32; 2], &reads);
+        let operands = operands(self.settings, [DType::F32; 2], reads);
         let scratch = cast_slice_mut(&mut memory.scratch[..self.scratch_bytes()]);
         self.kernel.run(&operands, cast_slice(reads[3]), out, scratch);
         Ok(())

@@ -23,7 +23,7 @@ struct UpdateStep {
 impl Kernel for UpdateStep {
     fn run(&self, StepMemory { reads, results, .. }: StepMemory) -> Result<()> {
         let [gradient, settings] = [0, 1].map(|i| reads[self.op.targets() + i]);
-        let (gradient, mut targets) = (cast_slice(gradient), results.into_iter().flatten());
+        let (gradient, mut targets) = (cast_slice(gradient), results.iter_mut().flatten());
         let mut next = || cast_slice_mut(targets.next().expect("every target is written"));
         match self.op {
             Op::Sgd { velocity: false, .. } => {

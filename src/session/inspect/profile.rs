@@ -12,8 +12,7 @@ use crate::fallible;
 use crate::graph::{Graph, Tape};
 use crate::process::Reservation;
 use crate::session::grad::stored_tapes;
-use crate::session::route::Route;
-use crate::session::run::follow;
+use crate::session::run::{Route, execute};
 use crate::session::store::Store;
 use crate::session::{PlanId, Session};
 
@@ -61,7 +60,7 @@ impl Session {
         let _memory =
             Reservation::for_items(executable.plan.tables().steps.len(), "for the profile")?;
         let mut ends = fallible::with_capacity(executable.parts())?;
-        follow(&self.graph, slots.0, &route, &mut executable, |executable, bindings| {
+        execute(&self.graph, slots.0, &route, &mut executable, |executable, bindings| {
             // They are plain, as a leaf that a plan writes always is.
             for (&value, &Address { slot, offset }) in executable.mutated.iter().zip(&originals) {
                 let range = offset..offset + bindings.tables.values[value].ty.bytes();
@@ -93,7 +92,7 @@ fn divert_writes(
     executable: &Executable,
     first: usize,
 ) -> Result<Vec<Address>> {
-    route.loans.iter_mut().for_each(|loan| loan.written = false);
+    route.shared.iter_mut().for_each(|slot| slot.written = false);
     route.placed.iter_mut().for_each(|leaf| leaf.written = false);
 
     // A result that follows a write does not match the real leaf, so gradients may not use both.

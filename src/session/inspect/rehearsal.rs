@@ -9,8 +9,7 @@ use crate::error::{Result, error};
 use crate::graph::{Graph, NodeId};
 use crate::plan::{GraphKey, Options, Step};
 use crate::session::Session;
-use crate::session::route::Route;
-use crate::session::run::{blame, follow};
+use crate::session::run::{Route, blame, execute};
 use crate::session::store::Store;
 
 pub struct Rehearsal {
@@ -63,9 +62,13 @@ impl Session {
 impl Rehearsal {
     pub fn run<R>(mut self, graph: &Graph, direct: impl FnOnce(Stepper) -> Result<R>) -> Result<R> {
         let owners = &self.route.owners;
-        follow(graph, &mut self.store, &self.route, &mut self.executable, |executable, bindings| {
-            direct(Stepper { graph, owners, executable, bindings, done: 0 })
-        })
+        execute(
+            graph,
+            &mut self.store,
+            &self.route,
+            &mut self.executable,
+            |executable, bindings| direct(Stepper { graph, owners, executable, bindings, done: 0 }),
+        )
     }
 }
 

@@ -1,13 +1,16 @@
-//! Realizing plans and replaying them.
+//! Realizing plans and replaying them. A [`Route`] says which memory stands behind each of a plan's
+//! values, a `RunGuard` locks that memory, and [`execute()`] makes the checks and runs the programs.
 
-mod follow;
+mod execute;
+mod guard;
+mod route;
 
-use follow::provide;
-pub(super) use follow::{blame, follow, place_of, why_empty};
+use execute::provide;
+pub(super) use execute::{blame, execute, place_of, why_empty};
+pub(super) use route::Route;
 
 use super::cache::Ticket;
 use super::grad::stored_tapes;
-use super::route::Route;
 use super::{PlanId, Session, Tensor};
 use crate::backend::executable::{Executable, Grain};
 use crate::error::{Result, ensure};
@@ -148,9 +151,9 @@ impl Session {
         let found = self.find(&goal.roots, goal.order)?;
         let (executable, route) = (self.cache.current(), &found.route);
         provide(&self.graph, &mut self.store, route, executable)?;
-        let mut lent = self.store.lend(route, &executable.wishes)?;
-        executable.claim_plain(&mut lent.bindings())?;
-        drop(lent);
+        let mut guard = self.store.lock(route, &executable.requests)?;
+        executable.claim_plain(&mut guard.bindings())?;
+        drop(guard);
 
         // Only now, so that a refusal leaves no pin behind. The route has counted these in.
         goal.roots.iter().for_each(|&root| self.graph.pin(root));
@@ -169,7 +172,7 @@ impl Session {
             None => self.find(&self.goals[&serial].roots.clone(), self.goals[&serial].order)?,
         };
         let (graph, executable) = (&self.graph, self.cache.current());
-        let outcome = follow(graph, &mut self.store, &found.route, executable, Executable::run);
+        let outcome = execute(graph, &mut self.store, &found.route, executable, Executable::run);
         self.goals.entry(serial).and_modify(|goal| goal.found = Some(found));
         outcome
     }

@@ -74,8 +74,8 @@ impl Session {
             let targets = arrays.iter().map(|&(array, _)| array);
             let mut locks = self.lock_together(ids.iter().copied(), targets, Access::Write)?;
             let mut write = |storage: &Storage, start, value: &[u8]| {
-                let loan = locks.get_mut(&storage.id());
-                loan.map_or(Ok(()), |loan| loan.memory_mut().set(start, value))
+                let guard = locks.get_mut(&storage.id());
+                guard.map_or(Ok(()), |guard| guard.memory_mut().set(start, value))
             };
             for (&id, value) in ids.iter().zip(values) {
                 match self.store.placement(id) {

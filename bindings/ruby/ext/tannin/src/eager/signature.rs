@@ -127,7 +127,7 @@ impl Signature {
             return Ok(self.push(Tag::Again, at as u64));
         }
         let has = |name: &LazyId| {
-            let name = magnus::value::Id::from(LazyId::get_inner_with(name, ruby)).as_raw();
+            let name = LazyId::get_inner_with(name, ruby).as_raw();
             // SAFETY: this thread has the GVL, and reading a variable never raises.
             rb_sys::TEST(unsafe { rb_sys::rb_attr_get(tensor.as_raw(), name) })
         };

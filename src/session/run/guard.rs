@@ -1,4 +1,4 @@
-//! Lends a session's memory to a plan, with shared storage locked and leaves laid out to suit it.
+//! A session's memory during one run, with shared storage locked and leaves laid out for the kernels.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -6,61 +6,65 @@ use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 
-use super::reserve::grow;
 use super::route::{PlacedLeaf, Route};
-use super::store::{Placement, State, Store};
 use crate::backend::Bindings;
 use crate::backend::bindings::{Address, SCRATCH};
 use crate::backend::buffer::Buffer;
 use crate::backend::buffer_type::BufferType;
-use crate::backend::executable::Wish;
+use crate::backend::executable::LayoutRequest;
 use crate::backend::storage::Access;
 use crate::error::{Result, error};
 use crate::graph::Graph;
 use crate::process::StandardFloats;
+use crate::session::allocator::grow;
+use crate::session::store::{Placement, State, Store};
 
 impl Store {
     /// The plan must have been [provided](Self::provide) for.
-    pub fn lend<'a>(&'a mut self, route: &'a Route, wishes: &[Wish]) -> Result<Lent<'a>> {
-        let mut lent = Lent { store: self, route, _floats: StandardFloats::enter() };
-        lent.lock(Access::Read)?;
-        let scratch_bytes = match lent.scratch_if_arranged(wishes) {
+    pub fn lock<'a>(
+        &'a mut self,
+        route: &'a Route,
+        requests: &[LayoutRequest],
+    ) -> Result<RunGuard<'a>> {
+        let mut guard = RunGuard { store: self, route, _floats: StandardFloats::enter() };
+        guard.lock(Access::Read)?;
+        let scratch_bytes = match guard.scratch_if_arranged(requests) {
             Some(bytes) => bytes,
             None => {
-                lent.unlock();
-                lent.lock(Access::Arrange)?;
-                wishes.iter().try_for_each(|wish| lent.arrange(wish))?;
-                let bytes = lent.scratch_if_arranged(wishes);
+                guard.unlock();
+                guard.lock(Access::Arrange)?;
+                requests.iter().try_for_each(|request| guard.arrange(request))?;
+                let bytes = guard.scratch_if_arranged(requests);
                 bytes.ok_or_else(|| error!(Internal, "a leaf could not be laid out"))?
             }
         };
-        grow(&mut lent.store.reserve.arenas[SCRATCH], scratch_bytes, &BufferType::host())?;
-        Ok(lent)
+        grow(&mut guard.store.allocator.arenas[SCRATCH], scratch_bytes, &BufferType::host())?;
+        Ok(guard)
     }
 }
 
-/// Gives the storage back even if a back end panics.
-pub struct Lent<'a> {
+/// Unlocks the storage even if a back end panics.
+pub struct RunGuard<'a> {
     pub store: &'a mut Store,
     route: &'a Route,
     _floats: StandardFloats,
 }
 
-/// How a leaf stands to the plan's wish.
-enum Found {
+/// How a leaf stands to the plan's request.
+enum Fit {
     Packed,
     Plain,
     /// It has to be laid out anew, at these bytes of this slot.
     Misfit(usize, Range<usize>),
 }
 
-impl Lent<'_> {
+impl RunGuard<'_> {
     pub fn bindings(&mut self) -> Bindings<'_> {
         Bindings {
             tables: self.route.plan.tables(),
             addresses: &self.route.addresses,
             slots: &mut self.store.slots,
-            arenas: &mut self.store.reserve.arenas,
+            arenas: &mut self.store.allocator.arenas,
             busy_with: None,
         }
     }
@@ -78,8 +82,8 @@ impl Lent<'_> {
     /// Counts the writes that the plan is about to make, for this session and for others.
     pub fn stamp_own_writes(&mut self) -> Result<()> {
         self.store.stamp(self.route.changes.iter().copied());
-        let loans = self.route.loans.iter().filter(|loan| loan.written);
-        loans.for_each(|loan| loan.storage.count_write());
+        let shared = self.route.shared.iter().filter(|shared| shared.written);
+        shared.for_each(|shared| shared.storage.count_write());
         let written = self.route.placed.iter().filter(|leaf| leaf.written);
         written
             .filter_map(|leaf| self.store.placement(leaf.node))
@@ -113,44 +117,44 @@ impl Lent<'_> {
 
     /// Locks what the plan writes for writing, and the rest for `access`.
     fn lock(&mut self, access: Access) -> Result<()> {
-        for loan in &self.route.loans {
-            let access = if loan.written { Access::Write } else { access };
-            self.store.slots[loan.slot] =
-                Some(loan.storage.lend(Some(&self.store.buffer_type), access)?.1);
+        for shared in &self.route.shared {
+            let access = if shared.written { Access::Write } else { access };
+            self.store.slots[shared.slot] =
+                Some(shared.storage.lock(Some(&self.store.buffer_type), access)?.1);
         }
         Ok(())
     }
 
     fn unlock(&mut self) {
-        for loan in &self.route.loans {
-            if let Some(memory) = self.store.slots[loan.slot].take() {
-                loan.storage.take_back((self.store.buffer_type.clone(), memory));
+        for shared in &self.route.shared {
+            if let Some(memory) = self.store.slots[shared.slot].take() {
+                shared.storage.unlock((self.store.buffer_type.clone(), memory));
             }
         }
     }
 
     /// The scratch that unpacked leaves need, unless some leaf has yet to be laid out.
-    fn scratch_if_arranged(&self, wishes: &[Wish]) -> Option<usize> {
-        wishes.iter().try_fold(0, |bytes, wish| match self.examine(wish) {
-            Found::Packed => Some(bytes),
-            Found::Plain => Some(bytes.max(wish.scratch_if_plain)),
-            Found::Misfit(..) => None,
+    fn scratch_if_arranged(&self, requests: &[LayoutRequest]) -> Option<usize> {
+        requests.iter().try_fold(0, |bytes, request| match self.examine(request) {
+            Fit::Packed => Some(bytes),
+            Fit::Plain => Some(bytes.max(request.scratch_if_plain)),
+            Fit::Misfit(..) => None,
         })
     }
 
-    fn examine(&self, wish: &Wish) -> Found {
-        let Address { slot, offset } = self.route.addresses[wish.value];
-        let range = offset..offset + self.route.plan.tables().values[wish.value].ty.bytes();
+    fn examine(&self, request: &LayoutRequest) -> Fit {
+        let Address { slot, offset } = self.route.addresses[request.value];
+        let range = offset..offset + self.route.plan.tables().values[request.value].ty.bytes();
         match self.store.slots[slot].as_deref().and_then(|memory| memory.host()) {
-            Some(_) if matches!(self.store.states[slot], State::Borrowed) => Found::Plain,
-            Some(host) if !host.is_arranged(&range, &wish.layout) => Found::Misfit(slot, range),
-            Some(host) if host.packing(&range).is_some() => Found::Packed,
-            _ => Found::Plain,
+            Some(_) if matches!(self.store.states[slot], State::Borrowed) => Fit::Plain,
+            Some(host) if !host.is_arranged(&range, &request.layout) => Fit::Misfit(slot, range),
+            Some(host) if host.packing(&range).is_some() => Fit::Packed,
+            _ => Fit::Plain,
         }
     }
 
-    fn arrange(&mut self, wish: &Wish) -> Result<()> {
-        let Found::Misfit(slot, range) = self.examine(wish) else { return Ok(()) };
+    fn arrange(&mut self, request: &LayoutRequest) -> Result<()> {
+        let Fit::Misfit(slot, range) = self.examine(request) else { return Ok(()) };
         let Store { slots, states, slot_bytes, buffer_type, .. } = self.store;
         // A snapshot of an array must keep its bytes as they are.
         if let Some(shared) = slots[slot].as_mut().filter(|m| Arc::strong_count(m) > 1) {
@@ -161,11 +165,11 @@ impl Lent<'_> {
             *shared = own;
         }
         let host = slots[slot].as_mut().and_then(Arc::get_mut).and_then(|own| own.host_mut());
-        host.map_or(Ok(()), |host| host.arrange(range, &wish.layout))
+        host.map_or(Ok(()), |host| host.arrange(range, &request.layout))
     }
 }
 
-impl Drop for Lent<'_> {
+impl Drop for RunGuard<'_> {
     fn drop(&mut self) {
         self.unlock();
     }

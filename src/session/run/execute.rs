@@ -1,16 +1,16 @@
 //! One run of a plan along its route: the checks before it, and which node to blame after it.
 
+use super::Route;
 use crate::backend::Bindings;
 use crate::backend::executable::{Executable, KnownIndices};
 use crate::error::{Error, Result, error};
 use crate::graph::{Graph, NodeId};
 use crate::session::grad::check_fresh;
-use crate::session::route::Route;
 use crate::session::store::{Placement, Store};
 
 /// Checks a plan's inputs, and has `run` run it. If that fails once it has begun, all its results
 /// are unreadable.
-pub fn follow<R>(
+pub fn execute<R>(
     graph: &Graph,
     store: &mut Store,
     route: &Route,
@@ -31,18 +31,18 @@ pub fn follow<R>(
 
     route.writes.iter().for_each(|write| store.set_filled(write.0, false));
     provide(graph, store, route, executable)?;
-    let mut lent = store.lend(route, &executable.wishes)?;
+    let mut guard = store.lock(route, &executable.requests)?;
     // Only under the locks is it sure that no other thread's write comes in between.
-    lent.stamp_outside_writes(graph)?;
-    check_fresh(graph, lent.store, &route.tapes)?;
-    lent.stamp_own_writes()?;
-    let bindings = &mut lent.bindings();
+    guard.stamp_outside_writes(graph)?;
+    check_fresh(graph, guard.store, &route.tapes)?;
+    guard.stamp_own_writes()?;
+    let bindings = &mut guard.bindings();
     let result = run(executable, bindings).map_err(|error| match bindings.busy_with {
         Some(value) => blame(graph, route.owners[bindings.tables.values[value].origin], error),
         None => error,
     })?;
-    lent.observe_own_writes(graph)?;
-    drop(lent);
+    guard.observe_own_writes(graph)?;
+    drop(guard);
     route.writes.iter().for_each(|write| store.set_filled(write.0, true));
     store.count_run();
     Ok(result)

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::store::{Placement, Store};
 use crate::backend::bindings::Address;
 use crate::backend::executable::Executable;
 use crate::backend::storage::Storage;
@@ -11,6 +10,7 @@ use crate::error::Result;
 use crate::fallible;
 use crate::graph::NodeId;
 use crate::plan::{Place, Plan};
+use crate::session::store::{Placement, Store};
 
 pub struct Route {
     /// A clone, which a run can read while it has the executable to itself.
@@ -24,7 +24,7 @@ pub struct Route {
     /// The leaves and pins that it writes, in order.
     pub changes: Vec<NodeId>,
     /// In the order in which they are locked.
-    pub loans: Vec<Loan>,
+    pub shared: Vec<SharedSlot>,
     /// The weights in those.
     pub placed: Vec<PlacedLeaf>,
     /// The tapes whose stored values it reads.
@@ -33,13 +33,13 @@ pub struct Route {
 
 pub struct PlacedLeaf {
     pub node: NodeId,
-    /// That of its loan.
+    /// That of its storage.
     pub slot: NodeId,
     pub written: bool,
 }
 
 /// Shared storage that the plan uses. During a run its memory stands in the slot of one of its weights.
-pub struct Loan {
+pub struct SharedSlot {
     pub storage: Arc<Storage>,
     pub slot: NodeId,
     pub written: bool,
@@ -60,15 +60,15 @@ impl Route {
 
         let mut addresses =
             fallible::collect(owners.iter().map(|&slot| Address { slot, offset: 0 }))?;
-        let (mut reads, mut writes, mut loans) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let (mut reads, mut writes, mut shared) = (Vec::new(), Vec::new(), BTreeMap::new());
         let mut placed = Vec::new();
         for (id, (value, &owner)) in tables.values.iter().zip(&owners).enumerate() {
             if let Some(Placement { storage, range, .. }) = store.placement(owner) {
-                let new = || Loan { storage: storage.clone(), slot: owner, written: false };
-                let (loan, written) = (loans.entry(storage.id()).or_insert_with(new), mutated[id]);
-                loan.written |= written;
-                addresses[id] = Address { slot: loan.slot, offset: range.start };
-                fallible::push(&mut placed, PlacedLeaf { node: owner, slot: loan.slot, written })?;
+                let new = || SharedSlot { storage: storage.clone(), slot: owner, written: false };
+                let (own, written) = (shared.entry(storage.id()).or_insert_with(new), mutated[id]);
+                own.written |= written;
+                addresses[id] = Address { slot: own.slot, offset: range.start };
+                fallible::push(&mut placed, PlacedLeaf { node: owner, slot: own.slot, written })?;
                 continue;
             }
             let storage = (owner, value.ty.bytes());
@@ -84,8 +84,8 @@ impl Route {
                 fallible::push(&mut changes, owners[base])?;
             }
         }
-        let loans = fallible::collect(loans.into_values())?;
+        let shared = fallible::collect(shared.into_values())?;
         let plan = executable.plan.clone();
-        Ok(Self { plan, owners, addresses, reads, writes, changes, loans, placed, tapes })
+        Ok(Self { plan, owners, addresses, reads, writes, changes, shared, placed, tapes })
     }
 }
