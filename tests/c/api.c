@@ -161,7 +161,7 @@ static void integers_and_byte_ranges_round_trip(void) {
 
 static void shapes_follow_a_resize_and_the_cache_counts(void) {
     tnn_session *s = tnn_session_new(0);
-    tnn_tensor *x = tnn_input_2d_f32(s, 1, 16), *y = tnn_gelu(s, tnn_gelu(s, x));
+    tnn_tensor *x = tnn_input_2d_f32(s, 1, 16), *y = tnn_softmax(s, tnn_gelu(s, x));
     int64_t shape[TNN_MAX_RANK];
     CHECK(tnn_session_set_plan_capacity(s, 2) == 0);
     for (int64_t rows = 1; rows <= 3; rows++) {
