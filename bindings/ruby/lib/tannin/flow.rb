@@ -37,8 +37,8 @@ module Tannin
     # @param data [Array<Tensor, Float>]
     def passed(data)
       lineage = Lineage::NONE
-      data.each_with_index do |value, index|
-        lineage |= value.__send__(:lineage) if arguments[index] == 1 && (value in Tensor)
+      data.each_index do |at|
+        lineage |= data[at].__send__(:lineage) if @arguments[at] == 1 && data[at].is_a?(Tensor)
       end
       lineage
     end

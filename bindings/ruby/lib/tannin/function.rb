@@ -63,8 +63,8 @@ module Tannin
       trace = Trace.current
       return inline(trace, arguments, keywords) if trace
 
-      data = []
-      program = program_for(key_for(arguments, keywords, data), arguments, keywords, data)
+      key = Nest.key(arguments, keywords, data = [])
+      program = @cache.hit(key) || program_for(key, arguments, keywords, data)
       program.call(data, @workspace)
     rescue StateError
       raise unless program&.lost?
@@ -110,13 +110,6 @@ module Tannin
 
     def initialize_copy(_original)
       raise StateError, "a #{self.class} cannot be copied; share it, or compile another"
-    end
-
-    def key_for(arguments, keywords, data)
-      key = [arguments.size]
-      arguments.each { Nest.split(_1, key, data) }
-      Nest.split(keywords, key, data) unless keywords.empty?
-      key
     end
 
     def program_for(key, arguments, keywords, data)

@@ -15,12 +15,13 @@ module Tannin
     def initialize(first, bits)
       @first = first
       @bits = bits
+      @empty = bits.zero?
       freeze
     end
 
     NONE = new(0, 0)
 
-    def empty? = bits.zero?
+    def empty? = @empty
 
     def |(other)
       return self if other.empty? || equal?(other)

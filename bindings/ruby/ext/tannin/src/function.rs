@@ -74,7 +74,8 @@ fn call(
     arguments: RArray,
     workspace: &Workspace,
 ) -> Result<RArray> {
-    let arguments: Vec<_> = guard(|| arguments.into_iter().map(array).collect())?;
+    let argument = |at| array(arguments.entry(at as isize)?);
+    let arguments: Vec<_> = guard(|| (0..arguments.len()).map(argument).collect())?;
     let results = this.0.run(ruby, function.policy.work(), |s| {
         function.policy.time(|| s.call(&function.core, &arguments, &workspace.core))
     });

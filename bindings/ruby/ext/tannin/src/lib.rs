@@ -30,6 +30,7 @@ mod packed;
 mod session;
 mod tensor;
 mod tokenizer;
+mod trace_key;
 mod train;
 mod vm;
 
@@ -53,6 +54,7 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     function::define(ruby, native)?;
     eager::define(ruby, native)?;
     guards::define(native)?;
+    trace_key::define(native)?;
     train::define(ruby, native)?;
     tokenizer::define(ruby, native)?;
     ffn::define(ruby, native)

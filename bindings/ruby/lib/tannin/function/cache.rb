@@ -27,16 +27,25 @@ module Tannin
       def programs = @programs.values.flatten
 
       # The program for +key+, if there is one, without counting it as used.
-      def peek(key) = @programs[key]&.find { _1.trace.guards.valid? }
+      def peek(key)
+        @programs[key]&.each { return _1 if _1.trace.guards.valid? }
+        nil
+      end
+
+      # The same, counted as used.
+      def hit(key)
+        program = peek(key)
+        program&.last_used = (@hits += 1) + @misses
+        program
+      end
 
       # The program for +key+. On a miss the block makes it, unless another thread is doing so.
       def fetch(key, &)
-        until (program = peek(key))
+        until (program = hit(key))
           return trace(key, &) unless progressing?(*@tracers[key])
 
           sleep POLL
         end
-        program.last_used = (@hits += 1) + @misses
         program
       end
 

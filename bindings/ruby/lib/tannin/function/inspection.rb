@@ -40,7 +40,7 @@ module Tannin
                             "it is inlined; inspect the outer one"
         end
 
-        key = key_for(arguments, keywords, data)
+        key = Nest.key(arguments, keywords, data)
         (@cache.peek(key) || program_for(key, arguments, keywords, data)).trace
       end
     end
