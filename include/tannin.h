@@ -508,18 +508,6 @@ tnn_tensor *tnn_greater(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 // Whether `a >= b`, as bool.
 tnn_tensor *tnn_greater_equal(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
-// Whether both of two bools are true.
-tnn_tensor *tnn_logical_and(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
-
-// Whether either of two bools is true.
-tnn_tensor *tnn_logical_or(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
-
-// Whether just one of two bools is true.
-tnn_tensor *tnn_logical_xor(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
-
-// Whether a bool is false.
-tnn_tensor *tnn_logical_not(tnn_session *s, tnn_tensor *x);
-
 // `-x`, of floats or integers.
 tnn_tensor *tnn_neg(tnn_session *s, tnn_tensor *x);
 
@@ -531,6 +519,39 @@ tnn_tensor *tnn_exp(tnn_session *s, tnn_tensor *x);
 
 // The natural logarithm.
 tnn_tensor *tnn_log(tnn_session *s, tnn_tensor *x);
+
+// The logarithm to base 2.
+tnn_tensor *tnn_log2(tnn_session *s, tnn_tensor *x);
+
+// The logarithm to base 10.
+tnn_tensor *tnn_log10(tnn_session *s, tnn_tensor *x);
+
+// `log(1 + x)`, which stays accurate near 0.
+tnn_tensor *tnn_log1p(tnn_session *s, tnn_tensor *x);
+
+// `e^x - 1`, which stays accurate near 0.
+tnn_tensor *tnn_expm1(tnn_session *s, tnn_tensor *x);
+
+// The sine.
+tnn_tensor *tnn_sin(tnn_session *s, tnn_tensor *x);
+
+// The cosine.
+tnn_tensor *tnn_cos(tnn_session *s, tnn_tensor *x);
+
+// The error function.
+tnn_tensor *tnn_erf(tnn_session *s, tnn_tensor *x);
+
+// The greatest whole number that is not above `x`, as a float.
+tnn_tensor *tnn_floor(tnn_session *s, tnn_tensor *x);
+
+// The least whole number that is not below `x`, as a float.
+tnn_tensor *tnn_ceil(tnn_session *s, tnn_tensor *x);
+
+// The nearest whole number, as a float. Halves go to the even one.
+tnn_tensor *tnn_round(tnn_session *s, tnn_tensor *x);
+
+// 1 above 0, -1 below it, and otherwise 0, as a float.
+tnn_tensor *tnn_sign(tnn_session *s, tnn_tensor *x);
 
 // The square root.
 tnn_tensor *tnn_sqrt(tnn_session *s, tnn_tensor *x);
@@ -559,30 +580,133 @@ tnn_tensor *tnn_gelu(tnn_session *s, tnn_tensor *x);
 // GELU in its exact form, `x / 2 * (1 + erf(x / sqrt 2))`.
 tnn_tensor *tnn_gelu_erf(tnn_session *s, tnn_tensor *x);
 
+// Whether both of two bools are true.
+tnn_tensor *tnn_logical_and(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// Whether either of two bools is true.
+tnn_tensor *tnn_logical_or(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// Whether just one of two bools is true.
+tnn_tensor *tnn_logical_xor(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// Whether a bool is false.
+tnn_tensor *tnn_logical_not(tnn_session *s, tnn_tensor *x);
+
+// Whether `x` is NaN, as bool.
+tnn_tensor *tnn_isnan(tnn_session *s, tnn_tensor *x);
+
+// Whether `x` is neither NaN nor infinite, as bool.
+tnn_tensor *tnn_isfinite(tnn_session *s, tnn_tensor *x);
+
+// `x * x`.
+tnn_tensor *tnn_square(tnn_session *s, tnn_tensor *x);
+
+// `x`, raised to `min` and then lowered to `max`. One of the two may be left out.
+// TNN_NONE leaves an operand out.
+tnn_tensor *tnn_clamp(tnn_session *s, tnn_tensor *x, tnn_tensor *min, tnn_tensor *max);
+
+// `value` where the bool `mask` is true, and `x` elsewhere.
+tnn_tensor *tnn_masked_fill(tnn_session *s, tnn_tensor *x, tnn_tensor *mask, tnn_tensor *value);
+
+// `x` above 0, and `negative_slope * x` elsewhere.
+tnn_tensor *tnn_leaky_relu(tnn_session *s, tnn_tensor *x, double negative_slope);
+
+// `x` above 0, and `alpha * (e^x - 1)` elsewhere.
+tnn_tensor *tnn_elu(tnn_session *s, tnn_tensor *x, double alpha);
+
+// The sum over the axes `dim`, or over all if none is given. With `keepdim` they
+// stay, with length 1. The other reductions take those two likewise.
+// `dim` has `count` axes, and `keepdim` is 0 or TNN_KEEP_AXES.
+tnn_tensor *tnn_sum_nd(tnn_session *s, tnn_tensor *x, const int *dim, size_t count, int keepdim);
+
+// The mean, in float32.
+// `dim` has `count` axes, and `keepdim` is 0 or TNN_KEEP_AXES.
+tnn_tensor *tnn_mean_nd(tnn_session *s, tnn_tensor *x, const int *dim, size_t count, int keepdim);
+
+// The greatest value, or NaN if there is one.
+// `dim` has `count` axes, and `keepdim` is 0 or TNN_KEEP_AXES.
+tnn_tensor *tnn_max_nd(tnn_session *s, tnn_tensor *x, const int *dim, size_t count, int keepdim);
+
+// The least value, or NaN if there is one.
+// `dim` has `count` axes, and `keepdim` is 0 or TNN_KEEP_AXES.
+tnn_tensor *tnn_min_nd(tnn_session *s, tnn_tensor *x, const int *dim, size_t count, int keepdim);
+
+// The first index of the `max`, as int32. Over several axes, indices are counted
+// in row-major order.
+// `dim` has `count` axes, and `keepdim` is 0 or TNN_KEEP_AXES.
+tnn_tensor *tnn_argmax_nd(tnn_session *s, tnn_tensor *x, const int *dim, size_t count, int keepdim);
+
+// The first index of the `min`, likewise.
+// `dim` has `count` axes, and `keepdim` is 0 or TNN_KEEP_AXES.
+tnn_tensor *tnn_argmin_nd(tnn_session *s, tnn_tensor *x, const int *dim, size_t count, int keepdim);
+
+// Whether any value is true or not 0, which none of no values is.
+// `dim` has `count` axes, and `keepdim` is 0 or TNN_KEEP_AXES.
+tnn_tensor *tnn_any_nd(tnn_session *s, tnn_tensor *x, const int *dim, size_t count, int keepdim);
+
+// Whether every value is true or not 0, which all of no values are.
+// `dim` has `count` axes, and `keepdim` is 0 or TNN_KEEP_AXES.
+tnn_tensor *tnn_all_nd(tnn_session *s, tnn_tensor *x, const int *dim, size_t count, int keepdim);
+
+// The variance: the squares about the mean, over their count less `correction`.
+// `dim` has `count` axes, and `keepdim` is 0 or TNN_KEEP_AXES.
+tnn_tensor *tnn_var_nd(tnn_session *s,
+                       tnn_tensor *x,
+                       const int *dim, size_t count,
+                       int keepdim,
+                       double correction);
+
+// The standard deviation, which is the root of `var`.
+// `dim` has `count` axes, and `keepdim` is 0 or TNN_KEEP_AXES.
+tnn_tensor *tnn_std_nd(tnn_session *s,
+                       tnn_tensor *x,
+                       const int *dim, size_t count,
+                       int keepdim,
+                       double correction);
+
+// `log(sum(e^x))`, without overflow.
+// `dim` has `count` axes, and `keepdim` is 0 or TNN_KEEP_AXES.
+tnn_tensor *tnn_logsumexp_nd(tnn_session *s,
+                             tnn_tensor *x,
+                             const int *dim, size_t count,
+                             int keepdim);
+
+// The `p`-norm, for `p` from 1 to infinity. At zero its gradient is zero.
+// `dim` has `count` axes, and `keepdim` is 0 or TNN_KEEP_AXES.
+tnn_tensor *tnn_norm_nd(tnn_session *s,
+                        tnn_tensor *x,
+                        double p,
+                        const int *dim, size_t count,
+                        int keepdim);
+
+// `x` over its `p`-norm along `dim`, or over `eps` if that is greater.
+tnn_tensor *tnn_normalize_nd(tnn_session *s, tnn_tensor *x, double p, int dim, double eps);
+
+// The cosine of the angle between `a` and `b` along `dim`. A norm below `eps`
+// counts as `eps`.
+tnn_tensor *tnn_cosine_similarity_nd(tnn_session *s,
+                                     tnn_tensor *a,
+                                     tnn_tensor *b,
+                                     int dim,
+                                     double eps);
+
+// The indices that would sort floats along `dim`, as int32. NaN is the greatest,
+// and equal values keep their order.
+tnn_tensor *tnn_argsort_nd(tnn_session *s, tnn_tensor *x, int dim, int descending);
+
+// The values in the order of `argsort`, and its `indices`.
+// Unless `indices` is NULL, it receives that tensor, or NULL on failure.
+tnn_tensor *tnn_sort_nd(tnn_session *s,
+                        tnn_tensor *x,
+                        int dim,
+                        int descending,
+                        tnn_tensor **indices);
+
 // a where `condition` is true or not 0, and b elsewhere.
 tnn_tensor *tnn_where(tnn_session *s, tnn_tensor *condition, tnn_tensor *a, tnn_tensor *b);
 
 // x * factor, as TNN_F32.
 tnn_tensor *tnn_scale(tnn_session *s, tnn_tensor *x, double factor);
-
-// The sum over `count` axes, or over all of them if `count` is 0. `flags` is 0 or TNN_KEEP_AXES.
-tnn_tensor *tnn_sum_nd(tnn_session *s, tnn_tensor *x, const int *axes, size_t count, int flags);
-
-// The mean, as TNN_F32. The arguments are those of tnn_sum_nd.
-tnn_tensor *tnn_mean_nd(tnn_session *s, tnn_tensor *x, const int *axes, size_t count, int flags);
-
-// The greatest value, or NaN if there is one. The arguments are those of tnn_sum_nd.
-tnn_tensor *tnn_max_nd(tnn_session *s, tnn_tensor *x, const int *axes, size_t count, int flags);
-
-// The first place of tnn_max_nd, as TNN_I32. Over several axes, places are counted in row-major
-// order.
-tnn_tensor *tnn_argmax_nd(tnn_session *s, tnn_tensor *x, const int *axes, size_t count, int flags);
-
-// Whether any value is true or not 0, as TNN_BOOL. The arguments are those of tnn_sum_nd.
-tnn_tensor *tnn_any_nd(tnn_session *s, tnn_tensor *x, const int *axes, size_t count, int flags);
-
-// Whether every value is, likewise.
-tnn_tensor *tnn_all_nd(tnn_session *s, tnn_tensor *x, const int *axes, size_t count, int flags);
 
 // The `k` greatest values along the last axis, greatest first. NaN counts as greatest, and of
 // equal values the first wins. Unless `indices` is NULL, it receives the TNN_I32 tensor of their

@@ -71,8 +71,8 @@ pub use {
     backend::registry::backend_key, backend::storage::take_implicit_copies,
     backend::strided::Strided, error::catch_panic, process::Caller, process::Reservation,
     process::has_room_for, process::has_room_for_thread, process::interrupt::without_waiting,
-    process::thread_has_arena, process::without_signals, session::EagerOp, session::OP_TABLE,
-    session::TableOp, session::plans_to_keep,
+    process::thread_has_arena, process::without_signals, session::EagerOp, session::Gives,
+    session::OP_TABLE, session::Setting, session::TableOp, session::plans_to_keep,
 };
 
 /// Runs the examples of the manual.

@@ -1,11 +1,15 @@
-//! The one table of elementwise ops. From a row follow the op's variant, its method on a session and
-//! on a [`Var`](crate::nn::Var), its C call, and its Ruby method and signature.
+//! The one table of ops. From a row follow the op's method on a session and on a
+//! [`Var`](crate::nn::Var), its C call, and its Ruby methods and their signatures.
 
 /// Calls the macro `$then` with the table. A row's comment is the op's text in every language.
 ///
 /// - `unary` and `binary` ops have a formula in each back end, and a rule in `autograd/`.
 /// - `comparisons` have formulas too, and give bool.
-/// - `logic` ops are composed of those, in `session/ops/logic.rs`.
+/// - `composed` ops are a function of the same name in `session/ops/composed/`.
+///
+/// A composed row has its operands, in brackets those that may be left out, and after a semicolon
+/// its settings with their defaults in Ruby. Then come any suffix of its C call, what it
+/// [gives](crate::Gives), and the name of any second result.
 macro_rules! with_op_table {
     ($($then:ident)::+ $(, $context:ident)?) => {
         $($then)::+! {
@@ -19,6 +23,28 @@ macro_rules! with_op_table {
                 exp => Exp,
                 /// The natural logarithm.
                 log => Log,
+                /// The logarithm to base 2.
+                log2 => Log2,
+                /// The logarithm to base 10.
+                log10 => Log10,
+                /// `log(1 + x)`, which stays accurate near 0.
+                log1p => Log1p,
+                /// `e^x - 1`, which stays accurate near 0.
+                expm1 => Expm1,
+                /// The sine.
+                sin => Sin,
+                /// The cosine.
+                cos => Cos,
+                /// The error function.
+                erf => Erf,
+                /// The greatest whole number that is not above `x`, as a float.
+                floor => Floor,
+                /// The least whole number that is not below `x`, as a float.
+                ceil => Ceil,
+                /// The nearest whole number, as a float. Halves go to the even one.
+                round => Round,
+                /// 1 above 0, -1 below it, and otherwise 0, as a float.
+                sign => Sign,
                 /// The square root.
                 sqrt => Sqrt,
                 /// `1 / sqrt(x)`.
@@ -69,22 +95,75 @@ macro_rules! with_op_table {
                 /// Whether `a >= b`, as bool.
                 greater_equal => Ge "ge",
             }
-            logic {
+            composed {
                 /// Whether both of two bools are true.
-                logical_and(a, b),
+                logical_and(a, b) -> Operator,
                 /// Whether either of two bools is true.
-                logical_or(a, b),
+                logical_or(a, b) -> Operator,
                 /// Whether just one of two bools is true.
-                logical_xor(a, b),
+                logical_xor(a, b) -> Operator,
                 /// Whether a bool is false.
-                logical_not(x),
+                logical_not(x) -> Operator,
+                /// Whether `x` is NaN, as bool.
+                isnan(x) -> Bool,
+                /// Whether `x` is neither NaN nor infinite, as bool.
+                isfinite(x) -> Bool,
+                /// `x * x`.
+                square(x) -> Values,
+                /// `x`, raised to `min` and then lowered to `max`. One of the two may be left out.
+                clamp(x [min, max]) -> Values,
+                /// `value` where the bool `mask` is true, and `x` elsewhere.
+                masked_fill(x, mask, value) -> Values,
+                /// `x` above 0, and `negative_slope * x` elsewhere.
+                leaky_relu(x; negative_slope: Real = 0.01) -> Values,
+                /// `x` above 0, and `alpha * (e^x - 1)` elsewhere.
+                elu(x; alpha: Real = 1.0) -> Values,
+
+                /// The sum over the axes `dim`, or over all if none is given. With `keepdim` they
+                /// stay, with length 1. The other reductions take those two likewise.
+                sum(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                /// The mean, in float32.
+                mean(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                /// The greatest value, or NaN if there is one.
+                max(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                /// The least value, or NaN if there is one.
+                min(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                /// The first index of the `max`, as int32. Over several axes, indices are counted
+                /// in row-major order.
+                argmax(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                /// The first index of the `min`, likewise.
+                argmin(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                /// Whether any value is true or not 0, which none of no values is.
+                any(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Bool,
+                /// Whether every value is true or not 0, which all of no values are.
+                all(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Bool,
+                /// The variance: the squares about the mean, over their count less `correction`.
+                var(x; dim: Axes = ALL, keepdim: Keep = false, correction: Real = 1.0)
+                    "_nd" -> Values,
+                /// The standard deviation, which is the root of `var`.
+                std(x; dim: Axes = ALL, keepdim: Keep = false, correction: Real = 1.0)
+                    "_nd" -> Values,
+                /// `log(sum(e^x))`, without overflow.
+                logsumexp(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                /// The `p`-norm, for `p` from 1 to infinity. At zero its gradient is zero.
+                norm(x; p: Real = 2.0, dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                /// `x` over its `p`-norm along `dim`, or over `eps` if that is greater.
+                normalize(x; p: Real = 2.0, dim: Axis = 1, eps: Real = 1e-12) "_nd" -> Values,
+                /// The cosine of the angle between `a` and `b` along `dim`. A norm below `eps`
+                /// counts as `eps`.
+                cosine_similarity(a, b; dim: Axis = 1, eps: Real = 1e-8) "_nd" -> Values,
+                /// The indices that would sort floats along `dim`, as int32. NaN is the greatest,
+                /// and equal values keep their order.
+                argsort(x; dim: Axis = -1, descending: Flag = false) "_nd" -> Values,
+                /// The values in the order of `argsort`, and its `indices`.
+                sort(x; dim: Axis = -1, descending: Flag = false) "_nd" -> Values + indices,
             }
         }
     };
 }
 pub(crate) use with_op_table;
 
-/// Calls the macro `$then` with each row's comment and `name(operands) gives_bool,`.
+/// Calls the macro `$then` with every row, each in the form of a composed one.
 macro_rules! with_op_signatures {
     ($then:ident) => {
         $crate::op_table::with_op_table!(crate::op_table::with_op_signatures, $then);
@@ -94,14 +173,34 @@ macro_rules! with_op_signatures {
         unary { $($(#[doc = $u_doc:literal])* $unary:ident => $u_op:ident,)* }
         binary { $($(#[doc = $b_doc:literal])* $binary:ident => $b_op:ident,)* }
         comparisons { $($(#[doc = $c_doc:literal])* $comparison:ident => $c_op:ident $c_name:literal,)* }
-        logic { $($(#[doc = $l_doc:literal])* $logic:ident $operands:tt,)* }
+        composed { $($composed:tt)* }
     ) => {
         $then! {
-            $($(#[doc = $b_doc])* $binary(a, b) false,)*
-            $($(#[doc = $c_doc])* $comparison(a, b) true,)*
-            $($(#[doc = $l_doc])* $logic $operands true,)*
-            $($(#[doc = $u_doc])* $unary(x) false,)*
+            $($(#[doc = $b_doc])* $binary(a, b) -> Values,)*
+            $($(#[doc = $c_doc])* $comparison(a, b) -> Operator,)*
+            $($(#[doc = $u_doc])* $unary(x) -> Values,)*
+            $($composed)*
         }
     };
 }
 pub(crate) use with_op_signatures;
+
+/// The type in Rust of a kind of setting.
+macro_rules! setting_type {
+    (Real) => {
+        f32
+    };
+    (Axis) => {
+        isize
+    };
+    (Axes) => {
+        &[isize]
+    };
+    (Flag) => {
+        bool
+    };
+    (Keep) => {
+        bool
+    };
+}
+pub(crate) use setting_type;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::{env, fs};
 
 use cbindgen::{Builder, Config};
-use tannin::{OP_TABLE, TableOp};
+use tannin::{Gives, OP_TABLE, Setting, TableOp};
 
 const TOY_PREAMBLE: &str = "\
 // The calls of the `toy` gem's ggml shim that tannin.h does not have. See docs/toy.md.
@@ -54,20 +54,70 @@ fn comment(op: &TableOp, mark: &str) -> String {
 }
 
 fn declaration(op: &TableOp) -> String {
-    let operands: String = op.operands.iter().map(|name| format!(", tnn_tensor *{name}")).collect();
-    format!("{}tnn_tensor *tnn_{}(tnn_session *s{operands});\n\n", comment(op, "//"), op.name)
+    let mut parameters = vec!["tnn_session *s".to_string()];
+    let (mut text, mut note) = (comment(op, "//"), String::new());
+    parameters.extend(op.operands.iter().chain(op.optional).map(|x| format!("tnn_tensor *{x}")));
+    for (name, default) in op.settings {
+        parameters.push(match default {
+            Setting::Real(_) => format!("double {name}"),
+            Setting::Axes(_) => format!("const int *{name}, size_t count"),
+            Setting::Axis(_) | Setting::Flag(_) | Setting::Keep(_) => format!("int {name}"),
+        });
+        if let Setting::Keep(_) = default {
+            note = format!("// `dim` has `count` axes, and `{name}` is 0 or TNN_KEEP_AXES.\n");
+        }
+    }
+    if !op.optional.is_empty() {
+        text += "// TNN_NONE leaves an operand out.\n";
+    }
+    for name in op.more_results {
+        parameters.push(format!("tnn_tensor **{name}"));
+        text +=
+            &format!("// Unless `{name}` is NULL, it receives that tensor, or NULL on failure.\n");
+    }
+    let start = format!("tnn_tensor *tnn_{}{}(", op.name, op.suffix);
+    let fits = start.len() + parameters.join(", ").len() + 2 <= 100;
+    let between = if fits { ", ".into() } else { format!(",\n{}", " ".repeat(start.len())) };
+    format!("{text}{note}{start}{});\n\n", parameters.join(&between))
+}
+
+/// The parameters and the result of an op's method. Up to `dim`, they may be given by position.
+fn signature(op: &TableOp, receiver: Option<&str>) -> String {
+    let type_of = |setting: &Setting| match setting {
+        Setting::Real(_) => "Numeric",
+        Setting::Axis(_) => "Integer",
+        Setting::Axes(_) => "dims?",
+        Setting::Flag(_) | Setting::Keep(_) => "bool",
+    };
+    let settings = op.settings.iter().map(|(name, default)| (*name, type_of(default)));
+    let named: Vec<_> =
+        op.optional.iter().map(|&x| (x, "(T | Numeric)?")).chain(settings).collect();
+    let positions = named.iter().position(|own| own.0 == "dim").map_or(named.len(), |at| at + 1);
+
+    let operands = op.operands[1..].iter().map(|name| format!("T | Numeric {name}"));
+    let parameters: Vec<_> = (receiver.map(String::from).into_iter().chain(operands))
+        .chain(named[..positions].iter().map(|(name, type_)| format!("?{type_} {name}")))
+        .chain(named.iter().map(|(name, type_)| format!("?{name}: {type_}")))
+        .collect();
+    let result = match (op.gives, op.more_results) {
+        (Gives::Bool, _) => "(T | bool)",
+        (_, []) => "T",
+        _ => "[T, T]",
+    };
+    format!("({}) -> {result}", parameters.join(", "))
 }
 
 #[test]
 fn the_signatures_of_the_op_table_match_the_source() {
-    let signature = |op: &TableOp| {
-        let other = if op.operands.len() > 1 { "T | Numeric other" } else { "" };
-        format!("{}      def {}: ({other}) -> T\n", comment(op, "      #"), op.name)
-    };
-    let methods: Vec<_> = OP_TABLE.iter().filter(|op| !op.gives_bool).map(signature).collect();
+    let (mut functions, mut methods) = (String::new(), Vec::new());
+    for op in OP_TABLE.iter().filter(|op| op.gives != Gives::Operator) {
+        let (name, text) = (op.name, comment(op, "      #"));
+        functions += &format!("  def self.{name}: [T] {}\n", signature(op, Some("T x")));
+        methods.push(format!("{text}      def {name}: {}\n", signature(op, None)));
+    }
     let text = format!(
         "# Generated from src/op_table.rs by `make header`. Do not edit.\n\
-         module Tannin\n  module Ops[T]\n    module Table[T]\n{}    end\n  end\nend\n",
+         module Tannin\n{functions}\n  module Ops[T]\n    module Table[T]\n{}    end\n  end\nend\n",
         methods.join("\n")
     );
     check("bindings/ruby/sig/op_table.rbs", &text);

@@ -44,7 +44,7 @@ fn methods_pass_on_their_operands_and_settings_in_order() -> Result<()> {
     // Each query sees just the other key, and so takes its value.
     let others = Array::from_slice(&[2, 2], &[0, 1, 1, 0])?;
     let swapped = evaluate(&x, |x| {
-        let (head, mask) = (x.unflatten(0, &[1, -1]), x.var(&others));
+        let (head, mask) = (x.unflatten(0, &[1, -1]), x.lift(&others));
         head.attention(&head, &head, AttentionOptions::default().mask(&mask))
     });
     assert_eq!(swapped?, [6.0, 2.0, 4.0, 1.0, 5.0, 3.0]);

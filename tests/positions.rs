@@ -78,7 +78,7 @@ fn capped_attention_shares_keys_within_a_group_and_follows_a_resize() {
 fn argsort_is_stable_puts_nan_at_the_top_and_follows_a_resize() {
     on_each_backend(|s| {
         let x = input(s, &[5], &[2.0, f32::NAN, -1.0, f32::INFINITY, 2.0]);
-        let [up, down] = [s.argsort(x, false)?, s.argsort(x, true)?];
+        let [up, down] = [s.argsort(x, 0, false)?, s.argsort(x, -1, true)?];
         assert_eq!(computed(s, up)?, [2.0, 0.0, 4.0, 3.0, 1.0]);
         assert_eq!(computed(s, down)?, [1.0, 3.0, 0.0, 4.0, 2.0]);
         s.resize(x, &[6])?;

@@ -1,5 +1,7 @@
 //! Gradients of elementwise ops. At a kink they are PyTorch's.
 
+use std::f32::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
+
 use super::{Writer, no_gradient};
 use crate::error::Result;
 use crate::graph::Binary::{self, Add, Div, Eq, Ge, Gt, Le, Lt, Mul, Pow, Sub};
@@ -10,6 +12,10 @@ pub fn unary(w: &mut Writer, op: Unary, x: NodeId, y: NodeId, dy: NodeId) -> Res
         let slope = match op {
             Unary::Neg => return w.op(Op::Unary(op), [dy]),
             Unary::Log => return w.binary(Div, dy, x),
+            Unary::Log2 => return w.with(Mul, x, LN_2).and_then(|by| w.binary(Div, dy, by)),
+            Unary::Log10 => return w.with(Mul, x, LN_10).and_then(|by| w.binary(Div, dy, by)),
+            Unary::Log1p => return w.with(Add, x, 1.0).and_then(|by| w.binary(Div, dy, by)),
+            Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sign => return w.filled(0.0, x),
             Unary::Sqrt => return w.binary(Add, y, y).and_then(|twice| w.binary(Div, dy, twice)),
             Unary::Relu => return w.with(Le, y, 0.0).and_then(|flat| w.except_where(flat, dy)),
             Unary::Abs => {
@@ -17,6 +23,14 @@ pub fn unary(w: &mut Writer, op: Unary, x: NodeId, y: NodeId, dy: NodeId) -> Res
                 w.binary(Sub, above, below)
             }
             Unary::Exp => Ok(y),
+            Unary::Expm1 => w.op(Op::Unary(Unary::Exp), [x]),
+            Unary::Sin => w.op(Op::Unary(Unary::Cos), [x]),
+            Unary::Cos => w.op(Op::Unary(Unary::Sin), [x]).and_then(|sine| w.with(Mul, sine, -1.0)),
+            Unary::Erf => {
+                let exponent = w.mul(x, x).and_then(|square| w.with(Mul, square, -1.0))?;
+                let bell = w.op(Op::Unary(Unary::Exp), [exponent])?;
+                w.with(Mul, bell, FRAC_2_SQRT_PI)
+            }
             Unary::Rsqrt => {
                 let cube = w.mul(y, y).and_then(|square| w.mul(square, y))?;
                 w.with(Mul, cube, -0.5)

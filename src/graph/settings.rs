@@ -35,7 +35,7 @@ macro_rules! elementwise {
         unary { $($(#[$u_doc:meta])* $unary:ident => $u_op:ident,)* }
         binary { $($(#[$b_doc:meta])* $binary:ident => $b_op:ident,)* }
         comparisons { $($(#[$c_doc:meta])* $comparison:ident => $c_op:ident $c_name:literal,)* }
-        logic $composed:tt
+        composed $composed:tt
     ) => {
         named! {
             /// A function of one value.

@@ -46,7 +46,7 @@ impl<'s> Graph<'s> {
     }
 
     /// An array, a number or a tensor of the session as a value, to begin an expression with.
-    pub fn var(&self, operand: impl Operand) -> Var<'_> {
+    pub fn lift(&self, operand: impl Operand) -> Var<'_> {
         self.build(|s| operand.tensor_in(s))
     }
 

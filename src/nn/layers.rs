@@ -100,7 +100,7 @@ impl Module for Linear {
 
 impl Module for Embedding {
     fn forward<'g>(&self, tokens: &Var<'g>) -> Var<'g> {
-        tokens.var(&self.weight).get_rows(tokens)
+        tokens.lift(&self.weight).get_rows(tokens)
     }
 
     fn parameters(&self) -> Vec<(String, Array)> {

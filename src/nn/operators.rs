@@ -36,7 +36,7 @@ macro_rules! operators {
             type Output = Var<$g>;
 
             fn $method(self, other: $var) -> Var<$g> {
-                Var::$op(&other.var(self), other)
+                Var::$op(&other.lift(self), other)
             }
         }
     };

@@ -3,7 +3,7 @@
 use std::ops::RangeBounds;
 
 use super::var::{Operand, OptionalOperand, Var, tensors};
-use crate::op_table::with_op_signatures;
+use crate::op_table::{setting_type, with_op_signatures};
 #[cfg(doc)]
 use crate::session::Session;
 use crate::session::{
@@ -33,26 +33,38 @@ macro_rules! methods {
 }
 
 macro_rules! from_table {
-    ($($(#[$doc:meta])* $name:ident($first:ident $(, $rest:ident)*) $gives_bool:literal,)*) => {
-        methods! { $($name($($rest),*);)* }
+    ($(
+        $(#[doc = $doc:literal])*
+        $name:ident(
+            $($operand:ident),* $([$($optional:ident),*])?
+            $(; $($setting:ident: $kind:ident = $default:expr),*)?
+        ) $($suffix:literal)? -> $gives:ident $(+ $second:ident)?,
+    )*) => {$(
+        from_table! {
+            @ $name($($operand),* $([$($optional),*])? $(; $($setting: setting_type!($kind)),*)?)
+            $($second)?
+        }
+    )*};
+    (@ $name:ident($x:ident $(, $operand:ident)* $([$($optional:tt)*])? $(; $($settings:tt)*)?)) => {
+        methods! { $name($($operand),* $([$($optional)*])? $(; $($settings)*)?); }
+    };
+    (@ $name:ident($x:ident; $($setting:ident: $type:ty),*) $second:ident) => {
+        #[doc = concat!("[`Session::", stringify!($name), "`].")]
+        pub fn $name(&self, $($setting: $type),*) -> (Self, Self) {
+            let both = self.ask(|s, x| s.$name(x, $($setting),*));
+            (self.beside(both.clone().map(|both| both.0)), self.beside(both.map(|both| both.1)))
+        }
     };
 }
 
 impl Var<'_> {
     with_op_signatures!(from_table);
+    from_table!(@ top_k(x; k: usize) indices);
 
     methods! {
         select(a, b);
         matmul(b);
         linear(weight);
-
-        sum(; axes: &[isize], keep: bool);
-        mean(; axes: &[isize], keep: bool);
-        max(; axes: &[isize], keep: bool);
-        argmax(; axes: &[isize], keep: bool);
-        argsort(; descending: bool);
-        any(; axes: &[isize], keep: bool);
-        all(; axes: &[isize], keep: bool);
 
         softmax(; axis: isize);
         log_softmax(; axis: isize);
@@ -128,12 +140,6 @@ impl Var<'_> {
             let (k, v) = (k.tensor_in(s)?, v.tensor_in(s)?);
             s.capped_attention([q, k, v], cap, options.try_map(Var::tensor)?)
         })
-    }
-
-    /// [`Session::top_k`]: the values, and their places.
-    pub fn top_k(&self, k: usize) -> (Self, Self) {
-        let both = self.ask(|s, x| s.top_k(x, k));
-        (self.beside(both.clone().map(|both| both.0)), self.beside(both.map(|both| both.1)))
     }
 
     /// [`Session::concat`] of this and then `others`.

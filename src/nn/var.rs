@@ -60,7 +60,7 @@ impl<'g> Var<'g> {
     }
 
     /// An array or a number as a value of the same graph. It carries this one's error, if any.
-    pub fn var(&self, operand: impl Operand) -> Self {
+    pub fn lift(&self, operand: impl Operand) -> Self {
         self.apply(|s, _| operand.tensor_in(s))
     }
 

@@ -129,14 +129,18 @@ impl Session {
 
     /// A view of `x` that is in conflict unless it has the shape of `model`.
     pub(super) fn shaped_like(&mut self, x: Tensor, model: Tensor) -> Result<Tensor> {
-        self.derive(Source::view(View::Fit(Fit::Same), [self.node(x)?, self.node(model)?]))
+        self.fit(Fit::Same, x, model)
+    }
+
+    /// A view of `x` that takes its shape from `model`, also after a resize.
+    pub(super) fn fit(&mut self, fit: Fit, x: Tensor, model: Tensor) -> Result<Tensor> {
+        self.derive(Source::view(View::Fit(fit), [self.node(x)?, self.node(model)?]))
     }
 
     /// Zeros in the shape that `model` has after any resize. They take no memory.
     pub(super) fn zeros_like(&mut self, model: Tensor) -> Result<Tensor> {
-        let everywhere = View::Fit(Fit::Spread { axes: Axes::new(&[])?, keep: false });
-        let zero = self.scalar(0.0)?;
-        self.derive(Source::view(everywhere, [self.node(zero)?, self.node(model)?]))
+        let everywhere = Fit::Spread { axes: Axes::new(&[])?, keep: false };
+        self.scalar(0.0).and_then(|zero| self.fit(everywhere, zero, model))
     }
 
     /// A view of `x` for which a plan computes `next` as well.

@@ -44,6 +44,14 @@ static void unary_ops_give_their_functions(void) {
     FLOATS(tnn_log(s, x), "2: nan 0.693147");
     FLOATS(tnn_sqrt(s, x), "2: nan 1.414214");
     FLOATS(tnn_rsqrt(s, x), "2: nan 0.707107");
+    FLOATS(tnn_sin(s, x), "2: -0.841471 0.909297");
+    FLOATS(tnn_leaky_relu(s, x, 0.25), "2: -0.25 2");
+    FLOATS(tnn_clamp(s, x, TNN_NONE, tnn_scalar_f32(s, 1)), "2: -1 1");
+    FLOATS(tnn_var_nd(s, x, (int[]){0}, 1, TNN_KEEP_AXES, 0), "1: 2.25");
+    FLOATS(tnn_norm_nd(s, x, 1, NULL, 0, 0), ": 3");
+    tnn_tensor *order;
+    FLOATS(tnn_sort_nd(s, x, -1, 1, &order), "2: 2 -1");
+    INTEGERS(order, "2: 1 0");
     FLOATS(tnn_tanh(s, x), "2: -0.761594 0.964028");
     FLOATS(tnn_sigmoid(s, x), "2: 0.268941 0.880797");
     FLOATS(tnn_relu(s, x), "2: 0 2");

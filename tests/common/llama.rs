@@ -64,12 +64,12 @@ impl Layer {
         let [wq, wk, wv, wo] = self.attention;
         let [q, k, mut v] =
             [wq, wk, wv].map(|w| x.linear(w).unflatten(-1, &[-1, HEAD_SIZE as isize]));
-        let column = x.var(positions).reshape(&[-1, 1]);
+        let column = x.lift(positions).reshape(&[-1, 1]);
         let [q, mut k] = [q, k].map(|x| x.rope(&column, RopeOptions::default()));
 
         let mut options = AttentionOptions::default().causal(true);
         if let Some([keys, values]) = self.cache {
-            (k, v) = (x.var(keys).set_rows(positions, k), x.var(values).set_rows(positions, v));
+            (k, v) = (x.lift(keys).set_rows(positions, k), x.lift(values).set_rows(positions, v));
             options = options.length(length);
         }
         let [q, k, v] = [q, k, v].map(|x| x.transpose(0, 1));
@@ -121,7 +121,7 @@ impl Llama {
         let inputs = Inputs { tokens, positions, length: s.input(DType::I32, &[])? };
         let graph = Graph::new(s);
         let (embedded, length) =
-            (graph.var(self.embedding).get_rows(tokens), graph.var(inputs.length));
+            (graph.lift(self.embedding).get_rows(tokens), graph.lift(inputs.length));
         let x = self.layers.iter().fold(embedded, |x, layer| layer.forward(&x, positions, &length));
         let logits = x.rms_norm(self.norm, EPS).linear(self.embedding).tensor()?;
         Ok(Pass { inputs, logits, plan: s.plan(&[logits])? })

@@ -3,18 +3,6 @@
 use crate::capi::graph::build;
 use crate::capi::{number, tnn_session, tnn_tensor};
 use crate::error::error;
-use crate::op_table::with_op_signatures;
-
-// cbindgen expands no macros, so tests/header.rs declares these from the same table.
-macro_rules! calls {
-    ($($(#[$doc:meta])* $name:ident($($operand:ident),*) $gives_bool:literal,)*) => {$(
-        #[unsafe(export_name = concat!("tnn_", stringify!($name)))]
-        extern "C" fn $name(s: *mut tnn_session, $($operand: *mut tnn_tensor),*) -> *mut tnn_tensor {
-            build(s, |open| open.session.$name($(open.tensor($operand)?),*))
-        }
-    )*};
-}
-with_op_signatures!(calls);
 
 /// A TNN_F32 constant with no axes. Its value is part of the plan; for one that changes, declare an
 /// input.

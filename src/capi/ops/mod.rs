@@ -19,3 +19,5 @@ mod shape;
 mod conv;
 
 mod loss;
+
+mod table;

@@ -3,105 +3,32 @@
 use std::ffi::c_int;
 
 use crate::capi::graph::build;
+use crate::capi::table::Open;
 use crate::capi::{number, pointer, tnn_session, tnn_tensor};
 use crate::error::Result;
-use crate::session::{Session, Tensor};
+use crate::session::Tensor;
 
 /// A flag of tnn_sum_nd and its like: the reduced axes stay, with length 1.
 pub const TNN_KEEP_AXES: c_int = 1;
 
-unsafe fn reduce(
+/// As [`build`], for a call with a second result, which is NULL on failure.
+///
+/// # Safety
+/// `second` must be NULL, or have room for a handle.
+pub(super) unsafe fn build_two(
     s: *mut tnn_session,
-    op: fn(&mut Session, Tensor, &[isize], bool) -> Result<Tensor>,
-    x: *mut tnn_tensor,
-    axes: *const c_int,
-    count: usize,
-    flags: c_int,
+    second: *mut *mut tnn_tensor,
+    add: impl FnOnce(&mut Open) -> Result<(Tensor, Tensor)>,
 ) -> *mut tnn_tensor {
-    build(s, |open| {
-        // SAFETY: the caller passes `count` axes.
-        let (x, axes) = (open.tensor(x)?, unsafe { pointer::per_axis("axes", axes, count) }?);
-        op(open.session, x, &axes, number::flag(flags, TNN_KEEP_AXES, "TNN_KEEP_AXES")?)
-    })
-}
-
-/// The sum over `count` axes, or over all of them if `count` is 0. `flags` is 0 or TNN_KEEP_AXES.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tnn_sum_nd(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    axes: *const c_int,
-    count: usize,
-    flags: c_int,
-) -> *mut tnn_tensor {
-    // SAFETY: the caller passes `count` axes.
-    unsafe { reduce(s, Session::sum, x, axes, count, flags) }
-}
-
-/// The mean, as TNN_F32. The arguments are those of tnn_sum_nd.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tnn_mean_nd(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    axes: *const c_int,
-    count: usize,
-    flags: c_int,
-) -> *mut tnn_tensor {
-    // SAFETY: the caller passes `count` axes.
-    unsafe { reduce(s, Session::mean, x, axes, count, flags) }
-}
-
-/// The greatest value, or NaN if there is one. The arguments are those of tnn_sum_nd.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tnn_max_nd(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    axes: *const c_int,
-    count: usize,
-    flags: c_int,
-) -> *mut tnn_tensor {
-    // SAFETY: the caller passes `count` axes.
-    unsafe { reduce(s, Session::max, x, axes, count, flags) }
-}
-
-/// The first place of tnn_max_nd, as TNN_I32. Over several axes, places are counted in row-major
-/// order.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tnn_argmax_nd(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    axes: *const c_int,
-    count: usize,
-    flags: c_int,
-) -> *mut tnn_tensor {
-    // SAFETY: the caller passes `count` axes.
-    unsafe { reduce(s, Session::argmax, x, axes, count, flags) }
-}
-
-/// Whether any value is true or not 0, as TNN_BOOL. The arguments are those of tnn_sum_nd.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tnn_any_nd(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    axes: *const c_int,
-    count: usize,
-    flags: c_int,
-) -> *mut tnn_tensor {
-    // SAFETY: the caller passes `count` axes.
-    unsafe { reduce(s, Session::any, x, axes, count, flags) }
-}
-
-/// Whether every value is, likewise.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tnn_all_nd(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    axes: *const c_int,
-    count: usize,
-    flags: c_int,
-) -> *mut tnn_tensor {
-    // SAFETY: the caller passes `count` axes.
-    unsafe { reduce(s, Session::all, x, axes, count, flags) }
+    let mut handle = std::ptr::null_mut();
+    let first = build(s, |open| {
+        let (first, second) = add(open)?;
+        handle = open.own.part(second.serial)?;
+        Ok(first)
+    });
+    // SAFETY: the caller's promise.
+    unsafe { pointer::give(second, handle) };
+    first
 }
 
 /// The `k` greatest values along the last axis, greatest first. NaN counts as greatest, and of
@@ -114,13 +41,7 @@ pub unsafe extern "C" fn tnn_top_k_nd(
     k: i64,
     indices: *mut *mut tnn_tensor,
 ) -> *mut tnn_tensor {
-    let mut places = std::ptr::null_mut();
-    let values = build(s, |open| {
-        let (values, found) = open.session.top_k(open.tensor(x)?, number::count("top_k: k", k)?)?;
-        places = open.own.part(found.serial)?;
-        Ok(values)
-    });
+    let add = |open: &mut Open| open.session.top_k(open.tensor(x)?, number::count("top_k: k", k)?);
     // SAFETY: `indices` is NULL, or has room for a handle.
-    unsafe { pointer::give(indices, places) };
-    values
+    unsafe { build_two(s, indices, add) }
 }

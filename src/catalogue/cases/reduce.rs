@@ -88,7 +88,7 @@ fn sum_cases(c: &mut Cases) {
 fn top_k_cases(c: &mut Cases) {
     let odd = cycle(&[2, 41], &[NAN, -INF, 0.0, INF, -0.0, 1.0, NAN]);
     for x in [whole(&[3, 67], F32), floats(&[5, 19]).of(F16), floats(&[2, 0]), odd] {
-        c.exact([x], |s, [x]| Ok((s.argsort(x, false)?, s.argsort(x, true)?)));
+        c.exact([x], |s, [x]| Ok((s.argsort(x, -1, false)?, s.argsort(x, -1, true)?)));
     }
     let mut add = |x, k| _ = c.exact([x], move |s, [x]| s.top_k(x, k)).note(k);
     for n in LENGTHS {

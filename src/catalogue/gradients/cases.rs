@@ -29,10 +29,11 @@ fn positive(shape: &[usize]) -> Operand {
 
 fn elementwise(c: &mut Cases) {
     for &op in Unary::ALL.iter().filter(|op| !op.name().ends_with("slope")) {
-        let x = if matches!(op, Unary::Log | Unary::Sqrt | Unary::Rsqrt) {
-            positive(&[N, 7])
-        } else {
-            apart(&[N, 7], 0.0)
+        let x = match op {
+            Unary::Log | Unary::Log2 | Unary::Log10 | Unary::Log1p => positive(&[N, 7]),
+            Unary::Sqrt | Unary::Rsqrt => positive(&[N, 7]),
+            Unary::Round => apart(&[N, 7], 0.5),
+            _ => apart(&[N, 7], 0.0),
         };
         c.close([x], move |s, [x]| unary(s, op, x)).note(op);
     }

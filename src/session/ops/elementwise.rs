@@ -11,7 +11,7 @@ macro_rules! methods {
         unary { $($(#[$u_doc:meta])* $unary:ident => $u_op:ident,)* }
         binary { $($(#[$b_doc:meta])* $binary:ident => $b_op:ident,)* }
         comparisons { $($(#[$c_doc:meta])* $comparison:ident => $c_op:ident $c_name:literal,)* }
-        logic $composed:tt
+        composed $composed:tt
     ) => {
         $(methods!($(#[$u_doc])* $unary(x) Op::Unary(Unary::$u_op));)*
         $(methods!($(#[$b_doc])* $binary(a, b) Op::Binary(Binary::$b_op));)*

@@ -16,6 +16,13 @@ impl Session {
         self.apply(Op::TakeAlong, [x, indices])
     }
 
+    /// The `k` greatest values along the last axis, greatest first, and their indices as int32. NaN
+    /// is the greatest, and of equal values the first wins.
+    pub fn top_k(&mut self, x: Tensor, k: usize) -> Result<(Tensor, Tensor)> {
+        let indices = self.apply(Op::TopK(k), [x])?;
+        Ok((self.take_along(x, indices)?, indices))
+    }
+
     /// A copy of `base` with each of `rows` added to the row that its index names. Repeats add up.
     pub fn index_add(&mut self, base: Tensor, indices: Tensor, rows: Tensor) -> Result<Tensor> {
         self.apply(Op::IndexAdd, [base, indices, rows])

@@ -2,15 +2,14 @@
 //! operands give float32 results.
 
 mod attention;
+mod composed;
 mod conv;
 mod elementwise;
 mod indexing;
 mod linalg;
-mod logic;
 mod loss;
 mod norm;
 mod positions;
-mod reduce;
 mod shape;
 mod table;
 
@@ -19,4 +18,4 @@ pub use conv::ConvOptions;
 pub use loss::{CrossEntropyOptions, LossReduction};
 pub use norm::SoftmaxOptions;
 pub use positions::Yarn;
-pub use table::{OP_TABLE, TableOp};
+pub use table::{Gives, OP_TABLE, Setting, TableOp};

@@ -93,7 +93,7 @@ impl Session {
         bias: impl Into<Option<Tensor>>,
         eps: f32,
     ) -> Result<Tensor> {
-        self.norm(true, x, [weight.into(), bias.into()], eps)
+        self.normed(true, x, [weight.into(), bias.into()], eps)
     }
 
     /// `x / sqrt(mean(x^2) + eps) * weight`, along the last axis.
@@ -103,7 +103,7 @@ impl Session {
         weight: impl Into<Option<Tensor>>,
         eps: f32,
     ) -> Result<Tensor> {
-        self.norm(false, x, [weight.into(), None], eps)
+        self.normed(false, x, [weight.into(), None], eps)
     }
 
     /// A mask and a bias as one thing to add to scores.
@@ -129,7 +129,7 @@ impl Session {
         self.select(mask, shown, hidden).map(Some)
     }
 
-    fn norm(
+    fn normed(
         &mut self,
         centred: bool,
         x: Tensor,

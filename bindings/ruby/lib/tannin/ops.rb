@@ -9,7 +9,6 @@ require_relative "ops/linalg"
 require_relative "ops/logic"
 require_relative "ops/loss"
 require_relative "ops/norm"
-require_relative "ops/reduce"
 require_relative "ops/shape"
 require_relative "ops/training"
 
@@ -29,7 +28,6 @@ module Tannin
     include Logic
     include Loss
     include Norm
-    include Reduce
     include Shape
     include Training
 

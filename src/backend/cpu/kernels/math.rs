@@ -2,14 +2,15 @@
 //! fusing an op changes no bit. A lane's result never depends on the other lanes.
 
 use std::f32::consts::LOG2_E;
+use std::f64::consts::LOG10_2;
 
 use rten_simd::ops::{BitOps, FloatOps, IntOps, NumOps};
 use rten_simd::{Simd as _, SimdUnaryOp};
-use rten_vecmath::{Exp, Ln, Sigmoid, Silu, Softplus, Tanh};
+use rten_vecmath::{Exp, Ln, Ln1p, Sigmoid, Silu, Softplus, Tanh};
 
 use super::activation_grad::{self, Gate};
-use super::gelu;
 use super::simd::Simd;
+use super::{gelu, special};
 use crate::graph::{Binary, Unary};
 
 /// Adding this rounds t to an integer, and leaves the exponent field of 2^that in the low bits.
@@ -42,6 +43,11 @@ pub(super) fn unary<S: Simd>(simd: S, op: Unary, vectors: &mut [S::F32]) {
             )
         };
     }
+    macro_rules! each_lane {
+        ($x:ident => $y:expr) => {
+            each!(vector => lanewise(simd, vector, #[inline(always)] |$x: f32| $y))
+        };
+    }
     // For functions that work in stages.
     macro_rules! in_fours {
         ($some:ident => $replace:expr) => {
@@ -64,9 +70,20 @@ pub(super) fn unary<S: Simd>(simd: S, op: Unary, vectors: &mut [S::F32]) {
         Unary::Abs => each!(x => simd.f32().abs(x)),
         Unary::Exp => each!(x => Exp {}.eval(simd, x)),
         Unary::Log => each!(x => Ln {}.eval(simd, x)),
+        Unary::Log2 => each_lane!(x => special::log(x, 1.0)),
+        Unary::Log10 => each_lane!(x => special::log(x, LOG10_2)),
+        Unary::Log1p => each!(x => with_sign_of(simd, Ln1p {}.eval(simd, x), x)),
+        Unary::Expm1 => each_lane!(x => special::expm1(x)),
+        Unary::Sin => each!(x => special::sinusoid::<S, false>(simd, x)),
+        Unary::Cos => each!(x => special::sinusoid::<S, true>(simd, x)),
+        Unary::Erf => each!(x => special::erf(simd, x)),
+        Unary::Floor => each_lane!(x => x.floor()),
+        Unary::Ceil => each_lane!(x => x.ceil()),
+        Unary::Round => each_lane!(x => x.round_ties_even()),
+        Unary::Sign => each_lane!(x => f32::from(x > 0.0) - f32::from(x < 0.0)),
         Unary::Sqrt => each!(x => sqrt(simd, x)),
         Unary::Rsqrt => each!(x => simd.f32().div(simd.f32().splat(1.0), sqrt(simd, x))),
-        Unary::Tanh => each!(x => tanh(simd, x)),
+        Unary::Tanh => each!(x => with_sign_of(simd, Tanh {}.eval(simd, x), x)),
         Unary::Sigmoid => each!(x => Sigmoid {}.eval(simd, x)),
         Unary::Relu => each!(x => binary(simd, Binary::Maximum, x, simd.f32().zero())),
         Unary::Softplus => each!(x => Softplus {}.eval(simd, x)),
@@ -137,19 +154,24 @@ pub(super) fn power_of_two<S: Simd>(simd: S, rounded: S::F32) -> S::F32 {
     simd.i32().shift_left::<23>(rounded.reinterpret_cast()).reinterpret_cast()
 }
 
-/// The vector interface has no root, but the compiler makes one instruction of this.
 #[inline(always)]
 pub(super) fn sqrt<S: Simd>(simd: S, x: S::F32) -> S::F32 {
+    lanewise(simd, x, f32::sqrt)
+}
+
+/// For what the vector interface lacks. The compiler vectorises a function without branches.
+#[inline(always)]
+pub(super) fn lanewise<S: Simd>(simd: S, x: S::F32, function: impl Fn(f32) -> f32) -> S::F32 {
     let mut lanes = x.to_array();
     for i in 0..S::TRAITS.lanes {
-        lanes[i] = lanes[i].sqrt();
+        lanes[i] = function(lanes[i]);
     }
     simd.f32().load(lanes.as_ref())
 }
 
-/// The library's, which gives both zeros a minus sign, with the sign of `x`.
+/// `y` with the sign of `x`, which the library's odd functions lose at zero.
 #[inline(always)]
-fn tanh<S: Simd>(simd: S, x: S::F32) -> S::F32 {
+pub(super) fn with_sign_of<S: Simd>(simd: S, y: S::F32, x: S::F32) -> S::F32 {
     let ops = simd.f32();
-    ops.or(ops.abs(Tanh {}.eval(simd, x)), ops.and(x, ops.splat(-0.0)))
+    ops.or(ops.abs(y), ops.and(x, ops.splat(-0.0)))
 }

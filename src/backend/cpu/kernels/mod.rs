@@ -23,6 +23,7 @@ pub mod rope;
 mod rows;
 mod simd;
 pub mod softmax;
+mod special;
 #[cfg(test)]
 mod tests;
 pub mod top_k;

@@ -55,7 +55,7 @@ fn pow(x: f32, y: f32) -> f32 {
 
 /// For x that is not negative, with a relative error of 6e-11.
 #[inline(always)]
-fn log2(x: f32) -> f64 {
+pub(super) fn log2(x: f32) -> f64 {
     // x is 2^exponent times a mantissa that is within a factor of sqrt 2 of 1.
     let (bits, one) = (f64::from(x).to_bits(), 1f64.to_bits());
     let field = bits.wrapping_add(one - FRAC_1_SQRT_2.to_bits()) >> 52;
@@ -75,7 +75,7 @@ fn log2(x: f32) -> f64 {
 
 /// With a relative error of 3e-10, wherever float32 can hold the result.
 #[inline(always)]
-fn exp2(t: f64) -> f64 {
+pub(super) fn exp2(t: f64) -> f64 {
     let t = t.clamp(-200.0, 200.0);
     let rounded = t + (INTEGERS + 1023.0);
     let rest = (t - (rounded - (INTEGERS + 1023.0))) * LN_2;

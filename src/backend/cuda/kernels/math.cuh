@@ -3,7 +3,8 @@
 #include "threads.cuh"
 
 enum Unary {
-  NEG, ABS, EXP, LOG, SQRT, RSQRT, TANH, SIGMOID, RELU, SOFTPLUS, SILU, GELU, GELU_ERF,
+  NEG, ABS, EXP, LOG, LOG2, LOG10, LOG1P, EXPM1, SIN, COS, ERF, FLOOR, CEIL, ROUND, SIGN,
+  SQRT, RSQRT, TANH, SIGMOID, RELU, SOFTPLUS, SILU, GELU, GELU_ERF,
   SILU_SLOPE, GELU_SLOPE, GELU_ERF_SLOPE
 };
 
@@ -23,6 +24,17 @@ __device__ inline float unary(unsigned op, float x) {
   case ABS: return fabsf(x);
   case EXP: return expf(x);
   case LOG: return logf(x);
+  case LOG2: return log2f(x);
+  case LOG10: return log10f(x);
+  case LOG1P: return log1pf(x);
+  case EXPM1: return expm1f(x);
+  case SIN: return sinf(x);
+  case COS: return cosf(x);
+  case ERF: return erff(x);
+  case FLOOR: return floorf(x);
+  case CEIL: return ceilf(x);
+  case ROUND: return rintf(x);
+  case SIGN: return (x > 0.0f) - (x < 0.0f);
   case SQRT: return sqrtf(x);
   case RSQRT: return 1.0f / sqrtf(x);
   case TANH: return tanhf(x);

@@ -120,5 +120,5 @@ pub extern "C" fn tnn_argsort(
     a: *mut tnn_tensor,
     descending: c_int,
 ) -> *mut tnn_tensor {
-    op(s, [a], |s, [a]| s.argsort(a, descending != 0))
+    op(s, [a], |s, [a]| s.argsort(a, -1, descending != 0))
 }

@@ -25,6 +25,7 @@ mod memory_view;
 mod metadata;
 mod nested;
 mod number;
+mod op_table;
 mod ops;
 mod packed;
 mod session;
@@ -50,7 +51,7 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     buffer::define(ruby, tannin, native)?;
     file::define(ruby, native)?;
     session::define(ruby, native)?;
-    ops::define(ruby, native)?;
+    op_table::define(ruby, native)?;
     function::define(ruby, native)?;
     eager::define(ruby, native)?;
     guards::define(native)?;

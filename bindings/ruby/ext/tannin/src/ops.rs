@@ -2,17 +2,17 @@
 
 use std::ops::Bound;
 
-use magnus::prelude::*;
-use magnus::{IntoValue, RArray, RModule, Ruby, Value};
+use magnus::{IntoValue, RArray, Ruby, Value};
 use tannin::{
     AttentionOptions, ConvOptions, CrossEntropyOptions, DType, Error, ErrorKind, Generator,
-    GradOptions, LossReduction, OP_TABLE, Optimizer, Pairing, RopeOptions, Session, Shape,
-    SoftmaxOptions, Tensor,
+    GradOptions, LossReduction, Optimizer, Pairing, RopeOptions, Session, Shape, SoftmaxOptions,
+    Tensor,
 };
 
 use crate::argument::Argument;
-use crate::error::{Result, refuse};
+use crate::error::Result;
 use crate::number::fit;
+use crate::op_table;
 use crate::session::Node;
 
 /// An op that holds no Ruby value any more, so that it can wait for its turn without the GVL.
@@ -58,7 +58,7 @@ macro_rules! ops {
                         ops!(@call $s.$name($($argument),*) $(=> $body)?).map(Nodes::from)
                     }))
                 })*
-                _ => read_from_table(name, arguments),
+                _ => op_table::read(name, arguments),
             }
         }
     };
@@ -75,12 +75,6 @@ ops! { s:
     matmul(x: Tensor, other: Tensor);
     linear(x: Tensor, weight: Tensor);
 
-    sum(x: Tensor, dim: Vec<isize>, keepdim: bool) => s.sum(x, &dim, keepdim);
-    mean(x: Tensor, dim: Vec<isize>, keepdim: bool) => s.mean(x, &dim, keepdim);
-    max(x: Tensor, dim: Vec<isize>, keepdim: bool) => s.max(x, &dim, keepdim);
-    argmax(x: Tensor, dim: Vec<isize>, keepdim: bool) => s.argmax(x, &dim, keepdim);
-    any(x: Tensor, dim: Vec<isize>, keepdim: bool) => s.any(x, &dim, keepdim);
-    all(x: Tensor, dim: Vec<isize>, keepdim: bool) => s.all(x, &dim, keepdim);
     top_k_indices(x: Tensor, k: usize) => s.top_k(x, k).map(|(_, indices)| indices);
 
     softmax(
@@ -172,25 +166,6 @@ ops! { s:
     step_with(optimizer: Optimizer, weights: Vec<Tensor>, gradients: Vec<Tensor>) => {
         optimizer.apply(s, &weights, &gradients)
     };
-}
-
-fn read_from_table(name: &str, arguments: RArray) -> Result<Op> {
-    let Some(op) = OP_TABLE.iter().find(|op| op.name == name) else {
-        return refuse(ErrorKind::Internal, format!("there is no op named {name}"));
-    };
-    let names = ["x", "other"].into_iter().take(op.operands.len());
-    let operands = names.zip(0..).map(|(name, at)| Tensor::read(name, arguments.entry(at)?));
-    let operands = operands.collect::<Result<Vec<_>>>()?;
-    Ok(Box::new(move |s| (op.apply)(s, &operands).map(Nodes::from)))
-}
-
-/// `Native::OP_TABLE`: the ops that are methods under their own names, and the count of their
-/// operands. Those that give bool are operators in Ruby.
-pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
-    let methods = OP_TABLE.iter().filter(|op| !op.gives_bool);
-    let table = ruby.hash_from_iter(methods.map(|op| (ruby.to_symbol(op.name), op.operands.len())));
-    table.freeze();
-    native.const_set("OP_TABLE", table)
 }
 
 type Pair = [usize; 2];

@@ -1,19 +1,9 @@
 # frozen_string_literal: true
 
+require_relative "table"
+
 module Tannin
   module Ops
-    # A method for each function in the core's op table, such as +add+, +maximum+, +exp+ and +gelu+.
-    # sig/op_table.rbs describes them.
-    module Table
-      Native::OP_TABLE.each do |name, operands|
-        if operands == 1
-          define_method(name) { apply(name, self) }
-        else
-          define_method(name) { |other| binary(name, other) }
-        end
-      end
-    end
-
     # Ops on each value. They broadcast as NumPy does, and take a number on either side. Int32 with
     # int32 gives int32, and an overflow makes the compute fail; int32 with a float gives float32.
     # A bool counts as the int32 0 or 1, and the product, maximum or minimum of two is a bool.

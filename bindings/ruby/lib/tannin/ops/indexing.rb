@@ -46,6 +46,13 @@ module Tannin
       # write, like {Shape#copy!}, and its result is all of the receiver.
       def index_copy!(dim, index, source) = by_rows(:set_rows, dim, index, source)
 
+      # @return [Array] the +k+ greatest values along the last axis, greatest first, and their
+      #   indices as int32
+      def topk(k)
+        indices = apply(:top_k_indices, self, k)
+        [apply(:take_along, self, indices), indices]
+      end
+
       private
 
       def picked(selectors)

@@ -35,12 +35,6 @@ module Tannin
 
       def ~ = apply(:logical_not, self)
       alias logical_not ~
-
-      # Whether any value is true or not 0. The arguments are those of {Reduce#sum}.
-      def any(axis = nil, dim: nil, keepdim: false) = reduction(:any, axis, dim, keepdim)
-
-      # Whether every value is true or not 0. The arguments are those of {Reduce#sum}.
-      def all(axis = nil, dim: nil, keepdim: false) = reduction(:all, axis, dim, keepdim)
     end
 
     # Ruby's own operators would take any mask for true, so that <tt>(loss < 1) & mask</tt> lost the

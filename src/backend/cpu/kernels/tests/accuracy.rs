@@ -10,6 +10,7 @@ use crate::graph::{Binary, Unary};
 use crate::tensor::Element;
 
 unsafe extern "C" {
+    safe fn erf(x: f64) -> f64;
     safe fn erfc(x: f64) -> f64;
 }
 
@@ -68,6 +69,37 @@ fn neg_abs_sqrt_and_relu_are_exact() {
 #[test]
 fn rsqrt_is_within_2_ulp() {
     assert_within(2.0, 0.0, Unary::Rsqrt, |x| x.sqrt().recip());
+}
+
+#[test]
+fn rounding_and_sign_are_exact() {
+    assert_within(0.0, 0.0, Unary::Floor, f64::floor);
+    assert_within(0.0, 0.0, Unary::Ceil, f64::ceil);
+    assert_within(0.0, 0.0, Unary::Round, f64::round_ties_even);
+    assert_within(0.0, 0.0, Unary::Sign, |x| if x.abs() > 0.0 { x.signum() } else { 0.0 });
+}
+
+#[test]
+fn sin_cos_expm1_log2_and_log10_are_within_1_ulp() {
+    assert_within(1.0, 0.0, Unary::Sin, f64::sin);
+    assert_within(1.0, 0.0, Unary::Cos, f64::cos);
+    assert_within(1.0, 0.0, Unary::Expm1, f64::exp_m1);
+    assert_within(1.0, 0.0, Unary::Log2, f64::log2);
+    assert_within(1.0, 0.0, Unary::Log10, f64::log10);
+}
+
+#[test]
+fn the_logarithm_of_a_power_of_its_base_is_whole() {
+    for isa in Isa::available() {
+        assert_eq!(unary(isa, Unary::Log2, &[0.125, 1.0, 8.0, 1e-45]), [-3.0, 0.0, 3.0, -149.0]);
+        assert_eq!(unary(isa, Unary::Log10, &[1.0, 10.0, 1e3, 1e10]), [0.0, 1.0, 3.0, 10.0]);
+    }
+}
+
+#[test]
+fn log1p_and_erf_are_within_3_ulp() {
+    assert_within(3.0, 0.0, Unary::Log1p, f64::ln_1p);
+    assert_within(3.0, 0.0, Unary::Erf, |x| erf(x));
 }
 
 #[test]

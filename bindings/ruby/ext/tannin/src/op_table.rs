@@ -1,0 +1,74 @@
+//! The core's op table, as Ruby sees and calls it.
+
+use magnus::prelude::*;
+use magnus::{RArray, RModule, Ruby, Value};
+use tannin::{ErrorKind, Gives, OP_TABLE, Setting, TableOp, Tensor};
+
+use crate::argument::Argument;
+use crate::error::{Result, refuse};
+use crate::ops::{Nodes, Op};
+
+/// The arguments are all of the row's operands and settings, in order. A setting of nil is its default.
+pub fn read(name: &str, arguments: RArray) -> Result<Op> {
+    let Some(op) = OP_TABLE.iter().find(|op| op.name == name) else {
+        return refuse(ErrorKind::Internal, format!("there is no op named {name}"));
+    };
+    let mut indices = 0..;
+    let mut next = || arguments.entry::<Value>(indices.next().unwrap_or_default());
+    let (mut operands, mut settings) = (Vec::new(), Vec::new());
+    for name in op.operands {
+        operands.push(Some(Tensor::read(name_in_ruby(name), next()?)?));
+    }
+    for name in op.optional {
+        operands.push(Option::read(name, next()?)?);
+    }
+    for (name, default) in op.settings {
+        settings.push(setting(name, default, next()?)?);
+    }
+    Ok(Box::new(move |s| {
+        (op.apply)(s, &operands, &settings).map(|nodes| match *nodes {
+            [node] => Nodes::One(node),
+            _ => Nodes::Many(nodes),
+        })
+    }))
+}
+
+fn name_in_ruby(operand: &'static str) -> &'static str {
+    match operand {
+        "a" => "x",
+        "b" => "other",
+        own => own,
+    }
+}
+
+fn setting(name: &str, default: &Setting, value: Value) -> Result<Setting> {
+    Ok(match default {
+        _ if value.is_nil() => default.clone(),
+        Setting::Real(_) => Setting::Real(f32::read(name, value)?),
+        Setting::Axis(_) => Setting::Axis(isize::read(name, value)?),
+        Setting::Flag(_) => Setting::Flag(bool::read(name, value)?),
+        Setting::Keep(_) => Setting::Keep(bool::read(name, value)?),
+        Setting::Axes(_) => match Vec::read(name, value)? {
+            // NumPy takes it for no axes, and PyTorch for all.
+            axes if axes.is_empty() => {
+                let message = format!("{name} is empty; name an axis, or give nil for all");
+                return refuse(ErrorKind::Argument, message);
+            }
+            axes => Setting::Axes(axes),
+        },
+    })
+}
+
+/// `Native::OP_TABLE` has each op that is a method under its own name: how many operands follow the
+/// receiver, and the names of the optional ones and of the settings.
+pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
+    let row = |op: &TableOp| {
+        let optional = ruby.ary_from_iter(op.optional.iter().map(|name| ruby.to_symbol(name)));
+        let settings = ruby.ary_from_iter(op.settings.iter().map(|own| ruby.to_symbol(own.0)));
+        (ruby.to_symbol(op.name), (op.operands.len() - 1, optional, settings))
+    };
+    let table =
+        ruby.hash_from_iter(OP_TABLE.iter().filter(|op| op.gives != Gives::Operator).map(row));
+    table.freeze();
+    native.const_set("OP_TABLE", table)
+}

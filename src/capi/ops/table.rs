@@ -1,0 +1,72 @@
+//! The calls of the op table. cbindgen expands no macros, so tests/header.rs declares these from the
+//! same table.
+
+use std::ffi::c_int;
+
+use super::reduce::{TNN_KEEP_AXES, build_two};
+use crate::capi::graph::build;
+use crate::capi::{number, pointer, tnn_session, tnn_tensor};
+use crate::op_table::with_op_signatures;
+
+/// Turns settings, one at a time, into parameters and the arguments that are read from them.
+macro_rules! call {
+    ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Real, $($rest:tt)*) => {
+        call!($op [$($known)* $name: f64,] [$($read)* number::real(stringify!($name), $name)?,] $($rest)*);
+    };
+    ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Axis, $($rest:tt)*) => {
+        call!($op [$($known)* $name: c_int,] [$($read)* $name as isize,] $($rest)*);
+    };
+    ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Flag, $($rest:tt)*) => {
+        call!($op [$($known)* $name: c_int,] [$($read)* $name != 0,] $($rest)*);
+    };
+    ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Keep, $($rest:tt)*) => {
+        call!($op [$($known)* $name: c_int,]
+            [$($read)* number::flag($name, TNN_KEEP_AXES, "TNN_KEEP_AXES")?,] $($rest)*);
+    };
+    ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Axes, $($rest:tt)*) => {
+        call!($op [$($known)* $name: *const c_int, count: usize,]
+            // SAFETY: the caller passes `count` axes.
+            [$($read)* &unsafe { pointer::per_axis("axes", $name, count) }?,] $($rest)*);
+    };
+    (
+        [$name:ident $symbol:expr, ($($operand:ident)*) ($($optional:ident)*) $($second:ident)?]
+        [$($known:tt)*] [$($read:tt)*]
+    ) => {
+        #[unsafe(export_name = $symbol)]
+        unsafe extern "C" fn $name(
+            s: *mut tnn_session,
+            $($operand: *mut tnn_tensor,)*
+            $($optional: *mut tnn_tensor,)*
+            $($known)*
+            $($second: *mut *mut tnn_tensor)?
+        ) -> *mut tnn_tensor {
+            call!(@build s $($second)?, |open| {
+                open.session.$name($(open.tensor($operand)?,)* $(open.optional($optional)?,)* $($read)*)
+            })
+        }
+    };
+    (@build $s:ident, $add:expr) => {
+        build($s, $add)
+    };
+    (@build $s:ident $second:ident, $add:expr) => {
+        // SAFETY: it is NULL, or has room for a handle.
+        unsafe { build_two($s, $second, $add) }
+    };
+}
+
+macro_rules! calls {
+    ($(
+        $(#[doc = $doc:literal])*
+        $name:ident(
+            $($operand:ident),* $([$($optional:ident),*])?
+            $(; $($setting:ident: $kind:ident = $default:expr),*)?
+        ) $($suffix:literal)? -> $gives:ident $(+ $second:ident)?,
+    )*) => {$(
+        call!(
+            [$name concat!("tnn_", stringify!($name), $($suffix)?),
+                ($($operand)*) ($($($optional)*)?) $($second)?]
+            [] [] $($($setting: $kind,)*)?
+        );
+    )*};
+}
+with_op_signatures!(calls);

@@ -1,0 +1,43 @@
+//! Elementwise ops that fuse into one step. At a kink, their gradients are PyTorch's.
+
+use super::{check_bool, with};
+use crate::error::{Result, ensure};
+use crate::graph::{Binary, Op};
+use crate::session::{Session, Tensor};
+
+pub fn square(s: &mut Session, x: Tensor) -> Result<Tensor> {
+    s.mul(x, x)
+}
+
+pub fn clamp(
+    s: &mut Session,
+    x: Tensor,
+    min: Option<Tensor>,
+    max: Option<Tensor>,
+) -> Result<Tensor> {
+    ensure!(min.or(max).is_some(), Argument, "there is no bound; give min, max or both");
+    let sides = [(min, Binary::Ge, Binary::Maximum), (max, Binary::Le, Binary::Minimum)];
+    sides.into_iter().try_fold(x, |x, (bound, within, limit)| {
+        let Some(bound) = bound else { return Ok(x) };
+        // The limit alone would halve the gradient at the bound.
+        let (inside, limited) =
+            (s.apply(Op::Binary(within), [x, bound])?, s.apply(Op::Binary(limit), [x, bound])?);
+        s.select(inside, x, limited)
+    })
+}
+
+pub fn masked_fill(s: &mut Session, x: Tensor, mask: Tensor, value: Tensor) -> Result<Tensor> {
+    check_bool(s, mask).and_then(|()| s.select(mask, value, x))
+}
+
+pub fn leaky_relu(s: &mut Session, x: Tensor, negative_slope: f32) -> Result<Tensor> {
+    let (above, leaked) = (with(s, Binary::Gt, x, 0.0)?, s.scale(x, negative_slope)?);
+    s.select(above, x, leaked)
+}
+
+pub fn elu(s: &mut Session, x: Tensor, alpha: f32) -> Result<Tensor> {
+    let (above, zero) = (with(s, Binary::Gt, x, 0.0)?, s.scalar(0.0)?);
+    // A power that overflowed would put NaN in the gradient, even where it is not chosen.
+    let curve = s.select(above, zero, x).and_then(|below| s.expm1(below))?;
+    s.scale(curve, alpha).and_then(|curve| s.select(above, x, curve))
+}

@@ -1,0 +1,145 @@
+//! Reductions, and sorting.
+
+use super::with;
+use crate::error::{Result, ensure};
+use crate::graph::{Axes, Binary, Fit, Op, Reduction};
+use crate::session::{Session, Tensor};
+use crate::tensor::DType;
+
+pub fn sum(s: &mut Session, x: Tensor, axes: &[isize], keep: bool) -> Result<Tensor> {
+    reduce(s, Reduction::Sum, x, axes, keep)
+}
+
+pub fn mean(s: &mut Session, x: Tensor, axes: &[isize], keep: bool) -> Result<Tensor> {
+    reduce(s, Reduction::Mean, x, axes, keep)
+}
+
+pub fn max(s: &mut Session, x: Tensor, axes: &[isize], keep: bool) -> Result<Tensor> {
+    reduce(s, Reduction::Max, x, axes, keep)
+}
+
+pub fn argmax(s: &mut Session, x: Tensor, axes: &[isize], keep: bool) -> Result<Tensor> {
+    reduce(s, Reduction::Argmax, x, axes, keep)
+}
+
+pub fn min(s: &mut Session, x: Tensor, axes: &[isize], keep: bool) -> Result<Tensor> {
+    let greatest = mirrored(s, x).and_then(|x| s.max(x, axes, keep))?;
+    mirrored(s, greatest)
+}
+
+pub fn argmin(s: &mut Session, x: Tensor, axes: &[isize], keep: bool) -> Result<Tensor> {
+    mirrored(s, x).and_then(|x| s.argmax(x, axes, keep))
+}
+
+pub fn var(
+    s: &mut Session,
+    x: Tensor,
+    axes: &[isize],
+    keep: bool,
+    correction: f32,
+) -> Result<Tensor> {
+    let centred = s.mean(x, axes, true).and_then(|mean| s.sub(x, mean))?;
+    let squares = s.square(centred).and_then(|squares| s.sum(squares, axes, keep))?;
+    let unused = s.scalar(0.0)?;
+    let count = s.fit(Fit::Count(Axes::new(axes)?), unused, x)?;
+    let freedom = with(s, Binary::Sub, count, correction).and_then(|count| s.relu(count))?;
+    s.div(squares, freedom)
+}
+
+pub fn std(
+    s: &mut Session,
+    x: Tensor,
+    axes: &[isize],
+    keep: bool,
+    correction: f32,
+) -> Result<Tensor> {
+    s.var(x, axes, keep, correction).and_then(|variance| root(s, variance, 2.0))
+}
+
+pub fn logsumexp(s: &mut Session, x: Tensor, axes: &[isize], keep: bool) -> Result<Tensor> {
+    let x = floats(s, x)?;
+    let top = s.detach(x).and_then(|x| s.max(x, axes, true))?;
+    // Taking away an infinity would leave NaN.
+    let (finite, zero) = (s.isfinite(top)?, s.scalar(0.0)?);
+    let shift = s.select(finite, top, zero)?;
+    let powers = s.sub(x, shift).and_then(|x| s.exp(x))?;
+    let log = s.sum(powers, axes, keep).and_then(|total| s.log(total))?;
+    let shift = if keep { shift } else { s.sum(shift, axes, false)? };
+    s.add(log, shift)
+}
+
+pub fn norm(s: &mut Session, x: Tensor, p: f32, axes: &[isize], keep: bool) -> Result<Tensor> {
+    ensure!(p >= 1.0, Argument, "p is {p}; give one from 1 to infinity");
+    let x = floats(s, x)?;
+    let terms = match p {
+        2.0 => s.square(x),
+        1.0 => return s.abs(x).and_then(|x| s.sum(x, axes, keep)),
+        f32::INFINITY => return s.abs(x).and_then(|x| s.max(x, axes, keep)),
+        _ => s.abs(x).and_then(|x| with(s, Binary::Pow, x, p)),
+    }?;
+    s.sum(terms, axes, keep).and_then(|total| root(s, total, p))
+}
+
+pub fn normalize(s: &mut Session, x: Tensor, p: f32, axis: isize, eps: f32) -> Result<Tensor> {
+    let (length, eps) = (s.norm(x, p, &[axis], true)?, s.scalar(eps)?);
+    s.clamp(length, eps, None).and_then(|length| s.div(x, length))
+}
+
+pub fn cosine_similarity(
+    s: &mut Session,
+    a: Tensor,
+    b: Tensor,
+    axis: isize,
+    eps: f32,
+) -> Result<Tensor> {
+    // The axis is one of the shape that they broadcast to.
+    let both = s.mul(a, b)?;
+    let mut unit = |x| {
+        let whole = s.zeros_like(both).and_then(|zeros| s.add(x, zeros))?;
+        s.normalize(whole, 2.0, axis, eps)
+    };
+    let (a, b) = (unit(a)?, unit(b)?);
+    s.mul(a, b).and_then(|products| s.sum(products, &[axis], false))
+}
+
+pub fn argsort(s: &mut Session, x: Tensor, axis: isize, descending: bool) -> Result<Tensor> {
+    let indices = swap_last(s, x, axis).and_then(|x| s.apply(Op::Argsort { descending }, [x]))?;
+    swap_last(s, indices, axis)
+}
+
+pub fn sort(s: &mut Session, x: Tensor, axis: isize, descending: bool) -> Result<(Tensor, Tensor)> {
+    let rows = swap_last(s, x, axis)?;
+    let indices = s.argsort(rows, -1, descending)?;
+    let values = s.take_along(rows, indices)?;
+    Ok((swap_last(s, values, axis)?, swap_last(s, indices, axis)?))
+}
+
+fn reduce(s: &mut Session, op: Reduction, x: Tensor, axes: &[isize], keep: bool) -> Result<Tensor> {
+    s.apply(Op::Reduce { op, axes: Axes::new(axes)?, keep }, [x])
+}
+
+/// `x` with its order reversed, which doing it again undoes.
+fn mirrored(s: &mut Session, x: Tensor) -> Result<Tensor> {
+    match s.dtype(x)? {
+        DType::Bool => s.logical_not(x),
+        // The least int32 has no negative.
+        DType::I32 => s.scalar(-1).and_then(|minus_one| s.sub(minus_one, x)),
+        _ => s.neg(x),
+    }
+}
+
+fn floats(s: &mut Session, x: Tensor) -> Result<Tensor> {
+    if matches!(s.dtype(x)?, DType::I32 | DType::Bool) { s.cast(x, DType::F32) } else { Ok(x) }
+}
+
+/// The `p`-th root, except that at zero its slope is not infinite.
+fn root(s: &mut Session, x: Tensor, p: f32) -> Result<Tensor> {
+    let (positive, one) = (with(s, Binary::Gt, x, 0.0)?, s.scalar(1.0)?);
+    let safe = s.select(positive, x, one)?;
+    let root = if p == 2.0 { s.sqrt(safe) } else { with(s, Binary::Pow, safe, p.recip()) }?;
+    s.select(positive, root, x)
+}
+
+fn swap_last(s: &mut Session, x: Tensor, axis: isize) -> Result<Tensor> {
+    if axis == -1 { Ok(x) } else { s.transpose(x, axis, -1) }
+}
