@@ -2,6 +2,8 @@
 //! Values travel as bytes, four to a value, so that it is compiled once for all types.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use rten_simd::Simd as _;
+use rten_simd::ops::{BitOps, NumOps};
 
 use super::batch::{Batch, for_each_batch};
 use super::overflow::{Outcome, Overflow, Verdict};
@@ -145,12 +147,10 @@ pub fn integer_binary(isa: Isa, op: Binary, operands: [&[u8]; 2], out: &mut [u8]
 
 /// `a` where the condition has any of the bits of `significant`, and `b` elsewhere.
 pub fn select(isa: Isa, significant: u32, operands: [&[u8]; 3], out: &mut [u8]) -> Outcome {
-    let ([condition, a, b], out) = (operands.map(cast_slice::<_, u32>), cast_slice_mut(out));
-    with_simd!(isa, simd => simd.enter(#[inline(always)] move || {
-        for (((out, &condition), &a), &b) in out.iter_mut().zip(condition).zip(a).zip(b) {
-            *out = if condition & significant != 0 { a } else { b };
-        }
-    }));
+    with_simd!(isa, simd => simd.enter(
+        #[inline(always)]
+        || select_vectors(simd, significant, operands, out)
+    ));
     Ok(())
 }
 
@@ -237,5 +237,22 @@ fn binary_vectors<S: Simd>(simd: S, op: Binary, [a, b]: [&[u8]; 2], out: &mut [u
     for_each_batch!(simd, batch: 2 in out.len() => {
         let (a, b) = (batch.load(a, 1.0), batch.load(b, 1.0));
         batch.store([math::binary(simd, op, a[0], b[0]), math::binary(simd, op, a[1], b[1])], out);
+    });
+}
+
+/// Left to itself, the compiler selects addresses and gathers from them, at a tenth of the speed.
+#[inline(always)]
+fn select_vectors<S: Simd>(simd: S, significant: u32, operands: [&[u8]; 3], out: &mut [u8]) {
+    let (out, integers) = (cast_slice_mut(out), simd.i32());
+    let significant = integers.splat(significant as i32);
+    let [condition, a, b] = operands.map(|x| &cast_slice(x)[..out.len()]);
+    for_each_batch!(simd, batch: 2 in out.len() => {
+        let (condition, b) = (batch.load(condition, 0.0), batch.load(b, 0.0));
+        let mut a = batch.load(a, 0.0);
+        for i in 0..2 {
+            let bits = integers.and(condition[i].reinterpret_cast(), significant);
+            a[i] = simd.f32().select(b[i], a[i], integers.eq(bits, integers.zero()));
+        }
+        batch.store(a, out);
     });
 }

@@ -16,13 +16,13 @@ pub fn clamp(
     max: Option<Tensor>,
 ) -> Result<Tensor> {
     ensure!(min.or(max).is_some(), Argument, "there is no bound; give min, max or both");
-    let sides = [(min, Binary::Ge, Binary::Maximum), (max, Binary::Le, Binary::Minimum)];
-    sides.into_iter().try_fold(x, |x, (bound, within, limit)| {
+    let sides = [(min, Binary::Le, Binary::Maximum), (max, Binary::Ge, Binary::Minimum)];
+    sides.into_iter().try_fold(x, |x, (bound, reaches, limit)| {
         let Some(bound) = bound else { return Ok(x) };
-        // The limit alone would halve the gradient at the bound.
-        let (inside, limited) =
-            (s.apply(Op::Binary(within), [x, bound])?, s.apply(Op::Binary(limit), [x, bound])?);
-        s.select(inside, x, limited)
+        // At the bound `x` gets no gradient, as in PyTorch when the bound is a number.
+        let (reached, limited) =
+            (s.apply(Op::Binary(reaches), [x, bound])?, s.apply(Op::Binary(limit), [x, bound])?);
+        s.select(reached, bound, limited)
     })
 }
 
