@@ -22,7 +22,7 @@ pub(super) fn reduce(op: Reduction, x: &Operand, axes: Axes, keep: bool) -> Resu
     ensure!(
         count > 0 || matches!(op, Reduction::Sum | Reduction::Mean),
         Shape,
-        "{x} has no values along these axes, so none is greatest; give it at least one"
+        "{x} has no values along these axes, so none is greatest or least; give it at least one"
     );
     let dtype = match op {
         Reduction::Sum => x.ty.dtype.widened(),

@@ -31,7 +31,7 @@ impl Function {
     /// About what its graph and one plan take, besides tensors.
     #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
     pub fn overhead(&self) -> usize {
-        2 * plan_bytes(self.nodes)
+        5 * plan_bytes(self.nodes) / 2
     }
 }
 

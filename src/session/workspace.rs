@@ -7,7 +7,8 @@ use crate::backend::buffer_type::BufferType;
 use crate::process::Shared;
 
 /// Arenas, and memory for results, that any number of sessions share through
-/// [`call`](crate::Session::call). Calls that overlap in time get one each. Clones are the same workspace.
+/// [`call`](crate::Session::call). Calls that overlap in time get one each. Clones are the same
+/// workspace.
 #[derive(Clone)]
 pub struct Workspace(Arc<Shared<Vec<(BufferType, CachingAllocator)>>>);
 

@@ -108,6 +108,12 @@ class CompileTest < TanninTest
     assert_includes 60..64, f.stats[:plans]
   end
 
+  def test_constant_arguments_count_against_their_traces
+    f = Tannin.compile { |x, text| x * text.size }
+    100.times { assert_equal [1 << 20], f.call(vector(1), _1.to_s.ljust(1 << 20)).to_a }
+    assert_includes 60..64, f.stats[:plans]
+  end
+
   def test_traces_share_their_temporaries_and_free_releases_them
     f = Tannin.compile { |x| x.softmax.sum }
     result = f.call(Tannin.ones(100, 1000))

@@ -84,6 +84,16 @@ class OpTableTest < TanninTest
     end
   end
 
+  def test_a_function_takes_a_number_first
+    x = Tannin.tensor([1, 3])
+    assert_equal [[2, 8], [0, -2]], [Tannin.pow(2, x).to_a, Tannin.sub(1, x).to_a]
+  end
+
+  def test_a_tiny_deviation_keeps_its_digits
+    assert_in_epsilon 1.527525e-25, Tannin.tensor([1e-25, 2e-25, -1e-25]).std.item, 1e-6
+    assert_equal [1, 1], [Tannin.tensor([1, 2, 3]).var.item, Tannin.tensor([1, 2, 3]).std.item]
+  end
+
   def test_bad_calls_are_refused_by_name
     x = Tannin.ones(2, 3)
     bad = Tannin::InvalidArgumentError
@@ -92,6 +102,9 @@ class OpTableTest < TanninTest
     assert_refused(bad, "min is given twice") { x.clamp(0, min: 1) }
     assert_refused(bad, "Tannin.tensor") { Tannin.sin(1.0) }
     assert_refused(Tannin::DTypeError, "masked_fill", "bool") { x.masked_fill(x, 0) }
+    assert_refused(Tannin::ShapeError, "cosine_similarity: 'tensor' [3] has no axis 1") do
+      x[0].cosine_similarity(x[1])
+    end
     # PyTorch would take this for unbiased.
     assert_raises(ArgumentError) { x.var(1, false) }
     assert_raises(ArgumentError) { x.sum(axis: 0) }

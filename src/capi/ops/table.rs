@@ -11,7 +11,8 @@ use crate::op_table::with_op_signatures;
 /// Turns settings, one at a time, into parameters and the arguments that are read from them.
 macro_rules! call {
     ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Real, $($rest:tt)*) => {
-        call!($op [$($known)* $name: f64,] [$($read)* number::real(stringify!($name), $name)?,] $($rest)*);
+        call!($op [$($known)* $name: f64,]
+            [$($read)* number::real(stringify!($name), $name)?,] $($rest)*);
     };
     ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Axis, $($rest:tt)*) => {
         call!($op [$($known)* $name: c_int,] [$($read)* $name as isize,] $($rest)*);

@@ -23,11 +23,13 @@ pub fn argmax(s: &mut Session, x: Tensor, axes: &[isize], keep: bool) -> Result<
 }
 
 pub fn min(s: &mut Session, x: Tensor, axes: &[isize], keep: bool) -> Result<Tensor> {
+    check_axes(s, x, axes)?;
     let greatest = mirrored(s, x).and_then(|x| s.max(x, axes, keep))?;
     mirrored(s, greatest)
 }
 
 pub fn argmin(s: &mut Session, x: Tensor, axes: &[isize], keep: bool) -> Result<Tensor> {
+    check_axes(s, x, axes)?;
     mirrored(s, x).and_then(|x| s.argmax(x, axes, keep))
 }
 
@@ -38,12 +40,7 @@ pub fn var(
     keep: bool,
     correction: f32,
 ) -> Result<Tensor> {
-    let centred = s.mean(x, axes, true).and_then(|mean| s.sub(x, mean))?;
-    let squares = s.square(centred).and_then(|squares| s.sum(squares, axes, keep))?;
-    let unused = s.scalar(0.0)?;
-    let count = s.fit(Fit::Count(Axes::new(axes)?), unused, x)?;
-    let freedom = with(s, Binary::Sub, count, correction).and_then(|count| s.relu(count))?;
-    s.div(squares, freedom)
+    centred(s, x, axes).and_then(|x| mean_square(s, x, axes, keep, correction))
 }
 
 pub fn std(
@@ -53,10 +50,23 @@ pub fn std(
     keep: bool,
     correction: f32,
 ) -> Result<Tensor> {
-    s.var(x, axes, keep, correction).and_then(|variance| root(s, variance, 2.0))
+    // Squares can leave the range of float32 where their root does not. A power of two brings them
+    // back, and changes no digit.
+    let centred = centred(s, x, axes)?;
+    let size = s.detach(centred).and_then(|x| s.abs(x)).and_then(|x| s.mean(x, axes, true))?;
+    let mut scale = s.scalar(1.0)?;
+    for (beyond, bound, power) in [(Binary::Gt, 32, -80), (Binary::Lt, -48, 80)] {
+        let (is_beyond, factor) = (with(s, beyond, size, two_to(bound))?, s.scalar(two_to(power))?);
+        scale = s.select(is_beyond, factor, scale)?;
+    }
+    let scaled = s.mul(centred, scale)?;
+    let deviation = mean_square(s, scaled, axes, keep, correction).and_then(|x| root(s, x, 2.0))?;
+    let scale = if keep { scale } else { s.sum(scale, axes, false)? };
+    s.div(deviation, scale)
 }
 
 pub fn logsumexp(s: &mut Session, x: Tensor, axes: &[isize], keep: bool) -> Result<Tensor> {
+    check_axes(s, x, axes)?;
     let x = floats(s, x)?;
     let top = s.detach(x).and_then(|x| s.max(x, axes, true))?;
     // Taking away an infinity would leave NaN.
@@ -70,6 +80,7 @@ pub fn logsumexp(s: &mut Session, x: Tensor, axes: &[isize], keep: bool) -> Resu
 
 pub fn norm(s: &mut Session, x: Tensor, p: f32, axes: &[isize], keep: bool) -> Result<Tensor> {
     ensure!(p >= 1.0, Argument, "p is {p}; give one from 1 to infinity");
+    check_axes(s, x, axes)?;
     let x = floats(s, x)?;
     let terms = match p {
         2.0 => s.square(x),
@@ -81,6 +92,7 @@ pub fn norm(s: &mut Session, x: Tensor, p: f32, axes: &[isize], keep: bool) -> R
 }
 
 pub fn normalize(s: &mut Session, x: Tensor, p: f32, axis: isize, eps: f32) -> Result<Tensor> {
+    check_axes(s, x, &[axis])?;
     let (length, eps) = (s.norm(x, p, &[axis], true)?, s.scalar(eps)?);
     s.clamp(length, eps, None).and_then(|length| s.div(x, length))
 }
@@ -93,6 +105,8 @@ pub fn cosine_similarity(
     eps: f32,
 ) -> Result<Tensor> {
     // The axis is one of the shape that they broadcast to.
+    let wider = if s.shape(a)?.len() >= s.shape(b)?.len() { a } else { b };
+    check_axes(s, wider, &[axis])?;
     let both = s.mul(a, b)?;
     let mut unit = |x| {
         let whole = s.zeros_like(both).and_then(|zeros| s.add(x, zeros))?;
@@ -118,6 +132,44 @@ fn reduce(s: &mut Session, op: Reduction, x: Tensor, axes: &[isize], keep: bool)
     s.apply(Op::Reduce { op, axes: Axes::new(axes)?, keep }, [x])
 }
 
+/// So that a refusal names the caller's tensor, and not a node on the way.
+fn check_axes(s: &mut Session, x: Tensor, axes: &[isize]) -> Result<()> {
+    let shape = s.shape(x)?;
+    let (rank, label) = (shape.len() as isize, s.graph[s.node(x)?].label());
+    for axis in axes {
+        ensure!(
+            (-rank..rank).contains(axis),
+            Shape,
+            "{label} {shape} has no axis {axis}; count from 0, or from -1 at the end"
+        );
+    }
+    Ok(())
+}
+
+fn centred(s: &mut Session, x: Tensor, axes: &[isize]) -> Result<Tensor> {
+    check_axes(s, x, axes)?;
+    s.mean(x, axes, true).and_then(|mean| s.sub(x, mean))
+}
+
+/// The sum of squares over their count less `correction`. It is a mean, since the sum may overflow.
+fn mean_square(
+    s: &mut Session,
+    x: Tensor,
+    axes: &[isize],
+    keep: bool,
+    correction: f32,
+) -> Result<Tensor> {
+    let mean = s.square(x).and_then(|squares| s.mean(squares, axes, keep))?;
+    let unused = s.scalar(0.0)?;
+    let count = s.fit(Fit::Count(Axes::new(axes)?), unused, x)?;
+    let freedom = with(s, Binary::Sub, count, correction).and_then(|count| s.relu(count))?;
+    s.div(freedom, count).and_then(|share| s.div(mean, share))
+}
+
+const fn two_to(power: i32) -> f32 {
+    f32::from_bits(((127 + power) as u32) << 23)
+}
+
 /// `x` with its order reversed, which doing it again undoes.
 fn mirrored(s: &mut Session, x: Tensor) -> Result<Tensor> {
     match s.dtype(x)? {
@@ -132,12 +184,12 @@ fn floats(s: &mut Session, x: Tensor) -> Result<Tensor> {
     if matches!(s.dtype(x)?, DType::I32 | DType::Bool) { s.cast(x, DType::F32) } else { Ok(x) }
 }
 
-/// The `p`-th root, except that at zero its slope is not infinite.
+/// The `p`-th root, except that at zero it has no slope.
 fn root(s: &mut Session, x: Tensor, p: f32) -> Result<Tensor> {
-    let (positive, one) = (with(s, Binary::Gt, x, 0.0)?, s.scalar(1.0)?);
-    let safe = s.select(positive, x, one)?;
+    let (is_zero, zero, one) = (with(s, Binary::Eq, x, 0.0)?, s.scalar(0.0)?, s.scalar(1.0)?);
+    let safe = s.select(is_zero, one, x)?;
     let root = if p == 2.0 { s.sqrt(safe) } else { with(s, Binary::Pow, safe, p.recip()) }?;
-    s.select(positive, root, x)
+    s.select(is_zero, zero, root)
 }
 
 fn swap_last(s: &mut Session, x: Tensor, axis: isize) -> Result<Tensor> {

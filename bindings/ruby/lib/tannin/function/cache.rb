@@ -70,6 +70,7 @@ module Tannin
 
       def add(key, program)
         program.last_used = @hits + (@misses += 1)
+        program.key_bytes = Nest.bytes_of(key)
         @programs = without(evicted_by(program)).merge(key => [program]) { |_, old, new| old + new }
         program
       end
@@ -83,10 +84,12 @@ module Tannin
       # A tensor counts for the one trace that has it, as a mask that the block made does. Weights
       # are shared, so dropping a trace would not release them.
       def bytes_of(programs)
-        traces = programs.map(&:trace)
         users = Hash.new(0).compare_by_identity
-        traces.each { |trace| trace.captured.each { users[_1] += 1 } }
-        traces.map { |trace| trace.bytes + trace.captured.sum { users[_1] == 1 ? _1.nbytes : 0 } }
+        programs.each { |program| program.trace.captured.each { users[_1] += 1 } }
+        programs.map do |program|
+          own = program.trace.captured.sum { users[_1] == 1 ? _1.nbytes : 0 }
+          program.key_bytes + program.trace.bytes + own
+        end
       end
 
       def without(gone)

@@ -21,6 +21,9 @@ module Tannin
           objects.empty? ? key.freeze : objects.map! { constant(_1) }.push(key)
         end
 
+        # About what a {key} takes. Each object in it has a slot, and a String its bytes too.
+        def bytes_of(key) = Array(key).sum { 48 + (_1.is_a?(String) ? _1.bytesize : 0) }
+
         # A value that a trace may depend on, in a form that cannot change.
         def constant(value)
           case value

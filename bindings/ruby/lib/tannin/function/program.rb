@@ -7,7 +7,7 @@ module Tannin
       RESULT = Object.new.freeze
 
       attr_reader :trace
-      attr_accessor :last_used
+      attr_accessor :last_used, :key_bytes
 
       def initialize(body, device, arguments, keywords, data)
         @trace = Trace.new(device, data)

@@ -56,6 +56,7 @@ module Tannin
 
   Native::OP_TABLE.each_key do |name|
     define_singleton_method(name) do |x, *arguments, **keywords|
+      x = arguments.first.coerce(x).first if x.is_a?(Numeric) && arguments.first.is_a?(Ops)
       Ops.receiver("x", x).public_send(name, *arguments, **keywords)
     end
   end
