@@ -86,10 +86,7 @@ module Tannin
       def bytes_of(programs)
         users = Hash.new(0).compare_by_identity
         programs.each { |program| program.trace.captured.each { users[_1] += 1 } }
-        programs.map do |program|
-          own = program.trace.captured.sum { users[_1] == 1 ? _1.nbytes : 0 }
-          program.key_bytes + program.trace.bytes + own
-        end
+        programs.map { |program| program.bytes { users[_1] == 1 } }
       end
 
       def without(gone)

@@ -7,7 +7,8 @@ module Tannin
       RESULT = Object.new.freeze
 
       attr_reader :trace
-      attr_accessor :last_used, :key_bytes
+      attr_accessor :last_used
+      attr_writer :key_bytes
 
       def initialize(body, device, arguments, keywords, data)
         @trace = Trace.new(device, data)
@@ -25,6 +26,9 @@ module Tannin
 
         Nest.map(@results) { RESULT.equal?(_1) ? tensors.shift : _1 }
       end
+
+      # About what it takes, with those captured tensors that the block picks.
+      def bytes(&) = @key_bytes + @trace.bytes + @trace.captured.select(&).sum(&:nbytes)
 
       # Whether another thread had its session when the process forked.
       def lost?
