@@ -42,6 +42,17 @@ class LostGradientTest < TanninTest
     assert_equal 1, @sgd.steps
   end
 
+  def test_of_many_arguments_a_result_comes_from_those_that_it_uses
+    arguments = Array.new(200) { _1 == 130 ? @w : Tannin.ones(1, 1) }
+    sums = Tannin.compile { |*all| [all[0] + all[130], all[130] + all[199], all[129] + all[131]] }
+    *from_the_weight, constant = sums.call(*arguments)
+    from_the_weight.each do |sum|
+      assert_refused(Tannin::TraceError, "detach") { descend { sum * @b }.call }
+    end
+    descend { constant * @b }.call
+    assert_equal [[-1]], @b.to_a
+  end
+
   def test_a_constant_that_was_asked_for_is_taken
     w2 = @w * 2
     constants = [w2.detach, @w.dup * 2, (@w > 0) * 2.0, w2.to(:int32), Tannin.parameter(w2)]

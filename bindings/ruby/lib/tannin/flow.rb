@@ -3,11 +3,11 @@
 module Tannin
   # Where the gradient of a traced value would flow to.
   class Flow
-    # @return [Lineage] the parameters that it would reach
+    # @return [BitSet] the parameters that it would reach
     attr_reader :reached
-    # @return [Lineage] those behind captured tensors, at which it would stop
+    # @return [BitSet] those behind captured tensors, at which it would stop
     attr_reader :cut_off
-    # @return [Integer] a bit for each argument at which it would stop
+    # @return [BitSet] the positions of the arguments at which it would stop
     attr_reader :arguments
 
     def self.of(tensor)
@@ -17,7 +17,9 @@ module Tannin
       tensor.is_a?(Parameter) ? new(reached: lineage) : new(cut_off: lineage)
     end
 
-    def initialize(reached: Lineage::NONE, cut_off: Lineage::NONE, arguments: 0)
+    def self.of_argument(position) = new(arguments: BitSet.of(position))
+
+    def initialize(reached: Lineage::NONE, cut_off: Lineage::NONE, arguments: BitSet::EMPTY)
       @reached = reached
       @cut_off = cut_off
       @arguments = arguments
@@ -37,8 +39,10 @@ module Tannin
     # @param data [Array<Tensor, Float>]
     def passed(data)
       lineage = Lineage::NONE
-      data.each_index do |at|
-        lineage |= data[at].__send__(:lineage) if @arguments[at] == 1 && data[at].is_a?(Tensor)
+      return lineage if @arguments.empty?
+
+      (@positions ||= @arguments.to_a).each do |at|
+        lineage |= data[at].__send__(:lineage) if data[at].is_a?(Tensor)
       end
       lineage
     end

@@ -21,7 +21,7 @@ module Tannin
     # Stands for the next argument of each call.
     def input(shape, dtype, name)
       @inputs << @session.leaf(false, shape, dtype)
-      traced(@inputs.last, name, Flow.new(arguments: 1 << (@inputs.size - 1)))
+      traced(@inputs.last, name, Flow.of_argument(@inputs.size - 1))
     end
 
     # The traced value that stands for a Tensor, or for a Float.
@@ -87,7 +87,7 @@ module Tannin
 
     def inheritance(flow)
       fixed = (flow.reached | flow.cut_off) - trained
-      return if fixed.empty? && flow.arguments.zero?
+      return if fixed.empty? && flow.arguments.empty?
 
       ->(result, data) { result.__send__(:derived_from, fixed | (flow.passed(data) - trained)) }
     end

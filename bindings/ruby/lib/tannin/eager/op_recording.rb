@@ -25,13 +25,13 @@ module Tannin
     private
 
     def parents_of(output)
-      @captured.keys.select.with_index { |_, place| output.flow.arguments[place] == 1 }
+      @captured.keys.values_at(*output.flow.arguments.to_a)
     end
 
     def capture(tensor)
       @operands << session.operand(tensor)
       name = tensor.is_a?(Parameter) ? "parameter" : "tensor"
-      traced(@operands.last.node, name, Flow.new(arguments: 1 << (@operands.size - 1)))
+      traced(@operands.last.node, name, Flow.of_argument(@operands.size - 1))
     end
   end
   private_constant :OpRecording

@@ -4,7 +4,7 @@ module Tannin
   class Trace < Recording
     # The parameters that a trace trains, and the ways in which one could miss its gradient.
     class Descent
-      # @return [Lineage]
+      # @return [BitSet]
       attr_reader :trained
 
       # Checks that no gradient for any of +wanted+ stops at a captured tensor.
