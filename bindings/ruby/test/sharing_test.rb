@@ -18,6 +18,18 @@ class SharingTest < TanninTest
     assert_equal [1, 39], [traces, f.stats[:hits]]
   end
 
+  def test_threads_that_take_turns_at_every_line_trace_once
+    traces = Queue.new
+    f = Tannin.compile { |x, n| (traces << n) && (x * n) }
+    x = Tannin.ones(1)
+    turns = TracePoint.new(:line) { Thread.pass }
+    turns.enable
+    sums = (1..30).map { |n| Array.new(4) { Thread.new { f.call(x, n).item } }.sum(&:value) }
+    assert_equal [4.step(120, 4).to_a, 30], [sums, traces.size]
+  ensure
+    turns&.disable
+  end
+
   def test_eviction_breaks_no_call_and_loses_no_write
     calls = Tannin.parameter(0)
     f = Tannin.compile(plan_capacity: 1) { |x| calls.assign(calls + 1) && x.matmul(x.t).max }

@@ -19,8 +19,8 @@ module Tannin
 
         @capacity = capacity
         @programs = {}.freeze
-        # By key: the thread and the fiber that are making its program.
-        @tracers = {}
+        # Oldest first: a key, and the thread and the fiber that mean to make its program.
+        @claims = {}.compare_by_identity
         @hits = @misses = 0
       end
 
@@ -41,9 +41,7 @@ module Tannin
 
       # The program for +key+. On a miss the block makes it, unless another thread is doing so.
       def fetch(key, &)
-        until (program = hit(key))
-          return trace(key, &) unless progressing?(*@tracers[key])
-
+        until (program = hit(key) || trace_if_first(key, &))
           sleep POLL
         end
         program
@@ -57,15 +55,26 @@ module Tannin
       private
 
       # Only a fiber's description says that it has paused.
-      def progressing?(thread = nil, fiber = nil)
-        thread&.alive? && thread != Thread.current && !fiber.to_s.end_with?("(suspended)>")
+      def progressing?(thread, fiber)
+        thread.alive? && thread != Thread.current && !fiber.to_s.end_with?("(suspended)>")
       end
 
-      def trace(key)
-        @tracers[key] = [Thread.current, Fiber.current]
-        add(key, yield)
+      # Threads can switch at any line, so the claim comes before the look at other claims, and that
+      # before the last look for the program.
+      def trace_if_first(key)
+        claim = [key, Thread.current, Fiber.current]
+        @claims[claim] = true
+        earlier = claims_before(claim)
+        return if earlier.any? { |_, thread, fiber| progressing?(thread, fiber) }
+
+        earlier.each { @claims.delete(_1) }
+        hit(key) || add(key, yield)
       ensure
-        @tracers.delete(key)
+        @claims.delete(claim)
+      end
+
+      def claims_before(claim)
+        @claims.keys.take_while { !_1.equal?(claim) }.select { _1.first.eql?(claim.first) }
       end
 
       def add(key, program)
