@@ -232,10 +232,19 @@ impl Graph {
         remains
     }
 
+    /// Refuses an axis that the node lacks, as a shape rule would.
+    pub fn check_axis(&self, id: NodeId, axis: isize) -> Result<()> {
+        Axis::new(axis)?.of(&self.operand(id)?).map(drop)
+    }
+
+    fn operand(&self, id: NodeId) -> Result<Operand<'_>> {
+        Ok(Operand { label: self[id].label(), ty: self[id].ty()? })
+    }
+
     fn infer(&self, source: &Source) -> Result<(TensorType, Form)> {
         let mut operands = Operands::new();
         for &id in source.depends_on() {
-            operands.push(Operand { label: self[id].label(), ty: self[id].ty()? });
+            operands.push(self.operand(id)?);
         }
         match source {
             Source::Computed(op, ids) if op.is_in_place() => rules::infer(op, &operands)
@@ -243,8 +252,7 @@ impl Graph {
             Source::Computed(op, _) => rules::infer(op, &operands).map(|ty| (ty, Form::Own)),
             Source::View(view, ids) => {
                 let from = self.window(ids[0])?;
-                let base = &self[from.base];
-                view.of(&operands, from, &Operand { label: base.label(), ty: base.ty()? })
+                view.of(&operands, from, &self.operand(from.base)?)
             }
             _ => Ok((*operands[0].ty, Form::Own)),
         }

@@ -8,6 +8,7 @@ use super::{Session, Tensor};
 use crate::backend::array::Array;
 use crate::backend::buffer::Buffer;
 use crate::backend::buffer_type::BufferType;
+use crate::backend::multi_lock;
 use crate::backend::storage::{Access, Storage, StorageGuard};
 use crate::error::{Result, ensure};
 use crate::fallible;
@@ -130,11 +131,7 @@ impl Session {
         access: Access,
     ) -> Result<Locks> {
         let placed = nodes.filter_map(|id| self.store.placement(id)).map(|placed| &placed.storage);
-        let all = placed.chain(arrays.map(|array| &array.storage));
-        let all: BTreeMap<_, _> = all.map(|storage| (storage.id(), storage.clone())).collect();
-        all.into_iter()
-            .map(|(id, storage)| Ok((id, StorageGuard::new(storage, None, access)?)))
-            .collect()
+        multi_lock::lock(placed.chain(arrays.map(|array| &array.storage)).cloned(), access)
     }
 
     /// A copy of the value of a filled node, which is among the `locks` if it is placed.

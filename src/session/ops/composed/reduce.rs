@@ -134,16 +134,9 @@ fn reduce(s: &mut Session, op: Reduction, x: Tensor, axes: &[isize], keep: bool)
 
 /// So that a refusal names the caller's tensor, and not a node on the way.
 fn check_axes(s: &mut Session, x: Tensor, axes: &[isize]) -> Result<()> {
-    let shape = s.shape(x)?;
-    let (rank, label) = (shape.len() as isize, s.graph[s.node(x)?].label());
-    for axis in axes {
-        ensure!(
-            (-rank..rank).contains(axis),
-            Shape,
-            "{label} {shape} has no axis {axis}; count from 0, or from -1 at the end"
-        );
-    }
-    Ok(())
+    // Asking for the type settles any resize.
+    let id = s.dtype(x).and_then(|_| s.node(x))?;
+    axes.iter().try_for_each(|&axis| s.graph.check_axis(id, axis))
 }
 
 fn centred(s: &mut Session, x: Tensor, axes: &[isize]) -> Result<Tensor> {
