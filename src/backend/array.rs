@@ -120,6 +120,12 @@ impl Array {
         Ok(Self { ty: self.ty, storage: Arc::new(self.storage.twin()?) })
     }
 
+    /// A count that goes up with every write.
+    #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
+    pub fn version(&self) -> u64 {
+        self.storage.version()
+    }
+
     /// A [`snapshot`](Self::snapshot) of each of `arrays`, all at one moment, so that no plan or
     /// [`assign_all`](Self::assign_all) comes in between.
     pub fn snapshot_all(arrays: &[&Self]) -> Result<Vec<Self>> {

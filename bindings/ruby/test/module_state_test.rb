@@ -146,13 +146,42 @@ class ModuleStateTest < TanninTest
     loader.join
   end
 
+  # It runs a block when Marshal comes to it.
+  Interruption = Struct.new(:action) do
+    def marshal_dump = action.call && nil
+    def marshal_load(_) = nil
+  end
+
+  def test_a_dump_is_of_the_moment_at_which_it_began
+    first, last = [2, 3].map { linear(_1) }
+    sgd = Tannin::Optim::SGD.new([first.weight, last.weight], lr: 1)
+    step = Tannin.compile { sgd.minimize((first.weight + last.weight).sum) }
+    model = Stack.new(first).tap { _1.layers.push(Interruption.new(step), last) }
+    loaded = Marshal.load(Marshal.dump(model))
+    assert_equal [[1, 1, 2], [1, 2, 3]], [model, loaded].map { _1.parameters.map(&:item).sort }
+  end
+
+  def test_a_dump_keeps_modes_and_ties_and_holds_each_weight_once
+    layer = Linear.new(100, 100).requires_grad!(false)
+    dump = Marshal.dump([Sequential.new(layer).eval, layer.weight])
+    model, weight = Marshal.load(dump) # rubocop:disable Security/MarshalLoad
+    assert_same weight, model.parameters.first
+    assert_equal [layer.weight, false, false], [weight, weight.requires_grad?, model.training?]
+    assert_operator dump.bytesize, :<, 42_000
+  end
+
+  def test_a_module_that_marshal_has_frozen_still_runs
+    assert_equal [7], Marshal.load(Marshal.dump(linear(7)), freeze: true).call(one).to_a
+  end
+
   def test_a_snapshot_is_of_one_moment_while_another_thread_trains
     model = Sequential.new(*(1..8).map { LayerNorm.new(100_000, bias: false) })
     sgd = Tannin::Optim::SGD.new(model.parameters, lr: 1)
     step = Tannin.compile { sgd.minimize(model.parameters.sum(&:sum)) }
     trainer = Thread.new { 100.times { step.call } }
     while trainer.alive?
-      [model.state_dict.values, model.dup.parameters].each do |values|
+      copies = [model.dup, Marshal.load(Marshal.dump(model))]
+      [model.state_dict.values, *copies.map(&:parameters)].each do |values|
         assert_equal 1, values.map { _1[0].item }.uniq.size
       end
     end

@@ -90,6 +90,10 @@ impl Tensor {
         Ok(ruby.ary_from_iter(values.map(|value| ruby.obj_wrap_as(value, class))))
     }
 
+    fn version(tensor: &Self) -> Result<u64> {
+        Ok(tensor.array.version())
+    }
+
     /// Overwrites all `parameters` at one moment.
     fn assign_all(ruby: &Ruby, parameters: RArray, values: RArray) -> Result<()> {
         let _memory = tannin::Reservation::for_items(values.len(), "to write the tensors")?;
@@ -186,6 +190,7 @@ pub fn define(
 ) -> std::result::Result<(), magnus::Error> {
     native.define_singleton_method("snapshot", function!(Tensor::snapshot, 2))?;
     native.define_singleton_method("moved", function!(Tensor::moved, 2))?;
+    native.define_singleton_method("version", function!(Tensor::version, 1))?;
     native.define_singleton_method("snapshot_all", function!(Tensor::snapshot_all, 2))?;
     native.define_singleton_method("assign_all", function!(Tensor::assign_all, 2))?;
     native.define_singleton_method("flat_nonzero", function!(Tensor::flat_nonzero, 1))?;

@@ -2,6 +2,7 @@
 
 require_relative "../members"
 require_relative "copy"
+require_relative "rollback"
 require_relative "slots"
 
 module Tannin
@@ -105,6 +106,15 @@ module Tannin
       end
 
       def inspect = "#<#{self.class} with #{parameters.sum(&:numel)} weights>"
+
+      # For Marshal, which gets the values of one moment.
+      # @api private
+      def marshal_dump
+        [instance_variables.to_h { [_1, instance_variable_get(_1)] }, Rollback.new(self)]
+      end
+
+      # @api private
+      def marshal_load(dump) = dump.first.each { |name, value| instance_variable_set(name, value) }
     end
   end
 end

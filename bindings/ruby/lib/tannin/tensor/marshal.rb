@@ -18,7 +18,8 @@ module Tannin
         return tensor unless self <= Parameter
 
         parameter = Native.snapshot(tensor, self).tap { tensor.free }
-        parameter.tap { _1.requires_grad = false if dump.instance_variable_get(:@frozen) }
+        # Setting it makes the parameter's identity, which must come before Marshal's own freeze.
+        parameter.tap { _1.requires_grad = !dump.instance_variable_get(:@frozen) }
       rescue ShapeError, DTypeError => e
         raise FormatError, "this dump of a tensor is damaged: #{e.message}", cause: nil
       end
