@@ -8,7 +8,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{hint, ptr, thread};
@@ -24,6 +24,10 @@ const STAY_AWAKE: Duration = Duration::from_micros(300);
 /// Work that can be interrupted goes in time slices, which grow until they take this long.
 const TIME_SLICE: Duration = Duration::from_millis(5);
 
+/// The bits for a unit's number in a [`Share`]. A longer job is run in pieces.
+const UNIT_BITS: u32 = 26;
+const MOST_UNITS: usize = (1 << UNIT_BITS) - 1;
+
 /// Does some units of a job, on the thread with the given index.
 type Task<'a> = &'a (dyn Fn(Range<usize>, usize) + Sync);
 
@@ -37,25 +41,35 @@ struct Crew {
     /// The workers exist only in the process that started them.
     forks: u32,
     lanes: Box<[Lane]>,
-    busy: AtomicBool,
-    job: AtomicPtr<Job<'static>>,
-    unfinished: AtomicUsize,
+    busy: Apart<AtomicBool>,
+    job: Apart<AtomicPtr<Job<'static>>>,
+    unfinished: Apart<AtomicUsize>,
+    sleepers: Apart<AtomicUsize>,
 }
+
+/// On cache lines of its own, so that writing it slows no reader of its neighbours.
+#[derive(Default)]
+#[repr(align(128))]
+struct Apart<T>(T);
 
 struct Job<'a> {
     task: Task<'a>,
-    width: usize,
     panicked: AtomicBool,
 }
 
 #[derive(Default)]
-#[repr(align(128))]
 struct Lane {
-    /// The units that no one has claimed: the first in the low half, the end in the high half.
-    units: AtomicU64,
+    /// An encoded [`Share`].
+    share: Apart<AtomicU64>,
     asleep: AtomicBool,
     bed: Mutex<()>,
     alarm: Condvar,
+}
+
+/// The units in a lane that no one has claimed, and the width of their job.
+struct Share {
+    units: Range<usize>,
+    width: usize,
 }
 
 impl Pool {
@@ -102,17 +116,19 @@ impl Pool {
         if width <= 1 || units <= 1 {
             return task(0..units, 0);
         }
-        let crew = self.crew();
-        for first in 0..units {
-            let rest = units - first;
-            if rest <= u32::MAX as usize && !crew.busy.swap(true, Acquire) {
-                let shifted = |units: Range<usize>, thread| {
-                    task(first + units.start..first + units.end, thread);
-                };
-                return crew.lead(rest, width.min(rest), &shifted);
+        let (crew, mut first) = (self.crew(), 0);
+        while first < units {
+            // If another session has the workers, make progress rather than wait, and ask again.
+            let is_free = !crew.busy.0.load(Relaxed) && !crew.busy.0.swap(true, Acquire);
+            let count = if is_free { MOST_UNITS.min(units - first) } else { 1 };
+            let shifted = move |units: Range<usize>, thread| {
+                task(first + units.start..first + units.end, thread);
+            };
+            match is_free {
+                true => crew.lead(count, width.min(count), &shifted),
+                false => shifted(0..1, 0),
             }
-            // Another session has the workers. Make progress rather than wait, and ask again.
-            task(first..first + 1, 0);
+            first += count;
         }
     }
 
@@ -129,9 +145,10 @@ impl Pool {
             let crew: &'static Crew = Box::leak(Box::new(Crew {
                 forks,
                 lanes: (0..self.threads).map(|_| Lane::default()).collect(),
-                busy: AtomicBool::new(false),
-                job: AtomicPtr::default(),
-                unfinished: AtomicUsize::new(0),
+                busy: Apart::default(),
+                job: Apart::default(),
+                unfinished: Apart::default(),
+                sleepers: Apart::default(),
             }));
             let fresh = ptr::from_ref(crew).cast_mut();
             if (self.crew.compare_exchange(current, fresh, Release, Relaxed)).is_ok() {
@@ -146,20 +163,19 @@ impl Pool {
 impl Crew {
     /// Runs a job from the caller's thread, which has set `busy`.
     fn lead(&self, units: usize, width: usize, task: Task) {
-        let panicked = AtomicBool::new(false);
-        let job = Job { task, width, panicked };
-        (self.job).store(ptr::from_ref(&job).cast_mut().cast(), Relaxed);
-        self.unfinished.store(units, Relaxed);
+        let job = Job { task, panicked: AtomicBool::new(false) };
+        self.job.0.store(ptr::from_ref(&job).cast_mut().cast(), Relaxed);
+        self.unfinished.0.store(units, Relaxed);
         for (index, lane) in self.lanes[..width].iter().enumerate().rev() {
-            lane.fill(units * index / width..units * (index + 1) / width);
+            let units = units * index / width..units * (index + 1) / width;
+            lane.share.0.store(Share { units, width }.encode(), Release);
         }
 
-        let done = self.take_part(&job, 0, 0..0);
-        self.unfinished.fetch_sub(done, Release);
-        while !wait_briefly(|| self.unfinished.load(Acquire) == 0) {
+        self.take_part(0, width);
+        while !wait_briefly(|| self.unfinished.0.load(Acquire) == 0) {
             thread::sleep(SPIN);
         }
-        self.busy.store(false, Release);
+        self.busy.0.store(false, Release);
         assert!(!job.panicked.into_inner(), "a kernel panicked");
     }
 
@@ -167,22 +183,32 @@ impl Crew {
         let (lane, _floats) = (&self.lanes[index], StandardFloats::enter());
         loop {
             if !wait_briefly(|| lane.has_work()) {
-                lane.sleep();
+                self.sleep(lane);
             }
-            if let Some(units) = lane.claim(End::Front) {
-                // SAFETY: the claim saw the job published, and `lead` keeps the job alive until
-                // these units are reported finished, which is after its last use here.
-                let job = unsafe { &*self.job.load(Relaxed) };
-                let done = self.take_part(job, index, units);
-                self.unfinished.fetch_sub(done, Release);
-            }
+            self.take_part(index, lane.share().width);
         }
     }
 
-    /// Does the units already `claimed`, then all that are left; returns how many it did.
-    fn take_part(&self, job: &Job, index: usize, claimed: Range<usize>) -> usize {
-        let mut done = 0;
-        let mut perform = |units: Range<usize>| {
+    /// Empties its own lane, and then the others.
+    fn take_part(&self, index: usize, width: usize) {
+        self.wake_followers(index);
+        self.empty(index, index);
+        for other in (index + 1..width).chain(0..index) {
+            // The next job may have begun meanwhile.
+            if self.lanes[index].has_work() {
+                return;
+            }
+            self.empty(other, index);
+        }
+    }
+
+    /// Does what is left in a lane, and reports it at once, so that the job can end.
+    fn empty(&self, lane: usize, index: usize) {
+        let (end, mut done) = (if lane == index { End::Front } else { End::Back }, 0);
+        while let Some(units) = self.lanes[lane].claim(end, index) {
+            // SAFETY: the claim saw the job published, and `lead` keeps the job alive until these
+            // units are reported finished, which is after its last use here.
+            let job = unsafe { &*self.job.0.load(Relaxed) };
             done += units.len();
             let outcome = catch_panic(|| {
                 (job.task)(units, index);
@@ -191,18 +217,39 @@ impl Crew {
             if outcome.is_err() {
                 job.panicked.store(true, Relaxed);
             }
-        };
-        if !claimed.is_empty() {
-            perform(claimed);
         }
-        for offset in 0..job.width {
-            let lane = &self.lanes[(index + offset) % job.width];
-            let end = if offset == 0 { End::Front } else { End::Back };
-            while let Some(units) = lane.claim(end) {
-                perform(units);
+        if done > 0 {
+            self.unfinished.0.fetch_sub(done, Release);
+        }
+    }
+
+    /// Waking a thread takes microseconds, so each wakes only two others, as in a binary tree.
+    ///
+    /// With `sleep`: each has a fence between its own store and its look at the other's, so no
+    /// wake-up is lost.
+    fn wake_followers(&self, index: usize) {
+        fence(SeqCst);
+        if self.sleepers.0.load(Acquire) == 0 {
+            return;
+        }
+        for lane in self.lanes.iter().skip(2 * index + 1).take(2) {
+            if lane.asleep.load(Relaxed) && lane.has_work() {
+                drop(lane.bed.lock());
+                lane.alarm.notify_one();
             }
         }
-        done
+    }
+
+    fn sleep(&self, lane: &Lane) {
+        let bed = lane.bed.lock().unwrap_or_else(PoisonError::into_inner);
+        lane.asleep.store(true, Relaxed);
+        self.sleepers.0.fetch_add(1, Release);
+        fence(SeqCst);
+        if !lane.has_work() {
+            drop(lane.alarm.wait(bed));
+        }
+        lane.asleep.store(false, Relaxed);
+        self.sleepers.0.fetch_sub(1, Relaxed);
     }
 }
 
@@ -212,52 +259,42 @@ enum End {
     Back,
 }
 
-fn encode(units: Range<usize>) -> u64 {
-    (units.end as u64) << 32 | units.start as u64
-}
+impl Share {
+    fn encode(self) -> u64 {
+        let [start, end, width] = [self.units.start, self.units.end, self.width].map(|n| n as u64);
+        (width << UNIT_BITS | end) << UNIT_BITS | start
+    }
 
-fn decode(word: u64) -> Range<usize> {
-    word as u32 as usize..(word >> 32) as usize
+    fn decode(word: u64) -> Self {
+        let field = |at: u32| (word >> (at * UNIT_BITS)) as usize & MOST_UNITS;
+        Self { units: field(0)..field(1), width: field(2) }
+    }
 }
 
 impl Lane {
+    fn share(&self) -> Share {
+        Share::decode(self.share.0.load(Acquire))
+    }
+
     fn has_work(&self) -> bool {
-        !decode(self.units.load(SeqCst)).is_empty()
+        !self.share().units.is_empty()
     }
 
-    /// With `sleep`: each stores its own word before it loads the other's, so no wake-up is lost.
-    fn fill(&self, units: Range<usize>) {
-        self.units.store(encode(units), SeqCst);
-        if self.asleep.load(SeqCst) {
-            drop(self.bed.lock());
-            self.alarm.notify_one();
-        }
-    }
-
-    fn sleep(&self) {
-        let bed = self.bed.lock().unwrap_or_else(PoisonError::into_inner);
-        self.asleep.store(true, SeqCst);
-        if !self.has_work() {
-            drop(self.alarm.wait(bed));
-        }
-        self.asleep.store(false, SeqCst);
-    }
-
-    /// Takes a third of what is left: few claims early on, and small ones near the finish.
-    fn claim(&self, end: End) -> Option<Range<usize>> {
-        let split = |word| {
-            let left = decode(word);
-            let share = left.len().div_ceil(3);
-            match end {
-                End::Front => (left.start..left.start + share, left.start + share..left.end),
-                End::Back => (left.end - share..left.end, left.start..left.end - share),
-            }
-        };
-        let before = self.units.fetch_update(Acquire, Relaxed, |word| {
-            let (taken, rest) = split(word);
-            (!taken.is_empty()).then(|| encode(rest))
+    /// Takes a third of what is left: few claims early on, and small ones near the finish. A thread
+    /// whose `index` is beyond the job's width gets nothing.
+    fn claim(&self, end: End, index: usize) -> Option<Range<usize>> {
+        let mut taken = 0..0;
+        let claimed = self.share.0.fetch_update(Acquire, Relaxed, |word| {
+            let Share { units: Range { start, end: stop }, width } = Share::decode(word);
+            let third = (stop - start).div_ceil(3);
+            let units;
+            (taken, units) = match end {
+                End::Front => (start..start + third, start + third..stop),
+                End::Back => (stop - third..stop, start..stop - third),
+            };
+            (third > 0 && index < width).then(|| Share { units, width }.encode())
         });
-        before.ok().map(|word| split(word).0)
+        claimed.ok().map(|_| taken)
     }
 }
 
@@ -308,19 +345,30 @@ mod tests {
     }
 
     #[test]
-    fn a_sleeping_worker_is_woken_and_takes_part() {
-        let pool = Pool::new(2);
-        pool.start();
-        while !pool.crew().lanes[1].asleep.load(SeqCst) {
-            thread::yield_now();
+    fn sleeping_workers_are_all_woken_and_take_part() {
+        let pool = Pool::new(9);
+        for width in [2, 9, 5] {
+            while pool.crew().sleepers.0.load(SeqCst) < 8 {
+                thread::yield_now();
+            }
+            // No unit can finish unless all the others are running.
+            let all = std::sync::Barrier::new(width);
+            let leaders = AtomicUsize::new(0);
+            pool.run(width, width, &|_, _| {
+                leaders.fetch_add(usize::from(all.wait().is_leader()), SeqCst);
+            });
+            assert_eq!(leaders.into_inner(), 1);
         }
-        // Neither unit can finish unless the other is running.
-        let both = std::sync::Barrier::new(2);
-        let leaders = AtomicUsize::new(0);
-        pool.run(2, 2, &|_, _| {
-            leaders.fetch_add(usize::from(both.wait().is_leader()), SeqCst);
+    }
+
+    #[test]
+    fn a_job_may_have_more_units_than_a_lane_can_count() {
+        let (units, done, last) = (3 * MOST_UNITS + 5, AtomicUsize::new(0), AtomicUsize::new(0));
+        Pool::new(2).run(units, 2, &|range, _| {
+            done.fetch_add(range.len(), SeqCst);
+            last.fetch_max(range.end, SeqCst);
         });
-        assert_eq!(leaders.into_inner(), 1);
+        assert_eq!([done.into_inner(), last.into_inner()], [units; 2]);
     }
 
     #[test]

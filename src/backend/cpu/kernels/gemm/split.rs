@@ -37,7 +37,7 @@ impl Gemm {
         // to read all the weights. That pays sooner if they are few, later if it packs them, and
         // never if it builds them.
         let enough_rows = match self.product.weights {
-            _ if groups < sharers => 8,
+            _ if groups == 1 => 8,
             Weights::Windows(_) => usize::MAX,
             Weights::Matrix(_) if !packed && !is_uneven => (n / sharers).max(8),
             Weights::Matrix(_) => (8 + self.weights() / WEIGHTS_PER_ROW).min(8 * tile_rows),
@@ -47,15 +47,25 @@ impl Gemm {
             Weights::Matrix(_) if !packed => PACKING_ROWS.min(PACKING_VALUES / k.clamp(1, DEPTH)),
             _ => BLOCK_ROWS,
         };
-        let row_blocks = m.div_ceil(most_rows).next_multiple_of(shares).max(1);
         let bands = match self.reads_x_in_place() {
             true => groups,
             false => groups.div_ceil(BAND_GROUPS).next_multiple_of(sharers / shares),
         };
+        let band = groups.div_ceil(bands.max(1)).max(1) * self.group;
+        let mut row_blocks = m.div_ceil(most_rows).next_multiple_of(shares).max(1);
+        // Many threads may outnumber the bands. Then the rows are cut too, but no finer than it
+        // takes to keep seven in eight of them busy.
+        let leaves_idle = |units: usize| 8 * units < 7 * units.next_multiple_of(sharers);
+        while sharers > 2
+            && leaves_idle(row_blocks * n.div_ceil(band))
+            && m / (row_blocks + 1) >= tile_rows
+        {
+            row_blocks += 1;
+        }
         let in_cache = SIDE_BY_SIDE_WEIGHTS / (self.group * k.clamp(1, DEPTH));
         Split {
             row_blocks,
-            band: groups.div_ceil(bands.max(1)).max(1) * self.group,
+            band,
             side_by_side: (m / row_blocks / (2 * tile_rows))
                 .min(in_cache)
                 .clamp(1, MAX_SIDE_BY_SIDE),
