@@ -20,7 +20,7 @@ GEM_LIB := $(CURDIR)/bindings/ruby/lib
 LIBRARY := build
 
 .PHONY: build ruby header install demo bench peers lint test test-rust test-c test-ruby test-full
-.PHONY: test-rubies cuda-kit test-cuda test-emulated bench-cuda test-cross test-sanitizers fuzz
+.PHONY: test-rubies cuda-kit gpu-kit test-cuda test-emulated bench-cuda test-cross test-sanitizers fuzz
 .NOTPARALLEL:
 
 # The C library, shared and static.
@@ -61,7 +61,7 @@ bench: ruby peers
 
 # It needs a Python with NumPy, and a PyTorch that was built for CUDA.
 bench-cuda: $(LIBRARY)
-	$(PYTHON) benches/ffn_cuda.py $(ARGS)
+	$(PYTHON) benches/gpu.py $(ARGS)
 
 lint:
 	@scripts/setup.sh ruby lint python
@@ -95,6 +95,10 @@ test-ruby: ruby
 cuda-kit:
 	@scripts/setup.sh test
 	tests/cuda/pack.sh "$(KIT)"
+
+# Those and the benchmarks, as one archive.
+gpu-kit: cuda-kit $(LIBRARY)
+	tests/cuda/archive.sh "$(KIT)" "$(RELEASE)/libtannin.so" "$(CARGO_TARGET_DIR)/gpu-kit.tar.xz"
 
 test-cuda: cuda-kit
 	"$(KIT)/run.sh"

@@ -10,6 +10,7 @@ import ffn
 import models
 import report
 import ruby
+import sass
 import scaling
 import toy
 import training
@@ -17,4 +18,4 @@ import transformer
 
 if __name__ == "__main__":
     SUITES = ffn.SUITE, transformer.SUITE, training.SUITE, ruby.SUITE, models.SUITE, toy.SUITE
-    sys.exit(report.main(__doc__, *SUITES, eager.SUITE, scaling.SUITE))
+    sys.exit(report.main(__doc__, *SUITES, eager.SUITE, scaling.SUITE, sass.SUITE))

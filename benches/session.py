@@ -58,8 +58,9 @@ class Session:
         function.restype = c_void_p
         return c_void_p(function(self.handle, *arguments))
 
-    def weight(self, values: NDArray[Any], dtype: int = F32) -> Tensor:
-        tensor = self.op("weight_nd", dtype, *lengths(*values.shape))
+    def weight(self, values: NDArray[Any], dtype: int = F32, shape: tuple[int, ...] = ()) -> Tensor:
+        """Quantized blocks need their `shape`."""
+        tensor = self.op("weight_nd", dtype, *lengths(*(shape or values.shape)))
         self.check(self.writer(tensor, values)())
         self.weights.append(tensor)
         return tensor
@@ -74,14 +75,22 @@ class Session:
     def stat(self, stat: int) -> int:
         return self.check(self.lib.tnn_plan_stat(self.handle, DEFAULT_PLAN, stat))
 
+    def runner(self) -> Callable[[], int]:
+        return functools.partial(self.lib.tnn_compute, self.handle)
+
     def replay(
         self, y: Tensor, shape: tuple[int, ...], *writers: Callable[[], int], root: Tensor = NONE
     ) -> Call:
         """Realizes `y`, or a `root` beyond it. A call writes the inputs, runs, and reads `y`."""
         self.realize(y if root is NONE else root)
+        return self.call(self.runner(), y, shape, *writers)
+
+    def call(
+        self, run: Callable[[], int], y: Tensor, shape: tuple[int, ...], *writers: Callable[[], int]
+    ) -> Call:
         out, bind = np.full(shape, np.nan, np.float32), functools.partial
         read = bind(self.lib.tnn_download_f32, self.handle, y, address(out), c_size_t(out.size))
-        steps: list[Callable[[], int]] = [*writers, bind(self.lib.tnn_compute, self.handle), read]
+        steps: list[Callable[[], int]] = [*writers, run, read]
 
         def call() -> NDArray[np.float32]:
             for step in steps:

@@ -11,6 +11,8 @@ from contenders import THREADS
 from model_pytorch import Linear, Transformer, parameter
 from training_tasks import BETAS, EPS, LR, WEIGHT_DECAY, Block, Learner, Task, Text
 
+Update = Callable[[], torch.Tensor]
+
 
 def network(task: Learner) -> nn.Module:
     if isinstance(task, Text):
@@ -37,19 +39,34 @@ def two_passes(task: Block) -> Callable[[], float]:
     return step
 
 
-def trainer(task: Task, _: ExitStack) -> Callable[[], float]:
+def trainer(
+    task: Task,
+    _: ExitStack,
+    device: str = "cpu",
+    capture: Callable[[Update], Update] | None = None,
+) -> Callable[[], float]:
     torch.set_num_threads(THREADS)
     if isinstance(task, Block):
         return two_passes(task)
-    model, batches = network(task).train().requires_grad_(), task.batches()
-    optimizer = torch.optim.AdamW(model.parameters(), LR, BETAS, EPS, WEIGHT_DECAY, fused=True)
+    model, batches = network(task).to(device).train().requires_grad_(), task.batches()
+    settings = LR, BETAS, EPS, WEIGHT_DECAY
+    optimizer = torch.optim.AdamW(
+        model.parameters(), *settings, fused=True, capturable=bool(capture)
+    )
+    x, targets = inputs = [torch.tensor(part, device=device) for part in next(task.batches())]
 
-    def step() -> float:
-        x, targets = map(torch.from_numpy, next(batches))
+    def learn() -> torch.Tensor:
         loss = functional.cross_entropy(model(x).flatten(0, -2), targets.flatten().long())
         optimizer.zero_grad()
         torch.autograd.backward(loss)
         optimizer.step()
-        return loss.item()
+        return loss.detach()
+
+    update = capture(learn) if capture else learn
+
+    def step() -> float:
+        for own, part in zip(inputs, next(batches), strict=True):
+            own.copy_(torch.from_numpy(part))
+        return update().item()
 
     return step

@@ -50,11 +50,11 @@ def two_passes(s: Session, task: Block) -> Callable[[], float]:
     return step
 
 
-def trainer(task: Task, cleanup: ExitStack) -> Callable[[], float]:
+def trainer(task: Task, cleanup: ExitStack, backend: str = "cpu") -> Callable[[], float]:
     """Each call writes a batch, takes a step, and reads its loss."""
     if isinstance(task, Block):
-        return two_passes(Session(cleanup), task)
-    s, batches = Session(cleanup), task.batches()
+        return two_passes(Session(cleanup, backend), task)
+    s, batches = Session(cleanup, backend), task.batches()
     now = [np.empty_like(part) for part in next(task.batches())]
     x, targets = inputs = [
         s.op("input_nd", I32 if part.dtype == np.int32 else F32, *lengths(*part.shape))

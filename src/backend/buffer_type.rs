@@ -64,7 +64,21 @@ impl BufferType {
         Ok(Buffer::new(self.clone(), self.memory(size)?, 0, true))
     }
 
+    /// `size` zero bytes.
     pub(crate) fn memory(&self, size: usize) -> Result<Arc<dyn Memory>> {
+        self.new_memory(size, |allocator| allocator.allocate(size))
+    }
+
+    /// `size` bytes with unspecified contents.
+    pub(crate) fn unwritten(&self, size: usize) -> Result<Arc<dyn Memory>> {
+        self.new_memory(size, |allocator| allocator.allocate_unwritten(size))
+    }
+
+    fn new_memory(
+        &self,
+        size: usize,
+        on_device: impl FnOnce(&dyn Allocator) -> Result<Box<dyn Memory>>,
+    ) -> Result<Arc<dyn Memory>> {
         Ok(match &self.0 {
             Kind::Host(copy) => Arc::new(HostMemory::new(Pages::zeroed(size)?, *copy)),
             Kind::PinnedHost => {
@@ -75,7 +89,7 @@ impl BufferType {
                 Arc::new(HostMemory::new(Pages::locked(size, register)?, PLAIN_COPY))
             }
             Kind::Device(allocator) => {
-                let memory = allocator.allocate(size)?;
+                let memory = on_device(&**allocator)?;
                 let given = memory.size();
                 ensure!(given >= size, Backend, "the device gave {given} bytes, not {size}");
                 memory.into()

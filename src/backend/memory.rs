@@ -44,6 +44,12 @@ pub trait Allocator: Send + Sync + 'static {
     /// `size` bytes of zeros, aligned to 64.
     fn allocate(&self, size: usize) -> Result<Box<dyn Memory>>;
 
+    /// The same with unspecified contents.
+    #[doc(hidden)] // As `Memory::zero`.
+    fn allocate_unwritten(&self, size: usize) -> Result<Box<dyn Memory>> {
+        self.allocate(size)
+    }
+
     /// The bytes that are free, and the bytes that there are.
     fn free_and_total(&self) -> (u64, u64);
 }
@@ -81,7 +87,7 @@ impl dyn Memory {
         range: Range<usize>,
         buffer_type: &BufferType,
     ) -> Result<Arc<Self>> {
-        let mut copy = buffer_type.memory(range.len())?;
+        let mut copy = buffer_type.unwritten(range.len())?;
         let target =
             Arc::get_mut(&mut copy).ok_or_else(|| error!(Internal, "new memory is shared"))?;
         if let Some(host) = target.host_mut() {

@@ -57,7 +57,7 @@ impl CachingAllocator {
 
     /// At least `bytes` that nothing shares, with unspecified contents.
     pub fn allocate(&mut self, bytes: usize, device: &BufferType) -> Result<Arc<dyn Memory>> {
-        self.take(bytes).map_or_else(|| device.memory(bytes), Ok)
+        self.take(bytes).map_or_else(|| device.unwritten(bytes), Ok)
     }
 
     pub fn keep(&mut self, buffer: Arc<dyn Memory>) {
@@ -98,7 +98,7 @@ impl CachingAllocator {
 pub fn grow(arena: &mut Option<Arc<dyn Memory>>, bytes: usize, of: &BufferType) -> Result<()> {
     arena.take_if(|memory| memory.size() < bytes);
     if arena.is_none() {
-        *arena = Some(of.memory(bytes)?);
+        *arena = Some(of.unwritten(bytes)?);
     }
     Ok(())
 }

@@ -1,9 +1,10 @@
 //! Machines and devices that let the back end down. Nothing may be printed in any of these.
 #![allow(unsafe_code)]
 
+use std::env;
 use std::ffi::{c_int, c_void};
 
-use tannin::{ErrorKind, Result, Session};
+use tannin::{Device, ErrorKind, Result, Session};
 
 use super::Layer;
 use super::c_calls::session_new;
@@ -51,7 +52,12 @@ isolated! {
 
     #[env("STANDIN_DRIVER_VERSION" = "12080")]
     fn libraries_that_are_too_new_for_the_driver_are_refused_at_once() {
-        check_absent("NVRTC is from CUDA 13, and the driver only from 12")
+        check_absent("NVRTC is from CUDA 13, and the driver only from 12 (/")
+    }
+
+    #[env("STANDIN_CUBLAS_VERSION" = "11")]
+    fn a_cublas_that_is_too_old_is_named_with_its_path() {
+        check_absent(&format!("cuBLAS is from CUDA 11 ({}/lib", env::var("TANNIN_STANDIN").unwrap()))
     }
 
     #[env("STANDIN_VERBOSE" = "0")]
@@ -73,6 +79,9 @@ isolated! {
     fn whichever_allocation_fails_the_session_goes_on() {
         let mut refusals = 0;
         for after in 0..8 {
+            // This also gives the driver whatever memory was kept.
+            assert!(Device::named("cuda")?.buffer_type.allocate(1 << 40).is_err());
+            assert_eq!(count(c"live_allocations"), if after > 0 { 2 } else { 0 });
             control(c"standin_fail_allocation", after);
             let mut refused = |error: tannin::Error| {
                 assert_eq!(error.kind(), ErrorKind::Memory, "{error}");

@@ -11,7 +11,7 @@ mod traffic;
 
 use tannin::{DType, Result, Session, Tensor};
 
-/// `gelu(x wᵀ)` over a weight that is not small, realized.
+/// Three steps from `gelu(x wᵀ)`, realized: enough steps to be worth a graph.
 struct Layer {
     session: Session,
     x: Tensor,
@@ -24,6 +24,7 @@ impl Layer {
         let s = &mut session;
         let (x, w) = (s.input(DType::F32, &[5, 96])?, common::llama::weight(s, &[70, 96], 1)?);
         let y = s.linear(x, w).and_then(|y| s.gelu(y))?;
+        let y = s.softmax(y, -1).and_then(|shares| s.sub(shares, y))?;
         s.realize(y).map(|()| Self { session, x, y })
     }
 

@@ -1,6 +1,6 @@
 //! What the back end asks of the driver, as the stand-in counts it.
 
-use tannin::{Array, BufferType, DType, Device, Result, Session};
+use tannin::{Array, BufferType, DType, Device, Result, Session, Workspace};
 
 use super::Layer;
 use super::common::llama::{Llama, VOCABULARY, text};
@@ -34,11 +34,44 @@ isolated! {
         let mut runs = |rows, times| {
             counted(counters, || (0..times).try_for_each(|seed| layer.check(rows, seed)))
         };
-        assert_eq!(runs(5, 1)[..4], [1, 0, 0, 0]);
+        assert_eq!(runs(5, 1)[..4], [3, 0, 0, 0]);
         assert_eq!(runs(5, 10), [0, 1, 10, 0, 0]);
-        // The input and the result grow, and stay where they then are.
-        assert_eq!(runs(900, 3), [1, 1, 2, 0, 2]);
-        assert_eq!(runs(5, 10), [1, 1, 9, 0, 0]);
+        // The input, the arena and the result grow, and stay where they then are.
+        assert_eq!(runs(900, 3)[..3], [3, 1, 2]);
+        assert_eq!(runs(5, 10), [3, 1, 9, 0, 0]);
+        Ok(())
+    }
+
+    fn a_function_is_one_graph_launch_wherever_its_arguments_and_results_lie() {
+        let (s, workspace) = (&mut Session::open("cuda")?, Workspace::new());
+        let x = s.input(DType::F32, &[3])?;
+        let y = (0..7).try_fold(x, |y, _| s.add(y, x))?;
+        let (function, mut held) = (s.function(&[x], &[y])?, Vec::new());
+        let mut call = |value: usize| {
+            let argument = Array::from_slice(&[3], &[value as f32; 3])?;
+            s.call(&function, &[argument], &workspace).map(|results| held.extend(results))
+        };
+        (0..3).try_for_each(&mut call)?;
+        let counters = [c"launches", c"captures", c"graph_launches"];
+        assert_eq!(counted(counters, || (3..40).try_for_each(call)), [0, 0, 37]);
+        for (value, result) in held.iter().enumerate() {
+            assert_eq!(floats(result), [8.0 * value as f32; 3]);
+        }
+        Ok(())
+    }
+
+    fn freed_memory_is_used_again_up_to_a_sixteenth_of_the_device() {
+        let Device { buffer_type, free_bytes, .. } = Device::named("cuda")?;
+        let mut bytes = [1; 1000];
+        buffer_type.allocate(1000)?.set_bytes(0, &bytes)?;
+        let again = || buffer_type.allocate(1000)?.get_bytes(0, &mut bytes);
+        assert_eq!((counted([c"allocations"], again), bytes), ([0], [0; 1000]));
+
+        buffer_type.allocate(32 << 20)?;
+        assert_eq!(count(c"live_allocations"), 2);
+        assert!(Device::named("cuda")?.free_bytes > free_bytes - 1000);
+        buffer_type.allocate(100 << 20)?;
+        assert_eq!(count(c"live_allocations"), 0);
         Ok(())
     }
 
@@ -106,18 +139,35 @@ isolated! {
         Ok(())
     }
 
-    fn only_two_16_bit_operands_go_to_the_tensor_cores_and_blocks_are_never_expanded() {
+    fn narrow_weights_go_to_the_tensor_cores_and_float32_rows_keep_22_bits() {
         let check = |x_type, rows, w_type, expected: f32, calls: [u64; 2]| {
-            let product = || third(x_type, rows, w_type).map(|y| assert_eq!(y, expected));
+            let product = || third(x_type, rows, w_type).map(|y| assert!((y - expected).abs() < 4e-8));
             assert_eq!(counted([c"gemms", c"tensor_gemms"], product), calls);
         };
         check(DType::F32, 20, DType::F32, 1.0 / 3.0, [1, 0]);
-        check(DType::F32, 20, DType::F16, 1.0 / 3.0, [1, 0]);
+        check(DType::F32, 20, DType::F16, 1.0 / 3.0, [1, 1]);
         check(DType::F32, 1, DType::F16, 1.0 / 3.0, [0, 0]);
         check(DType::F16, 20, DType::F16, 1365.0 / 4096.0, [1, 1]);
         check(DType::BF16, 20, DType::BF16, 171.0 / 512.0, [1, 1]);
         check(DType::F32, 1, DType::Q4_0, 1.0 / 3.0, [0, 0]);
-        check(DType::F32, 20, DType::Q4_0, 1.0 / 3.0, [0, 0]);
+        check(DType::F32, 20, DType::Q4_0, 1.0 / 3.0, [2, 2]);
+        check(DType::F32, 20, DType::BF16, 1.0 / 3.0, [1, 1]);
+        Ok(())
+    }
+
+    #[env("STANDIN_ARCHITECTURE" = "75")]
+    fn bfloat16_is_widened_where_there_are_no_tensor_cores_for_it() {
+        assert_eq!(third(DType::BF16, 20, DType::BF16)?, 171.0 / 512.0);
+        assert_eq!(third(DType::F32, 20, DType::BF16)?, 1.0 / 3.0);
+        assert_eq!([c"gemms", c"tensor_gemms"].map(count), [2, 0]);
+        Ok(())
+    }
+
+    #[env("TANNIN_CUDA_BF16" = "1")]
+    fn float32_is_multiplied_as_bfloat16_when_that_is_asked_for() {
+        assert_eq!(third(DType::F32, 20, DType::F32)?, 171.0 / 512.0);
+        assert_eq!(third(DType::F32, 1, DType::F32)?, 1.0 / 3.0);
+        assert_eq!([c"gemms", c"tensor_gemms"].map(count), [1, 1]);
         Ok(())
     }
 

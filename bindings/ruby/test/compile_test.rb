@@ -61,6 +61,29 @@ class CompileTest < TanninTest
     end
   end
 
+  def test_a_function_runs_where_its_arguments_are
+    double = Tannin.compile { _1 * 2 }
+    x = Tannin.tensor([1, 2])
+    results = [x, x.to(:ref), x].map(&double)
+
+    assert_equal %i[cpu ref cpu], results.map(&:device)
+    assert_equal [[2, 4]] * 3, results.map(&:to_a)
+    assert_equal :cpu, Tannin.compile(device: :cpu) { _1 * 2 }.call(x.to(:ref)).device
+  end
+
+  def test_a_function_runs_where_the_tensors_are_that_it_captures
+    w = Tannin.parameter([1], device: :ref)
+    runs = 0
+    count = Tannin.compile { |x| (runs += 1) && (w.copy!(w + 1) * x) }
+
+    assert_equal([[2], [3, 3]], [1, 2].map { count.call(Tannin.ones(_1)).to_a })
+    assert_equal [:ref, :ref, 3], [count.device, count.call(Tannin.ones(1)).device, runs]
+    w = Tannin.parameter([7])
+    result = count.call(Tannin.ones(1))
+
+    assert_equal [:cpu, [8]], [result.device, result.to_a]
+  end
+
   def test_writes_happen_on_every_call_in_program_order
     w = Tannin.parameter([1, 2])
     log = Tannin.parameter(Tannin.zeros(3, 2))

@@ -26,6 +26,25 @@ class CudaTest < TanninTest
     RUBY
   end
 
+  def test_a_training_step_in_a_loop_is_one_graph_launch_with_no_allocation_and_no_thread
+    assert_equal "[0, 0, 50, 0]\n", on_standin(<<~RUBY)
+      require "tannin"
+      require "fiddle"
+      w = Tannin.parameter(Tannin.randn(128, 256), device: :cuda)
+      optimizer = Tannin::Optim::AdamW.new([w])
+      step = Tannin.compile { |x, y| x.matmul(w).cross_entropy(y).tap { optimizer.minimize(_1) } }
+      train = proc { step.call(Tannin.randn(32, 128), Tannin.zeros(32, dtype: :int32)).item }
+      count = Fiddle::Function.new(Fiddle.dlopen("libcuda.so")["standin_count"], [Fiddle::TYPE_VOIDP], Fiddle::TYPE_LONG)
+      counts = -> { %w[launches allocations graph_launches threads].map { count.call(_1) } }
+      GC.disable
+      60.times(&train)
+      GC.start
+      before = counts.call
+      50.times(&train)
+      p counts.call.zip(before).map { _1 - _2 }
+    RUBY
+  end
+
   def test_a_worker_can_use_cuda_only_if_its_parent_has_not
     assert_match(/\A\[2.0\]\n\[2.0\]\n.*forked/, on_standin(<<~RUBY))
       require "tannin"

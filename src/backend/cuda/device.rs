@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUdevice_attribute as Attribute};
 use once_cell::race::OnceBox;
 
+use super::cache::BlockCache;
 use super::driver::{self, Status, fetch, guarded};
 use super::modules::Modules;
 use super::queue::Channel;
@@ -20,6 +21,10 @@ pub struct Gpu {
     pub name: String,
     /// The compute capability, as in 86 for 8.6.
     pub architecture: i32,
+    /// Whether a kernel may start while the one before it still runs.
+    pub overlaps_launches: bool,
+    pub total_bytes: usize,
+    pub freed: Mutex<BlockCache>,
     pub modules: Mutex<Modules>,
     /// Those that sessions have finished with. None is destroyed: a cuBLAS handle is slow to make,
     /// and destroying one would spoil any capture that another thread has begun.
@@ -74,9 +79,22 @@ impl Gpu {
             (id, major, attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
         };
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
-        let (modules, idle_channels, context, buffer_type) = Default::default();
+        let (freed, modules, idle_channels, context, buffer_type) = Default::default();
         let architecture = 10 * major + minor;
-        Ok(Self { id, name, architecture, modules, idle_channels, context, buffer_type })
+        Ok(Self {
+            id,
+            name,
+            architecture,
+            // Older drivers cannot capture such launches.
+            overlaps_launches: architecture >= 90 && driver::version()? >= 12_030,
+            // SAFETY: it writes the count.
+            total_bytes: unsafe { fetch(DOING, |to| sys::cuDeviceTotalMem_v2(to, id)) }?,
+            freed,
+            modules,
+            idle_channels,
+            context,
+            buffer_type,
+        })
     }
 
     pub fn buffer_type(&'static self) -> BufferType {

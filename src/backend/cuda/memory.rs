@@ -7,10 +7,11 @@ use std::ptr;
 
 use cudarc::driver::sys::{self, CUresult, CUstream};
 
-use super::device::{self, Gpu};
+use super::cache::Block;
+use super::device::{self, Gpu, lock};
 use super::driver::{Status, fetch};
 use crate::backend::{Allocator, Memory};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 
 /// `CU_STREAM_PER_THREAD`. Copies go here, where they hold up no session's stream.
 const THIS_THREAD: CUstream = ptr::without_provenance_mut(2);
@@ -18,9 +19,12 @@ const THIS_THREAD: CUstream = ptr::without_provenance_mut(2);
 /// A write of up to this many bytes is remembered on the host.
 const REMEMBERED: usize = 16 << 10;
 
+/// Freed memory is kept for reuse, up to the device's total over this.
+const KEPT_SHARE: usize = 16;
+
 pub struct DeviceMemory {
     gpu: &'static Gpu,
-    address: u64,
+    block: Block,
     size: usize,
     /// The last write, if it was small and still holds, and its offset. Indices are checked on the
     /// host before a run, and this spares them the way back.
@@ -30,21 +34,18 @@ pub struct DeviceMemory {
 impl DeviceMemory {
     /// Its contents are unspecified.
     pub fn new(gpu: &'static Gpu, size: usize) -> Result<Self> {
-        let doing = format!("allocate {size} bytes");
-        // SAFETY: it writes the address.
-        let address =
-            gpu.enter(|| unsafe { fetch(&doing, |to| sys::cuMemAlloc_v2(to, size.max(1))) })?;
-        Ok(Self { gpu, address, size, last_write: Default::default() })
+        let block = gpu.enter(|| allocate(gpu, size.max(1)))?;
+        Ok(Self { gpu, block, size, last_write: Default::default() })
     }
 
     /// For reading.
     pub fn address(&self) -> u64 {
-        self.address
+        self.block.address
     }
 
     pub fn address_mut(&mut self) -> u64 {
         self.last_write.1.clear();
-        self.address
+        self.block.address
     }
 
     pub fn is_on(&self, gpu: &Gpu) -> bool {
@@ -53,7 +54,7 @@ impl DeviceMemory {
 
     fn at(&self, offset: usize, size: usize) -> u64 {
         assert!(offset <= self.size && size <= self.size - offset);
-        self.address + offset as u64
+        self.block.address + offset as u64
     }
 
     /// Starts work on `size` bytes, and waits for it.
@@ -146,22 +147,55 @@ impl Memory for DeviceMemory {
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
-        // SAFETY: every use of the memory has been waited for.
-        let _ = self.gpu.enter(|| Ok(unsafe { sys::cuMemFree_v2(self.address) }));
+        // Every use of the memory has been waited for.
+        let _ = self.gpu.enter(|| {
+            lock(&self.gpu.freed).keep(self.block);
+            release(self.gpu, self.gpu.total_bytes / KEPT_SHARE);
+            Ok(())
+        });
     }
+}
+
+/// The device must be current.
+fn allocate(gpu: &Gpu, size: usize) -> Result<Block> {
+    if let Some(block) = lock(&gpu.freed).take(size) {
+        return Ok(block);
+    }
+    let doing = format!("allocate {size} bytes");
+    // SAFETY: it writes the address.
+    let ask = || unsafe { fetch(&doing, |to| sys::cuMemAlloc_v2(to, size)) };
+    let address = match ask() {
+        Err(error) if error.kind() == ErrorKind::Memory && release(gpu, 0) => ask(),
+        first => first,
+    };
+    Ok(Block { address: address?, size })
+}
+
+/// Gives the driver what is kept beyond `most` bytes, and says whether there was any.
+fn release(gpu: &Gpu, most: usize) -> bool {
+    let excess = std::iter::from_fn(|| lock(&gpu.freed).excess(most));
+    // SAFETY: nothing else has the block.
+    excess.inspect(|block| _ = unsafe { sys::cuMemFree_v2(block.address) }).count() > 0
 }
 
 impl Allocator for &'static Gpu {
     fn allocate(&self, size: usize) -> Result<Box<dyn Memory>> {
-        let mut memory = DeviceMemory::new(self, size)?;
-        memory.zero(size)?;
-        Ok(Box::new(memory))
+        let mut memory = self.allocate_unwritten(size)?;
+        memory.zero(size).map(|()| memory)
+    }
+
+    fn allocate_unwritten(&self, size: usize) -> Result<Box<dyn Memory>> {
+        Ok(Box::new(DeviceMemory::new(self, size)?))
     }
 
     fn free_and_total(&self) -> (u64, u64) {
         let (mut free, mut total) = (0, 0);
-        // SAFETY: it writes the two counts.
-        let _ = self.enter(|| Ok(unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) }));
+        let _ = self.enter(|| {
+            // SAFETY: it writes the two counts.
+            unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) }.check("count its memory")?;
+            free += lock(&self.freed).bytes();
+            Ok(())
+        });
         (free as u64, total as u64)
     }
 }

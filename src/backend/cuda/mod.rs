@@ -4,6 +4,7 @@
 //! `program` binds that to a session's memory and queue, and replays it as a CUDA graph.
 
 mod blas;
+mod cache;
 mod device;
 mod driver;
 mod memory;
@@ -12,6 +13,7 @@ mod ops;
 mod program;
 mod queue;
 mod script;
+mod staging;
 mod tensor;
 
 use std::env;
@@ -21,6 +23,7 @@ use device::Gpu;
 pub use memory::Registration;
 use program::CudaProgram;
 use queue::Queue;
+use script::Bfloat16;
 
 use super::buffer_type::BufferType;
 use super::{Backend, Program};
@@ -31,6 +34,7 @@ use crate::plan::{Fusion, Operation, Plan};
 pub struct Cuda {
     gpu: &'static Gpu,
     tf32: bool,
+    bfloat16: Bfloat16,
     /// Made by the first run.
     queue: Arc<Mutex<Option<Queue>>>,
 }
@@ -43,15 +47,21 @@ pub fn count() -> Result<usize> {
 impl Cuda {
     /// The device with this number, which is below the [`count`].
     pub fn open(number: usize) -> Result<Self> {
-        Ok(Self { gpu: &device::all()?[number], tf32: wants_tf32()?, queue: Arc::default() })
+        let gpu = &device::all()?[number];
+        let bfloat16 = match (gpu.architecture >= 80, is_set("TANNIN_CUDA_BF16")?) {
+            (false, _) => Bfloat16::Widened,
+            (true, false) => Bfloat16::AsGiven,
+            (true, true) => Bfloat16::Always,
+        };
+        Ok(Self { gpu, tf32: is_set("TANNIN_CUDA_TF32")?, bfloat16, queue: Arc::default() })
     }
 }
 
-fn wants_tf32() -> Result<bool> {
-    match env::var_os("TANNIN_CUDA_TF32").unwrap_or_default().to_string_lossy().trim() {
+fn is_set(variable: &str) -> Result<bool> {
+    match env::var_os(variable).unwrap_or_default().to_string_lossy().trim() {
         "" | "0" => Ok(false),
         "1" => Ok(true),
-        other => Err(error!(Backend, "TANNIN_CUDA_TF32 is '{other}'; unset it, or give 0 or 1")),
+        other => Err(error!(Backend, "{variable} is '{other}'; unset it, or give 0 or 1")),
     }
 }
 
@@ -65,7 +75,7 @@ impl Backend for Cuda {
     }
 
     fn supports(&self, operation: &Operation) -> bool {
-        ops::supports(operation)
+        ops::supports(operation, self.bfloat16)
     }
 
     fn fusion(&self) -> Fusion {

@@ -19,8 +19,23 @@ pub struct Source {
     pub text: &'static CStr,
 }
 
+/// A source, and the values of the macros that specialise it.
+#[derive(Clone, Copy)]
+pub struct Module {
+    pub source: &'static Source,
+    macros: &'static [&'static str],
+    values: [u32; 2],
+}
+
 /// A `__global__` function, and where it is.
-pub type Kernel = (&'static Source, &'static CStr);
+pub type Kernel = (Module, &'static CStr);
+
+impl Module {
+    pub fn with<const N: usize>(mut self, values: [u32; N]) -> Self {
+        self.values[..N].copy_from_slice(&values);
+        self
+    }
+}
 
 const fn terminated(text: &'static str) -> &'static CStr {
     match CStr::from_bytes_with_nul(text.as_bytes()) {
@@ -39,29 +54,39 @@ macro_rules! source {
 }
 
 macro_rules! modules {
-    ($($module:ident = $name:literal,)*) => {
-        $(pub static $module: Source = source!($name);)*
+    ($($module:ident = $name:literal $([$($macro:ident = $default:literal),*])?,)*) => {
+        $(pub const $module: Module = Module {
+            source: &source!($name),
+            macros: &[$($(stringify!($macro)),*)?],
+            values: *[$($($default,)*)? 0, 0].first_chunk().unwrap(),
+        };)*
         #[cfg(test)]
-        pub static ALL: &[&Source] = &[$(&$module),*];
+        pub const ALL: &[Module] = &[$($module),*];
     };
 }
 
 modules! {
-    ATTENTION = "attention.cu",
-    ATTENTION_BACKWARD = "attention_backward.cu",
+    ATTENTION = "attention.cu" [EACH = 4, STRETCHES = 2],
+    ATTENTION_BACKWARD = "attention_backward.cu" [EACH = 4, STRETCHES = 2],
     CONV = "conv.cu",
     ELEMENTWISE = "elementwise.cu",
+    GEMV = "gemv.cu" [DTYPE = 0, ROWS = 8],
     INDEXING = "indexing.cu",
     LINALG = "linalg.cu",
     LOSS = "loss.cu",
     NORM = "norm.cu",
+    POSITIONS = "positions.cu",
     REDUCE = "reduce.cu",
     SHAPE = "shape.cu",
+    SORT = "sort.cu",
+    SPLIT = "split.cu" [DTYPE = 0],
     UPDATE = "update.cu",
 }
 
-static HEADERS: [Source; 7] = [
+static HEADERS: [Source; 9] = [
     source!("blocks.cuh"),
+    source!("chunks.cuh"),
+    source!("epilogue.cuh"),
     source!("math.cuh"),
     source!("move.cuh"),
     source!("scores.cuh"),
@@ -70,17 +95,17 @@ static HEADERS: [Source; 7] = [
     source!("view.cuh"),
 ];
 
-/// What one device has loaded, by file. Nothing is ever unloaded.
+/// What one device has loaded, by file and macros. Nothing is ever unloaded.
 #[derive(Default)]
-pub struct Modules(FxHashMap<&'static CStr, Handle<CUmodule>>);
+pub struct Modules(FxHashMap<(&'static CStr, [u32; 2]), Handle<CUmodule>>);
 
 impl Modules {
     /// The device, which has this `architecture`, must be current.
-    pub fn function(&mut self, (source, name): Kernel, architecture: i32) -> Result<CUfunction> {
-        let module = match self.0.entry(source.name) {
+    pub fn function(&mut self, (module, name): Kernel, architecture: i32) -> Result<CUfunction> {
+        let module = match self.0.entry((module.source.name, module.values)) {
             Entry::Occupied(loaded) => loaded.get().0,
             Entry::Vacant(place) => {
-                let image = compile(source, architecture)?;
+                let image = compile(module, architecture)?;
                 // SAFETY: the image is a whole cubin, or PTX with its NUL. It writes the module.
                 let load = |to| unsafe { sys::cuModuleLoadData(to, image.as_ptr().cast()) };
                 // SAFETY: as above.
@@ -94,14 +119,16 @@ impl Modules {
 
 /// Machine code if this NVRTC knows the architecture, since a driver refuses PTX that is newer than
 /// itself. Otherwise PTX for the nearest one below. It is in words, to be aligned as ELF wants.
-pub fn compile(source: &Source, architecture: i32) -> Result<Vec<u64>> {
+pub fn compile(Module { source, macros, values }: Module, architecture: i32) -> Result<Vec<u64>> {
     const DOING: &str = "compile its kernels";
     let nearest = nearest_known(architecture)?;
     let is_known = nearest == architecture;
     let target =
         format!("--gpu-architecture={}_{nearest}", if is_known { "sm" } else { "compute" });
-    let target = CString::new(target).unwrap_or_default();
-    let options = [target.as_ptr(), c"--std=c++17".as_ptr()];
+    let defined = macros.iter().zip(values).map(|(name, value)| format!("-D{name}={value}"));
+    let options = defined.chain([target, "--std=c++17".into()]);
+    let options: Vec<_> = options.map(|option| CString::new(option).unwrap_or_default()).collect();
+    let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
     let (texts, names) = (HEADERS.map(|h| h.text.as_ptr()), HEADERS.map(|h| h.name.as_ptr()));
 
     // SAFETY: the lists have the lengths given, and hold C strings. Each size is asked for first.

@@ -13,9 +13,10 @@ use super::Cuda;
 use super::device::{Gpu, Handle, lock};
 use super::driver::{Status, guarded};
 use super::memory::DeviceMemory;
-use super::ops::{self, Translation};
+use super::ops::{self, Translation, Use};
 use super::queue::{Channel, Graph, Queue};
 use super::script::{Command, Launch};
+use super::staging::Staging;
 use super::tensor::Pointer;
 use crate::backend::{Bindings, Program};
 use crate::error::{Result, error};
@@ -24,6 +25,9 @@ use crate::plan::Plan;
 
 /// How many sets of addresses a program remembers. Results that are handed out come back in turns.
 const REMEMBERED: usize = 4;
+
+/// A graph takes about as long to start as this many launches.
+const FEW_COMMANDS: usize = 2;
 
 pub struct CudaProgram {
     gpu: &'static Gpu,
@@ -36,12 +40,13 @@ pub struct CudaProgram {
     addresses: Vec<u64>,
     /// Those of earlier runs, the latest first.
     met: Vec<(Vec<u64>, Option<Graph>)>,
+    staging: Staging,
     queue: Arc<Mutex<Option<Queue>>>,
 }
 
 impl CudaProgram {
-    pub fn compile(&Cuda { gpu, tf32, ref queue }: &Cuda, plan: &Plan) -> Result<Self> {
-        let translation = ops::translate(plan)?;
+    pub fn compile(&Cuda { gpu, tf32, bfloat16, ref queue }: &Cuda, plan: &Plan) -> Result<Self> {
+        let translation = ops::translate(plan, bfloat16)?;
         let (commands, mut may_fail) = (&translation.script.commands, false);
         let mut functions = fallible::collect(commands.iter().map(|_| Handle(ptr::null_mut())))?;
         gpu.enter(|| {
@@ -55,7 +60,17 @@ impl CudaProgram {
         })?;
         let addresses = fallible::zeroed(Pointer::FIRST_VALUE + translation.values.len())?;
         let (met, queue) = (Vec::with_capacity(REMEMBERED), Arc::clone(queue));
-        Ok(Self { gpu, tf32, translation, functions, may_fail, addresses, met, queue })
+        Ok(Self {
+            gpu,
+            tf32,
+            translation,
+            functions,
+            may_fail,
+            addresses,
+            met,
+            staging: Staging::default(),
+            queue,
+        })
     }
 
     fn find_addresses(&mut self, bindings: &mut Bindings, queue: &mut Queue) -> Result<()> {
@@ -63,12 +78,12 @@ impl CudaProgram {
         self.addresses[Pointer::FAULT.base] = queue.fault_address();
         self.addresses[Pointer::SCRATCH.base] = scratch;
         let addresses = &mut self.addresses[Pointer::FIRST_VALUE..];
-        for (address, &(value, written)) in addresses.iter_mut().zip(&self.translation.values) {
-            if written {
-                let memory: &mut dyn Any = bindings.memory_mut(value)?.0;
+        for (address, value) in addresses.iter_mut().zip(&self.translation.values) {
+            if value.used != Use::Read {
+                let memory: &mut dyn Any = bindings.memory_mut(value.id)?.0;
                 memory.downcast_mut().map(DeviceMemory::address_mut);
             }
-            let (memory, offset) = bindings.memory(value)?;
+            let (memory, offset) = bindings.memory(value.id)?;
             let own = (memory as &dyn Any).downcast_ref::<DeviceMemory>();
             let own = own.filter(|own| own.is_on(self.gpu));
             let own =
@@ -81,6 +96,35 @@ impl CudaProgram {
     /// # Safety
     /// The memory at the addresses must be valid until the stream has finished.
     unsafe fn start(&mut self, channel: &Channel) -> Result<()> {
+        if self.functions.len() <= FEW_COMMANDS {
+            // SAFETY: the caller's promise.
+            return unsafe { self.launch_each(channel) };
+        }
+        self.stage()?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.staging.copy(&self.translation.values, Use::Read, &channel.stream)?;
+            self.replay(channel)?;
+            self.staging.copy(&self.translation.values, Use::Made, &channel.stream)
+        }
+    }
+
+    /// Gives fixed places to the values that move from run to run.
+    fn stage(&mut self) -> Result<()> {
+        let values = &self.translation.values;
+        if let Some((before, _)) = self.met.first() {
+            // Each copy costs what a launch does.
+            let most = self.functions.len() / 2;
+            self.staging.adopt(self.gpu, values, [&self.addresses, before], most)?;
+        }
+        self.staging.locate(values, &self.addresses);
+        self.staging.redirect(&mut self.addresses);
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`start`](Self::start).
+    unsafe fn replay(&mut self, channel: &Channel) -> Result<()> {
         let Some(known) = self.met.iter().position(|met| met.0 == self.addresses) else {
             // Many plans run only once. This run also lets cuBLAS load what it needs.
             let oldest = self.met.drain(self.met.len().min(REMEMBERED - 1)..).next();
@@ -107,7 +151,7 @@ impl CudaProgram {
 
     /// # Safety
     /// As for [`start`](Self::start).
-    unsafe fn launch_each(&mut self, Channel { stream, blas }: &Channel) -> Result<()> {
+    unsafe fn launch_each(&mut self, Channel { stream, blas, .. }: &Channel) -> Result<()> {
         let mut commands = self.translation.script.commands.iter_mut().zip(&self.functions);
         commands.try_for_each(|(command, function)| match command {
             // SAFETY: the caller's promise.
@@ -123,11 +167,26 @@ impl CudaProgram {
                     ptr::from_mut(&mut size).cast(),
                     tag(sys::CU_LAUNCH_PARAM_END_AS_INT),
                 ];
-                let ([x, y], threads, extra) = (grid.blocks, grid.threads, extra.as_mut_ptr());
-                let (kernel, on, no_list) = (function.0, stream.raw(), ptr::null_mut());
+                // SAFETY: zeros are a valid attribute.
+                let mut overlap: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
+                overlap.id =
+                    sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+                overlap.value.programmaticStreamSerializationAllowed = 1;
+                let config = sys::CUlaunchConfig {
+                    gridDimX: grid.blocks[0],
+                    gridDimY: grid.blocks[1],
+                    gridDimZ: 1,
+                    blockDimX: grid.threads,
+                    blockDimY: 1,
+                    blockDimZ: 1,
+                    sharedMemBytes: 0,
+                    hStream: stream.raw(),
+                    attrs: &mut overlap,
+                    numAttrs: self.gpu.overlaps_launches.into(),
+                };
                 // SAFETY: the caller's promise. The arguments are copied before it returns.
                 unsafe {
-                    sys::cuLaunchKernel(kernel, x, y, 1, threads, 1, 1, 0, on, no_list, extra)
+                    sys::cuLaunchKernelEx(&config, function.0, ptr::null_mut(), extra.as_mut_ptr())
                 }
                 .check("launch a kernel")
             }

@@ -16,8 +16,6 @@ pub struct Queue {
     gpu: &'static Gpu,
     /// Present until the drop.
     channel: Option<Channel>,
-    /// A kernel's `Fault`. It is zeros between runs.
-    fault: DeviceMemory,
     /// What steps need besides their operands and results.
     scratch: Option<DeviceMemory>,
 }
@@ -26,6 +24,8 @@ pub struct Queue {
 pub struct Channel {
     pub blas: Blas,
     pub stream: Stream,
+    /// A kernel's `Fault`. It is zeros between runs.
+    fault: DeviceMemory,
 }
 
 pub struct Stream(&'static Gpu, Handle<CUstream>);
@@ -43,11 +43,9 @@ pub struct Fault {
 /// All of these need the device to be current.
 impl Queue {
     pub fn new(gpu: &'static Gpu) -> Result<Self> {
-        let mut fault = DeviceMemory::new(gpu, size_of::<[u64; 2]>())?;
-        fault.zero(fault.size())?;
         let idle = lock(&gpu.idle_channels).pop();
         let channel = idle.map_or_else(|| Channel::new(gpu), Ok)?;
-        Ok(Self { gpu, channel: Some(channel), fault, scratch: None })
+        Ok(Self { gpu, channel: Some(channel), scratch: None })
     }
 
     pub fn channel(&self) -> &Channel {
@@ -55,7 +53,7 @@ impl Queue {
     }
 
     pub fn fault_address(&self) -> u64 {
-        self.fault.address()
+        self.channel().fault.address()
     }
 
     /// The address of at least `size` bytes.
@@ -74,12 +72,12 @@ impl Queue {
         unsafe {
             let (to, size) = (words.as_mut_ptr().cast(), size_of_val(&words));
             let copy =
-                may_fail.then(|| sys::cuMemcpyDtoHAsync_v2(to, self.fault.address(), size, stream));
+                may_fail.then(|| sys::cuMemcpyDtoHAsync_v2(to, self.fault_address(), size, stream));
             sys::cuStreamSynchronize(stream).check("run a plan")?;
             copy.map_or(Ok(()), |status| status.check("run a plan"))?;
         }
         let Some(launch) = (words[0] as usize).checked_sub(1) else { return Ok(None) };
-        self.fault.zero(size_of_val(&words))?;
+        self.channel.iter_mut().try_for_each(|channel| channel.fault.zero(size_of_val(&words)))?;
         Ok(Some(Fault { launch, place: (!words[1] >> 32) as usize, value: !words[1] as u32 }))
     }
 }
@@ -95,12 +93,14 @@ impl Drop for Queue {
 
 impl Channel {
     fn new(gpu: &'static Gpu) -> Result<Self> {
+        let mut fault = DeviceMemory::new(gpu, size_of::<[u64; 2]>())?;
+        fault.zero(fault.size())?;
         // It does not wait for the default stream, which belongs to the host.
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: it writes the stream.
         let stream = unsafe { fetch("make a stream", |to| sys::cuStreamCreate(to, flags)) }?;
         let stream = Stream(gpu, Handle(stream));
-        Ok(Self { blas: Blas::new(gpu, &stream)?, stream })
+        Ok(Self { blas: Blas::new(gpu, &stream)?, stream, fault })
     }
 }
 

@@ -13,15 +13,31 @@ pub const MAX_COUNT: usize = i32::MAX as usize;
 
 pub const WARP: usize = 32;
 const BLOCK: usize = 256;
+/// Work is cut finer until it has about this many blocks, or warps: those of a large device.
+pub const FULL_BLOCKS: usize = 264;
+pub const FULL_WARPS: usize = 4096;
 /// Enough to fill any device. Kernels loop over what is left.
-const MAX_BLOCKS: usize = 1 << 13;
+const MAX_BLOCKS: usize = 1 << 15;
 
 #[derive(Default)]
 pub struct Script {
     pub commands: Vec<Command>,
     pub scratch_bytes: usize,
+    pub bfloat16: Bfloat16,
     /// By the step at hand.
     scratch_used: usize,
+}
+
+/// When cuBLAS is given products in bfloat16.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Bfloat16 {
+    /// Never, since the device has no tensor cores for it.
+    Widened,
+    /// If an operand has that type.
+    #[default]
+    AsGiven,
+    /// Float32 operands are rounded to it too.
+    Always,
 }
 
 pub enum Command {
@@ -69,6 +85,10 @@ pub enum Failure {
 }
 
 impl Script {
+    pub fn new(bfloat16: Bfloat16) -> Self {
+        Self { bfloat16, ..Self::default() }
+    }
+
     /// Frees the scratch of the step before.
     pub fn begin_step(&mut self) {
         self.scratch_used = 0;
@@ -108,6 +128,11 @@ impl Grid {
     /// A thread for each of `count` items.
     pub fn threads(count: usize) -> Self {
         Self::blocks(count.div_ceil(BLOCK), count.next_multiple_of(WARP).min(BLOCK))
+    }
+
+    /// A thread for every four of `count` items.
+    pub fn fours(count: usize) -> Self {
+        Self::threads(count.div_ceil(4))
     }
 
     /// A warp for each of `count` items.

@@ -9,6 +9,7 @@ use crate::backend::{Backend, Layout, Operation, Plan, Program};
 use crate::catalogue::{Case, Cases, cases, check_backend};
 use crate::error::Result;
 use crate::plan::Fusion;
+use crate::tensor::DType::*;
 
 /// The most values in all the operands of a small case.
 const SMALL: usize = 12_000;
@@ -78,9 +79,22 @@ fn nvrtc_makes_machine_code_of_every_kernel() {
     std::thread::scope(|threads| {
         for architecture in [75, 80, 90] {
             threads.spawn(move || {
-                for source in modules::ALL {
-                    let image = modules::compile(source, architecture).unwrap();
-                    assert_eq!(image[0].to_le_bytes()[..4], *b"\x7fELF", "{:?}", source.name);
+                let types =
+                    [F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K].into_iter();
+                let typed = types.map(|dtype| [dtype.code() as u32, 1]);
+                let typed = typed
+                    .flat_map(|values| [modules::GEMV.with(values), modules::SPLIT.with(values)]);
+                // The variants are alike for every architecture.
+                for module in
+                    modules::ALL.iter().copied().chain(typed.filter(|_| architecture == 90))
+                {
+                    let image = modules::compile(module, architecture).unwrap();
+                    assert_eq!(
+                        image[0].to_le_bytes()[..4],
+                        *b"\x7fELF",
+                        "{:?}",
+                        module.source.name
+                    );
                 }
             });
         }

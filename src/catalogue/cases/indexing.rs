@@ -4,13 +4,15 @@ use super::*;
 use crate::backend::Op;
 
 /// The shape of a table, and that of some indices into it.
-const PICKS: [(&[usize], &[usize]); 10] = [
+const PICKS: [(&[usize], &[usize]); 12] = [
     (&[7], &[19]),
     (&[7, 19], &[]),
     (&[7, 19], &[2, 3, 4]),
     (&[7, 2, 3, 5], &[2, 6]),
     (&[1, 67], &[5]),
     (&[97, 613], &[331]),
+    (&[301, 2], &[2500]),
+    (&[5, 3], &[70_001]),
     (&[3, 70_001], &[4]),
     (&[7, 19], &[0]),
     (&[0, 19], &[0]),
@@ -95,6 +97,7 @@ fn scatter_along_cases(c: &mut Cases) {
         .for_each(|&k| add(floats(&[3, 19]).spoilt(5), ints(&[3, k], 0..19), Form::Whole));
     Form::views()
         .for_each(|form| add(floats(&[3, 5, 19]).laid(form), ints(&[3, 5, 4], 0..19), form));
+    add(floats(&[2, 301]), ints(&[2, 1100], 0..301), Form::Whole);
     add(floats(LARGE), ints(LARGE, 0..613), Form::Whole);
     add(floats(&[3, 19]), ints(&[3, 0], 0..1), Form::Whole);
     EMPTY.iter().for_each(|shape| add(floats(shape), ints(shape, 0..1), Form::Whole));

@@ -49,6 +49,19 @@ fn plain_cases(c: &mut Cases) {
     for m in 1..=14 {
         products(c, floats(&[m, 21]), [21, 45], floats);
     }
+    // Long aligned rows, and values far beyond float16's range, one row after another.
+    for dtype in [F32, F16, BF16] {
+        for m in [1, 2] {
+            c.close([floats(&[m, 584]), floats(&[41 / m, 584]).of(dtype)], |s, [a, b]| {
+                s.linear(a, b)
+            });
+            c.close([floats(&[m, 4616]), floats(&[3, 4616]).of(dtype)], |s, [a, b]| s.linear(a, b));
+        }
+        for scale in [1e-30, 1e6, 1e35] {
+            let a = floats(&[13, 37]).map(move |index, x| x * scale * (1 + index / 37) as f64);
+            products(c, a, [37, 41], |shape| floats(shape).of(dtype));
+        }
+    }
     for n in LENGTHS {
         products(c, floats(&[7, n]), [n, n], floats);
     }

@@ -32,7 +32,9 @@ fn held(shape: &[usize]) -> Operand {
 
 fn product_cases(c: &mut Cases, dtype: DType) {
     let block = dtype.block_len();
-    for [m, k, n] in [[1, block, 1], [1, 768, 200], [2, 512, 32], [7, 3 * block, 41], [67, 256, 70]]
+    let few = [[1, block, 1], [1, 768, 200], [2, 512, 32], [7, 3 * block, 41], [1, 2304, 3]];
+    for [m, k, n] in
+        few.into_iter().chain([[9, block, 300], [10, 512, 9], [67, 256, 70], [1, 9216, 5]])
     {
         let w = blocks(&[n, k], dtype);
         c.close([held(&[m, k]), w.clone()], |s, [x, w]| s.linear(x, w)).within(SUMS);

@@ -8,6 +8,7 @@ static struct {
   AddressSpace global;
   Span stacks;
   const Launch *launch;
+  bool is_early;
   Span shared[256];
   size_t shared_count, shared_bytes;
 } watched;
@@ -16,6 +17,7 @@ void watch_launch(const Launch &launch) {
   watched.global = address_space(launch.function->context->device);
   watched.stacks = fiber_stacks();
   watched.launch = &launch;
+  watched.is_early = launch.overlaps;
 }
 
 void forget_shared_memory() {
@@ -37,8 +39,12 @@ void forget_shared_memory() {
 }
 
 static inline void check_access(uintptr_t address, size_t size, bool store) {
-  if (!watched.global.holds(address, size) && !watched.stacks.holds(address, size))
+  if (watched.global.holds(address, size)) {
+    if (watched.is_early)
+      fault(LAUNCH_FAILED, "touches memory while earlier kernels may still run");
+  } else if (!watched.stacks.holds(address, size)) {
     check_rare_access(address, size, store);
+  }
 }
 
 /// The start of what the sanitizer passes to each of its handlers.
@@ -50,6 +56,13 @@ struct SourceLine {
 }  // namespace standin
 
 using namespace standin;
+
+void standin_await() { watched.is_early = false; }
+
+void standin_prefetch(const void *start, unsigned bytes) {
+  if (bytes && !watched.global.holds(uintptr_t(start), bytes))
+    check_rare_access(uintptr_t(start), bytes, false);
+}
 
 void standin_shared(const volatile void *start, unsigned long size) {
   for (size_t i = 0; i < watched.shared_count; i++)

@@ -43,6 +43,20 @@ constexpr uintptr_t PARAM_BUFFER_POINTER = 1, PARAM_BUFFER_SIZE = 2;
 constexpr int R_32F = 0, R_16F = 2, R_16BF = 14;
 constexpr int COMPUTE_32F = 68, COMPUTE_32F_FAST_TF32 = 77;
 
+constexpr int PROGRAMMATIC_STREAM_SERIALIZATION = 6;
+
+struct LaunchAttribute {
+  int id;
+  alignas(8) int value[16];
+};
+
+struct LaunchConfig {
+  unsigned grid[3], block[3], shared_bytes;
+  Handle stream;
+  const LaunchAttribute *attributes;
+  unsigned attribute_count;
+};
+
 #pragma GCC visibility push(default)
 extern "C" {
 Result cuInit(unsigned flags);
@@ -52,6 +66,7 @@ Result cuDeviceGetCount(int *count);
 Result cuDeviceGet(int *device, int ordinal);
 Result cuDeviceGetName(char *name, int size, int device);
 Result cuDeviceGetAttribute(int *value, int attribute, int device);
+Result cuDeviceTotalMem_v2(size_t *bytes, int device);
 Result cuDeviceCanAccessPeer(int *can, int device, int peer);
 Result cuDevicePrimaryCtxRetain(Handle *context, int device);
 Result cuCtxPushCurrent_v2(Handle context);
@@ -83,9 +98,8 @@ Result cuGraphExecDestroy(Handle executable);
 
 Result cuModuleLoadData(Handle *module, const void *image);
 Result cuModuleGetFunction(Handle *function, Handle module, const char *name);
-Result cuLaunchKernel(Handle function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                      unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                      Handle stream, void **parameters, void **extra);
+Result cuLaunchKernelEx(const LaunchConfig *config, Handle function, void **parameters,
+                        void **extra);
 
 NvrtcResult nvrtcVersion(int *major, int *minor);
 NvrtcResult nvrtcGetNumSupportedArchs(int *count);
@@ -101,6 +115,7 @@ NvrtcResult nvrtcGetPTXSize(Handle program, size_t *size);
 NvrtcResult nvrtcGetPTX(Handle program, char *ptx);
 NvrtcResult nvrtcDestroyProgram(Handle *program);
 
+BlasResult cublasGetProperty(int property, int *value);
 BlasResult cublasCreate_v2(Handle *blas);
 BlasResult cublasDestroy_v2(Handle blas);
 BlasResult cublasSetStream_v2(Handle blas, Handle stream);

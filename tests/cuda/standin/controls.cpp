@@ -18,6 +18,8 @@ static std::string variable(const char *name, const char *otherwise) {
 const Settings &settings() {
   static const Settings &read = *new Settings{
       std::clamp(atoi(variable("STANDIN_DEVICES", "2").c_str()), 0, MAX_DEVICES),
+      atoi(variable("STANDIN_ARCHITECTURE", "90").c_str()),
+      atoi(variable("STANDIN_CUBLAS_VERSION", "13").c_str()),
       variable("STANDIN_VERBOSE", "") == "1",
       variable("STANDIN_SWAP_LEADING", "") == "1",
       variable("STANDIN_DROP_BARRIER", ""),
@@ -30,6 +32,7 @@ static std::atomic<uint64_t> &counter(const char *name) {
       "launches", "to_device", "to_device_bytes", "to_host", "to_host_bytes", "between_devices",
       "between_devices_bytes", "allocations", "live_allocations", "registered", "streams", "gemms",
       "tensor_gemms", "captures", "graph_launches", "live_graphs", "compiles", "inits", "refusals",
+      "threads",
   };
   static std::atomic<uint64_t> values[std::size(NAMES)];
   for (size_t i = 0; i < std::size(NAMES); i++)

@@ -95,6 +95,13 @@ static void submit_gemm(const Blas &blas, Stream &stream, const Gemm &gemm) {
 
 using namespace standin;
 
+BlasResult cublasGetProperty(int property, int *value) {
+  return guarded<BlasResult>(__func__, [&] {
+    require(property == 0, BLAS_INVALID_VALUE, "only the major version is emulated");
+    output(value, BLAS_INVALID_VALUE) = settings().blas_version;
+  });
+}
+
 BlasResult cublasCreate_v2(Handle *handle) {
   return blas_call(__func__, [&] {
     Context &context = current_context();
@@ -147,6 +154,8 @@ BlasResult cublasGemmStridedBatchedEx(Handle handle, int a_op, int b_op, int m, 
                 (compute == COMPUTE_32F || (fast && !narrow)),
             NOT_SUPPORTED, "types %d, %d and %d do not go with computation %d", a_type, b_type,
             c_type, compute);
+    require(a_type != R_16BF || blas.context->architecture >= 80, NOT_SUPPORTED,
+            "bfloat16 needs sm_80");
     for (const float *scalar : {alpha, beta}) is_pinned(scalar, sizeof *scalar);
     Gemm gemm{operand("A", a, a_type, a_op, m, k, lda, a_stride),
               operand("B", b, b_type, b_op, k, n, ldb, b_stride),

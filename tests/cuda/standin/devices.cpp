@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdio>
+#include <utility>
 
 #include "driver.h"
 
@@ -22,6 +23,8 @@ static void refuse_after_fork() {
 std::unique_lock<std::mutex> enter_driver() {
   refuse_after_fork();
   require(initialized, NOT_INITIALIZED, "cuInit has not succeeded");
+  static thread_local bool is_counted;
+  if (!std::exchange(is_counted, true)) count("threads");
   return std::unique_lock(driver_lock);
 }
 
@@ -65,7 +68,7 @@ Result cuInit(unsigned flags) {
       pthread_atfork(nullptr, nullptr, [] { forked = true; });
       for (int i = 0; i < MAX_DEVICES; i++) {
         contexts[i].device = i;
-        contexts[i].architecture = i == 1 ? 130 : 80;
+        contexts[i].architecture = i == 1 ? 130 : settings().architecture;
       }
       initialized = true;
     });
@@ -112,6 +115,10 @@ Result cuDeviceGetAttribute(int *value, int attribute, int device) {
     else if (attribute == MULTIPROCESSOR_COUNT) output(value) = device == 1 ? 3 : 4;
     else require(false, INVALID_VALUE, "attribute %d is not emulated", attribute);
   });
+}
+
+Result cuDeviceTotalMem_v2(size_t *bytes, int device) {
+  return driver_call(__func__, [&] { device_at(device), output(bytes) = DEVICE_BYTES; });
 }
 
 Result cuDeviceCanAccessPeer(int *can, int device, int peer) {

@@ -14,7 +14,7 @@ namespace standin {
 // controls.cpp
 
 struct Settings {
-  int devices;
+  int devices, architecture, blas_version;
   bool verbose, swap_leading;
   std::string drop_barrier;
 };

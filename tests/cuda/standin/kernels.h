@@ -64,6 +64,8 @@ struct Launch {
   uint3 grid, block;
   size_t dynamic_shared_bytes;
   std::string parameters;
+  /// Whether it may start before the kernel ahead of it has ended.
+  bool overlaps;
 };
 constexpr size_t MAX_PARAMETER_BYTES = 4096;
 Result run_grid(const Launch &launch);

@@ -30,20 +30,26 @@ static std::string read_parameters(const Kernel &kernel, void **extra) {
 
 using namespace standin;
 
-Result cuLaunchKernel(Handle handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                      unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                      Handle stream_handle, void **parameters, void **extra) {
+Result cuLaunchKernelEx(const LaunchConfig *config, Handle handle, void **parameters,
+                        void **extra) {
   return driver_call(__func__, [&] {
+    auto [grid, block, shared_bytes, stream_handle, attributes, attribute_count] = *config;
     Stream &stream = stream_of(stream_handle);
     invalidate_on_failure(stream, [&] {
       const Function &function = function_of(handle);
       const Kernel &kernel = *function.kernel;
       require(!parameters, INVALID_VALUE, "parameters are taken only through `extra`");
-      Launch launch{&function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z},
-                    shared_bytes, read_parameters(kernel, extra)};
+      bool overlaps = attribute_count > 0;
+      require(!overlaps ||
+                  (attribute_count == 1 && attributes->id == PROGRAMMATIC_STREAM_SERIALIZATION),
+              NOT_SUPPORTED, "the only attribute that is emulated is that of overlapping launches");
+      require(!overlaps || stream.context->architecture >= 90, NOT_SUPPORTED,
+              "launches overlap only from sm_90");
+      Launch launch{&function, {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]},
+                    shared_bytes, read_parameters(kernel, extra), overlaps};
       require_within(launch.grid, {0x7fffffff, 65535, 65535}, "grid");
       require_within(launch.block, {MAX_THREADS, MAX_THREADS, 64}, "block");
-      unsigned threads = block_x * block_y * block_z;
+      unsigned threads = block[0] * block[1] * block[2];
       require(threads <= MAX_THREADS && threads <= kernel.max_threads, INVALID_VALUE,
               "%u threads are too many for %s", threads, kernel.name);
       require(shared_bytes <= MAX_SHARED_BYTES, INVALID_VALUE, "over 48 KB of shared memory");

@@ -72,10 +72,7 @@ module Tannin
       recording.finish([outputs]).call([], WORKSPACE).first
     end
 
-    # Tensors start on the CPU, so one that has been moved says where the work belongs.
-    def device_beside(arguments)
-      [self, *arguments.flatten(1)].grep(Tensor).map(&:device).find { _1 != :cpu } || :cpu
-    end
+    def device_beside(arguments) = Recording.device_for([self, *arguments.flatten(1)]) || :cpu
   end
   private_constant :Eager
 

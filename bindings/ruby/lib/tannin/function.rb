@@ -21,11 +21,13 @@ module Tannin
   #   w = Tannin.parameter([[1, 2], [3, 4]])
   #   f = Tannin.compile { |x| x.matmul(w).relu }
   #   f.call(Tannin.tensor([[1, 1]])).to_a # => [[4.0, 6.0]]
-  # @param device [Symbol, String, Device] one of {Tannin.backends}
+  # @param device [Symbol, String, Device, nil] one of {Tannin.backends}. By default it is that of
+  #   the first argument or captured tensor that is not on the CPU. Finding a captured one takes one
+  #   more run of the block.
   # @param plan_capacity [Integer, nil] the most traces to keep; by default 32, and up to 1,024
   #   while they take under 64 MiB. The one used longest ago goes first.
   # @return [Function]
-  def self.compile(device: :cpu, plan_capacity: nil, &block)
+  def self.compile(device: nil, plan_capacity: nil, &block)
     raise InvalidArgumentError, "compile needs a block of ops to trace" unless block
 
     Function.__send__(:of, block, device, plan_capacity)
@@ -39,12 +41,14 @@ module Tannin
     def self.of(block, device, plan_capacity) = new(Body.new(block), device, plan_capacity)
     private_class_method :new, :of
 
-    # @return [Symbol] the back end that it runs on, and that its results are on
+    # @return [Symbol] the back end that it runs on, and that its results are on. If it follows its
+    #   tensors, this is that of its latest trace.
     attr_reader :device
 
     # @api private
     def initialize(body, device, plan_capacity)
-      Native::Session.new(device).free
+      @follows = device.nil?
+      Native::Session.new(device ||= :cpu).free
       @device = Native.device_named(device)
       @body = body
       @cache = Cache.new(plan_capacity)
@@ -105,7 +109,7 @@ module Tannin
 
     # The same function for a copy of the module in which it was made.
     def bound_to(receiver)
-      Function.__send__(:new, @body.bound_to(receiver), device, @cache.capacity)
+      Function.__send__(:new, @body.bound_to(receiver), (device unless @follows), @cache.capacity)
     end
 
     def initialize_copy(_original)
@@ -115,8 +119,17 @@ module Tannin
     def program_for(key, arguments, keywords, data)
       @cache.fetch(key) do
         check_not_freed
-        Program.new(@body, device, arguments, keywords, data)
+        traced = ->(device) { Program.new(@body, device, arguments, keywords, data) }
+        @follows ? following(data, &traced) : traced.call(device)
       end
+    end
+
+    # Only a trace shows what the block captures, so the last one's device is the first guess.
+    def following(data)
+      guess = Recording.device_for(data) || device
+      program = yield guess
+      @device = wanted = Recording.device_for(data + program.trace.captured) || :cpu
+      wanted == guess ? program : yield(wanted)
     end
 
     def inline(trace, arguments, keywords)

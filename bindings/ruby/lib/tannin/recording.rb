@@ -10,6 +10,10 @@ module Tannin
 
     attr_reader :device, :session
 
+    # Tensors start on the CPU, so one that has been moved says where the work belongs.
+    # @return [Symbol, nil]
+    def self.device_for(values) = values.grep(Tensor).map(&:device).find { _1 != :cpu }
+
     def initialize(device)
       @device = device
       @session = Native::Session.new(device)

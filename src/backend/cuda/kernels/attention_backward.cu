@@ -8,105 +8,112 @@ struct Summary {
   float mean_pull;
 
   __device__ __forceinline__ float share(float score) const {
-    return running.weight(score) / running.divisor();
+    return running.weight(score) * (1.0f / running.divisor());
   }
 };
 
-extern "C" __global__ void __launch_bounds__(WARPS * WARP, BLOCKS_AT_ONCE)
-summarise_rows(Scores s, Rows gradient, Summary *summaries, Guard guard) {
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
+summarise_rows(IN_PLACE Scores s, IN_PLACE Rows gradient, Summary *summaries, Guard guard) {
   __shared__ Tiles tiles;
+  await_earlier_kernels();
   if (guard.tripped()) return;
-  BY_BLOCK(tile, s.items * s.heads * Queries::tiles(s)) {
+  BY_BLOCK(tile, Queries::tiles(s)) {
     Queries own(s, tile);
-    Summary rows[PER_WARP];
-    UNROLLED(i, PER_WARP) rows[i].running.start(), rows[i].mean_pull = 0.0f;
-    for (unsigned key = 0; key < own.reach; key += WARP) {
-      float scores[PER_WARP], pulls[PER_WARP];
-      bool seen[PER_WARP];
-      own.score(s, tiles, key, scores, seen);
+    Summary rows[EACH];
+    UNROLLED(i, EACH) rows[i].running.start(), rows[i].mean_pull = 0.0f;
+    for (unsigned key = 0; key < own.reach; key += MET) {
+      Pairs scores, pulls;
+      bool sees[EACH][4];
+      own.score(s, tiles, key, scores, sees);
       dots(tiles, {gradient, own.row, own.count}, own.keys(s, s.v, key), pulls);
-      UNROLLED(i, PER_WARP) {
-        rows[i].mean_pull *= rows[i].running.raise(over_warp(scores[i], Greatest()));
-        float weight = rows[i].running.weight(scores[i]);
-        rows[i].running.total += weight;
-        if (seen[i]) rows[i].mean_pull += weight * pulls[i];
+      UNROLLED(i, EACH) {
+        rows[i].mean_pull *= rows[i].running.raise(greatest_of(scores[i]));
+        UNROLLED(j, 4) {
+          float weight = rows[i].running.weight(scores[i][j]);
+          rows[i].running.total += weight;
+          if (sees[i][j]) rows[i].mean_pull += weight * pulls[i][j];
+        }
       }
     }
-    UNROLLED(i, PER_WARP) {
-      rows[i].running.total = over_warp(rows[i].running.total, Sum());
-      rows[i].mean_pull = over_warp(rows[i].mean_pull, Sum()) / rows[i].running.divisor();
-      if (lane() == 0 && owned_row(i) < own.count) summaries[own.row + owned_row(i)] = rows[i];
+    UNROLLED(i, EACH) {
+      rows[i].running.total = over_warp<SIDE>(rows[i].running.total, Sum());
+      rows[i].mean_pull = over_warp<SIDE>(rows[i].mean_pull, Sum()) / rows[i].running.divisor();
+      if (across() == 0 && owned_row(i) < own.count) summaries[own.row + owned_row(i)] = rows[i];
     }
   }
 }
 
 // Writes the gradient of the queries, or that of the scores over zeros.
-extern "C" __global__ void __launch_bounds__(WARPS * WARP, BLOCKS_AT_ONCE)
-pull_queries(Scores s, Rows gradient, const Summary *summaries, float *to, unsigned of_scores,
-             Guard guard) {
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
+pull_queries(IN_PLACE Scores s, IN_PLACE Rows gradient, const Summary *summaries, float *to,
+                 unsigned of_scores, Guard guard) {
   __shared__ Tiles tiles;
+  await_earlier_kernels();
   if (guard.tripped()) return;
-  BY_BLOCK(tile, s.items * s.heads * Queries::tiles(s)) {
+  BY_BLOCK(tile, Queries::tiles(s)) {
     Queries own(s, tile);
     Sums sums = {};
-    for (unsigned key = 0; key < own.reach; key += WARP) {
-      float scores[PER_WARP], pulls[PER_WARP];
-      bool seen[PER_WARP];
-      own.score(s, tiles, key, scores, seen);
+    for (unsigned key = 0; key < own.reach; key += MET) {
+      Pairs scores, pulls;
+      bool sees[EACH][4];
+      own.score(s, tiles, key, scores, sees);
       dots(tiles, {gradient, own.row, own.count}, own.keys(s, s.v, key), pulls);
-      UNROLLED(i, PER_WARP) {
-        if (!seen[i]) continue;
-        Summary row = summaries[own.row + owned_row(i)];
-        pulls[i] = row.share(scores[i]) * (pulls[i] - row.mean_pull);
-        if (of_scores) to[(own.row + owned_row(i)) * s.keys + key + lane()] = pulls[i];
+      UNROLLED(i, EACH) {
+        unsigned row = own.row + min(owned_row(i), own.count - 1);
+        Summary summary = summaries[row];
+        UNROLLED(j, 4) {
+          float pull = summary.share(scores[i][j]) * (pulls[i][j] - summary.mean_pull);
+          pulls[i][j] = sees[i][j] ? seen(pull) : hidden();
+          if (of_scores && sees[i][j]) to[row * s.keys + key + met_row(j)] = pull;
+        }
       }
-      if (!of_scores) add_weighted(tiles, own.keys(s, s.k, key), pulls, seen, sums);
+      if (!of_scores) add_weighted(tiles, own.count, own.keys(s, s.k, key), pulls, sums);
     }
     if (of_scores) continue;
-    UNROLLED(i, PER_WARP) store(sums, i, s.scale, to + own.row * s.q.length, own.count, s.q.length);
+    UNROLLED(i, EACH) store(sums, i, s.scale, to + own.row * s.q.length, own.count, s.q.length);
   }
 }
 
 // A block owns some keys, and meets the queries of every head that uses them. `owners` says which
 // of the `stored` items of the keys each item of the batch uses.
-extern "C" __global__ void __launch_bounds__(WARPS * WARP, BLOCKS_AT_ONCE)
-pull_keys(Scores s, Rows gradient, const Summary *summaries, View owners, float *of_k, float *of_v,
-          unsigned stored, Guard guard) {
+extern "C" __global__ void __launch_bounds__(THREADS, EACH * STRETCHES > 4 ? 1 : 2)
+pull_keys(IN_PLACE Scores s, IN_PLACE Rows gradient, const Summary *summaries,
+              IN_PLACE View owners, float *of_k, float *of_v, unsigned stored, Guard guard) {
   __shared__ Tiles tiles;
+  await_earlier_kernels();
   if (guard.tripped()) return;
-  unsigned per_group = (s.keys + OWNED - 1) / OWNED, sharing = s.heads / s.groups;
-  BY_BLOCK(tile, stored * s.groups * per_group) {
-    unsigned group = tile / per_group, top = tile % per_group * OWNED, owner = group / s.groups;
-    unsigned count = min(s.keys - top, OWNED);
+  BY_BLOCK(tile, stored * s.groups * ((s.keys + OWNED - 1) / OWNED)) {
+    unsigned group = tile % (stored * s.groups), top = tile / (stored * s.groups) * OWNED;
+    unsigned count = min(s.keys - top, OWNED), owner = group / s.groups;
     bool shared = stored != s.items;
     Sums k_sums = {}, v_sums = {};
     for (unsigned item = shared ? 0 : owner; item < (shared ? s.items : owner + 1); item++) {
       if (owners.offset(item) != owner) continue;
-      unsigned first = item * s.heads + group % s.groups * sharing;
-      for (unsigned head = first; head < first + sharing; head++) {
-        for (unsigned query = 0; query < s.queries; query += WARP) {
-          if (s.reach(head, min(query + WARP, s.queries) - 1) <= top) continue;
-          unsigned row = head * s.queries + query, key = s.first_key(head) + top;
-          Span queries = {s.q, row, s.queries - query}, pulling = {gradient, row, queries.count};
-          float shares[PER_WARP], pulls[PER_WARP];
-          bool seen[PER_WARP];
-          dots(tiles, {s.k, key, count}, queries, shares);
-          dots(tiles, {s.v, key, count}, pulling, pulls);
-          UNROLLED(i, PER_WARP) {
-            float added = s.added(head, query + lane(), top + owned_row(i));
-            seen[i] = added != minus_infinity();
-            if (!seen[i]) continue;
-            Summary summary = summaries[row + lane()];
-            shares[i] = summary.share(s.score(shares[i], added));
-            pulls[i] = shares[i] * (pulls[i] - summary.mean_pull);
+      unsigned user = item * s.groups + group % s.groups, key = user * s.keys + top;
+      for (unsigned first = 0; first < s.per_group(); first += MET) {
+        unsigned row = user * s.per_group() + first, rows = min(s.per_group() - first, MET);
+        if (s.reach(row, rows) <= top) continue;
+        Span queries = {s.q, row, rows}, pulling = {gradient, row, rows};
+        Pairs shares, pulls;
+        dots(tiles, {s.k, key, count}, queries, shares);
+        dots(tiles, {s.v, key, count}, pulling, pulls);
+        UNROLLED(j, 4) {
+          Visible visible = s.visible(row + met_row(j), met_row(j) < rows);
+          Summary summary = summaries[row + min(met_row(j), rows - 1)];
+          UNROLLED(i, EACH) {
+            float added = visible.added(top + owned_row(i));
+            float share = summary.share(s.score(shares[i][j], added));
+            float pull = seen(share * (pulls[i][j] - summary.mean_pull));
+            shares[i][j] = added == minus_infinity() ? hidden() : share;
+            pulls[i][j] = added == minus_infinity() ? hidden() : pull;
           }
-          add_weighted(tiles, queries, pulls, seen, k_sums);
-          add_weighted(tiles, pulling, shares, seen, v_sums);
         }
+        add_weighted(tiles, count, queries, pulls, k_sums);
+        add_weighted(tiles, count, pulling, shares, v_sums);
       }
     }
     unsigned row = group * s.keys + top;
-    UNROLLED(i, PER_WARP) {
+    UNROLLED(i, EACH) {
       store(k_sums, i, s.scale, of_k + row * s.k.length, count, s.k.length);
       store(v_sums, i, 1.0f, of_v + row * s.v.length, count, s.v.length);
     }

@@ -4,6 +4,25 @@
 
 typedef unsigned char byte;
 
+__device__ constexpr unsigned block_values(unsigned dtype) {
+  return dtype == F32 || dtype == F16 || dtype == BF16 ? 1 : dtype < Q4_K ? 32 : 256;
+}
+
+__device__ constexpr unsigned block_bytes(unsigned dtype) {
+  switch (dtype) {
+  case F32: return 4;
+  case Q8_0: return 34;
+  case Q4_0: return 18;
+  case Q4_1: return 20;
+  case Q5_0: return 22;
+  case Q5_1: return 24;
+  case Q4_K: return 144;
+  case Q5_K: return 176;
+  case Q6_K: return 210;
+  default: return 2;
+  }
+}
+
 __device__ __forceinline__ float half_at(const byte *at) {
   return half_to_float(*(const unsigned short *)at);
 }

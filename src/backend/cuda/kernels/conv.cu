@@ -63,6 +63,7 @@ struct Windows {
 };
 
 extern "C" __global__ void im2col(const float *image, float *to, unsigned count, Windows w) {
+  await_earlier_kernels();
   BY_THREAD(i, count) {
     unsigned window = i % w.count(), depth = i / w.count(), line = depth / w.across.kernel;
     long long y = w.down.source(window / w.across.places, line % w.down.kernel);
@@ -74,6 +75,7 @@ extern "C" __global__ void im2col(const float *image, float *to, unsigned count,
 
 extern "C" __global__ void col2im(const float *base, const float *columns, float *to,
                                   unsigned count, Windows w) {
+  await_earlier_kernels();
   BY_THREAD(i, count) {
     unsigned plane = i / w.area(), row = i % w.area() / w.across.image;
     float sum = base[i];
@@ -92,6 +94,7 @@ extern "C" __global__ void col2im(const float *base, const float *columns, float
 
 extern "C" __global__ void pool(const float *image, float *to, unsigned count, unsigned greatest,
                                 Windows w) {
+  await_earlier_kernels();
   BY_THREAD(i, count) {
     const float *plane = image + i / w.count() * w.area();
     unsigned y = i % w.count() / w.across.places, x = i % w.across.places;
@@ -108,6 +111,7 @@ extern "C" __global__ void pool(const float *image, float *to, unsigned count, u
 
 extern "C" __global__ void pool_backward(const float *image, const float *gradient, float *to,
                                          unsigned count, unsigned greatest, Windows w) {
+  await_earlier_kernels();
   BY_THREAD(i, count) {
     unsigned plane = i / w.area(), at = i % w.area();
     unsigned row = at / w.across.image, column = at % w.across.image;

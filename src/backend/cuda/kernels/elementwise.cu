@@ -2,15 +2,18 @@
 #include "math.cuh"
 
 extern "C" __global__ void constant(unsigned *to, unsigned bits) {
+  await_earlier_kernels();
   if (grid_thread() == 0) *to = bits;
 }
 
-extern "C" __global__ void unary_floats(View x, float *to, unsigned count, unsigned op) {
-  BY_THREAD(i, count) to[i] = unary(op, x.at<float>(i));
+extern "C" __global__ void unary_floats(IN_PLACE View x, float *to, unsigned count, unsigned op) {
+  await_earlier_kernels();
+  BY_FOURS(i, count) unary(op, x.four(i, count - i)).store(to + i, count - i);
 }
 
-extern "C" __global__ void unary_integers(View x, int *to, unsigned count, unsigned op,
+extern "C" __global__ void unary_integers(IN_PLACE View x, int *to, unsigned count, unsigned op,
                                           Guard guard) {
+  await_earlier_kernels();
   if (guard.tripped()) return;
   BY_THREAD(i, count) {
     long long value = x.at<int>(i);
@@ -29,16 +32,20 @@ template <class T> __device__ __forceinline__ bool holds(unsigned op, T a, T b) 
   }
 }
 
-extern "C" __global__ void binary_floats(View a, View b, View to, unsigned count, unsigned op) {
-  BY_THREAD(i, count) {
-    float x = a.at<float>(i), y = b.at<float>(i);
-    if (op >= EQ) to.at<int>(i) = holds(op, x, y);
-    else to.at<float>(i) = binary(op, x, y);
+extern "C" __global__ void binary_floats(IN_PLACE View a, IN_PLACE View b, IN_PLACE View to,
+                                         unsigned count, unsigned op) {
+  await_earlier_kernels();
+  BY_FOURS(i, count) {
+    Four x = a.four(i, count - i), y = b.four(i, count - i);
+    if (op < EQ) x = binary(op, x, y);
+    else UNROLLED(j, 4) x[j] = __uint_as_float(holds(op, x[j], y[j]));
+    to.store(i, x, count - i);
   }
 }
 
-extern "C" __global__ void binary_integers(View a, View b, View to, unsigned count, unsigned op,
-                                           Guard guard) {
+extern "C" __global__ void binary_integers(IN_PLACE View a, IN_PLACE View b, IN_PLACE View to,
+                                           unsigned count, unsigned op, Guard guard) {
+  await_earlier_kernels();
   if (guard.tripped()) return;
   BY_THREAD(i, count) {
     long long x = a.at<int>(i), y = b.at<int>(i), z;
@@ -54,7 +61,9 @@ extern "C" __global__ void binary_integers(View a, View b, View to, unsigned cou
   }
 }
 
-extern "C" __global__ void choose(View condition, View a, View b, unsigned *to, unsigned count) {
+extern "C" __global__ void choose(IN_PLACE View condition, IN_PLACE View a, IN_PLACE View b,
+                                  unsigned *to, unsigned count) {
+  await_earlier_kernels();
   BY_THREAD(i, count) {
     to[i] = condition.load(condition.offset(i)) != 0.0f ? a.at<unsigned>(i) : b.at<unsigned>(i);
   }
@@ -77,6 +86,7 @@ __device__ __forceinline__ double uniform(u64 state, u64 skipped) {
 }
 
 extern "C" __global__ void draw(const unsigned *key, float *to, unsigned count, unsigned normal) {
+  await_earlier_kernels();
   u64 state = keyed(key);
   BY_THREAD(i, count) {
     if (normal) {
@@ -96,6 +106,7 @@ __device__ __forceinline__ unsigned murmur(unsigned bits) {
 
 extern "C" __global__ void dropout(const float *x, const unsigned *key, float *to, unsigned count,
                                    unsigned dropped, float factor) {
+  await_earlier_kernels();
   u64 salts = split_mix(keyed(key));
   BY_THREAD(i, count) {
     unsigned bits = murmur(murmur(i ^ (unsigned)salts) ^ (unsigned)(salts >> 32));
@@ -103,7 +114,8 @@ extern "C" __global__ void dropout(const float *x, const unsigned *key, float *t
   }
 }
 
-extern "C" __global__ void advance_key(View key, Guard guard) {
+extern "C" __global__ void advance_key(IN_PLACE View key, Guard guard) {
+  await_earlier_kernels();
   if (grid_thread() != 0 || guard.tripped()) return;
   if (++key.at<unsigned>(2) == 0) ++key.at<unsigned>(3);
 }

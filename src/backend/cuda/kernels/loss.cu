@@ -4,6 +4,7 @@
 extern "C" __global__ void cross_entropy(const float *logits, const int *classes,
                                          const float *weights, float *to, unsigned rows,
                                          unsigned n, int ignored, Guard guard) {
+  await_earlier_kernels();
   if (guard.tripped()) return;
   BY_BLOCK(row, rows) {
     const float *x = logits + row * n;
@@ -29,6 +30,7 @@ extern "C" __global__ void cross_entropy_backward(const float *logits, const int
                                                   const float *weights, const float *gradient,
                                                   float *to, unsigned rows, unsigned n,
                                                   int ignored) {
+  await_earlier_kernels();
   BY_BLOCK(row, rows) {
     const float *x = logits + row * n;
     if (classes && classes[row] == ignored) {

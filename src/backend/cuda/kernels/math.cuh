@@ -17,7 +17,7 @@ __device__ __forceinline__ float tamed(float x) {
   return x > 100.0f ? 100.0f : x < -100.0f ? -100.0f : x;
 }
 
-__device__ inline float unary(unsigned op, float x) {
+__device__ __forceinline__ float unary(unsigned op, float x) {
   const float ROOT_HALF = 0.70710678f, GELU_SCALE = 1.59576912f, GELU_CUBE = 0.044715f;
   switch (op) {
   case NEG: return -x;
@@ -54,7 +54,7 @@ __device__ inline float unary(unsigned op, float x) {
   return sigmoid(inner) * (1.0f + x * slope * sigmoid(-inner));
 }
 
-__device__ inline float binary(unsigned op, float a, float b) {
+__device__ __forceinline__ float binary(unsigned op, float a, float b) {
   switch (op) {
   case ADD: return a + b;
   case SUB: return a - b;
@@ -65,4 +65,33 @@ __device__ inline float binary(unsigned op, float a, float b) {
   case MAXIMUM: return Greatest()(a, b);
   default: return -Greatest()(-a, -b);
   }
+}
+
+// The commonest ops branch once for all N values, and the rest share one copy of the code.
+#define FOR_ALL(OP, value) \
+  case OP: \
+    UNROLLED(i, N) x[i] = value; \
+    return x;
+
+__device__ __noinline__ inline float any_unary(unsigned op, float x) { return unary(op, x); }
+
+template <unsigned N> __device__ __forceinline__ Floats<N> unary(unsigned op, Floats<N> x) {
+  switch (op) {
+    FOR_ALL(RELU, unary(RELU, x[i]))
+    FOR_ALL(SILU, unary(SILU, x[i]))
+    FOR_ALL(GELU, unary(GELU, x[i]))
+    FOR_ALL(GELU_SLOPE, unary(GELU_SLOPE, x[i]))
+  }
+  UNROLLED(i, N) x[i] = any_unary(op, x[i]);
+  return x;
+}
+
+template <unsigned N>
+__device__ __forceinline__ Floats<N> binary(unsigned op, Floats<N> x, Floats<N> y) {
+  switch (op) {
+    FOR_ALL(ADD, binary(ADD, x[i], y[i]))
+    FOR_ALL(MUL, binary(MUL, x[i], y[i]))
+  }
+  UNROLLED(i, N) x[i] = binary(op, x[i], y[i]);
+  return x;
 }

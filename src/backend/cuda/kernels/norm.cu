@@ -1,8 +1,9 @@
 // Ops that normalise rows. A block takes a row.
 #include "shares.cuh"
 
-extern "C" __global__ void softmax(Rows x, Rows mask, float *to, unsigned rows, float scale,
-                                   unsigned logarithm) {
+extern "C" __global__ void softmax(IN_PLACE Rows x, IN_PLACE Rows mask, float *to, unsigned rows,
+                                   float scale, unsigned logarithm) {
+  await_earlier_kernels();
   unsigned n = x.length;
   BY_BLOCK(row, rows) {
     const float *values = x.row(row), *added = mask.given() ? mask.row(row) : nullptr;
@@ -38,8 +39,9 @@ struct Moments {
   __device__ __forceinline__ float normal(float x) const { return (x - mean - rest) * scale; }
 };
 
-extern "C" __global__ void normalise(Rows x, const float *weight, const float *bias, float *to,
-                                     unsigned rows, unsigned centred, float eps) {
+extern "C" __global__ void normalise(IN_PLACE Rows x, const float *weight, const float *bias,
+                                     float *to, unsigned rows, unsigned centred, float eps) {
+  await_earlier_kernels();
   unsigned n = x.length;
   BY_BLOCK(row, rows) {
     const float *values = x.row(row);
@@ -51,8 +53,10 @@ extern "C" __global__ void normalise(Rows x, const float *weight, const float *b
   }
 }
 
-extern "C" __global__ void normalise_backward(Rows x, Rows gradient, const float *weight, float *to,
-                                              unsigned rows, unsigned centred, float eps) {
+extern "C" __global__ void normalise_backward(IN_PLACE Rows x, IN_PLACE Rows gradient,
+                                              const float *weight, float *to, unsigned rows,
+                                              unsigned centred, float eps) {
+  await_earlier_kernels();
   unsigned n = x.length;
   BY_BLOCK(row, rows) {
     const float *values = x.row(row), *pulls = gradient.row(row);

@@ -32,12 +32,13 @@ struct Reduce {
     all.whole = ranks() ? Greatest()(all.whole, more.whole) : all.whole + more.whole;
   }
 
+  __device__ __forceinline__ double term(double x) const { return op == SUM_SQUARES ? x * x : x; }
+
   __device__ __forceinline__ Partial of(unsigned start, unsigned place) const {
     unsigned at = start + combined.offset(place);
     if (ranks()) return {0.0, ranked(kept, at, place)};
     if (kept.dtype == I32) return {0.0, (u64)(long long)((const int *)kept.data)[at]};
-    double x = ((const float *)kept.data)[at];
-    return {op == SUM_SQUARES ? x * x : x, 0};
+    return {term(((const float *)kept.data)[at]), 0};
   }
 
   __device__ __forceinline__ void join_lanes(Partial &own) const {
@@ -58,14 +59,25 @@ struct Reduce {
 
 // Each part of each output has a warp if its values are neighbours, and otherwise one thread, since
 // then the outputs are.
-extern "C" __global__ void reduce_parts(Reduce r, unsigned lanes, Partial *partials, Guard guard) {
+extern "C" __global__ void reduce_parts(IN_PLACE Reduce r, unsigned lanes, Partial *partials,
+                                        Guard guard) {
+  await_earlier_kernels();
   if (guard.tripped()) return;
   unsigned own_lane = grid_thread() % lanes, items = r.outputs * r.parts;
   for (unsigned item = grid_thread() / lanes; item < items; item += grid_threads() / lanes) {
     unsigned output = item % r.outputs, part = item / r.outputs, start = r.kept.offset(output);
     Partial own = {0.0, 0};
-    for (unsigned place = part * lanes + own_lane; place < r.count; place += r.parts * lanes)
-      r.join(own, r.of(start, place));
+    unsigned place = part * lanes + own_lane, apart = r.parts * lanes;
+    // The commonest case, with several loads in flight.
+    if (r.kept.dtype == F32 && !r.ranks() && r.combined.rank <= 1) {
+      for (; place + 7 * apart < r.count; place += 8 * apart) {
+        float x[8];
+        UNROLLED(i, 8)
+          x[i] = ((const float *)r.kept.data)[start + (place + i * apart) * r.combined.strides[0]];
+        UNROLLED(i, 8) own.sum += r.term(x[i]);
+      }
+    }
+    for (; place < r.count; place += apart) r.join(own, r.of(start, place));
     if (lanes > 1) r.join_lanes(own);
     if (own_lane != 0) continue;
     if (r.parts > 1) partials[output * r.parts + part] = own;
@@ -73,7 +85,8 @@ extern "C" __global__ void reduce_parts(Reduce r, unsigned lanes, Partial *parti
   }
 }
 
-extern "C" __global__ void join_parts(Reduce r, const Partial *partials, Guard guard) {
+extern "C" __global__ void join_parts(IN_PLACE Reduce r, const Partial *partials, Guard guard) {
+  await_earlier_kernels();
   if (guard.tripped()) return;
   BY_WARP(output, r.outputs) {
     Partial own = {0.0, 0};
@@ -85,8 +98,9 @@ extern "C" __global__ void join_parts(Reduce r, const Partial *partials, Guard g
 }
 
 // Each round finds the greatest value below that of the last.
-extern "C" __global__ void top_k(View x, unsigned *to, unsigned rows, unsigned n, unsigned k,
-                                 unsigned ascending) {
+extern "C" __global__ void top_k(IN_PLACE View x, unsigned *to, unsigned rows, unsigned n,
+                                 unsigned k, unsigned ascending) {
+  await_earlier_kernels();
   u64 flip = ascending ? ~0ull << 32 : 0;
   BY_BLOCK(row, rows) {
     u64 last = 0, own = 0;
@@ -103,4 +117,17 @@ extern "C" __global__ void top_k(View x, unsigned *to, unsigned rows, unsigned n
       if (threadIdx.x == 0) to[row * k + round] = ~(unsigned)last;
     }
   }
+}
+
+// For many more than a few, keys that sort into the same order.
+extern "C" __global__ void rank_values(IN_PLACE View x, u64 *keys, unsigned count, unsigned n,
+                                       unsigned ascending) {
+  await_earlier_kernels();
+  BY_THREAD(i, count) keys[i] = ~ranked(x, i, i % n) ^ (ascending ? ~0ull << 32 : 0);
+}
+
+extern "C" __global__ void take_places(const u64 *keys, unsigned *to, unsigned count, unsigned n,
+                                       unsigned k) {
+  await_earlier_kernels();
+  BY_THREAD(i, count) to[i] = keys[i / k * n + i % k];
 }

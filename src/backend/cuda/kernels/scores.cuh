@@ -1,40 +1,44 @@
-// What attention and its gradients share: who sees whom, and two products on tiles.
+// What flash attention and its gradients share: who sees whom, and two products on tiles.
 //
-// A block owns some rows of one tensor, a few for each warp, and meets those of another 32 at a
-// time, one for each lane. The scores of a whole head are never stored.
+// A block owns some rows of one tensor, and meets those of another 64 at a time. Its threads form a
+// square, in which each has EACH owned rows by four met ones. It sums STRETCHES times 64 columns of
+// a result, and blocks along y take further ones. The scores of a whole head are never stored.
 #pragma once
 #include "threads.cuh"
 
-constexpr unsigned WARPS = 4, PER_WARP = 4, OWNED = WARPS * PER_WARP;
-// Asking for no more than this on a multiprocessor leaves registers enough that nothing spills.
-constexpr unsigned BLOCKS_AT_ONCE = 4;
-// A lane sums this many columns of a result. Blocks along y take further ones.
-constexpr unsigned PER_LANE = 4, COLUMNS = PER_LANE * WARP;
+constexpr unsigned SIDE = 16, THREADS = SIDE * SIDE, OWNED = SIDE * EACH, MET = 64, COLUMNS = 64;
 
-#define UNROLLED(i, count) _Pragma("unroll") for (unsigned i = 0; i < (count); i++)
+// The keys that one query may see.
+struct Visible {
+  unsigned reach, step;
+  const float *mask;
 
-// Heads are counted through the whole batch, to which `k`, `v` and the rest are broadcast.
+  // What is added to a score. Minus infinity hides the key, whatever it holds.
+  __device__ __forceinline__ float added(unsigned key) const {
+    return key >= reach ? minus_infinity() : mask ? mask[key * step] : 0.0f;
+  }
+};
+
+// Queries are counted through the heads and the batch, to which `k`, `v` and the rest are
+// broadcast. So those of the heads that share their keys (GQA) are neighbours, and share tiles.
 struct Scores {
   Rows q, k, v, mask;
   View lengths;
   unsigned items, heads, groups, queries, keys, causal;
   double scale;
 
-  __device__ __forceinline__ unsigned first_key(unsigned head) const {
-    return head / (heads / groups) * keys;
+  __device__ __forceinline__ unsigned per_group() const { return heads / groups * queries; }
+
+  // How many of the first keys any of `count` queries from `row` may see.
+  __device__ __forceinline__ unsigned reach(unsigned row, unsigned count) const {
+    unsigned used = lengths.data ? lengths.at<int>(row / (heads * queries)) : keys;
+    unsigned later = causal ? queries - min(row % queries + count, queries) : 0;
+    return used > later ? used - later : 0;
   }
 
-  // How many of the first keys a query may see.
-  __device__ __forceinline__ unsigned reach(unsigned head, unsigned query) const {
-    unsigned used = lengths.data ? lengths.at<int>(head / heads) : keys;
-    if (query >= queries) return 0;
-    return !causal ? used : query + 1 + used > queries ? query + 1 + used - queries : 0;
-  }
-
-  // What is added to a score. Minus infinity hides the key, whatever it holds.
-  __device__ __forceinline__ float added(unsigned head, unsigned query, unsigned key) const {
-    if (key >= reach(head, query)) return minus_infinity();
-    return mask.given() ? mask.row(head * queries + query)[key * mask.step] : 0.0f;
+  __device__ __forceinline__ Visible visible(unsigned row, bool exists) const {
+    if (!exists) return {0, 0, nullptr};
+    return {reach(row, 1), mask.step, mask.given() ? mask.row(row) : nullptr};
   }
 
   __device__ __forceinline__ float score(float dot, float added) const {
@@ -42,7 +46,7 @@ struct Scores {
   }
 };
 
-// A softmax that takes its scores a few at a time.
+// The online softmax, which takes its scores a few at a time.
 struct Running {
   float top, total;
 
@@ -67,101 +71,175 @@ struct Span {
   unsigned first, count;
 };
 
-// The odd width keeps the lanes that read a column on different banks.
+// The odd width keeps the threads that read a column on different banks.
+typedef float4 Line[COLUMNS / 4 + 1];
+
 struct Tiles {
-  float owned[OWNED][COLUMNS + 1], met[WARP][COLUMNS + 1];
+  Line owned[OWNED], met[MET];
 };
 
-__device__ __forceinline__ unsigned owned_row(unsigned i) {
-  return threadIdx.x / WARP * PER_WARP + i;
+// A thread's share of a tile of scores, and of the block's columns of a result.
+typedef float Pairs[EACH][4];
+typedef float Sums[STRETCHES][EACH][4];
+
+__device__ __forceinline__ unsigned across() { return threadIdx.x % SIDE; }
+__device__ __forceinline__ unsigned owned_row(unsigned i) { return threadIdx.x / SIDE * EACH + i; }
+__device__ __forceinline__ unsigned met_row(unsigned j) { return across() + j * SIDE; }
+
+__device__ __forceinline__ unsigned first_column(unsigned stretch) {
+  return (blockIdx.y * STRETCHES + stretch) * COLUMNS;
 }
 
+// The weight of a pair that is hidden. `seen` makes sure that no other has these bits.
+__device__ __forceinline__ float hidden() { return __uint_as_float(0x80000000u); }
+__device__ __forceinline__ bool is_hidden(float weight) {
+  return __float_as_uint(weight) == 0x80000000u;
+}
+__device__ __forceinline__ float seen(float weight) { return weight == 0.0f ? 0.0f : weight; }
+
+// Loads columns from `from`, with zeros beyond the span. Says whether this thread's were all
+// finite.
 template <unsigned ROWS>
-__device__ __forceinline__ void fill(float (&tile)[ROWS][COLUMNS + 1], Span span, unsigned from) {
-  unsigned width = from < span.x.length ? min(span.x.length - from, COLUMNS) : 0;
-  for (unsigned row = threadIdx.x / WARP; row < ROWS; row += WARPS) {
-    unsigned start = row < span.count ? span.x.starts.offset(span.first + row) : 0;
-    for (unsigned c = lane(); c < width; c += WARP)
-      tile[row][c] = row < span.count ? span.x.starts.load(start + (from + c) * span.x.step) : 0.0f;
+__device__ __forceinline__ bool fill(Line (&tile)[ROWS], Span span, unsigned from) {
+  constexpr unsigned SHARERS = THREADS / ROWS, RUNS = COLUMNS / 4 / SHARERS;
+  const View &x = span.x.starts;
+  unsigned row = threadIdx.x / SHARERS, first = threadIdx.x % SHARERS,
+           size = x.dtype == F32 ? 4 : 2;
+  unsigned length = row < span.count ? span.x.length : 0,
+           start = length ? x.offset(span.first + row) : 0;
+  const char *bytes = (const char *)x.data + (u64)start * size;
+  auto column = [=](unsigned run) { return from + 4 * (first + run * SHARERS); };
+
+  if (span.x.step != 1 || length % 4 || (u64)bytes % (4 * size)) {
+    bool finite = true;
+#pragma unroll 1
+    for (unsigned i = 0; i < 4 * RUNS; i++) {
+      unsigned at = column(i / 4) + i % 4;
+      float value = at < length ? x.load(start + at * span.x.step) : 0.0f;
+      ((float *)tile[row])[at - from] = value, finite &= isfinite(value);
+    }
+    return finite;
   }
+  Four runs[RUNS] = {};
+  if (x.dtype == F32) {
+    UNROLLED(run, RUNS)
+      if (column(run) < length) runs[run] = Four::of(((const float4 *)bytes)[column(run) / 4]);
+  } else {
+    uint2 bits[RUNS] = {};
+    UNROLLED(run, RUNS)
+      if (column(run) < length) bits[run] = ((const uint2 *)bytes)[column(run) / 4];
+    UNROLLED(run, RUNS) runs[run] = widened(x.dtype, bits[run].x, bits[run].y);
+  }
+  float poison = 0.0f;
+  UNROLLED(run, RUNS) {
+    tile[row][first + run * SHARERS] =
+        make_float4(runs[run][0], runs[run][1], runs[run][2], runs[run][3]);
+    UNROLLED(i, 4) poison = fmaf(runs[run][i], 0.0f, poison);
+  }
+  return poison == 0.0f;
 }
 
-// For each of the warp's rows, its dot product with the lane's.
-__device__ __forceinline__ void dots(Tiles &tiles, Span owned, Span met, float (&sums)[PER_WARP]) {
-  UNROLLED(i, PER_WARP) sums[i] = 0.0f;
+// The dot products of the thread's owned rows with its met ones.
+__device__ __forceinline__ void dots(Tiles &tiles, Span owned, Span met, Pairs &sums) {
+  UNROLLED(i, EACH) UNROLLED(j, 4) sums[i][j] = 0.0f;
   for (unsigned from = 0; from < owned.x.length; from += COLUMNS) {
     fill(tiles.owned, owned, from);
     fill(tiles.met, met, from);
     __syncthreads();
-    for (unsigned c = 0; c < min(owned.x.length - from, COLUMNS); c++) {
-      UNROLLED(i, PER_WARP) sums[i] += tiles.owned[owned_row(i)][c] * tiles.met[lane()][c];
+    unsigned runs = owned_row(0) < owned.count ? (min(owned.x.length - from, COLUMNS) + 3) / 4 : 0;
+#pragma unroll 2
+    for (unsigned run = 0; run < runs; run++) {
+      Four theirs[4];
+      UNROLLED(j, 4) theirs[j] = Four::of(tiles.met[met_row(j)][run]);
+      UNROLLED(i, EACH) {
+        Four own = Four::of(tiles.owned[owned_row(i)][run]);
+        UNROLLED(c, 4) UNROLLED(j, 4) sums[i][j] = fmaf(own[c], theirs[j][c], sums[i][j]);
+      }
     }
     __syncthreads();
   }
 }
 
-typedef float Sums[PER_WARP][PER_LANE];
-
-__device__ __forceinline__ unsigned own_column(unsigned j) {
-  return blockIdx.y * COLUMNS + j * WARP + lane();
-}
-
-// For each of the warp's rows, adds the rows of the lanes that it has `seen`, times their weights.
-// The others are left out, and not multiplied by zero, since they may hold NaN.
-__device__ __forceinline__ void add_weighted(Tiles &tiles, Span met, const float (&weights)[PER_WARP],
-                                             const bool (&seen)[PER_WARP], Sums &sums) {
-  unsigned lanes[PER_WARP];
-  fill(tiles.met, met, blockIdx.y * COLUMNS);
-  UNROLLED(i, PER_WARP) {
-    tiles.owned[owned_row(i)][lane()] = weights[i];
-    lanes[i] = __ballot_sync(ALL_LANES, seen[i]);
-  }
-  __syncthreads();
-  for (unsigned row = 0; row < min(met.count, WARP); row++) {
-    UNROLLED(j, PER_LANE) {
-      if (own_column(j) >= met.x.length) break;
-      float value = tiles.met[row][j * WARP + lane()];
-      UNROLLED(i, PER_WARP) {
-        if (lanes[i] >> row & 1) sums[i][j] += tiles.owned[owned_row(i)][row] * value;
+// For each of the first `count` owned rows, adds the met rows times their weights.
+__device__ __forceinline__ void add_weighted(Tiles &tiles, unsigned count, Span met,
+                                             const Pairs &weights, Sums &sums) {
+  UNROLLED(i, EACH) UNROLLED(j, 4) ((float *)tiles.owned[owned_row(i)])[met_row(j)] = weights[i][j];
+  unsigned runs = owned_row(0) < count ? (min(met.count, MET) + 3) / 4 : 0;
+  UNROLLED(stretch, STRETCHES) {
+    if (__syncthreads_or(!fill(tiles.met, met, first_column(stretch)))) {
+      // A hidden row may hold NaN, so it is left out, and not multiplied by zero.
+#pragma unroll 1
+      for (unsigned row = 0; row < 4 * runs; row++) {
+        Four values = Four::of(tiles.met[row][across()]);
+        UNROLLED(i, EACH) {
+          float weight = ((float *)tiles.owned[owned_row(i)])[row];
+          UNROLLED(c, 4)
+            if (!is_hidden(weight))
+              sums[stretch][i][c] = fmaf(weight, values[c], sums[stretch][i][c]);
+        }
+      }
+    } else {
+#pragma unroll 2
+      for (unsigned run = 0; run < runs; run++) {
+        Four values[4];
+        UNROLLED(j, 4) values[j] = Four::of(tiles.met[4 * run + j][across()]);
+        UNROLLED(i, EACH) {
+          Four own = Four::of(tiles.owned[owned_row(i)][run]);
+          UNROLLED(j, 4)
+            UNROLLED(c, 4) sums[stretch][i][c] = fmaf(own[j], values[j][c], sums[stretch][i][c]);
+        }
       }
     }
+    __syncthreads();
   }
-  __syncthreads();
 }
 
-// Writes the sums for one of the warp's rows, if it is among the `count` that start at `to`.
+// Writes the sums for one of the thread's rows, if it is among the `count` that start at `to`.
 __device__ __forceinline__ void store(const Sums &sums, unsigned i, float factor, float *to,
                                       unsigned count, unsigned width) {
-  UNROLLED(j, PER_LANE) {
-    if (owned_row(i) < count && own_column(j) < width)
-      to[owned_row(i) * width + own_column(j)] = sums[i][j] * factor;
+  UNROLLED(stretch, STRETCHES) {
+    unsigned column = first_column(stretch) + 4 * across();
+    Four x;
+    UNROLLED(c, 4) x[c] = sums[stretch][i][c] * factor;
+    if (owned_row(i) < count && column < width)
+      x.store(to + owned_row(i) * width + column, width - column);
   }
 }
 
-// One block's share of the queries: some of one head.
+// One block's share of the queries: some of one group's.
 struct Queries {
-  unsigned head, top, row, count, reach;
+  unsigned group, row, count, reach;
+  Visible visible[EACH];
 
   __device__ __forceinline__ static unsigned tiles(const Scores &s) {
-    return (s.queries + OWNED - 1) / OWNED;
+    return s.items * s.groups * ((s.per_group() + OWNED - 1) / OWNED);
   }
 
-  __device__ __forceinline__ Queries(const Scores &s, unsigned tile)
-      : head(tile / tiles(s)), top(tile % tiles(s) * OWNED), row(head * s.queries + top),
-        count(min(s.queries - top, OWNED)), reach(s.reach(head, top + count - 1)) {}
+  __device__ __forceinline__ Queries(const Scores &s, unsigned tile) {
+    // Late queries see the most keys, so they start first.
+    unsigned top = (tiles(s) - 1 - tile) / (s.items * s.groups) * OWNED;
+    group = tile % (s.items * s.groups), row = group * s.per_group() + top;
+    count = min(s.per_group() - top, OWNED), reach = s.reach(row, count);
+    UNROLLED(i, EACH) visible[i] = s.visible(row + owned_row(i), owned_row(i) < count);
+  }
 
   __device__ __forceinline__ Span keys(const Scores &s, const Rows &x, unsigned key) const {
-    return {x, s.first_key(head) + key, reach - key};
+    return {x, group * s.keys + key, reach - key};
   }
 
-  // The scores of the warp's queries against the lane's key, of the 32 from `key`.
-  __device__ __forceinline__ void score(const Scores &s, Tiles &tiles, unsigned key,
-                                        float (&scores)[PER_WARP], bool (&seen)[PER_WARP]) const {
+  // The scores of the thread's queries against its keys, of the 64 from `key`.
+  __device__ __forceinline__ void score(const Scores &s, Tiles &tiles, unsigned key, Pairs &scores,
+                                        bool (&sees)[EACH][4]) const {
     dots(tiles, {s.q, row, count}, keys(s, s.k, key), scores);
-    UNROLLED(i, PER_WARP) {
-      float added = s.added(head, top + owned_row(i), key + lane());
-      seen[i] = added != minus_infinity();
-      scores[i] = s.score(scores[i], added);
+    UNROLLED(i, EACH) UNROLLED(j, 4) {
+      float added = visible[i].added(key + met_row(j));
+      sees[i][j] = added != minus_infinity(), scores[i][j] = s.score(scores[i][j], added);
     }
   }
 };
+
+// The greatest of a row's scores in a tile. All threads take part.
+__device__ __forceinline__ float greatest_of(const float (&scores)[4]) {
+  float own = fmaxf(fmaxf(scores[0], scores[1]), fmaxf(scores[2], scores[3]));
+  return over_warp<SIDE>(own, [](float a, float b) { return fmaxf(a, b); });
+}

@@ -1,14 +1,41 @@
 // Copies and conversions.
 #include "move.cuh"
 
-extern "C" __global__ void copy_values(View from, View to, unsigned count, Guard guard) {
+extern "C" __global__ void copy_values(IN_PLACE View from, IN_PLACE View to, unsigned count,
+                                       Guard guard) {
+  await_earlier_kernels();
   if (guard.tripped()) return;
   BY_THREAD(i, count) move_value(from, i, to, i, guard);
+}
+
+// The same where both have one 4-byte type.
+extern "C" __global__ void copy_words(IN_PLACE View from, IN_PLACE View to, unsigned count,
+                                      Guard guard) {
+  await_earlier_kernels();
+  if (guard.tripped()) return;
+  BY_FOURS(i, count) to.store(i, from.four(i, count - i), count - i);
+}
+
+// The same from float32 to a dense 16-bit type.
+extern "C" __global__ void narrow_floats(IN_PLACE View from, IN_PLACE View to, unsigned count,
+                                         Guard guard) {
+  await_earlier_kernels();
+  if (guard.tripped()) return;
+  BY_FOURS(i, count) {
+    Four x = from.four(i, count - i);
+    unsigned short *at = (unsigned short *)to.data + i;
+    bool is_usual = count - i >= 4 && (u64)at % sizeof(uint2) == 0;
+    UNROLLED(j, 4) is_usual &= fabsf(x[j]) < 65504.0f;
+    if (is_usual) *(uint2 *)at = narrowed(to.dtype, x);
+#pragma unroll 1
+    for (unsigned j = i; !is_usual && j < min(i + 4, count); j++) move_value(from, j, to, j, guard);
+  }
 }
 
 // A warp makes a block of Q8_0 or Q4_0.
 extern "C" __global__ void quantize(const float *x, byte *to, unsigned dtype, unsigned blocks,
                                     Guard guard) {
+  await_earlier_kernels();
   if (guard.tripped()) return;
   BY_WARP(number, blocks) {
     float value = x[number * WARP + lane()];

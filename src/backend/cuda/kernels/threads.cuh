@@ -10,10 +10,32 @@ __device__ __forceinline__ unsigned grid_threads() { return gridDim.x * blockDim
 
 // Each of these deals out the numbers below `count`.
 #define BY_THREAD(i, count) for (unsigned i = grid_thread(); i < (count); i += grid_threads())
+#define BY_FOURS(i, count)                                                                         \
+  for (unsigned i = 4 * grid_thread(); i < (count); i += 4 * grid_threads())
 #define BY_WARP(i, count) \
   for (unsigned i = grid_thread() / WARP; i < (count); i += grid_threads() / WARP)
 #define BY_BLOCK(i, count) for (unsigned i = blockIdx.x; i < (count); i += gridDim.x)
 #define WITHIN_BLOCK(i, count) for (unsigned i = threadIdx.x; i < (count); i += blockDim.x)
+
+#ifdef __CUDACC_RTC__
+// From sm_90 a kernel starts while the one before it still runs (programmatic dependent launch).
+// So every kernel calls this before it touches memory.
+__device__ __forceinline__ void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Asks for some bytes in the L2 cache. It reads nothing, so it may come before that.
+__device__ __forceinline__ void prefetch(const void *start, unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
+  if (bytes >= 16)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"((u64)start & ~15ull),
+                 "r"(bytes & ~15u));
+#endif
+}
+#endif
 
 struct Sum {
   template <class T> __device__ __forceinline__ T operator()(T a, T b) const { return a + b; }
@@ -26,10 +48,11 @@ struct Greatest {
   }
 };
 
-// Every lane takes part, and gets the result.
-template <class T, class Join> __device__ __forceinline__ T over_warp(T value, Join join) {
+// Every lane takes part, and gets the result of its group of LANES.
+template <unsigned LANES = WARP, class T, class Join>
+__device__ __forceinline__ T over_warp(T value, Join join) {
 #pragma unroll
-  for (int apart = WARP / 2; apart > 0; apart /= 2)
+  for (int apart = LANES / 2; apart > 0; apart /= 2)
     value = join(value, __shfl_xor_sync(ALL_LANES, value, apart));
   return value;
 }

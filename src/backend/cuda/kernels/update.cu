@@ -4,6 +4,7 @@
 extern "C" __global__ void sgd(float *weight, float *velocity, const float *gradient,
                                const float *numbers, unsigned count, unsigned nesterov,
                                Guard guard) {
+  await_earlier_kernels();
   if (guard.tripped()) return;
   float scale = numbers[0], decay = numbers[1], rate = numbers[2], momentum = numbers[3];
   BY_THREAD(i, count) {
@@ -18,14 +19,19 @@ extern "C" __global__ void sgd(float *weight, float *velocity, const float *grad
 
 extern "C" __global__ void adamw(float *weight, float *mean, float *square, const float *gradient,
                                  const float *numbers, unsigned count, Guard guard) {
+  await_earlier_kernels();
   if (guard.tripped()) return;
   float scale = numbers[0], kept = numbers[1], rate = numbers[2];
   float a = numbers[3], b = numbers[4], c = numbers[5], correction = numbers[6], eps = numbers[7];
-  BY_THREAD(i, count) {
-    float g = gradient[i] * scale;
-    float m = mean[i] + a * (g - mean[i]), s = b * square[i] + c * g * g;
-    mean[i] = m;
-    square[i] = s;
-    weight[i] = kept * weight[i] - rate * m / (sqrtf(s) * correction + eps);
+  BY_FOURS(i, count) {
+    unsigned left = count - i;
+    Four w = Four::from(weight + i, left), g = Four::from(gradient + i, left);
+    Four m = Four::from(mean + i, left), s = Four::from(square + i, left);
+    UNROLLED(j, 4) {
+      g[j] *= scale;
+      m[j] += a * (g[j] - m[j]), s[j] = b * s[j] + c * g[j] * g[j];
+      w[j] = kept * w[j] - rate * m[j] / (sqrtf(s[j]) * correction + eps);
+    }
+    w.store(weight + i, left), m.store(mean + i, left), s.store(square + i, left);
   }
 }

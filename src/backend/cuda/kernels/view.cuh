@@ -11,6 +11,16 @@ enum DType {
 
 constexpr int MAX_RANK = 8;
 
+// Marks a parameter with arrays in it, which each thread would otherwise copy in order to index
+// them.
+#if __CUDA_ARCH__ >= 700
+#define IN_PLACE const __grid_constant__
+#else
+#define IN_PLACE const
+#endif
+
+#define UNROLLED(i, count) _Pragma("unroll") for (unsigned i = 0; i < (count); i++)
+
 #ifdef __CUDACC_RTC__
 // NVRTC comes without cuda_fp16.h.
 __device__ __forceinline__ float half_to_float(unsigned short bits) {
@@ -37,6 +47,50 @@ __device__ __forceinline__ unsigned short float_to_brain(float value) {
 
 __device__ __forceinline__ float minus_infinity() { return __uint_as_float(0xff800000u); }
 
+// Neighbouring values, which move in one access if there are four and they are aligned.
+template <unsigned N> struct Floats {
+  float values[N];
+
+  __device__ __forceinline__ float &operator[](unsigned i) { return values[i]; }
+  __device__ __forceinline__ static Floats of(float4 x) { return {x.x, x.y, x.z, x.w}; }
+
+  // Only the first `count` exist, and the rest are zeros.
+  __device__ __forceinline__ static Floats from(const float *at, unsigned count) {
+    if constexpr (N == 4)
+      if (count >= N && (u64)at % sizeof(float4) == 0) return of(*(const float4 *)at);
+    Floats x;
+    UNROLLED(i, N) x[i] = i < count ? at[i] : 0.0f;
+    return x;
+  }
+
+  __device__ __forceinline__ void store(float *at, unsigned count) const {
+    if constexpr (N == 4) {
+      if (count >= N && (u64)at % sizeof(float4) == 0) {
+        *(float4 *)at = make_float4(values[0], values[1], values[2], values[3]);
+        return;
+      }
+    }
+    UNROLLED(i, N) if (i < count) at[i] = values[i];
+  }
+};
+
+typedef Floats<4> Four;
+
+// Two words of float16 or bfloat16.
+__device__ __forceinline__ Four widened(unsigned dtype, unsigned low, unsigned high) {
+  if (dtype == F16)
+    return {half_to_float(low), half_to_float(low >> 16), half_to_float(high),
+            half_to_float(high >> 16)};
+  return {brain_to_float(low), brain_to_float(low >> 16), brain_to_float(high),
+          brain_to_float(high >> 16)};
+}
+
+__device__ __forceinline__ uint2 narrowed(unsigned dtype, Four x) {
+  unsigned bits[4];
+  UNROLLED(i, 4) bits[i] = dtype == F16 ? float_to_half(x[i]) : float_to_brain(x[i]);
+  return {bits[0] | bits[1] << 16, bits[2] | bits[3] << 16};
+}
+
 // Axes run from the innermost, and those that follow each other in memory are merged, so a dense
 // tensor costs no division.
 struct View {
@@ -47,18 +101,32 @@ struct View {
   // Where the element with this row-major index lies.
   __device__ __forceinline__ unsigned offset(unsigned index) const {
     if (rank <= 1) return index * strides[0];
-    unsigned at = 0;
-    // Leaving the loop early would make each thread copy the view out of the parameters.
-#pragma unroll
-    for (int axis = 0; axis < MAX_RANK; axis++) {
-      if (axis + 1 < rank) at += index % lengths[axis] * strides[axis], index /= lengths[axis];
-      else at += index * strides[axis], index = 0;
-    }
-    return at;
+    unsigned at = 0, last = rank - 1;
+#pragma unroll 1
+    for (unsigned axis = 0; axis < last; axis++)
+      at += index % lengths[axis] * strides[axis], index /= lengths[axis];
+    return at + index * strides[last];
   }
 
   template <class T> __device__ __forceinline__ T &at(unsigned index) const {
     return ((T *)data)[offset(index)];
+  }
+
+  // Whether each four from a multiple of four lie along the innermost axis.
+  __device__ __forceinline__ bool has_fours() const { return rank <= 1 || lengths[0] % 4 == 0; }
+
+  // Of a 4-byte type: the four from such an index, of which the first `count` exist.
+  __device__ __forceinline__ Four four(unsigned index, unsigned count) const {
+    const float *first = &at<float>(index);
+    if (has_fours() && strides[0] == 1) return Four::from(first, count);
+    Four x = {};
+    UNROLLED(i, 4) if (i < count) x[i] = has_fours() ? first[i * strides[0]] : at<float>(index + i);
+    return x;
+  }
+
+  __device__ __forceinline__ void store(unsigned index, Four x, unsigned count) const {
+    if (has_fours() && strides[0] == 1) return x.store(&at<float>(index), count);
+    UNROLLED(i, 4) if (i < count) at<float>(index + i) = x[i];
   }
 
   // For any type that is not quantized.

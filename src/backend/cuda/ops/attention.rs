@@ -1,43 +1,21 @@
-//! Attention, its gradients, and the ops that lead up to it.
+//! Attention, and its gradients.
 
-use super::{elementwise, optional, shape};
-use crate::backend::cuda::modules::{ATTENTION, ATTENTION_BACKWARD};
-use crate::backend::cuda::script::{Argument, Arguments, Grid, Guard, MAX_COUNT, Script, WARP};
+use super::{elementwise, shape};
+use crate::backend::cuda::modules::{ATTENTION, ATTENTION_BACKWARD, Kernel, Module};
+use crate::backend::cuda::script::{
+    Argument, Arguments, FULL_BLOCKS, Grid, Guard, MAX_COUNT, Script,
+};
 use crate::backend::cuda::tensor::{Pointer, Rows, Tensor, View};
 use crate::error::{Result, ensure};
-use crate::graph::{Attention, Pairing, Rope};
+use crate::graph::Attention;
 use crate::tensor::{DType, Shape};
 
 /// As in the kernels.
-const WARPS: usize = 4;
-const DECODING_WARPS: usize = 8;
-const OWNED: usize = 16;
-const COLUMNS: usize = 128;
+const SIDE: usize = 16;
+const MET: usize = 64;
+const COLUMNS: usize = 64;
+const RUNNING: usize = 2;
 const SUMMARY: usize = 3;
-
-/// With no more queries than this for each head, a tile would be mostly empty.
-const FEW_QUERIES: usize = 3;
-
-pub fn causal_mask(s: &mut Script, x: &Tensor, past: Option<usize>, to: &Tensor) -> Result<()> {
-    let ([keys, queries], count) = ([0, 1].map(|back| x.shape().length_from_end(back)), x.count());
-    let past = past.map_or(keys as i32 - queries as i32, |past| past.min(keys) as i32);
-    let kernel = (&ATTENTION, c"causal_mask");
-    s.launch(kernel, Grid::threads(count), &[&x.at, &to.at, &count, &queries, &keys, &past])
-}
-
-pub fn rope(s: &mut Script, x: &[Tensor], settings: Rope, to: &Tensor) -> Result<()> {
-    let positions = x[1].broadcast_to(&Shape::new(&to.shape()[..to.shape().len() - 1])?);
-    let (dims, count) = (settings.dims.unwrap_or(to.shape().length_from_end(0)), to.count());
-    let [base, scale] = [settings.base, settings.scale].map(|value| f64::from(value.get()));
-    let (adjacent, log_ratio) =
-        (settings.pairing == Pairing::Adjacent, -2.0 * base.ln() / dims as f64);
-    let (rows, factors) = (x[0].rows(), optional(x.get(2)));
-    s.launch(
-        (&ATTENTION, c"rope"),
-        Grid::threads(count),
-        &[&rows, &positions, &factors, &to.at, &count, &dims, &adjacent, &scale, &log_ratio],
-    )
-}
 
 /// The kernels' struct of this name.
 struct Scores {
@@ -74,12 +52,43 @@ impl Scores {
         Ok(Self { qkv, mask, lengths, batch, heads, groups, queries, keys, settings })
     }
 
-    /// A block for each tile of queries.
-    fn by_queries(&self) -> Grid {
-        Grid::blocks(
-            self.batch.elements() * self.heads * self.queries.div_ceil(OWNED),
-            WARPS * WARP,
-        )
+    /// For blocks that own queries, and sum the columns of the widest of `x`.
+    fn by_queries(&self, x: &[Tensor]) -> Result<Tiling> {
+        let per_group = self.heads / self.groups.max(1) * self.queries;
+        Tiling::new(self.batch.elements() * self.groups, per_group, x)
+    }
+}
+
+/// How blocks share the rows of some matrices, and the columns of a result.
+struct Tiling {
+    each: usize,
+    stretches: usize,
+    tiles: usize,
+    across: usize,
+}
+
+impl Tiling {
+    fn new(matrices: usize, rows: usize, x: &[Tensor]) -> Result<Self> {
+        let width = x.iter().map(|x| x.shape().length_from_end(0)).max().unwrap_or(0);
+        ensure!(width <= COLUMNS << 15, Backend, "a head of {width} values is too large for CUDA");
+        let tiles = |each| matrices * rows.div_ceil(each * SIDE);
+        // Large tiles do more with each load, and small ones leave less of a device idle.
+        let each = if rows > 2 * SIDE && tiles(4) >= FULL_BLOCKS / 4 { 4 } else { 1 };
+        let stretches = if width > COLUMNS { 2 } else { 1 };
+        Ok(Self {
+            each,
+            stretches,
+            tiles: tiles(each),
+            across: width.div_ceil(stretches * COLUMNS),
+        })
+    }
+
+    fn kernel(&self, module: Module, name: &'static std::ffi::CStr) -> Kernel {
+        (module.with([self.each as u32, self.stretches as u32]), name)
+    }
+
+    fn grid(&self, parts: usize) -> Grid {
+        Grid::blocks(self.tiles * parts, SIDE * SIDE).by(self.across)
     }
 }
 
@@ -98,20 +107,21 @@ fn batch_of(x: &Tensor) -> &[usize] {
     &x.shape()[..x.shape().len().saturating_sub(3)]
 }
 
-/// The blocks that share the columns of the widest of `x`.
-fn stretches(x: &[Tensor]) -> Result<usize> {
-    let widest = x.iter().map(|x| x.shape().length_from_end(0)).max().unwrap_or(0);
-    ensure!(widest <= COLUMNS << 15, Backend, "a head of {widest} values is too large for CUDA");
-    Ok(widest.div_ceil(COLUMNS))
-}
-
 pub fn attention(s: &mut Script, x: &[Tensor], settings: Attention, to: &Tensor) -> Result<()> {
-    let scores = Scores::new(x, &x[3..], settings)?;
-    let (name, grid) = match scores.queries <= FEW_QUERIES {
-        true => (c"attend_singly", Grid::blocks(to.shape().as_matrix().0, DECODING_WARPS * WARP)),
-        false => (c"attend", scores.by_queries()),
-    };
-    s.launch((&ATTENTION, name), grid.by(stretches(&x[2..3])?), &[&scores, &to.at, &Guard(None)])
+    let (scores, guard) = (&Scores::new(x, &x[3..], settings)?, &Guard(None));
+    let tiling = scores.by_queries(&x[2..3])?;
+    let parts = (FULL_BLOCKS / tiling.tiles).min(scores.keys.div_ceil(MET)).max(1);
+    let (kernel, grid) = (tiling.kernel(ATTENTION, c"attend"), tiling.grid(parts));
+    if parts == 1 {
+        return s.launch(kernel, grid, &[scores, &to.at, &Pointer::NULL, &parts, guard]);
+    }
+    let (rows, width) = to.shape().as_matrix();
+    let sums = &s.temporary(DType::F32, &[parts, rows, width])?.at;
+    let states = &s.temporary(DType::F32, &[parts, rows, RUNNING])?.at;
+    s.launch(kernel, grid, &[scores, sums, states, &parts, guard])?;
+    let (kernel, grid) =
+        (tiling.kernel(ATTENTION, c"join_keys"), Grid::warps(rows * width.div_ceil(4)));
+    s.launch(kernel, grid, &[sums, states, &to.at, &rows, &width, &parts, guard])
 }
 
 pub fn backward(
@@ -124,7 +134,9 @@ pub fn backward(
     let (scores, gradient, guard) =
         (&Scores::new(x, &x[4..], settings)?, &x[3].rows(), &Guard(None));
     let summaries = &s.temporary(DType::F32, &[x[0].shape().as_matrix().0, SUMMARY])?.at;
-    let (kernel, grid) = ((&ATTENTION_BACKWARD, c"summarise_rows"), scores.by_queries());
+    let tiling = scores.by_queries(&x[..1])?;
+    let (kernel, grid) =
+        (tiling.kernel(ATTENTION_BACKWARD, c"summarise_rows"), tiling.grid(1).by(1));
     s.launch(kernel, grid, &[scores, gradient, summaries, guard])?;
 
     if of_scores {
@@ -132,8 +144,8 @@ pub fn backward(
         elementwise::constant(s, 0f32.into(), &zero)?;
         shape::copy(s, &zero.broadcast_to(to.shape()), to)?;
     }
-    let grid = if of_scores { grid } else { grid.by(stretches(&x[..1])?) };
-    let kernel = (&ATTENTION_BACKWARD, c"pull_queries");
+    let grid = if of_scores { grid } else { tiling.grid(1) };
+    let kernel = tiling.kernel(ATTENTION_BACKWARD, c"pull_queries");
     s.launch(kernel, grid, &[scores, gradient, summaries, &to.at, &of_scores, guard])?;
     if of_scores {
         return Ok(());
@@ -143,7 +155,7 @@ pub fn backward(
     let (owners, stored) = (&stored.broadcast_to(&scores.batch), &stored.count());
     let of_k = to.at.plus(DType::F32.bytes(x[0].count()));
     let of_v = of_k.plus(DType::F32.bytes(x[1].count()));
-    let grid = Grid::blocks(stored * scores.groups * scores.keys.div_ceil(OWNED), WARPS * WARP);
-    let (kernel, grid) = ((&ATTENTION_BACKWARD, c"pull_keys"), grid.by(stretches(&x[1..3])?));
+    let tiling = Tiling::new(stored * scores.groups, scores.keys, &x[1..3])?;
+    let (kernel, grid) = (tiling.kernel(ATTENTION_BACKWARD, c"pull_keys"), tiling.grid(1));
     s.launch(kernel, grid, &[scores, gradient, summaries, owners, &of_k, &of_v, stored, guard])
 }

@@ -51,7 +51,7 @@ pub fn im2col(
 }
 
 fn unfold(s: &mut Script, x: &Tensor, windows: &Windows, to: &Tensor) -> Result<()> {
-    s.launch((&CONV, c"im2col"), Grid::threads(to.count()), &[&x.at, &to.at, &to.count(), windows])
+    s.launch((CONV, c"im2col"), Grid::threads(to.count()), &[&x.at, &to.at, &to.count(), windows])
 }
 
 pub fn col2im(
@@ -62,7 +62,7 @@ pub fn col2im(
     to: &Tensor,
 ) -> Result<()> {
     let (windows, count) = (Windows::over(to, kernel, by), to.count());
-    let kernel = (&CONV, c"col2im");
+    let kernel = (CONV, c"col2im");
     s.launch(kernel, Grid::threads(count), &[&x[0].at, &x[1].at, &to.at, &count, &windows])
 }
 
@@ -111,9 +111,9 @@ pub fn pool(
     let (windows, greatest) = (&Windows::over(&x[0], kernel, sliding), &(op == Pooling::Max));
     let (grid, count) = (Grid::threads(to.count()), &to.count());
     match x.get(1) {
-        None => s.launch((&CONV, c"pool"), grid, &[&x[0].at, &to.at, count, greatest, windows]),
+        None => s.launch((CONV, c"pool"), grid, &[&x[0].at, &to.at, count, greatest, windows]),
         Some(gradient) => {
-            let kernel = (&CONV, c"pool_backward");
+            let kernel = (CONV, c"pool_backward");
             s.launch(kernel, grid, &[&x[0].at, &gradient.at, &to.at, count, greatest, windows])
         }
     }

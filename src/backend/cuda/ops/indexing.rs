@@ -1,11 +1,14 @@
 //! Ops that take indices as data.
 
-use super::shape;
+use super::{shape, sort};
 use crate::backend::cuda::modules::INDEXING;
-use crate::backend::cuda::script::{Argument, Arguments, Failure, Grid, Guard, Script};
-use crate::backend::cuda::tensor::Tensor;
+use crate::backend::cuda::script::{Argument, Arguments, Failure, Grid, Guard, Script, WARP};
+use crate::backend::cuda::tensor::{Pointer, Tensor};
 use crate::error::Result;
 use crate::plan::Indices;
+
+/// A list longer than this is sorted, since looking through it for each index takes quadratic time.
+const SHORT: usize = 1024;
 
 /// `lists` of `k` indices, each into its own `n` rows of `width` values.
 pub struct Lists {
@@ -30,7 +33,19 @@ pub fn along_rows(x: &[Tensor]) -> Lists {
 impl Lists {
     /// A warp for each index, and for each stretch of a wide row.
     fn grid(&self) -> Grid {
-        Grid::warps(self.lists * self.k).by(self.width.div_ceil(256).min(1024))
+        let stretch = if self.lists * self.k < SHORT { WARP } else { 8 * WARP };
+        Grid::warps(self.lists * self.k).by(self.width.div_ceil(stretch).min(1024))
+    }
+
+    /// The keys of a kernel's `Places`.
+    fn keys(&self, s: &mut Script, indices: &Tensor) -> Result<Pointer> {
+        if self.k <= SHORT {
+            return Ok(Pointer::NULL);
+        }
+        let (kernel, count) = ((INDEXING, c"key_indices"), self.lists * self.k);
+        sort::sorted(s, [self.lists, self.k], |s, keys| {
+            s.launch(kernel, Grid::threads(count), &[&indices.at, &keys, &count])
+        })
     }
 }
 
@@ -42,22 +57,23 @@ impl Argument for Lists {
 
 pub fn check(s: &mut Script, x: &Tensor, indices: Indices) -> Result<()> {
     let (count, ignored) = (x.count(), indices.ignored.map_or(i64::MAX, i64::from));
-    let (kernel, guard) = ((&INDEXING, c"check_indices"), Guard(Some(Failure::Index(indices))));
+    let (kernel, guard) = ((INDEXING, c"check_indices"), Guard(Some(Failure::Index(indices))));
     s.launch(kernel, Grid::threads(count), &[&x.at, &count, &indices.bound, &ignored, &guard])
 }
 
 pub fn gather(s: &mut Script, x: &[Tensor], lists: Lists, to: &Tensor) -> Result<()> {
-    let (kernel, grid) = ((&INDEXING, c"gather_rows"), Grid::threads(to.count()));
+    let (kernel, grid) = ((INDEXING, c"gather_rows"), Grid::threads(to.count()));
     s.launch(kernel, grid, &[&x[0], &x[1].at, to, &lists, &Guard(None)])
 }
 
 pub fn scatter(s: &mut Script, x: &[Tensor], lists: Lists, to: &Tensor) -> Result<()> {
     shape::copy(s, &x[0], to)?;
-    let kernel = (&INDEXING, c"add_rows");
-    s.launch(kernel, lists.grid(), &[&x[2].at, &x[1].at, &to.at, &lists, &Guard(None)])
+    let (kernel, keys) = ((INDEXING, c"add_rows"), lists.keys(s, &x[1])?);
+    s.launch(kernel, lists.grid(), &[&x[2].at, &x[1].at, &keys, &to.at, &lists, &Guard(None)])
 }
 
 pub fn set_rows(s: &mut Script, x: &[Tensor]) -> Result<()> {
-    let (lists, kernel, guard) = (of_rows(x), (&INDEXING, c"set_rows"), Guard(None));
-    s.launch(kernel, lists.grid(), &[&x[2], &x[1].at, &x[0], &lists.k, &lists.width, &guard])
+    let (lists, kernel, guard) = (of_rows(x), (INDEXING, c"set_rows"), Guard(None));
+    let keys = lists.keys(s, &x[1])?;
+    s.launch(kernel, lists.grid(), &[&x[2], &x[1].at, &keys, &x[0], &lists.k, &lists.width, &guard])
 }

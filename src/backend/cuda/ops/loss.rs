@@ -16,12 +16,12 @@ pub fn cross_entropy(s: &mut Script, x: &[Tensor], ignored: i32, to: &Tensor) ->
     let grid = Grid::rows(rows, n);
     match x.get(2) {
         None => s.launch(
-            (&LOSS, c"cross_entropy"),
+            (LOSS, c"cross_entropy"),
             grid,
             &[logits, classes, weights, &to.at, &rows, &n, &ignored, &Guard(None)],
         ),
         Some(gradient) => s.launch(
-            (&LOSS, c"cross_entropy_backward"),
+            (LOSS, c"cross_entropy_backward"),
             grid,
             &[logits, classes, weights, &gradient.at, &to.at, &rows, &n, &ignored],
         ),

@@ -7,61 +7,94 @@ mod indexing;
 mod linalg;
 mod loss;
 mod norm;
+mod positions;
 mod reduce;
 mod shape;
+mod sort;
+mod split;
 mod update;
 
 use linalg::{Epilogue, Stage};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::script::{Command, Failure, MAX_COUNT, Script};
+use super::script::{Bfloat16, Command, Failure, MAX_COUNT, Script};
 use super::tensor::{Pointer, Tensor};
 use crate::error::{Result, error};
 use crate::fallible;
 use crate::graph::{Op, Operands};
 use crate::plan::{EpilogueOp, Operation, Place, Plan, Tables, ValueId};
-use crate::tensor::Layout;
+use crate::tensor::{DType, Layout};
 
 #[derive(Default)]
 pub struct Translation {
     pub script: Script,
-    /// The values behind the script's pointers, and whether it writes each.
-    pub values: Vec<(ValueId, bool)>,
+    /// The values behind the script's pointers.
+    pub values: Vec<Value>,
     /// By step: its result, and where its commands end.
     ends: Vec<(ValueId, usize)>,
 }
 
+pub struct Value {
+    pub id: ValueId,
+    pub bytes: usize,
+    pub used: Use,
+}
+
+/// What a script does with a value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Use {
+    Read,
+    /// It computes all of it, as a result.
+    Made,
+    /// It writes to what was there before.
+    Changed,
+    /// It is in the arena.
+    Temporary,
+}
+
 /// Every op has a kernel, so this is a matter of size.
-pub fn supports(operation: &Operation) -> bool {
+pub fn supports(operation: &Operation, bfloat16: Bfloat16) -> bool {
     let is_small = |layout: &Layout| {
         let blocks = layout.span() / layout.element_size();
         layout.shape().elements().max(blocks * layout.dtype().block_len()) <= MAX_COUNT
     };
     let anywhere = |&layout: &Layout| Tensor { at: Pointer::NULL, layout };
     let x: Operands<_> = operation.operands.iter().map(anywhere).collect();
-    let (script, to) = (&mut Script::default(), anywhere(&operation.result));
+    let (script, to) = (&mut Script::new(bfloat16), anywhere(&operation.result));
     operation.operands.iter().chain([&operation.result]).all(is_small)
         && add(script, operation, &x, to, &Epilogue::plain(to.at)).is_ok()
 }
 
-pub fn translate(plan: &Plan) -> Result<Translation> {
-    let (mut script, mut ends) = (Script::default(), Vec::new());
+pub fn translate(plan: &Plan, bfloat16: Bfloat16) -> Result<Translation> {
+    let (mut script, mut ends) = (Script::new(bfloat16), Vec::new());
     let mut table = Table { tables: plan.tables(), values: Vec::new(), bases: Default::default() };
+    // The indices that have been checked since the last write.
+    let mut checked = FxHashSet::default();
     for step in plan.steps() {
-        let operands = step.operands.iter().enumerate();
-        let x = operands.map(|(at, &value)| table.tensor(value, at < step.op.targets()));
-        let (x, to) = (x.collect::<Result<Operands<_>>>()?, table.tensor(step.result, true)?);
+        let (operation, operands) = (plan.operation(step), step.operands.iter().enumerate());
+        let used = |at| if at < step.op.targets() { Use::Changed } else { Use::Read };
+        let x = operands.map(|(at, &value)| table.tensor(value, used(at)));
+        let (x, to) = (x.collect::<Result<Operands<_>>>()?, table.tensor(step.result, Use::Made)?);
+        checked.try_reserve(1).map_err(fallible::exhausted)?;
+        if let Some(indices) = operation.indices()
+            && checked.insert((step.operands[indices.operand], indices))
+        {
+            indexing::check(&mut script, &x[indices.operand], indices)?;
+        }
+        if x[..step.op.targets()].iter().any(|x| x.dtype() == DType::I32) {
+            checked.clear();
+        }
         let mut epilogue = Epilogue::plain(to.at);
         for stage in &step.stages {
             let op = stage.in_epilogue();
             let other = match op {
                 EpilogueOp::Unary(_) => None,
-                EpilogueOp::Binary { other, .. } => Some(table.tensor(other, false)?),
+                EpilogueOp::Binary { other, .. } => Some(table.tensor(other, Use::Read)?),
             };
-            let to = table.tensor(stage.result, true)?.at;
+            let to = table.tensor(stage.result, Use::Made)?.at;
             epilogue.stages.push(Stage { op, other, to });
         }
-        add(&mut script, &plan.operation(step), &x, to, &epilogue)?;
+        add(&mut script, &operation, &x, to, &epilogue)?;
         fallible::push(&mut ends, (step.result, script.commands.len()))?;
     }
     Ok(Translation { script, values: table.values, ends })
@@ -83,13 +116,13 @@ impl Translation {
 /// Gives each value that owns storage the base of a pointer.
 struct Table<'a> {
     tables: &'a Tables,
-    values: Vec<(ValueId, bool)>,
+    values: Vec<Value>,
     bases: FxHashMap<ValueId, usize>,
 }
 
 impl Table<'_> {
     /// It is at null if the value is never stored.
-    fn tensor(&mut self, value: ValueId, written: bool) -> Result<Tensor> {
+    fn tensor(&mut self, value: ValueId, used: Use) -> Result<Tensor> {
         let window = self.tables.window(value);
         if let Place::Unplaced(_) = self.tables.values[value].place {
             return Ok(Tensor { at: Pointer::NULL, layout: window.layout });
@@ -97,9 +130,14 @@ impl Table<'_> {
         self.bases.try_reserve(1).map_err(fallible::exhausted)?;
         let index = *self.bases.entry(window.base).or_insert(self.values.len());
         if index == self.values.len() {
-            fallible::push(&mut self.values, (window.base, false))?;
+            let base = &self.tables.values[window.base];
+            let used = if matches!(base.place, Place::Arena(..)) { Use::Temporary } else { used };
+            let value = Value { id: window.base, bytes: base.ty.bytes(), used };
+            fallible::push(&mut self.values, value)?;
         }
-        self.values[index].1 |= written;
+        if self.values[index].used == Use::Read && used != Use::Read {
+            self.values[index].used = Use::Changed;
+        }
         let at = Pointer { base: Pointer::FIRST_VALUE + index, offset: window.start() };
         Ok(Tensor { at, layout: window.layout })
     }
@@ -113,9 +151,6 @@ fn add(
     epilogue: &Epilogue,
 ) -> Result<()> {
     s.begin_step();
-    if let Some(indices) = operation.indices() {
-        indexing::check(s, &x[indices.operand], indices)?;
-    }
     if to.count() == 0 {
         return Ok(());
     }
@@ -136,8 +171,8 @@ fn add(
         Op::Softmax { scale, log } => norm::softmax(s, x, scale.get(), log, to),
         Op::Norm(settings) => norm::norm(s, x, settings, to),
         Op::NormBackward(settings) => norm::backward(s, x, settings, to),
-        Op::CausalMask(past) => attention::causal_mask(s, &x[0], past, to),
-        Op::Rope(settings) => attention::rope(s, x, settings, to),
+        Op::CausalMask(past) => positions::causal_mask(s, &x[0], past, to),
+        Op::Rope(settings) => positions::rope(s, x, settings, to),
         Op::Attention(settings) => attention::attention(s, x, settings, to),
         Op::AttentionBackward { settings, of_scores } => {
             attention::backward(s, x, settings, of_scores, to)

@@ -1,5 +1,6 @@
 //! Reductions.
 
+use super::sort;
 use crate::backend::cuda::modules::REDUCE;
 use crate::backend::cuda::script::{Argument, Arguments, Failure, Grid, Guard, Script, WARP};
 use crate::backend::cuda::tensor::{Tensor, View};
@@ -16,6 +17,9 @@ const LEAST_PER_THREAD: usize = 32;
 
 /// The words of a kernel's `Partial`.
 const PARTIAL: usize = 4;
+
+/// The greatest few values are picked one by one, and more than this by sorting.
+const FEW: usize = 32;
 
 struct Reduce<'a> {
     kept: View,
@@ -59,12 +63,30 @@ fn in_parts(
 
     let (reduce, grid) =
         (Reduce { kept, combined, to, op, parts }, Grid::threads(outputs * parts * lanes));
-    s.launch((&REDUCE, c"reduce_parts"), grid, &[&reduce, &lanes, &partials, guard])?;
-    s.launch((&REDUCE, c"join_parts"), Grid::warps(joined), &[&reduce, &partials, guard])
+    s.launch((REDUCE, c"reduce_parts"), grid, &[&reduce, &lanes, &partials, guard])?;
+    s.launch((REDUCE, c"join_parts"), Grid::warps(joined), &[&reduce, &partials, guard])
 }
 
 pub fn top_k(s: &mut Script, x: &Tensor, descending: bool, to: &Tensor) -> Result<()> {
     let (rows, n) = x.shape().as_matrix();
     let (k, ascending) = (to.shape().length_from_end(0), usize::from(!descending));
-    s.launch((&REDUCE, c"top_k"), Grid::rows(rows, n), &[x, &to.at, &rows, &n, &k, &ascending])
+    if k <= FEW {
+        return s.launch(
+            (REDUCE, c"top_k"),
+            Grid::rows(rows, n),
+            &[x, &to.at, &rows, &n, &k, &ascending],
+        );
+    }
+    let keys = sort::sorted(s, [rows, n], |s, keys| {
+        s.launch(
+            (REDUCE, c"rank_values"),
+            Grid::threads(rows * n),
+            &[x, &keys, &(rows * n), &n, &ascending],
+        )
+    })?;
+    s.launch(
+        (REDUCE, c"take_places"),
+        Grid::threads(rows * k),
+        &[&keys, &to.at, &(rows * k), &n, &k],
+    )
 }

@@ -10,10 +10,17 @@ use crate::tensor::DType;
 
 /// In row-major order, between any strides and any types that a plan can ask for.
 pub fn copy(s: &mut Script, from: &Tensor, to: &Tensor) -> Result<()> {
-    let (dtype, kernel) = (to.dtype(), (&SHAPE, c"copy_values"));
+    let (dtype, kernel) = (to.dtype(), (SHAPE, c"copy_values"));
     if !dtype.is_quantized() {
         let count = to.count();
-        return s.launch(kernel, Grid::threads(count), &[from, to, &count, &converting(from, to)]);
+        let (kernel, grid) = match (from.dtype(), dtype.block_bytes()) {
+            (own, 4) if own == dtype => ((SHAPE, c"copy_words"), Grid::fours(count)),
+            (DType::F32, 2) if to.layout.is_dense() => {
+                ((SHAPE, c"narrow_floats"), Grid::fours(count))
+            }
+            _ => (kernel, Grid::threads(count)),
+        };
+        return s.launch(kernel, grid, &[from, to, &count, &converting(from, to)]);
     }
     if from.dtype() == dtype {
         let count = to.raw().count();
@@ -24,7 +31,7 @@ pub fn copy(s: &mut Script, from: &Tensor, to: &Tensor) -> Result<()> {
         );
     }
     let (blocks, guard) = (to.count() / dtype.block_len(), Guard(Some(Failure::Quantizing(dtype))));
-    let (kernel, grid) = ((&SHAPE, c"quantize"), Grid::warps(blocks));
+    let (kernel, grid) = ((SHAPE, c"quantize"), Grid::warps(blocks));
     s.launch(kernel, grid, &[&from.at, &to.at, &dtype.code(), &blocks, &guard])
 }
 

@@ -9,7 +9,7 @@ use crate::error::{Result, ensure};
 pub fn sgd(s: &mut Script, x: &[Tensor], nesterov: bool) -> Result<()> {
     let (count, (targets, given)) = (dense_count(x)?, x.split_at(x.len() - 2));
     let (weight, velocity) = (&targets[0].at, &optional(targets.get(1)));
-    let (kernel, grid, guard) = ((&UPDATE, c"sgd"), Grid::threads(count), &Guard(None));
+    let (kernel, grid, guard) = ((UPDATE, c"sgd"), Grid::threads(count), &Guard(None));
     s.launch(
         kernel,
         grid,
@@ -20,7 +20,7 @@ pub fn sgd(s: &mut Script, x: &[Tensor], nesterov: bool) -> Result<()> {
 pub fn adamw(s: &mut Script, x: &[Tensor]) -> Result<()> {
     let (count, [weight, mean, square, gradient, numbers]) =
         (dense_count(x)?, &std::array::from_fn(|at| x[at].at));
-    let (kernel, grid) = ((&UPDATE, c"adamw"), Grid::threads(count));
+    let (kernel, grid) = ((UPDATE, c"adamw"), Grid::fours(count));
     s.launch(kernel, grid, &[weight, mean, square, gradient, numbers, &count, &Guard(None)])
 }
 

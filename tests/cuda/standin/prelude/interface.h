@@ -29,6 +29,8 @@ extern uint3 standin_place[standin::PLACES];
 int standin_barrier(const char *file, int line, bool vote);
 unsigned long standin_warp(standin::WarpOp op, unsigned mask, unsigned long value, int operand,
                            int width);
+void standin_await();
+void standin_prefetch(const void *start, unsigned bytes);
 void standin_shared(const volatile void *start, unsigned long size);
 }
 #pragma GCC visibility pop

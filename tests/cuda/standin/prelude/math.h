@@ -64,3 +64,12 @@ inline float __fmul_rn(float x, float y) { return x * y; }
 inline unsigned __float_as_uint(float x) { return standin::bits_as<unsigned>(x); }
 inline float __uint_as_float(unsigned x) { return standin::bits_as<float>(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) {
+  return ((unsigned long)high << 32 | low) >> (by & 31);
+}
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned pattern) {
+  unsigned long bytes = (unsigned long)high << 32 | low, result = 0;
+  for (int i = 0; i < 4; i++) result |= (bytes >> 8 * (pattern >> 4 * i & 7) & 255) << 8 * i;
+  return result;
+}

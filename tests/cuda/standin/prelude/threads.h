@@ -10,6 +10,10 @@ static const int warpSize = 32;
 #define __syncthreads_count(...) standin_barrier(__FILE__, __LINE__, int(__VA_ARGS__))
 #define __syncthreads_or(...) int(__syncthreads_count(__VA_ARGS__) != 0)
 
+// Under the real NVRTC these two are inline PTX.
+inline void await_earlier_kernels() { standin_await(); }
+inline void prefetch(const void *start, unsigned bytes) { standin_prefetch(start, bytes); }
+
 inline void __syncwarp(unsigned mask = ~0u) { standin_warp(standin::SYNC_WARP, mask, 0, 0, 32); }
 
 inline unsigned __ballot_sync(unsigned mask, int vote) {

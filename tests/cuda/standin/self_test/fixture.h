@@ -77,6 +77,7 @@ struct Shape {
 /// Its context is current for as long as it lives.
 struct Gpu {
   Handle context, stream, module = 0;
+  bool overlaps = false;
 
   explicit Gpu(int device = 0) {
     OK(cuInit(0));
@@ -128,8 +129,9 @@ struct Gpu {
     size_t size = buffer.size();
     void *extra[] = {(void *)PARAM_BUFFER_POINTER, buffer.data(), (void *)PARAM_BUFFER_SIZE, &size,
                      nullptr};
-    return cuLaunchKernel(function(name), shape.blocks, 1, 1, shape.threads, 1, 1, 0, stream,
-                          nullptr, extra);
+    LaunchAttribute overlap{PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+    LaunchConfig config{{shape.blocks, 1, 1}, {shape.threads, 1, 1}, 0, stream, &overlap, overlaps};
+    return cuLaunchKernelEx(&config, function(name), nullptr, extra);
   }
 
   Result wait() { return cuStreamSynchronize(stream); }

@@ -62,7 +62,7 @@ CASE(compile_errors_name_their_line) {
 CASE(the_newer_device_needs_ptx) {
   Gpu older;
   Handle module, function;
-  OK(cuModuleLoadData(&module, compile(KERNELS, "sm_80").cubin.data()));
+  OK(cuModuleLoadData(&module, compile(KERNELS, "sm_90").cubin.data()));
   EQUAL(cuModuleGetFunction(&function, module, "block_sum"), NOT_FOUND);
   EQUAL(cuModuleLoadData(&module, compile(KERNELS, "sm_86").cubin.data()), NO_BINARY_FOR_GPU);
   Gpu newer(1);
@@ -97,6 +97,13 @@ CASE(launch_limits_hold) {
   } large{};
   EQUAL(gpu.launch("too_many_parameters", {1, 1}, large), INVALID_VALUE);
   OK(gpu.wait());
+}
+
+CASE(a_kernel_that_may_start_early_must_wait_before_it_touches_memory) {
+  expect_fault(LAUNCH_FAILED, [](Gpu &gpu, DevicePtr p) {
+    gpu.overlaps = true;
+    return gpu.launch("copy_float", {1, 1}, p, p + 4);
+  });
 }
 
 CASE(each_bad_address_is_a_sticky_error) {

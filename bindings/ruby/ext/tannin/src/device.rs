@@ -1,6 +1,9 @@
 //! The back ends, and their names.
+#![allow(unsafe_code)]
 
 use magnus::prelude::*;
+use magnus::rb_sys::{AsRawId, AsRawValue};
+use magnus::value::LazyId;
 use magnus::{RArray, RModule, Ruby, Symbol, Value};
 use tannin::Device;
 
@@ -20,6 +23,16 @@ fn devices(ruby: &Ruby) -> Result<RArray> {
 /// lists, it does not start CUDA.
 fn device_named(ruby: &Ruby, name: Value) -> Result<Option<Symbol>> {
     Ok(tannin::backend_key(&convert::text(name)?).map(|key| ruby.to_symbol(key)))
+}
+
+/// The id of the name of a tensor's device, unless that is the CPU.
+pub fn device_of(ruby: &Ruby, tensor: Value) -> Option<u64> {
+    static DEVICE: LazyId = LazyId::new("@device");
+    let variable = LazyId::get_inner_with(&DEVICE, ruby).as_raw();
+    // SAFETY: this thread has the GVL, and reading a variable never raises.
+    let name = unsafe { rb_sys::rb_attr_get(tensor.as_raw(), variable) };
+    // SAFETY: if set, it is a Symbol. Unlike its address, its id stays its own.
+    unsafe { rb_sys::TEST(name).then(|| rb_sys::rb_sym2id(name)) }
 }
 
 pub fn define(native: RModule) -> std::result::Result<(), magnus::Error> {

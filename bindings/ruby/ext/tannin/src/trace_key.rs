@@ -1,5 +1,5 @@
 //! What a compiled function's trace depends on in its arguments: their nesting, their constants,
-//! and the types and shapes of their tensors.
+//! and the types, shapes and devices of their tensors.
 
 use magnus::prelude::*;
 use magnus::r_hash::ForEach;
@@ -7,6 +7,7 @@ use magnus::rb_sys::AsRawValue;
 use magnus::{Float, RArray, RHash, RModule, RString, Ruby, TypedData, Value};
 use tannin::ErrorKind;
 
+use crate::device::device_of;
 use crate::entry::function;
 use crate::error::{Result, refuse};
 use crate::tensor::Tensor;
@@ -22,6 +23,7 @@ enum Tag {
     Array,
     Hash,
     Data,
+    Device,
 }
 
 struct Walk<'a> {
@@ -46,7 +48,8 @@ impl Walk<'_> {
     fn add(&mut self, value: Value, depth: usize) -> Result<()> {
         if value.is_kind_of(Tensor::class(self.ruby)) {
             let array = &<&Tensor>::try_convert(value)?.array;
-            self.add_data(value, array.dtype(), &array.shape())
+            self.add_data(value, array.dtype(), &array.shape())?;
+            device_of(self.ruby, value).map_or(Ok(()), |name| self.push(Tag::Device, name, &[]))
         } else if Float::from_value(value).is_some() {
             self.add_data(value, tannin::DType::F32, &[])
         } else if let Some(items) = RArray::from_value(value) {

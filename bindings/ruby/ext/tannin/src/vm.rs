@@ -46,9 +46,14 @@ pub fn run<T: Send>(
     outcome.map_or_else(|| interruptibly(ruby, call), |outcome| Ok(outcome?))
 }
 
-/// What `work` amounts to on a kind of back end, for [`run`]. Only the CPU's speed is known.
+/// What `work` amounts to on a kind of back end, for [`run`]. A GPU is no slower than the CPU, but
+/// others may be using it. The speed of the rest is not known.
 pub fn work_on(backend: &str, work: u64) -> u64 {
-    if backend.eq_ignore_ascii_case("cpu") { work } else { work.saturating_mul(1024) }
+    match backend {
+        _ if backend.eq_ignore_ascii_case("cpu") => work,
+        _ if backend.eq_ignore_ascii_case("cuda") => work.max(MIDDLING),
+        _ => work.saturating_mul(1024),
+    }
 }
 
 /// The work of copying `bytes`, for [`run`].

@@ -9,6 +9,7 @@ use magnus::value::{LazyId, ReprValue};
 use magnus::{Float, RArray, RHash, Ruby, Symbol, TypedData, Value};
 use tannin::Strided;
 
+use crate::device::device_of;
 use crate::error::Result;
 use crate::tensor::Tensor;
 
@@ -16,7 +17,6 @@ use crate::tensor::Tensor;
 const MAX_WORDS: usize = 160;
 const MAX_TENSORS: usize = 16;
 
-static DEVICE: LazyId = LazyId::new("@device");
 static LINEAGE: LazyId = LazyId::new("@lineage");
 
 /// What the words after one stand for.
@@ -131,7 +131,7 @@ impl Signature {
             // SAFETY: this thread has the GVL, and reading a variable never raises.
             rb_sys::TEST(unsafe { rb_sys::rb_attr_get(tensor.as_raw(), name) })
         };
-        if has(&DEVICE) || self.tensors.is_full() {
+        if device_of(ruby, tensor).is_some() || self.tensors.is_full() {
             return Ok(false);
         }
         self.has_lineage |=
