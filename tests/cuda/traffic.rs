@@ -71,7 +71,9 @@ isolated! {
         assert_eq!(count(c"live_allocations"), 2);
         assert!(Device::named("cuda")?.free_bytes > free_bytes - 1000);
         buffer_type.allocate(100 << 20)?;
-        assert_eq!(count(c"live_allocations"), 0);
+        assert_eq!(count(c"live_allocations"), 2);
+        buffer_type.allocate(48 << 20)?;
+        assert_eq!(count(c"live_allocations"), 1);
         Ok(())
     }
 
@@ -95,12 +97,12 @@ isolated! {
         Ok(())
     }
 
-    fn each_session_has_a_stream_and_leaves_nothing_else_behind() {
+    fn sessions_that_take_turns_share_a_stream_and_leave_nothing_behind() {
         let round = || {
             let mut layers = [Layer::on("cuda:0")?, Layer::on("cuda:0")?, Layer::on("cuda:1")?];
             (0..9).try_for_each(|run| layers[run % 3].check(5, 0))
         };
-        assert_eq!(counted([c"streams", c"live_graphs"], round), [3, 0]);
+        assert_eq!(counted([c"streams", c"live_graphs"], round), [2, 0]);
         assert_eq!(counted([c"streams", c"live_allocations", c"compiles"], round), [0, 0, 0]);
         Ok(())
     }

@@ -71,6 +71,17 @@ class CompileTest < TanninTest
     assert_equal :cpu, Tannin.compile(device: :cpu) { _1 * 2 }.call(x.to(:ref)).device
   end
 
+  def test_a_block_may_name_the_device_of_one_of_its_tensors
+    w = Tannin.tensor([2], device: :ref)
+    x = Tannin.tensor([3])
+    moved = Tannin.compile { _1.to(w.device) * w }.call(x)
+    beside = Tannin.compile { _1 + Tannin.ones(1, device: _1.device) }
+
+    assert_equal [:ref, [6]], [moved.device, moved.to_a]
+    assert_equal %i[ref cpu], [w, x].map { beside.call(_1).device }
+    assert_refused(Tannin::TraceError, "move the result") { Tannin.compile { _1.to(:cpu) }.call(w) }
+  end
+
   def test_a_function_runs_where_the_tensors_are_that_it_captures
     w = Tannin.parameter([1], device: :ref)
     runs = 0

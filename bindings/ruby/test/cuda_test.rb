@@ -51,7 +51,7 @@ class CudaTest < TanninTest
       $stdout.sync = true
       work = -> { p (Tannin.tensor([1], device: :cuda) + 1).to_a rescue puts $!.message }
       (Tannin.tensor([1]) + 1).to(:float16).to(:ref).to_a
-      (Tannin.compile { _1.to("CUDA:0") }.call(Tannin.ones(1)) rescue $!) => Tannin::TraceError
+      (Tannin.compile(device: :cpu) { _1.to("CUDA:0") }.call(Tannin.ones(1)) rescue $!) => Tannin::TraceError
       Process.wait(fork(&work))
       work.call
       Process.wait(fork(&work))

@@ -23,13 +23,11 @@ pub struct Blas {
     workspace: DeviceMemory,
 }
 
-/// `a [batch, m, k]` times the transpose of `b [batch, n, k]`, as float32 `[batch, m, n]`.
+/// `a [batch, m, k]` times the transpose of `b [batch, n, k]`, as dense float32 `[batch, m, n]`.
 pub struct Gemm {
     pub a: Matrices,
     pub b: Matrices,
     pub to: Pointer,
-    /// How far apart the rows of the result are.
-    pub leading: i32,
     /// `[batch, m, n, k]`
     pub sizes: [i32; 4],
 }
@@ -86,7 +84,7 @@ impl Blas {
     /// # Safety
     /// The memory at `addresses` must be valid until the stream has finished.
     pub unsafe fn multiply(&self, gemm: &Gemm, addresses: &[u64], tf32: bool) -> Result<()> {
-        let Gemm { a, b, to, leading, sizes: [batch, m, n, k] } = gemm;
+        let Gemm { a, b, to, sizes: [batch, m, n, k] } = gemm;
         let at = |pointer: &Pointer| on_device(pointer.resolve(addresses));
         let order = |transposed| if transposed { Order::CUBLAS_OP_T } else { Order::CUBLAS_OP_N };
         let compute = match tf32 && a.dtype == cudaDataType::CUDA_R_32F {
@@ -104,7 +102,7 @@ impl Blas {
                 at(&b.at), b.dtype, b.leading, b.stride,
                 at(&a.at), a.dtype, a.leading, a.stride,
                 ptr::from_ref(&zero).cast(),
-                at(to), cudaDataType::CUDA_R_32F, *leading, i64::from(*m) * i64::from(*leading),
+                at(to), cudaDataType::CUDA_R_32F, *n, i64::from(*m) * i64::from(*n),
                 *batch, compute, cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
             )
         };

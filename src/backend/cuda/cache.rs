@@ -33,9 +33,10 @@ impl BlockCache {
         Some(block)
     }
 
-    pub fn keep(&mut self, block: Block) {
+    /// One of over `most` bytes is the first to go, so that it does not push out the others.
+    pub fn keep(&mut self, block: Block, most: usize) {
         self.bytes += block.size;
-        self.blocks.push_back(block);
+        self.blocks.insert(if block.size > most { 0 } else { self.blocks.len() }, block);
     }
 
     /// The oldest block, if more is kept than `most` bytes.

@@ -11,7 +11,7 @@ use once_cell::race::OnceBox;
 use super::cache::BlockCache;
 use super::driver::{self, Status, fetch, guarded};
 use super::modules::Modules;
-use super::queue::Channel;
+use super::queue::Queue;
 use crate::backend::buffer_type::BufferType;
 use crate::error::Result;
 use crate::process::without_signals;
@@ -26,9 +26,7 @@ pub struct Gpu {
     pub total_bytes: usize,
     pub freed: Mutex<BlockCache>,
     pub modules: Mutex<Modules>,
-    /// Those that sessions have finished with. None is destroyed: a cuBLAS handle is slow to make,
-    /// and destroying one would spoil any capture that another thread has begun.
-    pub idle_channels: Mutex<Vec<Channel>>,
+    pub idle_queues: Mutex<Vec<Queue>>,
     /// The primary context, which other libraries in the process share. It is kept for good.
     context: OnceBox<Handle<CUcontext>>,
     buffer_type: OnceBox<BufferType>,
@@ -79,7 +77,7 @@ impl Gpu {
             (id, major, attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
         };
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
-        let (freed, modules, idle_channels, context, buffer_type) = Default::default();
+        let (freed, modules, idle_queues, context, buffer_type) = Default::default();
         let architecture = 10 * major + minor;
         Ok(Self {
             id,
@@ -91,7 +89,7 @@ impl Gpu {
             total_bytes: unsafe { fetch(DOING, |to| sys::cuDeviceTotalMem_v2(to, id)) }?,
             freed,
             modules,
-            idle_channels,
+            idle_queues,
             context,
             buffer_type,
         })

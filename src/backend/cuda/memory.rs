@@ -149,8 +149,9 @@ impl Drop for DeviceMemory {
     fn drop(&mut self) {
         // Every use of the memory has been waited for.
         let _ = self.gpu.enter(|| {
-            lock(&self.gpu.freed).keep(self.block);
-            release(self.gpu, self.gpu.total_bytes / KEPT_SHARE);
+            let most = self.gpu.total_bytes / KEPT_SHARE;
+            lock(&self.gpu.freed).keep(self.block, most);
+            release(self.gpu, most);
             Ok(())
         });
     }

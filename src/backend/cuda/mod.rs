@@ -1,7 +1,7 @@
 //! The CUDA back end. NVIDIA's libraries are loaded when a device is first asked for.
 //!
 //! `ops` turns steps into a [`Script`](script::Script) of launches and products, without a device.
-//! `program` binds that to a session's memory and queue, and replays it as a CUDA graph.
+//! `program` binds that to a session's memory and a queue, and replays it as a CUDA graph.
 
 mod blas;
 mod cache;
@@ -17,12 +17,10 @@ mod staging;
 mod tensor;
 
 use std::env;
-use std::sync::{Arc, Mutex};
 
 use device::Gpu;
 pub use memory::Registration;
 use program::CudaProgram;
-use queue::Queue;
 use script::Bfloat16;
 
 use super::buffer_type::BufferType;
@@ -35,8 +33,6 @@ pub struct Cuda {
     gpu: &'static Gpu,
     tf32: bool,
     bfloat16: Bfloat16,
-    /// Made by the first run.
-    queue: Arc<Mutex<Option<Queue>>>,
 }
 
 /// How many devices there are, or else why there is none.
@@ -53,7 +49,7 @@ impl Cuda {
             (true, false) => Bfloat16::AsGiven,
             (true, true) => Bfloat16::Always,
         };
-        Ok(Self { gpu, tf32: is_set("TANNIN_CUDA_TF32")?, bfloat16, queue: Arc::default() })
+        Ok(Self { gpu, tf32: is_set("TANNIN_CUDA_TF32")?, bfloat16 })
     }
 }
 

@@ -5,7 +5,6 @@
 use std::any::Any;
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::{self, CUfunction};
 
@@ -14,7 +13,7 @@ use super::device::{Gpu, Handle, lock};
 use super::driver::{Status, guarded};
 use super::memory::DeviceMemory;
 use super::ops::{self, Translation, Use};
-use super::queue::{Channel, Graph, Queue};
+use super::queue::{Graph, Queue};
 use super::script::{Command, Launch};
 use super::staging::Staging;
 use super::tensor::Pointer;
@@ -41,11 +40,10 @@ pub struct CudaProgram {
     /// Those of earlier runs, the latest first.
     met: Vec<(Vec<u64>, Option<Graph>)>,
     staging: Staging,
-    queue: Arc<Mutex<Option<Queue>>>,
 }
 
 impl CudaProgram {
-    pub fn compile(&Cuda { gpu, tf32, bfloat16, ref queue }: &Cuda, plan: &Plan) -> Result<Self> {
+    pub fn compile(&Cuda { gpu, tf32, bfloat16 }: &Cuda, plan: &Plan) -> Result<Self> {
         let translation = ops::translate(plan, bfloat16)?;
         let (commands, mut may_fail) = (&translation.script.commands, false);
         let mut functions = fallible::collect(commands.iter().map(|_| Handle(ptr::null_mut())))?;
@@ -59,24 +57,11 @@ impl CudaProgram {
             Ok(())
         })?;
         let addresses = fallible::zeroed(Pointer::FIRST_VALUE + translation.values.len())?;
-        let (met, queue) = (Vec::with_capacity(REMEMBERED), Arc::clone(queue));
-        Ok(Self {
-            gpu,
-            tf32,
-            translation,
-            functions,
-            may_fail,
-            addresses,
-            met,
-            staging: Staging::default(),
-            queue,
-        })
+        let (met, staging) = (Vec::with_capacity(REMEMBERED), Staging::default());
+        Ok(Self { gpu, tf32, translation, functions, may_fail, addresses, met, staging })
     }
 
     fn find_addresses(&mut self, bindings: &mut Bindings, queue: &mut Queue) -> Result<()> {
-        let scratch = queue.scratch(self.translation.script.scratch_bytes)?;
-        self.addresses[Pointer::FAULT.base] = queue.fault_address();
-        self.addresses[Pointer::SCRATCH.base] = scratch;
         let addresses = &mut self.addresses[Pointer::FIRST_VALUE..];
         for (address, value) in addresses.iter_mut().zip(&self.translation.values) {
             if value.used != Use::Read {
@@ -90,41 +75,36 @@ impl CudaProgram {
                 own.ok_or_else(|| error!(Internal, "a value is not on its session's device"))?;
             *address = own.address() + offset as u64;
         }
+        let (values, own) = (&self.translation.values, self.translation.script.scratch_bytes);
+        if let Some((before, _)) = self.met.first() {
+            // Each copy costs what a launch does.
+            self.staging.adopt(values, [&self.addresses, before], self.functions.len() / 2)?;
+        }
+        self.addresses[Pointer::FAULT.base] = queue.fault_address();
+        let scratch = queue.scratch(own + self.staging.bytes(values))?;
+        self.addresses[Pointer::SCRATCH.base] = scratch;
+        self.staging.redirect(values, &mut self.addresses, scratch + own as u64);
         Ok(())
     }
 
     /// # Safety
     /// The memory at the addresses must be valid until the stream has finished.
-    unsafe fn start(&mut self, channel: &Channel) -> Result<()> {
+    unsafe fn start(&mut self, queue: &Queue) -> Result<()> {
         if self.functions.len() <= FEW_COMMANDS {
             // SAFETY: the caller's promise.
-            return unsafe { self.launch_each(channel) };
+            return unsafe { self.launch_each(queue) };
         }
-        self.stage()?;
         // SAFETY: the caller's promise.
         unsafe {
-            self.staging.copy(&self.translation.values, Use::Read, &channel.stream)?;
-            self.replay(channel)?;
-            self.staging.copy(&self.translation.values, Use::Made, &channel.stream)
+            self.staging.copy(&self.translation.values, Use::Read, &queue.stream)?;
+            self.replay(queue)?;
+            self.staging.copy(&self.translation.values, Use::Made, &queue.stream)
         }
-    }
-
-    /// Gives fixed places to the values that move from run to run.
-    fn stage(&mut self) -> Result<()> {
-        let values = &self.translation.values;
-        if let Some((before, _)) = self.met.first() {
-            // Each copy costs what a launch does.
-            let most = self.functions.len() / 2;
-            self.staging.adopt(self.gpu, values, [&self.addresses, before], most)?;
-        }
-        self.staging.locate(values, &self.addresses);
-        self.staging.redirect(&mut self.addresses);
-        Ok(())
     }
 
     /// # Safety
     /// As for [`start`](Self::start).
-    unsafe fn replay(&mut self, channel: &Channel) -> Result<()> {
+    unsafe fn replay(&mut self, queue: &Queue) -> Result<()> {
         let Some(known) = self.met.iter().position(|met| met.0 == self.addresses) else {
             // Many plans run only once. This run also lets cuBLAS load what it needs.
             let oldest = self.met.drain(self.met.len().min(REMEMBERED - 1)..).next();
@@ -132,26 +112,26 @@ impl CudaProgram {
             addresses.clone_from(&self.addresses);
             self.met.insert(0, (addresses, None));
             // SAFETY: the caller's promise.
-            return unsafe { self.launch_each(channel) };
+            return unsafe { self.launch_each(queue) };
         };
         self.met[..=known].rotate_right(1);
         if self.met[0].1.is_none() {
             // Another library spoils a capture if it waits for the whole device meanwhile.
             // SAFETY: nothing runs during a capture.
-            self.met[0].1 = channel.stream.capture(|| unsafe { self.launch_each(channel) }).ok();
+            self.met[0].1 = queue.stream.capture(|| unsafe { self.launch_each(queue) }).ok();
         }
         // SAFETY: the caller's promise. A graph was captured with these addresses.
         unsafe {
             match &self.met[0].1 {
-                Some(graph) => graph.launch(&channel.stream),
-                None => self.launch_each(channel),
+                Some(graph) => graph.launch(&queue.stream),
+                None => self.launch_each(queue),
             }
         }
     }
 
     /// # Safety
     /// As for [`start`](Self::start).
-    unsafe fn launch_each(&mut self, Channel { stream, blas, .. }: &Channel) -> Result<()> {
+    unsafe fn launch_each(&mut self, Queue { stream, blas, .. }: &Queue) -> Result<()> {
         let mut commands = self.translation.script.commands.iter_mut().zip(&self.functions);
         commands.try_for_each(|(command, function)| match command {
             // SAFETY: the caller's promise.
@@ -199,21 +179,16 @@ impl Program for CudaProgram {
         if self.functions.is_empty() {
             return Ok(());
         }
-        let (gpu, queue) = (self.gpu, Arc::clone(&self.queue));
-        gpu.enter(|| {
-            let mut queue = lock(&queue);
-            let queue = match &mut *queue {
-                Some(queue) => queue,
-                none => none.insert(Queue::new(gpu)?),
-            };
+        let (gpu, usual) = (self.gpu, self.addresses[Pointer::FAULT.base]);
+        let run = |queue: &mut Queue| {
             self.find_addresses(bindings, queue)?;
             // SAFETY: the bindings are lent until the wait below, which happens even on a failure.
-            let started = guarded(|| unsafe { self.start(queue.channel()) });
-            let finished = queue.finish(self.may_fail);
-            let Some(fault) = started.and(finished)? else { return Ok(()) };
-            let (step, failure) = self.translation.culprit(fault.launch)?;
-            bindings.busy_with = Some(step);
-            Err(failure.explain(fault))
-        })
+            let started = guarded(|| unsafe { self.start(queue) });
+            started.and(queue.finish(self.may_fail))
+        };
+        let Some(fault) = gpu.enter(|| Queue::with(gpu, usual, run))? else { return Ok(()) };
+        let (step, failure) = self.translation.culprit(fault.launch)?;
+        bindings.busy_with = Some(step);
+        Err(failure.explain(fault))
     }
 }

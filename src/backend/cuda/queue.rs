@@ -1,4 +1,4 @@
-//! What one session runs its plans on.
+//! What a run has to itself while it lasts.
 #![allow(unsafe_code)]
 
 use std::ptr;
@@ -12,20 +12,18 @@ use super::memory::DeviceMemory;
 use crate::backend::Memory;
 use crate::error::Result;
 
-pub struct Queue {
-    gpu: &'static Gpu,
-    /// Present until the drop.
-    channel: Option<Channel>,
-    /// What steps need besides their operands and results.
-    scratch: Option<DeviceMemory>,
-}
+/// Scratch beyond this goes back to the device's freed memory after each run.
+const MOST_KEPT: usize = 256 << 20;
 
-/// A stream, and a cuBLAS handle that works on it.
-pub struct Channel {
+/// A stream, and what the work on it needs. None is destroyed: a cuBLAS handle is slow to make, and
+/// destroying one would spoil any capture that another thread has begun.
+pub struct Queue {
     pub blas: Blas,
     pub stream: Stream,
     /// A kernel's `Fault`. It is zeros between runs.
     fault: DeviceMemory,
+    /// What steps need besides their operands and results.
+    scratch: Option<DeviceMemory>,
 }
 
 pub struct Stream(&'static Gpu, Handle<CUstream>);
@@ -42,32 +40,51 @@ pub struct Fault {
 
 /// All of these need the device to be current.
 impl Queue {
-    pub fn new(gpu: &'static Gpu) -> Result<Self> {
-        let idle = lock(&gpu.idle_channels).pop();
-        let channel = idle.map_or_else(|| Channel::new(gpu), Ok)?;
-        Ok(Self { gpu, channel: Some(channel), scratch: None })
+    /// Lends `work` an idle queue. Graphs belong to a queue, so it is the one with the `usual`
+    /// [fault address](Self::fault_address) if that can be had.
+    pub fn with<T>(
+        gpu: &'static Gpu,
+        usual: u64,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let mut idle = lock(&gpu.idle_queues);
+        let at = idle.iter().position(|queue| queue.fault_address() == usual);
+        let found = at.map(|at| idle.remove(at)).or_else(|| idle.pop());
+        drop(idle);
+        let mut queue = found.map_or_else(|| Self::new(gpu), Ok)?;
+        let outcome = work(&mut queue);
+        queue.scratch.take_if(|scratch| scratch.size() > MOST_KEPT);
+        lock(&gpu.idle_queues).push(queue);
+        outcome
     }
 
-    pub fn channel(&self) -> &Channel {
-        self.channel.as_ref().expect("the channel is present")
+    fn new(gpu: &'static Gpu) -> Result<Self> {
+        let mut fault = DeviceMemory::new(gpu, size_of::<[u64; 2]>())?;
+        fault.zero(fault.size())?;
+        // It does not wait for the default stream, which belongs to the host.
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: it writes the stream.
+        let stream = unsafe { fetch("make a stream", |to| sys::cuStreamCreate(to, flags)) }?;
+        let stream = Stream(gpu, Handle(stream));
+        Ok(Self { blas: Blas::new(gpu, &stream)?, stream, fault, scratch: None })
     }
 
     pub fn fault_address(&self) -> u64 {
-        self.channel().fault.address()
+        self.fault.address()
     }
 
     /// The address of at least `size` bytes.
     pub fn scratch(&mut self, size: usize) -> Result<u64> {
         self.scratch.take_if(|scratch| scratch.size() < size);
         if self.scratch.is_none() && size > 0 {
-            self.scratch = Some(DeviceMemory::new(self.gpu, size)?);
+            self.scratch = Some(DeviceMemory::new(self.stream.0, size)?);
         }
         Ok(self.scratch.as_ref().map_or(0, DeviceMemory::address))
     }
 
     /// Waits for all that was launched. If a kernel `may_fail`, it also finds out whether one did.
     pub fn finish(&mut self, may_fail: bool) -> Result<Option<Fault>> {
-        let (stream, mut words) = (self.channel().stream.raw(), [0u64; 2]);
+        let (stream, mut words) = (self.stream.raw(), [0u64; 2]);
         // SAFETY: the copy is waited for before `words` is read.
         unsafe {
             let (to, size) = (words.as_mut_ptr().cast(), size_of_val(&words));
@@ -77,30 +94,8 @@ impl Queue {
             copy.map_or(Ok(()), |status| status.check("run a plan"))?;
         }
         let Some(launch) = (words[0] as usize).checked_sub(1) else { return Ok(None) };
-        self.channel.iter_mut().try_for_each(|channel| channel.fault.zero(size_of_val(&words)))?;
+        self.fault.zero(size_of_val(&words))?;
         Ok(Some(Fault { launch, place: (!words[1] >> 32) as usize, value: !words[1] as u32 }))
-    }
-}
-
-impl Drop for Queue {
-    fn drop(&mut self) {
-        match driver::check_not_forked() {
-            Ok(()) => lock(&self.gpu.idle_channels).extend(self.channel.take()),
-            Err(_) => std::mem::forget(self.channel.take()),
-        }
-    }
-}
-
-impl Channel {
-    fn new(gpu: &'static Gpu) -> Result<Self> {
-        let mut fault = DeviceMemory::new(gpu, size_of::<[u64; 2]>())?;
-        fault.zero(fault.size())?;
-        // It does not wait for the default stream, which belongs to the host.
-        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-        // SAFETY: it writes the stream.
-        let stream = unsafe { fetch("make a stream", |to| sys::cuStreamCreate(to, flags)) }?;
-        let stream = Stream(gpu, Handle(stream));
-        Ok(Self { blas: Blas::new(gpu, &stream)?, stream, fault })
     }
 }
 

@@ -1,12 +1,10 @@
 //! A graph holds its addresses, but a function's arguments and results lie elsewhere on each call.
-//! Small values that move are given a fixed place, and copied to it or from it around the graph.
+//! Small values that move are given a place in the scratch, and copied in or out around the graph.
 #![allow(unsafe_code)]
 
 use cudarc::driver::sys;
 
-use super::device::Gpu;
 use super::driver::Status;
-use super::memory::DeviceMemory;
 use super::ops::{Use, Value};
 use super::queue::Stream;
 use super::tensor::Pointer;
@@ -24,9 +22,9 @@ pub struct Staging {
 struct Staged {
     /// Its number among the values.
     index: usize,
-    /// Where it really is, in the run at hand.
+    /// Where it really is in the run at hand, and where the kernels find it.
     address: u64,
-    place: DeviceMemory,
+    place: u64,
 }
 
 impl Staging {
@@ -34,60 +32,59 @@ impl Staging {
     /// and that makes no more than `most`.
     pub fn adopt(
         &mut self,
-        gpu: &'static Gpu,
         values: &[Value],
         [now, before]: [&[u64]; 2],
         most: usize,
     ) -> Result<()> {
-        let moved = || {
-            let has_moved = |index: &usize| now[base(*index)] != before[base(*index)];
-            (0..values.len()).filter(has_moved).filter(|&index| self.find(index).is_none())
-        };
-        let all = || moved().chain(self.staged.iter().map(|staged| staged.index));
-        let fits =
-            all().count() <= most && all().map(|at| values[at].bytes).sum::<usize>() <= MOST_BYTES;
-        if fits && moved().all(|index| is_alone(values, now, index)) {
-            for index in moved().collect::<Vec<_>>() {
-                let place = DeviceMemory::new(gpu, values[index].bytes)?;
-                fallible::push(&mut self.staged, Staged { index, address: 0, place })?;
+        self.staged.retain(|staged| is_alone(values, now, staged.index));
+        let (kept, mut bytes) = (self.staged.len(), self.bytes(values));
+        for index in (0..values.len()).filter(|&index| now[base(index)] != before[base(index)]) {
+            if self.staged.iter().any(|staged| staged.index == index) {
+                continue;
             }
+            bytes += room(&values[index]);
+            if self.staged.len() >= most || bytes > MOST_BYTES || !is_alone(values, now, index) {
+                self.staged.truncate(kept);
+                break;
+            }
+            fallible::push(&mut self.staged, Staged { index, address: 0, place: 0 })?;
         }
         Ok(())
     }
 
-    fn find(&self, index: usize) -> Option<&Staged> {
-        self.staged.iter().find(|staged| staged.index == index)
+    pub fn bytes(&self, values: &[Value]) -> usize {
+        self.staged.iter().map(|staged| room(&values[staged.index])).sum()
     }
 
-    /// Notes where the staged values really are in this run.
-    pub fn locate(&mut self, values: &[Value], addresses: &[u64]) {
-        self.staged.retain(|staged| is_alone(values, addresses, staged.index));
-        self.staged.iter_mut().for_each(|staged| staged.address = addresses[base(staged.index)]);
-    }
-
-    /// Puts their fixed places among the addresses.
-    pub fn redirect(&self, addresses: &mut [u64]) {
-        self.staged
-            .iter()
-            .for_each(|staged| addresses[base(staged.index)] = staged.place.address());
+    /// Gives the staged values places from `start`, and puts those among the addresses.
+    pub fn redirect(&mut self, values: &[Value], addresses: &mut [u64], mut start: u64) {
+        for staged in &mut self.staged {
+            staged.place = start;
+            staged.address = std::mem::replace(&mut addresses[base(staged.index)], start);
+            start += room(&values[staged.index]) as u64;
+        }
     }
 
     /// Starts the copies of the values with this use: inputs in, or results out.
     ///
     /// # Safety
-    /// The memory that was [located](Self::locate) must be valid until the stream has finished.
+    /// The memory that was [redirected](Self::redirect) must be valid until the stream has finished.
     pub unsafe fn copy(&self, values: &[Value], which: Use, stream: &Stream) -> Result<()> {
         let mut chosen = self.staged.iter().filter(|staged| values[staged.index].used == which);
-        chosen.try_for_each(|&Staged { index, address, ref place }| {
+        chosen.try_for_each(|&Staged { index, address, place }| {
             let (to, from) = match which {
-                Use::Read => (place.address(), address),
-                _ => (address, place.address()),
+                Use::Read => (place, address),
+                _ => (address, place),
             };
             // SAFETY: the caller's promise.
             unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, values[index].bytes, stream.raw()) }
                 .check("copy on the device")
         })
     }
+}
+
+fn room(value: &Value) -> usize {
+    value.bytes.next_multiple_of(256)
 }
 
 fn base(index: usize) -> usize {

@@ -57,6 +57,12 @@ fn plain_cases(c: &mut Cases) {
             });
             c.close([floats(&[m, 4616]), floats(&[3, 4616]).of(dtype)], |s, [a, b]| s.linear(a, b));
         }
+        // A huge value under a weight of zero must not hide its neighbours.
+        for huge in [1e7, 1e13, -1e30] {
+            let b = floats(&[41, 37]).map(|index, x| if index % 37 == 0 { 0.0 } else { x });
+            c.close([floats(&[13, 37]).with(74, huge), b.of(dtype)], |s, [a, b]| s.linear(a, b));
+        }
+        products(c, floats(&[17, 8]), [8, 523], |shape| floats(shape).of(dtype));
         for scale in [1e-30, 1e6, 1e35] {
             let a = floats(&[13, 37]).map(move |index, x| x * scale * (1 + index / 37) as f64);
             products(c, a, [37, 41], |shape| floats(shape).of(dtype));

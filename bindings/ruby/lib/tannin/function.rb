@@ -124,12 +124,18 @@ module Tannin
       end
     end
 
-    # Only a trace shows what the block captures, so the last one's device is the first guess.
+    # Only a trace shows where the block's own tensors are, so what the last one showed is a guess.
     def following(data)
-      guess = Recording.device_for(data) || device
-      program = yield guess
-      @device = wanted = Recording.device_for(data + program.trace.captured) || :cpu
-      wanted == guess ? program : yield(wanted)
+      given = Recording.device_for(data)
+      return yield(@device = given) if given
+
+      program = yield(guess = @found || :cpu)
+      @device = @found = Recording.device_for(program.trace.captured) || :cpu
+      @device == guess ? program : yield(@device)
+    rescue OtherDevice => e
+      raise if given || e.device == :cpu
+
+      yield(@device = e.device)
     end
 
     def inline(trace, arguments, keywords)

@@ -1,6 +1,18 @@
 # frozen_string_literal: true
 
 module Tannin
+  # A block has asked for a device that it is not traced on.
+  class OtherDevice < TraceError
+    attr_reader :device
+
+    def initialize(own, device)
+      @device = device
+      super("all of a block runs on its function's device, #{own}; give Tannin.compile " \
+            "device: #{device.inspect}, or move the result")
+    end
+  end
+  private_constant :OtherDevice
+
   # What stands for a tensor inside a {Tannin.compile} block. It has a shape, a type and every op,
   # but no values, and it is of no use once the block has ended.
   class Traced
@@ -53,8 +65,7 @@ module Tannin
       return cast(target) unless (other = Native.device_named(target))
       return self if other == device
 
-      raise TraceError, "all of a block runs on its function's device, #{device}; give " \
-                        "Tannin.compile device: #{other.inspect}, or move the result"
+      raise OtherDevice.new(device, other)
     end
 
     # @return [Traced] a copy of the values as they are at this point of the block

@@ -8,27 +8,42 @@ extern "C" __global__ void finish_product(const float *product,
   BY_FOURS(i, count) epilogue.finish(i, Four::from(product + i, count - i), count - i);
 }
 
-// Adds the products of the parts that split.cu has made, each [m, n] and the greatest first, and
-// undoes their scales. Columns may have none.
-extern "C" __global__ void finish_split(const float *terms, const float *row_scales,
-                                        const float *column_scales,
-                                        IN_PLACE Epilogue epilogue, unsigned count,
-                                        unsigned n, unsigned term_count) {
+// With a scale of this or more, a row has a value from 2^32, beside which float16 parts would lose
+// ordinary ones.
+constexpr float WIDE_ROW = 262144.0f;
+
+// For the `width` columns from `first`, of `n`: adds the products of the parts that split.cu has
+// made of `a` and `b`, each [m, width] and the greatest first. Columns may have no scales.
+extern "C" __global__ void finish_split(IN_PLACE Rows a, IN_PLACE Rows b, const float *terms,
+                                        const float *row_scales, const float *column_scales,
+                                        IN_PLACE Epilogue epilogue, unsigned count, unsigned half,
+                                        unsigned m, unsigned n, unsigned first, unsigned width) {
   await_earlier_kernels();
-  BY_FOURS(i, count) {
-    Four x = Four::from(terms + i, count - i), rest = {};
-    for (unsigned term = 1; term < term_count; term++)
-      rest = binary(ADD, rest, Four::from(terms + term * count + i, count - i));
-    unsigned row = i / n, column = i % n;
+  unsigned runs = (width + 3) / 4;
+  BY_THREAD(run, m * runs) {
+    unsigned row = run / runs, column = run % runs * 4, left = width - column;
+    const float *own = terms + row * width + column;
+    Four x = Four::from(own, left), rest = {}, scales = {1.0f, 1.0f, 1.0f, 1.0f};
+    if (column_scales) scales = Four::from(column_scales + column, left);
+    for (unsigned term = 1; term < count; term++)
+      rest = binary(ADD, rest, Four::from(own + term * m * width, left));
+    float scale = row_scales[row];
     UNROLLED(j, 4) {
-      if (i + j >= count) break;
       // Beside an infinity, the lesser terms are NaN.
-      if (!isinf(x[j])) x[j] += rest[j];
-      if (column_scales) x[j] *= column_scales[column];
-      x[j] *= row_scales[row];
-      if (++column == n) column = 0, row++;
+      if (!isinf(x[j])) x[j] += rest[j] * (1.0f / lesser_factor(half));
+      x[j] = x[j] * scales[j] * scale;
     }
-    epilogue.finish(i, x, count - i);
+    if (scale >= WIDE_ROW) {
+      const float *values = a.row(row);
+      UNROLLED(j, 4) {
+        unsigned start = b.starts.offset(column + min(j, left - 1));
+        x[j] = 0.0f;
+#pragma unroll 1
+        for (unsigned at = 0; at < b.length; at++)
+          x[j] += values[at] * value_of(b.starts.dtype, b.starts.data, start + at * b.step);
+      }
+    }
+    epilogue.finish(row * n + first + column, x, left);
   }
 }
 

@@ -1,5 +1,5 @@
 // Splits rows of type DTYPE into 16-bit parts that add up to them, so that tensor cores can
-// multiply them with float32's accuracy (Ootomo and Yokota, 2022).
+// multiply 22 bits of each value (Ootomo and Yokota, 2022).
 #include "chunks.cuh"
 #include "threads.cuh"
 
@@ -48,7 +48,7 @@ extern "C" __global__ void split_rows(IN_PLACE Rows x, unsigned short *to, float
         uint2 packed = narrowed(half, run);
         *(uint2 *)(to + (part * rows + row) * width + place) = packed;
         Four taken = widened(half, packed.x, packed.y);
-        UNROLLED(i, 4) run[i] -= taken[i];
+        UNROLLED(i, 4) run[i] = (run[i] - taken[i]) * lesser_factor(half);
       }
     });
   }

@@ -91,6 +91,9 @@ __device__ __forceinline__ uint2 narrowed(unsigned dtype, Four x) {
   return {bits[0] | bits[1] << 16, bits[2] | bits[3] << 16};
 }
 
+// What the lesser parts of a split value are multiplied by, which keeps them in float16's range.
+__device__ __forceinline__ float lesser_factor(unsigned dtype) { return dtype == F16 ? 2048 : 1; }
+
 // Axes run from the innermost, and those that follow each other in memory are merged, so a dense
 // tensor costs no division.
 struct View {

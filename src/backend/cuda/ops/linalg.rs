@@ -114,6 +114,7 @@ pub fn product(
     }
     let is_quantized = b.dtype().is_quantized();
     if is_narrow
+        && split::fits(m, k)
         && items == 1
         && k > 0
         && (!is_quantized || has_rows)
@@ -138,7 +139,7 @@ pub fn product(
     let is_stored = epilogue.product.base != Pointer::NULL.base;
     let to = last.filter(|_| !is_stored).unwrap_or(epilogue.product);
     let sizes = [items, m, n, k].map(|size| size as i32);
-    s.push(Command::Multiply(Gemm { a, b, to, leading: sizes[2], sizes }))?;
+    s.push(Command::Multiply(Gemm { a, b, to, sizes }))?;
     let rest = Epilogue { product: Pointer::NULL, stages: epilogue.stages.clone() };
     let count = last.map_or(0, |_| items * m * n);
     s.launch((LINALG, c"finish_product"), Grid::fours(count), &[&to, &rest, &count])

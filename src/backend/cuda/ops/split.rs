@@ -1,19 +1,26 @@
 //! Products of float32 rows with narrower weights, on tensor cores. Whatever does not fit in 16 bits
-//! is split into parts that do, so the result is as accurate as a product in float32.
+//! is split into parts that do, and the parts' products are added.
 
 use super::linalg::{Epilogue, for_blas};
 use super::shape;
 use crate::backend::cuda::blas::Gemm;
 use crate::backend::cuda::modules::{LINALG, SPLIT};
-use crate::backend::cuda::script::{Command, Grid, Script};
+use crate::backend::cuda::script::{Command, Grid, MAX_COUNT, Script};
 use crate::backend::cuda::tensor::{Pointer, Tensor};
 use crate::error::Result;
 use crate::tensor::DType;
 
-/// Quantized weights are expanded about this many at a time.
-const EXPANDED: usize = if cfg!(test) { 1 << 12 } else { 16 << 20 };
+/// Columns go in bands, for which the expanded weights, and each term, have about this many values.
+const BAND_VALUES: usize = if cfg!(test) { 1 << 12 } else { 16 << 20 };
+const NARROWEST_BAND: usize = 256;
+const MOST_TERMS: usize = 3;
 /// Tensor cores want rows that start at a multiple of 16 bytes.
 const ROW_ALIGN: usize = 8;
+
+/// Whether the scratch for `[m, k]` can be indexed.
+pub fn fits(m: usize, k: usize) -> bool {
+    MOST_TERMS * m.max(NARROWEST_BAND) * (k + NARROWEST_BAND) <= MAX_COUNT
+}
 
 /// `a` has the values of `[m, k]`, and `b` is `[n, k]`. If that is quantized, its rows are dense.
 pub fn product(
@@ -27,55 +34,76 @@ pub fn product(
     let (half, parts) = if b.dtype() == DType::BF16 { (DType::BF16, 3) } else { (DType::F16, 2) };
     let is_ready = a.dtype() == DType::F32 && a.layout.has_dense_rows();
     let a = if is_ready { *a } else { shape::dense(s, a, DType::F32)? };
-    let room = s.temporary(half, &[parts * m, k.next_multiple_of(ROW_ALIGN)])?;
-    let row_scales = s.temporary(DType::F32, &[m])?.at;
-    let rows = split(s, &a, &room, row_scales, parts)?;
+    let rows = Parts::new(s, half, [parts, m, k])?;
+    let all = rows.split(s, &a)?;
 
-    let count = parts + usize::from(expands);
-    let terms = s.temporary(DType::F32, &[count, m, n])?.at;
-    // Writes rows of the terms from `to`, for the columns that `b` has.
-    let multiply = |s: &mut Script, a: &Tensor, b: &Tensor, to: Pointer| {
-        let [m, columns] = [a, b].map(|x| x.shape()[0]);
-        let (a, b) = (for_blas(s, a, half, [1, m, k])?, for_blas(s, b, half, [1, columns, k])?);
-        let sizes = [1, m, columns, k].map(|size| size as i32);
-        s.push(Command::Multiply(Gemm { a, b, to, leading: n as i32, sizes }))
-    };
-    let mut column_scales = Pointer::NULL;
-    if expands {
-        let at_once = (EXPANDED / k).next_multiple_of(256).clamp(1, n);
-        let room = s.temporary(half, &[2 * at_once, k])?;
-        column_scales = s.temporary(DType::F32, &[n])?.at;
-        for first in (0..n).step_by(at_once) {
-            let (columns, before) = (at_once.min(n - first), DType::F32.bytes(first));
-            let both =
-                split(s, &b.slice(0, first, 1, columns)?, &room, column_scales.plus(before), 2)?;
-            multiply(s, &rows, &both.slice(0, 0, 1, columns)?, terms.plus(before))?;
-            // The product of the two lesser parts is below float32's rounding.
-            let last = terms.plus(DType::F32.bytes(parts * m * n) + before);
-            multiply(s, &rows.slice(0, 0, 1, m)?, &both.slice(0, columns, 1, columns)?, last)?;
+    let band = (BAND_VALUES / if expands { m.max(k) } else { m }).max(1);
+    let (band, count) =
+        (band.next_multiple_of(NARROWEST_BAND).min(n), parts + usize::from(expands));
+    let terms = s.temporary(DType::F32, &[count, m, band])?.at;
+    let expanded = expands.then(|| Parts::new(s, half, [2, band, k])).transpose()?;
+    for first in (0..n).step_by(band) {
+        let width = band.min(n - first);
+        let b = b.slice(0, first, 1, width)?;
+        let multiply = |s: &mut Script, a: &Tensor, b: &Tensor, to: Pointer| {
+            let m = a.shape()[0];
+            let (a, b) = (for_blas(s, a, half, [1, m, k])?, for_blas(s, b, half, [1, width, k])?);
+            s.push(Command::Multiply(Gemm { a, b, to, sizes: [1, m, width, k].map(|x| x as i32) }))
+        };
+        if let Some(expanded) = &expanded {
+            let both = expanded.split(s, &b)?;
+            multiply(s, &all, &both.slice(0, 0, 1, width)?, terms)?;
+            // The product of the two lesser parts is too small to count.
+            let last = terms.plus(DType::F32.bytes(parts * m * width));
+            multiply(s, &all.slice(0, 0, 1, m)?, &both.slice(0, width, 1, width)?, last)?;
+        } else {
+            multiply(s, &all, &b, terms)?;
         }
-    } else {
-        multiply(s, &rows, b, terms)?;
+        let scales = expanded.as_ref().map_or(Pointer::NULL, |weights| weights.scales);
+        let (a, b, half) = (a.rows(), b.rows(), half.code());
+        s.launch(
+            (LINALG, c"finish_split"),
+            Grid::threads(m * width.div_ceil(4)),
+            &[
+                &a,
+                &b,
+                &terms,
+                &rows.scales,
+                &scales,
+                epilogue,
+                &count,
+                &half,
+                &m,
+                &n,
+                &first,
+                &width,
+            ],
+        )?;
     }
-    let (kernel, grid) = ((LINALG, c"finish_split"), Grid::fours(m * n));
-    s.launch(kernel, grid, &[&terms, &row_scales, &column_scales, epilogue, &(m * n), &n, &count])
+    Ok(())
 }
 
-/// The parts of the rows of `x`, one after another at the start of `room`.
-fn split(
-    s: &mut Script,
-    x: &Tensor,
-    room: &Tensor,
+/// Scratch for the parts of some rows, and for the rows' scales.
+struct Parts {
+    values: Tensor,
     scales: Pointer,
-    parts: usize,
-) -> Result<Tensor> {
-    let ((rows, k), width) = (x.shape().as_matrix(), room.shape()[1]);
-    let kernel = (SPLIT.with([x.dtype().code() as u32]), c"split_rows");
-    let half = room.dtype().code();
-    s.launch(
-        kernel,
-        Grid::rows(rows, k / 4),
-        &[&x.rows(), &room.at, &scales, &rows, &width, &parts, &half],
-    )?;
-    room.slice(0, 0, 1, parts * rows)?.slice(1, 0, 1, k)
+    count: usize,
+}
+
+impl Parts {
+    fn new(s: &mut Script, half: DType, [count, rows, k]: [usize; 3]) -> Result<Self> {
+        let values = s.temporary(half, &[count * rows, k.next_multiple_of(ROW_ALIGN)])?;
+        Ok(Self { values, scales: s.temporary(DType::F32, &[rows])?.at, count })
+    }
+
+    /// The first parts of all the rows of `x`, then the second, as the rows of one matrix.
+    fn split(&self, s: &mut Script, x: &Tensor) -> Result<Tensor> {
+        let Self { values, scales, count } = self;
+        let ((rows, k), width, half) =
+            (x.shape().as_matrix(), values.shape()[1], values.dtype().code());
+        let (kernel, grid) =
+            ((SPLIT.with([x.dtype().code() as u32]), c"split_rows"), Grid::rows(rows, k / 4));
+        s.launch(kernel, grid, &[&x.rows(), &values.at, scales, &rows, &width, count, &half])?;
+        values.slice(0, 0, 1, count * rows)?.slice(1, 0, 1, k)
+    }
 }
