@@ -8,6 +8,7 @@ use bytemuck::{cast_slice_mut, pod_read_unaligned};
 
 use super::elementwise::{self, Function, VALUE};
 use super::overflow::{Outcome, Verdict};
+use super::simd::prefetch;
 use super::walk::Walk;
 use super::{Cpu, Disjoint, patch};
 use crate::plan::MAX_INPUTS;
@@ -17,6 +18,9 @@ const BLOCK: usize = 1024;
 
 /// The values in a cache line.
 const LINE: usize = 16;
+
+/// From this many values, a chain would otherwise wait for memory in its first op and its last.
+const UNCACHED: usize = 1 << 18;
 
 pub enum Input {
     /// The result of an earlier op of the chain.
@@ -113,6 +117,23 @@ impl Chain {
         }
     }
 
+    /// Asks for a share of the block from byte `next`, so that memory works during op `index`.
+    fn prefetch(
+        &self,
+        reads: &[&[u8]],
+        results: &[Option<Disjoint<u8>>],
+        next: usize,
+        index: usize,
+    ) {
+        let line = |index: usize| index * (BLOCK / LINE) / self.instructions.len();
+        let whole =
+            reads.iter().filter(|read| read.len() == self.len * VALUE).map(|read| read.as_ptr());
+        for start in whole.chain(results.iter().flatten().map(|result| result.start.cast_const())) {
+            let block = start.wrapping_add(next).cast::<f32>();
+            (line(index)..line(index + 1)).for_each(|at| prefetch(block.wrapping_add(at * LINE)));
+        }
+    }
+
     /// # Safety
     /// Nothing else may touch the `registers`, or these `places` of the results.
     unsafe fn run_block(
@@ -129,6 +150,9 @@ impl Chain {
             None => (registers, register(self.result_registers[result])),
         };
         for (index, Instruction { function, inputs }) in self.instructions.iter().enumerate() {
+            if self.len >= UNCACHED {
+                self.prefetch(reads, results, bytes.end, index);
+            }
             let mut operands = [&[][..]; MAX_INPUTS];
             // SAFETY: a result has a register of its own until its last use has ended, and the
             // gathered inputs and the scalars have theirs.

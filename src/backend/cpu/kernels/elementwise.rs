@@ -223,6 +223,13 @@ pub(super) fn map_one<A: Pod, B: Pod>(
 
 #[inline(always)]
 fn unary_vectors<S: Simd>(simd: S, op: Unary, x: &[f32], out: &mut [f32]) {
+    // It takes less time than putting a batch on the stack for the call below.
+    if op == Unary::Relu {
+        return for_each_batch!(simd, batch: 2 in out.len() => {
+            let [a, b] = batch.load(x, 0.0);
+            batch.store([math::relu(simd, a), math::relu(simd, b)], out);
+        });
+    }
     for_each_batch!(simd, batch: 8 in out.len() => {
         let mut vectors = batch.load(x, 1.0);
         math::unary(simd, op, &mut vectors[..batch.len.div_ceil(2 * S::TRAITS.lanes) * 2]);
@@ -234,9 +241,10 @@ fn unary_vectors<S: Simd>(simd: S, op: Unary, x: &[f32], out: &mut [f32]) {
 fn binary_vectors<S: Simd>(simd: S, op: Binary, [a, b]: [&[u8]; 2], out: &mut [u8]) {
     let out = cast_slice_mut(out);
     let (a, b) = (&cast_slice(a)[..out.len()], &cast_slice(b)[..out.len()]);
-    for_each_batch!(simd, batch: 2 in out.len() => {
-        let (a, b) = (batch.load(a, 1.0), batch.load(b, 1.0));
-        batch.store([math::binary(simd, op, a[0], b[0]), math::binary(simd, op, a[1], b[1])], out);
+    for_each_batch!(simd, batch: 4 in out.len() => {
+        let (mut a, b) = (batch.load(a, 1.0), batch.load(b, 1.0));
+        math::stages! { i in 4 => a[i] = math::binary(simd, op, a[i], b[i]); }
+        batch.store(a, out);
     });
 }
 

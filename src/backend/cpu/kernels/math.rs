@@ -6,7 +6,7 @@ use std::f64::consts::LOG10_2;
 
 use rten_simd::ops::{BitOps, FloatOps, IntOps, NumOps};
 use rten_simd::{Simd as _, SimdUnaryOp};
-use rten_vecmath::{Exp, Ln, Ln1p, Sigmoid, Silu, Softplus, Tanh};
+use rten_vecmath::{Ln, Ln1p, Softplus, Tanh};
 
 use super::activation_grad::{self, Gate};
 use super::simd::Simd;
@@ -68,7 +68,7 @@ pub(super) fn unary<S: Simd>(simd: S, op: Unary, vectors: &mut [S::F32]) {
     match op {
         Unary::Neg => each!(x => simd.f32().neg(x)),
         Unary::Abs => each!(x => simd.f32().abs(x)),
-        Unary::Exp => each!(x => Exp {}.eval(simd, x)),
+        Unary::Exp => in_fours!(x => *x = full_exp(simd, *x)),
         Unary::Log => each!(x => Ln {}.eval(simd, x)),
         Unary::Log2 => each_lane!(x => special::log(x, 1.0)),
         Unary::Log10 => each_lane!(x => special::log(x, LOG10_2)),
@@ -84,10 +84,10 @@ pub(super) fn unary<S: Simd>(simd: S, op: Unary, vectors: &mut [S::F32]) {
         Unary::Sqrt => each!(x => sqrt(simd, x)),
         Unary::Rsqrt => each!(x => simd.f32().div(simd.f32().splat(1.0), sqrt(simd, x))),
         Unary::Tanh => each!(x => with_sign_of(simd, Tanh {}.eval(simd, x), x)),
-        Unary::Sigmoid => each!(x => Sigmoid {}.eval(simd, x)),
-        Unary::Relu => each!(x => binary(simd, Binary::Maximum, x, simd.f32().zero())),
+        Unary::Sigmoid => in_fours!(x => logistic::<S, _, false>(simd, x)),
+        Unary::Relu => each!(x => relu(simd, x)),
         Unary::Softplus => each!(x => Softplus {}.eval(simd, x)),
-        Unary::Silu => each!(x => Silu {}.eval(simd, x)),
+        Unary::Silu => in_fours!(x => logistic::<S, _, true>(simd, x)),
         Unary::Gelu => in_fours!(x => gelu::approximate(simd, x)),
         Unary::GeluErf => in_fours!(x => gelu::exact(simd, x)),
         Unary::SiluSlope => in_fours!(x => Gate::SILU.slopes(simd, x)),
@@ -113,10 +113,54 @@ pub(super) fn binary<S: Simd>(simd: S, op: Binary, a: S::F32, b: S::F32) -> S::F
     ops.select(ops.select(a, b, first_wins), a, ops.eq(a, a))
 }
 
+/// NaN stays NaN.
+#[inline(always)]
+pub(super) fn relu<S: Simd>(simd: S, x: S::F32) -> S::F32 {
+    let ops = simd.f32();
+    ops.select(ops.zero(), x, ops.lt(x, ops.zero()))
+}
+
 /// `e^x` for x up to 88, within 2 ulp, for softmax. NaN stays NaN. Below -87, and so at -inf, it
 /// is exactly 0: a subnormal weight would count for nothing, and slow every product that it is in.
 #[inline(always)]
 pub(super) fn exp<S: Simd, const N: usize>(simd: S, x: [S::F32; N]) -> [S::F32; N] {
+    let (ops, (mut y, rounded)) = (simd.f32(), exp_in_parts(simd, x));
+    stages! { i in N =>
+        y[i] = ops.mul(y[i], power_of_two(simd, rounded[i]));
+        y[i] = ops.select(ops.zero(), y[i], ops.lt(x[i], ops.splat(-87.0)));
+    }
+    y
+}
+
+/// `e^x` for any x. The power of two goes in as two factors, each of which is a normal float.
+#[inline(always)]
+fn full_exp<S: Simd, const N: usize>(simd: S, mut x: [S::F32; N]) -> [S::F32; N] {
+    let ops = simd.f32();
+    let (least, most, rounder) = (ops.splat(-104.0), ops.splat(89.0), ops.splat(ROUNDER));
+    stages! { i in N =>
+        x[i] = ops.select(most, ops.select(least, x[i], ops.lt(x[i], least)), ops.gt(x[i], most));
+    }
+    let (mut y, rounded) = exp_in_parts(simd, x);
+    stages! { i in N => {
+        let half = ops.mul_add(ops.sub(rounded[i], rounder), ops.splat(0.5), rounder);
+        let rest = ops.add(ops.sub(rounded[i], half), rounder);
+        y[i] = ops.mul(ops.mul(y[i], power_of_two(simd, half)), power_of_two(simd, rest));
+    }; }
+    y
+}
+
+/// Replaces x with its sigmoid, or with that times x, which is SiLU.
+#[inline(always)]
+fn logistic<S: Simd, const N: usize, const TIMES_X: bool>(simd: S, x: &mut [S::F32; N]) {
+    let (ops, one, mut negated) = (simd.f32(), simd.f32().splat(1.0), *x);
+    stages! { i in N => negated[i] = ops.neg(x[i]); }
+    let powers = full_exp(simd, negated);
+    stages! { i in N => x[i] = ops.div(if TIMES_X { x[i] } else { one }, ops.add(one, powers[i])); }
+}
+
+/// `e^x` as a number near 1, and a power of two for [`power_of_two`].
+#[inline(always)]
+fn exp_in_parts<S: Simd, const N: usize>(simd: S, x: [S::F32; N]) -> ([S::F32; N], [S::F32; N]) {
     /// ln 2 in two parts, of which the first is short enough for its multiples to be exact.
     const LN_2: [f32; 2] = [2839.0 / 4096.0, 3.1946183e-5];
     /// e^r for |r| <= ln(2) / 2, highest power first.
@@ -134,11 +178,7 @@ pub(super) fn exp<S: Simd, const N: usize>(simd: S, x: [S::F32; N]) -> [S::F32; 
     for &coefficient in &SERIES[1..] {
         stages! { i in N => y[i] = ops.mul_add(y[i], rest[i], ops.splat(coefficient)); }
     }
-    stages! { i in N =>
-        y[i] = ops.mul(y[i], power_of_two(simd, rounded[i]));
-        y[i] = ops.select(ops.zero(), y[i], ops.lt(x[i], ops.splat(-87.0)));
-    }
-    y
+    (y, rounded)
 }
 
 /// `x`, or 0 where it is below [`TINY`], for values that many products will go on to read.
