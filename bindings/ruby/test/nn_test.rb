@@ -26,7 +26,13 @@ class NNTest < TanninTest
     assert_equal names, @model.named_parameters.keys
     assert_equal [*names, "head.weight"].sort, @model.state_dict.keys.sort
     assert_equal [4, 4], [@model.parameters.size, @model.modules.size]
-    assert_equal "#<NNTest::Model with 9 weights>", @model.inspect
+    assert_equal <<~TEXT.chomp, @model.inspect
+      #<NNTest::Model with 9 weights (gain: [1], extra.bias: [2])>
+        stack.0: Linear(weight: [2, 2], bias: [2])
+        stack.1.0: Dropout(p: 0.5)
+        head: Linear(weight: the same as stack.0.weight)
+        extra.owner: the same as the root
+    TEXT
   end
 
   def test_a_state_dict_keeps_its_values_and_loads_from_a_file_in_another_type

@@ -13,8 +13,8 @@ module Tannin
 
       def initialize(in_features, out_features, bias: true)
         super()
-        Init.sizes(in_features:, out_features:)
-        @weight, @bias = Init.weight_and_bias([out_features, in_features], bias)
+        Setup.sizes(in_features:, out_features:)
+        @weight, @bias = Setup.weight_and_bias([out_features, in_features], bias)
       end
 
       # +[.., in_features]+ gives +[.., out_features]+.
@@ -31,14 +31,59 @@ module Tannin
       #   @return [Parameter] +[num_embeddings, embedding_dim]+
       Slots.declare(self, :weight)
 
-      def initialize(num_embeddings, embedding_dim)
+      # @return [Integer, nil] the token whose row gets no gradient
+      attr_reader :padding_idx
+
+      # @param padding_idx [Integer, nil] a token whose row starts as zeros, and gets no gradient
+      #   through this layer. A negative one counts from the end.
+      def initialize(num_embeddings, embedding_dim, padding_idx: nil, **others)
         super()
-        Init.sizes(num_embeddings:, embedding_dim:)
+        Setup.refuse(self, others, max_norm: nil, norm_type: 2, scale_grad_by_freq: false,
+                                   sparse: false)
+        Setup.sizes(num_embeddings:, embedding_dim:)
+        @padding_idx = (token(padding_idx, num_embeddings) unless padding_idx.nil?)
         @weight = Tannin.parameter(Tannin.randn(num_embeddings, embedding_dim))
+        @weight[@padding_idx] = 0 if @padding_idx
       end
 
       # Int32 +[..]+ gives +[.., embedding_dim]+.
-      def forward(tokens) = weight.index_select(0, tokens)
+      def forward(tokens)
+        rows = weight.index_select(0, tokens)
+        return rows unless padding_idx
+
+        Tannin.where(tokens.reshape([*tokens.shape, 1]).eq(padding_idx), rows.detach, rows)
+      end
+
+      private
+
+      def token(index, count)
+        tokens = -count...count
+        Setting.integer("padding_idx", index)
+        Setting.check("padding_idx", index, tokens, "within #{tokens}") % count
+      end
+    end
+
+    # A convolution along a sequence. The settings are those of the +conv1d+ op.
+    class Conv1d < Module
+      # @!attribute weight
+      #   @return [Parameter] +[out_channels, in_channels / groups, kernel_size]+
+      # @!attribute bias
+      #   @return [Parameter, nil]
+      Slots.declare(self, :weight, :bias)
+
+      def initialize(in_channels, out_channels, kernel_size, stride: 1, padding: 0, dilation: 1,
+                     groups: 1, bias: true, **others)
+        super()
+        Setup.refuse(self, others, padding_mode: :zeros)
+        Setup.sizes(in_channels:, out_channels:, kernel_size:, stride:, dilation:, groups:)
+        Setup.check_multiple("groups", groups, in_channels:, out_channels:)
+        @settings = { stride:, padding: Setting.integer("padding", padding, 0), dilation:, groups: }
+        shape = [out_channels, in_channels / groups, kernel_size]
+        @weight, @bias = Setup.weight_and_bias(shape, bias)
+      end
+
+      # +[.., in_channels, length]+ gives +[.., out_channels, windows]+.
+      def forward(x) = Ops.receiver("x", x).conv1d(weight, bias:, **@settings)
     end
 
     # A convolution over an image. The settings are those of the +conv2d+ op.
@@ -54,11 +99,11 @@ module Tannin
                      groups: 1, bias: true)
         super()
         rows, columns = (kernel_size in [_, _]) ? kernel_size : [kernel_size, kernel_size]
-        Init.sizes(in_channels:, out_channels:, groups:, kernel_size: rows)
-        Init.sizes(kernel_size: columns)
-        Init.check_multiple("groups", groups, in_channels:, out_channels:)
+        Setup.sizes(in_channels:, out_channels:, groups:, kernel_size: rows)
+        Setup.sizes(kernel_size: columns)
+        Setup.check_multiple("groups", groups, in_channels:, out_channels:)
         shape = [out_channels, in_channels / groups, rows, columns]
-        @weight, @bias = Init.weight_and_bias(shape, bias)
+        @weight, @bias = Setup.weight_and_bias(shape, bias)
         @settings = { stride:, padding:, dilation:, groups: }
       end
 
@@ -90,6 +135,37 @@ module Tannin
 
         x.dropout(p:, generator: @generator || Tannin.default_generator)
       end
+    end
+
+    # Gives its input back, in place of a layer that a model leaves out.
+    class Identity < Module
+      # As in PyTorch, it takes the arguments of whichever layer it stands in for.
+      def initialize(*, **) = super()
+
+      def forward(x) = x
+    end
+
+    # Merges a run of axes, by default all but the batch's.
+    class Flatten < Module
+      def initialize(start_dim: 1, end_dim: -1)
+        super()
+        @settings = { start_dim:, end_dim: }.each { |name, dim| Setting.integer(name, dim) }
+      end
+
+      def forward(x) = Ops.receiver("x", x).flatten(**@settings)
+    end
+
+    # Splits one axis into several.
+    class Unflatten < Module
+      # @param sizes [Array<Integer>] their lengths, of which one may be -1
+      def initialize(dim, sizes)
+        super()
+        @dim = Setting.integer("dim", dim)
+        Setting.check("sizes", sizes, Array, "an Array")
+        @sizes = sizes.map { Setting.integer("sizes", _1, -1) }
+      end
+
+      def forward(x) = Ops.receiver("x", x).unflatten(@dim, @sizes)
     end
 
     # Layers that run one after another. They are named by their places.

@@ -4,6 +4,7 @@ require_relative "../members"
 require_relative "copy"
 require_relative "rollback"
 require_relative "slots"
+require_relative "tree"
 
 module Tannin
   module NN
@@ -105,7 +106,9 @@ module Tannin
         tap { parameters.each { _1.requires_grad = value } }
       end
 
-      def inspect = "#<#{self.class} with #{parameters.sum(&:numel)} weights>"
+      # @return [String] the count of its weights, and then a line for each module inside it, with
+      #   the shapes of that one's parameters and its settings
+      def inspect = Tree.new(self).to_s
 
       # For Marshal, which gets the values of one moment.
       # @api private

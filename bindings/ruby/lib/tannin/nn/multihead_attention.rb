@@ -19,10 +19,10 @@ module Tannin
       def initialize(embed_dim, num_heads, dropout: 0, bias: true, batch_first: false,
                      generator: nil)
         super()
-        Init.sizes(embed_dim:, num_heads:)
-        Init.check_multiple("num_heads", num_heads, embed_dim:)
-        @in_proj_weight = Init.uniform([3 * embed_dim, embed_dim], Math.sqrt(1.5 / embed_dim))
-        @in_proj_bias = (Init.full(3 * embed_dim, 0) if bias)
+        Setup.sizes(embed_dim:, num_heads:)
+        Setup.check_multiple("num_heads", num_heads, embed_dim:)
+        @in_proj_weight = Setup.uniform([3 * embed_dim, embed_dim], Math.sqrt(1.5 / embed_dim))
+        @in_proj_bias = (Setup.full(3 * embed_dim, 0) if bias)
         @out_proj = Linear.new(embed_dim, embed_dim, bias:).tap { _1.bias&.copy!(0) }
         @dropout = Dropout.new(p: dropout, generator:)
         @heads = [num_heads, embed_dim / num_heads]

@@ -14,9 +14,9 @@ module Tannin
       # @param elementwise_affine [Boolean] whether it has parameters at all
       def initialize(size, eps: 1e-5, elementwise_affine: true, bias: true)
         super()
-        Init.sizes(size:)
-        @weight = (Init.full(size, 1) if Flag.boolean("elementwise_affine", elementwise_affine))
-        @bias = (Init.full(size, 0) if Flag.boolean("bias", bias) && elementwise_affine)
+        Setup.sizes(size:)
+        @weight = (Setup.full(size, 1) if Flag.boolean("elementwise_affine", elementwise_affine))
+        @bias = (Setup.full(size, 0) if Flag.boolean("bias", bias) && elementwise_affine)
         @eps = eps
       end
 
@@ -35,8 +35,8 @@ module Tannin
       # @param elementwise_affine [Boolean] whether it has a weight
       def initialize(size, eps: 2.0**-23, elementwise_affine: true)
         super()
-        Init.sizes(size:)
-        @weight = (Init.full(size, 1) if Flag.boolean("elementwise_affine", elementwise_affine))
+        Setup.sizes(size:)
+        @weight = (Setup.full(size, 1) if Flag.boolean("elementwise_affine", elementwise_affine))
         @eps = eps
       end
 

@@ -14,9 +14,9 @@ module Tannin
           layer_class.attr_accessor(*names)
         end
 
-        def set(layer, name, value)
+        def set(layer, name, value, for_parameter: declared(layer).include?(name))
           old = layer.instance_variable_get(name)
-          if old.is_a?(Parameter) || declared(layer).include?(name)
+          if old.is_a?(Parameter) || for_parameter
             Trace.forbid("#{name[1..]}=")
             value = parameter(value, old) unless value in nil | Parameter
           end

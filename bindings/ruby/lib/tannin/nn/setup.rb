@@ -1,0 +1,56 @@
+# frozen_string_literal: true
+
+require_relative "setting"
+
+module Tannin
+  module NN
+    # The settings and the first weights of a layer.
+    module Setup
+      class << self
+        # Every layer with weights begins here.
+        def sizes(**sizes)
+          Trace.forbid("making a layer")
+          sizes.each do |name, size|
+            next if size.is_a?(Integer) && size.positive?
+
+            raise InvalidArgumentError, "#{name} must be a positive Integer, not " \
+                                        "#{Native.describe(size)}"
+          end
+        end
+
+        def check_multiple(divisor_name, divisor, **sizes)
+          name, size = sizes.find { |_, own| (own % divisor).nonzero? }
+          return unless name
+
+          raise InvalidArgumentError, "#{name} is #{size}; make it a multiple of " \
+                                      "#{divisor_name}, which is #{divisor}"
+        end
+
+        # Refuses the keywords that a layer does not take. Those in +fixed+ are PyTorch's, and may
+        # be given the one value that describes the layer.
+        def refuse(layer, given, **fixed)
+          name, = given.find { |key, value| !fixed.key?(key) || fixed[key] != named(value) }
+          return unless name
+
+          cure = fixed.key?(name) ? "only #{name}: #{fixed[name].inspect}" : "no option #{name}"
+          raise InvalidArgumentError, "#{layer.class} takes #{cure}; leave it out"
+        end
+
+        def uniform(shape, bound) = Tannin.parameter((Tannin.rand(shape) - 0.5) * (2 * bound))
+
+        def full(size, value) = Tannin.parameter(Tannin.full([size], value))
+
+        # Of a product that sums over all but the first axis of +shape+.
+        def weight_and_bias(shape, bias)
+          bound = 1 / Math.sqrt(shape.drop(1).reduce(:*))
+          [uniform(shape, bound), (uniform(shape.first, bound) if Flag.boolean("bias", bias))]
+        end
+
+        private
+
+        def named(value) = value.is_a?(String) ? value.to_sym : value
+      end
+    end
+    private_constant :Setup
+  end
+end
