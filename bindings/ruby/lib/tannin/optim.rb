@@ -2,6 +2,7 @@
 
 require_relative "optim/weights"
 require_relative "optim/optimizer"
+require_relative "optim/schedule"
 
 module Tannin
   # Optimizers, with PyTorch's arithmetic and defaults.
