@@ -32,6 +32,7 @@ JOBS = [
     Job("layers", "Layers, traced and trained", 48),
     Job("checkpoint", "Layers, also saved and loaded", 48),
     Job("reports", "Layers, also drawn and profiled", 48),
+    Job("slices", "Slices in a loop, and their gradient", 200),
     Job("arguments", "Arguments of a function", 2000),
     Job("sessions", "Live sessions", 1000),
     Job("safetensors", "Tensors and keys in safetensors", 3000),

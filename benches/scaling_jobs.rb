@@ -46,6 +46,11 @@ JOBS = {
     *, step, x = train(layers, 1, 8)
     [step.summary(x), step.to_dot(x), step.profile(x).to_chrome_trace]
   end,
+  "slices" => lambda do |steps|
+    xs = Tannin.parameter(Tannin.ones(32, steps, 64))
+    rnn = -> { steps.times.reduce(0) { |h, t| (xs[true, t] + h).tanh } }
+    Tannin.compile { Tannin.grad(rnn.call.sum, [xs]) }.then { |f| 10.times { f.call } }
+  end,
   "arguments" => ->(n) { Tannin.compile { _1.map(&:gelu) }.call(Array.new(n) { Tannin.ones(4) }) },
   "sessions" => lambda do |count|
     w = Tannin.ones(32, 32)

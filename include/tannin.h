@@ -148,6 +148,9 @@
 // No reduction: there is a loss for each item.
 #define TNN_REDUCE_NONE 2
 
+// The reduction of a loss to its sum over the length of its first axis.
+#define TNN_REDUCE_BATCH_MEAN 3
+
 // For tnn_session_allocate_weights: the type of memory that the session computes in.
 #define TNN_BUFFER_OWN 0
 
@@ -614,6 +617,78 @@ tnn_tensor *tnn_leaky_relu(tnn_session *s, tnn_tensor *x, double negative_slope)
 // `x` above 0, and `alpha * (e^x - 1)` elsewhere.
 tnn_tensor *tnn_elu(tnn_session *s, tnn_tensor *x, double alpha);
 
+// `x` at a `weight` of 0, `other` at 1, and the straight line through them.
+tnn_tensor *tnn_lerp(tnn_session *s, tnn_tensor *x, tnn_tensor *other, tnn_tensor *weight);
+
+// Zeros, with the shape and the type of `x`.
+tnn_tensor *tnn_zeros_like(tnn_session *s, tnn_tensor *x);
+
+// Ones, with the shape and the type of `x`.
+tnn_tensor *tnn_ones_like(tnn_session *s, tnn_tensor *x);
+
+// One `value` everywhere, with the shape and the type of `x`.
+tnn_tensor *tnn_full_like(tnn_session *s, tnn_tensor *x, tnn_tensor *value);
+
+// A view without those of the axes `dim`, or of all, whose length is now 1.
+tnn_tensor *tnn_squeeze(tnn_session *s, tnn_tensor *x, const int *dim, size_t count);
+
+// A view with a new axis of length 1, which is number `dim` of the result.
+tnn_tensor *tnn_unsqueeze(tnn_session *s, tnn_tensor *x, int dim);
+
+// Matrices with zeros above a `diagonal`, which counts up from the main one.
+tnn_tensor *tnn_tril(tnn_session *s, tnn_tensor *x, int diagonal);
+
+// Matrices with zeros below a `diagonal`, which counts up from the main one.
+tnn_tensor *tnn_triu(tnn_session *s, tnn_tensor *x, int diagonal);
+
+// The sum of the products of two vectors of one length.
+tnn_tensor *tnn_dot(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// The matrix of the products of two vectors.
+tnn_tensor *tnn_outer(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// The squared differences of two tensors of the same shape.
+// `reduction` is a TNN_REDUCE_*.
+tnn_tensor *tnn_mse_loss(tnn_session *s, tnn_tensor *x, tnn_tensor *target, int reduction);
+
+// The absolute differences of two tensors of the same shape.
+// `reduction` is a TNN_REDUCE_*.
+tnn_tensor *tnn_l1_loss(tnn_session *s, tnn_tensor *x, tnn_tensor *target, int reduction);
+
+// Half the squared differences up to `delta`, and a straight line beyond it.
+// `reduction` is a TNN_REDUCE_*.
+tnn_tensor *tnn_huber_loss(tnn_session *s,
+                           tnn_tensor *x,
+                           tnn_tensor *target,
+                           int reduction,
+                           double delta);
+
+// The divergence of the probabilities `target` from those whose logarithms are
+// `x`. With `log_target`, both are logarithms.
+// `reduction` is a TNN_REDUCE_*.
+tnn_tensor *tnn_kl_div(tnn_session *s,
+                       tnn_tensor *x,
+                       tnn_tensor *target,
+                       int reduction,
+                       int log_target);
+
+// Minus the log-probabilities `x [.., classes]` at the int32 classes `target`. A
+// row whose class is `ignore_index` is left out, of the mean too.
+// `reduction` is a TNN_REDUCE_*.
+tnn_tensor *tnn_nll_loss(tnn_session *s,
+                         tnn_tensor *x,
+                         tnn_tensor *target,
+                         int reduction,
+                         int ignore_index);
+
+// The cross-entropy of the sigmoid of `logits` against probabilities of the same
+// shape. It is finite for any finite logit.
+// `reduction` is a TNN_REDUCE_*.
+tnn_tensor *tnn_binary_cross_entropy_with_logits(tnn_session *s,
+                                                 tnn_tensor *logits,
+                                                 tnn_tensor *target,
+                                                 int reduction);
+
 // The sum over the axes `dim`, or over all if none is given. With `keepdim` they
 // stay, with length 1. The other reductions take those two likewise.
 // `dim` has `count` axes, and `keepdim` is 0 or TNN_KEEP_AXES.
@@ -924,16 +999,6 @@ tnn_tensor *tnn_cross_entropy(tnn_session *s,
                               tnn_tensor *targets,
                               int64_t ignore_index,
                               int reduction);
-
-// The squared differences of two tensors of the same shape. `reduction` is a TNN_REDUCE_*.
-tnn_tensor *tnn_mse_loss(tnn_session *s, tnn_tensor *x, tnn_tensor *target, int reduction);
-
-// The cross-entropy of the sigmoid of `logits` against probabilities of the same shape. It is
-// finite for any finite logit. `reduction` is a TNN_REDUCE_*.
-tnn_tensor *tnn_binary_cross_entropy_with_logits(tnn_session *s,
-                                                 tnn_tensor *logits,
-                                                 tnn_tensor *target,
-                                                 int reduction);
 
 // Makes `root` the result of the session's default plan, in place of any earlier root, and pins
 // it. This orders and fuses the ops, picks kernels, allocates memory and packs weights. It

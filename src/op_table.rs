@@ -118,6 +118,43 @@ macro_rules! with_op_table {
                 leaky_relu(x; negative_slope: Real = 0.01) -> Values,
                 /// `x` above 0, and `alpha * (e^x - 1)` elsewhere.
                 elu(x; alpha: Real = 1.0) -> Values,
+                /// `x` at a `weight` of 0, `other` at 1, and the straight line through them.
+                lerp(x, other, weight) -> Values,
+
+                /// Zeros, with the shape and the type of `x`.
+                zeros_like(x) -> Values,
+                /// Ones, with the shape and the type of `x`.
+                ones_like(x) -> Values,
+                /// One `value` everywhere, with the shape and the type of `x`.
+                full_like(x, value) -> Values,
+                /// A view without those of the axes `dim`, or of all, whose length is now 1.
+                squeeze(x; dim: Axes = ALL) -> Values,
+                /// A view with a new axis of length 1, which is number `dim` of the result.
+                unsqueeze(x; dim: Axis = 0) -> Values,
+                /// Matrices with zeros above a `diagonal`, which counts up from the main one.
+                tril(x; diagonal: Whole = 0) -> Values,
+                /// Matrices with zeros below a `diagonal`, which counts up from the main one.
+                triu(x; diagonal: Whole = 0) -> Values,
+                /// The sum of the products of two vectors of one length.
+                dot(a, b) -> Values,
+                /// The matrix of the products of two vectors.
+                outer(a, b) -> Values,
+
+                /// The squared differences of two tensors of the same shape.
+                mse_loss(x, target; reduction: Loss = MEAN) -> Values,
+                /// The absolute differences of two tensors of the same shape.
+                l1_loss(x, target; reduction: Loss = MEAN) -> Values,
+                /// Half the squared differences up to `delta`, and a straight line beyond it.
+                huber_loss(x, target; reduction: Loss = MEAN, delta: Real = 1.0) -> Values,
+                /// The divergence of the probabilities `target` from those whose logarithms are
+                /// `x`. With `log_target`, both are logarithms.
+                kl_div(x, target; reduction: Loss = MEAN, log_target: Flag = false) -> Values,
+                /// Minus the log-probabilities `x [.., classes]` at the int32 classes `target`. A
+                /// row whose class is `ignore_index` is left out, of the mean too.
+                nll_loss(x, target; reduction: Loss = MEAN, ignore_index: Whole = -100) -> Values,
+                /// The cross-entropy of the sigmoid of `logits` against probabilities of the same
+                /// shape. It is finite for any finite logit.
+                binary_cross_entropy_with_logits(logits, target; reduction: Loss = MEAN) -> Values,
 
                 /// The sum over the axes `dim`, or over all if none is given. With `keepdim` they
                 /// stay, with length 1. The other reductions take those two likewise.
@@ -185,10 +222,16 @@ macro_rules! with_op_signatures {
 }
 pub(crate) use with_op_signatures;
 
-/// The type in Rust of a kind of setting.
+/// The type in Rust of a kind of setting, under the name that it has where this is used.
 macro_rules! setting_type {
     (Real) => {
         f32
+    };
+    (Whole) => {
+        i32
+    };
+    (Loss) => {
+        LossReduction
     };
     (Axis) => {
         isize

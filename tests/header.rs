@@ -61,11 +61,15 @@ fn declaration(op: &TableOp) -> String {
         parameters.push(match default {
             Setting::Real(_) => format!("double {name}"),
             Setting::Axes(_) => format!("const int *{name}, size_t count"),
-            Setting::Axis(_) | Setting::Flag(_) | Setting::Keep(_) => format!("int {name}"),
+            _ => format!("int {name}"),
         });
-        if let Setting::Keep(_) = default {
-            note = format!("// `dim` has `count` axes, and `{name}` is 0 or TNN_KEEP_AXES.\n");
-        }
+        note += &match default {
+            Setting::Keep(_) => {
+                format!("// `dim` has `count` axes, and `{name}` is 0 or TNN_KEEP_AXES.\n")
+            }
+            Setting::Loss(_) => format!("// `{name}` is a TNN_REDUCE_*.\n"),
+            _ => String::new(),
+        };
     }
     if !op.optional.is_empty() {
         text += "// TNN_NONE leaves an operand out.\n";
@@ -85,7 +89,8 @@ fn declaration(op: &TableOp) -> String {
 fn signature(op: &TableOp, receiver: Option<&str>) -> String {
     let type_of = |setting: &Setting| match setting {
         Setting::Real(_) => "Numeric",
-        Setting::Axis(_) => "Integer",
+        Setting::Axis(_) | Setting::Whole(_) => "Integer",
+        Setting::Loss(_) => "reduction",
         Setting::Axes(_) => "dims?",
         Setting::Flag(_) | Setting::Keep(_) => "bool",
     };

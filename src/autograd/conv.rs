@@ -4,7 +4,7 @@ use super::Writer;
 use super::linalg::product;
 use super::reduce::sum;
 use crate::error::Result;
-use crate::graph::{Fit, NodeId, Op, Sliding, View};
+use crate::graph::{Axis, Fit, NodeId, Op, Sliding, View};
 
 pub fn conv(
     w: &mut Writer,
@@ -39,7 +39,19 @@ pub fn conv(
     })?;
     w.pass(weight, |w| {
         let columns = w.op(Op::Im2col(kernel, sliding), [image])?;
-        let each = w.regroup(columns, [1, 1], &grouped).and_then(|x| product(w, dy, x, true))?;
+        let mut pair = [dy, w.regroup(columns, [1, 1], &grouped)?];
+        // A gradient for each image would be larger than its columns, so the product sums over the
+        // batch itself, at the price of a copy. Either way is right after a resize.
+        if let [_, _, filters, places] = *w.graph[dy].ty()?.shape
+            && filters > places
+        {
+            let order = [1, 2, 0, 3].map(Axis::new).into_iter().collect::<Result<_>>()?;
+            let view = View::Permute(order);
+            for x in &mut pair {
+                *x = w.view(view.clone(), *x).and_then(|x| w.regroup(x, [2, 3], &[-1]))?;
+            }
+        }
+        let each = product(w, pair[0], pair[1], true)?;
         w.fit(Fit::Sum, each, filters).and_then(|all| w.fit(Fit::Reshape, all, weight))
     })?;
     let Some(&bias) = operands.get(2) else { return Ok(()) };

@@ -1,7 +1,7 @@
 //! Reverse-mode differentiation: appends the gradients of a node to its graph, as ordinary nodes.
 //!
 //! A rule may rely on how many axes its operands have, but never on their lengths, so gradients
-//! follow a resize.
+//! follow a resize. Lengths may only choose between ways that are both right.
 
 mod attention;
 mod conv;

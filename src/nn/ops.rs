@@ -96,8 +96,6 @@ impl Var<'_> {
         avg_pool2d(; kernel: [usize; 2], stride: [usize; 2], padding: [usize; 2]);
 
         cross_entropy(targets; options: CrossEntropyOptions);
-        mse_loss(target; by: LossReduction);
-        binary_cross_entropy_with_logits(target; by: LossReduction);
         dropout(; probability: f32, from: &Generator);
         detach();
     }

@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-use super::{Options, Place, Space, Tables, ValueId};
+use super::{Fusion, Options, Place, Space, Step, Tables};
 use crate::error::{Result, error};
 use crate::fallible;
+use crate::graph::Op;
 
 /// A cache line, so that no vector load of a row's start straddles two.
 const ALIGNMENT: usize = 64;
@@ -32,17 +33,27 @@ pub struct Footprint {
 
 /// A temporary, from the step that makes it to the last that touches it.
 struct Life {
-    value: ValueId,
     first: usize,
     last: usize,
     size: usize,
 }
 
 /// Gives an offset to every unplaced value that has to be stored.
-pub(super) fn place_temporaries(tables: &mut Tables, options: Options) -> Result<()> {
+pub(super) fn place_temporaries(
+    tables: &mut Tables,
+    fusion: Fusion,
+    options: Options,
+) -> Result<()> {
     let mut last_read = fallible::collect(tables.values.iter().map(|_| None))?;
     for (index, step) in tables.steps.iter().enumerate() {
         step.reads().for_each(|value| last_read[tables.base(value)] = Some(index));
+    }
+
+    for index in (0..tables.steps.len()).filter(|_| options.reuse && !options.store_all) {
+        let step = &tables.steps[index];
+        tables.steps[index].accumulates = can_accumulate(tables, step)
+            && fusion.of(step) != Fusion::None
+            && last_read[step.operands[0]] == Some(index);
     }
 
     // By space, in order of birth.
@@ -52,8 +63,11 @@ pub(super) fn place_temporaries(tables: &mut Tables, options: Options) -> Result
         for (position, value) in step.results().map(|value| tables.base(value)).enumerate() {
             let Place::Unplaced(space) = tables.values[value].place else { continue };
             let lives: &mut Vec<Life> = &mut lives[space as usize];
+            if step.accumulates {
+                life_of[value] = life_of[step.operands[0]];
+            }
             if let Some(life) = life_of[value].map(|at: usize| &mut lives[at]) {
-                life.last = life.last.max(index);
+                life.last = life.last.max(last_read[value].unwrap_or(index)).max(index);
                 continue;
             }
             let size = tables.values[value].ty.bytes().next_multiple_of(ALIGNMENT);
@@ -62,7 +76,7 @@ pub(super) fn place_temporaries(tables: &mut Tables, options: Options) -> Result
                 let last =
                     if options.reuse { last_read[value].unwrap_or(index) } else { usize::MAX };
                 life_of[value] = Some(lives.len());
-                fallible::push(lives, Life { value, first: index, last, size })?;
+                fallible::push(lives, Life { first: index, last, size })?;
             }
         }
     }
@@ -74,8 +88,10 @@ pub(super) fn place_temporaries(tables: &mut Tables, options: Options) -> Result
             let other = largest_first(lives)?;
             placement = if other.end < placement.end { other } else { placement };
         }
-        for (life, offset) in lives.iter().zip(placement.offsets) {
-            tables.values[life.value].place = Place::Arena(space, offset);
+        for (value, &life) in tables.values.iter_mut().zip(&life_of) {
+            if let Some(life) = life.filter(|_| value.place == Place::Unplaced(space)) {
+                value.place = Place::Arena(space, placement.offsets[life]);
+            }
         }
         footprint.arenas[space as usize] = placement.end;
         footprint.peak += peak;
@@ -84,6 +100,18 @@ pub(super) fn place_temporaries(tables: &mut Tables, options: Options) -> Result
     footprint.leaves = leaves.map(|leaf| leaf.ty.bytes()).fold(0, usize::saturating_add);
     tables.footprint = footprint;
     Ok(())
+}
+
+/// Whether `step` adds a little to a temporary that it could take over. Without that, the gradient
+/// of a tensor that a loop slices would be copied once for each slice.
+fn can_accumulate(tables: &Tables, step: &Step) -> bool {
+    if !matches!(step.op, Op::SliceAdd { .. } | Op::IndexAdd | Op::ScatterAlong) {
+        return false;
+    }
+    let [base, result] = [step.operands[0], step.result].map(|value| &tables.values[value]);
+    matches!(base.place, Place::Unplaced(_))
+        && (base.place, base.ty) == (result.place, result.ty)
+        && step.operands[1..].iter().all(|&other| tables.base(other) != step.operands[0])
 }
 
 struct Placement {

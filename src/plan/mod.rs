@@ -119,7 +119,7 @@ impl Plan {
             fuse::join(&mut tables, target.fusion)?;
         }
         tables.commit_updates();
-        arena::place_temporaries(&mut tables, options)?;
+        arena::place_temporaries(&mut tables, target.fusion, options)?;
         Ok(Self { part: 0..tables.steps.len(), tables: Arc::new(tables) })
     }
 

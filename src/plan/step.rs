@@ -25,6 +25,8 @@ pub struct Step {
     pub(crate) runner: Runner,
     /// An optimizer's update has begun, so no interrupt may stop the plan before this step.
     pub(crate) committed: bool,
+    /// Its result lies where its first operand did, and the kernel only adds to that.
+    pub(crate) accumulates: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -66,7 +68,8 @@ pub enum EpilogueOp {
 
 impl Step {
     pub(super) fn new(op: Op, operands: Operands<ValueId>, result: ValueId) -> Self {
-        Self { op, operands, result, stages: Vec::new(), runner: Runner::Backend, committed: false }
+        let (stages, runner) = (Vec::new(), Runner::Backend);
+        Self { op, operands, result, stages, runner, committed: false, accumulates: false }
     }
 
     /// The operands, in the order that the [`Op`] gives.

@@ -226,3 +226,16 @@ fn a_common_subexpression_is_computed_once_unless_a_write_comes_between() {
         assert_eq!(describe(&plan(&graph, &roots, Options::default())), expected);
     }
 }
+
+#[test]
+fn sums_of_slices_share_one_temporary() {
+    let graph = &mut Graph::default();
+    let (whole, part) = (leaf(graph, &[100, 16]), leaf(graph, &[1, 16]));
+    let sum = (0..100).fold(whole, |sum, start| {
+        apply(graph, Op::SliceAdd { axis: Axis::new(0).unwrap(), start, step: 1 }, &[sum, part])
+    });
+    let plan = plan(graph, &[sum], Options::default());
+    // The first reads a leaf, and the last writes the root.
+    assert_eq!(plan.steps().iter().filter(|step| step.accumulates).count(), 98);
+    assert_eq!(arena_bytes(&plan), 100 * 16 * 4);
+}

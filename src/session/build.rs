@@ -138,9 +138,13 @@ impl Session {
     }
 
     /// Zeros in the shape that `model` has after any resize. They take no memory.
-    pub(super) fn zeros_like(&mut self, model: Tensor) -> Result<Tensor> {
-        let everywhere = Fit::Spread { axes: Axes::new(&[])?, keep: false };
-        self.scalar(0.0).and_then(|zero| self.fit(everywhere, zero, model))
+    pub(super) fn spread_zeros(&mut self, model: Tensor) -> Result<Tensor> {
+        self.scalar(0.0).and_then(|zero| self.everywhere(zero, model))
+    }
+
+    /// The same for any single value.
+    pub(super) fn everywhere(&mut self, value: Tensor, model: Tensor) -> Result<Tensor> {
+        self.fit(Fit::Spread { axes: Axes::new(&[])?, keep: false }, value, model)
     }
 
     /// A view of `x` for which a plan computes `next` as well.

@@ -108,7 +108,7 @@ static void losses_are_reduced_as_asked(void) {
            "3: 1.386294 0.287682 0.836988");
     FLOATS(tnn_mse_loss(s, x, y, TNN_REDUCE_MEAN), ": 2.5");
     FLOATS(tnn_binary_cross_entropy_with_logits(s, x, y, TNN_REDUCE_NONE), "2: 0.693147 2.126928");
-    REFUSED(tnn_mse_loss(s, x, y, 3), NULL, "TNN_REDUCE_");
+    REFUSED(tnn_mse_loss(s, x, y, 4), NULL, "TNN_REDUCE_");
     REFUSED(tnn_mse_loss(s, x, floats("2 1: 1 0"), TNN_REDUCE_SUM), NULL, "[2, 1]");
     REFUSED(tnn_cross_entropy(s, logits, classes, INT64_MAX, TNN_REDUCE_SUM), NULL, "int32");
     CHECK(compute(tnn_cross_entropy(s, logits, classes, -1, TNN_REDUCE_SUM)) == TNN_ERR_ARGUMENT);

@@ -60,7 +60,7 @@ class EagerTest < TanninTest
     assert_refused(Tannin::ShapeError, "no axis 2") { m[true, true, true] }
     assert_refused(Tannin::ShapeError, "transpose") { Tannin.zeros(1, 1, 1).t }
     assert_refused(bad, "get_rows", "2") { m[integers([2])] }
-    assert_refused(bad, "NilClass", "true") { m[nil] }
+    assert_refused(bad, "FalseClass", "true") { m[false] }
     assert_refused(bad, "Float", "Integers") { m[[0.0]] }
     assert_refused(Tannin::ShapeError, "axis 1 of shape [2, 3]") { m[0, [3]] }
     assert_refused(bad, "only one axis") { m[[0], [1]] }

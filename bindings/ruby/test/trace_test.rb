@@ -91,7 +91,8 @@ class TraceTest < TanninTest
     assert_refused(Tannin::ShapeError, "[2]", "[1]") { trace { w.assign(_1) } }
     count = Tannin.parameter([0], dtype: :int32)
     assert_refused(Tannin::DTypeError, "cast") { trace { count.assign(_1) } }
-    assert_refused(Tannin::TraceError, "device") { trace { _1.to(:ref) } }
+    moving = Tannin.compile(device: :cpu) { _1.to(:ref) }
+    assert_refused(Tannin::TraceError, "device") { moving.call(w) }
     assert_equal [1, 2], w.to_a
   end
 

@@ -103,7 +103,9 @@ struct SliceAdd {
 impl Kernel for SliceAdd {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let (out, reads) = (memory.take_result(), memory.reads);
-        self.base.run(self.cpu, reads[0], out).map_err(|why| self.base.explain(why))?;
+        if !reads[0].is_empty() {
+            self.base.run(self.cpu, reads[0], out).map_err(|why| self.base.explain(why))?;
+        }
         let slice = &mut cast_slice_mut(out)[self.offset..];
         add_into(self.cpu, &self.part, cast_slice(reads[1]), slice);
         Ok(())

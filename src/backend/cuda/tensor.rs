@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::tensor::{DType, Layout, MAX_RANK, Shape, TensorType};
 
 /// Some bytes after one of the addresses that a run finds.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Pointer {
     pub base: usize,
     pub offset: usize,

@@ -22,7 +22,8 @@ const MAX_READS: usize = MAX_INPUTS * MAX_RESULTS;
 /// All the memory that one step may touch. Each slice is the span of a value's layout, and is
 /// aligned for its type. Indices have been checked.
 pub struct StepMemory<'a> {
-    /// In the order of [`Step::reads`]. The targets of an op that works in place are empty here.
+    /// In the order of [`Step::reads`]. The targets of an op that works in place are empty here,
+    /// and so is the first operand of a step that accumulates.
     pub reads: &'a [&'a [u8]],
     /// For the first two operands, the packing that the program's preference allowed, if any.
     pub packings: [Option<&'a dyn Packing>; 2],
@@ -73,7 +74,7 @@ impl Bindings<'_> {
         let mut reads = ArrayVec::<*const [u8], MAX_READS>::new();
         let mut packings = [None; 2];
         for (position, value) in step.reads().enumerate() {
-            if position < step.op.targets() {
+            if position < step.op.targets().max(step.accumulates.into()) {
                 reads.push(bytemuck::cast_slice::<u32, u8>(&[]));
                 continue;
             }

@@ -13,12 +13,15 @@ pub const TNN_REDUCE_MEAN: c_int = 0;
 pub const TNN_REDUCE_SUM: c_int = 1;
 /// No reduction: there is a loss for each item.
 pub const TNN_REDUCE_NONE: c_int = 2;
+/// The reduction of a loss to its sum over the length of its first axis.
+pub const TNN_REDUCE_BATCH_MEAN: c_int = 3;
 
-fn reduction_of(code: c_int) -> Result<LossReduction> {
+pub(super) fn reduction_of(code: c_int) -> Result<LossReduction> {
     match code {
         TNN_REDUCE_MEAN => Ok(LossReduction::Mean),
         TNN_REDUCE_SUM => Ok(LossReduction::Sum),
         TNN_REDUCE_NONE => Ok(LossReduction::None),
+        TNN_REDUCE_BATCH_MEAN => Ok(LossReduction::BatchMean),
         _ => Err(error!(Argument, "there is no reduction {code}; use a TNN_REDUCE_* constant")),
     }
 }
@@ -42,33 +45,5 @@ pub extern "C" fn tnn_cross_entropy(
             options = options.ignore_index(ignore_index.try_into().map_err(unfit)?);
         }
         open.session.cross_entropy(logits, targets, options)
-    })
-}
-
-/// The squared differences of two tensors of the same shape. `reduction` is a TNN_REDUCE_*.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_mse_loss(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    target: *mut tnn_tensor,
-    reduction: c_int,
-) -> *mut tnn_tensor {
-    build(s, |open| {
-        open.session.mse_loss(open.tensor(x)?, open.tensor(target)?, reduction_of(reduction)?)
-    })
-}
-
-/// The cross-entropy of the sigmoid of `logits` against probabilities of the same shape. It is
-/// finite for any finite logit. `reduction` is a TNN_REDUCE_*.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_binary_cross_entropy_with_logits(
-    s: *mut tnn_session,
-    logits: *mut tnn_tensor,
-    target: *mut tnn_tensor,
-    reduction: c_int,
-) -> *mut tnn_tensor {
-    build(s, |open| {
-        let (logits, target) = (open.tensor(logits)?, open.tensor(target)?);
-        open.session.binary_cross_entropy_with_logits(logits, target, reduction_of(reduction)?)
     })
 }

@@ -3,6 +3,7 @@
 
 use std::ffi::c_int;
 
+use super::loss::reduction_of;
 use super::reduce::{TNN_KEEP_AXES, build_two};
 use crate::capi::graph::build;
 use crate::capi::{number, pointer, tnn_session, tnn_tensor};
@@ -13,6 +14,12 @@ macro_rules! call {
     ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Real, $($rest:tt)*) => {
         call!($op [$($known)* $name: f64,]
             [$($read)* number::real(stringify!($name), $name)?,] $($rest)*);
+    };
+    ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Whole, $($rest:tt)*) => {
+        call!($op [$($known)* $name: c_int,] [$($read)* $name,] $($rest)*);
+    };
+    ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Loss, $($rest:tt)*) => {
+        call!($op [$($known)* $name: c_int,] [$($read)* reduction_of($name)?,] $($rest)*);
     };
     ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Axis, $($rest:tt)*) => {
         call!($op [$($known)* $name: c_int,] [$($read)* $name as isize,] $($rest)*);

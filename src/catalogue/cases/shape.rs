@@ -148,6 +148,31 @@ fn copy_cases(c: &mut Cases) {
 }
 
 fn slice_add_cases(c: &mut Cases) {
+    // Sums that take over each other's memory, but for one that is read again.
+    c.backward(1, |c| {
+        c.close(
+            [floats(&[9, 19]), ints(&[4], 0..9), ints(&[9, 3], 0..19)],
+            |s, [x, rows, places]| {
+                let mut total = s.take_along(x, places).and_then(|part| s.sum(part, &[], false))?;
+                for start in 0..6 {
+                    let part = s.slice(x, 0, start..start + 4)?;
+                    let both = s.get_rows(x, rows).and_then(|rows| s.mul(rows, part))?;
+                    total = s.add(total, both)?;
+                }
+                s.take_along(x, places)
+                    .and_then(|last| s.sum(last, &[], false))
+                    .and_then(|last| s.mul(total, last))
+            },
+        );
+    });
+    c.exact([floats(&[7, 19]), floats(&[2, 19])], |s, [base, part]| {
+        let op = Op::SliceAdd { axis: Axis::new(0)?, start: 1, step: 1 };
+        let first = s.apply(op, [base, part])?;
+        let own = s.slice(first, 0, 2..4)?;
+        let second = s.apply(op, [first, own])?;
+        let third = s.apply(op, [second, part])?;
+        s.sub(third, second)
+    });
     let mut add = |base, part, slice @ (axis, start, step)| {
         c.exact([base, part], move |s, x| {
             s.apply(Op::SliceAdd { axis: Axis::new(axis)?, start, step }, x)

@@ -194,6 +194,10 @@ fn conv(c: &mut Cases) {
     c.close([floats(&[2, N, 4]), floats(&[5, 2, 1, 1])], |s, [x, w]| {
         s.conv2d(x, w, None, ConvOptions::default())
     });
+    // More filters than places.
+    c.close([floats(&[N, 4, 4, 2]), floats(&[12, 2, 2, 2])], |s, [x, w]| {
+        s.conv2d(x, w, None, ConvOptions::default().groups(2))
+    });
     c.close([floats(&[N, 2, 4, 5])], move |s, [x]| s.im2col(x, [2, 2], plane));
     for pool in [Session::max_pool2d, Session::avg_pool2d] {
         c.close([apart(&[N, 5, 6], 0.0)], move |s, [x]| pool(s, x, [2, 2], [2, 2], [0, 0]));

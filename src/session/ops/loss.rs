@@ -1,6 +1,6 @@
-//! Losses. Their arithmetic and their defaults are PyTorch's.
+//! Cross-entropy, and the reductions of all losses. Their arithmetic and defaults are PyTorch's.
 
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::graph::Op;
 use crate::session::{Session, Tensor};
 use crate::tensor::DType;
@@ -16,6 +16,8 @@ pub enum LossReduction {
     Sum,
     /// They stay apart.
     None,
+    /// Their sum over the length of the first axis, as a divergence wants.
+    BatchMean,
 }
 
 /// The settings of [`Session::cross_entropy`].
@@ -53,49 +55,34 @@ impl Session {
         CrossEntropyOptions { reduction, ignore_index }: CrossEntropyOptions,
     ) -> Result<Tensor> {
         let each = self.apply(Op::CrossEntropy(ignore_index), [logits, targets])?;
-        if reduction != LossReduction::Mean || self.dtype(targets)? != DType::I32 {
-            return self.reduce_loss(each, reduction);
+        self.reduce_by_class(each, targets, ignore_index, reduction)
+    }
+
+    /// As `reduce_loss`, where the mean leaves out the items whose class is `ignored`.
+    pub(super) fn reduce_by_class(
+        &mut self,
+        each: Tensor,
+        targets: Tensor,
+        ignored: i32,
+        by: LossReduction,
+    ) -> Result<Tensor> {
+        if by != LossReduction::Mean || self.dtype(targets)? != DType::I32 {
+            return self.reduce_loss(each, by);
         }
-        let counted = self.scalar(ignore_index).and_then(|mark| self.not_equal(targets, mark))?;
+        let counted = self.scalar(ignored).and_then(|mark| self.not_equal(targets, mark))?;
         let (total, count) = (self.sum(each, &[], false)?, self.sum(counted, &[], false)?);
         self.div(total, count)
     }
 
-    /// The squared differences of two tensors of the same shape.
-    pub fn mse_loss(&mut self, x: Tensor, target: Tensor, by: LossReduction) -> Result<Tensor> {
-        let target = self.paired("mse_loss", x, target)?;
-        let difference = self.sub(x, target)?;
-        self.mul(difference, difference).and_then(|each| self.reduce_loss(each, by))
-    }
-
-    /// The cross-entropy of the sigmoid of `logits` against probabilities of the same shape. It is
-    /// finite for any finite logit.
-    pub fn binary_cross_entropy_with_logits(
-        &mut self,
-        logits: Tensor,
-        target: Tensor,
-        by: LossReduction,
-    ) -> Result<Tensor> {
-        let target = self.paired("binary_cross_entropy_with_logits", logits, target)?;
-        let if_true = self.neg(logits).and_then(|negated| self.softplus(negated))?;
-        let against = self.scalar(1.0).and_then(|one| self.sub(one, target))?;
-        let each = self.mul(against, logits).and_then(|more| self.add(if_true, more))?;
-        self.reduce_loss(each, by)
-    }
-
-    /// `target`, as a node that is in conflict unless it has the shape of `x`. Broadcasting `[n]`
-    /// against `[n, 1]` is a common way to train on nonsense.
-    fn paired(&mut self, name: &str, x: Tensor, target: Tensor) -> Result<Tensor> {
-        let (dtype, label) = (self.dtype(x)?, self.graph[self.node(x)?].label());
-        ensure!(dtype.is_float(), DType, "{name}: {label} holds {dtype}; cast it to float32");
-        self.shaped_like(target, x).map_err(|error| error.within(name))
-    }
-
-    fn reduce_loss(&mut self, each: Tensor, by: LossReduction) -> Result<Tensor> {
+    pub(super) fn reduce_loss(&mut self, each: Tensor, by: LossReduction) -> Result<Tensor> {
         match by {
             LossReduction::Mean => self.mean(each, &[], false),
             LossReduction::Sum => self.sum(each, &[], false),
             LossReduction::None => Ok(each),
+            LossReduction::BatchMean if self.shape(each)?.is_empty() => Ok(each),
+            LossReduction::BatchMean => {
+                self.mean(each, &[0], false).and_then(|means| self.sum(means, &[], false))
+            }
         }
     }
 }

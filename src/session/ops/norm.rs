@@ -77,7 +77,7 @@ impl Session {
         // The kernels work along the last axis, so what is added has to move with the scores.
         let moved = self.transpose(x, axis, -1).map_err(|error| error.within("softmax"))?;
         let added = added.map(|added| {
-            let full = self.zeros_like(x).and_then(|zeros| self.add(added, zeros))?;
+            let full = self.spread_zeros(x).and_then(|zeros| self.add(added, zeros))?;
             self.shaped_like(full, x).and_then(|full| self.transpose(full, axis, -1))
         });
         let added = added.transpose().map_err(|error| error.within("softmax"))?;

@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::op_table::with_op_signatures;
-use crate::session::{Session, Tensor};
+use crate::session::{LossReduction, Session, Tensor};
 
 /// A row of the op table.
 #[derive(Debug)]
@@ -34,6 +34,10 @@ type Apply = fn(&mut Session, &[Option<Tensor>], &[Setting]) -> Result<Vec<Tenso
 pub enum Setting {
     /// A number.
     Real(f32),
+    /// An integer.
+    Whole(i32),
+    /// What becomes of the losses of all the items.
+    Loss(LossReduction),
     /// One axis.
     Axis(isize),
     /// Some axes, or with none, all.
@@ -45,6 +49,7 @@ pub enum Setting {
 }
 
 const ALL: Vec<isize> = Vec::new();
+const MEAN: LossReduction = LossReduction::Mean;
 
 /// What an op's result is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -71,6 +71,18 @@ module Tannin
       on(device, Native.progression([count], dtype, start.to_f, step.to_f))
     end
 
+    # @return [Tensor] +steps+ evenly spaced values, with +start+ and +stop+ at the ends
+    def linspace(start, stop, steps, dtype: :float32, device: nil)
+      first, last = { start:, stop: }.map { |name, value| Native.real(name.name, value) }
+      step = steps.is_a?(Integer) && steps > 1 ? (last - first) / (steps - 1) : 0.0
+      on(device, Native.progression([steps], dtype, first, step))
+    end
+
+    # @return [Tensor, Traced] a matrix with ones on its diagonal
+    def eye(rows, columns = rows, dtype: :float32, device: nil)
+      ones(rows, columns, dtype:, device:).tril.triu
+    end
+
     # Inside a {compile} block it is an op, which draws new values on every call, unless it has a
     # +seed+.
     # @param seed [Integer, nil] outside a block, by default one from Ruby's own generator, so
@@ -88,7 +100,22 @@ module Tannin
       random(:randn, unsplat(shape), seed, generator, device)
     end
 
+    # As {rand}, with the shape, the type and the device of +x+.
+    def rand_like(x, **options) = random_like(:rand, x, **options)
+
+    # As {randn}, likewise.
+    def randn_like(x, **options) = random_like(:randn, x, **options)
+
     private
+
+    def random_like(op, x, seed: nil, generator: nil)
+      unless (x in Tensor | Traced) && (x.dtype in :float32 | :float16 | :bfloat16)
+        raise DTypeError, "#{op}_like needs a tensor of floats; for another, use #{op}(x.shape)"
+      end
+
+      drawn = random(op, x.shape, seed, generator, Trace.current ? nil : x.device)
+      x.dtype == :float32 ? drawn : drawn.to(x.dtype)
+    end
 
     # For a tensor that no one has seen yet.
     def on(device, tensor)

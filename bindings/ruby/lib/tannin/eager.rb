@@ -11,11 +11,13 @@ module Tannin
     include Ops::Assignment
 
     WORKSPACE = Native::Workspace.new
-    WRITES = %i[copy! index_copy! []=].freeze
+    WRITES = %i[copy! index_copy! []= add! sub! mul! lerp!].freeze
     private_constant :WORKSPACE, :WRITES
 
     # Whole methods and not single ops, so that those of a method are fused.
-    (Ops.instance_methods - WRITES - %i[coerce to dropout] + %i[apply choose]).each do |name|
+    # Those of Spelling only call others, so that each of their views is one.
+    (Ops.instance_methods - Ops::Spelling.instance_methods - WRITES - %i[coerce to dropout] +
+     %i[apply choose]).each do |name|
       define_method(name) do |*arguments|
         result = Native.replay(name, self, arguments, WORKSPACE) unless Trace.current
         result.nil? ? evaluated(name, arguments) : result

@@ -48,6 +48,7 @@ module Tannin
     # @api private
     def initialize(body, device, plan_capacity)
       @follows = device.nil?
+      @found = :cpu
       Native::Session.new(device ||= :cpu).free
       @device = Native.device_named(device)
       @body = body
@@ -129,7 +130,7 @@ module Tannin
       given = Recording.device_for(data)
       return yield(@device = given) if given
 
-      program = yield(guess = @found || :cpu)
+      program = yield(guess = @found)
       @device = @found = Recording.device_for(program.trace.captured) || :cpu
       @device == guess ? program : yield(@device)
     rescue OtherDevice => e

@@ -10,6 +10,7 @@ require_relative "ops/logic"
 require_relative "ops/loss"
 require_relative "ops/norm"
 require_relative "ops/shape"
+require_relative "ops/spelling"
 require_relative "ops/training"
 
 # The ops that have no one receiver.
@@ -29,6 +30,7 @@ module Tannin
     include Loss
     include Norm
     include Shape
+    include Spelling
     include Training
 
     # As in Torch.rb, an axis is given by position or as +dim:+.
@@ -74,6 +76,14 @@ module Tannin
       first.__send__(:apply, :concat, parts, Ops.dim(axis, dim, 0))
     end
     alias concat cat
+
+    # +parts+, which have one shape, joined along a new axis +dim+, by default 0.
+    # @return [Tensor, Traced, Session::Node]
+    def stack(parts, axis = nil, dim: nil)
+      dim = Ops.dim(axis, dim, 0)
+      parts = parts.map { Ops.receiver("each part", _1).unsqueeze(dim) } if parts.is_a?(Array)
+      cat(parts, dim)
+    end
 
     # +a+ where +condition+ is true or not 0, and +b+ elsewhere. Two Integers give int32.
     # @param condition [Tensor, Traced, Session::Node, Boolean]

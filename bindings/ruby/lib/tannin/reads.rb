@@ -4,7 +4,7 @@ module Tannin
   # Refuses to read what has no lasting value while a block is traced: a {Traced} has none at all,
   # and a {Parameter}'s would be replayed long after it had changed.
   module Reads
-    DESCRIPTIONS = %i[shape dtype ndim numel nbytes strides device freed?].freeze
+    DESCRIPTIONS = %i[shape dtype ndim numel nbytes strides device freed? cpu].freeze
 
     # Any other method of a tensor, so that a new one is refused until it is listed above.
     METHODS = (Tensor.public_instance_methods - Object.instance_methods - Eager.instance_methods -

@@ -54,6 +54,19 @@ module Tannin
       raise ShapeError, "item needs exactly one value, but the shape is #{shape}; use to_a"
     end
 
+    # @return [Float] the only value
+    def to_f = number.to_f
+
+    # @return [Integer] the only value, rounded towards zero
+    def to_i = number.to_i
+
+    # Yields each place along the first axis.
+    # @return [self, Enumerator]
+    def each(&) = block_given? ? tap { unbind.each(&) } : enum_for(:each) { size(0) }
+
+    # @return [Tensor] the same tensor on the CPU
+    def cpu = to(:cpu)
+
     # @return [Array, Numeric, Boolean] the values for JSON; with no axes, the one value
     def as_json(_options = nil) = ndim.zero? ? item : to_a
 
@@ -119,6 +132,8 @@ module Tannin
     def alias_of(original) = derived_from(original.lineage)
 
     private
+
+    def number = item.then { { true => 1, false => 0 }.fetch(_1, _1) }
 
     # The type in which to compare with numbers from Ruby.
     def exact_type(data)

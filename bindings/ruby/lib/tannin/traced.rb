@@ -68,6 +68,9 @@ module Tannin
       raise OtherDevice.new(device, other)
     end
 
+    # @return [Traced] itself, in a function that runs on the CPU
+    def cpu = to(:cpu)
+
     # @return [Traced] a copy of the values as they are at this point of the block
     def dup = to(dtype)
     alias clone dup

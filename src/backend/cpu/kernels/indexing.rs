@@ -127,7 +127,7 @@ pub fn index_add(cpu: Cpu, base: &[f32], indices: &[u32], rows: &[f32], out: &mu
     let width = scatter_width(cpu, base.len(), rows.len());
     let chunk = out.len().div_ceil(width).max(1).next_multiple_of(LINE);
     cpu.for_each_part(width, out, chunk, |offset, out| {
-        out.copy_from_slice(&base[offset..][..out.len()]);
+        start_from(base, offset, out);
         with_simd!(cpu.isa, simd => simd.enter(#[inline(always)] || {
             for (row, &index) in indices.iter().enumerate() {
                 let start = index as usize * len;
@@ -154,12 +154,19 @@ pub fn scatter_along(
 ) {
     cpu.for_each_band(scatter_width(cpu, base.len(), values.len()), out, len, |rows, out| {
         for (row, out) in rows.zip(out.chunks_exact_mut(len)) {
-            out.copy_from_slice(&base[row * len..][..len]);
+            start_from(base, row * len, out);
             for (&index, value) in indices[row * k..][..k].iter().zip(&values[row * k..]) {
                 out[index as usize] += value;
             }
         }
     });
+}
+
+/// An empty `base` is in the result already.
+fn start_from(base: &[f32], offset: usize, out: &mut [f32]) {
+    if !base.is_empty() {
+        out.copy_from_slice(&base[offset..][..out.len()]);
+    }
 }
 
 fn gather(x: &[u32], stride: usize, indices: &[u32], out: &mut [u32]) {

@@ -67,7 +67,7 @@ pub fn gather(s: &mut Script, x: &[Tensor], lists: Lists, to: &Tensor) -> Result
 }
 
 pub fn scatter(s: &mut Script, x: &[Tensor], lists: Lists, to: &Tensor) -> Result<()> {
-    shape::copy(s, &x[0], to)?;
+    shape::start_from(s, &x[0], to)?;
     let (kernel, keys) = ((INDEXING, c"add_rows"), lists.keys(s, &x[1])?);
     s.launch(kernel, lists.grid(), &[&x[2].at, &x[1].at, &keys, &to.at, &lists, &Guard(None)])
 }

@@ -74,7 +74,11 @@ pub fn translate(plan: &Plan, bfloat16: Bfloat16) -> Result<Translation> {
         let (operation, operands) = (plan.operation(step), step.operands.iter().enumerate());
         let used = |at| if at < step.op.targets() { Use::Changed } else { Use::Read };
         let x = operands.map(|(at, &value)| table.tensor(value, used(at)));
-        let (x, to) = (x.collect::<Result<Operands<_>>>()?, table.tensor(step.result, Use::Made)?);
+        let (mut x, to) =
+            (x.collect::<Result<Operands<_>>>()?, table.tensor(step.result, Use::Made)?);
+        if step.accumulates {
+            x[0] = to;
+        }
         checked.try_reserve(1).map_err(fallible::exhausted)?;
         if let Some(indices) = operation.indices()
             && checked.insert((step.operands[indices.operand], indices))

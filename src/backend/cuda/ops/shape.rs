@@ -46,6 +46,11 @@ pub fn dense(s: &mut Script, x: &Tensor, dtype: DType) -> Result<Tensor> {
     copy(s, x, &to).map(|()| to)
 }
 
+/// Copies the `base` of a sum, unless the step accumulates where that lies.
+pub fn start_from(s: &mut Script, base: &Tensor, to: &Tensor) -> Result<()> {
+    if base.at == to.at { Ok(()) } else { copy(s, base, to) }
+}
+
 pub fn concat(s: &mut Script, parts: &[Tensor], axis: Axis, to: &Tensor) -> Result<()> {
     let (axis, mut start) = (axis.index(to.shape().len()), 0);
     for part in parts {
@@ -64,7 +69,7 @@ pub fn slice_add(
     to: &Tensor,
 ) -> Result<()> {
     let axis = axis.index(to.shape().len());
-    copy(s, &x[0], to)?;
+    start_from(s, &x[0], to)?;
     if x[1].count() == 0 {
         return Ok(());
     }

@@ -41,3 +41,10 @@ pub fn elu(s: &mut Session, x: Tensor, alpha: f32) -> Result<Tensor> {
     let curve = s.select(above, zero, x).and_then(|below| s.expm1(below))?;
     s.scale(curve, alpha).and_then(|curve| s.select(above, x, curve))
 }
+
+pub fn lerp(s: &mut Session, x: Tensor, other: Tensor, weight: Tensor) -> Result<Tensor> {
+    // Starting from the nearer end makes both ends exact.
+    let (is_near, beyond) = (with(s, Binary::Lt, weight, 0.5)?, with(s, Binary::Sub, weight, 1.0)?);
+    let (start, share) = (s.select(is_near, x, other)?, s.select(is_near, weight, beyond)?);
+    s.sub(other, x).and_then(|span| s.mul(share, span)).and_then(|step| s.add(start, step))
+}

@@ -2,17 +2,23 @@
 //! and every back end for nothing.
 
 mod elementwise;
+mod linalg;
 mod logic;
+mod loss;
 mod reduce;
+mod shape;
 
 use elementwise::*;
+use linalg::*;
 use logic::*;
+use loss::*;
 use reduce::*;
+use shape::*;
 
 use crate::error::Result;
 use crate::graph::{Binary, Number, Op};
 use crate::op_table::{setting_type, with_op_table};
-use crate::session::{Session, Tensor};
+use crate::session::{LossReduction, Session, Tensor};
 
 macro_rules! methods {
     (unary $unary:tt binary $binary:tt comparisons $comparisons:tt composed { $(
@@ -53,4 +59,11 @@ impl Session {
 /// `op` of `x` and a number.
 fn with(s: &mut Session, op: Binary, x: Tensor, number: impl Into<Number>) -> Result<Tensor> {
     s.scalar(number).and_then(|number| s.apply(Op::Binary(op), [x, number]))
+}
+
+/// So that a refusal names the caller's tensor, and not a node on the way.
+fn check_axes(s: &mut Session, x: Tensor, axes: &[isize]) -> Result<()> {
+    // Asking for the type settles any resize.
+    let id = s.dtype(x).and_then(|_| s.node(x))?;
+    axes.iter().try_for_each(|&axis| s.graph.check_axis(id, axis))
 }

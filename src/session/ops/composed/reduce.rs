@@ -1,6 +1,6 @@
 //! Reductions, and sorting.
 
-use super::with;
+use super::{check_axes, with};
 use crate::error::{Result, ensure};
 use crate::graph::{Axes, Binary, Fit, Op, Reduction};
 use crate::session::{Session, Tensor};
@@ -109,7 +109,7 @@ pub fn cosine_similarity(
     check_axes(s, wider, &[axis])?;
     let both = s.mul(a, b)?;
     let mut unit = |x| {
-        let whole = s.zeros_like(both).and_then(|zeros| s.add(x, zeros))?;
+        let whole = s.spread_zeros(both).and_then(|zeros| s.add(x, zeros))?;
         s.normalize(whole, 2.0, axis, eps)
     };
     let (a, b) = (unit(a)?, unit(b)?);
@@ -130,13 +130,6 @@ pub fn sort(s: &mut Session, x: Tensor, axis: isize, descending: bool) -> Result
 
 fn reduce(s: &mut Session, op: Reduction, x: Tensor, axes: &[isize], keep: bool) -> Result<Tensor> {
     s.apply(Op::Reduce { op, axes: Axes::new(axes)?, keep }, [x])
-}
-
-/// So that a refusal names the caller's tensor, and not a node on the way.
-fn check_axes(s: &mut Session, x: Tensor, axes: &[isize]) -> Result<()> {
-    // Asking for the type settles any resize.
-    let id = s.dtype(x).and_then(|_| s.node(x))?;
-    axes.iter().try_for_each(|&axis| s.graph.check_axis(id, axis))
 }
 
 fn centred(s: &mut Session, x: Tensor, axes: &[isize]) -> Result<Tensor> {

@@ -111,7 +111,8 @@ impl Argument for LossReduction {
             "mean" => Ok(Self::Mean),
             "sum" => Ok(Self::Sum),
             "none" => Ok(Self::None),
-            _ => must_be(ErrorKind::Argument, name, ":mean, :sum or :none", value),
+            "batchmean" => Ok(Self::BatchMean),
+            _ => must_be(ErrorKind::Argument, name, ":mean, :sum, :batchmean or :none", value),
         }
     }
 }

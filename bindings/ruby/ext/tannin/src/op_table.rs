@@ -2,7 +2,7 @@
 
 use magnus::prelude::*;
 use magnus::{RArray, RModule, Ruby, Value};
-use tannin::{ErrorKind, Gives, OP_TABLE, Setting, TableOp, Tensor};
+use tannin::{ErrorKind, Gives, LossReduction, OP_TABLE, Setting, TableOp, Tensor};
 
 use crate::argument::Argument;
 use crate::error::{Result, refuse};
@@ -45,6 +45,8 @@ fn setting(name: &str, default: &Setting, value: Value) -> Result<Setting> {
     Ok(match default {
         _ if value.is_nil() => default.clone(),
         Setting::Real(_) => Setting::Real(f32::read(name, value)?),
+        Setting::Whole(_) => Setting::Whole(i32::read(name, value)?),
+        Setting::Loss(_) => Setting::Loss(LossReduction::read(name, value)?),
         Setting::Axis(_) => Setting::Axis(isize::read(name, value)?),
         Setting::Flag(_) => Setting::Flag(bool::read(name, value)?),
         Setting::Keep(_) => Setting::Keep(bool::read(name, value)?),

@@ -143,8 +143,6 @@ ops! { s:
         let options = CrossEntropyOptions::default().ignore_index(ignore_index);
         s.cross_entropy(x, targets, options.reduction(reduction))
     };
-    mse_loss(x: Tensor, target: Tensor, reduction: LossReduction);
-    binary_cross_entropy_with_logits(x: Tensor, target: Tensor, reduction: LossReduction);
     dropout(x: Tensor, p: f32, generator: Generator) => s.dropout(x, p, &generator);
     rand(shape: Shape, generator: Generator) => s.rand(&shape, &generator);
     randn(shape: Shape, generator: Generator) => s.randn(&shape, &generator);

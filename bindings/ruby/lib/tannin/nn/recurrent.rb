@@ -45,7 +45,7 @@ module Tannin
 
         x = time_major(checked(input))
         output, states = run_layers(x, first_states(state || hx, x))
-        last = states.transpose.map { stack(_1) }
+        last = states.transpose.map { Tannin.stack(_1) }
         [time_major(output), last.size == 1 ? last.first : last]
       end
 
@@ -132,26 +132,20 @@ module Tannin
       # One direction of one layer. The input's share of the gates is one product for all steps.
       def scan(x, state, layer, direction)
         w_ih, w_hh, b_ih, b_hh = weights(layer, direction)
-        from_input = affine(x, w_ih, b_ih)
+        from_input = x.linear(w_ih, b_ih)
         outputs = []
         times(x.shape.first, direction).each do |t|
-          state = cell(from_input[t], affine(state.first, w_hh, b_hh), *state)
+          state = cell(from_input[t], state.first.linear(w_hh, b_hh), *state)
           outputs[t] = state.first
         end
-        [stack(outputs), state]
+        [Tannin.stack(outputs), state]
       end
 
       def weights(*which) = names(*which).map { instance_variable_get(:"@#{_1}") }
 
       def times(length, direction) = direction.zero? ? length.times : (length - 1).downto(0)
 
-      def affine(x, weight, bias) = bias ? x.linear(weight) + bias : x.linear(weight)
-
-      def gates(x)
-        Array.new(gate_count) { x.slice((_1 * hidden_size)...((_1 + 1) * hidden_size), dim: -1) }
-      end
-
-      def stack(parts) = Tannin.cat(parts.map { _1.reshape([1, *_1.shape]) })
+      def gates(x) = x.chunk(gate_count, -1)
     end
     private_constant :Recurrent
 

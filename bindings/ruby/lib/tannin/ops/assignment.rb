@@ -14,6 +14,23 @@ module Tannin
 
         self[*selectors].copy!(value)
       end
+
+      # These four write the result of the op of their name to a {Parameter}.
+      def add!(other) = become(add(other))
+
+      def sub!(other) = become(sub(other))
+
+      def mul!(other) = become(mul(other))
+
+      def lerp!(other, weight) = become(lerp(other, weight))
+
+      private
+
+      def become(result)
+        return copy!(result) if result.dtype == dtype || !(dtype in :int32 | :bool)
+
+        raise DTypeError, "#{dtype} may not hold these #{result.dtype} values; cast them, and copy!"
+      end
     end
   end
 end

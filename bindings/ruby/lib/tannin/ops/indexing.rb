@@ -10,7 +10,8 @@ module Tannin
       include Masking
 
       # Takes one selector for each of the leading axes: an Integer, which drops its axis; a Range,
-      # as for {Shape#slice}; or +true+, for all of it. That gives a view. One selector may instead
+      # as for {Shape#slice}; or +true+, for all of it. +nil+ adds an axis. That gives a view.
+      # One selector may instead
       # be an int32 +index+ or an Array of Integers, which gathers those places as an embedding
       # does. Integers count from the end if they are negative. Or it may be a bool mask, which
       # selects where it is true: as an Array anywhere, and as a tensor outside {Tannin.compile}.
@@ -22,6 +23,8 @@ module Tannin
       #   table[tokens]           # [..tokens, width]
       #   x[x > 0]                # a vector of the positive values
       def [](*selectors)
+        return with_new_axis(selectors) if selectors.any?(&:nil?)
+
         check_selectors(selectors)
         dim = selectors.index { mask?(_1) }
         dim ? masked(selectors, dim) : picked(selectors)
@@ -55,13 +58,26 @@ module Tannin
 
       private
 
+      def with_new_axis(selectors)
+        at = selectors.index(&:nil?)
+        covered = selectors.first(at).sum { _1.is_a?(Ops) && mask?(_1) ? _1.shape.size : 1 }
+        unsqueeze(covered)[*selectors.take(at), true, *selectors.drop(at + 1)]
+      end
+
       def picked(selectors)
-        # From the last, so that dropping an axis does not renumber those that are left to do.
-        view = selectors.each_with_index.reverse_each.reduce(self) do |base, (selector, dim)|
-          selector.equal?(true) || places?(selector) ? base : view_along(base, dim, selector)
-        end
+        view = viewed(selectors)
         dim = selectors.index { places?(_1) }
         dim ? gathered(view, selectors.first(dim).grep_v(Integer).size, selectors[dim], dim) : view
+      end
+
+      # Integers go first, since in a loop they leave the least for each gradient to fill. They go
+      # from the last, so that dropping an axis does not renumber those that are left to do.
+      def viewed(selectors)
+        integers, others = selectors.each_with_index.partition { |own, _| own.is_a?(Integer) }
+        view = integers.reverse.reduce(self) { |base, (place, dim)| view_along(base, dim, place) }
+        others.each_with_index.reduce(view) do |base, ((selector, _), dim)|
+          selector.equal?(true) || places?(selector) ? base : view_along(base, dim, selector)
+        end
       end
 
       def places?(selector) = selector.is_a?(Ops) || selector.is_a?(Array)
@@ -84,7 +100,7 @@ module Tannin
           base.slice(selector..selector, dim:).unflatten(dim, [])
         else
           raise InvalidArgumentError, "cannot index by a value of class #{selector.class}; give " \
-                                      "an Integer, a Range, true, an Array or an int32 tensor"
+                                      "an Integer, a Range, true, nil, an Array or int32 indices"
         end
       end
 

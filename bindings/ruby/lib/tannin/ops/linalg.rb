@@ -9,7 +9,10 @@ module Tannin
       def matmul(other) = apply(:matmul, self, other)
 
       # The product with the transpose of +weight+: +[.., k]+ and +[.., n, k]+ give +[.., n]+.
-      def linear(weight) = apply(:linear, self, weight)
+      # Any +bias+ is added to that.
+      def linear(weight, added = nil, bias: added)
+        apply(:linear, self, weight).then { bias ? _1 + bias : _1 }
+      end
     end
   end
 end

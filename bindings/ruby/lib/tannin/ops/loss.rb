@@ -11,15 +11,6 @@ module Tannin
       def cross_entropy(targets, ignore_index: -100, reduction: :mean)
         apply(:cross_entropy, self, targets, ignore_index, reduction)
       end
-
-      # The squared differences from +target+, which has the same shape.
-      def mse_loss(target, reduction: :mean) = apply(:mse_loss, self, target, reduction)
-
-      # The cross-entropy of the sigmoid of these logits against probabilities of the same shape.
-      # It is finite for any finite logit.
-      def binary_cross_entropy_with_logits(target, reduction: :mean)
-        apply(:binary_cross_entropy_with_logits, self, target, reduction)
-      end
     end
   end
 end

@@ -12,7 +12,9 @@ module Tannin
       def reshape(*shape) = apply(:reshape, self, unsplat(shape))
 
       # A {reshape} that merges a run of axes, both ends included. The others follow a resize.
-      def flatten(start_dim: 0, end_dim: -1) = apply(:flatten, self, start_dim, end_dim)
+      def flatten(first = nil, last = nil, start_dim: nil, end_dim: nil)
+        apply(:flatten, self, Ops.dim(first, start_dim, 0), Ops.dim(last, end_dim, -1))
+      end
 
       # A {reshape} that splits one axis into +sizes+. The others follow a resize.
       def unflatten(dim, sizes) = apply(:unflatten, self, dim, sizes)
