@@ -15,7 +15,7 @@ module Tannin
     private_constant :WORKSPACE, :WRITES
 
     # Whole methods and not single ops, so that those of a method are fused.
-    # Those of Spelling only call others, so that each of their views is one.
+    # Spelling's methods are left out: they only call others, whose views must stay views.
     (Ops.instance_methods - Ops::Spelling.instance_methods - WRITES - %i[coerce to dropout] +
      %i[apply choose]).each do |name|
       define_method(name) do |*arguments|

@@ -18,10 +18,7 @@ module Tannin
       end
 
       # +[.., in_features]+ gives +[.., out_features]+.
-      def forward(x)
-        product = Ops.receiver("x", x).linear(weight)
-        bias ? product + bias : product
-      end
+      def forward(x) = Ops.receiver("x", x).linear(weight, bias)
     end
 
     # A table with a row for each token.

@@ -56,7 +56,7 @@ module Tannin
 
       def project(x, rows)
         weight, bias = [in_proj_weight, in_proj_bias].map { _1 && rows ? _1[rows] : _1 }
-        bias ? x.linear(weight) + bias : x.linear(weight)
+        x.linear(weight, bias)
       end
 
       def batch_major(x) = @batch_first ? x : x.transpose(0, -2)

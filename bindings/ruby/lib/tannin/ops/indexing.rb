@@ -11,10 +11,10 @@ module Tannin
 
       # Takes one selector for each of the leading axes: an Integer, which drops its axis; a Range,
       # as for {Shape#slice}; or +true+, for all of it. +nil+ adds an axis. That gives a view.
-      # One selector may instead
-      # be an int32 +index+ or an Array of Integers, which gathers those places as an embedding
-      # does. Integers count from the end if they are negative. Or it may be a bool mask, which
-      # selects where it is true: as an Array anywhere, and as a tensor outside {Tannin.compile}.
+      # One selector may instead be an int32 +index+ or an Array of Integers, which gathers those
+      # places as an embedding does. Integers count from the end if they are negative. Or it may be
+      # a bool mask, which selects where it is true: as an Array anywhere, and as a tensor outside
+      # {Tannin.compile}.
       #
       # @example
       #   x[-1]                   # the last row
