@@ -35,6 +35,8 @@ require_relative "tannin/tokenizer"
 module Tannin
   private_constant :Native
 
+  autoload :Hub, File.join(__dir__, "tannin/hub")
+
   # @return [Array<Symbol>] the names that +device:+ accepts on this machine
   def self.backends = Native.backend_names.map { _1.downcase.to_sym }
 
