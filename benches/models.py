@@ -166,10 +166,13 @@ def peak_memory(files: Sequence[File], _: int) -> list[Target]:
 
 
 def fetch(model: str, name: str) -> str:
-    """The path of a file in the examples' cache, or nothing if it cannot be had."""
-    hub = f"-r{ROOT}/examples/ruby/support/hub.rb"
-    command = ["ruby", hub, "-e", "print Hub.fetch(*ARGV)", model, name]
-    return subprocess.run(command, capture_output=True, text=True).stdout
+    """The path of a file in the hub's cache, or nothing if it cannot be had."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return str(hf_hub_download(model, name))
+    except OSError:
+        return ""
 
 
 def embedding(_: Sequence[File], rounds: int) -> list[Target]:

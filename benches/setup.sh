@@ -36,20 +36,19 @@ ${CC:-cc} -O2 -Wall -Wextra "$here/models_llama.c" -o "$cache/models_llama" -I "
   -I "$source/ggml/include" -L "$build/bin" -Wl,-rpath,"$build/bin" -lllama
 ${CC:-cc} -O2 -Wall -Wextra -march=native -pthread "$here/models_memory.c" -o "$cache/models_memory"
 
-# Prints the folder that holds a model's files, which is where the examples keep them.
+# Prints the folder that holds a model's files. Tannin::Hub needs no compiled extension.
 fetch() {
-  ruby -r "$here/../examples/ruby/support/hub.rb" -e '
+  ruby -I "$here/../bindings/ruby/lib" -r tannin/hub -e '
     begin
-      puts File.dirname(ARGV.drop(1).map { Hub.fetch(ARGV[0], _1) }.first)
-    rescue Hub::Unavailable => e
+      puts Tannin::Hub.resolve(ARGV[0])
+    rescue Tannin::Error => e
       abort e.message
-    end' "$@"
+    end' "$1"
 }
 
 gguf=$cache/smollm2-$llama
 if [ ! -e "$gguf/done" ]; then
-  if ! model=$(fetch HuggingFaceTB/SmolLM2-135M-Instruct model.safetensors \
-    {config,generation_config,tokenizer,tokenizer_config}.json); then
+  if ! model=$(fetch HuggingFaceTB/SmolLM2-135M-Instruct); then
     echo "Going on without SmolLM2; what needs it will say so"
     exit
   fi

@@ -4,10 +4,8 @@
 # several lengths, and checks them against the reference back end. `make demo` runs this.
 
 require "tannin"
-require_relative "support/hub"
 
 MODEL = "distilbert/distilgpt2"
-SHA256 = "e1ff18884359fe8beb795a5f414feb85a6ce3d929ad019c0d958c039d2b94a1b"
 LAYERS = 6
 D_MODEL = 768
 D_FF = 3072
@@ -16,7 +14,7 @@ REPLAYS = 20
 TOLERANCE = 1e-5
 
 def real_layers
-  file = Tannin.load(Hub.fetch(MODEL, "model.safetensors", sha256: SHA256))
+  file = Tannin.load(File.join(Tannin::Hub.resolve(MODEL), "model.safetensors"))
   puts "The #{LAYERS} MLP layers of #{MODEL}"
   Array.new(LAYERS) do |layer|
     %w[c_fc.weight c_proj.weight c_fc.bias c_proj.bias].map do |name|
@@ -27,7 +25,7 @@ end
 
 def load_layers
   real_layers
-rescue Hub::Unavailable => e
+rescue Tannin::FileError => e
   puts "No model (#{e.message}).", "Running on seeded random weights of the same shapes instead."
   shapes = [[D_MODEL, D_FF], [D_FF, D_MODEL], [D_FF], [D_MODEL]]
   Array.new(LAYERS) do |layer|

@@ -89,7 +89,7 @@ class ModelExamplesTest < TanninTest
       File.write("#{folder}/cut.gguf", File.binread("#{TINY}/llama-f16.gguf", 20_000))
       Tannin.save("#{folder}/none", {}, format: :safetensors)
       Tannin.save("#{folder}/half", { "x.lora_A" => Tannin.zeros(1, 1) }, format: :safetensors)
-      env = { "XDG_CACHE_HOME" => folder, "HF_ENDPOINT" => "http://127.0.0.1:#{closed_port}" }
+      env = { "HF_HUB_CACHE" => folder, "HF_ENDPOINT" => "http://127.0.0.1:#{closed_port}" }
       { ["owner/model", "hi"] => "could not fetch", ["models/absent.gguf", "hi"] => "no folder",
         [folder, "hi"] => "has no", ["#{folder}/cut.gguf", "hi"] => "cut.gguf",
         ["#{TINY}/bert", "hi"] => "give a llama or gpt2 model",

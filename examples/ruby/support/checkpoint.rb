@@ -3,7 +3,6 @@
 require "json"
 require "tannin"
 require_relative "gguf"
-require_relative "hub"
 require_relative "text"
 
 # A model's files: its settings, weights, tokenizer and chat template.
@@ -15,16 +14,8 @@ class Checkpoint
     # @param source [String] a folder, a GGUF file, or on the hub "owner/model" or
     #   "owner/model/file.gguf"
     def open(source)
-      source = source.to_s
-      return new(source) { local(source, _1) } if File.directory?(source)
-      return gguf(source) if File.exist?(source)
-
-      model, file = source.match(%r{\A(\w[\w.-]*/\w[\w.-]*)(?<!\.gguf)(?:/(.+\.gguf))?\z})&.captures
-      raise Unusable, "#{source} is no folder or file, and no name like owner/model" unless model
-      return gguf(Hub.fetch(model, file)) if file
-
-      Hub.fetch(model, "config.json")
-      new(source) { Hub.find(model, _1) }
+      path = Tannin::Hub.resolve(source)
+      File.directory?(path) ? new(source) { local(path, _1) } : gguf(path)
     end
 
     private

@@ -10,7 +10,7 @@ module Command
   # The example cannot go on.
   class Failed < StandardError; end
 
-  ERRORS = [Failed, Tannin::Error, Checkpoint::Unusable, Hub::Unavailable, Text::Unreadable,
+  ERRORS = [Failed, Tannin::Error, Checkpoint::Unusable, Text::Unreadable,
             OptionParser::ParseError, SystemCallError].freeze
 
   # Yields the options, and the other arguments.

@@ -11,8 +11,8 @@ class CommandsTest < TanninTest
             "faq.tsv" => "When are you open?\tFrom nine to five.\n" }.freeze
 
   def setup
-    MODELS.each { Hub.fetch(_1, "model.safetensors") }
-  rescue Hub::Unavailable => e
+    MODELS.each { Tannin::Hub.resolve(_1) }
+  rescue Tannin::FileError => e
     skip e.message
   end
 

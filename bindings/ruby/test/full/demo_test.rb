@@ -17,7 +17,7 @@ class DemoTest < TanninTest
   def test_with_no_network_it_says_so_and_runs_on_seeded_weights
     closed_port = TCPServer.open("127.0.0.1", 0) { _1.addr[1] }
     Dir.mktmpdir do |cache|
-      env = { "XDG_CACHE_HOME" => cache, "HF_ENDPOINT" => "http://127.0.0.1:#{closed_port}" }
+      env = { "HF_HUB_CACHE" => cache, "HF_ENDPOINT" => "http://127.0.0.1:#{closed_port}" }
       assert_match(/No model.*seeded.*agree with the reference/m, assert_ruby(DEMO, env:))
     end
   end

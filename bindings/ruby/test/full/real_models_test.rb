@@ -8,7 +8,6 @@ class RealModelsTest < TanninTest
 
   SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
   MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-  FILES = %w[config.json tokenizer.json tokenizer_config.json model.safetensors].freeze
   FOLDERS = Hash.new do |folders, model|
     folders[model] = Dir.mktmpdir.tap { |path| Minitest.after_run { FileUtils.rm_rf(path) } }
   end
@@ -19,8 +18,8 @@ class RealModelsTest < TanninTest
   end
 
   def fetched(model)
-    File.dirname(FILES.map { Hub.fetch(model, _1) }.first)
-  rescue Hub::Unavailable => e
+    Tannin::Hub.resolve(model)
+  rescue Tannin::FileError => e
     skip e.message
   end
 

@@ -50,24 +50,24 @@ module Tannin
       def own?(uri) = Connections.origin(uri) == Connections.origin(@endpoint)
 
       # Yields each response and where it redirects, and goes there if the block says so.
-      def follow(verb, path, headers, timeout, &)
+      def follow(verb, path, headers, timeout, &step)
         uri = @endpoint + path
         trusted = true
         REDIRECTS.succ.times do
           trusted &&= own?(uri)
-          uri = hop(uri, request(verb, uri, headers, trusted), Settings.seconds(timeout), &)
+          uri = hop(uri, request(verb, uri, headers, trusted), Settings.seconds(timeout), step)
           break unless uri
         end
         raise FileError, "#{host} redirects without end; check HF_ENDPOINT and any proxy" if uri
       end
 
-      def hop(uri, request, timeout)
+      def hop(uri, request, timeout, step)
         target = nil
         @connections.request(uri, request, timeout) do |response|
           @answered = true
           Retry.check(response)
           target = redirect(uri, response)
-          target = nil unless yield response, target
+          target = nil unless step.call(response, target)
         end
         target
       end
@@ -107,7 +107,8 @@ module Tannin
       def discard(response)
         size = 0
         response.read_body do |chunk|
-          raise IOError, "a redirect is too long" if (size += chunk.bytesize) > LARGEST_REDIRECT_BODY
+          size += chunk.bytesize
+          raise IOError, "a redirect is too long" if size > LARGEST_REDIRECT_BODY
         end
       end
     end

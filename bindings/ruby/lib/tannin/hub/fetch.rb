@@ -26,9 +26,10 @@ module Tannin
       end
 
       # The commit to fetch from. One that is partly cached is completed, if the hub still has it.
-      def locate(revision, cached)
-        commit = surviving(cached) if cached && cached != revision
-        commit || anchored(revision) || raise(FileError, @remote.absent(@manifest.no_anchor))
+      def locate(revision, cached, retries:)
+        commit = surviving(cached, retries) if cached && cached != revision
+        commit ||= anchored(revision, retries)
+        commit || raise(FileError, @remote.absent(@manifest.no_anchor))
       end
 
       # The links come last, so that a download which stops leaves no snapshot that looks loadable.
@@ -48,16 +49,16 @@ module Tannin
 
       private
 
-      def surviving(commit)
-        anchored(commit)
+      def surviving(commit, retries)
+        anchored(commit, retries)
       rescue Remote::NoRevision
         nil
       end
 
       # A mirror may answer a bare 404 for an unknown commit too. Once one file has been found
       # there, a 404 can only mean that a file is absent.
-      def anchored(revision)
-        entry = @manifest.anchors.lazy.filter_map { @remote.stat(revision, _1) }.first
+      def anchored(revision, retries)
+        entry = @manifest.anchors.lazy.filter_map { @remote.stat(revision, _1, retries:) }.first
         return unless entry
 
         @entries[entry.name] = entry

@@ -78,7 +78,8 @@ module Tannin
           text = File.binread(path)
           return text.scan(PATH).map { Names.utf8(_1.first) } unless text.include?("\\")
 
-          Manifest.json(path, Array, "modules.json of #{model}").grep(Hash).filter_map { _1["path"] }
+          modules = Manifest.json(path, Array, "modules.json of #{model}")
+          modules.grep(Hash).filter_map { _1["path"] }
         end
 
         def gather_weights

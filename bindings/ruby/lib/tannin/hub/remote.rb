@@ -16,8 +16,8 @@ module Tannin
       end
 
       # @return [Entry, nil] nil if there is no such file
-      def stat(revision, name)
-        retrying(name) do
+      def stat(revision, name, retries: nil)
+        retrying(name, retries) do
           responses = @client.head(path(revision, name)) { describes?(_1) }
           last = responses.last
           next if last.code == "404" && [nil, "EntryNotFound"].include?(last["x-error-code"])
@@ -36,7 +36,7 @@ module Tannin
         end
       end
 
-      def retrying(name, &) = Retry.new(@client, "#{name} of #{@model}").call(&)
+      def retrying(name, limit = nil, &) = Retry.new(@client, "#{name} of #{@model}", limit).call(&)
 
       # A mistyped relative path has the form of a model's name.
       def absent(problem)

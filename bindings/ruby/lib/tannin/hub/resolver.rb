@@ -26,7 +26,9 @@ module Tannin
       def answers?(commit)
         @unknown = []
         @manifest.gather do |name|
-          @cache.find(commit, name).tap { @unknown << name unless _1 || @cache.absent?(commit, name) }
+          path = @cache.find(commit, name)
+          @unknown << name unless path || @cache.absent?(commit, name)
+          path
         end
         @loadable = true
         @unknown.empty? || Settings.offline? || !File.writable?(@cache.folder)
@@ -51,7 +53,7 @@ module Tannin
 
       # @return [String, nil] nil if the cached files have to do
       def locate(fetch, cached)
-        fetch.locate(@revision, cached)
+        fetch.locate(@revision, cached, retries: (1 if @loadable))
       rescue FileError => e
         raise unless @loadable
 

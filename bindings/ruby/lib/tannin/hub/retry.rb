@@ -44,7 +44,9 @@ module Tannin
         end
       end
 
-      def initialize(client, subject)
+      # @param limit [Integer, nil] the most retries, in place of the usual number
+      def initialize(client, subject, limit)
+        @limit = limit
         @client = client
         @subject = subject
         @failures = 0
@@ -53,7 +55,7 @@ module Tannin
       def call
         yield self
       rescue Transient => e
-        give_up(e) if @failures >= (@client.answered? ? RETRIES : RETRIES_UNANSWERED)
+        give_up(e) if @failures >= limit
         give_up(e, ", with a wait of over #{LONGEST_DELAY} s") if e.delay.to_f > LONGEST_DELAY
         sleep [e.delay.to_f, FIRST_DELAY * (2**@failures)].max
         @failures += 1
@@ -64,6 +66,8 @@ module Tannin
       def progressed = @failures = 0
 
       private
+
+      def limit = @limit || (@client.answered? ? RETRIES : RETRIES_UNANSWERED)
 
       def give_up(error, detail = nil)
         raise FileError, "could not fetch #{@subject} from #{@client.host}: #{error.message}" \

@@ -12,10 +12,11 @@ module Tannin
 
       # Unless the blob is here, yields what earlier tries left of it, for the block to complete.
       # @return [String] the blob's path
-      def blob(entry, &)
+      def blob(entry, &download)
         path = @cache.blob(entry.etag)
         locked(@cache.lock(entry.etag)) do
-          complete(path, &) unless File.file?(path) && [nil, File.size(path)].include?(entry.bytes)
+          whole = File.file?(path) && [nil, File.size(path)].include?(entry.bytes)
+          complete(path, download) unless whole
         end
         path
       end
@@ -41,10 +42,11 @@ module Tannin
 
       def with_folder(path) = path.tap { FileUtils.mkdir_p(File.dirname(path)) }
 
-      def complete(path)
+      def complete(path, download)
         partial = with_folder("#{path}.incomplete")
         File.open(partial, "a+b") do |file|
-          yield file
+          file.sync = true # What has arrived outlasts a kill.
+          download.call(file)
           file.fsync
         end
         File.rename(partial, path)
