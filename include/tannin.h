@@ -226,6 +226,9 @@
 // A flag of tnn_optimizer_new_sgd: the momentum has Nesterov's form.
 #define TNN_NESTEROV 32
 
+// A flag of tnn_optimizer_new_rmsprop: it divides by the gradient's standard deviation.
+#define TNN_CENTERED 64
+
 // For tnn_plan_stat: the steps that the plan runs.
 #define TNN_PLAN_STEPS 100
 
@@ -1353,6 +1356,28 @@ tnn_optimizer *tnn_optimizer_new_adamw(tnn_session *s,
                                        double beta2,
                                        double eps,
                                        double weight_decay);
+
+// The same for Adam, whose weight decay is added to the gradient, and is 0 by PyTorch's default.
+tnn_optimizer *tnn_optimizer_new_adam(tnn_session *s,
+                                      tnn_tensor *const *weights,
+                                      size_t count,
+                                      double lr,
+                                      double beta1,
+                                      double beta2,
+                                      double eps,
+                                      double weight_decay);
+
+// The same for RMSprop. PyTorch's defaults, from `lr` on, are 0.01, 0.99, 1e-8, 0 and 0. `flags`
+// is 0 or TNN_CENTERED.
+tnn_optimizer *tnn_optimizer_new_rmsprop(tnn_session *s,
+                                         tnn_tensor *const *weights,
+                                         size_t count,
+                                         double lr,
+                                         double alpha,
+                                         double eps,
+                                         double weight_decay,
+                                         double momentum,
+                                         int flags);
 
 // Frees an optimizer's handle. The steps that it built go on working. NULL is ignored.
 void tnn_optimizer_free(tnn_optimizer *o);

@@ -59,6 +59,7 @@ pub use graph::Pairing;
 pub use half::{bf16, f16};
 pub use process::interrupt::Interrupt;
 pub use process::{Shared, Turn};
+pub use session::{Adam, ParameterGroup, RmsProp};
 pub use session::{
     AdamW, AttentionOptions, Checkpoint, Comparison, ConvOptions, CrossEntropyOptions, Ffn,
     FfnGradients, FfnOptions, FfnOutput, FfnWeights, Function, Generator, GradOptions,

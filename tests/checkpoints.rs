@@ -193,7 +193,7 @@ fn a_file_that_does_not_fit_is_refused_and_changes_nothing() -> Result<()> {
     assert_refused(run.checkpoint().save(&path, &[("tannin.x", "")]), Argument, &["rename"]);
 
     let plain = SaveOptions::default().format(tannin::Format::Safetensors);
-    let newer = plain.clone().metadata("tannin.checkpoint", "3");
+    let newer = plain.clone().metadata("tannin.checkpoint", "4");
     for (options, phrase) in [(plain, "no checkpoint"), (newer, "upgrade Tannin")] {
         tannin::save(&path, &[("w", &random(&[3, 8], 9))], &options)?;
         assert_refused(run.checkpoint().load(&path), Format, &[phrase]);

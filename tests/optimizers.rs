@@ -10,8 +10,8 @@ use serde_json::{Value, from_value};
 use tannin::ErrorKind::{self, Argument, Shape};
 use tannin::backend::{self, Op};
 use tannin::{
-    AdamW, Array, CrossEntropyOptions, DType, Generator, Interrupt, Optimizer, OptimizerRule,
-    Result, Session, Sgd, Tensor,
+    Adam, AdamW, Array, CrossEntropyOptions, DType, Generator, Interrupt, Optimizer, OptimizerRule,
+    ParameterGroup, Result, RmsProp, Session, Sgd, Tensor,
 };
 
 static FIXTURE: LazyLock<Value> = LazyLock::new(|| {
@@ -62,17 +62,26 @@ impl Classifier {
 /// That of a run in one of the fixtures.
 fn optimizer_of(run: &Value, shapes: &[tannin::Shape]) -> Result<Optimizer> {
     let number = |name: &str| run[name].as_f64();
-    let rule: OptimizerRule = match (run["rule"] == "SGD", number("eps")) {
-        (true, _) => (Sgd::default().nesterov(run["nesterov"] == true))
-            .momentum(number("momentum").unwrap_or(0.0))
-            .weight_decay(number("weight_decay").unwrap_or(0.0))
+    let eps = number("eps").unwrap_or(1e-8);
+    let [first, second] = from_value(run["betas"].clone()).unwrap_or([0.9, 0.999]);
+    let [penalty, momentum] = ["weight_decay", "momentum"].map(|name| number(name).unwrap_or(0.0));
+    // Such a run has only its rule, a max_norm and its weights.
+    let has_defaults = run.as_object().unwrap().len() == 3;
+    let rule: OptimizerRule = match run["rule"].as_str().unwrap() {
+        "SGD" => (Sgd::default().nesterov(run["nesterov"] == true))
+            .momentum(momentum)
+            .weight_decay(penalty)
             .into(),
-        (false, None) => AdamW::default().into(),
-        (false, Some(eps)) => {
-            let [first, second] = from_value(run["betas"].clone()).unwrap();
-            let decay = number("weight_decay").unwrap();
-            AdamW::default().betas(first, second).eps(eps).weight_decay(decay).into()
-        }
+        "AdamW" if has_defaults => AdamW::default().into(),
+        "Adam" if has_defaults => Adam::default().into(),
+        "RMSprop" if has_defaults => RmsProp::default().into(),
+        "AdamW" => AdamW::default().betas(first, second).eps(eps).weight_decay(penalty).into(),
+        "Adam" => Adam::default().betas(first, second).eps(eps).weight_decay(penalty).into(),
+        _ => (RmsProp::default().alpha(number("alpha").unwrap_or(0.99)).eps(eps))
+            .weight_decay(penalty)
+            .momentum(momentum)
+            .centered(run["centered"] == true)
+            .into(),
     };
     let optimizer = Optimizer::new(rule, 0.1, shapes)?;
     number("max_norm").map_or(Ok(optimizer.clone()), |most| optimizer.with_max_norm(most as f32))
@@ -259,6 +268,26 @@ fn weights_that_come_in_another_order_than_before_are_refused() -> Result<()> {
 }
 
 #[test]
+fn each_group_has_its_own_rate_and_state() -> Result<()> {
+    let s = &mut Session::new()?;
+    let weights = [8.0; 3].map(|value| input(s, &[], &[value]));
+    let (shapes, one) = ([s.shape(weights[0])?; 2], s.scalar(1.0)?);
+    let plain = ParameterGroup::new(Sgd::default(), 1.0, &shapes);
+    let heavy = ParameterGroup::new(Sgd::default().momentum(0.5), 2.0, &shapes[..1]);
+    let optimizer = Optimizer::from_groups(&[plain, heavy])?;
+    optimizer.apply(s, &weights, &[one; 3]).and_then(|step| run_once(s, step))?;
+    assert_refused(optimizer.set_lr(0.5), ErrorKind::State, &["different rates, [1.0, 2.0]"]);
+    assert_refused(optimizer.set_group_lrs(&[0.5]), Argument, &["1 rates for 2 groups"]);
+    optimizer.set_group_lrs(&[0.5, 1.0]).and_then(|()| s.compute())?;
+    assert_eq!(weights.map(|weight| read(s, weight)[0]), [6.5, 6.5, 4.5]);
+
+    let other = ParameterGroup::new(Adam::default(), 1.0, &shapes);
+    assert_refused(Optimizer::from_groups(&[plain, other]), Argument, &["adam", "sgd"]);
+    assert_refused(Optimizer::from_groups(&[]), Argument, &["nothing to train"]);
+    Ok(())
+}
+
+#[test]
 fn clipping_scales_all_gradients_alike_and_only_down() {
     on_each_backend(|s| {
         let both = [input(s, &[1], &[3.0]), input(s, &[2], &[0.0, -4.0])];
@@ -333,7 +362,8 @@ fn wrong_settings_and_weights_are_refused_and_leave_no_write_behind() -> Result<
     let s = &mut Session::new()?;
     let Classifier { weights: [w1, bias, w2], loss, .. } = Classifier::new(s)?;
     let shapes = [s.shape(w1)?, s.shape(w2)?];
-    let rules: [(OptimizerRule, &str); 4] = [
+    let rules: [(OptimizerRule, &str); 5] = [
+        (RmsProp::default().alpha(1.0).into(), "alpha is 1"),
         (Sgd::default().nesterov(true).into(), "momentum above 0"),
         (Sgd::default().momentum(-1.0).into(), "momentum is -1"),
         (AdamW::default().betas(0.9, 1.0).into(), "below 1"),

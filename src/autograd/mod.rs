@@ -132,6 +132,8 @@ fn through(w: &mut Writer, op: Op, x: &[NodeId], y: NodeId, dy: NodeId) -> Resul
         | Op::SetRows
         | Op::Sgd { .. }
         | Op::AdamW
+        | Op::Adam
+        | Op::RmsProp { .. }
         | Op::CrossEntropyBackward(_)
         | Op::NormBackward(_)
         | Op::AttentionBackward { .. }

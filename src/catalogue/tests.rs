@@ -67,7 +67,7 @@ fn every_op_has_a_case() {
         Constant Unary Binary Where MatMul Reduce TopK Argsort Softmax CausalMask Norm Rope
         Attention GetRows TakeAlong IndexAdd Concat Cast Im2col Conv Pool CopyInto SetRows
         CrossEntropy Dropout Random Advance SumSquares CrossEntropyBackward NormBackward
-        AttentionBackward PoolBackward SliceAdd ScatterAlong Col2im Sgd AdamW
+        AttentionBackward PoolBackward SliceAdd ScatterAlong Col2im Sgd AdamW Adam RmsProp
     }
     let names = (Unary::ALL.iter().map(|op| op.name()))
         .chain(Binary::ALL.iter().map(|op| op.name()))

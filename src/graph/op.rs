@@ -176,6 +176,31 @@ pub enum Op {
     /// weight = kept * weight - rate * mean / (sqrt(square) * correction + eps)
     /// ```
     AdamW,
+    /// As [`AdamW`](Self::AdamW), with `decay` in place of `kept`:
+    ///
+    /// ```text
+    /// g = gradient * scale + decay * weight        (with no decay, just the first term)
+    /// weight -= rate * mean / (sqrt(square) * correction + eps)
+    /// ```
+    Adam,
+    /// `weight`, `square`, a `velocity` and a `mean` if flagged, a `gradient`, and 7 numbers:
+    /// `scale`, `decay`, `rate`, `a`, `b`, `momentum` and `eps`. In place, on all before the gradient:
+    ///
+    /// ```text
+    /// g = gradient * scale + decay * weight        (with no decay, just the first term)
+    /// square = a * square + b * g * g
+    /// mean += b * (g - mean)
+    /// step = g / (sqrt(square, or with a mean, max(square - mean * mean, 0)) + eps)
+    /// step = velocity = momentum * velocity + step
+    /// weight -= rate * step
+    /// ```
+    #[non_exhaustive]
+    RmsProp {
+        /// Whether there is a velocity.
+        velocity: bool,
+        /// Whether there is a mean.
+        centered: bool,
+    },
 }
 
 impl Op {
@@ -223,6 +248,8 @@ impl Op {
             Self::Col2im(..) => "col2im",
             Self::Sgd { .. } => "sgd",
             Self::AdamW => "adamw",
+            Self::Adam => "adam",
+            Self::RmsProp { .. } => "rmsprop",
         }
     }
 
@@ -236,13 +263,16 @@ impl Op {
         match self {
             Self::CopyInto | Self::SetRows | Self::Advance => 1,
             Self::Sgd { velocity, .. } => 1 + usize::from(*velocity),
-            Self::AdamW => 3,
+            Self::AdamW | Self::Adam => 3,
+            Self::RmsProp { velocity, centered } => {
+                2 + usize::from(*velocity) + usize::from(*centered)
+            }
             _ => 0,
         }
     }
 
     /// Whether it is part of an optimizer's step, which once begun must finish.
     pub(crate) fn is_update(&self) -> bool {
-        matches!(self, Self::Sgd { .. } | Self::AdamW)
+        matches!(self, Self::Sgd { .. } | Self::AdamW | Self::Adam | Self::RmsProp { .. })
     }
 }

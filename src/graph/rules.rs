@@ -120,7 +120,7 @@ pub(super) fn infer(op: &Op, x: &[Operand]) -> Result<TensorType> {
         Op::Random(_) => elementwise::check_key(&x[1]).map(|()| floats(*x[0].shape())),
         Op::Advance => elementwise::check_key(&x[0]).map(|()| *x[0].ty),
         Op::SumSquares => x[0].check_float().and(TensorType::new(DType::F32, &[])),
-        Op::Sgd { .. } | Op::AdamW => update::update(op, x),
+        Op::Sgd { .. } | Op::AdamW | Op::Adam | Op::RmsProp { .. } => update::update(op, x),
 
         Op::CrossEntropyBackward(_) => reverse(loss::cross_entropy(&x[0], &x[1])?, &x[0], &x[2]),
         Op::NormBackward(settings) => reverse(norm::norm(&x[0], &x[2..], settings)?, &x[0], &x[1]),

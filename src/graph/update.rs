@@ -14,13 +14,20 @@ pub(super) fn update(op: &Op, x: &[Operand]) -> Result<TensorType> {
     }
     others.iter().try_for_each(Operand::check_float)?;
     others[0].check_shape(weight.shape(), format_args!("{weight} as its gradient"))?;
-    others[1].check_shape(&[if *op == Op::AdamW { 8 } else { 4 }], "the update as its settings")?;
+    others[1].check_shape(&[op.idle_settings().len()], "the update as its settings")?;
     Ok(*weight.ty)
 }
 
 impl Op {
-    /// The settings with which each update changes nothing, so that a kernel may skip it.
-    pub(crate) const IDLE_SGD: [f32; 4] = [0.0, 0.0, 0.0, 1.0];
-    /// Its divisor is at least 1, so that state of zeros makes no NaN.
-    pub(crate) const IDLE_ADAMW: [f32; 8] = [0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 1.0];
+    /// The settings with which an update changes nothing, so that a kernel may skip it. A divisor
+    /// is at least 1, so that state of zeros makes no NaN.
+    pub(crate) fn idle_settings(&self) -> &'static [f32] {
+        match self {
+            Self::Sgd { .. } => &[0.0, 0.0, 0.0, 1.0],
+            Self::AdamW => &[0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 1.0],
+            Self::Adam => &[0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 1.0, 1.0],
+            Self::RmsProp { .. } => &[0.0, 0.0, 0.0, 1.0, 0.0, 1.0, 1.0],
+            _ => &[],
+        }
+    }
 }

@@ -36,7 +36,9 @@ pub use ops::{
 use run::Goal;
 use store::Store;
 pub(crate) use train::check_unreserved;
-pub use train::{AdamW, Checkpoint, Generator, Optimizer, OptimizerRule, Sgd};
+pub use train::{
+    Adam, AdamW, Checkpoint, Generator, Optimizer, OptimizerRule, ParameterGroup, RmsProp, Sgd,
+};
 pub use workspace::Workspace;
 
 use crate::backend::array::Array;

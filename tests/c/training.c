@@ -184,6 +184,19 @@ static void adamw_follows_its_formula(void) {
     tnn_optimizer_free(o);
 }
 
+/* Half a square has the weight as its gradient, and a decay of 1 doubles that. */
+static void adam_and_rmsprop_take_their_settings_in_order(void) {
+    tnn_tensor *w = weight(": 2"), *v = weight(": 2");
+    tnn_optimizer *adam = tnn_optimizer_new_adam(s, &w, 1, 0.5, 0.8, 0.6, 1, 1);
+    INTEGERS(tnn_optimizer_minimize(adam, half_square(w)), ": 1");
+    HOLDS(w, ": 1.6"); /* 2 - 0.5 * 4 / (4 + 1) */
+    tnn_optimizer *rmsprop = tnn_optimizer_new_rmsprop(s, &v, 1, 0.5, 0.5, 3, 1, 0.9, TNN_CENTERED);
+    INTEGERS(tnn_optimizer_minimize(rmsprop, half_square(v)), ": 1");
+    HOLDS(v, ": 1.6"); /* 2 - 0.5 * 4 / (sqrt(8 - 2 * 2) + 3) */
+    tnn_optimizer_free(adam);
+    tnn_optimizer_free(rmsprop);
+}
+
 static void accumulated_gradients_are_one_array_that_can_be_written(void) {
     float sums[3];
     tnn_tensor *w[2] = {weight("2: 1 2"), weight(": 3")};
@@ -292,6 +305,7 @@ int main(void) {
     RUN_ON_EACH(sgd_has_momentum_and_a_learning_rate_that_is_data);
     RUN_ON_EACH(given_gradients_are_clipped_and_decay_can_be_skipped);
     RUN_ON_EACH(adamw_follows_its_formula);
+    RUN_ON_EACH(adam_and_rmsprop_take_their_settings_in_order);
     RUN_ON_EACH(accumulated_gradients_are_one_array_that_can_be_written);
     RUN_ON_EACH(bad_settings_are_refused_and_the_optimizer_goes_on);
     RUN_ON_EACH(an_optimizer_outlives_a_reset_and_knows_dead_handles);

@@ -28,7 +28,9 @@ require_relative "tannin/generator"
 require_relative "tannin/gradients"
 require_relative "tannin/optim"
 require_relative "tannin/nn"
+require_relative "tannin/data_loader"
 require_relative "tannin/checkpoint"
+require_relative "tannin/distributed"
 require_relative "tannin/tokenizer"
 
 # Neural networks as graphs that are realized once and then replayed.

@@ -30,6 +30,36 @@ class CheckpointTest < TanninTest
     end
   end
 
+  # A run with a buffer, parameter groups, a scheduler that counts epochs, and a loader.
+  class FullRun
+    attr_reader :model, :optimizer, :loader
+
+    def initialize(seed, scheduled: true, split: 1)
+      Tannin.manual_seed(seed)
+      @model = Tannin::NN::Linear.new(3, 3).tap { _1.register_buffer(:seen, 0) }
+      groups = [{ params: model.parameters.take(split), lr: seed * 0.1, momentum: 0.5 },
+                { params: model.parameters.drop(split), centered: true }]
+      @optimizer = Tannin::Optim::RMSprop.new(groups)
+      @scheduler = (Tannin::Optim::LRScheduler::StepLR.new(optimizer, 2) if scheduled)
+      rows = Tannin.arange(21).sin.view(7, 3)
+      @loader = Tannin::DataLoader.new(rows, batch_size: 3, shuffle: true)
+      @step = Tannin.compile do |x|
+        model.buffers.first.add!(x.size(0))
+        model.call(x).mse_loss(x).tap { optimizer.minimize(_1) }
+      end
+    end
+
+    def checkpoint = Tannin::Checkpoint.new(model, optimizer:, loader:)
+
+    # The losses up to the end of the fourth epoch. The block is called after each step.
+    def finish
+      (loader.epoch...4).flat_map do
+        losses = loader.map { |x| @step.call(x).item.tap { yield if block_given? } }
+        losses.tap { @scheduler.step }
+      end
+    end
+  end
+
   def setup
     @folder = Dir.mktmpdir
     @path = "#{@folder}/run.safetensors"
@@ -67,6 +97,36 @@ class CheckpointTest < TanninTest
     second = Run.new(2)
     assert_equal({ "batch" => "5", "note" => "größer" }, second.checkpoint.load(@path))
     assert_equal expected, [second.losses(5..11), second.model.state_dict, second.optimizer.steps]
+  end
+
+  def test_groups_a_scheduler_buffers_and_a_loader_resume_from_any_step
+    first = FullRun.new(1)
+    losses = first.finish { first.checkpoint.save("#{@path}#{first.optimizer.steps}") }
+    (1..12).each do |steps|
+      second = FullRun.new(2).tap { _1.checkpoint.load("#{@path}#{steps}") }
+      assert_equal [losses.drop(steps), first.model.state_dict],
+                   [second.finish, second.model.state_dict]
+    end
+  end
+
+  # The file was saved after step 4 of the test above. It must never be written again.
+  def test_a_checkpoint_of_version_3_still_resumes
+    run = FullRun.new(2)
+    run.checkpoint.load("#{ROOT}/tests/fixtures/checkpoint_v3.safetensors")
+    assert_close FullRun.new(1).finish.drop(4), Tannin.tensor(run.finish)
+  end
+
+  def test_a_run_with_other_groups_or_without_a_saved_part_is_refused
+    run = FullRun.new(1).tap { _1.checkpoint.save(@path) }
+    no_loader = Tannin::Checkpoint.new(run.model, optimizer: run.optimizer)
+    { "groups of [1,1], and this one groups of [2,0]" => FullRun.new(2, split: 2).checkpoint,
+      "with a scheduler" => FullRun.new(2, scheduled: false).checkpoint,
+      "with a loader" => no_loader }.each do |phrase, own|
+      assert_refused(Tannin::InvalidArgumentError, phrase) { own.load(@path) }
+    end
+    assert_empty Tannin::Checkpoint.new(run.model).load(@path)
+    FullRun.new(2, scheduled: false).checkpoint.save(@path)
+    assert_refused(Tannin::InvalidArgumentError, "no scheduler") { run.checkpoint.load(@path) }
   end
 
   def test_the_weights_load_without_the_rest_and_as_a_plain_file

@@ -73,6 +73,37 @@ class InspectionTest < TanninTest
     assert_equal "'x'", @session.upload(@x, [Float::NAN, 0, 0]).find_non_finite.operand
   end
 
+  def tower
+    Tannin::NN::Sequential.new(Tannin::NN::Sequential.new(Tannin::NN::Linear.new(2, 3)), :relu)
+  end
+
+  def test_a_compiled_step_is_searched_on_its_arguments_and_changes_nothing
+    model = tower.tap { _1[0][0].bias = [0, 0, 0] }
+    optimizer = Tannin::Optim::Adam.new(model.parameters)
+    step = Tannin.compile do |x, least:|
+      (model.call(x) + least).log.sum.tap { optimizer.minimize(_1) }
+    end
+    line = __LINE__ - 2
+    assert_nil step.find_non_finite(Tannin.zeros(1, 2), least: 1.0)
+    found = step.find_non_finite(Tannin.zeros(1, 2), least: 0.0)
+    assert_equal ["log", -Float::INFINITY, nil], [found.op, found.value, found.node]
+    assert_includes found.to_s, "'inspection_test.rb:#{line}' = log"
+    model[0][0].weight[1, 1] = Float::NAN
+    assert_equal "'0.0.weight'", step.find_non_finite(Tannin.ones(1, 2), least: 1.0).operand
+    assert_equal [0, [0, 0, 0]], [optimizer.steps, model[0][0].bias.to_a]
+  end
+
+  def test_errors_and_profiles_call_a_weight_by_its_name_in_the_whole_model
+    model = tower
+    part = Tannin.compile { model[0].call(_1) }
+    [part, model].each do |callable|
+      assert_refused(Tannin::ShapeError, "'0.0.weight'") { callable.call(Tannin.ones(1, 5)) }
+    end
+    assert_match(/'0.0.weight'.*'0.0.bias'/, part.profile(Tannin.ones(1, 2)).to_s)
+    model[0][0].instance_variable_set(:@whole, model)
+    assert_refused(Tannin::ShapeError, "weight'") { model.call(Tannin.ones(1, 5)) }
+  end
+
   def test_compare_finds_the_first_node_that_differs
     assert_nil @session.compare
     # Float32 loses the 1 beside 2**25, and the reference, which sums in float64, does not.

@@ -107,7 +107,9 @@ fn pick(cpu: Cpu, streams: bool, plan: &Plan, step: &Step) -> Box<dyn Kernel> {
         Op::SliceAdd { axis, start, step } => shape::slice_add(cpu, axis, start, step, operation),
         Op::ScatterAlong => indexing::scatter_along(cpu, operation),
         Op::Col2im(kernel, sliding) => conv::col2im(cpu, kernel, sliding, operation),
-        Op::Sgd { .. } | Op::AdamW => update::update(cpu, operation),
+        Op::Sgd { .. } | Op::AdamW | Op::Adam | Op::RmsProp { .. } => {
+            update::update(cpu, operation)
+        }
     }
 }
 

@@ -142,6 +142,10 @@ fn compute<'a>(
         Op::ScatterAlong => indexing::scatter_along(&x[0], &x[1], &x[2], out),
         Op::Col2im(kernel, sliding) => conv::col2im(&x[0], &x[1], kernel, sliding, out),
         Op::Sgd { nesterov, .. } => update::sgd(&x[results.len()..], nesterov, &mut results),
-        Op::AdamW => update::adamw(&x[3], &x[4], &mut results),
+        Op::AdamW => update::adam(&x[3..], true, &mut results),
+        Op::Adam => update::adam(&x[3..], false, &mut results),
+        Op::RmsProp { velocity, centered } => {
+            update::rmsprop(&x[results.len()..], velocity, centered, &mut results)
+        }
     }
 }

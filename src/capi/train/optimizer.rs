@@ -10,10 +10,13 @@ use crate::capi::table::{self, Open};
 use crate::capi::{array, number, tnn_array, tnn_optimizer, tnn_session, tnn_tensor};
 use crate::error::{Result, error};
 use crate::process::Reservation;
-use crate::session::{AdamW, Optimizer, OptimizerRule, Sgd, Tensor};
+use crate::session::{Adam, AdamW, Optimizer, OptimizerRule, RmsProp, Sgd, Tensor};
 
 /// A flag of tnn_optimizer_new_sgd: the momentum has Nesterov's form.
 pub const TNN_NESTEROV: c_int = 32;
+
+/// A flag of tnn_optimizer_new_rmsprop: it divides by the gradient's standard deviation.
+pub const TNN_CENTERED: c_int = 64;
 
 #[derive(Clone)]
 pub struct Trainer {
@@ -107,6 +110,46 @@ pub unsafe extern "C" fn tnn_optimizer_new_adamw(
     let rule = AdamW::default().betas(beta1, beta2).eps(eps).weight_decay(weight_decay);
     // SAFETY: the caller passes `count` handles.
     or_null(|| unsafe { make(s, weights, count, rule.into(), lr) })
+}
+
+/// The same for Adam, whose weight decay is added to the gradient, and is 0 by PyTorch's default.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_optimizer_new_adam(
+    s: *mut tnn_session,
+    weights: *const *mut tnn_tensor,
+    count: usize,
+    lr: f64,
+    beta1: f64,
+    beta2: f64,
+    eps: f64,
+    weight_decay: f64,
+) -> *mut tnn_optimizer {
+    let rule = Adam::default().betas(beta1, beta2).eps(eps).weight_decay(weight_decay);
+    // SAFETY: the caller passes `count` handles.
+    or_null(|| unsafe { make(s, weights, count, rule.into(), lr) })
+}
+
+/// The same for RMSprop. PyTorch's defaults, from `lr` on, are 0.01, 0.99, 1e-8, 0 and 0. `flags`
+/// is 0 or TNN_CENTERED.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_optimizer_new_rmsprop(
+    s: *mut tnn_session,
+    weights: *const *mut tnn_tensor,
+    count: usize,
+    lr: f64,
+    alpha: f64,
+    eps: f64,
+    weight_decay: f64,
+    momentum: f64,
+    flags: c_int,
+) -> *mut tnn_optimizer {
+    or_null(|| {
+        let centered = number::flag(flags, TNN_CENTERED, "TNN_CENTERED")?;
+        let rule = RmsProp::default().alpha(alpha).eps(eps).weight_decay(weight_decay);
+        let rule = rule.momentum(momentum).centered(centered);
+        // SAFETY: the caller passes `count` handles.
+        unsafe { make(s, weights, count, rule.into(), lr) }
+    })
 }
 
 /// Frees an optimizer's handle. The steps that it built go on working. NULL is ignored.

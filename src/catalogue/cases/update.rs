@@ -37,6 +37,21 @@ fn add(c: &mut Cases, shape: &[usize], weight: Operand, gradient: Operand) {
             })
             .note((decay, nesterov));
         }
+        let settings = cycle(&[8], &[0.5, decay, 0.3, 0.1, 0.95, 0.05, 1.7, 0.01]);
+        let operands = [w(), floats(shape), between(shape, 0.0..2.0), g(), settings];
+        c.close(operands, |s, x| s.apply(Op::Adam, x)).note(decay);
+
+        // The square is well above the mean's, so that their difference keeps its digits.
+        let (square, mean) = (|| between(shape, 1.0..2.0), || between(shape, -0.5..0.5));
+        let settings = || cycle(&[7], &[0.5, decay, 0.3, 0.95, 0.05, 0.9, 0.01]);
+        let rule = |velocity, centered| Op::RmsProp { velocity, centered };
+        c.close([w(), square(), g(), settings()], move |s, x| s.apply(rule(false, false), x));
+        for centered in [false, true] {
+            let operands = [w(), square(), mean(), g(), settings()];
+            c.close(operands, move |s, x| s.apply(rule(!centered, centered), x)).note(centered);
+        }
+        let operands = [w(), square(), floats(shape), mean(), g(), settings()];
+        c.close(operands, move |s, x| s.apply(rule(true, true), x));
     }
     let settings = cycle(&[8], &[0.5, 0.9, 0.3, 0.1, 0.95, 0.05, 1.7, 0.01]);
     c.close([w(), floats(shape), between(shape, 0.0..2.0), g(), settings], adamw);

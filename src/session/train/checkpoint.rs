@@ -16,16 +16,20 @@ use crate::tensor::TensorType;
 /// Begins every name and key that is the format's own.
 const RESERVED: &str = "tannin.";
 const VERSION_KEY: &str = "tannin.checkpoint";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 /// The key of the optimizer's rule, and what the names of its state begin with.
 const OPTIMIZER: &str = "tannin.optimizer";
 /// The key of the names of the optimizer's weights, as a JSON list.
 const TRAINED: &str = "tannin.optimizer.weights";
+/// The key of the sizes of its groups, as a JSON list, if it has several.
+const GROUPS: &str = "tannin.optimizer.groups";
 const STEP: &str = "tannin.optimizer.step";
 const WEIGHT_STEPS: &str = "tannin.optimizer.weight_steps";
 const REACHED: &str = "tannin.optimizer.reached";
 const GRADIENTS: &str = "tannin.optimizer.gradients";
 const GENERATOR: &str = "tannin.generator";
+/// What the names of the run's other state begin with.
+const STATE: &str = "tannin.state.";
 
 /// The arrays that make up a run, to save together and to load into again. A run that is resumed
 /// with the same settings goes on bit for bit.
@@ -41,6 +45,7 @@ pub struct Checkpoint {
     optimizer: Option<Optimizer>,
     trained: Option<Vec<String>>,
     generator: Option<Generator>,
+    state: Vec<(String, Array)>,
 }
 
 impl Checkpoint {
@@ -72,6 +77,13 @@ impl Checkpoint {
         Self { generator: generator.into().cloned(), ..self }
     }
 
+    /// Adds an array that the run needs and the model does not, such as a scheduler's count or the
+    /// place in the data. Its name in the file is `tannin.state.OWNER.NAME`.
+    pub fn state(mut self, owner: &str, name: &str, array: &Array) -> Self {
+        self.state.push((format!("{STATE}{owner}.{name}"), array.clone()));
+        self
+    }
+
     /// Writes the values as they are at one moment, between two steps, with the caller's own
     /// `metadata`. If that fails, or the process dies, a file that was at `path` is still whole.
     pub fn save(&self, path: impl AsRef<Path>, metadata: &[(&str, &str)]) -> Result<()> {
@@ -81,7 +93,8 @@ impl Checkpoint {
     /// Overwrites all the arrays from a file, or else none, and returns the caller's metadata.
     ///
     /// The file must have exactly these weights. Its optimizer and its generator are passed over
-    /// if none is set here. The learning rate is restored; the optimizer's other settings are not.
+    /// if none is set here, and its [state](Self::state) goes with its optimizer. The learning rates
+    /// are restored; the optimizer's other settings are not.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Vec<(String, String)>> {
         self.load_with(path.as_ref(), |_, arrays| multi_lock::assign(arrays))
     }
@@ -100,7 +113,9 @@ impl Checkpoint {
         let rule = self.optimizer.as_ref().map(|optimizer| (OPTIMIZER, optimizer.rule().name()));
         let order = self.order()?.map(|names| serde_json::Value::from(names).to_string());
         let order = order.as_deref().map(|names| (TRAINED, names));
-        let own = [Some((VERSION_KEY, &*version)), rule, order].into_iter().flatten();
+        let groups = self.groups();
+        let groups = groups.as_deref().map(|sizes| (GROUPS, sizes));
+        let own = [Some((VERSION_KEY, &*version)), rule, order, groups].into_iter().flatten();
         let keys = own.chain(metadata.iter().copied());
         let options = SaveOptions::default().format(Format::Safetensors);
         let options = keys.fold(options, |options, (key, value)| options.metadata(key, value));
@@ -119,7 +134,7 @@ impl Checkpoint {
         let _memory = self.reserve()?;
         let file = TensorFile::open(path)?;
         let restored = self.check_format(&file).and_then(|version| {
-            let order = self.check_order(&file)?;
+            let order = self.check_state(&file).and_then(|()| self.check_order(&file))?;
             self.restore(&file, version, assign)?;
             self.optimizer.iter().try_for_each(|own| own.order.set_if_unknown(order.clone()))
         });
@@ -130,9 +145,11 @@ impl Checkpoint {
 
     /// Reserves the memory that it takes to list, or to clone, all that is in it.
     pub(crate) fn reserve(&self) -> Result<Reservation> {
-        let state = |own: &Optimizer| own.parameters.len() * (1 + own.rule.slots().len());
-        let count =
-            self.weights.len() + self.leaves.len() + self.optimizer.as_ref().map_or(0, state);
+        let state = |own: &Optimizer| own.parameters.iter().map(|it| 1 + it.slots.len()).sum();
+        let count = self.weights.len()
+            + self.leaves.len()
+            + self.state.len()
+            + self.optimizer.as_ref().map_or(0, state);
         Reservation::for_items(count, "for the checkpoint")
     }
 
@@ -141,7 +158,7 @@ impl Checkpoint {
         let state = self.optimizer.iter().flat_map(Optimizer::state);
         let state = state.map(|(name, array)| (format!("{OPTIMIZER}.{name}"), array));
         let random = self.generator.iter().map(|own| (GENERATOR.into(), own.state().clone()));
-        Ok(self.weights.iter().cloned().chain(state).chain(random).collect())
+        Ok(self.weights.iter().chain(&self.state).cloned().chain(state).chain(random).collect())
     }
 
     /// The name and type of each leaf, and then of each of `arrays`.
@@ -155,6 +172,12 @@ impl Checkpoint {
 
     fn weight_names(&self) -> BTreeSet<&str> {
         self.entries(&self.weights).map(|(name, _)| name).collect()
+    }
+
+    /// The sizes of the optimizer's groups as JSON, if it has several.
+    fn groups(&self) -> Option<String> {
+        let sizes = self.optimizer.as_ref()?.group_sizes();
+        (sizes.len() > 1).then(|| serde_json::Value::from(sizes).to_string())
     }
 
     /// The names of the optimizer's weights, if any is known. One that is not known is empty.
@@ -197,8 +220,34 @@ impl Checkpoint {
         let saved = text(file, OPTIMIZER).unwrap_or("no optimizer");
         if let Some(rule) = self.optimizer.as_ref().map(|optimizer| optimizer.rule().name()) {
             ensure!(saved == rule, Argument, "it has {saved}, not {rule}; load the weights alone");
+            let groups = self.groups();
+            let [saved, own] = [text(file, GROUPS), groups.as_deref()]
+                .map(|sizes| sizes.map_or("one group".into(), |it| format!("groups of {it:.300}")));
+            ensure!(
+                text(file, GROUPS) == groups.as_deref(),
+                Argument,
+                "its optimizer has {saved}, and this one {own}; give it the same parameter groups"
+            );
         }
         Ok(known)
+    }
+
+    /// A run that went on without its scheduler, or from another place in its data, would differ
+    /// with no sign of it.
+    fn check_state(&self, file: &TensorFile) -> Result<()> {
+        let saved: BTreeSet<_> = file.names().filter_map(state_owner).collect();
+        let own: BTreeSet<_> = self.state.iter().filter_map(|own| state_owner(&own.0)).collect();
+        if let Some(owner) = own.difference(&saved).next() {
+            return Err(error!(Argument, "it was saved with no {owner}; load it without one"));
+        }
+        match saved.difference(&own).next().filter(|_| self.optimizer.is_some()) {
+            Some(owner) => Err(error!(
+                Argument,
+                "it was saved with a {owner}, and this run has none; \
+                 add one before loading, or load the weights alone"
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Returns the weights that the file's optimizer trained, if it says.
@@ -270,6 +319,10 @@ impl Checkpoint {
 
 fn text<'a>(file: &'a TensorFile, key: &str) -> Option<&'a str> {
     file.metadata_value(key).and_then(|value| value.as_str())
+}
+
+fn state_owner(name: &str) -> Option<&str> {
+    name.strip_prefix(STATE)?.split('.').next()
 }
 
 /// The value of a tensor that the file does not hold, if it need not.

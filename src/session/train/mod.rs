@@ -13,5 +13,5 @@ mod steps;
 pub use checkpoint::Checkpoint;
 pub(crate) use checkpoint::check_unreserved;
 pub use generator::Generator;
-pub use optimizer::Optimizer;
-pub use rule::{AdamW, OptimizerRule, Sgd};
+pub use optimizer::{Optimizer, ParameterGroup};
+pub use rule::{Adam, AdamW, OptimizerRule, RmsProp, Sgd};

@@ -37,9 +37,11 @@ use crate::tensor::{DType, Shape};
 /// ```
 #[derive(Debug, Clone)]
 pub struct Optimizer {
-    pub(super) rule: OptimizerRule,
+    /// One for each group.
+    pub(super) rules: Vec<OptimizerRule>,
     pub(super) max_norm: Option<f32>,
     pub(super) parameters: Vec<Parameter>,
+    /// A vector with each group's, or for one group, a scalar.
     pub(super) lr: Array,
     pub(super) steps: Array,
     /// How many updates each weight has had, if the rule needs to know.
@@ -52,35 +54,66 @@ pub struct Optimizer {
 #[derive(Debug, Clone)]
 pub(super) struct Parameter {
     pub shape: Shape,
+    pub group: usize,
     pub decays: bool,
     pub frozen: bool,
     pub slots: Vec<Array>,
 }
 
+/// Some of an [`Optimizer`]'s weights, with settings and a learning rate of their own.
+#[derive(Debug, Clone, Copy)]
+pub struct ParameterGroup<'a> {
+    rule: OptimizerRule,
+    lr: f64,
+    shapes: &'a [Shape],
+}
+
+impl<'a> ParameterGroup<'a> {
+    /// For weights of these `shapes`, with the learning rate `lr`.
+    pub fn new(rule: impl Into<OptimizerRule>, lr: f64, shapes: &'a [Shape]) -> Self {
+        Self { rule: rule.into(), lr, shapes }
+    }
+}
+
 impl Optimizer {
     /// For weights of these `shapes`, with the learning rate `lr`.
     pub fn new(rule: impl Into<OptimizerRule>, lr: f64, shapes: &[Shape]) -> Result<Self> {
-        let rule = rule.into();
-        rule.check()?;
-        ensure!(!shapes.is_empty(), Argument, "there is nothing to train; give a weight");
-        let _memory = Reservation::for_items(shapes.len(), "for the optimizer")?;
-        let parameters = shapes.iter().map(|&shape| {
-            let slots = rule.slots().iter().map(|_| Array::zeros(DType::F32, &shape));
-            let slots = slots.collect::<Result<_>>()?;
-            Ok(Parameter { shape, decays: true, frozen: false, slots })
+        Self::from_groups(&[ParameterGroup::new(rule, lr, shapes)])
+    }
+
+    /// For the weights of all the `groups`, in that order. Their rules must be of one kind.
+    pub fn from_groups(groups: &[ParameterGroup]) -> Result<Self> {
+        for ParameterGroup { rule, lr, .. } in groups {
+            rule.check().and(check_amount("lr", *lr))?;
+            let (own, first) = (rule.name(), groups[0].rule.name());
+            ensure!(
+                own == first,
+                Argument,
+                "a group has {own}, and another {first}; give one kind"
+            );
+        }
+        let count = groups.iter().map(|group| group.shapes.len()).sum();
+        ensure!(count > 0, Argument, "there is nothing to train; give a weight");
+        let _memory = Reservation::for_items(count + groups.len(), "for the optimizer")?;
+        let parameters = groups.iter().enumerate().flat_map(|(group, own)| {
+            own.shapes.iter().map(move |&shape| {
+                let slots = own.rule.slots().iter().map(|_| Array::zeros(DType::F32, &shape));
+                let slots = slots.collect::<Result<_>>()?;
+                Ok(Parameter { shape, group, decays: true, frozen: false, slots })
+            })
         });
-        let counts = rule.counts_steps().then(|| Array::zeros(DType::I32, &[shapes.len()]));
-        let optimizer = Self {
-            rule,
+        let counts = groups[0].rule.betas().map(|_| Array::zeros(DType::I32, &[count]));
+        let lr_shape: &[_] = if groups.len() == 1 { &[] } else { &[groups.len()] };
+        Ok(Self {
+            rules: groups.iter().map(|group| group.rule).collect(),
             max_norm: None,
             parameters: parameters.collect::<Result<_>>()?,
-            lr: Array::zeros(DType::F32, &[])?,
+            lr: Array::from_fn(lr_shape, |group| groups[group].lr as f32)?,
             steps: Array::zeros(DType::I32, &[])?,
             weight_steps: counts.transpose()?,
             order: WeightOrder::default(),
             accumulated: Arc::default(),
-        };
-        optimizer.set_lr(lr).map(|()| optimizer)
+        })
     }
 
     /// With gradients [clipped](crate::Session::clip_grad_norm) to this norm, in the steps built from now.
@@ -113,19 +146,49 @@ impl Optimizer {
         self.parameters.get_mut(position).ok_or_else(missing)
     }
 
-    /// Its rule.
+    /// Its rule. With several groups, it is that of the first.
     pub fn rule(&self) -> OptimizerRule {
-        self.rule
+        self.rules[0]
     }
 
-    /// The learning rate, which is kept as a float32.
+    /// How many weights each group has.
+    pub(super) fn group_sizes(&self) -> Vec<usize> {
+        let mut sizes = vec![0; self.rules.len()];
+        self.parameters.iter().for_each(|parameter| sizes[parameter.group] += 1);
+        sizes
+    }
+
+    /// The learning rate, which is kept as a float32. With several groups, it is that of the first.
     pub fn lr(&self) -> Result<f32> {
-        Ok(self.lr.to_vec()?[0])
+        Ok(self.group_lrs()?[0])
     }
 
-    /// Sets the learning rate for every plan, from its next run on.
+    /// Sets the learning rate of all the groups, for every plan, from its next run on. It is
+    /// refused while their rates differ, since that difference would be lost.
     pub fn set_lr(&self, lr: f64) -> Result<()> {
-        check_amount("lr", lr).and_then(|()| self.lr.set_bytes(0, &(lr as f32).to_ne_bytes()))
+        if self.rules.len() > 1 {
+            let rates = self.group_lrs()?;
+            ensure!(
+                rates.iter().all(|&rate| rate == rates[0]),
+                State,
+                "the parameter groups have different rates, {rates:?}; set each group's own"
+            );
+        }
+        self.set_group_lrs(&vec![lr; self.rules.len()])
+    }
+
+    /// The learning rate of each group.
+    pub fn group_lrs(&self) -> Result<Vec<f32>> {
+        self.lr.to_vec()
+    }
+
+    /// Sets the learning rate of each group, as [`set_lr`](Self::set_lr) does that of all.
+    pub fn set_group_lrs(&self, rates: &[f64]) -> Result<()> {
+        let (wanted, given) = (self.rules.len(), rates.len());
+        ensure!(given == wanted, Argument, "{given} rates for {wanted} groups; give one each");
+        rates.iter().try_for_each(|&lr| check_amount("lr", lr))?;
+        let rates: Vec<_> = rates.iter().map(|&lr| lr as f32).collect();
+        self.lr.set_bytes(0, bytemuck::cast_slice(&rates))
     }
 
     /// How many updates it has made.
@@ -134,12 +197,12 @@ impl Optimizer {
     }
 
     /// All that it keeps, itself and not a copy: `step`, `lr`, and for the weight at position `i`,
-    /// `i.momentum_buffer`, or `i.exp_avg` and `i.exp_avg_sq`. Then come AdamW's `weight_steps`,
+    /// such as `i.momentum_buffer` or `i.exp_avg`, by PyTorch's names. Then come Adam's `weight_steps`,
     /// and once they exist, [`reached`](Self::reached) and [`gradients`](Self::gradients).
     pub fn state(&self) -> Vec<(String, Array)> {
         let own = [("step", &self.steps), ("lr", &self.lr)];
         let slots = self.parameters.iter().enumerate().flat_map(|(position, parameter)| {
-            let named = self.rule.slots().iter().zip(&parameter.slots);
+            let named = self.rules[parameter.group].slots().iter().zip(&parameter.slots);
             named.map(move |(name, array)| (format!("{position}.{name}"), array.clone()))
         });
         let owned = |(name, array): (&str, &Array)| (name.to_owned(), array.clone());

@@ -1,6 +1,6 @@
 //! The arithmetic of the optimizers. It is PyTorch's, and so are the defaults.
 
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::graph::Op;
 use crate::session::{Session, Tensor};
 use crate::tensor::Element;
@@ -62,6 +62,76 @@ impl AdamW {
     }
 }
 
+/// The settings of Adam, whose weight decay is added to the gradient.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Adam(AdamW);
+
+impl Default for Adam {
+    fn default() -> Self {
+        Self(AdamW::default().weight_decay(0.0))
+    }
+}
+
+impl Adam {
+    /// As [`AdamW::betas`].
+    pub fn betas(self, first: f64, second: f64) -> Self {
+        Self(self.0.betas(first, second))
+    }
+
+    /// As [`AdamW::eps`].
+    pub fn eps(self, eps: f64) -> Self {
+        Self(self.0.eps(eps))
+    }
+
+    /// As [`Sgd::weight_decay`].
+    pub fn weight_decay(self, weight_decay: f64) -> Self {
+        Self(self.0.weight_decay(weight_decay))
+    }
+}
+
+/// The settings of RMSprop.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct RmsProp {
+    alpha: f64,
+    eps: f64,
+    weight_decay: f64,
+    momentum: f64,
+    centered: bool,
+}
+
+impl Default for RmsProp {
+    fn default() -> Self {
+        Self { alpha: 0.99, eps: 1e-8, weight_decay: 0.0, momentum: 0.0, centered: false }
+    }
+}
+
+impl RmsProp {
+    /// Sets how much of the mean of the gradient's square each step keeps, which is 0.99 by default.
+    pub fn alpha(self, alpha: f64) -> Self {
+        Self { alpha, ..self }
+    }
+
+    /// As [`AdamW::eps`].
+    pub fn eps(self, eps: f64) -> Self {
+        Self { eps, ..self }
+    }
+
+    /// As [`Sgd::weight_decay`].
+    pub fn weight_decay(self, weight_decay: f64) -> Self {
+        Self { weight_decay, ..self }
+    }
+
+    /// As [`Sgd::momentum`].
+    pub fn momentum(self, momentum: f64) -> Self {
+        Self { momentum, ..self }
+    }
+
+    /// Asks to divide by the gradient's standard deviation, in place of its root mean square.
+    pub fn centered(self, centered: bool) -> Self {
+        Self { centered, ..self }
+    }
+}
+
 /// How an [`Optimizer`](crate::Optimizer) turns gradients into updates.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
@@ -70,23 +140,27 @@ pub enum OptimizerRule {
     Sgd(Sgd),
     /// Adam with decoupled weight decay.
     AdamW(AdamW),
+    /// Adam.
+    Adam(Adam),
+    /// RMSprop.
+    RmsProp(RmsProp),
 }
 
-impl From<Sgd> for OptimizerRule {
-    fn from(settings: Sgd) -> Self {
-        Self::Sgd(settings)
-    }
+macro_rules! rule_from {
+    ($($rule:ident)*) => {$(
+        impl From<$rule> for OptimizerRule {
+            fn from(settings: $rule) -> Self {
+                Self::$rule(settings)
+            }
+        }
+    )*};
 }
-
-impl From<AdamW> for OptimizerRule {
-    fn from(settings: AdamW) -> Self {
-        Self::AdamW(settings)
-    }
-}
+rule_from!(Sgd AdamW Adam RmsProp);
 
 /// The values of one step that are data.
 #[derive(Clone, Copy)]
 pub(super) struct Moment {
+    /// One for all the weights, or a column with each one's.
     pub lr: Tensor,
     /// What gradients are multiplied by.
     pub scale: Tensor,
@@ -95,7 +169,7 @@ pub(super) struct Moment {
 }
 
 impl OptimizerRule {
-    /// `"sgd"` or `"adamw"`.
+    /// `"sgd"`, `"adamw"`, `"adam"` or `"rmsprop"`.
     pub fn name(&self) -> &'static str {
         self.op().name()
     }
@@ -106,39 +180,65 @@ impl OptimizerRule {
                 Op::Sgd { velocity: momentum > 0.0, nesterov }
             }
             Self::AdamW(_) => Op::AdamW,
+            Self::Adam(_) => Op::Adam,
+            Self::RmsProp(RmsProp { momentum, centered, .. }) => {
+                Op::RmsProp { velocity: momentum > 0.0, centered }
+            }
         }
     }
 
     /// What is kept for each weight, by PyTorch's names.
     pub(super) fn slots(&self) -> &'static [&'static str] {
-        match self {
-            Self::Sgd(_) => &["momentum_buffer"][..self.op().targets() - 1],
-            Self::AdamW(_) => &["exp_avg", "exp_avg_sq"],
+        let most: &[_] = match self.op() {
+            Op::Sgd { .. } => &["momentum_buffer"],
+            Op::RmsProp { velocity: true, .. } => &["square_avg", "momentum_buffer", "grad_avg"],
+            Op::RmsProp { .. } => &["square_avg", "grad_avg"],
+            _ => &["exp_avg", "exp_avg_sq"],
+        };
+        &most[..self.op().targets() - 1]
+    }
+
+    pub(super) fn weight_decay(&self) -> f64 {
+        match *self {
+            Self::Sgd(own) => own.weight_decay,
+            Self::AdamW(own) | Self::Adam(Adam(own)) => own.weight_decay,
+            Self::RmsProp(own) => own.weight_decay,
         }
     }
 
     pub(super) fn check(&self) -> Result<()> {
+        check_amount("weight_decay", self.weight_decay())?;
         match *self {
-            Self::Sgd(Sgd { momentum, weight_decay, nesterov }) => {
-                check_amount("momentum", momentum)
-                    .and(check_amount("weight_decay", weight_decay))?;
+            Self::Sgd(Sgd { momentum, nesterov, .. }) => {
+                check_amount("momentum", momentum)?;
                 ensure!(momentum > 0.0 || !nesterov, Argument, "nesterov needs a momentum above 0");
             }
-            Self::AdamW(AdamW { betas, eps, weight_decay }) => {
-                check_amount("eps", eps).and(check_amount("weight_decay", weight_decay))?;
+            Self::AdamW(AdamW { betas, eps, .. }) | Self::Adam(Adam(AdamW { betas, eps, .. })) => {
+                check_amount("eps", eps)?;
                 ensure!(
                     betas.iter().all(|beta| (0.0..1.0).contains(beta)),
                     Argument,
                     "the betas are {betas:?}; give each at least 0 and below 1"
                 );
             }
+            Self::RmsProp(RmsProp { alpha, eps, momentum, .. }) => {
+                check_amount("eps", eps).and(check_amount("momentum", momentum))?;
+                ensure!(
+                    (0.0..1.0).contains(&alpha),
+                    Argument,
+                    "alpha is {alpha}; give at least 0 and below 1"
+                );
+            }
         }
         Ok(())
     }
 
-    /// Whether a weight's update depends on how many it has had.
-    pub(super) fn counts_steps(&self) -> bool {
-        matches!(self, Self::AdamW(_))
+    /// Adam's, whose update depends on how many a weight has had.
+    pub(super) fn betas(&self) -> Option<[f64; 2]> {
+        match self {
+            Self::AdamW(own) | Self::Adam(Adam(own)) => Some(own.betas),
+            _ => None,
+        }
     }
 
     /// Whether a gradient of zero changes anything.
@@ -146,56 +246,60 @@ impl OptimizerRule {
         !matches!(self, Self::Sgd(Sgd { momentum: 0.0, weight_decay: 0.0, .. }))
     }
 
-    /// The settings with which its [`op`](Self::op) leaves a weight and its state alone.
-    pub(super) fn idle_settings(&self) -> &'static [f32] {
-        match self {
-            Self::Sgd(_) => &Op::IDLE_SGD,
-            Self::AdamW(_) => &Op::IDLE_ADAMW,
+    /// The settings of its [`op`](Self::op) that follow the rate, but for Adam's correction.
+    fn fixed_settings(&self) -> Vec<f64> {
+        match *self {
+            Self::Sgd(own) => vec![own.momentum],
+            Self::AdamW(AdamW { betas, eps, .. }) | Self::Adam(Adam(AdamW { betas, eps, .. })) => {
+                vec![1.0 - betas[0], betas[1], 1.0 - betas[1], eps]
+            }
+            Self::RmsProp(own) => vec![own.alpha, 1.0 - own.alpha, own.momentum, own.eps],
         }
-    }
-
-    /// A row for each weight, which is the last operand of its [`op`](Self::op). The number of ops
-    /// does not grow with the number of weights.
-    pub(super) fn settings(&self, s: &mut Session, now: Moment, decays: &[bool]) -> Result<Tensor> {
-        let rows = decays.len();
-        let columns = |s: &mut Session, row: &[f64]| {
-            let values: Vec<_> = row.iter().map(|&value| value as f32).collect();
-            constant(s, &[row.len()], &values)
-                .and_then(|all| s.broadcast_to(all, &[rows, row.len()]))
-        };
-        let decay = |s: &mut Session, amount: f64| {
-            let values = decays.iter().map(|&decays| if decays { amount as f32 } else { 0.0 });
-            constant(s, &[rows, 1], &values.collect::<Vec<_>>())
-        };
-        let scale = s.broadcast_to(now.scale, &[rows, 1])?;
-        let parts = match (*self, now.steps) {
-            (Self::Sgd(Sgd { momentum, weight_decay, .. }), _) => {
-                let rate = s.broadcast_to(now.lr, &[rows, 1])?;
-                vec![scale, decay(s, weight_decay)?, rate, columns(s, &[momentum])?]
-            }
-            (Self::AdamW(AdamW { betas: [first, second], eps, weight_decay }), Some(steps)) => {
-                let (one, decay) = (constant(s, &[], &[1.0f32])?, decay(s, weight_decay)?);
-                let kept = s.mul(now.lr, decay).and_then(|lost| s.sub(one, lost))?;
-                let factors = debiasing(s, [first, second], steps)?;
-                let rate = s.slice(factors, 1, ..1).and_then(|factor| s.mul(now.lr, factor))?;
-                let correction = s.slice(factors, 1, 1..).and_then(|factor| s.sqrt(factor))?;
-                let shares = columns(s, &[1.0 - first, second, 1.0 - second])?;
-                vec![scale, kept, rate, shares, correction, columns(s, &[eps])?]
-            }
-            (Self::AdamW(_), None) => return Err(error!(Internal, "AdamW has no step counts")),
-        };
-        s.concat(&parts, 1)
     }
 }
 
+/// A row for each weight, which is the last operand of its update. Each weight comes as its rule,
+/// all of one kind, and its weight decay. The number of ops does not grow with the weights.
+pub(super) fn settings(
+    s: &mut Session,
+    now: Moment,
+    weights: &[(OptimizerRule, f64)],
+) -> Result<Tensor> {
+    let (rows, rules) = (weights.len(), weights.iter().map(|own| own.0));
+    let scale = s.broadcast_to(now.scale, &[rows, 1])?;
+    let mut decay = matrix(s, rows, weights.iter().map(|own| own.1))?;
+    let fixed = matrix(s, rows, rules.clone().flat_map(|rule| rule.fixed_settings()))?;
+    let Some(steps) = now.steps else {
+        let rate = s.broadcast_to(now.lr, &[rows, 1])?;
+        return s.concat(&[scale, decay, rate, fixed], 1);
+    };
+
+    if let (OptimizerRule::AdamW(_), _) = weights[0] {
+        // It takes the share of the weight that is kept.
+        let one = constant(s, &[], &[1.0f32])?;
+        decay = s.mul(now.lr, decay).and_then(|lost| s.sub(one, lost))?;
+    }
+    let factors = debiasing(s, rules.filter_map(|rule| rule.betas()).collect(), steps)?;
+    let rate = s.slice(factors, 1, ..1).and_then(|factor| s.mul(now.lr, factor))?;
+    let correction = s.slice(factors, 1, 1..).and_then(|factor| s.sqrt(factor))?;
+    let (shares, eps) = (s.slice(fixed, 1, ..3)?, s.slice(fixed, 1, 3..)?);
+    s.concat(&[scale, decay, rate, shares, correction, eps], 1)
+}
+
 /// `1 / (1 - beta^step)`, as `(1 + coth(-step log(beta) / 2)) / 2`, in which nothing cancels. The
-/// result has a column for each beta.
-fn debiasing(s: &mut Session, betas: [f64; 2], steps: Tensor) -> Result<Tensor> {
+/// result has a row for each weight, and a column for each of its betas.
+fn debiasing(s: &mut Session, betas: Vec<[f64; 2]>, steps: Tensor) -> Result<Tensor> {
     // A beta of 0 would give infinity, and tanh is 1 long before this.
-    let rates = constant(s, &[2], &betas.map(|beta| (-beta.ln() / 2.0).min(100.0) as f32))?;
+    let rates = betas.as_flattened().iter().map(|beta| (-beta.ln() / 2.0).min(100.0));
+    let rates = matrix(s, betas.len(), rates)?;
     let tanh = s.mul(steps, rates).and_then(|angles| s.tanh(angles))?;
     let half = constant(s, &[], &[0.5f32])?;
     s.div(half, tanh).and_then(|rest| s.add(half, rest))
+}
+
+fn matrix(s: &mut Session, rows: usize, values: impl Iterator<Item = f64>) -> Result<Tensor> {
+    let values: Vec<_> = values.map(|value| value as f32).collect();
+    constant(s, &[rows, values.len() / rows], &values)
 }
 
 /// Fixed values, as an input to which no caller has a handle. Unlike a scalar, it costs no step.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::optimizer::{Optimizer, Parameter};
-use super::rule::{Moment, constant};
+use super::rule::{self, Moment, constant};
 use crate::error::{Result, ensure};
 use crate::graph::Op;
 use crate::process::Reservation;
@@ -64,7 +64,8 @@ impl Optimizer {
             let (all, reached) = (s.bind(self.gradients()?, true)?, s.bind(self.reached()?, true)?);
             let (sums, zero) = (self.sums(s)?, constant(s, &[], &[0.0f32])?);
             // Clipping can turn a gradient of zero into NaN.
-            let matters = self.rule.acts_on_zero() || self.max_norm.is_some();
+            let matters =
+                self.rules.iter().any(|rule| rule.acts_on_zero()) || self.max_norm.is_some();
             let active = matters.then(|| self.active(s, &sums, reached)).transpose()?;
             let sums: Vec<_> = sums.into_iter().map(Some).collect();
             let mut nodes = self.update(s, weights, &sums, active)?;
@@ -163,6 +164,17 @@ impl Optimizer {
         s.abs(evidence).and_then(|sizes| s.max(sizes, &[0], false))
     }
 
+    /// The learning rate of all the weights, or a column with each one's.
+    fn rates(&self, s: &mut Session) -> Result<Tensor> {
+        let rates = s.bind(&self.lr, true)?;
+        if self.rules.len() == 1 {
+            return Ok(rates);
+        }
+        let groups: Vec<_> = self.parameters.iter().map(|own| own.group as i32).collect();
+        let groups = constant(s, &[groups.len()], &groups)?;
+        s.reshape(rates, &[-1, 1]).and_then(|column| s.get_rows(column, groups))
+    }
+
     /// All that an update reads, and then its writes. With a column that says which weights are
     /// `active`, it leaves the others alone.
     fn update(
@@ -185,7 +197,7 @@ impl Optimizer {
         // Each counter, with the value that it is to have.
         let (steps, one) = (s.bind(&self.steps, true)?, constant(s, &[], &[1])?);
         let mut counters = vec![(steps, s.add(steps, one)?)];
-        let mut now = Moment { lr: s.bind(&self.lr, true)?, scale, steps: None };
+        let mut now = Moment { lr: self.rates(s)?, scale, steps: None };
         if let Some(counts) = &self.weight_steps {
             let counts = s.bind(counts, true).and_then(|all| s.reshape(all, &[-1, 1]))?;
             let mut next = *now.steps.insert(s.add(counts, one)?);
@@ -196,9 +208,11 @@ impl Optimizer {
             counters.push((counts, active.map_or(Ok(next), |it| s.select(it, next, counts))?));
         }
 
-        let decays: Vec<_> = self.parameters.iter().map(|parameter| parameter.decays).collect();
-        let (mut settings, idle) =
-            (self.rule.settings(s, now, &decays)?, self.rule.idle_settings());
+        let rules = self.parameters.iter().map(|&Parameter { group, decays, .. }| {
+            (self.rules[group], if decays { self.rules[group].weight_decay() } else { 0.0 })
+        });
+        let mut settings = rule::settings(s, now, &rules.collect::<Vec<_>>())?;
+        let idle = self.rule().op().idle_settings();
         if let Some(active) = active {
             let idle = constant(s, &[idle.len()], idle)?;
             settings = s.select(active, settings, idle)?;
@@ -213,7 +227,8 @@ impl Optimizer {
             let slots = parameter.slots.iter().map(|slot| s.bind(slot, true));
             let targets = [Ok(weight)].into_iter().chain(slots).collect::<Result<Vec<_>>>()?;
             let own = s.slice(settings, 0, row * width..(row + 1) * width)?;
-            nodes.push(s.apply(self.rule.op(), targets.into_iter().chain([gradient, own]))?);
+            let op = self.rules[parameter.group].op();
+            nodes.push(s.apply(op, targets.into_iter().chain([gradient, own]))?);
         }
         for (counter, next) in counters {
             nodes.push(s.copy_into(counter, next)?);

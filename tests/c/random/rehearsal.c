@@ -22,11 +22,11 @@ static int see_on_cpu(void *context, const tnn_comparison *node) {
     nodes[node_count].tensor = node->tensor;
     nodes[node_count].bytes = memcpy(malloc(size + 1), node->own, size);
     nodes[node_count++].size = size;
-    has_write |= strstr("copy_into set_rows sgd adamw advance", node->op) != NULL;
+    has_write |= strstr("copy_into set_rows sgd adamw rmsprop advance", node->op) != NULL;
     vet(node);
     world.differs |= memcmp(node->own, node->other, size) != 0;
     /* An update also writes state that is no node's value. */
-    world.differs |= strstr("sgd adamw", node->op) != NULL;
+    world.differs |= strstr("sgd adamw rmsprop", node->op) != NULL;
     return 0;
 }
 

@@ -15,9 +15,9 @@ static const char sums[] = " sum mean avg_pool2d index_add scatter_along slice_a
 static const char products[] = " matmul conv1d conv2d sum_squares cross_entropy "
                                "cross_entropy_backward ";
 static const char compounds[] = " attention attention_backward layer_norm rms_norm norm_backward "
-                                "rope sgd adamw pool_backward ";
+                                "rope sgd adamw adam rmsprop pool_backward ";
 static const char gentle[] = " add sub mul tanh sigmoid softplus silu gelu gelu_erf dropout ";
-static const char writes[] = " copy_into set_rows sgd adamw ";
+static const char writes[] = " copy_into set_rows sgd adamw adam rmsprop ";
 
 /* The greatest finite magnitude of some values, and the greatest difference in them. */
 typedef struct { double size, drift; } extent;
@@ -131,7 +131,7 @@ void vet(const tnn_comparison *node) {
     }
     has_written |= is_in(writes, node->op);
     /* The other targets of an update may differ unseen. */
-    plan_drift = fmax(plan_drift, is_in(" sgd adamw ", node->op) ? absolute : out.drift);
+    plan_drift = fmax(plan_drift, is_in(" sgd adamw adam rmsprop ", node->op) ? absolute : out.drift);
     world.greatest = fmax(world.greatest, out.size);
     if (has_written) world.greatest_leaf = world.greatest;
 }

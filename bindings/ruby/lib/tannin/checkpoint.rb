@@ -1,8 +1,9 @@
 # frozen_string_literal: true
 
 module Tannin
-  # All that a run needs to go on bit for bit, in one safetensors file: the weights, the optimizer's
-  # state, step counts and learning rate, and the generator.
+  # All that a run needs to go on bit for bit, in one safetensors file: the weights and buffers;
+  # the optimizer's state, step counts, learning rates and scheduler; the generator; and the place
+  # in the data.
   #
   # @example
   #   checkpoint = Tannin::Checkpoint.new(model, optimizer:)
@@ -12,9 +13,12 @@ module Tannin
     # @param model [NN::Module, Hash{String, Symbol => Parameter}]
     # @param optimizer [Optim::Optimizer, nil]
     # @param generator [Generator, nil] the one that the model's dropout draws from
-    def initialize(model, optimizer: nil, generator: Tannin.default_generator)
+    # @param loader [DataLoader, nil]
+    def initialize(model, optimizer: nil, generator: Tannin.default_generator, loader: nil)
       @model = model
-      @optimizer = optimizer && Optim::Optimizer.native(optimizer)
+      @optimizer = optimizer
+      @native_optimizer = optimizer && Optim::Optimizer.native(optimizer)
+      @loader = loader && Setting.check("loader", loader, DataLoader, "a Tannin::DataLoader")
       @trained = optimizer&.__send__(:weights)
       @generator = generator && Generator.native(generator)
       weights
@@ -26,24 +30,39 @@ module Tannin
     # @param metadata [Hash{String, Symbol => String}] anything else that the run needs
     # @return [nil]
     def save(path, metadata: {})
-      native("saving a checkpoint").save(Files.path(path), Files.strings(metadata))
+      Trace.forbid("saving a checkpoint")
+      native(states).save(Files.path(path), Files.strings(metadata))
     end
 
     # Overwrites everything from a file, or else raises and changes nothing. The file must have
     # exactly these weights, and its optimizer must have had them in the same order. Its optimizer
-    # or its generator is passed over if there is none here.
+    # or its generator is passed over if there is none here. If it was saved with a scheduler, make
+    # that first.
     # @param path [String, Pathname]
     # @return [Hash{String => String}] the +metadata+ that it was saved with
-    def load(path) = native("loading a checkpoint").load(Files.path(path)).to_h
+    def load(path)
+      Trace.forbid("loading a checkpoint")
+      loaded = states
+      metadata = native(loaded).load(Files.path(path)).to_h
+      keepers.each { |owner, keeper| keeper.__send__(:restore, loaded[owner]) }
+      metadata
+    end
 
     def inspect = "#<#{self.class}>"
 
     private
 
-    def native(action)
-      Trace.forbid(action)
+    # The parts of the run that are Ruby's own. Each gives its +state+ as new parameters by name,
+    # and can +restore+ itself from those.
+    def keepers = { "scheduler" => @optimizer&.__send__(:scheduler), "loader" => @loader }.compact
+
+    def states = keepers.transform_values { _1.__send__(:state) }
+
+    def native(states)
       named = weights
-      Native::Checkpoint.new(named, @optimizer, @trained ? trained_names(named) : [], @generator)
+      trained = @trained ? trained_names(named) : []
+      state = states.flat_map { |owner, own| own.map { |name, value| [owner, name, value] } }
+      Native::Checkpoint.new(named, @native_optimizer, trained, @generator, state)
     end
 
     # A parameter that is not in the model goes by the optimizer's name for it, if that is free.
@@ -55,11 +74,13 @@ module Tannin
     end
 
     def weights
-      named = @model.is_a?(NN::Module) ? @model.named_parameters : @model
+      named = @model.is_a?(NN::Module) ? saved_of(@model) : @model
       return Files.tensors(named) if named.is_a?(Hash) && named.values.all?(Parameter)
 
       raise InvalidArgumentError, "a checkpoint's model must be a Tannin::NN::Module, or a Hash " \
                                   "of names and Parameters; for plain tensors, use Tannin.save"
     end
+
+    def saved_of(model) = model.named_parameters.merge(model.named_buffers(persistent: true))
   end
 end

@@ -1,10 +1,13 @@
 # frozen_string_literal: true
 
 require_relative "flow"
+require_relative "weight_names"
 
 module Tannin
   # Ops on tensors, written down as the graph of a session of its own, to be called later.
   class Recording
+    include WeightNames
+
     VIEWS = %i[reshape flatten unflatten permute transpose slice broadcast_to].freeze
     WRITES = %i[copy_into set_rows].freeze
 
@@ -64,13 +67,6 @@ module Tannin
     end
 
     def plan = Session::Plan.new(@session, @function.plan)
-
-    # @param data [Array<Tensor, Float>] one for each {input}
-    # @return [Profile]
-    def profile(data)
-      tensors = data.map { _1.is_a?(Tensor) ? _1 : Tannin.tensor(_1) }
-      Profile.new(**@session.profile(@function.plan, @inputs, tensors))
-    end
 
     # Whether its traced values may be used here.
     def live? = true
@@ -137,7 +133,7 @@ module Tannin
     end
 
     def add(op, arguments)
-      @session.apply(op, arguments)
+      naming_weights { @session.apply(op, arguments) }
     rescue HandleError => e
       # An operand is no tensor, and the session's advice is for those who build with nodes.
       complaint = e.message[/[^;]*/].sub("a node", "a tensor")

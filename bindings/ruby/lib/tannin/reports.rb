@@ -98,7 +98,8 @@ module Tannin
   # The first node to produce a NaN or an infinity.
   #
   # @!attribute [r] node
-  #   @return [Session::Node] equal to the one that was built; its name is in {description}
+  #   @return [Session::Node, nil] equal to the one that was built in a session; its name is in
+  #     {description}
   # @!attribute [r] op
   #   @return [String] the core's name for its op
   # @!attribute [r] description

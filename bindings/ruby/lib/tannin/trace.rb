@@ -44,6 +44,13 @@ module Tannin
       super
     end
 
+    # One of the session's reports that run the plan, as a Hash of its fields.
+    # @param data [Array<Tensor, Float>] one for each {input}
+    def report(kind, data)
+      tensors = data.map { _1.is_a?(Tensor) ? _1 : Tannin.tensor(_1) }
+      @session.public_send(kind, @function.plan, @inputs, tensors)
+    end
+
     # Runs the block as the {current} trace.
     # @return [Object] the block's value
     def record
@@ -83,7 +90,7 @@ module Tannin
     def finish(outputs)
       super
       refuse_branch if @unused_conditions.any?
-      @guards.finish(captured)
+      name_weights(@guards.finish(captured))
       @descent.finish
       self
     end

@@ -200,7 +200,9 @@ fn add(
             loss::cross_entropy(s, x, ignored, to)
         }
         Op::Sgd { nesterov, .. } => update::sgd(s, x, nesterov),
-        Op::AdamW => update::adamw(s, x),
+        Op::AdamW => update::adam(s, x, true),
+        Op::Adam => update::adam(s, x, false),
+        Op::RmsProp { velocity, centered } => update::rmsprop(s, x, velocity, centered),
     }
 }
 

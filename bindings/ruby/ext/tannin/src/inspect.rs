@@ -67,7 +67,24 @@ fn to_dot(ruby: &Ruby, this: &Session, plan: Option<&Plan>) -> Result<String> {
     this.0.slow(ruby, |s| s.to_dot(id(plan)))
 }
 
-/// The `inputs` get their `values` under the same lock, or another thread's call could empty them.
+/// Runs `inspect` once the `inputs` have their `values`. Both happen under one lock, or another
+/// thread's call could empty them.
+fn with_inputs<T: Send>(
+    ruby: &Ruby,
+    this: &Session,
+    inputs: Value,
+    values: RArray,
+    inspect: impl Fn(&mut tannin::Session) -> tannin::Result<T> + Sync,
+) -> Result<T> {
+    let inputs = Vec::<tannin::Tensor>::read("inputs", inputs)?;
+    let values = values.into_iter().map(|value| Ok(<&Tensor>::try_convert(value)?.array.clone()));
+    let values = values.collect::<Result<Vec<_>>>()?;
+    this.0.slow(ruby, |s| {
+        inputs.iter().zip(&values).try_for_each(|(&input, value)| s.assign(input, value))?;
+        inspect(s)
+    })
+}
+
 fn profile(
     ruby: &Ruby,
     this: &Session,
@@ -75,13 +92,7 @@ fn profile(
     inputs: Value,
     values: RArray,
 ) -> Result<RHash> {
-    let inputs = Vec::<tannin::Tensor>::read("inputs", inputs)?;
-    let values = values.into_iter().map(|value| Ok(<&Tensor>::try_convert(value)?.array.clone()));
-    let values = values.collect::<Result<Vec<_>>>()?;
-    let profile = this.0.slow(ruby, |s| {
-        inputs.iter().zip(&values).try_for_each(|(&input, value)| s.assign(input, value))?;
-        s.profile(id(plan))
-    })?;
+    let profile = with_inputs(ruby, this, inputs, values, |s| s.profile(id(plan)))?;
     let steps = profile.steps.iter().map(|time| {
         fields!(ruby, step(ruby, &time.step)?, {
             start: time.start.as_secs_f64(),
@@ -96,8 +107,15 @@ fn profile(
     })
 }
 
-fn find_non_finite(ruby: &Ruby, this: &Session, plan: Option<&Plan>) -> Result<Option<RHash>> {
-    let Some(found) = this.0.slow(ruby, |s| s.find_non_finite(id(plan)))? else { return Ok(None) };
+fn find_non_finite(
+    ruby: &Ruby,
+    this: &Session,
+    plan: Option<&Plan>,
+    inputs: Value,
+    values: RArray,
+) -> Result<Option<RHash>> {
+    let found = with_inputs(ruby, this, inputs, values, |s| s.find_non_finite(id(plan)))?;
+    let Some(found) = found else { return Ok(None) };
     let report = fields!(ruby, ruby.hash_new(), {
         text: found.to_string(),
         node: Node(found.tensor),
@@ -143,7 +161,7 @@ pub fn define(session: RClass) -> std::result::Result<(), magnus::Error> {
     session.define_method("summary", method!(summary, 1))?;
     session.define_method("to_dot", method!(to_dot, 1))?;
     session.define_method("profile", method!(profile, 3))?;
-    session.define_method("find_non_finite", method!(find_non_finite, 1))?;
+    session.define_method("find_non_finite", method!(find_non_finite, 3))?;
     session.define_method("first_difference", method!(first_difference, 3))?;
     session.define_method("comparisons", method!(comparisons, 2))?;
     session.define_method("supports", method!(supports, 1))

@@ -2,7 +2,10 @@
 
 use magnus::prelude::*;
 use magnus::{DataTypeFunctions, RArray, RModule, Ruby, TypedData, Value};
-use tannin::{AdamW, Checkpoint, ErrorKind, OptimizerRule, Reservation, Sgd, Shape};
+use tannin::{
+    Adam, AdamW, Checkpoint, ErrorKind, OptimizerRule, ParameterGroup, Reservation, RmsProp, Sgd,
+    Shape,
+};
 
 use crate::argument::{Argument, must_be};
 use crate::entry::{function, method};
@@ -44,13 +47,35 @@ impl Rule {
     }
 
     fn adamw(betas: Value, eps: Value, weight_decay: Value) -> Result<Self> {
+        let ([first, second], eps, decay) = Self::adam_settings(betas, eps, weight_decay)?;
+        Ok(Self(AdamW::default().betas(first, second).eps(eps).weight_decay(decay).into()))
+    }
+
+    fn adam(betas: Value, eps: Value, weight_decay: Value) -> Result<Self> {
+        let ([first, second], eps, decay) = Self::adam_settings(betas, eps, weight_decay)?;
+        Ok(Self(Adam::default().betas(first, second).eps(eps).weight_decay(decay).into()))
+    }
+
+    fn adam_settings(betas: Value, eps: Value, decay: Value) -> Result<([f64; 2], f64, f64)> {
         let [first, second] = Vec::read("betas", betas)?[..] else {
             return must_be(ErrorKind::Argument, "betas", "an Array of two numbers", betas);
         };
-        let rule = AdamW::default()
-            .betas(first, second)
+        Ok(([first, second], f64::read("eps", eps)?, f64::read("weight_decay", decay)?))
+    }
+
+    fn rmsprop(
+        alpha: Value,
+        eps: Value,
+        weight_decay: Value,
+        momentum: Value,
+        centered: Value,
+    ) -> Result<Self> {
+        let rule = RmsProp::default()
+            .alpha(f64::read("alpha", alpha)?)
             .eps(f64::read("eps", eps)?)
-            .weight_decay(f64::read("weight_decay", weight_decay)?);
+            .weight_decay(f64::read("weight_decay", weight_decay)?)
+            .momentum(f64::read("momentum", momentum)?)
+            .centered(bool::read("centered", centered)?);
         Ok(Self(rule.into()))
     }
 }
@@ -77,23 +102,26 @@ impl Argument for tannin::Optimizer {
 }
 
 impl Optimizer {
-    fn new(
-        ruby: &Ruby,
-        rule: &Rule,
-        lr: Value,
-        shapes: Value,
-        max_norm: Value,
-        no_decay: Vec<usize>,
-    ) -> Result<Self> {
-        let (lr, shapes) = (f64::read("lr", lr)?, Vec::<Shape>::read("shapes", shapes)?);
-        let _memory = Reservation::for_items(shapes.len(), "for the optimizer")?;
-        let core = vm::run(ruby, vm::MIDDLING, || tannin::Optimizer::new(rule.0, lr, &shapes))?;
+    /// Each of the `groups` is a rule, a rate and the shapes of its weights.
+    fn new(ruby: &Ruby, groups: RArray, max_norm: Value, no_decay: Vec<usize>) -> Result<Self> {
+        let groups = groups.into_iter().map(|group| {
+            let (rule, lr, shapes) = <(&Rule, Value, Value)>::try_convert(group)?;
+            Ok((rule.0, f64::read("lr", lr)?, Vec::<Shape>::read("shapes", shapes)?))
+        });
+        let groups = groups.collect::<Result<Vec<_>>>()?;
+        let weights = groups.iter().map(|(.., shapes)| shapes.len()).sum();
+        let _memory = Reservation::for_items(weights, "for the optimizer")?;
+        let groups: Vec<_> = groups
+            .iter()
+            .map(|(rule, lr, shapes)| ParameterGroup::new(*rule, *lr, shapes))
+            .collect();
+        let core = vm::run(ruby, vm::MIDDLING, || tannin::Optimizer::from_groups(&groups))?;
         let max_norm = Option::read("max_norm", max_norm)?;
         let core = max_norm.into_iter().try_fold(core, tannin::Optimizer::with_max_norm)?;
         let core = no_decay.into_iter().try_fold(core, tannin::Optimizer::without_decay)?;
         let footprint = Footprint::default();
         footprint.set(ruby, core.state().iter().map(|(_, array)| array.nbytes()).sum());
-        Ok(Self { core, weights: shapes.len(), footprint })
+        Ok(Self { core, weights, footprint })
     }
 
     fn reserve(&self) -> Result<Reservation> {
@@ -110,10 +138,15 @@ impl Optimizer {
         Ok(Self { core: core?, weights: self.weights, footprint: Footprint::default() })
     }
 
-    /// The shortest decimal that stands for the float32, so that 0.01 comes back as 0.01.
-    fn lr(ruby: &Ruby, this: &Self) -> Result<f64> {
-        let lr = vm::run(ruby, 0, || this.core.lr())?;
-        Ok(lr.to_string().parse().unwrap_or(lr.into()))
+    /// Each is the shortest decimal that stands for the float32, so that 0.01 comes back as 0.01.
+    fn rates(ruby: &Ruby, this: &Self) -> Result<Vec<f64>> {
+        let rates = vm::run(ruby, 0, || this.core.group_lrs())?;
+        Ok(rates.into_iter().map(|lr| lr.to_string().parse().unwrap_or(lr.into())).collect())
+    }
+
+    fn set_rates(ruby: &Ruby, this: &Self, rates: Value) -> Result<()> {
+        let rates = Vec::read("lr", rates)?;
+        vm::run(ruby, 0, || this.core.set_group_lrs(&rates))
     }
 
     fn set_lr(ruby: &Ruby, this: &Self, lr: Value) -> Result<()> {
@@ -145,12 +178,13 @@ impl Optimizer {
 struct Run(Checkpoint);
 
 impl Run {
-    /// Takes pairs of a name and a tensor.
+    /// Each of the `weights` is a name and a tensor, and each of `state` has an owner before those.
     fn new(
         weights: RArray,
         optimizer: Option<&Optimizer>,
         trained: RArray,
         generator: Option<&Generator>,
+        state: RArray,
     ) -> Result<Self> {
         let _memory = Reservation::for_items(weights.len() + trained.len(), "for the checkpoint")?;
         let mut checkpoint = Checkpoint::new()
@@ -160,6 +194,10 @@ impl Run {
         for pair in weights {
             let (name, tensor) = <(String, &Tensor)>::try_convert(pair)?;
             checkpoint = checkpoint.weight(name, &tensor.array);
+        }
+        for entry in state {
+            let (owner, name, tensor) = <(String, String, &Tensor)>::try_convert(entry)?;
+            checkpoint = checkpoint.state(&owner, &name, &tensor.array);
         }
         Ok(Self(checkpoint))
     }
@@ -184,11 +222,14 @@ pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::E
     let rule = native.define_class("Rule", ruby.class_object())?;
     rule.define_singleton_method("sgd", function!(Rule::sgd, 3))?;
     rule.define_singleton_method("adamw", function!(Rule::adamw, 3))?;
+    rule.define_singleton_method("adam", function!(Rule::adam, 3))?;
+    rule.define_singleton_method("rmsprop", function!(Rule::rmsprop, 5))?;
 
     let optimizer = native.define_class("Optimizer", ruby.class_object())?;
-    optimizer.define_singleton_method("new", function!(Optimizer::new, 5))?;
+    optimizer.define_singleton_method("new", function!(Optimizer::new, 3))?;
     optimizer.define_method("with_frozen", method!(Optimizer::with_frozen, 1))?;
-    optimizer.define_method("lr", method!(Optimizer::lr, 0))?;
+    optimizer.define_method("rates", method!(Optimizer::rates, 0))?;
+    optimizer.define_method("set_rates", method!(Optimizer::set_rates, 1))?;
     optimizer.define_method("set_lr", method!(Optimizer::set_lr, 1))?;
     optimizer.define_method("steps", method!(Optimizer::steps, 0))?;
     optimizer.define_method("gradients?", method!(Optimizer::has_gradients, 0))?;
@@ -196,7 +237,7 @@ pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::E
     optimizer.define_method("reached", method!(Optimizer::reached, 1))?;
 
     let checkpoint = native.define_class("Checkpoint", ruby.class_object())?;
-    checkpoint.define_singleton_method("new", function!(Run::new, 4))?;
+    checkpoint.define_singleton_method("new", function!(Run::new, 5))?;
     checkpoint.define_method("save", method!(Run::save, 2))?;
     checkpoint.define_method("load", method!(Run::load, 1))
 }

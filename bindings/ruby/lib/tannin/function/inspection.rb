@@ -27,12 +27,21 @@ module Tannin
       # optimizers and generators stay as they are. The first profile of a shape includes the first
       # touch of memory.
       # @return [Profile]
-      def profile(*arguments, **keywords)
-        data = []
-        inspected(arguments, keywords, data).profile(data)
+      def profile(*arguments, **keywords) = Profile.new(**report(:profile, arguments, keywords))
+
+      # Runs the function an op at a time, gradients and updates too, up to the first NaN or
+      # infinity. It works on copies, so nothing changes. A mask's minus infinity does not count.
+      # @return [NonFinite, nil] with no +node+; its description has the line and the operands
+      def find_non_finite(*arguments, **keywords)
+        report(:find_non_finite, arguments, keywords)&.then { NonFinite.new(**_1, node: nil) }
       end
 
       private
+
+      def report(kind, arguments, keywords)
+        data = []
+        inspected(arguments, keywords, data).report(kind, data)
+      end
 
       def inspected(arguments, keywords, data = [])
         if Trace.current

@@ -1,6 +1,7 @@
 # frozen_string_literal: true
 
 require_relative "../members"
+require_relative "buffers"
 require_relative "copy"
 require_relative "rollback"
 require_relative "slots"
@@ -59,30 +60,51 @@ module Tannin
       def to_proc = method(:call).to_proc
 
       # @return [Hash{String => Parameter}] all of them; a shared one only under its first name
-      def named_parameters = Slots.parameters(self).uniq { _1.last.__send__(:identity) }.to_h
+      def named_parameters = Slots.distinct(self, &:nil?)
 
       # @return [Array<Parameter>] all of them, each once, frozen ones too
       def parameters = named_parameters.values
+
+      # Sets an instance variable to a buffer: a frozen {Parameter} that is saved and copied with
+      # the module, but is not among its {parameters}. In +forward+, update one with +copy!+.
+      # @param name [String, Symbol] the variable's, without its +@+
+      # @param value [Tensor, Array, Numeric, nil] what {Tannin.parameter} takes
+      # @param persistent [Boolean] whether it is in the {state_dict} and in a {Checkpoint}
+      # @return [nil]
+      def register_buffer(name, value, persistent: true)
+        Buffers.register(self, name, value, persistent)
+        nil
+      end
+
+      # @param persistent [Boolean] whether to give only those that are saved
+      # @return [Hash{String => Parameter}] as {named_parameters}, for the buffers
+      def named_buffers(persistent: false)
+        Slots.distinct(self) { |saved| persistent ? saved : !saved.nil? }
+      end
+
+      # @return [Array<Parameter>] all the buffers, each once
+      def buffers = named_buffers.values
 
       # @return [Array<Module>] this one and all that are inside it, each once
       def modules = Members.of(self, Module).map(&:last).uniq(&:object_id)
 
       # @return [Hash{String => Tensor}] the values at one moment, which training does not change. A
-      #   shared parameter is under each of its names. Nothing is copied until it is written.
+      #   shared parameter is under each of its names, and buffers are there too. Nothing is copied
+      #   until it is written.
       def state_dict
         Trace.forbid("state_dict")
-        named = Slots.parameters(self).to_h
+        named = Slots.state(self)
         named.keys.zip(Native.snapshot_all(named.values, Tensor)).to_h
       end
 
-      # Overwrites all the parameters at one moment, or else raises and changes none. Values are
-      # cast to fit, and a shared parameter needs only one of its names.
+      # Overwrites the parameters and buffers at one moment, or else raises and changes none. Values
+      # are cast to fit, and a shared parameter needs only one of its names.
       # @param state [Hash{String, Symbol => Tensor}] as from {state_dict} or {Tannin.load}
       # @param strict [Boolean] whether a missing or an unexpected name is an error
       # @return [Hash{Symbol => Array<String>}] the +:missing_keys+ and the +:unexpected_keys+
       def load_state_dict(state, strict: true)
         Trace.forbid("load_state_dict")
-        State.new(Slots.parameters(self).to_h, state).load(Flag.boolean("strict", strict))
+        State.new(Slots.state(self), state).load(Flag.boolean("strict", strict))
       end
 
       # Sets the mode of this module and all that are inside it. A compiled function follows from

@@ -18,33 +18,46 @@ module Tannin
           old = layer.instance_variable_get(name)
           if old.is_a?(Parameter) || for_parameter
             Trace.forbid("#{name[1..]}=")
-            value = parameter(value, old) unless value in nil | Parameter
+            value = refill(old, value) || make(layer, name, value) unless value in nil | Parameter
           end
           note_replacement(old, value) if (old in Parameter | Module) && !old.equal?(value)
           layer.instance_variable_set(name, value)
         end
 
-        # The dotted name and the object of each parameter in +root+.
-        def parameters(root)
-          Members.of(root, Module).each { |_, layer| restore(layer) }
-          Members.of(root, Parameter)
-        end
+        # The parameters and the saved buffers in +root+, under each of their dotted names.
+        def state(root) = select(root) { _1 != false }.to_h
+
+        # Those that the block picks, each under its first name. For a parameter the block gets nil,
+        # and for a buffer, whether it is saved.
+        def distinct(root, &) = select(root, &).uniq { _1.last.__send__(:identity) }.to_h
 
         private
 
-        def declared(layer) = DECLARED.select { |owner, _| layer.is_a?(owner) }.values.flatten
+        def select(root)
+          buffers = Buffers.among(Members.of(root, Module).each { |_, layer| restore(layer) })
+          Members.of(root, Parameter).select { |name, _| yield buffers[name] }
+        end
+
+        def declared(layer)
+          DECLARED.select { |owner, _| layer.is_a?(owner) }.values.flatten +
+            Buffers.of(layer).keys.map { :"@#{_1}" }
+        end
 
         # A subclass may have put a plain tensor straight into a layer's variable.
         def restore(layer)
           declared(layer).each do |name|
-            value = layer.instance_variable_get(name)
-            layer.instance_variable_set(name, Tannin.parameter(value)) if value.instance_of?(Tensor)
+            own = layer.instance_variable_get(name)
+            layer.instance_variable_set(name, make(layer, name, own)) if own.instance_of?(Tensor)
           end
         end
 
+        def make(layer, name, value)
+          Buffers.of(layer).key?(name[1..]) ? Buffers.make(value) : Tannin.parameter(value)
+        end
+
         # Values that fit go into the parameter that is there, which an optimizer may have.
-        def parameter(value, old)
-          return Tannin.parameter(value) unless old.is_a?(Parameter)
+        def refill(old, value)
+          return unless old.is_a?(Parameter)
 
           value = Tannin.tensor(value, dtype: old.dtype) unless value.is_a?(Tensor)
           return old.assign(value) if fits?(value, old)

@@ -2,7 +2,7 @@
 
 module Tannin
   module Optim
-    # What {SGD} and {AdamW} have in common. An update happens in place, and one that has begun
+    # What all the optimizers have in common. An update happens in place, and one that has begun
     # finishes, whatever interrupts the call.
     #
     # In a {Tannin.compile} block, {minimize}, {accumulate} and {step} happen on every call, and
@@ -19,16 +19,21 @@ module Tannin
       end
 
       # @param parameters [Array, Hash, Parameter, Session::Node] float32 parameters, or the weights
-      #   of a session
-      # @param lr [Numeric] the learning rate
+      #   of a session; or an Array of groups, each a Hash with such +params:+ and any settings
+      # @param defaults [Hash] the learning rate, and then the settings that the +rule+ takes
       # @param max_norm [Numeric, nil] clips each step's gradients, as {Tannin.clip_grad_norm} does
       # @param no_decay [Array] those of +parameters+ that have no weight decay
-      def initialize(rule, parameters, lr:, max_norm:, no_decay:)
+      def initialize(rule, parameters, defaults, max_norm:, no_decay:)
         Trace.forbid("making an optimizer")
-        @weights = Weights.new(parameters)
+        groups = ParamGroup.settings(parameters, defaults)
+        @weights = Weights.join(groups.map { _1[:params] })
         spared = @weights.places(no_decay || [], "no_decay")
-        @native = Native::Optimizer.new(rule, lr, @weights.list.map(&:shape), max_norm, spared)
+        @native = Native::Optimizer.new(groups.map { native_group(rule, _1) }, max_norm, spared)
+        @param_groups = Array.new(groups.size) { ParamGroup.new(native, _1, groups[_1]) }.freeze
       end
+
+      # @return [Array<ParamGroup>] one, unless it was given several
+      attr_reader :param_groups
 
       # One step down the gradient of +loss+. A parameter that is frozen, or that the loss does not
       # depend on, is left alone.
@@ -62,13 +67,11 @@ module Tannin
       # @return [Parameter]
       def reached = @reached ||= native.reached(Parameter).tap { gradients }
 
-      # @return [Float] the learning rate, which is kept as a float32
-      def lr
-        Trace.forbid("reading lr")
-        native.lr
-      end
+      # @return [Float] the learning rate of the first group, which is kept as a float32
+      def lr = param_groups.first.lr
 
-      # Sets the learning rate. It is data, so a schedule needs no new trace.
+      # Sets the learning rate of all the groups. It is data, so a schedule needs no new trace.
+      # @raise [StateError] if their rates differ; set each one's, or use an {LRScheduler}
       def lr=(lr)
         Trace.forbid("lr=")
         native.set_lr(lr)
@@ -85,6 +88,12 @@ module Tannin
       private
 
       attr_reader :native, :weights
+      attr_accessor :scheduler
+
+      def native_group(rule, settings)
+        [Native::Rule.public_send(rule, *settings.except(:lr, :params).values), settings[:lr],
+         Gradients.items(settings[:params]).map(&:shape)]
+      end
 
       def initialize_copy(_original)
         raise StateError, "a #{self.class} cannot be copied; share it, or make another"

@@ -6,6 +6,13 @@ module Tannin
     class Weights
       attr_reader :list
 
+      # Those of all the parameter groups. They keep their names if each has its own.
+      def self.join(groups)
+        list = groups.flat_map { Gradients.items(_1) }
+        named = groups.grep(Hash).reduce({}, :merge)
+        new(named.size == list.size ? named : list)
+      end
+
       def initialize(group)
         @list = Gradients.list(group, "parameters").dup.freeze
         @names = group.keys if group.is_a?(Hash)

@@ -19,7 +19,9 @@ module Tannin
       # Runs a copy of the plan a node at a time, up to the first NaN or infinity. The minus
       # infinity of a mask does not count.
       # @return [NonFinite, nil]
-      def find_non_finite = @native.find_non_finite(plan_id)&.then { about_node(NonFinite, **_1) }
+      def find_non_finite
+        @native.find_non_finite(plan_id, [], [])&.then { about_node(NonFinite, **_1) }
+      end
 
       # Runs copies of the plan here and on +device+, a node at a time, until they differ.
       # @param tolerance [Numeric, nil] the {Comparison#error} to allow; by default 1e-8, which is

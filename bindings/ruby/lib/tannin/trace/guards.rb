@@ -30,12 +30,14 @@ module Tannin
       def scope(binding) = @scopes << binding
 
       # Ends the trace, which has used these +tensors+.
+      # @return [Holders] theirs
       def finish(tensors)
         holders = Holders.new(tensors + @called.keys)
         holders.each { |holder| watch(holder, holders) }
         @called.each { |layer, variables| watch_settings(layer, variables, holders) }
         @scopes.uniq.each { watch_scope(_1, holders) }
         @flags = @called = @scopes = nil
+        holders
       end
 
       def valid? = Native.variables_hold?(@settings) && !stale?
