@@ -47,6 +47,8 @@ mod plan;
 mod process;
 mod session;
 mod tensor;
+#[cfg(feature = "models")]
+pub mod text;
 
 pub use backend::array::Array;
 pub use backend::buffer::Buffer;
@@ -70,10 +72,11 @@ pub use tensor::{Bool, DType, Element, MAX_RANK, Random, Shape};
 #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
 pub use {
     backend::registry::backend_key, backend::storage::take_implicit_copies,
-    backend::strided::Strided, error::catch_panic, process::Caller, process::Reservation,
-    process::has_room_for, process::has_room_for_thread, process::interrupt::without_waiting,
-    process::thread_has_arena, process::without_signals, session::EagerOp, session::Gives,
-    session::OP_TABLE, session::Setting, session::TableOp, session::plans_to_keep,
+    backend::strided::Strided, error::catch_panic, formats::replace_file, process::Caller,
+    process::Reservation, process::has_room_for, process::has_room_for_thread,
+    process::interrupt::without_waiting, process::thread_has_arena, process::without_forks,
+    process::without_signals, session::EagerOp, session::Gives, session::OP_TABLE,
+    session::Setting, session::TableOp, session::plans_to_keep,
 };
 
 /// Runs the examples of the manual.

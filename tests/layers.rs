@@ -3,10 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const MODULES: [&str; 12] = [
+const MODULES: [&str; 15] = [
     "error", "op_table", "process", "fallible", "tensor", "graph", "autograd", "plan", "backend",
-    "formats", "session", "nn",
+    "formats", "session", "nn", "text", "models", "generate",
 ];
+/// The modules that a user can name. Those from `text` on import no others, which proves that API.
+const PUBLIC: [&str; 5] = ["backend", "nn", "text", "models", "generate"];
 const BACKENDS: [&str; 3] = ["cpu", "cuda", "reference"];
 
 fn sources(path: PathBuf) -> Vec<PathBuf> {
@@ -51,9 +53,14 @@ fn trespasses(text: &str, file: &Path) -> Vec<String> {
     };
     let Some(own_rank) = rank(own[0].to_str().unwrap()) else { return vec![] };
     let in_backend = own.len() > 2 && BACKENDS.iter().any(|&backend| own[1] == backend);
+    let is_user = Some(own_rank) >= rank("text");
     let is_wrong = |path: &Vec<String>| {
+        if is_user && path[0] != "capi" && !MODULES.contains(&path[0].as_str()) {
+            return false; // The crate's root exports it.
+        }
         let sibling = path.get(1).filter(|&name| in_backend && own[1] != **name);
         rank(&path[0]).is_none_or(|rank| rank > own_rank)
+            || is_user && !PUBLIC.contains(&path[0].as_str())
             || sibling.is_some_and(|name| BACKENDS.contains(&name.as_str()))
     };
     imports(text, file).into_iter().filter(is_wrong).map(|path| path.join("::")).collect()
@@ -77,6 +84,8 @@ fn each_kind_of_trespass_is_found() {
         ("plan/mod.rs", "fn f(_: crate::Session) {}", "Session"),
         ("tensor/mod.rs", "use super::graph;", "graph"),
         ("session/run.rs", "use crate::capi::table;", "capi::table"),
+        ("text/mod.rs", "use crate::process::Reservation;", "process::Reservation"),
+        ("text/files.rs", "use crate::models::Model;", "models::Model"),
         ("backend/cuda/mod.rs", "use super::cpu::Cpu;", "backend::cpu::Cpu"),
     ] {
         assert_eq!(trespasses(text, Path::new(file)), [found]);

@@ -30,6 +30,7 @@ pub use info::TensorInfo;
 pub use metadata::Metadata;
 #[cfg(feature = "toy")]
 pub(crate) use output::replace;
+pub use output::replace_file;
 pub use save::{SaveOptions, save};
 
 use crate::error::{Error, Result, ensure, error};

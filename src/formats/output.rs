@@ -36,6 +36,11 @@ pub fn replace(path: &Path, fill: impl FnOnce(&mut Output) -> Result<()>) -> Res
     Ok(())
 }
 
+/// Makes `bytes` the content of `path`, or else changes nothing.
+pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    replace(path, |out| out.write(bytes)).map_err(|error| error.within(path.display()))
+}
+
 pub struct Output {
     file: BufWriter<File>,
     written: usize,

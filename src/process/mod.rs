@@ -3,6 +3,7 @@
 mod arena;
 mod caller;
 mod float;
+mod fork;
 mod headroom;
 mod host;
 pub(crate) mod interrupt;
@@ -13,6 +14,7 @@ mod shared;
 pub use arena::thread_has_arena;
 pub use caller::Caller;
 pub(crate) use float::StandardFloats;
+pub use fork::without_forks;
 pub use headroom::{has_room_for, has_room_for_thread};
 pub use host::without_signals;
 pub(crate) use host::{file_size_limit, fork_count, spawn_background};

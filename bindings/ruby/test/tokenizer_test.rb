@@ -88,19 +88,19 @@ class TokenizerTest < TanninTest
     assert_equal ["a", "\uFFFD"], tokenizer.decode_stream(tokenizer.encode("a👋")[..2]).to_a
   end
 
-  def test_a_stream_decodes_each_id_a_few_times_however_many_it_holds_back
-    broken, wave = ["\uFFFD", "👋"].map { tokenizer.encode(_1) }
+  # A stream that decoded all that it holds at each id would not finish.
+  def test_a_stream_may_hold_back_many_ids
+    model = tokenizer
+    broken, wave = ["\uFFFD", "👋"].map { model.encode(_1) }
     [broken, wave.first(1), wave.last(1), [0]].each do |run|
-      ids = (run * 300) + wave
-      counted = tokenizer
-      decoded = 0
-      counted.define_singleton_method(:decode) do |some, **options|
-        decoded += some.size
-        super(some, **options)
-      end
-      assert_equal tokenizer.decode(ids), counted.decode_stream(ids).to_a.join
-      assert_operator decoded, :<, 20 * ids.size
+      ids = (run * 30_000) + wave
+      assert model.decode(ids) == model.decode_stream(ids).to_a.join
     end
+  end
+
+  def test_an_id_past_the_vocabulary_is_skipped
+    ids = tokenizer.encode("a👋b").insert(2, 320)
+    assert_equal ["a👋b"] * 2, [tokenizer.decode(ids), tokenizer.decode_stream(ids).to_a.join]
   end
 
   def test_a_stream_joins_the_bytes_that_a_vocabulary_falls_back_on
@@ -122,7 +122,7 @@ class TokenizerTest < TanninTest
     assert_refused(error, "UTF-8") { tokenizer.encode("\xFF") }
     assert_refused(error, "String") { tokenizer.encode(nil) }
     assert_refused(error, "true or false") { tokenizer.encode("a", add_special_tokens: 0) }
-    [320, 2**40].each { |id| assert_refused(error, "id #{id}") { tokenizer.decode([1, id]) } }
+    assert_refused(error, "id #{2**40}") { tokenizer.decode([1, 2**40]) }
     [[-1], [1.5], [[1]], nil].each { |ids| assert_refused(error, "ids") { tokenizer.decode(ids) } }
     assert_refused(error, "Enumerable") { tokenizer.decode_stream(3) }
     [nil, "a\0"].each { |path| assert_refused(error, "path") { Tannin::Tokenizer.from_file(path) } }

@@ -1,6 +1,5 @@
 # frozen_string_literal: true
 
-require "json"
 require "tannin"
 
 # Makes a {Checkpoint} of a Llama in one GGUF file, by giving its parts their Hugging Face names.
@@ -24,14 +23,6 @@ module GGUF
     "ffn_down" => "mlp.down_proj"
   }.freeze
 
-  BYTES = { type: "ByteLevel", add_prefix_space: false, trim_offsets: true }.freeze
-  # GGUF only names the way in which text is split before its pairs are merged.
-  SPLITS = { "gpt-2" => [BYTES], "smollm" => [{ type: "Digits", individual_digits: true }, BYTES] }
-           .freeze
-  # The types of token that are matched whole.
-  CONTROL = 3
-  USER_DEFINED = 4
-
   # GGUF leaves out the head when it is the embedding table.
   def config
     @config ||= SETTINGS.transform_values { metadata[_1] }.compact
@@ -47,12 +38,11 @@ module GGUF
   end
 
   def tokenizer
-    known = vocabulary("model") == "gpt2" && !vocabulary("add_bos_token")
-    splits = SPLITS[vocabulary("pre")] if known
-    return @tokenizer ||= Tannin::Tokenizer.from_str(tokenizer_json(splits)) if splits
+    @tokenizer ||= Tannin::Tokenizer.from_pretrained(@source)
+  rescue Tannin::FormatError => e
     return super if @find.call("tokenizer.json")
 
-    refuse("has a vocabulary of another kind than SmolLM's; put its tokenizer.json beside it")
+    raise Checkpoint::Unusable, "#{e.message}, or put its tokenizer.json beside it"
   end
 
   def chat_template = metadata["tokenizer.chat_template"]
@@ -69,22 +59,4 @@ module GGUF
   end
 
   def metadata = header.metadata
-
-  def vocabulary(key) = metadata["tokenizer.ggml.#{key}"]
-
-  def tokenizer_json(splits)
-    tokens, types, merges = %w[tokens token_type merges].map do |key|
-      vocabulary(key) || refuse("has no tokenizer.ggml.#{key}")
-    end
-    added = types.each_with_index.filter_map do |type, id|
-      next unless [CONTROL, USER_DEFINED].include?(type)
-
-      { id:, content: tokens[id], special: type == CONTROL,
-        single_word: false, lstrip: false, rstrip: false, normalized: false }
-    end
-    vocab = tokens.each(&:freeze).each_with_index.to_h # A Hash copies a key that is not frozen.
-    JSON.generate(model: { type: "BPE", vocab:, merges: },
-                  pre_tokenizer: { type: "Sequence", pretokenizers: splits },
-                  added_tokens: added, decoder: BYTES)
-  end
 end

@@ -1,17 +1,18 @@
-//! Text to ids, as the crate's own `encode` gives them, but a word at a time.
+//! Text to tokens, as the crate's own `encode` gives them, but a word at a time.
 //!
 //! The crate keeps every word of a text until the end. Here words are dropped once they are ids,
 //! and each step reserves its memory and can be interrupted.
 
-use tannin::Reservation;
 use tokenizers::normalizer::Range;
 use tokenizers::{
-    Encoding, Model, NormalizedString, OffsetReferential, OffsetType, PreTokenizedString,
-    PreTokenizer, PreTokenizerWrapper as Stage, Result, SplitDelimiterBehavior, Token,
+    Model, NormalizedString, OffsetReferential, OffsetType, Offsets, PreTokenizedString,
+    PreTokenizer, PreTokenizerWrapper as Stage, Result, SplitDelimiterBehavior,
 };
 
 use super::normalize::split_and_normalize;
-use super::{BYTES_PER_SPLIT, ENCODING, Pipeline, reserve};
+use super::pipeline::Pipeline;
+use super::{BYTES_PER_SPLIT, ENCODING, Tokenizer, translate};
+use crate::Reservation;
 
 /// A text is pre-tokenized in chunks of about this many bytes, where its rules allow a cut.
 const CHUNK: usize = 16 << 10;
@@ -22,43 +23,97 @@ const BYTES_TO_TOKENIZE: usize = 256;
 /// The regex engine backtracks over a million characters at most, and then stops in silence.
 const MAX_WHITESPACE: usize = 999_000;
 
+/// A token of a text, before the post-processor.
+#[derive(Clone, Copy)]
+pub struct Token {
+    pub id: u32,
+    pub word: u32,
+    /// The bytes of the text that it came from.
+    pub start: u32,
+    pub end: u32,
+    /// How many spaces it begins and ends with.
+    pub spaces: [u32; 2],
+}
+
+impl Token {
+    /// It has no word yet.
+    fn new(token: &tokenizers::Token, (start, end): Offsets) -> Self {
+        // A byte-level vocabulary spells a space as this letter.
+        let is_space = |symbol: &char| *symbol == 'Ġ' || symbol.is_whitespace();
+        let leading = token.value.chars().take_while(is_space).count();
+        let trailing = token.value.chars().rev().take_while(is_space).count();
+        let spaces = [leading as u32, trailing as u32];
+        Self { id: token.id, word: 0, start: start as u32, end: end as u32, spaces }
+    }
+}
+
+/// Ends the walk over a text's words.
+#[derive(Debug, thiserror::Error)]
+#[error("there are enough tokens")]
+struct Enough;
+
+type Sink<'a> = &'a mut dyn FnMut(Token) -> crate::Result<()>;
+
 struct Encoder<'a> {
     pipeline: &'a Pipeline,
     memory: Reservation,
-    ids: Vec<u32>,
+    sink: Sink<'a>,
+    words: u32,
+    /// The tokens that are still wanted.
+    wanted: usize,
 }
 
-pub fn encode(pipeline: &Pipeline, text: &str, add_special_tokens: bool) -> Result<Vec<u32>> {
-    let (mut splits, _memory) = split_and_normalize(pipeline, text)?;
-    let mut encoder = Encoder { pipeline, memory: Reservation::default(), ids: Vec::new() };
-
-    // The crate lends only the splits that are still text, each with its index among all.
-    let added = added_ids(&splits);
-    let mut next = 0;
-    splits.split(|index, text| {
-        encoder.push(&added[next..index])?;
-        next = index + 1;
-        encoder.pre_tokenize(&pipeline.pre_tokenizers, text).map(|()| None::<NormalizedString>)
-    })?;
-    encoder.push(&added[next..])?;
-    encoder.post_process(add_special_tokens)
+/// Gives each token of `text` to `sink`, and tells whether it left words out. It stops after the
+/// word that makes `limit` tokens.
+pub fn encode(pipeline: &Pipeline, text: &str, limit: usize, sink: Sink) -> crate::Result<bool> {
+    Tokenizer::check_length(text.len(), "bytes")?;
+    let memory = Reservation::default();
+    let mut encoder = Encoder { pipeline, memory, sink, words: 0, wanted: limit };
+    match encoder.encode(text) {
+        Err(stop) if stop.is::<Enough>() => Ok(true),
+        outcome => outcome.map(|()| false).map_err(translate),
+    }
 }
 
-/// For each split, its id if it is an added token.
-fn added_ids(splits: &PreTokenizedString) -> Vec<u32> {
-    let all = splits.get_splits(OffsetReferential::Normalized, OffsetType::None);
-    all.iter().map(|split| split.2.as_ref().map_or(0, |tokens| tokens[0].id)).collect()
+/// For each split, its token if it is an added one.
+fn added_tokens(splits: &PreTokenizedString) -> Vec<Option<Token>> {
+    let all = splits.get_splits(OffsetReferential::Original, OffsetType::None);
+    all.iter().map(|split| Some(Token::new(&split.2.as_ref()?[0], split.1))).collect()
 }
 
 impl Encoder<'_> {
-    fn push(&mut self, ids: &[u32]) -> Result<()> {
-        reserve(&mut self.ids, ids.len())?;
-        self.ids.extend(ids);
+    fn encode(&mut self, text: &str) -> Result<()> {
+        let pipeline = self.pipeline;
+        let (mut splits, _memory) = split_and_normalize(pipeline, text)?;
+        // The crate lends only the splits that are still text, each with its index among all.
+        let added = added_tokens(&splits);
+        let mut next = 0;
+        splits.split(|index, text| {
+            self.push_added(&added[next..index])?;
+            next = index + 1;
+            self.pre_tokenize(&pipeline.pre_tokenizers, text).map(|()| None::<NormalizedString>)
+        })?;
+        self.push_added(&added[next..])
+    }
+
+    fn push_added(&mut self, tokens: &[Option<Token>]) -> Result<()> {
+        tokens.iter().flatten().try_for_each(|&token| self.push_word([token]))
+    }
+
+    fn push_word(&mut self, tokens: impl IntoIterator<Item = Token>) -> Result<()> {
+        if self.wanted == 0 {
+            return Err(Enough.into());
+        }
+        for token in tokens {
+            (self.sink)(Token { word: self.words, ..token })?;
+            self.wanted = self.wanted.saturating_sub(1);
+        }
+        self.words += 1;
         Ok(())
     }
 
     fn pre_tokenize(&mut self, stages: &[Stage], text: NormalizedString) -> Result<()> {
-        let Some((first, later)) = stages.split_first() else { return self.tokenize(text.get()) };
+        let Some((first, later)) = stages.split_first() else { return self.tokenize(&text) };
         if text.len() <= CHUNK {
             return self.apply(first, later, text);
         }
@@ -104,29 +159,21 @@ impl Encoder<'_> {
         words.split(|_, word| self.pre_tokenize(later, word).map(|()| None::<NormalizedString>))
     }
 
-    fn tokenize(&mut self, word: &str) -> Result<()> {
+    fn tokenize(&mut self, word: &NormalizedString) -> Result<()> {
         self.memory.renew(BYTES_PER_SPLIT + word.len() * BYTES_TO_TOKENIZE, ENCODING)?;
-        let tokens = self.pipeline.tokenizer.get_model().tokenize(word)?;
-        reserve(&mut self.ids, tokens.len())?;
-        self.ids.extend(tokens.iter().map(|token| token.id));
-        Ok(())
-    }
-
-    /// A post-processor only puts tokens round the text's, so one token stands in for those.
-    fn post_process(mut self, add_special_tokens: bool) -> Result<Vec<u32>> {
-        const TEXT: u32 = u32::MAX;
-        let text = std::mem::take(&mut self.ids);
-        let stand_in = Encoding::from_tokens(vec![Token::new(TEXT, String::new(), (0, 0))], 0);
-        let framed = self.pipeline.tokenizer.post_process(stand_in, None, add_special_tokens)?;
-        for id in framed.get_ids() {
-            self.push(if *id == TEXT { &text } else { std::slice::from_ref(id) })?;
-        }
-        Ok(self.ids)
+        let tokens = self.pipeline.tokenizer.get_model().tokenize(word.get())?;
+        let shift = word.offsets_original().0;
+        self.push_word(tokens.iter().map(|token| {
+            let bytes = word.convert_offsets(Range::Normalized(token.offsets.0..token.offsets.1));
+            let offsets =
+                bytes.map_or(token.offsets, |bytes| (shift + bytes.start, shift + bytes.end));
+            Token::new(token, offsets)
+        }))
     }
 }
 
 /// The whitespace before which a text can be cut, just after a word, with no change to its splits.
-fn separators(stages: &[Stage]) -> &'static [char] {
+pub fn separators(stages: &[Stage]) -> &'static [char] {
     match stages {
         [Stage::Digits(_) | Stage::Punctuation(_), later @ ..] => separators(later),
         [Stage::BertPreTokenizer(_) | Stage::Whitespace(_) | Stage::WhitespaceSplit(_), ..] => {
@@ -143,7 +190,7 @@ fn separators(stages: &[Stage]) -> &'static [char] {
 }
 
 /// The first of the `separators`, from byte `from` on, that does not follow whitespace.
-fn next_cut(text: &str, from: usize, separators: &[char]) -> Option<usize> {
+pub fn next_cut(text: &str, from: usize, separators: &[char]) -> Option<usize> {
     let from = text.ceil_char_boundary(from);
     let mut found = text[from..].match_indices(separators).map(|(at, _)| from + at);
     found.find(|&at| !text[..at].ends_with(char::is_whitespace))

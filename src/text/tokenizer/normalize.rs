@@ -2,10 +2,11 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use tannin::Reservation;
 use tokenizers::{NormalizedString, Normalizer, NormalizerWrapper, PreTokenizedString, Result};
 
-use super::{BYTES_PER_SPLIT, ENCODING, Pipeline};
+use super::pipeline::Pipeline;
+use super::{BYTES_PER_SPLIT, ENCODING};
+use crate::Reservation;
 
 /// The memory for each byte that is only split: the text, and a slice with its alignments.
 const BYTES_TO_SPLIT: usize = 40;

@@ -1,0 +1,26 @@
+# frozen_string_literal: true
+
+module Tannin
+  # From a String in any encoding to valid UTF-8, or to an error that says why not.
+  module Utf8
+    class << self
+      # @return [String]
+      def from(text)
+        unless text.is_a?(String)
+          raise InvalidArgumentError, "expected a String, not a value of class #{text.class}"
+        end
+
+        text = bytes?(text) ? String.new(text, encoding: "UTF-8") : text.encode(Encoding::UTF_8)
+        text.valid_encoding? ? text : raise(EncodingError, "it has invalid bytes")
+      rescue EncodingError => e
+        raise InvalidArgumentError, "the text cannot be read as UTF-8: #{e.message}; set its " \
+                                    "encoding, or scrub it"
+      end
+
+      # Whether it is read as UTF-8, although Ruby indexes it by bytes. Under the C locale, UTF-8
+      # from files and the command line comes labelled as one of these.
+      def bytes?(text) = text.encoding == Encoding::BINARY || text.encoding == Encoding::US_ASCII
+    end
+  end
+  private_constant :Utf8
+end

@@ -1,0 +1,89 @@
+# frozen_string_literal: true
+
+require_relative "tokenizers_helper"
+
+# Tokenizers from tiny folders and GGUF files, against `AutoTokenizer`.
+class TokenizerPretrainedTest < TanninTest
+  include TokenizerAssertions
+
+  CASES.each do |name, facts|
+    define_method("test_#{name}_is_as_in_transformers_and_stays_so_when_saved") do
+      tokenizer = pretrained(name)
+      assert_like_transformers tokenizer, facts
+      # The folder has another tokenizer's files, which must not count any more.
+      with_folder("old_added_tokens") do |folder|
+        assert_nil tokenizer.save_pretrained(folder)
+        saved = Tannin::Tokenizer.from_pretrained(folder)
+        assert_like_transformers saved, facts
+      end
+    end
+  end
+
+  %w[uncased cased roberta qwen2 unigram llama].each do |name|
+    define_method("test_#{name}_in_a_gguf_gives_what_its_folder_gives") do
+      tokenizer = Tannin::Tokenizer.from_pretrained("#{VOCABULARIES}/#{name}.gguf")
+      facts = CASES[name]
+      facts = facts.merge("answers" => facts["answers"].reject { _1[0]["padding"] })
+      assert_answers tokenizer, facts
+      assert_equal facts.values_at("pad_id", "type_ids?"), [tokenizer.pad_id, tokenizer.type_ids?]
+      assert_equal(facts["decoded"], facts.dig("answers", 0, 1, "ids").map { tokenizer.decode(_1) })
+    end
+  end
+
+  def test_files_as_windows_saves_them_give_the_same_tokens
+    windows = ->(text) { "\uFEFF#{text.gsub("\n", "\r\n")}\r\n" }
+    %w[uncased roberta unigram].each do |name|
+      files = CASES[name]["files"].transform_values do |content|
+        windows.call(content.is_a?(String) ? vocabulary(content) : JSON.pretty_generate(content))
+      end
+      assert_like_transformers pretrained(name, files), CASES[name]
+    end
+  end
+
+  def test_json_as_python_writes_it_is_read
+    config = '{"a": [NaN, -Infinity], "b": "\\"", "unk_token": "NaN", "model_max_length": Infinity}'
+    vocab = vocabulary("uncased.txt").sub("[UNK]", "NaN")
+    tokenizer = pretrained("uncased", { "tokenizer_config.json" => config, "vocab.txt" => vocab })
+    assert_equal [nil, [2, 1, 3]], [tokenizer.max_length, tokenizer.encode("7")]
+  end
+
+  def test_a_setting_that_is_not_supported_is_refused_by_name
+    { { tokenizer_class: "T5Tokenizer" } => "T5Tokenizer",
+      { tokenizer_class: "GPT2Tokenizer" } => "WordPiece model",
+      { do_lower_case: "false" } => "do_lower_case", { truncation_side: "up" } => "truncation_side",
+      { fix_mistral_regex: true } => "fix_mistral_regex", { cls_token: nil } => "cls_token",
+      { sep_token: 3 } => "sep_token", { unk_token: "<?>" } => "<?>" }.each do |config, phrase|
+      files = { "tokenizer_config.json" => config }
+      assert_refused(Tannin::FormatError, phrase) { pretrained("accents_stripped", files) }
+    end
+  end
+
+  def test_a_folder_that_lacks_a_file_or_has_a_damaged_one_is_refused
+    [["uncased", { "vocab.txt" => nil }, "no vocab.txt"],
+     ["uncased", { "config.json" => nil }, "name a tokenizer_class"],
+     ["uncased", { "config.json" => { model_type: "t5" } }, '"t5"'],
+     ["uncased", { "config.json" => "[]" }, "config.json is not a JSON object"],
+     ["uncased", { "config.json" => "<html>" }, "config.json is not valid JSON: it is an HTML"],
+     ["uncased", { "vocab.txt" => "version https://git-lfs.github.com" }, "git lfs pull"],
+     ["uncased", { "vocab.txt" => "[UNK]\n".encode("UTF-16") }, "UTF-16"],
+     ["uncased", { "vocab.txt" => "[UNK]\n\xE8\n" }, "line 2 is not UTF-8"],
+     ["uncased", { "vocab.txt" => "\n[UNK]\n" }, "first line is blank"],
+     ["roberta", { "merges.txt" => nil }, "no merges.txt"],
+     ["roberta", { "merges.txt" => "t h\nth\n" }, "merges.txt: line 2"],
+     ["unigram", { "tokenizer.json" => nil, "tokenizer.model" => "x" }, "SentencePiece"]]
+      .each { |*files, phrase| assert_refused(Tannin::FormatError, phrase) { pretrained(*files) } }
+  end
+
+  def test_a_gguf_with_another_vocabulary_is_refused_by_name
+    metadata = Tannin::TensorFile.new("#{VOCABULARIES}/qwen2.gguf").metadata
+    { "model" => %w[rwkv rwkv], "pre" => %w[falcon falcon], "token_type" => [[1], "1 items"],
+      "padding_token_id" => [320, "past its last"], "merges" => [["a ?"], "a?"] }
+      .each do |key, (value, phrase)|
+      Dir.mktmpdir do |folder|
+        path = "#{folder}/m.gguf"
+        Tannin.save(path, {}, metadata: metadata.merge("tokenizer.ggml.#{key}" => value))
+        assert_refused(Tannin::FormatError, phrase) { Tannin::Tokenizer.from_pretrained(path) }
+      end
+    end
+  end
+end

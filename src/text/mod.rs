@@ -1,0 +1,35 @@
+//! Text to token ids and back, with the ids that Hugging Face's `transformers` gives.
+
+mod char_index;
+mod files;
+mod tokenizer;
+
+pub use char_index::CharIndex;
+pub(crate) use files::read_json;
+pub use tokenizer::{DecodeStream, EncodeOptions, Encoding, Tokenizer};
+
+use crate::{Error, ErrorKind, Result, has_room_for};
+
+/// The error for a file that is damaged, or that asks for what is not supported.
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Format, message)
+}
+
+/// Makes room for `more` items, so that adding them cannot abort.
+fn reserve<T>(list: &mut Vec<T>, more: usize) -> Result<()> {
+    if more <= list.capacity() - list.len() {
+        return Ok(());
+    }
+    let len = list.len().saturating_add(more);
+    // A full list doubles.
+    let bytes = len.max(2 * list.capacity()).saturating_mul(size_of::<T>());
+    if has_room_for(bytes) && list.try_reserve(more).is_ok() {
+        return Ok(());
+    }
+    let message = format!("out of memory for {bytes} bytes in the tokenizer; do less at a time");
+    Err(Error::new(ErrorKind::Memory, message))
+}
+
+fn push<T>(list: &mut Vec<T>, item: T) -> Result<()> {
+    reserve(list, 1).map(|()| list.push(item))
+}

@@ -1,0 +1,294 @@
+//! A tokenizer in a model's folder, as `transformers` reads and writes it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Map, Value, json};
+
+use super::class::Class;
+use super::definition::{Definition, list_json, quote, vocab_json};
+use super::frame::Template;
+use super::settings::Settings;
+use super::{LOADING, Tokenizer, added};
+use crate::text::files::{self, as_text, blame, bytes_to_parse, damaged};
+use crate::text::{invalid, read_json};
+use crate::{Error, ErrorKind, Reservation, Result, replace_file};
+
+const CONFIG: &str = "tokenizer_config.json";
+/// `transformers` writes 1e30 for a `model_max_length` that it does not know.
+const UNBOUNDED: f64 = 1e15;
+
+/// A JSON file of settings. One that is absent has none.
+pub struct Config {
+    name: &'static str,
+    members: Map<String, Value>,
+}
+
+impl Config {
+    fn read(folder: &Path, name: &'static str) -> Result<Self> {
+        let path = folder.join(name);
+        match read_json(&path)?.unwrap_or(json!({})) {
+            Value::Object(members) => Ok(Self { name, members }),
+            _ => {
+                Err(invalid(format!("{} is not a JSON object; download it again", path.display())))
+            }
+        }
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.members.iter()
+    }
+
+    /// A null counts as absent.
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.members.get(key).filter(|value| !value.is_null())
+    }
+
+    fn typed<'a, T>(
+        &'a self,
+        key: &str,
+        wanted: &str,
+        read: impl Fn(&'a Value) -> Option<T>,
+    ) -> Result<Option<T>> {
+        self.get(key).map(|value| read(value).ok_or_else(|| self.wrong(key, wanted))).transpose()
+    }
+
+    pub fn flag(&self, key: &str) -> Result<Option<bool>> {
+        self.typed(key, "true or false", Value::as_bool)
+    }
+
+    fn text(&self, key: &str) -> Result<Option<&str>> {
+        self.typed(key, "a string", Value::as_str)
+    }
+
+    fn is_left(&self, key: &str) -> Result<Option<bool>> {
+        let read = |side: &Value| (side == "left" || side == "right").then(|| side == "left");
+        self.typed(key, r#""left" or "right""#, read)
+    }
+
+    pub fn wrong(&self, key: &str, wanted: &str) -> Error {
+        let value = self.get(key).unwrap_or(&Value::Null).to_string();
+        invalid(format!("{key} in {} must be {wanted}, not {value:.80}", self.name))
+    }
+}
+
+pub fn read(folder: &Path) -> Result<(Definition, Settings)> {
+    let (mut config, model) = (Config::read(folder, CONFIG)?, Config::read(folder, "config.json")?);
+    let mut numbered = Config { name: "", members: Map::new() };
+    // That list took the place of these two files.
+    if config.get("added_tokens_decoder").is_none() {
+        config.members.extend(Config::read(folder, "special_tokens_map.json")?.members);
+        numbered = Config::read(folder, "added_tokens.json")?;
+    }
+    if let Some(template) = read_text(folder, "chat_template.jinja", |text| Ok(text.into()))? {
+        config.members.insert("chat_template".into(), template);
+    }
+    let file = read_text(folder, "tokenizer.json", |json| Definition::parse(json.as_bytes()))?;
+
+    let unusable = |error: Error| match error.kind() {
+        ErrorKind::Format => {
+            invalid(format!("cannot load the tokenizer of {}: {error}", folder.display()))
+        }
+        _ => error,
+    };
+    let choose = || {
+        let name = config.text("tokenizer_class")?.or(model.text("tokenizer_class")?);
+        Class::choose(name, model.text("model_type")?, file.as_ref())
+    };
+    let (class, has_file) = (choose().map_err(unusable)?, file.is_some());
+    let mut definition = file.map_or_else(|| read_vocabulary(folder, class), Ok)?;
+    let settings = configure(class, &config, &numbered, &mut definition, has_file);
+    Ok((definition, settings.map_err(unusable)?))
+}
+
+fn configure(
+    class: Class,
+    config: &Config,
+    numbered: &Config,
+    definition: &mut Definition,
+    has_file: bool,
+) -> Result<Settings> {
+    if let Some(kind) = class.model().filter(|&kind| kind != definition.kind()) {
+        let found = definition.kind();
+        return Err(invalid(format!(
+            "its tokenizer_class is for {kind}, and its tokenizer.json has a {found} model; \
+             set tokenizer_class to PreTrainedTokenizerFast in {CONFIG}"
+        )));
+    }
+    let unsupported = ["fix_mistral_regex", "fast_tokenizer_files"];
+    if let Some(key) =
+        unsupported.iter().find(|key| config.get(key).is_some_and(|value| value != false))
+    {
+        return Err(invalid(format!(
+            "{key} in {CONFIG} is not supported; load its tokenizer.json with from_file"
+        )));
+    }
+    let values = config.members.len() + numbered.members.len() + definition.added.len();
+    let lists = config.members().map(|(_, value)| bytes_to_parse(&value.to_string()));
+    let _memory =
+        (Reservation::for_items(values, LOADING)?, Reservation::new(lists.sum(), LOADING)?);
+
+    let mut settings = Settings::of_file(definition);
+    added::gather(class, config, numbered, definition, &mut settings)?;
+    settings.template = class.rebuild(definition, config, &settings)?;
+    // Where there is a tokenizer.json, its post-processor overrules these two settings.
+    if settings.template.is_none() && !has_file {
+        let adds = |flag, key| {
+            Ok::<_, Error>(config.flag(flag)? == Some(true) && settings.token(key).is_some())
+        };
+        settings.template = Some(Template::each(
+            adds("add_bos_token", "bos_token")?,
+            adds("add_eos_token", "eos_token")?,
+        ));
+    }
+
+    let key = if config.members.contains_key("model_max_length") {
+        "model_max_length"
+    } else {
+        "max_len"
+    };
+    let length = config.typed(key, "a number", Value::as_f64)?;
+    settings.max_length =
+        length.filter(|length| (1.0..UNBOUNDED).contains(length)).map(|length| length as usize);
+    let inputs = config.typed("model_input_names", "a list", Value::as_array)?;
+    let has_types = |inputs: &Vec<Value>| inputs.iter().any(|name| name == "token_type_ids");
+    settings.uses_type_ids = Some(inputs.map_or(class == Class::Bert, has_types));
+    settings.truncates_left = config.is_left("truncation_side")?.unwrap_or(settings.truncates_left);
+    let pads_left =
+        settings.pads_left || class == Class::Llama && definition.stages["padding"].is_null();
+    settings.pads_left = config.is_left("padding_side")?.unwrap_or(pads_left);
+    settings.splits_special_tokens = config.flag("split_special_tokens")? == Some(true);
+    for key in ["chat_template", "clean_up_tokenization_spaces"] {
+        settings.others.extend(config.get(key).map(|value| (key.into(), value.clone())));
+    }
+    Ok(settings)
+}
+
+/// What `parse` makes of a file's text, or `None` if there is no such file.
+fn read_text<T>(
+    folder: &Path,
+    name: &str,
+    parse: impl FnOnce(&str) -> Result<T>,
+) -> Result<Option<T>> {
+    let path = folder.join(name);
+    let Some(bytes) = files::read(&path)? else { return Ok(None) };
+    let _memory = Reservation::new(8 * bytes.len(), LOADING)?;
+    as_text(&bytes)
+        .and_then(parse)
+        .map(Some)
+        .map_err(blame(path.display(), &format!("a valid {name}")))
+}
+
+/// The files that came before `tokenizer.json`.
+fn read_vocabulary(folder: &Path, class: Class) -> Result<Definition> {
+    let lacks = |wanted: &str| {
+        let has = |name: &&str| folder.join(name).exists();
+        let folder = folder.display();
+        let message = match [
+            "sentencepiece.bpe.model",
+            "tokenizer.model",
+            "vocab.txt",
+            "vocab.json",
+        ]
+        .into_iter()
+        .find(has)
+        {
+            Some(name) if name.ends_with(".model") => format!(
+                "{folder} has SentencePiece's {name} and no tokenizer.json; \
+                 save the tokenizer again with transformers, which writes one"
+            ),
+            Some(name) if class == Class::Generic => format!(
+                "{folder} has a {name}, and nothing says how to use it; \
+                 name a tokenizer_class, such as BertTokenizer, in {CONFIG}"
+            ),
+            _ => format!(
+                "{folder} has no tokenizer.json{wanted}; give the folder that the model was saved in"
+            ),
+        };
+        invalid(message)
+    };
+    let (vocab, merges) = match class {
+        Class::Bert | Class::DistilBert | Class::MpNet => (
+            read_text(folder, "vocab.txt", tokens)?.ok_or_else(|| lacks(" and no vocab.txt"))?,
+            None,
+        ),
+        Class::Roberta | Class::Gpt2 | Class::Qwen2 => {
+            let vocab =
+                read_text(folder, "vocab.json", ids)?.ok_or_else(|| lacks(" and no vocab.json"))?;
+            (
+                vocab,
+                Some(
+                    read_text(folder, "merges.txt", merges)?
+                        .ok_or_else(|| lacks(" and no merges.txt"))?,
+                ),
+            )
+        }
+        _ => return Err(lacks("")),
+    };
+    Ok(Definition {
+        vocab,
+        merges,
+        model: json!({ "type": class.model() }),
+        ..Definition::default()
+    })
+}
+
+/// A token's id is the number of its line.
+fn tokens(text: &str) -> Result<String> {
+    if text.lines().next().is_some_and(|line| line.trim().is_empty()) {
+        return Err(invalid(
+            "its first line is blank, which would shift every id; remove that line",
+        ));
+    }
+    vocab_json(text.trim_end_matches(['\r', '\n']).lines().map(str::trim_end))
+}
+
+fn ids(json: &str) -> Result<String> {
+    serde_json::from_str::<serde::de::IgnoredAny>(json).map_err(damaged)?;
+    Ok(json.into())
+}
+
+fn merges(text: &str) -> Result<String> {
+    let lines = (1..)
+        .zip(text.lines())
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with("#version"));
+    list_json(lines.map(|(number, line): (usize, _)| match line.split(' ').count() {
+        2 => Ok(quote(line)),
+        _ => Err(invalid(format!("line {number} is not two tokens with one space between them"))),
+    }))
+}
+
+pub fn write(tokenizer: &Tokenizer, folder: &Path) -> Result<()> {
+    let (pipeline, saving) = (&tokenizer.0, "to save the tokenizer");
+    let added = pipeline.tokenizer.get_added_vocabulary();
+    let stages = bytes_to_parse(&pipeline.definition.stages.to_string());
+    let _lists = Reservation::new(4 * pipeline.definition.len() + stages, saving)?;
+    let _tokens = Reservation::for_items(4 * added.len(), saving)?;
+
+    let mut config = pipeline.settings.to_json(tokenizer.uses_type_ids());
+    for (key, token) in &pipeline.settings.tokens {
+        // A role would make any other token an added one, and so change the ids.
+        if added.get_vocab().contains_key(token) && key.ends_with("_token") {
+            config[key] = token.as_str().into();
+        }
+    }
+    // With this list, even an empty one, the files of an earlier save are not read.
+    config["added_tokens_decoder"] = json!({});
+    let mut list = Vec::new();
+    for (id, token) in BTreeMap::from_iter(added.get_added_tokens_decoder()) {
+        let mut token = json!(token);
+        config["added_tokens_decoder"][id.to_string()] = token.clone();
+        token["id"] = json!(id);
+        list.push(token);
+    }
+
+    let failed =
+        |reason| Error::new(ErrorKind::Io, format!("cannot make the folder {folder:?}: {reason}"));
+    fs::create_dir_all(folder).map_err(failed)?;
+    replace_file(
+        &folder.join("tokenizer.json"),
+        pipeline.definition.to_json(list.into()).as_bytes(),
+    )?;
+    replace_file(&folder.join(CONFIG), format!("{config:#}\n").as_bytes())
+}
