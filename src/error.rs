@@ -54,6 +54,12 @@ impl Error {
     }
 
     /// What every back end says of integer arithmetic that overflows.
+    pub(crate) fn integer_division() -> Self {
+        let message = "an int32 was divided by 0, or the least one by -1; give another divisor, \
+                       or work in float32";
+        Self::new(ErrorKind::DType, message)
+    }
+
     pub(crate) fn integer_overflow() -> Self {
         let message = "a result does not fit int32; cast the operands to float32 first";
         Self::new(ErrorKind::DType, message)

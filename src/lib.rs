@@ -65,8 +65,9 @@ pub use session::{Adam, ParameterGroup, RmsProp};
 pub use session::{
     AdamW, AttentionOptions, Checkpoint, Comparison, ConvOptions, CrossEntropyOptions, Ffn,
     FfnGradients, FfnOptions, FfnOutput, FfnWeights, Function, Generator, GradOptions,
-    LossReduction, NonFinite, Optimizer, OptimizerRule, PlanId, Profile, RopeOptions, Session, Sgd,
-    SoftmaxOptions, Stats, StepSummary, StepTime, Summary, Tensor, Workspace, Yarn,
+    Interpolation, LossReduction, NonFinite, Optimizer, OptimizerRule, Padding, PlanId, Profile,
+    RopeOptions, Session, Sgd, SoftmaxOptions, Stats, StepSummary, StepTime, Summary, Tensor,
+    Workspace, Yarn,
 };
 pub use tensor::{Bool, DType, Element, MAX_RANK, Random, Shape};
 #[doc(hidden)] // For the Ruby gem; not part of the stable interface.

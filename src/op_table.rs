@@ -8,7 +8,7 @@
 /// - `composed` ops are a function of the same name in `session/ops/composed/`.
 ///
 /// A composed row has its operands, in brackets those that may be left out, and after a semicolon
-/// its settings with their defaults in Ruby. Then come any suffix of its C call, what it
+/// its settings with any defaults in Ruby. Then come any suffix of its C call, what it
 /// [gives](crate::Gives), and the name of any second result.
 macro_rules! with_op_table {
     ($($then:ident)::+ $(, $context:ident)?) => {
@@ -37,13 +37,13 @@ macro_rules! with_op_table {
                 cos => Cos,
                 /// The error function.
                 erf => Erf,
-                /// The greatest whole number that is not above `x`, as a float.
+                /// The greatest whole number that is not above `x`.
                 floor => Floor,
-                /// The least whole number that is not below `x`, as a float.
+                /// The least whole number that is not below `x`.
                 ceil => Ceil,
-                /// The nearest whole number, as a float. Halves go to the even one.
+                /// The nearest whole number. Halves go to the even one.
                 round => Round,
-                /// 1 above 0, -1 below it, and otherwise 0, as a float.
+                /// 1 above 0, -1 below it, and otherwise 0.
                 sign => Sign,
                 /// The square root.
                 sqrt => Sqrt,
@@ -120,6 +120,11 @@ macro_rules! with_op_table {
                 elu(x; alpha: Real = 1.0) -> Values,
                 /// `x` at a `weight` of 0, `other` at 1, and the straight line through them.
                 lerp(x, other, weight) -> Values,
+                /// `a / b`, rounded down. Two int32 give int32, and then a `b` of 0 makes the compute
+                /// fail.
+                floor_divide(a, b) -> Values,
+                /// What `floor_divide` leaves over, which has the sign of `b`.
+                remainder(a, b) -> Values,
 
                 /// Zeros, with the shape and the type of `x`.
                 zeros_like(x) -> Values,
@@ -139,7 +144,62 @@ macro_rules! with_op_table {
                 dot(a, b) -> Values,
                 /// The matrix of the products of two vectors.
                 outer(a, b) -> Values,
+                /// `linear` by a mixture of experts, at the cost of those that are chosen. `weight` is
+                /// `[experts, n, k]` and `bias` is `[experts, n]`. With int32 `experts [.., chosen]`,
+                /// `x` is `[.., k]` or `[.., chosen, k]`, and the result is `[.., chosen, n]`.
+                routed_linear(x, weight, experts [bias]) -> Values,
 
+                /// A view of `length` places along `dim`, from `start`.
+                narrow(x; dim: Axis, start: Whole, length: Count) "_nd" -> ByHand,
+                /// A view repeated to fill `sizes`, where -1 keeps the length that an axis has now.
+                expand(x; sizes: Wholes) "_nd" -> ByHand,
+                /// Copies of `x` side by side, so many along each axis. More `sizes` add leading axes.
+                repeat(x; sizes: Wholes) "_nd" -> ByHand,
+                /// Each place along one axis `dim`, or with none each value, `repeats` times in a row.
+                repeat_interleave(x; repeats: Count, dim: Axes = ALL) "_nd" -> Values,
+                /// `x` in reverse order along `dims`.
+                flip(x; dims: Axes) "_nd" -> ByHand,
+                /// `x` moved along each of `dims` by its shift, where what leaves at one end enters at
+                /// the other. With no `dims`, the values move in row-major order.
+                roll(x; shifts: Wholes, dims: Axes = ALL) "_nd" -> Values,
+                /// `x` with more places. `pad` has how many go before and after, for the last axis
+                /// first. Constant padding is `value` or 0, and cuts places off if it is negative.
+                pad(x [value]; pad: Wholes, mode: Padding = CONSTANT) "_nd" -> ByHand,
+                /// The matrix that has a vector as its `diagonal`, or that diagonal of a matrix.
+                diag(x; diagonal: Whole = 0) -> Values,
+                /// For each int32 class in `x`, a row of int32 that is 1 at the class and 0 elsewhere.
+                one_hot(x; num_classes: Count) -> Values,
+                /// A copy of `x` in which each value of `src`, or a single one, is put at the place
+                /// along `dim` that the int32 `index` has for it. Of repeats, the last stays.
+                scatter(x, index, src; dim: Axis) "_nd" -> ByHand,
+                /// As `scatter`, for floats that are added there. Repeats add up.
+                scatter_add(x, index, src; dim: Axis) "_nd" -> ByHand,
+
+                /// Normalises each channel of `x [batch, channels, ..]`, and then applies `weight` and
+                /// `bias`. With `training` it takes the batch's mean and variance, and writes to any
+                /// running ones, moving them by `momentum` of the way. Without, it takes those.
+                batch_norm(x [running_mean, running_var, weight, bias];
+                    training: Flag = false, momentum: Real = 0.1, eps: Real = 1e-5) -> ByHand,
+                /// Normalises each of `num_groups` runs of channels in each item of
+                /// `x [batch, channels, ..]`, and then applies each channel's `weight` and `bias`.
+                group_norm(x [weight, bias]; num_groups: Count, eps: Real = 1e-5) -> ByHand,
+                /// The transpose of `conv2d`, which spreads each pixel of `x [.., channels, height,
+                /// width]` over a window. `weight` is `[channels, filters / groups, rows, columns]`.
+                /// `output_padding`, which is less than the stride, adds places at the end.
+                conv_transpose2d(x, weight [bias];
+                    stride: Pair = [1, 1], padding: Pair = [0, 0], output_padding: Pair = [0, 0],
+                    groups: Count = 1, dilation: Pair = [1, 1]) -> Values,
+                /// `x [batch, channels, ..]` resampled to `size`, or by `scale_factor`. Either has one
+                /// number for each axis after the channels, or one for all.
+                interpolate(x; size: Wholes = Vec::new(), scale_factor: Factors = Vec::new(),
+                    mode: Interpolation = NEAREST, align_corners: Flag = false) -> Values,
+                /// The means of `output_size` windows that cover `x [.., height, width]` evenly.
+                adaptive_avg_pool2d(x; output_size: Pair) -> Values,
+
+                /// `cross_entropy` with a `weight` for each class, by which a mean over int32 classes
+                /// goes too, and with `label_smoothing` of each target spread over all the classes.
+                cross_entropy_with(logits, targets [weight]; reduction: Loss = MEAN,
+                    ignore_index: Whole = -100, label_smoothing: Real = 0.0) -> ByHand,
                 /// The squared differences of two tensors of the same shape.
                 mse_loss(x, target; reduction: Loss = MEAN) -> Values,
                 /// The absolute differences of two tensors of the same shape.
@@ -174,6 +234,14 @@ macro_rules! with_op_table {
                 any(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Bool,
                 /// Whether every value is true or not 0, which all of no values are.
                 all(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Bool,
+                /// The product. Integers give int32, and an overflow makes the compute fail.
+                prod(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                /// The middle value or the lesser of the two, or NaN if there is one.
+                median(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                /// Each value plus all before it along `dim`. Integers and bools give int32.
+                cumsum(x; dim: Axis) "_nd" -> Values,
+                /// Each value times all before it along `dim`, likewise.
+                cumprod(x; dim: Axis) "_nd" -> Values,
                 /// The variance: the squares about the mean, over their count less `correction`.
                 var(x; dim: Axes = ALL, keepdim: Keep = false, correction: Real = 1.0)
                     "_nd" -> Values,
@@ -189,11 +257,14 @@ macro_rules! with_op_table {
                 /// The cosine of the angle between `a` and `b` along `dim`. A norm below `eps`
                 /// counts as `eps`.
                 cosine_similarity(a, b; dim: Axis = 1, eps: Real = 1e-8) "_nd" -> Values,
-                /// The indices that would sort floats along `dim`, as int32. NaN is the greatest,
+                /// The indices that would sort `x` along `dim`, as int32. NaN is the greatest,
                 /// and equal values keep their order.
                 argsort(x; dim: Axis = -1, descending: Flag = false) "_nd" -> Values,
                 /// The values in the order of `argsort`, and its `indices`.
                 sort(x; dim: Axis = -1, descending: Flag = false) "_nd" -> Values + indices,
+                /// The `k` greatest values along `dim`, greatest first, and their `indices`. Without
+                /// `largest`, the least, least first.
+                topk(x; k: Count, dim: Axis = -1, largest: Flag = true) "_nd" -> Values + indices,
             }
         }
     };
@@ -238,6 +309,24 @@ macro_rules! setting_type {
     };
     (Axes) => {
         &[isize]
+    };
+    (Count) => {
+        usize
+    };
+    (Pair) => {
+        [usize; 2]
+    };
+    (Wholes) => {
+        &[isize]
+    };
+    (Factors) => {
+        &[f64]
+    };
+    (Padding) => {
+        Padding
+    };
+    (Interpolation) => {
+        Interpolation
     };
     (Flag) => {
         bool

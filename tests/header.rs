@@ -57,10 +57,14 @@ fn declaration(op: &TableOp) -> String {
     let mut parameters = vec!["tnn_session *s".to_string()];
     let (mut text, mut note) = (comment(op, "//"), String::new());
     parameters.extend(op.operands.iter().chain(op.optional).map(|x| format!("tnn_tensor *{x}")));
-    for (name, default) in op.settings {
+    for (name, default, _) in op.settings {
         parameters.push(match default {
             Setting::Real(_) => format!("double {name}"),
             Setting::Axes(_) => format!("const int *{name}, size_t count"),
+            Setting::Count(_) => format!("int64_t {name}"),
+            Setting::Pair(_) => format!("int {name}_h, int {name}_w"),
+            Setting::Wholes(_) => format!("const int64_t *{name}, size_t {name}_count"),
+            Setting::Factors(_) => format!("const double *{name}, size_t {name}_count"),
             _ => format!("int {name}"),
         });
         note += &match default {
@@ -68,6 +72,8 @@ fn declaration(op: &TableOp) -> String {
                 format!("// `dim` has `count` axes, and `{name}` is 0 or TNN_KEEP_AXES.\n")
             }
             Setting::Loss(_) => format!("// `{name}` is a TNN_REDUCE_*.\n"),
+            Setting::Padding(_) => format!("// `{name}` is a TNN_PAD_*.\n"),
+            Setting::Interpolation(_) => format!("// `{name}` is a TNN_INTERPOLATE_*.\n"),
             _ => String::new(),
         };
     }
@@ -89,12 +95,15 @@ fn declaration(op: &TableOp) -> String {
 fn signature(op: &TableOp, receiver: Option<&str>) -> String {
     let type_of = |setting: &Setting| match setting {
         Setting::Real(_) => "Numeric",
-        Setting::Axis(_) | Setting::Whole(_) => "Integer",
+        Setting::Axis(_) | Setting::Whole(_) | Setting::Count(_) => "Integer",
+        Setting::Pair(_) => "pair",
+        Setting::Factors(_) => "(Array[Numeric] | Numeric)?",
+        Setting::Padding(_) | Setting::Interpolation(_) => "(Symbol | String)",
         Setting::Loss(_) => "reduction",
-        Setting::Axes(_) => "dims?",
+        Setting::Axes(_) | Setting::Wholes(_) => "dims?",
         Setting::Flag(_) | Setting::Keep(_) => "bool",
     };
-    let settings = op.settings.iter().map(|(name, default)| (*name, type_of(default)));
+    let settings = op.settings.iter().map(|(name, default, _)| (*name, type_of(default)));
     let named: Vec<_> =
         op.optional.iter().map(|&x| (x, "(T | Numeric)?")).chain(settings).collect();
     let positions = named.iter().position(|own| own.0 == "dim").map_or(named.len(), |at| at + 1);
@@ -115,7 +124,7 @@ fn signature(op: &TableOp, receiver: Option<&str>) -> String {
 #[test]
 fn the_signatures_of_the_op_table_match_the_source() {
     let (mut functions, mut methods) = (String::new(), Vec::new());
-    for op in OP_TABLE.iter().filter(|op| op.gives != Gives::Operator) {
+    for op in OP_TABLE.iter().filter(|op| op.has_method()) {
         let (name, text) = (op.name, comment(op, "      #"));
         functions += &format!("  def self.{name}: [T] {}\n", signature(op, Some("T x")));
         methods.push(format!("{text}      def {name}: {}\n", signature(op, None)));

@@ -74,6 +74,17 @@ pub fn binary(
     Ok(())
 }
 
+pub fn divmod(w: &mut Writer, remainder: bool, [a, b]: [NodeId; 2], dy: NodeId) -> Result<()> {
+    if !remainder {
+        return [a, b].into_iter().try_for_each(|x| w.pass(x, |w| w.filled(0.0, x)));
+    }
+    w.pass_summed(a, |_| Ok(dy))?;
+    w.pass_summed(b, |w| {
+        let quotient = w.op(Op::Divmod { remainder: false }, [a, b])?;
+        w.op(Op::Unary(Unary::Neg), [dy]).and_then(|negated| w.mul(negated, quotient))
+    })
+}
+
 pub fn select(w: &mut Writer, condition: NodeId, [a, b]: [NodeId; 2], dy: NodeId) -> Result<()> {
     w.pass_summed(a, |w| w.only_where(condition, dy))?;
     w.pass_summed(b, |w| w.except_where(condition, dy))

@@ -27,6 +27,15 @@ pub fn matmul(w: &mut Writer, transposed: bool, a: NodeId, b: NodeId, dy: NodeId
     w.pass_summed(a, |w| product(w, dy, right, !transposed))
 }
 
+pub fn routed_linear(w: &mut Writer, operands: &[NodeId], dy: NodeId) -> Result<()> {
+    let [weight, indices, x] = [0, 1, 2].map(|position| operands[position]);
+    w.pass(weight, |w| {
+        w.filled(0.0, weight)
+            .and_then(|like| w.op(Op::RoutedLinearBackward, [like, indices, x, dy]))
+    })?;
+    w.pass(x, |w| w.transposed(weight).and_then(|back| w.op(Op::RoutedLinear, [back, indices, dy])))
+}
+
 pub fn product(w: &mut Writer, a: NodeId, b: NodeId, transposed: bool) -> Result<NodeId> {
     w.op(Op::MatMul { transposed }, [a, b])
 }

@@ -104,10 +104,15 @@ fn through(w: &mut Writer, op: Op, x: &[NodeId], y: NodeId, dy: NodeId) -> Resul
     match op {
         Op::Unary(op) => elementwise::unary(w, op, x[0], y, dy),
         Op::Binary(op) => elementwise::binary(w, op, [x[0], x[1]], y, dy),
+        Op::Divmod { remainder } => elementwise::divmod(w, remainder, [x[0], x[1]], dy),
         Op::Where => elementwise::select(w, x[0], [x[1], x[2]], dy),
         Op::Dropout(_) => w.pass(x[0], |w| w.op(op, [dy, x[1]])),
         Op::MatMul { transposed } => linalg::matmul(w, transposed, x[0], x[1], dy),
         Op::Reduce { op, axes, keep } => reduce::reduce(w, op, (axes, keep), x[0], y, dy),
+        Op::RoutedLinear => linalg::routed_linear(w, x, dy),
+        Op::Scan { product, axis, reverse } => {
+            reduce::scan(w, product, (axis, reverse), x[0], y, dy)
+        }
         Op::SumSquares => reduce::sum_squares(w, x[0], dy),
         Op::Softmax { scale, log } => norm::softmax(w, (scale.get(), log), x, y, dy),
         Op::Norm(settings) => norm::norm(w, settings, x, dy),
@@ -116,10 +121,19 @@ fn through(w: &mut Writer, op: Op, x: &[NodeId], y: NodeId, dy: NodeId) -> Resul
         Op::Attention(settings) => attention::attention(w, settings, x, dy),
         Op::GetRows => w.pass_onto(x[0], Op::IndexAdd, [x[1], dy]),
         Op::TakeAlong => w.pass_onto(x[0], Op::ScatterAlong, [x[1], dy]),
+        Op::PutAlong => indexing::put_along(w, x, dy),
+        Op::ScatterAlong => {
+            w.pass(x[0], |_| Ok(dy))?;
+            w.pass(x[2], |w| w.op(Op::TakeAlong, [dy, x[1]]))
+        }
         Op::IndexAdd => indexing::index_add(w, x, dy),
         Op::Concat(axis) => shape::concat(w, axis, x, dy),
         Op::Cast(dtype) => shape::cast(w, dtype, x[0], dy),
         Op::Im2col(kernel, sliding) => w.pass_onto(x[0], Op::Col2im(kernel, sliding), [dy]),
+        Op::Col2im(kernel, sliding) => {
+            w.pass(x[0], |_| Ok(dy))?;
+            w.pass(x[1], |w| w.op(Op::Im2col(kernel, sliding), [dy]))
+        }
         Op::Conv { spatial, sliding, groups } => conv::conv(w, (spatial, sliding, groups), x, dy),
         Op::Pool(op, kernel, sliding) => {
             w.pass(x[0], |w| w.op(Op::PoolBackward(op, kernel, sliding), [x[0], dy]))
@@ -127,7 +141,12 @@ fn through(w: &mut Writer, op: Op, x: &[NodeId], y: NodeId, dy: NodeId) -> Resul
         Op::CrossEntropy(ignored) => loss::cross_entropy(w, ignored, x[0], x[1], dy),
 
         // These read no float operand, or have no float result, so no gradient comes this way.
-        Op::Constant(_) | Op::TopK(_) | Op::Argsort { .. } | Op::Random(_) | Op::Advance => Ok(()),
+        Op::Constant(_)
+        | Op::TopK(_)
+        | Op::Argsort { .. }
+        | Op::Random(_)
+        | Op::RandInt(_)
+        | Op::Advance => Ok(()),
         Op::CopyInto
         | Op::SetRows
         | Op::Sgd { .. }
@@ -139,8 +158,7 @@ fn through(w: &mut Writer, op: Op, x: &[NodeId], y: NodeId, dy: NodeId) -> Resul
         | Op::AttentionBackward { .. }
         | Op::PoolBackward(..)
         | Op::SliceAdd { .. }
-        | Op::ScatterAlong
-        | Op::Col2im(..) => Err(no_gradient()),
+        | Op::RoutedLinearBackward => Err(no_gradient()),
     }
 }
 

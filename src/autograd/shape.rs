@@ -69,6 +69,7 @@ fn unfit(w: &mut Writer, fit: Fit, x: NodeId, model: NodeId, dy: NodeId) -> Resu
         Fit::Reshape => w.fit(Fit::Reshape, dy, x),
         Fit::Sum => w.binary(Binary::Add, dy, zeros),
         Fit::Spread { axes, keep } => w.op(Op::Reduce { op: Reduction::Sum, axes, keep }, [dy]),
+        Fit::Resize { .. } | Fit::Along(_) => w.fit(Fit::Sum, dy, x),
         Fit::Count(_) => Ok(zeros),
         Fit::Head(axis) => {
             w.fit(Fit::Tail(axis), zeros, model).and_then(|rest| w.op(Op::Concat(axis), [dy, rest]))

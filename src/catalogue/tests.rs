@@ -42,6 +42,7 @@ families! {
     norm: norm_ops_match_the_reference,
     quant: quantized_ops_match_the_reference,
     reduce: reduce_ops_match_the_reference,
+    routed: routed_products_match_the_reference,
     shape: shape_ops_match_the_reference,
     update: updates_match_the_reference,
 }
@@ -68,6 +69,7 @@ fn every_op_has_a_case() {
         Attention GetRows TakeAlong IndexAdd Concat Cast Im2col Conv Pool CopyInto SetRows
         CrossEntropy Dropout Random Advance SumSquares CrossEntropyBackward NormBackward
         AttentionBackward PoolBackward SliceAdd ScatterAlong Col2im Sgd AdamW Adam RmsProp
+        Divmod RoutedLinear RoutedLinearBackward Scan PutAlong RandInt
     }
     let names = (Unary::ALL.iter().map(|op| op.name()))
         .chain(Binary::ALL.iter().map(|op| op.name()))

@@ -41,6 +41,11 @@ pub(super) fn dropout(x: &Operand, key: &Operand, probability: Real) -> Result<T
     Ok(floats(*x.shape()))
 }
 
+pub(super) fn randint(like: &Operand, key: &Operand, [low, high]: [i32; 2]) -> Result<TensorType> {
+    ensure!(low < high, Argument, "no integer lies in {low}...{high}; give a greater high");
+    check_key(key).map(|()| TensorType { dtype: DType::I32, shape: *like.shape() })
+}
+
 pub(super) fn check_key(key: &Operand) -> Result<()> {
     key.check_integer().and(key.check_shape(&[4], "the state of a generator"))
 }

@@ -22,6 +22,15 @@ pub enum Fit {
         axes: Axes,
         keep: bool,
     },
+    /// A single value, repeated in the model's shape, except that one length is multiplied and then
+    /// added to.
+    Resize {
+        axis: Axis,
+        times: usize,
+        plus: isize,
+    },
+    /// A single value, repeated as a vector that is as long as an axis of the model.
+    Along(Axis),
     /// No view of `x` at all: how many values of the model a reduction combines.
     Count(Axes),
     /// Its first places along an axis, as many as the model has.
@@ -36,7 +45,7 @@ impl Fit {
             Self::Same => "match",
             Self::Reshape => "reshape",
             Self::Sum => "sum",
-            Self::Spread { .. } => "broadcast_to",
+            Self::Spread { .. } | Self::Resize { .. } | Self::Along(_) => "broadcast_to",
             Self::Count(_) => "count",
             Self::Head(_) | Self::Tail(_) => "slice",
         }
@@ -78,6 +87,12 @@ impl Fit {
                 let layout = layout.unwrap_or(from.layout).broadcast_to(shape);
                 return Ok(Form::seen(Window { layout, ..from }));
             }
+            Self::Resize { axis, times, plus } => {
+                let axis = axis.of(model)?;
+                let length = shape[axis].saturating_mul(times).saturating_add_signed(plus);
+                View::Broadcast(shape.with_length(axis, length)?)
+            }
+            Self::Along(axis) => View::Broadcast(Shape::new(&[shape[axis.of(model)?]])?),
             Self::Count(axes) => {
                 let lengths = (0..shape.len()).filter(|&axis| combined(axes, axis));
                 let count = lengths.map(|axis| shape[axis]).product::<usize>() as f32;

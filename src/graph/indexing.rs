@@ -18,6 +18,18 @@ pub(super) fn take_along(x: &Operand, indices: &Operand) -> Result<TensorType> {
     Ok(TensorType { dtype: x.ty.dtype.picked(), shape: *indices.shape() })
 }
 
+pub(super) fn put_along(base: &Operand, indices: &Operand, values: &Operand) -> Result<TensorType> {
+    let (taken, own) = (take_along(base, indices)?, values.ty.dtype);
+    values.check_shape(&taken.shape, indices)?;
+    ensure!(
+        taken.dtype.is_float() || !own.is_float(),
+        DType,
+        "{base} holds {}, which may not hold the {own} of {values}; cast one of them",
+        taken.dtype
+    );
+    Ok(TensorType { shape: *base.shape(), ..taken })
+}
+
 pub(super) fn index_add(base: &Operand, indices: &Operand, rows: &Operand) -> Result<TensorType> {
     base.check_float().and(rows.check_float())?;
     check_rows(base, indices, rows).map(|()| floats(*base.shape()))

@@ -31,3 +31,17 @@ pub(super) fn matmul(a: &Operand, b: &Operand, transposed: bool) -> Result<Tenso
     );
     Shape::from_parts(&[&broadcast(batch_a, batch_b, a, b)?, m, n]).map(floats)
 }
+
+pub(super) fn routed_linear(
+    weight: &Operand,
+    indices: &Operand,
+    x: &Operand,
+) -> Result<TensorType> {
+    weight.check_float().and(indices.check_integer()).and(x.check_float())?;
+    let (experts, [n, k]) = weight.split("n, k")?;
+    ensure!(experts.len() == 1, Shape, "{weight} is no stack of matrices; give [experts, n, k]");
+    let rows = indices.shape();
+    ensure!(rows.elements() <= 1 << 31, Shape, "{indices} is too long; take it in parts");
+    x.check_shape(&Shape::from_parts(&[rows, &[k]])?, format_args!("{weight} and {indices}"))?;
+    Shape::from_parts(&[rows, &[n]]).map(floats)
+}

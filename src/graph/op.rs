@@ -25,6 +25,13 @@ pub enum Op {
     /// `a`, `b`: both float32 or both int32, with any strides, broadcast against each other. A
     /// result that is bool is written as int32, 1 or 0.
     Binary(Binary),
+    /// `a`, `b` of the result's type, with any strides, broadcast against each other. Their quotient,
+    /// rounded down. It fails for an int32 that is divided by 0.
+    #[non_exhaustive]
+    Divmod {
+        /// Whether the result is what that leaves over, which has the sign of `b`.
+        remainder: bool,
+    },
     /// `condition` (float32, int32 or bool), then `a` and `b` of the result's type. Any strides.
     Where,
     /// `a`, `b`: of any float types, with any strides. `b` may be quantized, and then `a` is dense
@@ -34,6 +41,9 @@ pub enum Op {
         /// Whether the last two axes of `b` change places first.
         transposed: bool,
     },
+    /// `weight [experts, n, k]` of any float type and strides, `indices [..]`, and `x [.., k]`. Each
+    /// row of `x` times the transpose of the matrix that its index names.
+    RoutedLinear,
     /// `x`: float32 or, except for a mean, int32.
     #[non_exhaustive]
     Reduce {
@@ -43,6 +53,16 @@ pub enum Op {
         axes: Axes,
         /// Whether those stay, with length 1. The result of a gradient may lack leading ones.
         keep: bool,
+    },
+    /// `x`: float32 or int32. Each value combined with all before it. It fails if int32 overflows.
+    #[non_exhaustive]
+    Scan {
+        /// Whether they are multiplied, and not added.
+        product: bool,
+        /// The axis along which that goes.
+        axis: Axis,
+        /// Whether it starts from the end.
+        reverse: bool,
     },
     /// `x`. The indices of this many greatest values in each row.
     TopK(usize),
@@ -73,6 +93,10 @@ pub enum Op {
     GetRows,
     /// `x` of the result's type, and `indices`.
     TakeAlong,
+    /// `base`, `indices`, `values`; the first and last of the result's type. A copy of `base`, with
+    /// each value put where [`TakeAlong`](Self::TakeAlong) would take it from. Of repeats, the last
+    /// stays.
+    PutAlong,
     /// `base`, `indices`, `rows`.
     IndexAdd,
     /// One or more tensors of the result's type, with any strides.
@@ -110,6 +134,9 @@ pub enum Op {
     /// `like`, with any strides, of which only the shape counts, and a `key` of 4 integers. The
     /// values of [`Distribution::values`], in row-major order.
     Random(Distribution),
+    /// `like` and a `key`, as for [`Random`](Self::Random). Integers from the first of these up to
+    /// the second, which is left out.
+    RandInt([i32; 2]),
     /// A `key` of 4 integers, whose last two, low then high, count up by one. In place.
     Advance,
     /// `x`. The sum of the squares of all its values.
@@ -117,6 +144,9 @@ pub enum Op {
     /// `logits` and `targets` as for [`CrossEntropy`](Self::CrossEntropy), and the gradient of its
     /// result. The gradient of the logits, which is 0 in a row that is ignored.
     CrossEntropyBackward(i32),
+    /// The operands of [`RoutedLinear`](Self::RoutedLinear), where only the shape of the weight
+    /// counts, and the gradient of its result. The gradient of the weight.
+    RoutedLinearBackward,
     /// `x` and the gradient of the result, of which only the last axes need be dense, then a weight
     /// if flagged. The gradient of `x`.
     NormBackward(Norm),
@@ -210,9 +240,15 @@ impl Op {
             Self::Constant(_) => "scalar",
             Self::Unary(op) => op.name(),
             Self::Binary(op) => op.name(),
+            Self::Divmod { remainder: false } => "floor_divide",
+            Self::Divmod { remainder: true } => "remainder",
             Self::Where => "where",
             Self::MatMul { .. } => "matmul",
             Self::Reduce { op, .. } => op.name(),
+            Self::RoutedLinear => "routed_linear",
+            Self::RoutedLinearBackward => "routed_linear_backward",
+            Self::Scan { product: false, .. } => "cumsum",
+            Self::Scan { product: true, .. } => "cumprod",
             Self::TopK(_) => "top_k",
             Self::Argsort { .. } => "argsort",
             Self::Softmax { log: false, .. } => "softmax",
@@ -224,6 +260,7 @@ impl Op {
             Self::Attention(_) => "attention",
             Self::GetRows => "get_rows",
             Self::TakeAlong => "take_along",
+            Self::PutAlong => "put_along",
             Self::IndexAdd => "index_add",
             Self::Concat(_) => "concat",
             Self::Cast(_) => "cast",
@@ -237,6 +274,7 @@ impl Op {
             Self::Dropout(_) => "dropout",
             Self::Random(Distribution::Uniform) => "rand",
             Self::Random(Distribution::Normal) => "randn",
+            Self::RandInt(_) => "randint",
             Self::Advance => "advance",
             Self::SumSquares => "sum_squares",
             Self::CrossEntropyBackward(_) => "cross_entropy_backward",

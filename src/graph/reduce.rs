@@ -4,7 +4,7 @@ use arrayvec::ArrayVec;
 
 use super::axis::check_distinct;
 use super::rules::Operand;
-use super::{Axes, Reduction};
+use super::{Axes, Axis, Reduction};
 use crate::error::{Result, ensure};
 use crate::tensor::{DType, MAX_RANK, Shape, TensorType};
 
@@ -31,6 +31,10 @@ pub(super) fn reduce(op: Reduction, x: &Operand, axes: Axes, keep: bool) -> Resu
         Reduction::Argmax => index_type(x, count)?,
     };
     TensorType::new(dtype, &lengths)
+}
+
+pub(super) fn scan(x: &Operand, axis: Axis) -> Result<TensorType> {
+    axis.of(x).map(|_| TensorType { dtype: x.ty.dtype.widened(), ..*x.ty })
 }
 
 /// With no `k`, all of each row.

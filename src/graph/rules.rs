@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::{
-    Label, Number, Op, attention, conv, elementwise, indexing, linalg, loss, norm, reduce, shape,
-    update,
+    Binary, Label, Number, Op, attention, conv, elementwise, indexing, linalg, loss, norm, reduce,
+    shape, update,
 };
 use crate::error::{Result, ensure, error};
 use crate::tensor::{DType, Shape, TensorType};
@@ -95,9 +95,12 @@ pub(super) fn infer(op: &Op, x: &[Operand]) -> Result<TensorType> {
         Op::Constant(Number::Integer(_)) => TensorType::new(DType::I32, &[]),
         Op::Unary(op) => elementwise::unary(op, &x[0]),
         Op::Binary(op) => elementwise::binary(op, &x[0], &x[1]),
+        Op::Divmod { .. } => elementwise::binary(Binary::Sub, &x[0], &x[1]),
         Op::Where => elementwise::select(&x[0], &x[1], &x[2]),
         Op::MatMul { transposed } => linalg::matmul(&x[0], &x[1], transposed),
         Op::Reduce { op, axes, keep } => reduce::reduce(op, &x[0], axes, keep),
+        Op::RoutedLinear => linalg::routed_linear(&x[0], &x[1], &x[2]),
+        Op::Scan { axis, .. } => reduce::scan(&x[0], axis),
         Op::TopK(k) => reduce::top_k(&x[0], Some(k)),
         Op::Argsort { .. } => reduce::top_k(&x[0], None),
         Op::Softmax { scale, .. } => norm::softmax(&x[0], x.get(1), scale),
@@ -107,6 +110,7 @@ pub(super) fn infer(op: &Op, x: &[Operand]) -> Result<TensorType> {
         Op::Attention(settings) => attention::attention(x, settings),
         Op::GetRows => indexing::get_rows(&x[0], &x[1]),
         Op::TakeAlong => indexing::take_along(&x[0], &x[1]),
+        Op::PutAlong => indexing::put_along(&x[0], &x[1], &x[2]),
         Op::IndexAdd => indexing::index_add(&x[0], &x[1], &x[2]),
         Op::SetRows => indexing::set_rows(&x[0], &x[1], &x[2]),
         Op::Concat(axis) => shape::concat(x, axis),
@@ -118,11 +122,15 @@ pub(super) fn infer(op: &Op, x: &[Operand]) -> Result<TensorType> {
         Op::CrossEntropy(_) => loss::cross_entropy(&x[0], &x[1]),
         Op::Dropout(probability) => elementwise::dropout(&x[0], &x[1], probability),
         Op::Random(_) => elementwise::check_key(&x[1]).map(|()| floats(*x[0].shape())),
+        Op::RandInt(bounds) => elementwise::randint(&x[0], &x[1], bounds),
         Op::Advance => elementwise::check_key(&x[0]).map(|()| *x[0].ty),
         Op::SumSquares => x[0].check_float().and(TensorType::new(DType::F32, &[])),
         Op::Sgd { .. } | Op::AdamW | Op::Adam | Op::RmsProp { .. } => update::update(op, x),
 
         Op::CrossEntropyBackward(_) => reverse(loss::cross_entropy(&x[0], &x[1])?, &x[0], &x[2]),
+        Op::RoutedLinearBackward => {
+            reverse(linalg::routed_linear(&x[0], &x[1], &x[2])?, &x[0], &x[3])
+        }
         Op::NormBackward(settings) => reverse(norm::norm(&x[0], &x[2..], settings)?, &x[0], &x[1]),
         Op::AttentionBackward { settings, of_scores } => {
             attention::backward(x, settings, of_scores)

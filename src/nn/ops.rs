@@ -3,12 +3,11 @@
 use std::ops::RangeBounds;
 
 use super::var::{Operand, OptionalOperand, Var, tensors};
+use crate::error::Result;
 use crate::op_table::{setting_type, with_op_signatures};
-#[cfg(doc)]
-use crate::session::Session;
 use crate::session::{
-    AttentionOptions, ConvOptions, CrossEntropyOptions, Generator, LossReduction, Optimizer,
-    RopeOptions, SoftmaxOptions,
+    AttentionOptions, ConvOptions, CrossEntropyOptions, Generator, Interpolation, LossReduction,
+    Optimizer, Padding, RopeOptions, Session, SoftmaxOptions, Tensor,
 };
 use crate::tensor::DType;
 
@@ -17,6 +16,7 @@ use crate::tensor::DType;
 macro_rules! methods {
     ($($name:ident($($operand:ident),* $([$($optional:ident),*])? $(; $($setting:ident: $type:ty),*)?);)*) => {$(
         #[doc = concat!("[`Session::", stringify!($name), "`].")]
+        #[allow(clippy::too_many_arguments)]
         pub fn $name(
             &self,
             $($operand: impl Operand,)*
@@ -37,7 +37,7 @@ macro_rules! from_table {
         $(#[doc = $doc:literal])*
         $name:ident(
             $($operand:ident),* $([$($optional:ident),*])?
-            $(; $($setting:ident: $kind:ident = $default:expr),*)?
+            $(; $($setting:ident: $kind:ident $(= $default:expr)?),*)?
         ) $($suffix:literal)? -> $gives:ident $(+ $second:ident)?,
     )*) => {$(
         from_table! {
@@ -97,6 +97,10 @@ impl Var<'_> {
 
         cross_entropy(targets; options: CrossEntropyOptions);
         dropout(; probability: f32, from: &Generator);
+        rand_like(; from: &Generator);
+        randn_like(; from: &Generator);
+        bernoulli(; from: &Generator);
+        multinomial(; samples: usize, replacement: bool, from: &Generator);
         detach();
     }
 
@@ -142,18 +146,49 @@ impl Var<'_> {
 
     /// [`Session::concat`] of this and then `others`.
     pub fn concat(&self, others: &[impl Operand], axis: isize) -> Self {
-        self.apply(|s, x| {
-            let parts = [vec![x], tensors(s, others)?].concat();
-            s.concat(&parts, axis)
-        })
+        self.apply_to_all(others, |s, parts| s.concat(parts, axis))
+    }
+
+    /// [`Session::stack`] of this and then `others`.
+    pub fn stack(&self, others: &[impl Operand], axis: isize) -> Self {
+        self.apply_to_all(others, |s, parts| s.stack(parts, axis))
+    }
+
+    /// [`Session::einsum`] of this and then `others`.
+    pub fn einsum(&self, equation: &str, others: &[impl Operand]) -> Self {
+        self.apply_to_all(others, |s, operands| s.einsum(equation, operands))
+    }
+
+    /// [`Session::index`].
+    pub fn index(&self, indices: &[impl Operand]) -> Self {
+        self.apply_to_all(indices, |s, all| s.index(all[0], &all[1..]))
+    }
+
+    /// [`Session::split`].
+    pub fn split(&self, sizes: &[usize], axis: isize) -> Vec<Self> {
+        self.several(sizes.len(), self.ask(|s, x| s.split(x, sizes, axis)))
+    }
+
+    fn apply_to_all(
+        &self,
+        others: &[impl Operand],
+        op: impl FnOnce(&mut Session, &[Tensor]) -> Result<Tensor>,
+    ) -> Self {
+        self.apply(|s, x| tensors(s, others).and_then(|others| op(s, &[vec![x], others].concat())))
+    }
+
+    /// A value for each of `count` results, or as many that carry the error.
+    fn several(&self, count: usize, results: Result<Vec<Tensor>>) -> Vec<Self> {
+        match results {
+            Ok(results) => results.into_iter().map(|own| self.beside(Ok(own))).collect(),
+            Err(error) => vec![self.beside(Err(error)); count],
+        }
     }
 
     /// [`Session::grad`] of this loss: a value for each of `wanted`.
     pub fn grad(&self, wanted: &[impl Operand]) -> Vec<Self> {
-        match self.ask(|s, loss| tensors(s, wanted).and_then(|wanted| s.grad(loss, &wanted))) {
-            Ok(gradients) => gradients.into_iter().map(|own| self.beside(Ok(own))).collect(),
-            Err(error) => vec![self.beside(Err(error)); wanted.len()],
-        }
+        let gradients = self.ask(|s, loss| tensors(s, wanted).and_then(|all| s.grad(loss, &all)));
+        self.several(wanted.len(), gradients)
     }
 
     /// [`Optimizer::minimize`] of this loss.

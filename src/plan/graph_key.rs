@@ -105,6 +105,8 @@ impl GraphKey {
         let shape = |position: usize| &ty(entry.operands[position]).shape;
         let each = match op {
             Op::MatMul { .. } => shape(0).length_from_end(0),
+            Op::RoutedLinear => shape(0)[2],
+            Op::RoutedLinearBackward => shape(1).elements().div_ceil(shape(0)[0].max(1)),
             Op::Conv { .. } => shape(1)[1..].iter().product(),
             Op::Attention(_) => 2 * shape(1).length_from_end(1),
             Op::AttentionBackward { .. } => {
@@ -115,7 +117,7 @@ impl GraphKey {
             _ => 0,
         };
         // Only the rows that are named are touched.
-        let skipped = usize::from(matches!(op, Op::GetRows | Op::SetRows));
+        let skipped = usize::from(matches!(op, Op::GetRows | Op::SetRows | Op::RoutedLinear));
         let read: usize = entry.operands[skipped..].iter().map(|&x| ty(x).bytes()).sum();
         let made = if op == Op::SetRows { 0 } else { self.type_of(entry).shape.elements() as u64 };
         made.saturating_mul(each as u64).saturating_add(made * VALUE + read as u64 * BYTE + STEP)

@@ -101,12 +101,13 @@ fn needs(tables: &Tables, step: &Step, position: usize) -> (DType, Strides) {
         (Op::Cast(_), _) if result == own || result == DType::F32 => (own, Strides::Any),
         (Op::CopyInto, _) if result.is_quantized() => (own, Strides::Any),
         (Op::GetRows, 0) if rank > 1 => (own, Strides::Any),
+        (Op::RoutedLinearBackward, 0) => (own, Strides::Any),
         (Op::MatMul { .. }, 1) => (own, Strides::Any),
         _ if own.is_quantized() => (DType::F32, Strides::Dense),
         (Op::Binary(op), _) => (op.works_in(dtype(0), dtype(1)), Strides::Any),
-        (Op::Where | Op::Random(_), 0) => (own.picked(), Strides::Any),
-        (Op::TakeAlong, 0) => (result, Strides::Dense),
-        (Op::Unary(_) | Op::Where | Op::Concat(_) | Op::SliceAdd { .. }, _) => {
+        (Op::Where | Op::Random(_) | Op::RandInt(_), 0) => (own.picked(), Strides::Any),
+        (Op::TakeAlong, 0) | (Op::PutAlong, 0 | 2) => (result, Strides::Dense),
+        (Op::Unary(_) | Op::Divmod { .. } | Op::Where | Op::Concat(_) | Op::SliceAdd { .. }, _) => {
             (result, Strides::Any)
         }
         // A cast that fails must do so before the write has begun.
@@ -115,7 +116,7 @@ fn needs(tables: &Tables, step: &Step, position: usize) -> (DType, Strides) {
         }
         (Op::MatMul { .. } | Op::Cast(_) | Op::CopyInto, _)
         | (Op::Attention(_), 1 | 2)
-        | (Op::GetRows, 0)
+        | (Op::GetRows | Op::RoutedLinear, 0)
         | (Op::SetRows, 2) => (own, Strides::Any),
         (Op::Conv { .. }, 1) => (own, Strides::Dense),
         (Op::Reduce { op: Reduction::Mean, .. }, _) => (DType::F32, Strides::Dense),

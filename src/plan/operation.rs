@@ -56,12 +56,15 @@ impl Indices {
     fn of<'a>(op: &Op, shape: impl Fn(usize) -> &'a Shape, count: usize) -> Option<Self> {
         let (operand, bound, noun) = match op {
             Op::GetRows | Op::IndexAdd | Op::SetRows => (1, shape(0)[0], "index"),
+            Op::RoutedLinear | Op::RoutedLinearBackward => (1, shape(0)[0], "expert"),
             Op::CrossEntropy(_) | Op::CrossEntropyBackward(_)
                 if shape(1).len() < shape(0).len() =>
             {
                 (1, shape(0).length_from_end(0), "class")
             }
-            Op::TakeAlong | Op::ScatterAlong => (1, shape(0).length_from_end(0), "index"),
+            Op::TakeAlong | Op::PutAlong | Op::ScatterAlong => {
+                (1, shape(0).length_from_end(0), "index")
+            }
             Op::Attention(settings) | Op::AttentionBackward { settings, .. } if settings.length => {
                 (count - 1, shape(1).length_from_end(1) + 1, "length")
             }

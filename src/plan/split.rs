@@ -30,7 +30,12 @@ fn spare_copies(tables: &mut Tables) -> Result<()> {
     let is_light = |step: &Step| {
         let heavy = matches!(
             step.op,
-            Op::MatMul { .. } | Op::Attention(_) | Op::AttentionBackward { .. } | Op::Conv { .. }
+            Op::MatMul { .. }
+                | Op::RoutedLinear
+                | Op::RoutedLinearBackward
+                | Op::Attention(_)
+                | Op::AttentionBackward { .. }
+                | Op::Conv { .. }
         );
         step.runner == Runner::Backend && !heavy && !step.op.is_in_place()
     };

@@ -30,8 +30,8 @@ pub use function::Function;
 pub use grad::GradOptions;
 pub use inspect::{Comparison, NonFinite, Profile, StepSummary, StepTime, Summary};
 pub use ops::{
-    AttentionOptions, ConvOptions, CrossEntropyOptions, Gives, LossReduction, OP_TABLE,
-    RopeOptions, Setting, SoftmaxOptions, TableOp, Yarn,
+    AttentionOptions, ConvOptions, CrossEntropyOptions, Gives, Interpolation, LossReduction,
+    OP_TABLE, Padding, RopeOptions, Setting, SoftmaxOptions, TableOp, Yarn,
 };
 use run::Goal;
 use store::Store;

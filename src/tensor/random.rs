@@ -1,6 +1,6 @@
 //! Seeded random values, for filling tensors.
 
-use std::f64::consts::TAU;
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, TAU};
 
 /// A seeded source of random values: SplitMix64, written out here so that no upgrade of a library
 /// can change what a seed gives. It is not fit for secrets.
@@ -28,10 +28,50 @@ impl Distribution {
             Self::Uniform => (1, Random::uniform),
             Self::Normal => (2, Random::normal),
         };
-        let skipped = GAMMA.wrapping_mul(draws * first as u64);
-        let mut random = Random(Random::keyed(key).0.wrapping_add(skipped));
+        let mut random = Random::keyed(key).after(draws * first as u64);
         std::iter::repeat_with(move || value(&mut random))
     }
+
+    /// The values that `random` would give from index `first`, in loops that the compiler can
+    /// vectorise. The series are as exact as float64, so they round as the library's functions do.
+    #[inline(always)]
+    pub(crate) fn fill(self, random: &Random, first: usize, out: &mut [f32]) {
+        if self == Self::Uniform {
+            let mut random = random.after(first as u64);
+            return out.iter_mut().for_each(|out| *out = random.uniform());
+        }
+        let mut random = random.after(2 * first as u64);
+        for out in out {
+            let radius = (-2.0 * logarithm(1.0 - f64::from(random.uniform()))).sqrt();
+            *out = (radius * cosine_of_turns(random.uniform().into())) as f32;
+        }
+    }
+}
+
+/// For a positive, normal `x`: that of its power of two, plus twice a series for `atanh`.
+#[inline(always)]
+fn logarithm(x: f64) -> f64 {
+    let power = ((x.to_bits() as i64 - FRAC_1_SQRT_2.to_bits() as i64) >> 52) as i32;
+    let near_one = f64::from_bits((x.to_bits() as i64 - (i64::from(power) << 52)) as u64);
+    let ratio = (near_one - 1.0) / (near_one + 1.0);
+    let terms = [19.0, 17.0, 15.0, 13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0];
+    let series = terms.iter().fold(0.0, |sum, odd| sum * (ratio * ratio) + 2.0 / odd);
+    f64::from(power) * LN_2 + ratio * series
+}
+
+/// `cos(TAU * turns)` for `turns` from 0 to 1, as the sine of at most a quarter of a turn.
+#[inline(always)]
+fn cosine_of_turns(turns: f64) -> f64 {
+    const TERMS: [f64; 11] = {
+        let (mut terms, mut at) = ([1.0; 11], 1);
+        while at < terms.len() {
+            terms[at] = -terms[at - 1] / (2 * at * (2 * at + 1)) as f64;
+            at += 1;
+        }
+        terms
+    };
+    let angle = TAU * ((turns - 0.5).abs() - 0.25);
+    angle * TERMS.iter().rev().fold(0.0, |sum, term| sum * (angle * angle) + term)
 }
 
 impl Random {
@@ -52,6 +92,19 @@ impl Random {
         key[3] = key[3].wrapping_add((key[2] == 0).into());
     }
 
+    /// The source as it will be after so many draws.
+    #[inline(always)]
+    fn after(&self, draws: u64) -> Self {
+        Self(self.0.wrapping_add(GAMMA.wrapping_mul(draws)))
+    }
+
+    /// A value from `low` up to `high`, which is left out.
+    pub(crate) fn integer(&mut self, [low, high]: [i32; 2]) -> i32 {
+        let above = (u128::from(self.bits()) * u128::from(high.abs_diff(low))) >> 64;
+        low.wrapping_add_unsigned(above as u32)
+    }
+
+    #[inline(always)]
     fn bits(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(GAMMA);
         let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -60,8 +113,9 @@ impl Random {
     }
 
     /// A value from the uniform distribution on [0, 1).
+    #[inline(always)]
     pub fn uniform(&mut self) -> f32 {
-        (self.bits() >> 40) as f32 / (1u32 << 24) as f32
+        (self.bits() >> 40) as i32 as f32 / (1u32 << 24) as f32
     }
 
     /// A value from the standard normal distribution.

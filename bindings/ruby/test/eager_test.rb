@@ -63,7 +63,7 @@ class EagerTest < TanninTest
     assert_refused(bad, "FalseClass", "true") { m[false] }
     assert_refused(bad, "Float", "Integers") { m[[0.0]] }
     assert_refused(Tannin::ShapeError, "axis 1 of shape [2, 3]") { m[0, [3]] }
-    assert_refused(bad, "only one axis") { m[[0], [1]] }
+    assert_refused(bad, "index 3", "below 3") { m[integers([0]), integers([3])] }
   end
 
   def test_a_bad_operand_is_refused_at_the_callers_line
@@ -105,7 +105,7 @@ class EagerTest < TanninTest
     assert_refused(bad, "Tannin.parameter") { m.copy!(0) }
     assert_refused(bad, "Tannin.parameter") { m[0] = 0 }
     assert_refused(bad, "a view is a value") { w[0].copy!(0) }
-    assert_refused(bad, "index_copy!") { w[[0]] = 0 }
+    assert_refused(bad, "Tannin.parameter") { m[[0]] = 0 }
     assert_equal [matrix.to_a] * 2, [m.to_a, w.to_a]
   end
 end

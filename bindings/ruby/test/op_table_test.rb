@@ -12,23 +12,44 @@ class OpTableTest < TanninTest
 
   def decode(value)
     case value
+    in Array then value.map { decode(_1) }
     in { number: word } then number(word)
     in { dtype:, shape:, values: }
-      whole = dtype != "float32"
-      numbers = values.split.map { whole ? Integer(_1) : number(_1) }
-      Tannin.tensor(numbers, shape:, dtype: whole ? :int32 : :float32).then do |tensor|
-        dtype == "bool" ? tensor.to(:bool) : tensor
-      end
+      numbers = values.split.map { dtype == "float32" ? number(_1) : Integer(_1) }
+      Tannin.tensor(numbers, shape:, dtype:)
     else value
     end
   end
 
-  def each_case
-    CASES[:cases].each do |one|
-      keywords = one[:keywords].transform_values { decode(_1) }
-      call = ->(*arguments) { [Tannin.public_send(one[:op], *arguments, **keywords)].flatten }
-      yield one, call, one[:arguments].map { decode(_1) }
-    end
+  # The results of a case, where the block makes what stands for each of its tensors.
+  def call(one, &)
+    arguments = substitute(decode(one[:arguments]), &)
+    keywords = one[:keywords].transform_values { substitute(decode(_1), &) }
+    first, *others = arguments
+    result = if Tannin.respond_to?(one[:op])
+               Tannin.public_send(one[:op], *arguments, **keywords)
+             else
+               first.public_send(one[:op], *others, **keywords)
+             end
+    return [first] if one[:op] == "[]="
+
+    [result, (others.compact if one[:op] == "batch_norm")].flatten.compact
+  end
+
+  def substitute(value, &)
+    return value.map { substitute(_1, &) } if value.is_a?(Array)
+
+    value.is_a?(Tannin::Tensor) ? yield(value) : value
+  end
+
+  def writes?(one) = (one[:op] in "[]=" | "batch_norm")
+
+  # The loss of table_pytorch.py, and the float operands that PyTorch has gradients for.
+  def loss_and_leaves(one, result, operands)
+    leaves = operands.select { _1.dtype == :float32 }
+    leaves -= leaves[1, 2] if one[:op] == "batch_norm" && one[:arguments][1]
+    weights = yield Tannin.tensor((1..result.shape.reduce(1, :*)).to_a, shape: result.shape)
+    [(result * weights).sum, leaves.take(one[:gradients].size)]
   end
 
   def assert_all_agree(expected, found, one)
@@ -48,30 +69,55 @@ class OpTableTest < TanninTest
   end
 
   def test_eager_values
-    each_case do |one, call, arguments|
-      2.times { assert_all_agree(one[:results], call.call(*arguments), one) }
-    end
-  end
-
-  def test_compiled_values_and_gradients_on_each_back_end
-    Tannin.backends.each do |device|
-      each_case do |one, call, arguments|
-        results, gradients = Tannin.compile(device:) { traced(one, call, arguments) }.call
-        assert_all_agree(one[:results], results, one)
-        assert_all_agree(one[:gradients], gradients, one)
+    CASES[:cases].each do |one|
+      2.times do
+        assert_all_agree(one[:results], call(one) { writes?(one) ? Tannin.parameter(_1) : _1 }, one)
       end
     end
   end
 
-  def traced(one, call, arguments)
-    return [call.call(*arguments), []] if one[:gradients].empty?
-
-    arguments = arguments.map do |x|
-      x.is_a?(Tannin::Tensor) && x.dtype == :float32 ? Tannin.parameter(x) : x
+  def test_compiled_values_and_gradients_on_each_back_end
+    Tannin.backends.product(CASES[:cases].reject { _1[:eager] }) do |device, one|
+      operands = []
+      call(one) { Tannin.parameter(_1).tap { |own| operands << Tannin.parameter(own) } }
+      results, gradients = Tannin.compile(device:) { traced(one, operands) }.call
+      assert_all_agree(one[:results], results, one)
+      assert_all_agree(one[:gradients], gradients, one)
     end
-    results = call.call(*arguments)
-    weights = Tannin.tensor((1..results[0].numel).to_a, shape: results[0].shape)
-    [results, Tannin.grad((results[0] * weights).sum, arguments.grep(Tannin::Parameter))]
+  end
+
+  def traced(one, operands)
+    unused = operands.dup
+    results = call(one) { unused.shift }
+    return [results, []] if one[:gradients].empty?
+
+    [results, Tannin.grad(*loss_and_leaves(one, results[0], operands, &:itself))]
+  end
+
+  def test_values_and_gradients_on_the_nodes_of_a_session
+    CASES[:cases].reject { _1[:eager] || (_1[:op] in "[]=" | "eye" | "linspace") }.each do |one|
+      Tannin::Session.open do |session|
+        operands = []
+        node = ->(x) { session.weight(x.shape, dtype: x.dtype).tap { session.upload(_1, x) } }
+        results = call(one) { |x| node.call(x).tap { operands << _1 } }
+        wanted = loss_and_leaves(one, results[0], operands, &node) if one[:gradients].any?
+        nodes = results + (wanted ? Tannin.grad(*wanted) : [])
+        session.plan(*nodes).run
+        assert_all_agree(one[:results] + one[:gradients], nodes.map { session.download(_1) }, one)
+      end
+    end
+  end
+
+  def test_what_depends_on_values_is_refused_in_a_block_with_what_to_use
+    x = Tannin.tensor([1, 0], dtype: :int32)
+    %i[nonzero unique bincount histc one_hot].each do |name|
+      assert_refused(Tannin::InvalidArgumentError, name.name, "; use ") do
+        Tannin.compile { x.public_send(name) }.call
+      end
+    end
+    assert_refused(Tannin::InvalidArgumentError, "masked_fill") do
+      Tannin.compile { _1.masked_select(_1 > 0) }.call(x)
+    end
   end
 
   def test_a_variance_follows_a_resize

@@ -88,7 +88,7 @@ class SpellingTest < TanninTest
     shape = Tannin::ShapeError
     assert_refused(shape, "add up") { @x.split([1, 2], 1) }
     assert_refused(shape, "leave") { @x.narrow(1, -6, 2) }
-    assert_refused(shape, "leave") { @x.narrow(1, 0, -1) }
+    assert_refused(Tannin::InvalidArgumentError, "length") { @x.narrow(1, 0, -1) }
     assert_refused(shape, "matmul") { @x.mm(@x[0]) }
     assert_refused(shape, "unsqueeze", "-3 to 2") { @x.unsqueeze(3) }
     assert_refused(shape, "dot") { @x[0].dot(@x[0, ...1]) }

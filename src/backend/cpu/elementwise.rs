@@ -38,6 +38,8 @@ pub fn function(operation: &Operation) -> Function {
             Function::UniformPow
         }
         (Op::Binary(op), _) => Function::FloatBinary(op),
+        (Op::Divmod { remainder }, DType::I32) => Function::IntegerDivmod { remainder },
+        (Op::Divmod { remainder }, _) => Function::FloatDivmod { remainder },
         // A float is zero whatever its sign.
         (Op::Where, dtype) => Function::Select(u32::MAX >> u32::from(dtype == DType::F32)),
         (Op::Cast(to), from) => Function::Cast([from, to]),
@@ -52,6 +54,10 @@ pub fn dropout(cpu: Cpu, probability: f32, operation: &Operation) -> Box<dyn Ker
 pub fn random(cpu: Cpu, distribution: Distribution, operation: &Operation) -> Box<dyn Kernel> {
     let width = elementwise::width(cpu, operation.result().shape().elements());
     Box::new(Draw { cpu, distribution, width })
+}
+
+pub fn randint(bounds: [i32; 2]) -> Box<dyn Kernel> {
+    Box::new(RandInt(bounds))
 }
 
 pub fn advance() -> Box<dyn Kernel> {
@@ -104,12 +110,26 @@ struct Draw {
 impl Kernel for Draw {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let (key, out) = (pod_read_unaligned(memory.reads[1]), memory.take_result());
-        elementwise::random(self.cpu, self.distribution, key, cast_slice_mut(out));
+        self.cpu.draw(self.distribution, &Random::keyed(key), cast_slice_mut(out));
         Ok(())
     }
 
     fn width(&self) -> usize {
         self.width
+    }
+}
+
+struct RandInt([i32; 2]);
+
+impl Kernel for RandInt {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        let mut random = Random::keyed(pod_read_unaligned(memory.reads[1]));
+        cast_slice_mut(memory.take_result()).fill_with(|| random.integer(self.0));
+        Ok(())
+    }
+
+    fn width(&self) -> usize {
+        1
     }
 }
 
@@ -135,7 +155,11 @@ struct Map<const N: usize> {
 impl<const N: usize> Kernel for Map<N> {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let (operands, out) = (array::from_fn(|i| memory.reads[i]), memory.take_result());
-        elementwise::run(self.cpu, &self.walk, operands, out, self.function).map_err(overflowed)
+        let outcome = elementwise::run(self.cpu, &self.walk, operands, out, self.function);
+        outcome.map_err(|why| match self.function {
+            Function::IntegerDivmod { .. } => Error::integer_division(),
+            _ => overflowed(why),
+        })
     }
 
     fn width(&self) -> usize {

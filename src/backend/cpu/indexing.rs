@@ -9,6 +9,7 @@ use super::program::Kernel;
 use super::quant;
 use crate::backend::host::{Preference, StepMemory};
 use crate::error::Result;
+use crate::graph::Op;
 use crate::plan::Operation;
 
 pub fn get_rows(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
@@ -40,7 +41,8 @@ pub fn index_add(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
 pub fn scatter_along(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
     let [base, values] = [0, 2].map(|i| operation.operands()[i].shape());
     let width = indexing::scatter_width(cpu, base.elements(), values.elements());
-    Box::new(ScatterAlong { cpu, lengths: [base, values].map(|x| x.length_from_end(0)), width })
+    let lengths = [base, values].map(|x| x.length_from_end(0));
+    Box::new(ScatterAlong { cpu, lengths, overwrites: operation.op == Op::PutAlong, width })
 }
 
 pub fn set_rows(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
@@ -129,6 +131,7 @@ struct ScatterAlong {
     cpu: Cpu,
     /// Of a row of the base, and of a row of indices.
     lengths: [usize; 2],
+    overwrites: bool,
     width: usize,
 }
 
@@ -136,7 +139,12 @@ impl Kernel for ScatterAlong {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let floats = [0, 2].map(|i| cast_slice(memory.reads[i]));
         let (indices, out) = (cast_slice(memory.reads[1]), cast_slice_mut(memory.take_result()));
-        indexing::scatter_along(self.cpu, self.lengths, floats, indices, out);
+        let Self { cpu, lengths, .. } = *self;
+        match self.overwrites {
+            // Integers pass as the floats with their bits, which a copy leaves alone.
+            true => indexing::scatter_along(cpu, lengths, floats, indices, out, |_, new| new),
+            false => indexing::scatter_along(cpu, lengths, floats, indices, out, |a, b| a + b),
+        }
         Ok(())
     }
 

@@ -13,6 +13,7 @@ mod pool;
 mod program;
 mod quant;
 mod reduce;
+mod routed;
 mod shape;
 mod update;
 

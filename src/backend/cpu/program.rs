@@ -2,7 +2,8 @@
 
 use super::kernels::Cpu;
 use super::{
-    attention, chain, conv, elementwise, indexing, linalg, loss, norm, reduce, shape, update,
+    attention, chain, conv, elementwise, indexing, linalg, loss, norm, reduce, routed, shape,
+    update,
 };
 use crate::backend::host::{Preference, StepMemory};
 use crate::backend::{Bindings, Program};
@@ -69,9 +70,11 @@ fn pick(cpu: Cpu, streams: bool, plan: &Plan, step: &Step) -> Box<dyn Kernel> {
         }
         _ if !step.stages.is_empty() => chain::chain(cpu, plan.tables(), step),
         Op::Unary(_) => elementwise::map::<1>(cpu, operation),
-        Op::Binary(_) => elementwise::map::<2>(cpu, operation),
+        Op::Binary(_) | Op::Divmod { .. } => elementwise::map::<2>(cpu, operation),
         Op::Where => elementwise::map::<3>(cpu, operation),
         Op::Reduce { op, axes, .. } => reduce::reduce(cpu, op, axes, operation),
+        Op::RoutedLinear | Op::RoutedLinearBackward => routed::routed_linear(cpu, operation),
+        Op::Scan { product, axis, reverse } => reduce::scan(cpu, product, axis, reverse, operation),
         Op::TopK(_) => reduce::top_k(cpu, true, operation),
         Op::Argsort { descending } => reduce::top_k(cpu, descending, operation),
         Op::Softmax { scale, log } => norm::softmax(cpu, scale.get(), log, operation),
@@ -98,6 +101,7 @@ fn pick(cpu: Cpu, streams: bool, plan: &Plan, step: &Step) -> Box<dyn Kernel> {
         }
         Op::Dropout(probability) => elementwise::dropout(cpu, probability.get(), operation),
         Op::Random(distribution) => elementwise::random(cpu, distribution, operation),
+        Op::RandInt(bounds) => elementwise::randint(bounds),
         Op::Advance => elementwise::advance(),
         Op::SumSquares => reduce::sum_squares(cpu, operation),
         Op::NormBackward(settings) => norm::backward(cpu, settings, operation),
@@ -105,7 +109,7 @@ fn pick(cpu: Cpu, streams: bool, plan: &Plan, step: &Step) -> Box<dyn Kernel> {
             attention::backward(cpu, settings, of_scores, operation)
         }
         Op::SliceAdd { axis, start, step } => shape::slice_add(cpu, axis, start, step, operation),
-        Op::ScatterAlong => indexing::scatter_along(cpu, operation),
+        Op::ScatterAlong | Op::PutAlong => indexing::scatter_along(cpu, operation),
         Op::Col2im(kernel, sliding) => conv::col2im(cpu, kernel, sliding, operation),
         Op::Sgd { .. } | Op::AdamW | Op::Adam | Op::RmsProp { .. } => {
             update::update(cpu, operation)

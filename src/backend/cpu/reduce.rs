@@ -6,12 +6,13 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::elementwise::overflowed;
 use super::kernels::Cpu;
 use super::kernels::reduce::Reduce;
+use super::kernels::scan::Scan;
 use super::kernels::top_k::TopK;
 use super::kernels::walk::{Axis, Walk};
 use super::program::Kernel;
 use crate::backend::host::StepMemory;
 use crate::error::Result;
-use crate::graph::{Axes, Reduction};
+use crate::graph::{self, Axes, Reduction};
 use crate::plan::Operation;
 use crate::tensor::{DType, MAX_RANK};
 
@@ -28,6 +29,29 @@ pub fn reduce(cpu: Cpu, op: Reduction, axes: Axes, operation: &Operation) -> Box
 pub fn sum_squares(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
     let all = Axis { len: operation.operands()[0].shape().elements(), strides: [1] };
     Box::new(ReduceStep { cpu, reduce: Reduce::new(Walk::new(&[]), Walk::new(&[all])), op: None })
+}
+
+pub fn scan(
+    cpu: Cpu,
+    product: bool,
+    axis: graph::Axis,
+    reverse: bool,
+    operation: &Operation,
+) -> Box<dyn Kernel> {
+    let (shape, integer) = (operation.result.shape(), operation.result.dtype() == DType::I32);
+    let axis = axis.index(shape.len());
+    let (len, inner) = (shape[axis], shape[axis + 1..].iter().product());
+    Box::new(Scan { cpu, values: shape.elements(), len, inner, product, reverse, integer })
+}
+
+impl Kernel for Scan {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
+        self.run(memory.reads[0], memory.take_result()).map_err(overflowed)
+    }
+
+    fn width(&self) -> usize {
+        self.width()
+    }
 }
 
 pub fn top_k(cpu: Cpu, descending: bool, operation: &Operation) -> Box<dyn Kernel> {

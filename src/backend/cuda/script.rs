@@ -80,6 +80,7 @@ pub struct Guard(pub Option<Failure>);
 pub enum Failure {
     Index(Indices),
     Arithmetic,
+    Division,
     Conversion(DType),
     Quantizing(DType),
 }
@@ -215,6 +216,7 @@ impl Failure {
     pub fn explain(self, Fault { place, value, .. }: Fault) -> Error {
         let on_host = match self {
             Self::Arithmetic => return Error::integer_overflow(),
+            Self::Division => return Error::integer_division(),
             Self::Conversion(dtype) => return Error::cast_overflow(dtype),
             Self::Index(indices) => indices.check(&[value as i32], place),
             Self::Quantizing(dtype) => {

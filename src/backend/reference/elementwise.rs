@@ -3,9 +3,9 @@
 use std::f64::consts::{FRAC_2_PI, SQRT_2, TAU};
 
 use super::{Operand, Output};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::graph::{Binary, Number, Unary};
-use crate::tensor::{Distribution, Mask};
+use crate::tensor::{DType, Distribution, Mask, Random};
 
 // SAFETY: this is C's declaration, and the function is defined for every argument.
 #[allow(unsafe_code)]
@@ -83,6 +83,31 @@ pub fn binary(op: Binary, a: &Operand, b: &Operand, out: &mut Output) -> Result<
     out.fill(|index| function(a.at(index), b.at(index)))
 }
 
+pub fn divmod(remainder: bool, a: &Operand, b: &Operand, out: &mut Output) -> Result<()> {
+    let [a, b] = [a, b].map(|x| x.broadcast_to(out.shape()));
+    (0..out.shape().elements()).try_for_each(|index| {
+        let (a, b) = (a.at(index), b.at(index));
+        if b == 0.0 && out.dtype() == DType::I32 {
+            return Err(Error::integer_division());
+        }
+        // Rust's remainder is that of a quotient which is rounded towards zero.
+        let (mut quotient, mut rest) = (((a - a % b) / b).round(), a % b);
+        if rest * b < 0.0 {
+            (quotient, rest) = (quotient - 1.0, rest + b);
+        }
+        out.set(
+            index,
+            if remainder {
+                rest
+            } else if b == 0.0 {
+                a / b
+            } else {
+                quotient
+            },
+        )
+    })
+}
+
 pub fn select(condition: &Operand, a: &Operand, b: &Operand, out: &mut Output) -> Result<()> {
     let [condition, a, b] = [condition, a, b].map(|x| x.broadcast_to(out.shape()));
     out.fill(|index| if condition.at(index) != 0.0 { a.at(index) } else { b.at(index) })
@@ -96,6 +121,12 @@ pub fn dropout(x: &Operand, key: &Operand, probability: f32, out: &mut Output) -
 pub fn random(distribution: Distribution, key: &Operand, out: &mut Output) -> Result<()> {
     let values = distribution.values(std::array::from_fn(|at| key.at(at) as i32), 0);
     (0..out.shape().elements()).zip(values).try_for_each(|(index, x)| out.set(index, x.into()))
+}
+
+pub fn randint(bounds: [i32; 2], key: &Operand, out: &mut Output) -> Result<()> {
+    let mut random = Random::keyed(std::array::from_fn(|at| key.at(at) as i32));
+    out.integers().fill_with(|| random.integer(bounds));
+    Ok(())
 }
 
 pub fn advance(key: &mut Output) -> Result<()> {

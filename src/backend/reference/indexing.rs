@@ -16,6 +16,15 @@ pub fn take_along(x: &Operand, indices: &Operand, out: &mut Output) -> Result<()
     out.fill(|index| x.at(index / k * n + indices.place_at(index)))
 }
 
+pub fn put_along(
+    base: &Operand,
+    indices: &Operand,
+    values: &Operand,
+    out: &mut Output,
+) -> Result<()> {
+    along(Output::set, [base, indices, values], out)
+}
+
 pub fn index_add(
     base: &Operand,
     indices: &Operand,
@@ -35,10 +44,18 @@ pub fn scatter_along(
     values: &Operand,
     out: &mut Output,
 ) -> Result<()> {
+    along(Output::add, [base, indices, values], out)
+}
+
+fn along<'a>(
+    change: fn(&mut Output<'a>, usize, f64) -> Result<()>,
+    [base, indices, values]: [&Operand; 3],
+    out: &mut Output<'a>,
+) -> Result<()> {
     let [n, k] = [base, indices].map(|x| x.shape().length_from_end(0));
     out.fill(|index| base.at(index))?;
     (0..values.shape().elements())
-        .try_for_each(|index| out.add(index / k * n + indices.place_at(index), values.at(index)))
+        .try_for_each(|at| change(out, at / k * n + indices.place_at(at), values.at(at)))
 }
 
 pub fn set_rows(indices: &Operand, rows: &Operand, out: &mut Output) -> Result<()> {

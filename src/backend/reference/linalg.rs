@@ -20,6 +20,29 @@ pub fn matmul(a: &Operand, b: &Operand, transposed: bool, out: &mut Output) -> R
     out.fill(|index| dot(a.row(index / n), b.row(index / (m * n) * n + index % n)))
 }
 
+pub fn routed_linear(
+    weight: &Operand,
+    indices: &Operand,
+    x: &Operand,
+    out: &mut Output,
+) -> Result<()> {
+    let n = weight.shape()[1];
+    out.fill(|at| dot(x.row(at / n), weight.row(indices.place_at(at / n) * n + at % n)))
+}
+
+pub fn routed_linear_backward(
+    indices: &Operand,
+    x: &Operand,
+    gradient: &Operand,
+    out: &mut Output,
+) -> Result<()> {
+    let [experts, n, k] = [0, 1, 2].map(|axis| out.shape()[axis]);
+    (0..experts * n).try_for_each(|row| {
+        let routed = (0..indices.shape().elements()).filter(|&at| indices.place_at(at) == row / n);
+        out.set_weighted_sum(row, k, routed.map(|at| (gradient.at(at * n + row % n), x, at)))
+    })
+}
+
 pub fn dot(a: impl Iterator<Item = f64>, b: impl Iterator<Item = f64>) -> f64 {
     sum(a.zip(b).map(|(a, b)| a * b))
 }

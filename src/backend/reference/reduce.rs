@@ -3,7 +3,7 @@
 use super::elementwise::{exceeds, maximum};
 use super::{Operand, Output};
 use crate::error::Result;
-use crate::graph::{Axes, Reduction};
+use crate::graph::{Axes, Axis, Reduction};
 use crate::tensor::DType;
 
 pub fn reduce(op: Reduction, x: &Operand, axes: Axes, out: &mut Output) -> Result<()> {
@@ -29,6 +29,21 @@ pub fn reduce(op: Reduction, x: &Operand, axes: Axes, out: &mut Output) -> Resul
             }
         }
     })
+}
+
+pub fn scan(product: bool, x: &Operand, axis: Axis, reverse: bool, out: &mut Output) -> Result<()> {
+    let (shape, axis) = (x.shape(), axis.index(x.shape().len()));
+    let (len, inner) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
+    for line in 0..shape.elements() / len {
+        let mut total = f64::from(product);
+        for step in 0..len {
+            let place = if reverse { len - 1 - step } else { step };
+            let index = (line / inner * len + place) * inner + line % inner;
+            total = if product { total * x.at(index) } else { total + x.at(index) };
+            out.set(index, total)?;
+        }
+    }
+    Ok(())
 }
 
 pub fn sum_squares(x: &Operand, out: &mut Output) -> Result<()> {

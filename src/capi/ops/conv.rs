@@ -4,12 +4,34 @@ use std::ffi::c_int;
 
 use crate::capi::graph::build;
 use crate::capi::{number, tnn_session, tnn_tensor};
-use crate::error::Result;
-use crate::session::{ConvOptions, Session, Tensor};
+use crate::error::{Result, error};
+use crate::session::{ConvOptions, Interpolation, Session, Tensor};
 
 type Pool = fn(&mut Session, Tensor, [usize; 2], [usize; 2], [usize; 2]) -> Result<Tensor>;
 
-fn counts<const N: usize>(name: &str, values: [c_int; N]) -> Result<[usize; N]> {
+/// A mode of tnn_interpolate: the value of the place in which a new one begins.
+pub const TNN_INTERPOLATE_NEAREST: c_int = 0;
+/// The value of the place in which the centre of a new one lies.
+pub const TNN_INTERPOLATE_NEAREST_EXACT: c_int = 1;
+/// A straight line through two places along each axis, which for an image is bilinear.
+pub const TNN_INTERPOLATE_LINEAR: c_int = 2;
+/// A cubic through four places along each axis.
+pub const TNN_INTERPOLATE_CUBIC: c_int = 3;
+/// The mean of the places that a new one touches.
+pub const TNN_INTERPOLATE_AREA: c_int = 4;
+
+pub(super) fn interpolation_of(code: c_int) -> Result<Interpolation> {
+    match code {
+        TNN_INTERPOLATE_NEAREST => Ok(Interpolation::Nearest),
+        TNN_INTERPOLATE_NEAREST_EXACT => Ok(Interpolation::NearestExact),
+        TNN_INTERPOLATE_LINEAR => Ok(Interpolation::Linear),
+        TNN_INTERPOLATE_CUBIC => Ok(Interpolation::Cubic),
+        TNN_INTERPOLATE_AREA => Ok(Interpolation::Area),
+        _ => Err(error!(Argument, "there is no mode {code}; use a TNN_INTERPOLATE_* constant")),
+    }
+}
+
+pub(super) fn counts<const N: usize>(name: &str, values: [c_int; N]) -> Result<[usize; N]> {
     let mut counts = [0; N];
     for (count, value) in counts.iter_mut().zip(values) {
         *count = number::count(name, value)?;

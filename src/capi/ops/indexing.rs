@@ -51,3 +51,18 @@ pub extern "C" fn tnn_set_rows(
         open.session.set_rows(open.tensor(target)?, open.tensor(indices)?, open.tensor(rows)?)
     })
 }
+
+/// x at a TNN_I32 index for each of its first `count` axes. The `indices` broadcast against each
+/// other, and their shape takes the place of those axes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_index_nd(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    indices: *const *mut tnn_tensor,
+    count: usize,
+) -> *mut tnn_tensor {
+    // SAFETY: the caller passes `count` handles.
+    build(s, |open| {
+        open.session.index(open.tensor(x)?, &unsafe { open.tensors("indices", indices, count) }?)
+    })
+}

@@ -3,9 +3,33 @@
 use std::ffi::c_int;
 use std::ops::Bound;
 
+use crate::capi::errors::status;
 use crate::capi::graph::build;
+use crate::capi::table;
 use crate::capi::{TNN_AUTO, number, pointer, tnn_session, tnn_tensor};
+use crate::error::{Result, error};
+use crate::fallible;
+use crate::session::Padding;
 use crate::tensor::DType;
+
+/// A mode of tnn_pad_nd: one value.
+pub const TNN_PAD_CONSTANT: c_int = 0;
+/// The mirror image of the places inside, without the edge itself.
+pub const TNN_PAD_REFLECT: c_int = 1;
+/// The nearest edge.
+pub const TNN_PAD_REPLICATE: c_int = 2;
+/// The places at the other end.
+pub const TNN_PAD_CIRCULAR: c_int = 3;
+
+pub(super) fn padding_of(code: c_int) -> Result<Padding> {
+    match code {
+        TNN_PAD_CONSTANT => Ok(Padding::Constant),
+        TNN_PAD_REFLECT => Ok(Padding::Reflect),
+        TNN_PAD_REPLICATE => Ok(Padding::Replicate),
+        TNN_PAD_CIRCULAR => Ok(Padding::Circular),
+        _ => Err(error!(Argument, "there is no mode {code}; use a TNN_PAD_* constant")),
+    }
+}
 
 /// The same values in the same order under `rank` lengths, of which one may be left open as -1. It
 /// is a view where strides can express it, and otherwise a copy.
@@ -141,6 +165,76 @@ pub unsafe extern "C" fn tnn_concat_nd(
         // SAFETY: the caller passes `count` handles.
         let parts = unsafe { open.tensors("parts", parts, count) }?;
         open.session.concat(&parts, axis as isize)
+    })
+}
+
+/// `count` tensors of one shape, joined along a new `axis`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_stack_nd(
+    s: *mut tnn_session,
+    parts: *const *mut tnn_tensor,
+    count: usize,
+    axis: c_int,
+) -> *mut tnn_tensor {
+    // SAFETY: the caller passes `count` handles.
+    build(s, |open| {
+        open.session.stack(&unsafe { open.tensors("parts", parts, count) }?, axis as isize)
+    })
+}
+
+/// Stores in `parts` a view of each of `count` consecutive parts of x, whose `sizes` add up to the
+/// length of `axis`; or, on failure, NULL for each.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_split_nd(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    axis: c_int,
+    sizes: *const i64,
+    count: usize,
+    parts: *mut *mut tnn_tensor,
+) -> c_int {
+    status(|| {
+        // SAFETY: the caller has room for `count` handles.
+        let parts = unsafe { pointer::slice_mut("parts", parts, count) }?;
+        parts.fill(std::ptr::null_mut());
+        // SAFETY: the caller passes `count` sizes.
+        let (sizes, mut lengths) = (unsafe { pointer::slice("sizes", sizes, count) }?, Vec::new());
+        sizes
+            .iter()
+            .try_for_each(|&size| fallible::push(&mut lengths, number::count("a size", size)?))?;
+        table::with(s, |open| {
+            let views = open.session.split(open.tensor(x)?, &lengths, axis as isize)?;
+            let handles = views.iter().map(|view| open.own.part(view.serial));
+            handles.collect::<Result<Vec<_>>>().map(|handles| parts.copy_from_slice(&handles))
+        })
+    })
+}
+
+/// The TNN_I32 vector of the `count` integers from 0.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_arange(s: *mut tnn_session, count: i64) -> *mut tnn_tensor {
+    build(s, |open| open.session.arange(number::count("the count", count)?))
+}
+
+/// A TNN_F32 vector of `steps` evenly spaced values, with `start` and `stop` at the ends.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_linspace(
+    s: *mut tnn_session,
+    start: f64,
+    stop: f64,
+    steps: i64,
+) -> *mut tnn_tensor {
+    build(s, |open| {
+        let (start, stop) = (number::real("start", start)?, number::real("stop", stop)?);
+        open.session.linspace(start, stop, number::count("steps", steps)?)
+    })
+}
+
+/// A TNN_F32 matrix with ones on its diagonal.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_eye(s: *mut tnn_session, rows: i64, columns: i64) -> *mut tnn_tensor {
+    build(s, |open| {
+        open.session.eye(number::count("rows", rows)?, number::count("columns", columns)?)
     })
 }
 

@@ -3,8 +3,10 @@
 
 use std::ffi::c_int;
 
+use super::conv::{counts, interpolation_of};
 use super::loss::reduction_of;
 use super::reduce::{TNN_KEEP_AXES, build_two};
+use super::shape::padding_of;
 use crate::capi::graph::build;
 use crate::capi::{number, pointer, tnn_session, tnn_tensor};
 use crate::op_table::with_op_signatures;
@@ -17,6 +19,30 @@ macro_rules! call {
     };
     ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Whole, $($rest:tt)*) => {
         call!($op [$($known)* $name: c_int,] [$($read)* $name,] $($rest)*);
+    };
+    ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Count, $($rest:tt)*) => {
+        call!($op [$($known)* $name: i64,]
+            [$($read)* number::count(stringify!($name), $name)?,] $($rest)*);
+    };
+    ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Pair, $($rest:tt)*) => {
+        call!($op [$($known)* $name: c_int, across: c_int,]
+            [$($read)* counts(stringify!($name), [$name, across])?,] $($rest)*);
+    };
+    ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Wholes, $($rest:tt)*) => {
+        call!($op [$($known)* $name: *const isize, count: usize,]
+            // SAFETY: the caller passes `count` integers, of 64 bits as `isize` is.
+            [$($read)* unsafe { pointer::slice(stringify!($name), $name, count) }?,] $($rest)*);
+    };
+    ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Factors, $($rest:tt)*) => {
+        call!($op [$($known)* $name: *const f64, count: usize,]
+            // SAFETY: the caller passes `count` numbers.
+            [$($read)* unsafe { pointer::slice(stringify!($name), $name, count) }?,] $($rest)*);
+    };
+    ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Padding, $($rest:tt)*) => {
+        call!($op [$($known)* $name: c_int,] [$($read)* padding_of($name)?,] $($rest)*);
+    };
+    ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Interpolation, $($rest:tt)*) => {
+        call!($op [$($known)* $name: c_int,] [$($read)* interpolation_of($name)?,] $($rest)*);
     };
     ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Loss, $($rest:tt)*) => {
         call!($op [$($known)* $name: c_int,] [$($read)* reduction_of($name)?,] $($rest)*);
@@ -67,7 +93,7 @@ macro_rules! calls {
         $(#[doc = $doc:literal])*
         $name:ident(
             $($operand:ident),* $([$($optional:ident),*])?
-            $(; $($setting:ident: $kind:ident = $default:expr),*)?
+            $(; $($setting:ident: $kind:ident $(= $default:expr)?),*)?
         ) $($suffix:literal)? -> $gives:ident $(+ $second:ident)?,
     )*) => {$(
         call!(

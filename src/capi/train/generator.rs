@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use crate::capi::errors::{or_null, status};
 use crate::capi::graph::build;
 use crate::capi::slots::Slots;
-use crate::capi::{pointer, tnn_generator, tnn_session, tnn_tensor};
+use crate::capi::{number, pointer, tnn_generator, tnn_session, tnn_tensor};
 use crate::error::Result;
 use crate::session::Generator;
 
@@ -71,4 +71,78 @@ pub unsafe extern "C" fn tnn_randn(
 ) -> *mut tnn_tensor {
     // SAFETY: the caller passes `rank` lengths.
     build(s, |open| open.session.randn(&unsafe { pointer::shape(shape, rank) }?, &import(g)?))
+}
+
+/// tnn_rand, in the shape that x has after any resize.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_rand_like(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    g: *mut tnn_generator,
+) -> *mut tnn_tensor {
+    build(s, |open| open.session.rand_like(open.tensor(x)?, &import(g)?))
+}
+
+/// tnn_randn, likewise.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_randn_like(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    g: *mut tnn_generator,
+) -> *mut tnn_tensor {
+    build(s, |open| open.session.randn_like(open.tensor(x)?, &import(g)?))
+}
+
+/// As tnn_rand, for TNN_I32 values from `low` up to `high`, which is left out.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_randint(
+    s: *mut tnn_session,
+    low: i32,
+    high: i32,
+    shape: *const i64,
+    rank: usize,
+    g: *mut tnn_generator,
+) -> *mut tnn_tensor {
+    // SAFETY: the caller passes `rank` lengths.
+    build(s, |open| {
+        open.session.randint(low, high, &unsafe { pointer::shape(shape, rank) }?, &import(g)?)
+    })
+}
+
+/// The `count` integers from 0, as TNN_I32 in a new random order on each run.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_randperm(
+    s: *mut tnn_session,
+    count: i64,
+    g: *mut tnn_generator,
+) -> *mut tnn_tensor {
+    build(s, |open| open.session.randperm(number::count("the count", count)?, &import(g)?))
+}
+
+/// TNN_F32 values that are 1 with the probabilities x, and otherwise 0. One that is not from 0 to 1
+/// makes the compute fail.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_bernoulli(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    g: *mut tnn_generator,
+) -> *mut tnn_tensor {
+    build(s, |open| open.session.bernoulli(open.tensor(x)?, &import(g)?))
+}
+
+/// From each row of weights in x [.., n], `samples` TNN_I32 places, each drawn in proportion to its
+/// weight, and unless `replacement` is 0, perhaps again. The compute fails if a weight is negative or
+/// not finite, or if too few are above 0.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_multinomial(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    samples: i64,
+    replacement: c_int,
+    g: *mut tnn_generator,
+) -> *mut tnn_tensor {
+    build(s, |open| {
+        let (x, samples) = (open.tensor(x)?, number::count("samples", samples)?);
+        open.session.multinomial(x, samples, replacement != 0, &import(g)?)
+    })
 }

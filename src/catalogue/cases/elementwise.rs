@@ -36,6 +36,7 @@ pub fn cases(c: &mut Cases) {
     Unary::ALL.iter().for_each(|&op| unary_cases(c, op));
     Binary::ALL.iter().for_each(|&op| binary_cases(c, op));
     integer_cases(c);
+    divmod_cases(c);
     select_cases(c);
     bool_cases(c);
     chain_cases(c);
@@ -106,6 +107,20 @@ fn binary_cases(c: &mut Cases, op: Binary) {
         Binary::Pow => add(between(&[4001], 0.0..100.0), between(&[4001], -15.0..15.0)),
         _ => {}
     }
+}
+
+fn divmod_cases(c: &mut Cases) {
+    for op in [Session::floor_divide, Session::remainder] {
+        let apply = move |s: &mut Session, [a, b]: [Tensor; 2]| op(s, a, b);
+        let mut add = |a, b| _ = c.close([a, b], apply).within(Equal);
+        PAIRS[..5].iter().for_each(|(a, b)| add(floats(a), floats(b)));
+        add(floats(LARGE), floats(&[613]).of(F16));
+        add(cycle(&[EDGES.len(), 1], &EDGES), cycle(&[EDGES.len()], &EDGES));
+        add(ints(&[67, 1], i32::MIN + 1..i32::MAX), list(&[1, -1, 7, -7, i32::MAX, i32::MIN]));
+        Form::views().for_each(|form| add(whole(&[3, 5, 19], I32).laid(form), ints(&[19], 1..5)));
+        c.exact([whole(&[67], I32), ints(&[67], 1..5).with(40, 0)], apply).overflows();
+    }
+    c.exact([list(&[i32::MIN]), list(&[-1])], |s, [a, b]| s.floor_divide(a, b)).overflows();
 }
 
 fn integer_cases(c: &mut Cases) {
@@ -224,6 +239,10 @@ fn bool_cases(c: &mut Cases) {
 }
 
 fn random_cases(c: &mut Cases) {
+    for bounds in [[0, 1], [-3, 7], [i32::MIN, i32::MAX]] {
+        let operands = [floats(&[5, 67]), ints(&[4], i32::MIN..i32::MAX)];
+        c.exact(operands, move |s, x| s.apply(Op::RandInt(bounds), x)).note(bounds);
+    }
     // Libraries of mathematics may differ in a logarithm's last bit.
     for (of, tolerance) in [(Distribution::Uniform, Equal), (Distribution::Normal, Each(1e-9))] {
         for shape in [&[][..], &[67], LARGE].iter().chain(&EMPTY) {

@@ -61,6 +61,7 @@ pub fn cases(c: &mut Cases) {
     }
     take_along_cases(c);
     scatter_along_cases(c);
+    put_along_cases(c);
     stray_cases(c);
 }
 
@@ -103,10 +104,28 @@ fn scatter_along_cases(c: &mut Cases) {
     EMPTY.iter().for_each(|shape| add(floats(shape), ints(shape, 0..1), Form::Whole));
 }
 
+fn put_along_cases(c: &mut Cases) {
+    let mut add =
+        |base, at, values| _ = c.exact([base, at, values], |s, x| s.apply(Op::PutAlong, x));
+    for dtype in DTYPES {
+        add(whole(&[3, 19], dtype), ints(&[3, 67], 0..19), whole(&[3, 67], I32));
+    }
+    // As floats, some of these integers are NaN.
+    add(ints(&[3, 19], -99..0), ints(&[3, 7], 0..19), ints(&[3, 7], -1 << 23..0));
+    for form in Form::views() {
+        let [base, values] = [19, 4].map(|n| floats(&[3, 5, n]).laid(form));
+        add(base, ints(&[3, 5, 4], 0..19).laid(form), values);
+    }
+    add(floats(LARGE), ints(LARGE, 0..613), floats(LARGE).spoilt(5));
+    add(floats(&[3, 19]), ints(&[3, 0], 0..1), floats(&[3, 0]));
+    EMPTY.iter().for_each(|shape| add(floats(shape), ints(shape, 0..1), floats(shape)));
+}
+
 /// Indices out of range, both known before the run and computed in it.
 fn stray_cases(c: &mut Cases) {
     type Method = fn(&mut Session, [Tensor; 3]) -> Result<Tensor>;
-    let methods: [Method; 4] = [
+    let methods: [Method; 5] = [
+        |s, x| s.apply(Op::PutAlong, x),
         |s, [table, at, _]| s.get_rows(table, at),
         |s, [table, at, _]| s.take_along(table, at),
         |s, [table, at, rows]| s.index_add(table, at, rows),

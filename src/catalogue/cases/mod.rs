@@ -9,6 +9,7 @@ pub mod loss;
 pub mod norm;
 pub mod quant;
 pub mod reduce;
+pub mod routed;
 pub mod shape;
 pub mod update;
 
@@ -40,6 +41,7 @@ pub fn all(c: &mut Cases) {
     norm::cases(c);
     quant::cases(c);
     reduce::cases(c);
+    routed::cases(c);
     shape::cases(c);
     update::cases(c);
 }

@@ -1,9 +1,11 @@
 //! Reductions and top-k.
 
 use super::*;
+use crate::backend::{Axis, Op};
 use crate::backend::{Op, Reduction};
 
 pub fn cases(c: &mut Cases) {
+    scan_cases(c);
     Reduction::ALL.iter().for_each(|&op| reduction_cases(c, op));
     sum_cases(c);
     let shapes = [&[][..], &[2, 3, 19], LARGE].into_iter().chain(EMPTY).map(floats);
@@ -104,4 +106,24 @@ fn top_k_cases(c: &mut Cases) {
     add(floats(&[3001]).map(|index, _| index as f64), 40);
     add(floats(&[0, 5]), 2);
     add(floats(&[1 << 40, 0]), 0);
+}
+
+fn scan_cases(c: &mut Cases) {
+    for (product, reverse) in [(false, false), (false, true), (true, false), (true, true)] {
+        let along = move |axis| {
+            move |s: &mut Session, x: [Tensor; 1]| {
+                s.apply(Op::Scan { product, axis: Axis::new(axis)?, reverse }, x)
+            }
+        };
+        let mut add = |x, axis| _ = c.exact([x], along(axis)).note((product, reverse, axis));
+        for axis in [0, 1, -1] {
+            add(floats(&[3, 5, 67]).spoilt(101), axis);
+            add(ints(&[3, 5, 7], -3..4), axis);
+            add(between(LARGE, 0.9..1.1), axis);
+            EMPTY.iter().for_each(|shape| add(floats(shape), axis));
+        }
+        Form::views().for_each(|form| add(floats(&[3, 5, 19]).laid(form), 1));
+        add(flags(&[19]), 0);
+        c.exact([list(&[2, i32::MAX, 2])], along(0)).overflows();
+    }
 }

@@ -6,14 +6,24 @@ use crate::catalogue::case::Cases;
 use crate::catalogue::cases::elementwise::{binary, unary};
 use crate::catalogue::operand::{Operand, between, floats, ints, list};
 use crate::{
-    AttentionOptions, ConvOptions, CrossEntropyOptions, DType, LossReduction, Pairing, RopeOptions,
-    Session, SoftmaxOptions, Tensor,
+    AttentionOptions, ConvOptions, CrossEntropyOptions, DType, Interpolation, LossReduction,
+    Padding, Pairing, RopeOptions, Session, SoftmaxOptions, Tensor,
 };
 
 pub fn cases(c: &mut Cases) {
-    for family in
-        [elementwise, linalg, reduce, norm, attention, indexing, shape, conv, loss, second]
-    {
+    for family in [
+        elementwise,
+        linalg,
+        reduce,
+        norm,
+        attention,
+        indexing,
+        shape,
+        conv,
+        loss,
+        composed,
+        second,
+    ] {
         family(c);
     }
 }
@@ -146,6 +156,49 @@ fn attention(c: &mut Cases) {
         let y = s.attention(q?, k?, v?, AttentionOptions::default().causal(true))?;
         s.transpose(y, 0, 1).and_then(|y| s.flatten(y, 1, 2))
     });
+}
+
+/// Each must follow a resize of `N`, as its gradient must.
+fn composed(c: &mut Cases) {
+    let ops: [fn(&mut Session, Tensor) -> crate::Result<Tensor>; 14] = [
+        |s, x| s.cumsum(x, 0),
+        |s, x| s.cumprod(x, 0),
+        |s, x| s.prod(x, &[0], true),
+        |s, x| s.median(x, &[0], false),
+        |s, x| s.topk(x, 1, 0, false).map(|both| both.0),
+        |s, x| s.flip(x, &[0, 1]),
+        |s, x| s.roll(x, &[2], &[0]),
+        |s, x| s.repeat(x, &[2, 1]),
+        |s, x| s.repeat_interleave(x, 2, &[0]),
+        |s, x| s.pad(x, None, &[1, -1, 2, 1], Padding::Constant),
+        |s, x| s.pad(x, None, &[2, 1, 1, 2], Padding::Replicate),
+        |s, x| s.sum(x, &[1], false).and_then(|vector| s.diag(vector, -1)),
+        |s, x| s.einsum("ij,kj->ki", &[x, x]),
+        |s, x| s.scalar(0.37).and_then(|by| s.remainder(x, by)),
+    ];
+    for (which, op) in ops.into_iter().enumerate() {
+        c.close([apart(&[N, 4], 0.0)], move |s, [x]| op(s, x)).note(which);
+    }
+    let places = ints(&[N, 2], 0..1).map(|index, _| (index % 4) as f64);
+    for op in [Session::scatter, Session::scatter_add] {
+        let operands = [floats(&[N, 4]), places.clone(), floats(&[N, 2])];
+        c.close(operands, move |s, [x, at, values]| op(s, x, at, values, 1));
+    }
+    let operands = [floats(&[N, 5]), floats(&[4, 2, 5]), places, floats(&[4, 2])];
+    c.close(operands, |s, [x, weight, experts, bias]| s.routed_linear(x, weight, experts, bias));
+
+    let image = || [floats(&[N, 4, 2, 5]), floats(&[4]), floats(&[4])];
+    c.close(image(), |s, [x, w, b]| s.batch_norm(x, None, None, w, b, true, 0.1, 0.1));
+    c.close(image(), |s, [x, w, b]| s.group_norm(x, w, b, 2, 0.1));
+    c.close([floats(&[N, 2, 2, 5])], |s, [x]| {
+        s.interpolate(x, &[4, 2], &[], Interpolation::Linear, false)
+    });
+    for channels in [2, 8] {
+        let operands = [floats(&[2, channels, N, 1]), floats(&[channels, 1, 2, 4]), floats(&[2])];
+        c.close(operands, |s, [x, w, b]| {
+            s.conv_transpose2d(x, w, b, [2, 1], [1, 0], [1, 0], 2, [1, 1])
+        });
+    }
 }
 
 fn indexing(c: &mut Cases) {

@@ -5,6 +5,7 @@ use crate::error::Result;
 use crate::graph::{Binary, Number, Op, Unary};
 use crate::op_table::with_op_table;
 use crate::session::{Session, Tensor};
+use crate::tensor::DType;
 
 macro_rules! methods {
     (
@@ -13,7 +14,12 @@ macro_rules! methods {
         comparisons { $($(#[$c_doc:meta])* $comparison:ident => $c_op:ident $c_name:literal,)* }
         composed $composed:tt
     ) => {
-        $(methods!($(#[$u_doc])* $unary(x) Op::Unary(Unary::$u_op));)*
+        $(
+            $(#[$u_doc])*
+            pub fn $unary(&mut self, x: Tensor) -> Result<Tensor> {
+                self.unary(Unary::$u_op, x)
+            }
+        )*
         $(methods!($(#[$b_doc])* $binary(a, b) Op::Binary(Binary::$b_op));)*
         $(methods!($(#[$c_doc])* $comparison(a, b) Op::Binary(Binary::$c_op));)*
     };
@@ -44,4 +50,20 @@ impl Session {
     }
 
     with_op_table!(methods);
+
+    /// The kernels round only floats, since integers are whole already.
+    fn unary(&mut self, op: Unary, x: Tensor) -> Result<Tensor> {
+        let rounds = matches!(op, Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sign);
+        if !rounds || self.dtype(x)?.is_float() {
+            return self.apply(Op::Unary(op), [x]);
+        }
+        self.atomically(|s| {
+            let whole = s.cast(x, DType::I32)?;
+            if op != Unary::Sign {
+                return Ok(whole);
+            }
+            let (least, most) = (s.scalar(-1)?, s.scalar(1)?);
+            s.clamp(whole, least, most)
+        })
+    }
 }

@@ -14,6 +14,7 @@ mod shape;
 mod table;
 
 pub use attention::{AttentionOptions, RopeOptions};
+pub use composed::{Interpolation, Padding};
 pub use conv::ConvOptions;
 pub use loss::{CrossEntropyOptions, LossReduction};
 pub use norm::SoftmaxOptions;

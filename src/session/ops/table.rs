@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::op_table::with_op_signatures;
-use crate::session::{LossReduction, Session, Tensor};
+use crate::session::{Interpolation, LossReduction, Padding, Session, Tensor};
 
 /// A row of the op table.
 #[derive(Debug)]
@@ -17,8 +17,8 @@ pub struct TableOp {
     pub operands: &'static [&'static str],
     /// The names of further operands, which may be left out.
     pub optional: &'static [&'static str],
-    /// The names and defaults of its settings.
-    pub settings: &'static [(&'static str, Setting)],
+    /// The names of its settings, their kinds, and whether the value that comes with that is a default.
+    pub settings: &'static [(&'static str, Setting, bool)],
     /// What its first result is.
     pub gives: Gives,
     /// The names of any other results.
@@ -36,6 +36,18 @@ pub enum Setting {
     Real(f32),
     /// An integer.
     Whole(i32),
+    /// An integer that is not negative.
+    Count(usize),
+    /// A count for height, and one for width.
+    Pair([usize; 2]),
+    /// Some integers.
+    Wholes(Vec<isize>),
+    /// Some numbers, which multiply lengths and so need all their digits.
+    Factors(Vec<f64>),
+    /// What padding is made of.
+    Padding(Padding),
+    /// How an image is resampled.
+    Interpolation(Interpolation),
     /// What becomes of the losses of all the items.
     Loss(LossReduction),
     /// One axis.
@@ -50,6 +62,8 @@ pub enum Setting {
 
 const ALL: Vec<isize> = Vec::new();
 const MEAN: LossReduction = LossReduction::Mean;
+const CONSTANT: Padding = Padding::Constant;
+const NEAREST: Interpolation = Interpolation::Nearest;
 
 /// What an op's result is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,9 +74,46 @@ pub enum Gives {
     Bool,
     /// Always bool, from an op that Ruby spells as an operator.
     Operator,
+    /// As `Values`, from an op whose Ruby method is written by hand, in PyTorch's order.
+    ByHand,
+}
+
+impl TableOp {
+    /// Whether its Ruby method follows from the row.
+    pub fn has_method(&self) -> bool {
+        matches!(self.gives, Gives::Values | Gives::Bool)
+    }
+}
+
+/// One that has no default gets any value of its kind.
+macro_rules! setting {
+    ($name:ident: $kind:ident = $default:expr) => {
+        (stringify!($name), Setting::$kind($default), true)
+    };
+    ($name:ident: $kind:ident) => {
+        (stringify!($name), Setting::$kind(setting!($kind)), false)
+    };
+    (Pair) => {
+        [0; 2]
+    };
+    (Axes) => {
+        ALL
+    };
+    (Wholes) => {
+        Vec::new()
+    };
+    ($number:ident) => {
+        0
+    };
 }
 
 macro_rules! argument {
+    (Wholes $value:ident) => {
+        $value
+    };
+    (Factors $value:ident) => {
+        $value
+    };
     (Axes $value:ident) => {
         $value
     };
@@ -76,7 +127,7 @@ macro_rules! rows {
         $(#[doc = $doc:literal])*
         $name:ident(
             $($operand:ident),* $([$($optional:ident),*])?
-            $(; $($setting:ident: $kind:ident = $default:expr),*)?
+            $(; $($setting:ident: $kind:ident $(= $default:expr)?),*)?
         ) $($suffix:literal)? -> $gives:ident $(+ $second:ident)?,
     )*) => {
         /// Every row.
@@ -87,7 +138,7 @@ macro_rules! rows {
             text: &[$($doc),*],
             operands: &[$(stringify!($operand)),*],
             optional: &[$($(stringify!($optional)),*)?],
-            settings: &[$($((stringify!($setting), Setting::$kind($default))),*)?],
+            settings: &[$($(setting!($setting: $kind $(= $default)?)),*)?],
             gives: Gives::$gives,
             more_results: &[$(stringify!($second))?],
             apply: |s, operands, settings| match (operands, settings) {

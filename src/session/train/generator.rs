@@ -1,10 +1,12 @@
 //! Randomness inside a plan.
 
 use crate::backend::array::Array;
+use crate::backend::cpu::Cpu;
 use crate::error::Result;
 use crate::graph::{Op, Real};
+use crate::process::interrupt;
 use crate::session::{Session, Tensor};
-use crate::tensor::{DType, Distribution, Random};
+use crate::tensor::{DType, Distribution, Random, TensorType};
 
 /// The random state of [`Session::dropout`], [`Session::rand`] and [`Session::randn`]. Clones are
 /// the same generator.
@@ -37,6 +39,19 @@ impl Generator {
     }
 }
 
+impl Random {
+    /// The float32 values that this source would give next, drawn on all the cores.
+    pub fn array(&self, of: Distribution, shape: &[usize]) -> Result<Array> {
+        let cpu = Cpu::from_environment()?;
+        Array::filled_by(TensorType::new(DType::F32, shape)?, |bytes| {
+            interrupt::abandonable(false, || {
+                cpu.draw(of, self, bytemuck::cast_slice_mut(bytes));
+                Ok(())
+            })
+        })
+    }
+}
+
 impl Session {
     /// `x` with each value set to 0 with this `probability`, and the others divided by
     /// `1 - probability`. Each run draws a new mask, and so advances the generator.
@@ -61,7 +76,7 @@ impl Session {
         self.draw(Op::Random(of), like, from)
     }
 
-    fn draw(&mut self, op: Op, x: Tensor, from: &Generator) -> Result<Tensor> {
+    pub(crate) fn draw(&mut self, op: Op, x: Tensor, from: &Generator) -> Result<Tensor> {
         let state = self.bind(&from.0, true)?;
         self.atomically(|s| {
             // A gradient needs the same key, by when the state may have moved on.

@@ -9,11 +9,12 @@ enum { MAX_NODES = 1 << 14 };
 
 /* Each list of ops has a space at both ends. */
 static const char moves[] = " scalar where concat cast copy_into get_rows take_along set_rows neg "
-                            "abs relu maximum minimum max max_pool2d causal_mask im2col advance ";
+                            "abs relu maximum minimum max max_pool2d causal_mask im2col advance "
+                            "put_along ";
 static const char sums[] = " sum mean avg_pool2d index_add scatter_along slice_add col2im "
-                           "softmax log_softmax ";
+                           "softmax log_softmax cumsum ";
 static const char products[] = " matmul conv1d conv2d sum_squares cross_entropy "
-                               "cross_entropy_backward ";
+                               "cross_entropy_backward routed_linear routed_linear_backward ";
 static const char compounds[] = " attention attention_backward layer_norm rms_norm norm_backward "
                                 "rope sgd adamw adam rmsprop pool_backward ";
 static const char gentle[] = " add sub mul tanh sigmoid softplus silu gelu gelu_erf dropout ";

@@ -1,5 +1,7 @@
 # frozen_string_literal: true
 
+require_relative "random"
+
 # The ways to make a tensor. Where a shape is a splat, one Array does as well. Each takes +device:+,
 # one of {Tannin.backends}, where the values go at once and where ops on them run.
 module Tannin
@@ -35,9 +37,11 @@ module Tannin
 
     # @param bytes [String] values in row-major order and native byte order, as from +pack("f*")+
     # @param shape [Array<Integer>, Integer, nil] by default, a vector of all that there are
+    # @param dtype [Symbol] a tensor's type; or +:uint8+, +:int8+, +:uint16+, +:int16+ or +:int64+,
+    #   which become +:int32+; or +:float64+, which becomes +:float32+
     # @return [Tensor] a copy of them
     def frombuffer(bytes, shape: nil, dtype: :float32, device: nil)
-      on(device, Native.from_bytes(bytes, shape, dtype))
+      on(device, Foreign.from_bytes(bytes, shape, dtype))
     end
 
     # @return [Tensor]
@@ -83,39 +87,7 @@ module Tannin
       ones(rows, columns, dtype:, device:).tril.triu
     end
 
-    # Inside a {compile} block it is an op, which draws new values on every call, unless it has a
-    # +seed+.
-    # @param seed [Integer, nil] outside a block, by default one from Ruby's own generator, so
-    #   +srand+ governs it
-    # @param generator [Generator, nil] to draw from in place of a seed; a checkpoint can hold it.
-    #   Inside a block, by default {default_generator}.
-    # @return [Tensor, Traced] values from the uniform distribution on [0, 1)
-    def rand(*shape, seed: nil, generator: nil, device: nil)
-      random(:rand, unsplat(shape), seed, generator, device)
-    end
-
-    # As {rand}.
-    # @return [Tensor, Traced] values from the standard normal distribution
-    def randn(*shape, seed: nil, generator: nil, device: nil)
-      random(:randn, unsplat(shape), seed, generator, device)
-    end
-
-    # As {rand}, with the shape, the type and the device of +x+.
-    def rand_like(x, **options) = random_like(:rand, x, **options)
-
-    # As {randn}, likewise.
-    def randn_like(x, **options) = random_like(:randn, x, **options)
-
     private
-
-    def random_like(op, x, seed: nil, generator: nil)
-      unless (x in Tensor | Traced) && (x.dtype in :float32 | :float16 | :bfloat16)
-        raise DTypeError, "#{op}_like needs a tensor of floats; for another, use #{op}(x.shape)"
-      end
-
-      drawn = random(op, x.shape, seed, generator, Trace.current ? nil : x.device)
-      x.dtype == :float32 ? drawn : drawn.to(x.dtype)
-    end
 
     # For a tensor that no one has seen yet.
     def on(device, tensor)
@@ -142,19 +114,5 @@ module Tannin
     end
 
     def check_exact(numbers) = numbers.grep(Integer).each { Native.from_nested(_1, nil, nil) }
-
-    def random(op, shape, seed, generator, device)
-      raise InvalidArgumentError, "give a seed or a generator, not both" if seed && generator
-      return traced_random(op, shape, generator, device) if !seed && Trace.current
-
-      on(device, Native.random(shape, seed || source(generator), op == :randn))
-    end
-
-    def source(generator) = generator ? Generator.native(generator) : Generator.any_seed
-
-    def traced_random(op, shape, generator, device)
-      drawn = Trace.current.apply(op, [shape, Generator.native(generator || default_generator)])
-      device ? drawn.to(device) : drawn
-    end
   end
 end

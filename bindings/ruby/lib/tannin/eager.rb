@@ -12,12 +12,14 @@ module Tannin
 
     WORKSPACE = Native::Workspace.new
     WRITES = %i[copy! index_copy! []= add! sub! mul! lerp!].freeze
-    private_constant :WORKSPACE, :WRITES
+    DRAWS = %i[dropout bernoulli multinomial].freeze
+    private_constant :WORKSPACE, :WRITES, :DRAWS
 
     # Whole methods and not single ops, so that those of a method are fused.
     # Spelling's methods are left out: they only call others, whose views must stay views.
-    (Ops.instance_methods - Ops::Spelling.instance_methods - WRITES - %i[coerce to dropout] +
-     %i[apply choose]).each do |name|
+    # So are Counting's, which read values.
+    (Ops.instance_methods - [Ops::Spelling, Ops::Counting].flat_map(&:instance_methods) - WRITES -
+     DRAWS - %i[coerce to batch_norm] + %i[apply choose]).each do |name|
       define_method(name) do |*arguments|
         result = Native.replay(name, self, arguments, WORKSPACE) unless Trace.current
         result.nil? ? evaluated(name, arguments) : result
@@ -32,8 +34,19 @@ module Tannin
       end
     end
 
-    # As {Ops::Training#dropout}, which writes to its generator.
-    def dropout(**options) = recorded([]) { _1.dropout(**options) }
+    # These write to their generator.
+    DRAWS.each do |name|
+      define_method(name) do |*arguments, **options|
+        recorded([]) { _1.__send__(name, *arguments, **options) }
+      end
+    end
+
+    # As {Ops::Norm#batch_norm}, which in training writes to the running statistics.
+    def batch_norm(*running, **options)
+      return super unless options[:training] && running.any?
+
+      recorded(running + options.values) { _1.batch_norm(*running, **options) }
+    end
 
     # A cast to a type, as {Ops::Shape#to}, or the same tensor on another device. A parameter is
     # the same parameter there, but +free+ on one of the two objects leaves the other alone.
@@ -78,5 +91,40 @@ module Tannin
   end
   private_constant :Eager
 
-  Tensor.include(Eager)
+  # The forms of two ops that take a length from values, as only a {Tensor} can.
+  module Measuring
+    # By default there are as many classes as the greatest one needs.
+    def one_hot(count = nil, num_classes: count)
+      return super(num_classes) unless num_classes in nil | -1
+
+      check_values("one_hot without num_classes", "one_hot(num_classes)")
+      super([max.to_i + 1, 1].max)
+    end
+
+    # +repeats+ may also be an int32 vector, with a count for each place.
+    def repeat_interleave(repeats = nil, axis = nil, dim: nil, **others)
+      return super unless repeats in Tensor
+
+      check_values("repeat_interleave with a tensor", "an Integer, or index_select")
+      dim = Ops.dim(axis, dim)
+      return reshape(-1).repeat_interleave(repeats, 0) unless dim
+
+      index_select(dim, repeated_places(repeats.expand(size(dim))))
+    end
+
+    private
+
+    # The place goes up by one wherever the repeats of an earlier one end.
+    def repeated_places(repeats)
+      if repeats.dtype != :int32 || (repeats < 0).any
+        raise InvalidArgumentError, "repeats must be int32 counts of 0 or more; cast or clamp them"
+      end
+
+      total = repeats.sum.item
+      repeats.cumsum(0).bincount(minlength: total).cumsum(0).narrow(0, 0, total)
+    end
+  end
+  private_constant :Measuring
+
+  Tensor.include(Measuring, Eager)
 end

@@ -7,6 +7,9 @@ module Tannin
       SFloat: "f", DFloat: "d", Int8: "c", Int16: "s", Int32: "l", Int64: "q",
       UInt8: "C", UInt16: "S", UInt32: "L", UInt64: "Q"
     }.transform_keys { "Numo::#{_1}" }.freeze
+    # The types that bytes may hold but a tensor does not, each with its directive and its size.
+    PACKED = { "uint8" => ["C", 1], "int8" => ["c", 1], "uint16" => ["S", 2], "int16" => ["s", 2],
+               "int64" => ["q", 8], "float64" => ["d", 8] }.freeze
 
     class << self
       # A tensor from anything but an Array or a Tensor.
@@ -19,6 +22,13 @@ module Tannin
         when *loaded("ExceptionForMatrix") then from_matrix(data, shape, dtype)
         else from_view(data, shape, dtype)
         end
+      end
+
+      def from_bytes(bytes, shape, dtype)
+        directive, size = PACKED[dtype.to_s] if (dtype in Symbol | String) && (bytes in String)
+        return Native.from_bytes(bytes, shape, dtype) unless directive
+
+        Native.from_packed(bytes, directive, [bytes.bytesize / size], shape, nil)
       end
 
       def to_matrix(tensor)
@@ -49,7 +59,7 @@ module Tannin
 
       # Text is not taken for packed values, whatever its length.
       def from_string(data, shape, dtype)
-        return Native.from_bytes(data, shape, dtype) if data.encoding == Encoding::BINARY
+        return from_bytes(data, shape, dtype) if data.encoding == Encoding::BINARY
 
         raise DTypeError, "data is a String of #{data.encoding} text; packed values are a binary " \
                           "String, as from pack(\"f*\"), or go through Tannin.frombuffer"

@@ -3,12 +3,14 @@
 require_relative "ops/assignment"
 require_relative "ops/attention"
 require_relative "ops/conv"
+require_relative "ops/counting"
 require_relative "ops/elementwise"
 require_relative "ops/indexing"
 require_relative "ops/linalg"
 require_relative "ops/logic"
 require_relative "ops/loss"
 require_relative "ops/norm"
+require_relative "ops/sampling"
 require_relative "ops/shape"
 require_relative "ops/spelling"
 require_relative "ops/training"
@@ -23,12 +25,14 @@ module Tannin
   module Ops
     include Attention
     include Conv
+    include Counting
     include Elementwise
     include Indexing
     include Linalg
     include Logic
     include Loss
     include Norm
+    include Sampling
     include Shape
     include Spelling
     include Training
@@ -67,23 +71,20 @@ module Tannin
     # @param parts [Array<Tensor, Traced>, Array<Session::Node>]
     # @return [Tensor, Traced, Session::Node]
     def cat(parts, axis = nil, dim: nil)
-      unless parts.is_a?(Array) && !parts.empty?
-        raise InvalidArgumentError, "cat joins an Array of tensors or nodes; " \
-                                    "give it at least one"
-      end
-
-      first = Ops.receiver("each part", parts.first)
-      first.__send__(:apply, :concat, parts, Ops.dim(axis, dim, 0))
+      apply_to_all("cat", :concat, parts, Ops.dim(axis, dim, 0))
     end
     alias concat cat
 
     # +parts+, which have one shape, joined along a new axis +dim+, by default 0.
     # @return [Tensor, Traced, Session::Node]
     def stack(parts, axis = nil, dim: nil)
-      dim = Ops.dim(axis, dim, 0)
-      parts = parts.map { Ops.receiver("each part", _1).unsqueeze(dim) } if parts.is_a?(Array)
-      cat(parts, dim)
+      apply_to_all("stack", :stack, parts, Ops.dim(axis, dim, 0))
     end
+
+    # The sums of products that +equation+ describes, such as <tt>"bij,bjk->bik"</tt>. The operands
+    # are multiplied from left to right.
+    # @return [Tensor, Traced, Session::Node]
+    def einsum(equation, *operands) = apply_to_all("einsum", :einsum, operands.flatten(1), equation)
 
     # +a+ where +condition+ is true or not 0, and +b+ elsewhere. Two Integers give int32.
     # @param condition [Tensor, Traced, Session::Node, Boolean]
@@ -94,6 +95,17 @@ module Tannin
       base = condition
       base = [a, b].grep(Ops).first || tensor(condition) if condition in true | false
       Ops.receiver("condition", base).__send__(:choose, condition, a, b)
+    end
+
+    private
+
+    def apply_to_all(name, op, parts, setting)
+      unless parts.is_a?(Array) && !parts.empty?
+        raise InvalidArgumentError, "#{name} joins an Array of tensors or nodes; " \
+                                    "give it at least one"
+      end
+
+      Ops.receiver("each part", parts.first).__send__(:apply, op, parts, setting)
     end
   end
 end

@@ -8,7 +8,7 @@ module Tannin
   class Recording
     include WeightNames
 
-    VIEWS = %i[reshape flatten unflatten permute transpose slice broadcast_to].freeze
+    VIEWS = %i[reshape flatten unflatten permute transpose slice narrow broadcast_to expand].freeze
     WRITES = %i[copy_into set_rows].freeze
 
     attr_reader :device, :session
@@ -43,6 +43,7 @@ module Tannin
     def apply(op, arguments)
       writable = writable_result?(op, arguments.first)
       refuse_write if WRITES.include?(op) && !writable
+      check_statistics(*arguments) if op == :batch_norm
       added = add(op, arguments.map { unwrap(_1) })
       flow = op == :detach ? Flow::NONE : flow_of(arguments)
       return added.map { traced(_1, name_here, flow) } if added.is_a?(Array)
@@ -138,6 +139,14 @@ module Tannin
       # An operand is no tensor, and the session's advice is for those who build with nodes.
       complaint = e.message[/[^;]*/].sub("a node", "a tensor")
       raise InvalidArgumentError, "#{complaint}; make one with Tannin.tensor", cause: nil
+    end
+
+    def check_statistics(*arguments)
+      return unless arguments in [_, Ops => mean, Ops => variance, _, _, true, *]
+      return if [mean, variance].all? { lift_operand(_1).writable? }
+
+      raise InvalidArgumentError, "in training, batch_norm writes to running_mean and " \
+                                  "running_var; make each with Tannin.parameter, or give nil"
     end
 
     def refuse_write

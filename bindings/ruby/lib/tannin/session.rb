@@ -58,6 +58,16 @@ module Tannin
     # @return [Node]
     def randn(shape, generator: Tannin.default_generator) = random(:randn, shape, generator)
 
+    # As {rand}, for int32 values from +low+ up to +high+, which is left out.
+    # @return [Node]
+    def randint(low, high, shape, generator: Tannin.default_generator)
+      random(:randint, low, high, shape, generator)
+    end
+
+    # As {rand}, for the +count+ integers from 0 in a random order.
+    # @return [Node]
+    def randperm(count, generator: Tannin.default_generator) = random(:randperm, count, generator)
+
     # Pins nodes: from the next compute on they have storage of their own, and can be downloaded.
     # @return [self]
     def set_output(*nodes)
@@ -133,8 +143,8 @@ module Tannin
       Node.new(@native, @native.leaf(weight, shape, dtype)).tap { _1.name = name if name }
     end
 
-    def random(op, shape, generator)
-      Node.new(@native, @native.apply(op, [shape, Generator.native(generator)]))
+    def random(op, *settings, generator)
+      Node.new(@native, @native.apply(op, [*settings, Generator.native(generator)]))
     end
 
     def tensor_for(node, data)

@@ -12,7 +12,7 @@ use super::simd::{Simd, with_simd};
 use super::walk::Walk;
 use super::{Cpu, Isa, cast, math, pow};
 use crate::graph::{Binary, Unary};
-use crate::tensor::{DType, Distribution, Mask};
+use crate::tensor::{DType, Distribution, Mask, Random};
 
 /// The values in a unit of work; a multiple of every vector and cache line.
 pub(super) const CHUNK: usize = 2048;
@@ -26,6 +26,12 @@ pub enum Function {
     IntegerUnary(Unary),
     FloatBinary(Binary),
     IntegerBinary(Binary),
+    FloatDivmod {
+        remainder: bool,
+    },
+    IntegerDivmod {
+        remainder: bool,
+    },
     /// A power whose exponents are all the same.
     UniformPow,
     /// With the bits that make a condition true.
@@ -41,6 +47,8 @@ impl Function {
             Self::IntegerUnary(op) => integer_unary(isa, op, [x[0]], out),
             Self::FloatBinary(op) => float_binary(isa, op, [x[0], x[1]], out),
             Self::IntegerBinary(op) => integer_binary(isa, op, [x[0], x[1]], out),
+            Self::FloatDivmod { remainder } => float_divmod(isa, remainder, [x[0], x[1]], out),
+            Self::IntegerDivmod { remainder } => integer_divmod(isa, remainder, [x[0], x[1]], out),
             Self::UniformPow => pow::uniform(isa, [x[0], x[1]], out),
             Self::Select(significant) => select(isa, significant, [x[0], x[1], x[2]], out),
             Self::Cast(types) => cast::convert(isa, types, x[0], out),
@@ -145,6 +153,32 @@ pub fn integer_binary(isa: Isa, op: Binary, operands: [&[u8]; 2], out: &mut [u8]
     }
 }
 
+fn float_divmod(isa: Isa, remainder: bool, operands: [&[u8]; 2], out: &mut [u8]) -> Outcome {
+    map_two(isa, operands, out, |a: f32, b| {
+        let rest = a % b;
+        let steps_down = rest != 0.0 && (rest < 0.0) != (b < 0.0);
+        let value = match remainder {
+            true if steps_down => rest + b,
+            true => rest,
+            false if b == 0.0 => a / b,
+            false => {
+                let whole = ((f64::from(a) - f64::from(rest)) / f64::from(b)).round();
+                (whole - f64::from(steps_down)) as f32
+            }
+        };
+        (value, false)
+    })
+}
+
+/// In float64, which has vector division, and whose quotient of two int32 has the right floor.
+fn integer_divmod(isa: Isa, remainder: bool, operands: [&[u8]; 2], out: &mut [u8]) -> Outcome {
+    map_two(isa, operands, out, |a: i32, b| {
+        let quotient = (f64::from(a) / f64::from(b)).floor();
+        let value = if remainder { f64::from(a) - quotient * f64::from(b) } else { quotient };
+        (value as i32, f64::from(value as i32) != value)
+    })
+}
+
 /// `a` where the condition has any of the bits of `significant`, and `b` elsewhere.
 pub fn select(isa: Isa, significant: u32, operands: [&[u8]; 3], out: &mut [u8]) -> Outcome {
     with_simd!(isa, simd => simd.enter(
@@ -165,10 +199,16 @@ pub fn dropout(cpu: Cpu, mask: Mask, x: &[f32], out: &mut [f32]) {
     });
 }
 
-pub fn random(cpu: Cpu, distribution: Distribution, key: [i32; 4], out: &mut [f32]) {
-    cpu.for_each_part(width(cpu, out.len()), out, CHUNK, |offset, out| {
-        out.iter_mut().zip(distribution.values(key, offset)).for_each(|(out, value)| *out = value);
-    });
+impl Cpu {
+    /// Fills `out` with the values that `random` would give next.
+    pub fn draw(self, distribution: Distribution, random: &Random, out: &mut [f32]) {
+        self.for_each_part(width(self, out.len()), out, CHUNK, |offset, out| {
+            with_simd!(self.isa, simd => simd.enter(
+                #[inline(always)]
+                || distribution.fill(random, offset, out)
+            ));
+        });
+    }
 }
 
 fn compare<T>(isa: Isa, op: Binary, [a, b]: [&[u8]; 2], out: &mut [u8]) -> Outcome

@@ -144,19 +144,20 @@ pub fn index_add(cpu: Cpu, base: &[f32], indices: &[u32], rows: &[f32], out: &mu
     });
 }
 
-/// `base`, with each of `values` added where [`take_along`] would take it from.
+/// `base`, with each of `values` merged in where [`take_along`] would take it from.
 pub fn scatter_along(
     cpu: Cpu,
     [len, k]: [usize; 2],
     [base, values]: [&[f32]; 2],
     indices: &[u32],
     out: &mut [f32],
+    merge: impl Fn(f32, f32) -> f32 + Sync,
 ) {
     cpu.for_each_band(scatter_width(cpu, base.len(), values.len()), out, len, |rows, out| {
         for (row, out) in rows.zip(out.chunks_exact_mut(len)) {
             start_from(base, row * len, out);
             for (&index, value) in indices[row * k..][..k].iter().zip(&values[row * k..]) {
-                out[index as usize] += value;
+                out[index as usize] = merge(out[index as usize], *value);
             }
         }
     });

@@ -21,6 +21,7 @@ pub mod quant;
 pub mod reduce;
 pub mod rope;
 mod rows;
+pub mod scan;
 mod simd;
 pub mod softmax;
 mod special;

@@ -61,6 +61,23 @@ extern "C" __global__ void binary_integers(IN_PLACE View a, IN_PLACE View b, IN_
   }
 }
 
+extern "C" __global__ void divmod(IN_PLACE View a, IN_PLACE View b, unsigned *to, unsigned count,
+                                  unsigned remainder, Guard guard) {
+  await_earlier_kernels();
+  if (guard.tripped()) return;
+  BY_THREAD(i, count) {
+    bool whole = a.dtype == I32;
+    double x = whole ? (double)a.at<int>(i) : (double)a.at<float>(i);
+    double y = whole ? (double)b.at<int>(i) : (double)b.at<float>(i);
+    double rest = fmod(x, y), quotient = y == 0.0 ? x / y : rint((x - rest) / y);
+    if (rest * y < 0.0) quotient -= 1.0, rest += y;
+    double z = remainder ? rest : quotient;
+    if (!whole) to[i] = __float_as_uint((float)z);
+    else if (y != 0.0 && z <= 2147483647.0) to[i] = (int)z;
+    else guard.fail(i, 0);
+  }
+}
+
 extern "C" __global__ void choose(IN_PLACE View condition, IN_PLACE View a, IN_PLACE View b,
                                   unsigned *to, unsigned count) {
   await_earlier_kernels();
@@ -95,6 +112,16 @@ extern "C" __global__ void draw(const unsigned *key, float *to, unsigned count, 
     } else {
       to[i] = (float)uniform(state, i);
     }
+  }
+}
+
+extern "C" __global__ void draw_integers(const unsigned *key, unsigned *to, unsigned count,
+                                         unsigned low, unsigned span) {
+  await_earlier_kernels();
+  u64 state = keyed(key);
+  BY_THREAD(i, count) {
+    u64 bits = split_mix(state, i);
+    to[i] = low + (unsigned)(((bits >> 32) * span + ((bits & 0xffffffffu) * span >> 32)) >> 32);
   }
 }
 

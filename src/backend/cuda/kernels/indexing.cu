@@ -23,6 +23,16 @@ extern "C" __global__ void gather_rows(IN_PLACE View table, const int *indices, 
   }
 }
 
+// A thread takes a list in order, so the last of any repeats stays.
+extern "C" __global__ void put_along(const unsigned *values, const int *indices, unsigned *to,
+                                     unsigned lists, unsigned n, unsigned k, Guard guard) {
+  await_earlier_kernels();
+  if (guard.tripped()) return;
+  BY_THREAD(list, lists) {
+    for (unsigned i = list * k; i < (list + 1) * k; i++) to[list * n + indices[i]] = values[i];
+  }
+}
+
 // Keys that sort the places of each list by their indices.
 extern "C" __global__ void key_indices(const int *indices, u64 *keys, unsigned count) {
   await_earlier_kernels();

@@ -131,3 +131,21 @@ extern "C" __global__ void take_places(const u64 *keys, unsigned *to, unsigned c
   await_earlier_kernels();
   BY_THREAD(i, count) to[i] = keys[i / k * n + i % k];
 }
+
+// A thread takes a line of `n` values, which lie `inner` apart.
+extern "C" __global__ void scan(const unsigned *x, unsigned *to, unsigned lines, unsigned n,
+                                unsigned inner, unsigned product, unsigned reverse,
+                                unsigned whole, Guard guard) {
+  await_earlier_kernels();
+  if (guard.tripped()) return;
+  BY_THREAD(line, lines) {
+    double total = product;
+    for (unsigned step = 0; step < n; step++) {
+      unsigned i = (line / inner * n + (reverse ? n - 1 - step : step)) * inner + line % inner;
+      double value = whole ? (double)(int)x[i] : (double)__uint_as_float(x[i]);
+      total = product ? total * value : total + value;
+      if (whole) total = (int)(to[i] = guard.narrow((long long)total, i));
+      else to[i] = __float_as_uint((float)total);
+    }
+  }
+}

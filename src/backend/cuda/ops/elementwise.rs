@@ -39,6 +39,12 @@ pub fn binary(s: &mut Script, op: Binary, a: &Tensor, b: &Tensor, to: &Tensor) -
     }
 }
 
+pub fn divmod(s: &mut Script, remainder: bool, x: &[Tensor], to: &Tensor) -> Result<()> {
+    let ([a, b], count) = (&[0, 1].map(|at| x[at].broadcast_to(to.shape())), to.count());
+    let (kernel, guard) = ((ELEMENTWISE, c"divmod"), Guard(Some(Failure::Division)));
+    s.launch(kernel, Grid::threads(count), &[a, b, &to.at, &count, &u32::from(remainder), &guard])
+}
+
 pub fn choose(s: &mut Script, x: &[Tensor], to: &Tensor) -> Result<()> {
     let ([condition, a, b], count) =
         (&[0, 1, 2].map(|at| x[at].broadcast_to(to.shape())), to.count());
@@ -54,6 +60,11 @@ pub fn dropout(s: &mut Script, x: &[Tensor], probability: f32, to: &Tensor) -> R
 pub fn random(s: &mut Script, distribution: Distribution, key: &Tensor, to: &Tensor) -> Result<()> {
     let (count, normal) = (to.count(), u32::from(distribution == Distribution::Normal));
     s.launch((ELEMENTWISE, c"draw"), Grid::threads(count), &[&key.at, &to.at, &count, &normal])
+}
+
+pub fn randint(s: &mut Script, [low, high]: [i32; 2], key: &Tensor, to: &Tensor) -> Result<()> {
+    let (kernel, count, span) = ((ELEMENTWISE, c"draw_integers"), to.count(), high.abs_diff(low));
+    s.launch(kernel, Grid::threads(count), &[&key.at, &to.at, &count, &low.cast_unsigned(), &span])
 }
 
 pub fn advance(s: &mut Script, key: &Tensor) -> Result<()> {

@@ -72,6 +72,16 @@ pub fn scatter(s: &mut Script, x: &[Tensor], lists: Lists, to: &Tensor) -> Resul
     s.launch(kernel, lists.grid(), &[&x[2].at, &x[1].at, &keys, &to.at, &lists, &Guard(None)])
 }
 
+pub fn put_along(s: &mut Script, x: &[Tensor], to: &Tensor) -> Result<()> {
+    shape::start_from(s, &x[0], to)?;
+    let (kernel, Lists { lists, n, k, .. }) = ((INDEXING, c"put_along"), along_rows(x));
+    s.launch(
+        kernel,
+        Grid::threads(lists),
+        &[&x[2].at, &x[1].at, &to.at, &lists, &n, &k, &Guard(None)],
+    )
+}
+
 pub fn set_rows(s: &mut Script, x: &[Tensor]) -> Result<()> {
     let (lists, kernel, guard) = (of_rows(x), (INDEXING, c"set_rows"), Guard(None));
     let keys = lists.keys(s, &x[1])?;

@@ -52,7 +52,7 @@ pub enum Use {
     Temporary,
 }
 
-/// Every op has a kernel, so this is a matter of size.
+/// Nearly every op has a kernel, so this is mostly a matter of size.
 pub fn supports(operation: &Operation, bfloat16: Bfloat16) -> bool {
     let is_small = |layout: &Layout| {
         let blocks = layout.span() / layout.element_size();
@@ -163,12 +163,18 @@ fn add(
         Op::Constant(number) => elementwise::constant(s, number, to),
         Op::Unary(op) => elementwise::unary(s, op, &x[0], to),
         Op::Binary(op) => elementwise::binary(s, op, &x[0], &x[1], to),
+        Op::Divmod { remainder } => elementwise::divmod(s, remainder, x, to),
         Op::Where => elementwise::choose(s, x, to),
         Op::Dropout(probability) => elementwise::dropout(s, x, probability.get(), to),
         Op::Random(distribution) => elementwise::random(s, distribution, &x[1], to),
+        Op::RandInt(bounds) => elementwise::randint(s, bounds, &x[1], to),
         Op::Advance => elementwise::advance(s, to),
         Op::MatMul { transposed } => linalg::matmul(s, &x[0], &x[1], transposed, to, epilogue),
         Op::Reduce { op, axes, .. } => reduce::reduce(s, op, axes, &x[0], to),
+        Op::RoutedLinear | Op::RoutedLinearBackward => {
+            Err(error!(Backend, "{operation} has no kernel for CUDA"))
+        }
+        Op::Scan { product, axis, reverse } => reduce::scan(s, product, axis, reverse, &x[0], to),
         Op::SumSquares => reduce::sum_squares(s, &x[0], to),
         Op::TopK(_) => reduce::top_k(s, &x[0], true, to),
         Op::Argsort { descending } => reduce::top_k(s, &x[0], descending, to),
@@ -185,6 +191,7 @@ fn add(
         Op::TakeAlong => indexing::gather(s, x, indexing::along_rows(x), to),
         Op::IndexAdd => indexing::scatter(s, x, indexing::of_rows(x), to),
         Op::ScatterAlong => indexing::scatter(s, x, indexing::along_rows(x), to),
+        Op::PutAlong => indexing::put_along(s, x, to),
         Op::SetRows => indexing::set_rows(s, x),
         Op::Concat(axis) => shape::concat(s, x, axis, to),
         Op::Cast(_) => shape::copy(s, &x[0], to),

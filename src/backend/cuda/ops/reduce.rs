@@ -5,7 +5,7 @@ use crate::backend::cuda::modules::REDUCE;
 use crate::backend::cuda::script::{Argument, Arguments, Failure, Grid, Guard, Script, WARP};
 use crate::backend::cuda::tensor::{Tensor, View};
 use crate::error::Result;
-use crate::graph::{Axes, Reduction};
+use crate::graph::{Axes, Axis, Reduction};
 use crate::tensor::DType;
 
 /// The kernels' number for it, after those of [`Reduction`].
@@ -40,6 +40,23 @@ pub fn reduce(s: &mut Script, op: Reduction, axes: Axes, x: &Tensor, to: &Tensor
     let overflows = op == Reduction::Sum && x.dtype() == DType::I32;
     let guard = Guard(overflows.then_some(Failure::Arithmetic));
     in_parts(s, op as u32, |axis| axes.contains(axis, x.shape().len()), x, to, &guard)
+}
+
+pub fn scan(
+    s: &mut Script,
+    product: bool,
+    axis: Axis,
+    reverse: bool,
+    x: &Tensor,
+    to: &Tensor,
+) -> Result<()> {
+    let (shape, axis) = (x.shape(), axis.index(x.shape().len()));
+    let (len, inner) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
+    let [product, reverse, integer] = &[product, reverse, x.dtype() == DType::I32].map(u32::from);
+    let (lines, guard) = (x.count() / len, Guard(Some(Failure::Arithmetic)));
+    let arguments: [&dyn Argument; 9] =
+        [&x.at, &to.at, &lines, &len, &inner, product, reverse, integer, &guard];
+    s.launch((REDUCE, c"scan"), Grid::threads(lines), &arguments)
 }
 
 pub fn sum_squares(s: &mut Script, x: &Tensor, to: &Tensor) -> Result<()> {

@@ -48,3 +48,11 @@ pub fn lerp(s: &mut Session, x: Tensor, other: Tensor, weight: Tensor) -> Result
     let (start, share) = (s.select(is_near, x, other)?, s.select(is_near, weight, beyond)?);
     s.sub(other, x).and_then(|span| s.mul(share, span)).and_then(|step| s.add(start, step))
 }
+
+pub fn floor_divide(s: &mut Session, a: Tensor, b: Tensor) -> Result<Tensor> {
+    s.apply(Op::Divmod { remainder: false }, [a, b])
+}
+
+pub fn remainder(s: &mut Session, a: Tensor, b: Tensor) -> Result<Tensor> {
+    s.apply(Op::Divmod { remainder: true }, [a, b])
+}

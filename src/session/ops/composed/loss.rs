@@ -1,10 +1,51 @@
 //! Losses. Their arithmetic and their defaults are PyTorch's.
 
-use super::{check_axes, with};
+use super::{check_axes, length_of, ones_along, with};
 use crate::error::{Result, ensure};
-use crate::graph::Binary;
+use crate::graph::{Binary, Op};
 use crate::session::{LossReduction, Session, Tensor};
 use crate::tensor::DType;
+
+pub fn cross_entropy_with(
+    s: &mut Session,
+    logits: Tensor,
+    targets: Tensor,
+    weight: Option<Tensor>,
+    by: LossReduction,
+    ignore_index: i32,
+    smoothing: f32,
+) -> Result<Tensor> {
+    let is_share = (0.0..=1.0).contains(&smoothing);
+    ensure!(is_share, Argument, "label_smoothing is {smoothing}; give a share from 0 to 1");
+    let plain = s.apply(Op::CrossEntropy(ignore_index), [logits, targets])?;
+    let ones = ones_along(s, logits, -1)?;
+    let weights =
+        s.shaped_like(weight.unwrap_or(ones), ones).and_then(|x| s.cast(x, DType::F32))?;
+    let (classes, share) = (length_of(s, logits, -1)?, s.scalar(smoothing)?);
+    let even = s.div(share, classes)?;
+    if s.dtype(targets)?.is_float() {
+        let smoothed = s.scale(targets, 1.0 - smoothing).and_then(|kept| s.add(kept, even))?;
+        let weighted = s.mul(smoothed, weights)?;
+        let each = s.apply(Op::CrossEntropy(ignore_index), [logits, weighted])?;
+        return s.reduce_loss(each, by);
+    }
+
+    let (counted, first) = (with(s, Binary::Ne, targets, ignore_index)?, s.scalar(0)?);
+    let own = s.select(counted, targets, first).and_then(|safe| s.get_rows(weights, safe))?;
+    let zero = s.scalar(0.0)?;
+    let own = s.select(counted, own, zero)?;
+    let mut each = s.scale(own, 1.0 - smoothing).and_then(|kept| s.mul(plain, kept))?;
+    if smoothing > 0.0 {
+        let logs = s.log_softmax(logits, -1).and_then(|logs| s.matmul(logs, weights))?;
+        let spread = s.mul(logs, even).and_then(|all| s.select(counted, all, zero))?;
+        each = s.sub(each, spread)?;
+    }
+    if by != LossReduction::Mean {
+        return s.reduce_loss(each, by);
+    }
+    let (total, count) = (s.sum(each, &[], false)?, s.sum(own, &[], false)?);
+    s.div(total, count)
+}
 
 pub fn mse_loss(s: &mut Session, x: Tensor, target: Tensor, by: LossReduction) -> Result<Tensor> {
     difference(s, x, target).and_then(|x| s.square(x)).and_then(|each| s.reduce_loss(each, by))
@@ -89,7 +130,7 @@ fn paired(s: &mut Session, x: Tensor, target: Tensor) -> Result<Tensor> {
     check_floats(s, x).and_then(|()| s.shaped_like(target, x))
 }
 
-fn check_floats(s: &mut Session, x: Tensor) -> Result<()> {
+pub fn check_floats(s: &mut Session, x: Tensor) -> Result<()> {
     let (dtype, label) = (s.dtype(x)?, s.graph[s.node(x)?].label());
     ensure!(dtype.is_float(), DType, "{label} holds {dtype}; cast it to float32");
     Ok(())

@@ -1,22 +1,39 @@
 //! The op table's composed rows. Each is a function here, made of other ops, and so has its gradient
 //! and every back end for nothing.
 
+mod conv;
+mod einsum;
 mod elementwise;
+mod indexing;
 mod linalg;
+mod lists;
 mod logic;
 mod loss;
+mod norm;
+mod order;
+mod random;
+mod rearrange;
 mod reduce;
+mod resample;
 mod shape;
 
+use conv::*;
 use elementwise::*;
+use indexing::*;
 use linalg::*;
 use logic::*;
 use loss::*;
+use norm::*;
+use order::*;
+pub use rearrange::Padding;
+use rearrange::*;
 use reduce::*;
+pub use resample::Interpolation;
+use resample::*;
 use shape::*;
 
 use crate::error::Result;
-use crate::graph::{Binary, Number, Op};
+use crate::graph::{Axis, Binary, Fit, Number, Op};
 use crate::op_table::{setting_type, with_op_table};
 use crate::session::{LossReduction, Session, Tensor};
 
@@ -25,11 +42,11 @@ macro_rules! methods {
         $(#[doc = $doc:literal])*
         $name:ident(
             $($operand:ident),* $([$($optional:ident),*])?
-            $(; $($setting:ident: $kind:ident = $default:expr),*)?
+            $(; $($setting:ident: $kind:ident $(= $default:expr)?),*)?
         ) $($suffix:literal)? -> $gives:ident $(+ $second:ident)?,
     )* }) => {$(
         $(#[doc = $doc])*
-        #[allow(unused_parens)]
+        #[allow(unused_parens, clippy::too_many_arguments)]
         pub fn $name(
             &mut self,
             $($operand: Tensor,)*
@@ -37,7 +54,7 @@ macro_rules! methods {
             $($($setting: setting_type!($kind)),*)?
         ) -> Result<(Tensor $(, methods!($second))?)> {
             self.composing(stringify!($name), |s| {
-                $name(s, $($operand,)* $($($optional.into(),)*)? $($($setting),*)?)
+                self::$name(s, $($operand,)* $($($optional.into(),)*)? $($($setting),*)?)
             })
         }
     )*};
@@ -66,4 +83,73 @@ fn check_axes(s: &mut Session, x: Tensor, axes: &[isize]) -> Result<()> {
     // Asking for the type settles any resize.
     let id = s.dtype(x).and_then(|_| s.node(x))?;
     axes.iter().try_for_each(|&axis| s.graph.check_axis(id, axis))
+}
+
+/// The position of `axis` in `x`, and the length that it has now.
+fn measure(s: &mut Session, x: Tensor, axis: isize) -> Result<(usize, usize)> {
+    let shape = check_axes(s, x, &[axis]).and_then(|()| s.shape(x))?;
+    let position = Axis::new(axis)?.index(shape.len());
+    Ok((position, shape[position]))
+}
+
+/// How a message names `x`: its label and its shape.
+fn describe(s: &mut Session, x: Tensor) -> Result<String> {
+    let shape = s.shape(x)?;
+    Ok(format!("{} {shape}", s.graph[s.node(x)?].label()))
+}
+
+/// One `value` in the shape of `model`, but with a length that is multiplied and then added to.
+fn resized(
+    s: &mut Session,
+    value: Tensor,
+    model: Tensor,
+    axis: isize,
+    (times, plus): (usize, isize),
+) -> Result<Tensor> {
+    s.fit(Fit::Resize { axis: Axis::new(axis)?, times, plus }, value, model)
+}
+
+/// Zeros in the shape of `model`, but with `length` places along `axis`. They take no memory.
+fn with_length(s: &mut Session, model: Tensor, axis: isize, length: usize) -> Result<Tensor> {
+    let (zero, length) = (s.scalar(0.0)?, length.try_into().unwrap_or(isize::MAX));
+    resized(s, zero, model, axis, (0, length))
+}
+
+/// For an op that relies on a length: that, and a view of `x` that is in conflict if it changes.
+fn fixed(s: &mut Session, x: Tensor, axis: isize) -> Result<(Tensor, usize)> {
+    let (_, length) = measure(s, x, axis)?;
+    let model = with_length(s, x, axis, length)?;
+    Ok((s.shaped_like(x, model)?, length))
+}
+
+/// A vector of int32 ones, as long as an axis of `model`.
+fn ones_along(s: &mut Session, model: Tensor, axis: isize) -> Result<Tensor> {
+    let one = check_axes(s, model, &[axis]).and_then(|()| s.scalar(1))?;
+    s.fit(Fit::Along(Axis::new(axis)?), one, model)
+}
+
+/// The length of an axis of `model` as an int32, which follows a resize.
+fn length_of(s: &mut Session, model: Tensor, axis: isize) -> Result<Tensor> {
+    ones_along(s, model, axis).and_then(|ones| s.sum(ones, &[], false))
+}
+
+/// 0, 1, 2 and so on as int32, for each place along an axis of `model`.
+fn places(s: &mut Session, model: Tensor, axis: isize) -> Result<Tensor> {
+    let counts = ones_along(s, model, axis).and_then(|ones| s.cumsum(ones, 0))?;
+    with(s, Binary::Sub, counts, 1)
+}
+
+/// The places along `axis` that a vector of `indices` names.
+fn pick(s: &mut Session, x: Tensor, axis: isize, indices: Tensor) -> Result<Tensor> {
+    let rows = s.transpose(x, axis, 0).and_then(|x| s.get_rows(x, indices))?;
+    s.transpose(rows, axis, 0)
+}
+
+fn swap_last(s: &mut Session, x: Tensor, axis: isize) -> Result<Tensor> {
+    if axis == -1 { Ok(x) } else { s.transpose(x, axis, -1) }
+}
+
+/// A vector as a column, with `after` more axes of length 1.
+fn column(s: &mut Session, vector: Tensor, after: usize) -> Result<Tensor> {
+    (0..after).try_fold(vector, |x, _| s.unsqueeze(x, -1))
 }

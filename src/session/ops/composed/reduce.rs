@@ -1,8 +1,8 @@
-//! Reductions, and sorting.
+//! Reductions.
 
-use super::{check_axes, with};
+use super::{check_axes, measure, resized, with};
 use crate::error::{Result, ensure};
-use crate::graph::{Axes, Binary, Fit, Op, Reduction};
+use crate::graph::{Axes, Axis, Binary, Fit, Number, Op, Reduction};
 use crate::session::{Session, Tensor};
 use crate::tensor::DType;
 
@@ -68,7 +68,13 @@ pub fn std(
 pub fn logsumexp(s: &mut Session, x: Tensor, axes: &[isize], keep: bool) -> Result<Tensor> {
     check_axes(s, x, axes)?;
     let x = floats(s, x)?;
-    let top = s.detach(x).and_then(|x| s.max(x, axes, true))?;
+    let plain = s.detach(x)?;
+    let top = match s.shape(x)?.elements() {
+        0 => by_rows(s, plain, axes, true, |s, rows| {
+            not_empty(s, rows, f32::NEG_INFINITY).and_then(|rows| s.max(rows, &[-1], true))
+        }),
+        _ => s.max(plain, axes, true),
+    }?;
     // Taking away an infinity would leave NaN.
     let (finite, zero) = (s.isfinite(top)?, s.scalar(0.0)?);
     let shift = s.select(finite, top, zero)?;
@@ -116,16 +122,47 @@ pub fn cosine_similarity(
     s.mul(a, b).and_then(|products| s.sum(products, &[axis], false))
 }
 
-pub fn argsort(s: &mut Session, x: Tensor, axis: isize, descending: bool) -> Result<Tensor> {
-    let indices = swap_last(s, x, axis).and_then(|x| s.apply(Op::Argsort { descending }, [x]))?;
-    swap_last(s, indices, axis)
+pub fn cumsum(s: &mut Session, x: Tensor, axis: isize) -> Result<Tensor> {
+    s.apply(Op::Scan { product: false, axis: Axis::new(axis)?, reverse: false }, [x])
 }
 
-pub fn sort(s: &mut Session, x: Tensor, axis: isize, descending: bool) -> Result<(Tensor, Tensor)> {
-    let rows = swap_last(s, x, axis)?;
-    let indices = s.argsort(rows, -1, descending)?;
-    let values = s.take_along(rows, indices)?;
-    Ok((swap_last(s, values, axis)?, swap_last(s, indices, axis)?))
+pub fn cumprod(s: &mut Session, x: Tensor, axis: isize) -> Result<Tensor> {
+    s.apply(Op::Scan { product: true, axis: Axis::new(axis)?, reverse: false }, [x])
+}
+
+pub fn prod(s: &mut Session, x: Tensor, axes: &[isize], keep: bool) -> Result<Tensor> {
+    by_rows(s, x, axes, keep, |s, rows| {
+        let products = not_empty(s, rows, 1).and_then(|rows| s.cumprod(rows, -1))?;
+        s.slice(products, -1, -1..)
+    })
+}
+
+/// A reduction by `each`, which takes the values of each result as a row.
+pub fn by_rows(
+    s: &mut Session,
+    x: Tensor,
+    axes: &[isize],
+    keep: bool,
+    each: impl FnOnce(&mut Session, Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    // It is never computed, and only lends its shape.
+    let model = s.sum(x, axes, keep)?;
+    let (rank, axes) = (s.shape(x)?.len(), Axes::new(axes)?);
+    let (reduced, kept): (Vec<_>, Vec<_>) =
+        (0..rank as isize).partition(|&axis| axes.contains(axis as usize, rank));
+    let moved = s.permute(x, &[&kept[..], &reduced].concat())?;
+    let rows =
+        if rank == 0 { s.unsqueeze(x, 0) } else { s.flatten(moved, kept.len() as isize, -1) }?;
+    each(s, rows).and_then(|results| s.fit(Fit::Reshape, results, model))
+}
+
+/// Rows that are empty now get a value which changes no result.
+fn not_empty(s: &mut Session, rows: Tensor, neutral: impl Into<Number>) -> Result<Tensor> {
+    if measure(s, rows, -1)?.1 > 0 {
+        return Ok(rows);
+    }
+    let first = s.scalar(neutral).and_then(|value| resized(s, value, rows, -1, (0, 1)))?;
+    s.concat(&[first, rows], -1)
 }
 
 fn reduce(s: &mut Session, op: Reduction, x: Tensor, axes: &[isize], keep: bool) -> Result<Tensor> {
@@ -176,8 +213,4 @@ fn root(s: &mut Session, x: Tensor, p: f32) -> Result<Tensor> {
     let safe = s.select(is_zero, one, x)?;
     let root = if p == 2.0 { s.sqrt(safe) } else { with(s, Binary::Pow, safe, p.recip()) }?;
     s.select(is_zero, zero, root)
-}
-
-fn swap_last(s: &mut Session, x: Tensor, axis: isize) -> Result<Tensor> {
-    if axis == -1 { Ok(x) } else { s.transpose(x, axis, -1) }
 }

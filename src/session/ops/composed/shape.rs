@@ -1,9 +1,10 @@
 //! Ops that add or drop axes, or that take their shape from a tensor.
 
-use super::{check_axes, with};
-use crate::error::{Result, ensure};
+use super::{check_axes, describe, measure, with};
+use crate::error::{Result, ensure, error};
 use crate::graph::Binary;
 use crate::session::{Session, Tensor};
+use crate::tensor::Shape;
 
 pub fn zeros_like(s: &mut Session, x: Tensor) -> Result<Tensor> {
     s.scalar(0).and_then(|zero| s.full_like(x, zero))
@@ -41,6 +42,35 @@ pub fn unsqueeze(s: &mut Session, x: Tensor, axis: isize) -> Result<Tensor> {
         0 => s.unflatten(x, 0, &[1, -1]),
         after => s.unflatten(x, after - 1, &[-1, 1]),
     }
+}
+
+pub fn narrow(
+    s: &mut Session,
+    x: Tensor,
+    axis: isize,
+    start: i32,
+    length: usize,
+) -> Result<Tensor> {
+    let (own, start) = (measure(s, x, axis)?.1 as isize, start as isize);
+    let end = start.saturating_add_unsigned(length);
+    ensure!(
+        start >= -own && end <= if start < 0 { 0 } else { own },
+        Shape,
+        "{length} places from {start} leave axis {axis} of {}; keep them inside it",
+        describe(s, x)?
+    );
+    if start < 0 && end == 0 { s.slice(x, axis, start..) } else { s.slice(x, axis, start..end) }
+}
+
+pub fn expand(s: &mut Session, x: Tensor, sizes: &[isize]) -> Result<Tensor> {
+    let (own, name) = (Shape::check_rank(sizes.len()).and_then(|()| s.shape(x))?, describe(s, x)?);
+    let lengths = sizes.iter().enumerate().map(|(axis, &size)| match size {
+        -1 => (axis + own.len()).checked_sub(sizes.len()).map(|axis| own[axis]),
+        _ => size.try_into().ok(),
+    });
+    let refusal =
+        || error!(Shape, "{sizes:?} is no shape for {name}; give -1 only for an axis that it has");
+    s.broadcast_to(x, &lengths.collect::<Option<Vec<_>>>().ok_or_else(refusal)?)
 }
 
 pub fn tril(s: &mut Session, x: Tensor, diagonal: i32) -> Result<Tensor> {

@@ -2,7 +2,9 @@
 
 use magnus::prelude::*;
 use magnus::{RArray, Ruby, Symbol, Value};
-use tannin::{DType, ErrorKind, LossReduction, Pairing, Shape, Tensor, has_room_for};
+use tannin::{
+    DType, ErrorKind, Interpolation, LossReduction, Padding, Pairing, Shape, Tensor, has_room_for,
+};
 
 use crate::convert::{self, describe};
 use crate::error::{Result, refuse};
@@ -114,6 +116,43 @@ impl Argument for LossReduction {
             "batchmean" => Ok(Self::BatchMean),
             _ => must_be(ErrorKind::Argument, name, ":mean, :sum, :batchmean or :none", value),
         }
+    }
+}
+
+impl Argument for Padding {
+    fn read(name: &str, value: Value) -> Result<Self> {
+        match convert::text(value)?.as_str() {
+            "constant" => Ok(Self::Constant),
+            "reflect" => Ok(Self::Reflect),
+            "replicate" => Ok(Self::Replicate),
+            "circular" => Ok(Self::Circular),
+            _ => must_be(
+                ErrorKind::Argument,
+                name,
+                ":constant, :reflect, :replicate or :circular",
+                value,
+            ),
+        }
+    }
+}
+
+impl Argument for Interpolation {
+    fn read(name: &str, value: Value) -> Result<Self> {
+        let wanted = ":nearest, :nearest_exact, :linear, :bilinear, :trilinear, :bicubic or :area";
+        match convert::text(value)?.as_str() {
+            "nearest" => Ok(Self::Nearest),
+            "nearest_exact" | "nearest-exact" => Ok(Self::NearestExact),
+            "linear" | "bilinear" | "trilinear" => Ok(Self::Linear),
+            "bicubic" => Ok(Self::Cubic),
+            "area" => Ok(Self::Area),
+            _ => must_be(ErrorKind::Argument, name, wanted, value),
+        }
+    }
+}
+
+impl Argument for String {
+    fn read(_: &str, value: Value) -> Result<Self> {
+        convert::text(value)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use magnus::prelude::*;
 use magnus::{RModule, Ruby, Value};
+use tannin::backend::Distribution;
 use tannin::{Array, Random};
 
 use crate::argument::Argument;
@@ -78,12 +79,8 @@ fn random(ruby: &Ruby, shape: Value, from: Value, normal: bool) -> Result<Tensor
         Ok(Generator(generator)) => vm::run(ruby, 0, || generator.random())?,
         Err(_) => Random::new(convert::count("seed", from)? as u64),
     };
-    let draw = if normal { Random::normal } else { Random::uniform };
-    let fill = || {
-        let mut random = source.clone();
-        Array::from_fn(&shape, |_| draw(&mut random))
-    };
-    made(ruby, || vm::run(ruby, number::work(&shape), fill))
+    let of = if normal { Distribution::Normal } else { Distribution::Uniform };
+    made(ruby, || vm::run(ruby, number::work(&shape), || source.array(of, &shape)))
 }
 
 fn converted(ruby: &Ruby, other: &Tensor, dtype: Value) -> Result<Tensor> {

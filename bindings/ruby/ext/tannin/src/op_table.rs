@@ -2,13 +2,15 @@
 
 use magnus::prelude::*;
 use magnus::{RArray, RModule, Ruby, Value};
-use tannin::{ErrorKind, Gives, LossReduction, OP_TABLE, Setting, TableOp, Tensor};
+use tannin::{
+    ErrorKind, Interpolation, LossReduction, OP_TABLE, Padding, Setting, TableOp, Tensor,
+};
 
 use crate::argument::Argument;
 use crate::error::{Result, refuse};
 use crate::ops::{Nodes, Op};
 
-/// The arguments are all of the row's operands and settings, in order. A setting of nil is its default.
+/// The arguments are all of the row's operands and settings, in order. A setting of nil is any default.
 pub fn read(name: &str, arguments: RArray) -> Result<Op> {
     let Some(op) = OP_TABLE.iter().find(|op| op.name == name) else {
         return refuse(ErrorKind::Internal, format!("there is no op named {name}"));
@@ -22,8 +24,13 @@ pub fn read(name: &str, arguments: RArray) -> Result<Op> {
     for name in op.optional {
         operands.push(Option::read(name, next()?)?);
     }
-    for (name, default) in op.settings {
-        settings.push(setting(name, default, next()?)?);
+    for (name, like, is_default) in op.settings {
+        let value = next()?;
+        settings.push(if *is_default && value.is_nil() {
+            like.clone()
+        } else {
+            setting(name, like, value)?
+        });
     }
     Ok(Box::new(move |s| {
         (op.apply)(s, &operands, &settings).map(|nodes| match *nodes {
@@ -41,9 +48,14 @@ fn name_in_ruby(operand: &'static str) -> &'static str {
     }
 }
 
-fn setting(name: &str, default: &Setting, value: Value) -> Result<Setting> {
-    Ok(match default {
-        _ if value.is_nil() => default.clone(),
+fn setting(name: &str, like: &Setting, value: Value) -> Result<Setting> {
+    Ok(match like {
+        Setting::Count(_) => Setting::Count(usize::read(name, value)?),
+        Setting::Pair(_) => Setting::Pair(Argument::read(name, value)?),
+        Setting::Wholes(_) => Setting::Wholes(Vec::read(name, value)?),
+        Setting::Factors(_) => Setting::Factors(Vec::read(name, value)?),
+        Setting::Padding(_) => Setting::Padding(Padding::read(name, value)?),
+        Setting::Interpolation(_) => Setting::Interpolation(Interpolation::read(name, value)?),
         Setting::Real(_) => Setting::Real(f32::read(name, value)?),
         Setting::Whole(_) => Setting::Whole(i32::read(name, value)?),
         Setting::Loss(_) => Setting::Loss(LossReduction::read(name, value)?),
@@ -69,8 +81,7 @@ pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::E
         let settings = ruby.ary_from_iter(op.settings.iter().map(|own| ruby.to_symbol(own.0)));
         (ruby.to_symbol(op.name), (op.operands.len() - 1, optional, settings))
     };
-    let table =
-        ruby.hash_from_iter(OP_TABLE.iter().filter(|op| op.gives != Gives::Operator).map(row));
+    let table = ruby.hash_from_iter(OP_TABLE.iter().filter(|op| op.has_method()).map(row));
     table.freeze();
     native.const_set("OP_TABLE", table)
 }

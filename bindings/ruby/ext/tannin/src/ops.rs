@@ -74,8 +74,7 @@ ops! { s:
 
     matmul(x: Tensor, other: Tensor);
     linear(x: Tensor, weight: Tensor);
-
-    top_k_indices(x: Tensor, k: usize) => s.top_k(x, k).map(|(_, indices)| indices);
+    einsum(operands: Vec<Tensor>, equation: String) => s.einsum(&equation, &operands);
 
     softmax(
         x: Tensor, dim: isize, scale: f32, mask: Option<Tensor>, bias: Option<Tensor>, log: bool
@@ -104,6 +103,8 @@ ops! { s:
 
     get_rows(x: Tensor, index: Tensor);
     take_along(x: Tensor, index: Tensor);
+    index(x: Tensor, indices: Vec<Tensor>) => s.index(x, &indices);
+    arange(count: usize);
     index_add(x: Tensor, index: Tensor, source: Tensor);
     set_rows(x: Tensor, index: Tensor, source: Tensor);
 
@@ -123,6 +124,7 @@ ops! { s:
     broadcast_to(x: Tensor, shape: Shape) => s.broadcast_to(x, &shape);
     cast(x: Tensor, dtype: DType);
     concat(parts: Vec<Tensor>, dim: isize) => s.concat(&parts, dim);
+    stack(parts: Vec<Tensor>, dim: isize) => s.stack(&parts, dim);
     copy_into(x: Tensor, source: Tensor);
 
     conv1d(
@@ -146,6 +148,16 @@ ops! { s:
     dropout(x: Tensor, p: f32, generator: Generator) => s.dropout(x, p, &generator);
     rand(shape: Shape, generator: Generator) => s.rand(&shape, &generator);
     randn(shape: Shape, generator: Generator) => s.randn(&shape, &generator);
+    rand_like(x: Tensor, generator: Generator) => s.rand_like(x, &generator);
+    randn_like(x: Tensor, generator: Generator) => s.randn_like(x, &generator);
+    randint(low: i32, high: i32, size: Shape, generator: Generator) => {
+        s.randint(low, high, &size, &generator)
+    };
+    randperm(n: usize, generator: Generator) => s.randperm(n, &generator);
+    bernoulli(x: Tensor, generator: Generator) => s.bernoulli(x, &generator);
+    multinomial(x: Tensor, num_samples: usize, replacement: bool, generator: Generator) => {
+        s.multinomial(x, num_samples, replacement, &generator)
+    };
 
     detach(x: Tensor);
     grad(loss: Tensor, wanted: Vec<Tensor>, grad_output: Option<Tensor>, stored: bool) => {

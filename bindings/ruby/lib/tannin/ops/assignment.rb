@@ -4,15 +4,16 @@ module Tannin
   module Ops
     # Writes that need no plan to reach them, which tensors have and a session's nodes do not.
     module Assignment
-      # Overwrites part of a {Parameter} with +value+, broadcast and cast to fit. The selectors are
-      # those of a view in {Indexing#[]}; for a list of places, see {Indexing#index_copy!}.
+      # Overwrites what {Indexing#[]} would select from a {Parameter} with +value+, broadcast and
+      # cast to fit. In {Tannin.compile}, a mask must be the only selector, and +value+ the same for
+      # each place that it selects.
       def []=(*selectors, value)
-        if selectors.any? { places?(_1) }
-          raise InvalidArgumentError, "[]= takes Integers, Ranges and true; to write a list of " \
-                                      "places, use index_copy!"
+        if selectors.none? { places?(_1) }
+          self[*selectors].copy!(value)
+        else
+          value = apply(:cast, as_source(value), dtype)
+          fills?(selectors, value) ? fill(*selectors, value) : put(selectors, value)
         end
-
-        self[*selectors].copy!(value)
       end
 
       # These four write the result of the op of their name to a {Parameter}.
@@ -25,6 +26,21 @@ module Tannin
       def lerp!(other, weight) = become(lerp(other, weight))
 
       private
+
+      def fills?(selectors, value)
+        (selectors in [Ops => mask]) && mask?(mask) && mask.ndim + value.ndim <= ndim
+      end
+
+      def fill(mask, value)
+        check_mask(mask, 0)
+        copy!(choose(apply(:reshape, mask, mask.shape + ([1] * (ndim - mask.ndim))), value, self))
+      end
+
+      # The selectors pick from the row-major places, which are then written.
+      def put(selectors, value)
+        places = apply(:arange, numel).reshape(shape)[*selectors]
+        reshape(-1).index_copy!(0, places, value.broadcast_to(places.shape))
+      end
 
       def become(result)
         return copy!(result) if result.dtype == dtype || !(dtype in :int32 | :bool)

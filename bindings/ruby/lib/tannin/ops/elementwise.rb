@@ -27,6 +27,9 @@ module Tannin
 
       def **(other) = pow(other)
 
+      # As for Ruby's numbers, the result has the sign of +other+.
+      def %(other) = remainder(other)
+
       def -@ = neg
 
       # These values where +condition+ is true or not 0, and +other+ elsewhere; see also

@@ -1,5 +1,6 @@
 # frozen_string_literal: true
 
+require_relative "gathering"
 require_relative "masking"
 
 module Tannin
@@ -7,20 +8,23 @@ module Tannin
     # Ops that pick places. An +index+ is int32 data, and one that is negative or too large makes
     # the compute fail. Along axis 0 it may have any shape; along another it is read as a vector.
     module Indexing
+      include Gathering
       include Masking
 
       # Takes one selector for each of the leading axes: an Integer, which drops its axis; a Range,
       # as for {Shape#slice}; or +true+, for all of it. +nil+ adds an axis. That gives a view.
-      # One selector may instead be an int32 +index+ or an Array of Integers, which gathers those
+      # A selector may instead be an int32 +index+ or an Array of Integers, which gathers those
       # places as an embedding does. Integers count from the end if they are negative. Or it may be
       # a bool mask, which selects where it is true: as an Array anywhere, and as a tensor outside
-      # {Tannin.compile}.
+      # {Tannin.compile}. Indices on several axes broadcast against each other and pick one value
+      # for each of their places, as in PyTorch.
       #
       # @example
       #   x[-1]                   # the last row
       #   x[true, (0..).step(2)]  # every other column
       #   x[true, [2, 0]]         # two columns
       #   table[tokens]           # [..tokens, width]
+      #   x[rows, columns]        # one value for each pair
       #   x[x > 0]                # a vector of the positive values
       def [](*selectors)
         return with_new_axis(selectors) if selectors.any?(&:nil?)
@@ -49,12 +53,12 @@ module Tannin
       # write, like {Shape#copy!}, and its result is all of the receiver.
       def index_copy!(dim, index, source) = by_rows(:set_rows, dim, index, source)
 
-      # @return [Array] the +k+ greatest values along the last axis, greatest first, and their
-      #   indices as int32
-      def topk(k)
-        indices = apply(:top_k_indices, self, k)
-        [apply(:take_along, self, indices), indices]
-      end
+      # A copy, with each value of +src+, or one number, put at the place along +dim+ that +index+
+      # has for it. Of repeats, the last stays.
+      def scatter(dim, index, src) = apply(:scatter, self, index, operand(src), dim)
+
+      # As {scatter}, for floats that are added there. Repeats add up.
+      def scatter_add(dim, index, src) = apply(:scatter_add, self, index, operand(src), dim)
 
       private
 
@@ -66,8 +70,13 @@ module Tannin
 
       def picked(selectors)
         view = viewed(selectors)
-        dim = selectors.index { places?(_1) }
-        dim ? gathered(view, selectors.first(dim).grep_v(Integer).size, selectors[dim], dim) : view
+        dims = selectors.each_index.select { places?(selectors[_1]) }
+        return view if dims.empty?
+
+        view_dims = dims.map { selectors.first(_1).grep_v(Integer).size }
+        return gathered(view, *view_dims, selectors[dims.first], *dims) if dims.one?
+
+        paired(view, view_dims, dims.map { index_of(selectors[_1], _1) })
       end
 
       # Integers go first, since in a loop they leave the least for each gradient to fill. They go
@@ -83,13 +92,9 @@ module Tannin
       def places?(selector) = selector.is_a?(Ops) || selector.is_a?(Array)
 
       def check_selectors(selectors)
-        if selectors.size > shape.size
-          raise ShapeError, "shape #{shape} has no axis #{shape.size}; give fewer indices"
-        end
-        return if selectors.count { places?(_1) } < 2
+        return if selectors.size <= shape.size
 
-        raise InvalidArgumentError, "only one axis can take a list of places; index twice for " \
-                                    "every combination, or use gather"
+        raise ShapeError, "shape #{shape} has no axis #{shape.size}; give fewer indices"
       end
 
       def view_along(base, dim, selector)
@@ -104,27 +109,6 @@ module Tannin
         end
       end
 
-      # Axis +dim+ of the receiver has become axis +view_dim+ of the view.
-      def gathered(view, view_dim, index, dim)
-        return view.slice(0...0, dim: view_dim) if index.eql?([])
-
-        index = index.is_a?(Array) ? index_from(index, dim) : check_index(index)
-        rows = view.index_select(view_dim, index)
-        view_dim.zero? || index.shape.size == 1 ? rows : rows.unflatten(view_dim, index.shape)
-      end
-
-      def index_from(places, dim)
-        lengths = shape
-        integers(places.map { check_place(_1, dim, lengths) % lengths[dim] })
-      end
-
-      def check_index(index)
-        return index if index.dtype == :int32
-
-        raise DTypeError, "cannot index by #{index.dtype}; give int32 indices, or a bool mask. " \
-                          "The opposite of a mask is ~mask, not 1 - mask"
-      end
-
       def check_place(place, dim, lengths)
         unless place.is_a?(Integer)
           raise InvalidArgumentError, "an Array of places holds a value of class " \
@@ -135,9 +119,6 @@ module Tannin
         raise ShapeError, "index #{place} is outside axis #{dim} of shape #{lengths}; " \
                           "keep it within #{-lengths[dim]}...#{lengths[dim]}"
       end
-
-      # A constant vector of int32.
-      def integers(list) = apply(:concat, list.map { operand(_1, beside: :int32).reshape(1) }, 0)
 
       # The core indexes the first axis, and a view brings any other there without a copy.
       def by_rows(op, dim, index, *source)

@@ -8,8 +8,15 @@ module Tannin
       # The cross-entropy of these logits, +[.., classes]+, without storing their softmax.
       # @param targets int32 classes +[..]+, or float probabilities +[.., classes]+
       # @param ignore_index [Integer] the class that marks a row to leave out, of the mean too
-      def cross_entropy(targets, ignore_index: -100, reduction: :mean)
-        apply(:cross_entropy, self, targets, ignore_index, reduction)
+      # @param weight a factor for each class, by which a mean over int32 classes goes too
+      # @param label_smoothing [Numeric] the share of each target that is spread over all classes
+      def cross_entropy(targets, weight: nil, ignore_index: -100, reduction: :mean,
+                        label_smoothing: 0)
+        if weight.nil? && (label_smoothing in 0)
+          return apply(:cross_entropy, self, targets, ignore_index, reduction)
+        end
+
+        apply(:cross_entropy_with, self, targets, weight, reduction, ignore_index, label_smoothing)
       end
     end
   end

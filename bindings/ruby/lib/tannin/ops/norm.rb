@@ -2,7 +2,7 @@
 
 module Tannin
   module Ops
-    # Ops that normalise rows.
+    # Ops that normalise rows or channels.
     module Norm
       # The softmax of +x * scale + bias+ along +dim+, by default the last axis. A row that is all
       # hidden gives zeros.
@@ -25,6 +25,21 @@ module Tannin
 
       # +x / sqrt(mean(x**2) + eps) * weight+, along the last axis.
       def rms_norm(weight: nil, eps: 1e-5) = apply(:rms_norm, self, weight, eps)
+
+      # Normalises each channel of +[batch, channels, ..]+, and then applies +weight+ and +bias+.
+      # @param running_mean [Parameter, nil] with +running_var+, what is used outside training
+      # @param training [Boolean] whether to use the batch's own mean and variance. It then also
+      #   writes to any running ones, moving them by +momentum+ of the way.
+      def batch_norm(running_mean, running_var, weight: nil, bias: nil, training: false,
+                     momentum: 0.1, eps: 1e-5)
+        apply(:batch_norm, self, running_mean, running_var, weight, bias, training, momentum, eps)
+      end
+
+      # Normalises each of +num_groups+ runs of channels in each item of +[batch, channels, ..]+,
+      # and then applies each channel's +weight+ and +bias+.
+      def group_norm(num_groups, weight: nil, bias: nil, eps: 1e-5)
+        apply(:group_norm, self, weight, bias, num_groups, eps)
+      end
 
       private
 

@@ -54,6 +54,19 @@ module Tannin
       # A view repeated to fill +shape+, by NumPy's rule. It cannot be written.
       def broadcast_to(*shape) = apply(:broadcast_to, self, unsplat(shape))
 
+      # Copies side by side, so many along each axis. More +sizes+ add leading axes.
+      def repeat(*sizes) = apply(:repeat, self, unsplat(sizes))
+
+      # A copy in reverse order along +dims+.
+      def flip(*axes, dims: nil) = apply(:flip, self, Ops.dim((unsplat(axes) if axes.any?), dims))
+
+      # A copy with more places.
+      # @param pad [Array<Integer>] how many go before and after, for the last axis first. Constant
+      #   padding cuts places off where these are negative.
+      # @param mode [Symbol] +:constant+, +:reflect+, +:replicate+ or +:circular+
+      # @param value [Numeric, nil] that of constant padding, by default 0
+      def pad(pad, mode: :constant, value: nil) = apply(:pad, self, operand(value), pad, mode)
+
       # A dense copy as +dtype+. Floats round to the nearest, and go towards zero to become
       # integers. A number that the type cannot hold makes the compute fail. Whatever is not 0
       # becomes true. +:q8_0+ and +:q4_0+ quantize.
@@ -63,13 +76,14 @@ module Tannin
       #
       # In a session the write is a node, whose result is the receiver's new value. It happens when
       # a plan reaches it, so make it a root or an operand.
-      def copy!(source)
-        # A cast would cut a fraction off, where this refuses it.
-        source = apply(:scalar, source, :int32) if source.is_a?(Numeric) && dtype == :int32
-        apply(:copy_into, self, operand(source))
-      end
+      def copy!(source) = apply(:copy_into, self, as_source(source))
 
       private
+
+      # A cast would cut a fraction off, where this refuses it.
+      def as_source(value)
+        value.is_a?(Numeric) && dtype == :int32 ? apply(:scalar, value, :int32) : operand(value)
+      end
 
       def unsplat(items) = items.size == 1 ? items.first : items
     end

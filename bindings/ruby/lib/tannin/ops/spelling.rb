@@ -29,19 +29,10 @@ module Tannin
       def view(*shape) = reshape(*shape)
 
       # As {Shape#broadcast_to}, where -1 keeps an axis as it is.
-      def expand(*sizes)
-        sizes = Array(unsplat(sizes))
-        broadcast_to(sizes.map.with_index(-sizes.size) { |own, at| own == -1 ? size(at) : own })
-      end
+      def expand(*sizes) = apply(:expand, self, unsplat(sizes))
 
       # A view of +length+ places along +dim+, from +start+.
-      def narrow(dim, start, length)
-        first = whole("start", start).negative? ? start + size(dim) : start
-        fits = [first, whole("length", length)].none?(&:negative?)
-        return slice(first...(first + length), dim:) if fits
-
-        raise ShapeError, "#{length} places from #{start} leave axis #{dim} of shape #{shape}"
-      end
+      def narrow(dim, start, length) = apply(:narrow, self, dim, start, length)
 
       # @param sizes [Integer, Array<Integer>] the length of every part but the last, or of each
       # @return [Array] views of the parts

@@ -54,7 +54,12 @@ module Tannin
     end
   end
 
-  Native::OP_TABLE.each_key do |name|
+  written_by_hand = %i[
+    matmul mm bmm softmax log_softmax gather index_select scatter scatter_add masked_select nonzero
+    unique bincount histc bernoulli multinomial reshape flatten permute transpose narrow split chunk
+    unbind flip pad
+  ]
+  (Native::OP_TABLE.keys + written_by_hand).each do |name|
     define_singleton_method(name) do |x, *arguments, **keywords|
       x = arguments.first.coerce(x).first if x.is_a?(Numeric) && arguments.first.is_a?(Ops)
       Ops.receiver("x", x).public_send(name, *arguments, **keywords)

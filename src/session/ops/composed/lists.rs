@@ -1,0 +1,62 @@
+//! Ops that take or give a list of tensors, or that take none, and so have no row in the table.
+
+use super::{describe, measure, places, small};
+use crate::error::{Result, ensure};
+use crate::fallible;
+use crate::session::{Session, Tensor};
+
+impl Session {
+    /// `parts`, which have one shape, joined along a new `axis`.
+    pub fn stack(&mut self, parts: &[Tensor], axis: isize) -> Result<Tensor> {
+        self.composing("stack", |s| {
+            let mut slices = fallible::with_capacity(parts.len())?;
+            parts.iter().try_for_each(|&part| s.unsqueeze(part, axis).map(|x| slices.push(x)))?;
+            s.concat(&slices, axis)
+        })
+    }
+
+    /// Views of consecutive parts of `x`, whose `sizes` add up to the length of `axis`.
+    pub fn split(&mut self, x: Tensor, sizes: &[usize], axis: isize) -> Result<Vec<Tensor>> {
+        self.composing("split", |s| {
+            let total = sizes.iter().fold(0usize, |total, &size| total.saturating_add(size));
+            ensure!(
+                total == measure(s, x, axis)?.1,
+                Shape,
+                "the sizes add up to {total}, and not to axis {axis} of {}; cover all of it",
+                describe(s, x)?
+            );
+            let (mut parts, mut start) = (fallible::with_capacity(sizes.len())?, 0);
+            for &size in sizes {
+                parts.push(s.slice(x, axis, start..start + size as isize)?);
+                start += size as isize;
+            }
+            Ok(parts)
+        })
+    }
+
+    /// The int32 vector of the `count` integers from 0.
+    pub fn arange(&mut self, count: usize) -> Result<Tensor> {
+        self.composing("arange", |s| {
+            let zero = small("the count", count).and_then(|_| s.scalar(0))?;
+            s.broadcast_to(zero, &[count]).and_then(|model| places(s, model, 0))
+        })
+    }
+
+    /// `steps` evenly spaced values, with `start` and `stop` at the ends.
+    pub fn linspace(&mut self, start: f32, stop: f32, steps: usize) -> Result<Tensor> {
+        self.composing("linspace", |s| {
+            let (start, stop) = (s.scalar(start)?, s.scalar(stop)?);
+            let last = s.scalar(steps.saturating_sub(1).max(1) as f32)?;
+            let shares = s.arange(steps).and_then(|places| s.div(places, last))?;
+            s.lerp(start, stop, shares)
+        })
+    }
+
+    /// A float32 matrix with ones on its diagonal.
+    pub fn eye(&mut self, rows: usize, columns: usize) -> Result<Tensor> {
+        self.composing("eye", |s| {
+            let ones = s.scalar(1.0).and_then(|one| s.broadcast_to(one, &[rows, columns]))?;
+            s.tril(ones, 0).and_then(|lower| s.triu(lower, 0))
+        })
+    }
+}

@@ -1,0 +1,138 @@
+//! Random ops beyond the plain distributions. Each run draws new values, and so advances the
+//! generator.
+
+use super::{check_floats, describe, fixed, small, with, with_length};
+use crate::error::{Result, ensure};
+use crate::graph::{Binary, Op};
+use crate::session::{Generator, Session, Tensor};
+use crate::tensor::{DType, Distribution};
+
+impl Session {
+    /// As [`rand`](Self::rand), in the shape that `x` has after any resize.
+    pub fn rand_like(&mut self, x: Tensor, from: &Generator) -> Result<Tensor> {
+        self.composing("rand_like", |s| like(s, Distribution::Uniform, x, from))
+    }
+
+    /// As [`randn`](Self::randn), likewise.
+    pub fn randn_like(&mut self, x: Tensor, from: &Generator) -> Result<Tensor> {
+        self.composing("randn_like", |s| like(s, Distribution::Normal, x, from))
+    }
+
+    /// Int32 values from `low` up to `high`, which is left out, each as likely as any other.
+    pub fn randint(
+        &mut self,
+        low: i32,
+        high: i32,
+        shape: &[usize],
+        from: &Generator,
+    ) -> Result<Tensor> {
+        self.composing("randint", |s| {
+            let model = s.scalar(0.0).and_then(|zero| s.broadcast_to(zero, shape))?;
+            s.draw(Op::RandInt([low, high]), model, from)
+        })
+    }
+
+    /// The `count` integers from 0, as int32 in a random order.
+    pub fn randperm(&mut self, count: usize, from: &Generator) -> Result<Tensor> {
+        self.composing("randperm", |s| {
+            s.randint(i32::MIN, i32::MAX, &[count], from).and_then(|keys| s.argsort(keys, 0, false))
+        })
+    }
+
+    /// Float32 values that are 1 with the probabilities `x`, and otherwise 0. One that is not from
+    /// 0 to 1 makes the compute fail.
+    pub fn bernoulli(&mut self, x: Tensor, from: &Generator) -> Result<Tensor> {
+        self.composing("bernoulli", |s| {
+            check_floats(s, x)?;
+            let (low, high) = (with(s, Binary::Ge, x, 0.0)?, with(s, Binary::Le, x, 1.0)?);
+            let is_share = s.logical_and(low, high)?;
+            let drawn = s.rand_like(x, from).and_then(|chances| s.less(chances, x))?;
+            let drawn = s.cast(drawn, DType::F32)?;
+            provided(s, drawn, is_share, "bernoulli needs probabilities from 0 to 1")
+        })
+    }
+
+    /// From each row of weights in `x [.., n]`, `samples` int32 places, each drawn in proportion to
+    /// its weight. The compute fails if a weight is negative or not finite, or if too few are above 0.
+    pub fn multinomial(
+        &mut self,
+        x: Tensor,
+        samples: usize,
+        replacement: bool,
+        from: &Generator,
+    ) -> Result<Tensor> {
+        self.composing("multinomial", |s| {
+            let (x, n) =
+                check_floats(s, x).and_then(|()| s.detach(x)).and_then(|x| fixed(s, x, -1))?;
+            let needed = if replacement { 1 } else { samples };
+            ensure!(
+                needed <= n,
+                Shape,
+                "the rows of {} have too few places; ask for fewer samples, or for replacement",
+                describe(s, x)?
+            );
+            let possible =
+                with(s, Binary::Gt, x, 0.0).and_then(|above| s.sum(above, &[-1], true))?;
+            let enough = with(s, Binary::Ge, possible, small("the number of samples", needed)?)?;
+            let (finite, not_negative) = (s.isfinite(x)?, with(s, Binary::Ge, x, 0.0)?);
+            let valid =
+                s.logical_and(finite, not_negative).and_then(|x| s.logical_and(x, enough))?;
+            let drawn = if replacement {
+                search(s, x, [n, samples], from)
+            } else {
+                race(s, x, samples, from)
+            }?;
+            provided(
+                s,
+                drawn,
+                valid,
+                "multinomial needs finite weights of 0 or more, with enough above 0",
+            )
+        })
+    }
+}
+
+fn like(s: &mut Session, of: Distribution, x: Tensor, from: &Generator) -> Result<Tensor> {
+    s.spread_zeros(x).and_then(|model| s.draw(Op::Random(of), model, from))
+}
+
+/// Each place waits an exponential time at the rate of its weight, and the first to come are drawn.
+fn race(s: &mut Session, weights: Tensor, samples: usize, from: &Generator) -> Result<Tensor> {
+    // Half a step keeps a chance of 0 from a wait without end, which would tie with a weight of 0.
+    let chances =
+        s.rand_like(weights, from).and_then(|x| with(s, Binary::Maximum, x, f32::EPSILON / 4.0))?;
+    let waits = s.log(chances).and_then(|x| s.neg(x)).and_then(|x| s.log(x))?;
+    let speeds = s.log(weights).and_then(|rates| s.sub(rates, waits))?;
+    s.apply(Op::TopK(samples), [speeds])
+}
+
+/// A binary search for how many of the running sums lie at or below a random share of the total.
+fn search(
+    s: &mut Session,
+    weights: Tensor,
+    [n, samples]: [usize; 2],
+    from: &Generator,
+) -> Result<Tensor> {
+    let scaled = s.max(weights, &[-1], true).and_then(|greatest| s.div(weights, greatest))?;
+    let sums = s.cumsum(scaled, -1)?;
+    let (total, model) = (s.slice(sums, -1, -1..)?, with_length(s, weights, -1, samples)?);
+    let targets = s.rand_like(model, from).and_then(|shares| s.mul(shares, total))?;
+    let mut found = s.scalar(0).and_then(|zero| s.everywhere(zero, model))?;
+    let last = small("a row's length", n)? - 1;
+    for step in (0..=n.ilog2()).rev().map(|power| 1 << power) {
+        let probe = with(s, Binary::Add, found, step - 1)
+            .and_then(|x| with(s, Binary::Minimum, x, last))?;
+        let is_below = s.take_along(sums, probe).and_then(|sum| s.less_equal(sum, targets))?;
+        found = with(s, Binary::Add, probe, 1).and_then(|next| s.select(is_below, next, found))?;
+    }
+    Ok(found)
+}
+
+/// `x`, in a plan that fails unless all of `valid` is true. An index out of range does that on
+/// every back end, and the name of its node says why.
+fn provided(s: &mut Session, x: Tensor, valid: Tensor, why: &str) -> Result<Tensor> {
+    let index = s.all(valid, &[], false).and_then(|all| with(s, Binary::Sub, all, 1))?;
+    let check = s.unsqueeze(index, 0).and_then(|table| s.get_rows(table, index))?;
+    s.set_name(check, why)?;
+    s.then(x, check)
+}
