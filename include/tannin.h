@@ -139,6 +139,33 @@
 // in use.
 #define TNN_CAUSAL 4
 
+// A mode of tnn_pad_nd: one value.
+#define TNN_PAD_CONSTANT 0
+
+// The mirror image of the places inside, without the edge itself.
+#define TNN_PAD_REFLECT 1
+
+// The nearest edge.
+#define TNN_PAD_REPLICATE 2
+
+// The places at the other end.
+#define TNN_PAD_CIRCULAR 3
+
+// A mode of tnn_interpolate: the value of the place in which a new one begins.
+#define TNN_INTERPOLATE_NEAREST 0
+
+// The value of the place in which the centre of a new one lies.
+#define TNN_INTERPOLATE_NEAREST_EXACT 1
+
+// A straight line through two places along each axis, which for an image is bilinear.
+#define TNN_INTERPOLATE_LINEAR 2
+
+// A cubic through four places along each axis.
+#define TNN_INTERPOLATE_CUBIC 3
+
+// The mean of the places that a new one touches.
+#define TNN_INTERPOLATE_AREA 4
+
 // The reduction of a loss to the mean over its items, which is NaN if there are none.
 #define TNN_REDUCE_MEAN 0
 
@@ -467,6 +494,13 @@ tnn_tensor *tnn_matmul(tnn_session *s, tnn_tensor *w, tnn_tensor *x);
 // a copy.
 tnn_tensor *tnn_mm(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
+// The sums of products of `count` tensors that `equation` describes, such as "bij,bjk->bik", in
+// NumPy's and PyTorch's notation. The operands are multiplied from left to right.
+tnn_tensor *tnn_einsum(tnn_session *s,
+                       const char *equation,
+                       tnn_tensor *const *operands,
+                       size_t count);
+
 // A TNN_F32 constant with no axes. Its value is part of the plan; for one that changes, declare an
 // input.
 tnn_tensor *tnn_scalar_f32(tnn_session *s, double value);
@@ -547,16 +581,16 @@ tnn_tensor *tnn_cos(tnn_session *s, tnn_tensor *x);
 // The error function.
 tnn_tensor *tnn_erf(tnn_session *s, tnn_tensor *x);
 
-// The greatest whole number that is not above `x`, as a float.
+// The greatest whole number that is not above `x`.
 tnn_tensor *tnn_floor(tnn_session *s, tnn_tensor *x);
 
-// The least whole number that is not below `x`, as a float.
+// The least whole number that is not below `x`.
 tnn_tensor *tnn_ceil(tnn_session *s, tnn_tensor *x);
 
-// The nearest whole number, as a float. Halves go to the even one.
+// The nearest whole number. Halves go to the even one.
 tnn_tensor *tnn_round(tnn_session *s, tnn_tensor *x);
 
-// 1 above 0, -1 below it, and otherwise 0, as a float.
+// 1 above 0, -1 below it, and otherwise 0.
 tnn_tensor *tnn_sign(tnn_session *s, tnn_tensor *x);
 
 // The square root.
@@ -623,6 +657,13 @@ tnn_tensor *tnn_elu(tnn_session *s, tnn_tensor *x, double alpha);
 // `x` at a `weight` of 0, `other` at 1, and the straight line through them.
 tnn_tensor *tnn_lerp(tnn_session *s, tnn_tensor *x, tnn_tensor *other, tnn_tensor *weight);
 
+// `a / b`, rounded down. Two int32 give int32, and then a `b` of 0 makes the compute
+// fail.
+tnn_tensor *tnn_floor_divide(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// What `floor_divide` leaves over, which has the sign of `b`.
+tnn_tensor *tnn_remainder(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
 // Zeros, with the shape and the type of `x`.
 tnn_tensor *tnn_zeros_like(tnn_session *s, tnn_tensor *x);
 
@@ -649,6 +690,137 @@ tnn_tensor *tnn_dot(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
 // The matrix of the products of two vectors.
 tnn_tensor *tnn_outer(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// `linear` by a mixture of experts, at the cost of those that are chosen. `weight` is
+// `[experts, n, k]` and `bias` is `[experts, n]`. With int32 `experts [.., chosen]`,
+// `x` is `[.., k]` or `[.., chosen, k]`, and the result is `[.., chosen, n]`.
+// TNN_NONE leaves an operand out.
+tnn_tensor *tnn_routed_linear(tnn_session *s,
+                              tnn_tensor *x,
+                              tnn_tensor *weight,
+                              tnn_tensor *experts,
+                              tnn_tensor *bias);
+
+// A view of `length` places along `dim`, from `start`.
+tnn_tensor *tnn_narrow_nd(tnn_session *s, tnn_tensor *x, int dim, int start, int64_t length);
+
+// A view repeated to fill `sizes`, where -1 keeps the length that an axis has now.
+tnn_tensor *tnn_expand_nd(tnn_session *s, tnn_tensor *x, const int64_t *sizes, size_t sizes_count);
+
+// Copies of `x` side by side, so many along each axis. More `sizes` add leading axes.
+tnn_tensor *tnn_repeat_nd(tnn_session *s, tnn_tensor *x, const int64_t *sizes, size_t sizes_count);
+
+// Each place along one axis `dim`, or with none each value, `repeats` times in a row.
+tnn_tensor *tnn_repeat_interleave_nd(tnn_session *s,
+                                     tnn_tensor *x,
+                                     int64_t repeats,
+                                     const int *dim, size_t count);
+
+// `x` in reverse order along `dims`.
+tnn_tensor *tnn_flip_nd(tnn_session *s, tnn_tensor *x, const int *dims, size_t count);
+
+// `x` moved along each of `dims` by its shift, where what leaves at one end enters at
+// the other. With no `dims`, the values move in row-major order.
+tnn_tensor *tnn_roll_nd(tnn_session *s,
+                        tnn_tensor *x,
+                        const int64_t *shifts, size_t shifts_count,
+                        const int *dims, size_t count);
+
+// `x` with more places. `pad` has how many go before and after, for the last axis
+// first. Constant padding is `value` or 0, and cuts places off if it is negative.
+// TNN_NONE leaves an operand out.
+// `mode` is a TNN_PAD_*.
+tnn_tensor *tnn_pad_nd(tnn_session *s,
+                       tnn_tensor *x,
+                       tnn_tensor *value,
+                       const int64_t *pad, size_t pad_count,
+                       int mode);
+
+// The matrix that has a vector as its `diagonal`, or that diagonal of a matrix.
+tnn_tensor *tnn_diag(tnn_session *s, tnn_tensor *x, int diagonal);
+
+// For each int32 class in `x`, a row of int32 that is 1 at the class and 0 elsewhere.
+tnn_tensor *tnn_one_hot(tnn_session *s, tnn_tensor *x, int64_t num_classes);
+
+// A copy of `x` in which each value of `src`, or a single one, is put at the place
+// along `dim` that the int32 `index` has for it. Of repeats, the last stays.
+tnn_tensor *tnn_scatter_nd(tnn_session *s,
+                           tnn_tensor *x,
+                           tnn_tensor *index,
+                           tnn_tensor *src,
+                           int dim);
+
+// As `scatter`, for floats that are added there. Repeats add up.
+tnn_tensor *tnn_scatter_add_nd(tnn_session *s,
+                               tnn_tensor *x,
+                               tnn_tensor *index,
+                               tnn_tensor *src,
+                               int dim);
+
+// Normalises each channel of `x [batch, channels, ..]`, and then applies `weight` and
+// `bias`. With `training` it takes the batch's mean and variance, and writes to any
+// running ones, moving them by `momentum` of the way. Without, it takes those.
+// TNN_NONE leaves an operand out.
+tnn_tensor *tnn_batch_norm(tnn_session *s,
+                           tnn_tensor *x,
+                           tnn_tensor *running_mean,
+                           tnn_tensor *running_var,
+                           tnn_tensor *weight,
+                           tnn_tensor *bias,
+                           int training,
+                           double momentum,
+                           double eps);
+
+// Normalises each of `num_groups` runs of channels in each item of
+// `x [batch, channels, ..]`, and then applies each channel's `weight` and `bias`.
+// TNN_NONE leaves an operand out.
+tnn_tensor *tnn_group_norm(tnn_session *s,
+                           tnn_tensor *x,
+                           tnn_tensor *weight,
+                           tnn_tensor *bias,
+                           int64_t num_groups,
+                           double eps);
+
+// The transpose of `conv2d`, which spreads each pixel of `x [.., channels, height,
+// width]` over a window. `weight` is `[channels, filters / groups, rows, columns]`.
+// `output_padding`, which is less than the stride, adds places at the end.
+// TNN_NONE leaves an operand out.
+tnn_tensor *tnn_conv_transpose2d(tnn_session *s,
+                                 tnn_tensor *x,
+                                 tnn_tensor *weight,
+                                 tnn_tensor *bias,
+                                 int stride_h, int stride_w,
+                                 int padding_h, int padding_w,
+                                 int output_padding_h, int output_padding_w,
+                                 int64_t groups,
+                                 int dilation_h, int dilation_w);
+
+// `x [batch, channels, ..]` resampled to `size`, or by `scale_factor`. Either has one
+// number for each axis after the channels, or one for all.
+// `mode` is a TNN_INTERPOLATE_*.
+tnn_tensor *tnn_interpolate(tnn_session *s,
+                            tnn_tensor *x,
+                            const int64_t *size, size_t size_count,
+                            const double *scale_factor, size_t scale_factor_count,
+                            int mode,
+                            int align_corners);
+
+// The means of `output_size` windows that cover `x [.., height, width]` evenly.
+tnn_tensor *tnn_adaptive_avg_pool2d(tnn_session *s,
+                                    tnn_tensor *x,
+                                    int output_size_h, int output_size_w);
+
+// `cross_entropy` with a `weight` for each class, by which a mean over int32 classes
+// goes too, and with `label_smoothing` of each target spread over all the classes.
+// TNN_NONE leaves an operand out.
+// `reduction` is a TNN_REDUCE_*.
+tnn_tensor *tnn_cross_entropy_with(tnn_session *s,
+                                   tnn_tensor *logits,
+                                   tnn_tensor *targets,
+                                   tnn_tensor *weight,
+                                   int reduction,
+                                   int ignore_index,
+                                   double label_smoothing);
 
 // The squared differences of two tensors of the same shape.
 // `reduction` is a TNN_REDUCE_*.
@@ -726,6 +898,20 @@ tnn_tensor *tnn_any_nd(tnn_session *s, tnn_tensor *x, const int *dim, size_t cou
 // `dim` has `count` axes, and `keepdim` is 0 or TNN_KEEP_AXES.
 tnn_tensor *tnn_all_nd(tnn_session *s, tnn_tensor *x, const int *dim, size_t count, int keepdim);
 
+// The product. Integers give int32, and an overflow makes the compute fail.
+// `dim` has `count` axes, and `keepdim` is 0 or TNN_KEEP_AXES.
+tnn_tensor *tnn_prod_nd(tnn_session *s, tnn_tensor *x, const int *dim, size_t count, int keepdim);
+
+// The middle value or the lesser of the two, or NaN if there is one.
+// `dim` has `count` axes, and `keepdim` is 0 or TNN_KEEP_AXES.
+tnn_tensor *tnn_median_nd(tnn_session *s, tnn_tensor *x, const int *dim, size_t count, int keepdim);
+
+// Each value plus all before it along `dim`. Integers and bools give int32.
+tnn_tensor *tnn_cumsum_nd(tnn_session *s, tnn_tensor *x, int dim);
+
+// Each value times all before it along `dim`, likewise.
+tnn_tensor *tnn_cumprod_nd(tnn_session *s, tnn_tensor *x, int dim);
+
 // The variance: the squares about the mean, over their count less `correction`.
 // `dim` has `count` axes, and `keepdim` is 0 or TNN_KEEP_AXES.
 tnn_tensor *tnn_var_nd(tnn_session *s,
@@ -768,7 +954,7 @@ tnn_tensor *tnn_cosine_similarity_nd(tnn_session *s,
                                      int dim,
                                      double eps);
 
-// The indices that would sort floats along `dim`, as int32. NaN is the greatest,
+// The indices that would sort `x` along `dim`, as int32. NaN is the greatest,
 // and equal values keep their order.
 tnn_tensor *tnn_argsort_nd(tnn_session *s, tnn_tensor *x, int dim, int descending);
 
@@ -778,6 +964,16 @@ tnn_tensor *tnn_sort_nd(tnn_session *s,
                         tnn_tensor *x,
                         int dim,
                         int descending,
+                        tnn_tensor **indices);
+
+// The `k` greatest values along `dim`, greatest first, and their `indices`. Without
+// `largest`, the least, least first.
+// Unless `indices` is NULL, it receives that tensor, or NULL on failure.
+tnn_tensor *tnn_topk_nd(tnn_session *s,
+                        tnn_tensor *x,
+                        int64_t k,
+                        int dim,
+                        int largest,
                         tnn_tensor **indices);
 
 // a where `condition` is true or not 0, and b elsewhere.
@@ -878,6 +1074,10 @@ tnn_tensor *tnn_index_add(tnn_session *s, tnn_tensor *base, tnn_tensor *rows, tn
 // is a write, like tnn_copy_into, and its result is all of `target`.
 tnn_tensor *tnn_set_rows(tnn_session *s, tnn_tensor *target, tnn_tensor *rows, tnn_tensor *indices);
 
+// x at a TNN_I32 index for each of its first `count` axes. The `indices` broadcast against each
+// other, and their shape takes the place of those axes.
+tnn_tensor *tnn_index_nd(tnn_session *s, tnn_tensor *x, tnn_tensor *const *indices, size_t count);
+
 // The same values in the same order under `rank` lengths, of which one may be left open as -1. It
 // is a view where strides can express it, and otherwise a copy.
 //
@@ -924,6 +1124,27 @@ tnn_tensor *tnn_cast(tnn_session *s, tnn_tensor *x, int dtype);
 // `count` tensors joined along `axis`. If their dtypes differ, the result is TNN_F32, or for
 // TNN_I32 and TNN_BOOL, TNN_I32.
 tnn_tensor *tnn_concat_nd(tnn_session *s, tnn_tensor *const *parts, size_t count, int axis);
+
+// `count` tensors of one shape, joined along a new `axis`.
+tnn_tensor *tnn_stack_nd(tnn_session *s, tnn_tensor *const *parts, size_t count, int axis);
+
+// Stores in `parts` a view of each of `count` consecutive parts of x, whose `sizes` add up to the
+// length of `axis`; or, on failure, NULL for each.
+int tnn_split_nd(tnn_session *s,
+                 tnn_tensor *x,
+                 int axis,
+                 const int64_t *sizes,
+                 size_t count,
+                 tnn_tensor **parts);
+
+// The TNN_I32 vector of the `count` integers from 0.
+tnn_tensor *tnn_arange(tnn_session *s, int64_t count);
+
+// A TNN_F32 vector of `steps` evenly spaced values, with `start` and `stop` at the ends.
+tnn_tensor *tnn_linspace(tnn_session *s, double start, double stop, int64_t steps);
+
+// A TNN_F32 matrix with ones on its diagonal.
+tnn_tensor *tnn_eye(tnn_session *s, int64_t rows, int64_t columns);
 
 // Overwrites `target`, or what it is a view of, with `source` broadcast and cast to fit.
 //
@@ -1335,6 +1556,36 @@ tnn_tensor *tnn_rand(tnn_session *s, const int64_t *shape, size_t rank, tnn_gene
 
 // tnn_rand, from the standard normal distribution.
 tnn_tensor *tnn_randn(tnn_session *s, const int64_t *shape, size_t rank, tnn_generator *g);
+
+// tnn_rand, in the shape that x has after any resize.
+tnn_tensor *tnn_rand_like(tnn_session *s, tnn_tensor *x, tnn_generator *g);
+
+// tnn_randn, likewise.
+tnn_tensor *tnn_randn_like(tnn_session *s, tnn_tensor *x, tnn_generator *g);
+
+// As tnn_rand, for TNN_I32 values from `low` up to `high`, which is left out.
+tnn_tensor *tnn_randint(tnn_session *s,
+                        int32_t low,
+                        int32_t high,
+                        const int64_t *shape,
+                        size_t rank,
+                        tnn_generator *g);
+
+// The `count` integers from 0, as TNN_I32 in a new random order on each run.
+tnn_tensor *tnn_randperm(tnn_session *s, int64_t count, tnn_generator *g);
+
+// TNN_F32 values that are 1 with the probabilities x, and otherwise 0. One that is not from 0 to 1
+// makes the compute fail.
+tnn_tensor *tnn_bernoulli(tnn_session *s, tnn_tensor *x, tnn_generator *g);
+
+// From each row of weights in x [.., n], `samples` TNN_I32 places, each drawn in proportion to its
+// weight, and unless `replacement` is 0, perhaps again. The compute fails if a weight is negative or
+// not finite, or if too few are above 0.
+tnn_tensor *tnn_multinomial(tnn_session *s,
+                            tnn_tensor *x,
+                            int64_t samples,
+                            int replacement,
+                            tnn_generator *g);
 
 // Makes an optimizer that trains `count` TNN_F32 weights by stochastic gradient descent, with
 // PyTorch's arithmetic. `flags` is 0 or TNN_NESTEROV. The caller frees it with tnn_optimizer_free.
