@@ -2,14 +2,13 @@
 
 require_relative "flow"
 require_relative "weight_names"
+require_relative "writes"
 
 module Tannin
   # Ops on tensors, written down as the graph of a session of its own, to be called later.
   class Recording
     include WeightNames
-
-    VIEWS = %i[reshape flatten unflatten permute transpose slice narrow broadcast_to expand].freeze
-    WRITES = %i[copy_into set_rows].freeze
+    include Writes
 
     attr_reader :device, :session
 
@@ -42,8 +41,7 @@ module Tannin
 
     def apply(op, arguments)
       writable = writable_result?(op, arguments.first)
-      refuse_write if WRITES.include?(op) && !writable
-      check_statistics(*arguments) if op == :batch_norm
+      check_writes(op, arguments, writable)
       added = add(op, arguments.map { unwrap(_1) })
       flow = op == :detach ? Flow::NONE : flow_of(arguments)
       return added.map { traced(_1, name_here, flow) } if added.is_a?(Array)
@@ -101,11 +99,6 @@ module Tannin
       end
     end
 
-    def writable_result?(op, base)
-      shares = VIEWS.include?(op) || WRITES.include?(op)
-      shares && base.is_a?(Ops) && lift_operand(base).writable?
-    end
-
     def traced(id, name, flow, writable: false)
       @session.set_name(id, name) if name
       flow = Flow::NONE if !flow.equal?(Flow::NONE) && (@session.dtype(id) in :int32 | :bool)
@@ -139,21 +132,6 @@ module Tannin
       # An operand is no tensor, and the session's advice is for those who build with nodes.
       complaint = e.message[/[^;]*/].sub("a node", "a tensor")
       raise InvalidArgumentError, "#{complaint}; make one with Tannin.tensor", cause: nil
-    end
-
-    def check_statistics(*arguments)
-      return unless arguments in [_, Ops => mean, Ops => variance, _, _, true, *]
-      return if [mean, variance].all? { lift_operand(_1).writable? }
-
-      raise InvalidArgumentError, "in training, batch_norm writes to running_mean and " \
-                                  "running_var; make each with Tannin.parameter, or give nil"
-    end
-
-    def refuse_write
-      raise InvalidArgumentError,
-            "only a Parameter can be written; make one with Tannin.parameter. A block of " \
-            "Tannin.compile can write one that it captures, or a view of it, but no argument. " \
-            "Outside a block a view is a value, so use parameter[...] = value"
     end
   end
   private_constant :Recording

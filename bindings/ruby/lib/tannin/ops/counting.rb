@@ -31,7 +31,7 @@ module Tannin
       def unique(return_inverse: false, return_counts: false)
         check_values("unique", "sort")
         values, order = reshape(-1).sort
-        is_first = values.ne(values.roll(1)) | order.eq(order.narrow(0, 0, [numel, 1].min))
+        is_first = starts_of_runs(values, order)
         results = [values[is_first]]
         results << inverse_of(order, is_first) if Flag.boolean("return_inverse", return_inverse)
         results << runs_of(is_first) if Flag.boolean("return_counts", return_counts)
@@ -53,8 +53,7 @@ module Tannin
       def histc(bins: 100, min: 0, max: 0)
         check_values("histc", "zeros(bins).index_add(0, places, ones)")
         low, high = histogram_range(Native.real("min", min), Native.real("max", max))
-        inside = reshape(-1).then { _1[(_1 >= low) & (_1 <= high)] }
-        places = (inside - low) * positive("bins", bins) / (high - low)
+        places = (between(low, high) - low) * positive("bins", bins) / (high - low)
         places.int.minimum(bins - 1).bincount(minlength: bins).float
       end
 
@@ -68,6 +67,12 @@ module Tannin
       end
 
       def whole_numbers(list) = Tannin.tensor(list, dtype: :int32)
+
+      def between(low, high) = reshape(-1).then { _1[(_1 >= low) & (_1 <= high)] }
+
+      def starts_of_runs(sorted, order)
+        sorted.ne(sorted.roll(1)) | order.eq(order.narrow(0, 0, [numel, 1].min))
+      end
 
       def inverse_of(order, is_first) = order.scatter(0, order, is_first.cumsum(0) - 1).view(shape)
 
@@ -83,13 +88,15 @@ module Tannin
       end
 
       def histogram_range(low, high)
-        low, high = [min, max].map(&:to_f) if low == high && numel.positive?
-        return [low - 1, high + 1] if low == high && low.finite?
-        return [low, high] if low < high && (high - low).finite?
+        low, high = own_range if low == high && numel.positive?
+        margin = low == high ? 1 : 0
+        return [low - margin, high + margin] if (0..Float::MAX).cover?(high - low)
 
-        raise InvalidArgumentError, "histc cannot divide #{low}..#{high}; give a finite min and a " \
-                                    "greater max"
+        raise InvalidArgumentError, "histc cannot divide #{low}..#{high}; give a finite min " \
+                                    "and a greater max"
       end
+
+      def own_range = [min.to_f, max.to_f]
     end
   end
 end

@@ -19,10 +19,13 @@ module Tannin
       def paired(view, dims, indices)
         others = (0...view.shape.size).to_a - dims
         picked = apply(:index, view.permute(dims + others), indices)
-        return picked unless dims.last - dims.first == dims.size - 1
+        dims.last - dims.first == dims.size - 1 ? moved(picked, others.size, dims.first) : picked
+      end
 
+      # With all but the +last+ so many axes moved to begin at +dim+.
+      def moved(picked, last, dim)
         axes = (0...picked.shape.size).to_a
-        picked.permute(axes.insert(dims.first, *axes.shift(axes.size - others.size)))
+        picked.permute(axes.insert(dim, *axes.shift(axes.size - last)))
       end
 
       def index_of(places, dim)

@@ -69,12 +69,14 @@ module Tannin
       end
 
       def picked(selectors)
-        view = viewed(selectors)
         dims = selectors.each_index.select { places?(selectors[_1]) }
-        return view if dims.empty?
+        view = viewed(selectors)
+        dims.empty? ? view : listed(view, selectors, dims)
+      end
 
+      def listed(view, selectors, dims)
         view_dims = dims.map { selectors.first(_1).grep_v(Integer).size }
-        return gathered(view, *view_dims, selectors[dims.first], *dims) if dims.one?
+        return gathered(view, *view_dims, selectors[*dims], *dims) if dims.one?
 
         paired(view, view_dims, dims.map { index_of(selectors[_1], _1) })
       end
