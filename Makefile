@@ -88,7 +88,7 @@ test-c: $(LIBRARY)
 	tests/c/run.sh "$(CARGO_TARGET_DIR)/c"
 
 test-ruby: ruby
-	@scripts/setup.sh server
+	@scripts/setup.sh server mpi
 	$(RUBY_RUN) -e 'Dir["bindings/ruby/test/*_test.rb"].each { require "./#{_1}" }'
 
 # The CUDA tests, in a folder that also runs on a machine without Rust.

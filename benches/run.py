@@ -8,6 +8,7 @@ import sys
 import eager
 import ffn
 import models
+import ported
 import report
 import ruby
 import sass
@@ -18,4 +19,4 @@ import transformer
 
 if __name__ == "__main__":
     SUITES = ffn.SUITE, transformer.SUITE, training.SUITE, ruby.SUITE, models.SUITE, toy.SUITE
-    sys.exit(report.main(__doc__, *SUITES, eager.SUITE, scaling.SUITE, sass.SUITE))
+    sys.exit(report.main(__doc__, *SUITES, ported.SUITE, eager.SUITE, scaling.SUITE, sass.SUITE))

@@ -3,7 +3,7 @@
 require "json"
 require_relative "test_helper"
 
-# Activation, pooling, recurrent and transformer modules, against tests/fixtures/modules_pytorch.py.
+# Modules of every kind, against tests/fixtures/modules_pytorch.py.
 class NNModulesTest < TanninTest
   include Tannin::NN
 
@@ -15,9 +15,9 @@ class NNModulesTest < TanninTest
   def joined(parts) = Tannin.cat(parts.map { _1.reshape(-1) })
 
   def load_state(layer, name, shapes)
-    assert_equal shapes.keys, layer.named_parameters.keys, name
+    assert_equal shapes.keys, layer.state_dict.keys, name
     values = TENSORS["#{name}.state"].to_a
-    state = shapes.transform_values { Tannin.tensor(values.shift(_1.reduce(:*)), shape: _1) }
+    state = shapes.transform_values { Tannin.tensor(values.shift(_1.reduce(1, :*)), shape: _1) }
     layer.load_state_dict(state)
   end
 
@@ -35,6 +35,7 @@ class NNModulesTest < TanninTest
     assert_equal facts["shapes"], results.map(&:shape), name
     assert_all_close("#{name}.out", results)
     Tannin.backends.each do |device|
+      load_state(layer, name, facts["state"])
       out, *gradients = Tannin.compile(device:) do |*given|
         all = joined(leaves(run.call(layer, *given)))
         wanted = given.select { _1.dtype == :float32 } + layer.parameters
@@ -90,6 +91,34 @@ class NNModulesTest < TanninTest
     layer = Embedding.new(5, 2, padding_idx: -2)
     assert_equal [3, [0, 0]], [layer.padding_idx, layer.call(Tannin.tensor(3, dtype: :int32)).to_a]
     assert_like_pytorch(:embedding, layer)
+  end
+
+  def test_batch_norm_keeps_pytorchs_statistics_in_training_mode_and_uses_them_after
+    { batch_norm1d: BatchNorm1d.new(4), batch_norm2d: BatchNorm2d.new(2),
+      batch_norm_signal: BatchNorm1d.new(4, eps: 0.1, momentum: 0.5, affine: false),
+      batch_norm_eval: BatchNorm2d.new(2).eval }.each do |name, layer|
+      assert_like_pytorch(name, layer) { |own, x| [own.call(x), *own.buffers.map(&:float)] }
+    end
+    assert_like_pytorch(:batch_norm_untracked, BatchNorm2d.new(2, track_running_stats: false).eval)
+  end
+
+  def test_an_input_that_batch_norm_refuses_leaves_its_statistics_alone
+    layer = BatchNorm1d.new(2)
+    { [3, 2, 1, 1] => "[batch, features] or", [3, 5] => "channels", [1, 2] => "larger batch" }
+      .each do |shape, cure|
+        assert_refused(Tannin::ShapeError, cure) { layer.call(Tannin.rand(shape)) }
+      end
+    assert_equal BatchNorm1d.new(2).state_dict, layer.state_dict
+    assert_refused(Tannin::InvalidArgumentError, "momentum") { BatchNorm2d.new(2, momentum: nil) }
+  end
+
+  def test_group_norm_and_transposed_convolutions
+    assert_like_pytorch(:group_norm, GroupNorm.new(2, 4))
+    assert_like_pytorch(:group_norm_plain, GroupNorm.new(1, 2, eps: 0.5, affine: false))
+    assert_like_pytorch(:conv_transpose, ConvTranspose2d.new(2, 3, 2, bias: false))
+    settings = { stride: 2, padding: [1, 0], output_padding: 1, groups: 2, dilation: [1, 2] }
+    assert_like_pytorch(:conv_transpose_grouped, ConvTranspose2d.new(2, 4, [3, 2], **settings))
+    assert_refused(Tannin::InvalidArgumentError, "multiple") { GroupNorm.new(3, 4) }
   end
 
   def test_lstm

@@ -33,8 +33,9 @@ class TrainingHelpersTest < TanninTest
 
   def test_new_layers_spread_their_weights_as_pytorchs_do
     layers = { "conv1d" => Conv1d.new(8, 4000, 3), "lstm" => LSTM.new(8, 1000),
-               "gru" => GRU.new(8, 1200) }
-    fact("fresh").each do |name, spreads|
+               "gru" => GRU.new(8, 1200),
+               "transpose" => ConvTranspose2d.new(8, 4000, 3, groups: 2) }
+    fact("fresh").merge("transpose" => fact("fresh_transpose")).each do |name, spreads|
       spreads.zip(layers[name].parameters) do |expected, own|
         assert_spread(expected, own, 0.07, name)
       end

@@ -10,6 +10,11 @@ module Tannin
       CALLS = { Init_thread: "ppip", Comm_set_errhandler: "pp", Comm_rank: "pp", Comm_size: "pp",
                 Allreduce: "ppippp", Bcast: "pipip", Error_string: "ipp", Finalize: "" }.freeze
       TYPES = { float32: "float", int32: "int32_t" }.freeze
+      # A launcher sets one of these.
+      LAUNCHED = %w[OMPI_COMM_WORLD_SIZE PMIX_RANK PMI_RANK SLURM_PROCID].freeze
+      # Without one, Open MPI would start a daemon and listen on the network, for a single process.
+      ALONE = { "OMPI_MCA_ess_singleton_isolated" => "1", "OMPI_MCA_pml" => "ob1",
+                "OMPI_MCA_btl" => "self" }.freeze
       IN_PLACE = 1
       THREAD_SERIALIZED = 2
       # The most bytes in one call, whose count is an int.
@@ -21,10 +26,7 @@ module Tannin
         @library = open_library
         @world = handle("comm_world")
         @calls = CALLS.to_h { |name, parameters| [name, function(name, parameters)] }
-        # Without mpirun, Open MPI would start a daemon of its own for the one process.
-        ENV["OMPI_MCA_ess_singleton_isolated"] ||= "1"
-        integer { call(:Init_thread, nil, nil, THREAD_SERIALIZED, _1) }
-        call(:Comm_set_errhandler, @world, handle("errors_return"))
+        start
         @rank, @size = %i[Comm_rank Comm_size].map { |name| integer { call(name, @world, _1) } }
       end
 
@@ -49,6 +51,12 @@ module Tannin
       def finalize = call(:Finalize)
 
       private
+
+      def start
+        ALONE.each { |name, value| ENV[name] ||= value } if LAUNCHED.none? { ENV.key?(_1) }
+        integer { call(:Init_thread, nil, nil, THREAD_SERIALIZED, _1) }
+        call(:Comm_set_errhandler, @world, handle("errors_return"))
+      end
 
       def open_library
         require "fiddle"

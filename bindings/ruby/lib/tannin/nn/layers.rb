@@ -95,17 +95,40 @@ module Tannin
       def initialize(in_channels, out_channels, kernel_size, stride: 1, padding: 0, dilation: 1,
                      groups: 1, bias: true)
         super()
-        rows, columns = (kernel_size in [_, _]) ? kernel_size : [kernel_size, kernel_size]
-        Setup.sizes(in_channels:, out_channels:, groups:, kernel_size: rows)
-        Setup.sizes(kernel_size: columns)
+        Setup.sizes(in_channels:, out_channels:, groups:)
         Setup.check_multiple("groups", groups, in_channels:, out_channels:)
-        shape = [out_channels, in_channels / groups, rows, columns]
+        shape = [out_channels, in_channels / groups, *Setup.kernel(kernel_size)]
         @weight, @bias = Setup.weight_and_bias(shape, bias)
         @settings = { stride:, padding:, dilation:, groups: }
       end
 
       # +[.., in_channels, height, width]+ gives +[.., out_channels, places down, places across]+.
       def forward(x) = Ops.receiver("x", x).conv2d(weight, bias:, **@settings)
+    end
+
+    # The transpose of a {Conv2d}, which makes an image larger. The settings are those of the
+    # +conv_transpose2d+ op.
+    class ConvTranspose2d < Module
+      # @!attribute weight
+      #   @return [Parameter] +[in_channels, out_channels / groups, rows, columns]+
+      # @!attribute bias
+      #   @return [Parameter, nil]
+      Slots.declare(self, :weight, :bias)
+
+      # @param kernel_size [Integer, Array(Integer, Integer)] its rows and columns
+      def initialize(in_channels, out_channels, kernel_size, stride: 1, padding: 0,
+                     output_padding: 0, groups: 1, bias: true, dilation: 1, **others)
+        super()
+        Setup.refuse(self, others, padding_mode: :zeros)
+        Setup.sizes(in_channels:, out_channels:, groups:)
+        Setup.check_multiple("groups", groups, in_channels:, out_channels:)
+        shape = [in_channels, out_channels / groups, *Setup.kernel(kernel_size)]
+        @weight, @bias = Setup.weight_and_bias(shape, bias, out_channels)
+        @settings = { stride:, padding:, output_padding:, groups:, dilation: }
+      end
+
+      # +[.., in_channels, height, width]+ gives +[.., out_channels, new height, new width]+.
+      def forward(x) = Ops.receiver("x", x).conv_transpose2d(weight, bias, **@settings)
     end
 
     # The +dropout+ op in training mode, and nothing otherwise.

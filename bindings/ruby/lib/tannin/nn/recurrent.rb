@@ -160,6 +160,12 @@ module Tannin
       def gate_count = 4
       def state_size = 2
 
+      # Both biases go to every gate alike, so they are added once and not at each step.
+      def weights(*)
+        w_ih, w_hh, *biases = super
+        [w_ih, w_hh, biases.compact.reduce(:+), nil]
+      end
+
       def named_state(state)
         %w[h c].zip(Setting.check("the state", state, -> { _1 in [_, _] }, "[h, c]"))
       end

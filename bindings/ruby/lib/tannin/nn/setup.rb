@@ -40,10 +40,17 @@ module Tannin
 
         def full(size, value) = Tannin.parameter(Tannin.full([size], value))
 
+        def scale_and_shift(size, affine)
+          Flag.boolean("affine", affine) ? [full(size, 1), full(size, 0)] : [nil, nil]
+        end
+
+        # The rows and the columns of a kernel, which may be given as one number.
+        def kernel(size) = ((size in [_, _]) ? size : [size, size]).each { sizes(kernel_size: _1) }
+
         # Of a product that sums over all but the first axis of +shape+.
-        def weight_and_bias(shape, bias)
+        def weight_and_bias(shape, bias, outputs = shape.first)
           bound = 1 / Math.sqrt(shape.drop(1).reduce(:*))
-          [uniform(shape, bound), (uniform(shape.first, bound) if Flag.boolean("bias", bias))]
+          [uniform(shape, bound), (uniform(outputs, bound) if Flag.boolean("bias", bias))]
         end
 
         private
