@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{invalid, reserve};
+use super::{invalid, refusal, reserve};
 use crate::{Error, ErrorKind, Reservation, Result};
 
 const MAX_BYTES: usize = 1 << 28;
@@ -107,6 +107,33 @@ pub fn blame(source: impl Display, what: &str) -> impl FnOnce(Error) -> Error {
 pub fn bytes_to_parse(json: &str) -> usize {
     let values = |byte| usize::from(byte == b',') + 2 * usize::from(matches!(byte, b'[' | b'{'));
     json.len() * BYTES_PER_BYTE + json.bytes().map(values).sum::<usize>() * BYTES_PER_VALUE
+}
+
+/// About the bytes of some `values` that a caller gave as `what`. It refuses more than `limit`, and
+/// a depth that is not safe to recurse to.
+pub fn measure_json<'a>(
+    values: impl IntoIterator<Item = &'a Value>,
+    what: &str,
+    limit: usize,
+) -> Result<usize> {
+    const MAX_DEPTH: usize = 64;
+    fn measure(value: &Value, depth: usize) -> Option<usize> {
+        let below = |item| measure(item, depth.checked_sub(1)?);
+        let own: Option<usize> = match value {
+            Value::String(text) => Some(text.len()),
+            Value::Array(items) => items.iter().map(below).sum(),
+            Value::Object(all) => {
+                all.iter().map(|(key, item)| Some(key.len() + below(item)?)).sum()
+            }
+            _ => Some(0),
+        };
+        own.map(|bytes| bytes + 16)
+    }
+    match values.into_iter().map(|value| measure(value, MAX_DEPTH)).sum() {
+        Some(bytes) if bytes <= limit => Ok(bytes),
+        Some(_) => Err(refusal(format!("{what} has over {limit} bytes; shorten it"))),
+        None => Err(refusal(format!("{what} is nested over {MAX_DEPTH} deep"))),
+    }
 }
 
 /// Some JSON, cut into pieces that lie in turn outside and inside its strings.

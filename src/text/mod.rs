@@ -1,18 +1,29 @@
 //! Text to token ids and back, with the ids that Hugging Face's `transformers` gives.
 
 mod char_index;
+mod chat;
+mod constraint;
 mod files;
 mod tokenizer;
+mod tool_calls;
 
 pub use char_index::CharIndex;
+pub use chat::{ChatOptions, ChatTemplate};
+pub use constraint::{Constraint, TokenTable};
+use files::measure_json;
 pub(crate) use files::read_json;
 pub use tokenizer::{DecodeStream, EncodeOptions, Encoding, Tokenizer};
+pub use tool_calls::{ToolCall, ToolCallParser};
 
 use crate::{Error, ErrorKind, Result, has_room_for};
 
 /// The error for a file that is damaged, or that asks for what is not supported.
 fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Format, message)
+}
+
+fn refusal(message: String) -> Error {
+    Error::new(ErrorKind::Argument, message)
 }
 
 /// Makes room for `more` items, so that adding them cannot abort.

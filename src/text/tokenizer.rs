@@ -29,8 +29,8 @@ use self::encode::Token;
 use self::pipeline::Pipeline;
 use self::settings::Settings;
 use super::files::{self, blame};
-use super::{push, reserve};
-use crate::{Error, ErrorKind, Reservation, Result};
+use super::{ChatTemplate, push, refusal, reserve};
+use crate::{Error, Reservation, Result};
 
 /// The most bytes of text, and the most ids, in one call.
 const MAX_LENGTH: usize = 1 << 26;
@@ -261,6 +261,37 @@ impl Tokenizer {
         self.token_to_id(self.0.settings.token("pad_token")?)
     }
 
+    /// The model's chat template, if its files have one.
+    pub fn chat_template(&self) -> Option<ChatTemplate> {
+        let source = self.0.settings.others.get("chat_template").filter(|source| *source != "")?;
+        Some(ChatTemplate::from_config(source.clone(), self))
+    }
+
+    /// The special tokens that have a role, each after its key, such as `bos_token`.
+    pub(super) fn roles(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.settings.tokens.iter().map(|(role, token)| (&**role, &**token))
+    }
+
+    /// The id and the spelling of each special token.
+    pub(super) fn control_tokens(&self) -> impl Iterator<Item = (u32, &str)> {
+        let added = self.0.tokenizer.get_added_vocabulary().get_added_tokens_decoder();
+        added.iter().filter(|(_, token)| token.special).map(|(&id, token)| (id, &*token.content))
+    }
+
+    /// The id that stands for text which the vocabulary lacks.
+    pub(super) fn unknown_id(&self) -> Option<u32> {
+        let model = &self.0.definition.model;
+        let named = || self.token_to_id(model["unk_token"].as_str()?);
+        model["unk_id"].as_u64().map(|id| id as u32).or_else(named)
+    }
+
+    /// The ids of `text` without `marker`. An added token with that inside it is ordinary text.
+    pub(super) fn encode_without(&self, text: &str, marker: char) -> Result<Vec<u32>> {
+        let mut ids = Vec::new();
+        let keep = &mut |token: Token| push(&mut ids, token.id);
+        encode::encode_without(&self.0, text, Some(marker), usize::MAX, keep).map(|_| ids)
+    }
+
     /// About how much memory it takes, for a garbage collector.
     #[doc(hidden)]
     pub fn footprint(&self) -> usize {
@@ -284,10 +315,6 @@ impl fmt::Debug for Tokenizer {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "Tokenizer of {} tokens", self.vocab_size())
     }
-}
-
-fn refusal(message: String) -> Error {
-    Error::new(ErrorKind::Argument, message)
 }
 
 /// Tannin's own error, if the crate only passed it on.

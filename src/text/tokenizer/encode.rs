@@ -66,10 +66,21 @@ struct Encoder<'a> {
 /// Gives each token of `text` to `sink`, and tells whether it left words out. It stops after the
 /// word that makes `limit` tokens.
 pub fn encode(pipeline: &Pipeline, text: &str, limit: usize, sink: Sink) -> crate::Result<bool> {
+    encode_without(pipeline, text, None, limit, sink)
+}
+
+/// As [`encode`], but each `marker` is dropped once the added tokens have been found.
+pub fn encode_without(
+    pipeline: &Pipeline,
+    text: &str,
+    marker: Option<char>,
+    limit: usize,
+    sink: Sink,
+) -> crate::Result<bool> {
     Tokenizer::check_length(text.len(), "bytes")?;
     let memory = Reservation::default();
     let mut encoder = Encoder { pipeline, memory, sink, words: 0, wanted: limit };
-    match encoder.encode(text) {
+    match encoder.encode(text, marker) {
         Err(stop) if stop.is::<Enough>() => Ok(true),
         outcome => outcome.map(|()| false).map_err(translate),
     }
@@ -82,15 +93,19 @@ fn added_tokens(splits: &PreTokenizedString) -> Vec<Option<Token>> {
 }
 
 impl Encoder<'_> {
-    fn encode(&mut self, text: &str) -> Result<()> {
+    fn encode(&mut self, text: &str, marker: Option<char>) -> Result<()> {
         let pipeline = self.pipeline;
         let (mut splits, _memory) = split_and_normalize(pipeline, text)?;
         // The crate lends only the splits that are still text, each with its index among all.
         let added = added_tokens(&splits);
         let mut next = 0;
-        splits.split(|index, text| {
+        splits.split(|index, mut text| {
             self.push_added(&added[next..index])?;
             next = index + 1;
+            if let Some(marker) = marker.filter(|&marker| text.get().contains(marker)) {
+                self.memory.renew(text.len() * BYTES_TO_PRE_TOKENIZE, ENCODING)?;
+                text.filter(|symbol| symbol != marker);
+            }
             self.pre_tokenize(&pipeline.pre_tokenizers, text).map(|()| None::<NormalizedString>)
         })?;
         self.push_added(&added[next..])

@@ -11,6 +11,7 @@ use tokenizers::normalizers::Precompiled;
 use super::LOADING;
 use super::definition::{Definition, MAX_PIECE, list_json, quote, vocab_json};
 use super::frame::Template;
+use super::pretrained::named_templates;
 use super::settings::Settings;
 use super::stages::{QWEN2_WORDS, Stages};
 use crate::text::files::damaged;
@@ -98,8 +99,13 @@ fn convert(file: &TensorFile) -> Result<(Definition, Settings)> {
     let architecture = value("general.architecture").and_then(Metadata::as_str).unwrap_or("");
     let length = value(&format!("{architecture}.context_length")).and_then(Metadata::as_i64);
     settings.max_length = length.filter(|&length| length > 0).map(|length| length as usize);
-    let template = value("tokenizer.chat_template").and_then(Metadata::as_str);
-    settings.others.extend(template.map(|template| ("chat_template".into(), template.into())));
+    let [default, tool_use] = ["tokenizer.chat_template", "tokenizer.chat_template.tool_use"]
+        .map(|key| value(key).and_then(Metadata::as_str).map(Value::from));
+    let template = match tool_use {
+        Some(tool_use) => Some(named_templates(default.into(), tool_use)),
+        None => default,
+    };
+    settings.others.extend(template.map(|template| ("chat_template".into(), template)));
     Ok((definition, settings))
 }
 

@@ -16,6 +16,7 @@ use crate::text::{invalid, read_json};
 use crate::{Error, ErrorKind, Reservation, Result, replace_file};
 
 const CONFIG: &str = "tokenizer_config.json";
+const TEMPLATE: &str = "chat_template.jinja";
 /// `transformers` writes 1e30 for a `model_max_length` that it does not know.
 const UNBOUNDED: f64 = 1e15;
 
@@ -81,9 +82,7 @@ pub fn read(folder: &Path) -> Result<(Definition, Settings)> {
         config.members.extend(Config::read(folder, "special_tokens_map.json")?.members);
         numbered = Config::read(folder, "added_tokens.json")?;
     }
-    if let Some(template) = read_text(folder, "chat_template.jinja", |text| Ok(text.into()))? {
-        config.members.insert("chat_template".into(), template);
-    }
+    read_chat_template(folder, &mut config)?;
     let file = read_text(folder, "tokenizer.json", |json| Definition::parse(json.as_bytes()))?;
 
     let unusable = |error: Error| match error.kind() {
@@ -100,6 +99,25 @@ pub fn read(folder: &Path) -> Result<(Definition, Settings)> {
     let mut definition = file.map_or_else(|| read_vocabulary(folder, class), Ok)?;
     let settings = configure(class, &config, &numbered, &mut definition, has_file);
     Ok((definition, settings.map_err(unusable)?))
+}
+
+/// Sets the `chat_template` of `config` from the files that hold one apart from it.
+fn read_chat_template(folder: &Path, config: &mut Config) -> Result<()> {
+    let read = |name| read_text(folder, name, |text| Ok(Value::from(text)));
+    let template = match (read(TEMPLATE)?, read("additional_chat_templates/tool_use.jinja")?) {
+        (default, Some(tool_use)) => Some(named_templates(default.into(), tool_use)),
+        (None, None) if config.get("chat_template").is_none() => {
+            Config::read(folder, "chat_template.json")?.get("chat_template").cloned()
+        }
+        (default, None) => default,
+    };
+    config.members.extend(template.map(|template| ("chat_template".into(), template)));
+    Ok(())
+}
+
+/// How a `tokenizer_config.json` holds a second chat template, for conversations with tools.
+pub fn named_templates(default: Value, tool_use: Value) -> Value {
+    json!([{ "name": "default", "template": default }, { "name": "tool_use", "template": tool_use }])
 }
 
 fn configure(
@@ -290,5 +308,11 @@ pub fn write(tokenizer: &Tokenizer, folder: &Path) -> Result<()> {
         &folder.join("tokenizer.json"),
         pipeline.definition.to_json(list.into()).as_bytes(),
     )?;
+    // One from an earlier save would overrule the template in the config.
+    if let Some(template) = config["chat_template"].as_str()
+        && folder.join(TEMPLATE).exists()
+    {
+        replace_file(&folder.join(TEMPLATE), template.as_bytes())?;
+    }
     replace_file(&folder.join(CONFIG), format!("{config:#}\n").as_bytes())
 }
