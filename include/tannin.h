@@ -314,6 +314,9 @@ typedef struct tnn_session tnn_session;
 // reset.
 typedef struct tnn_tensor tnn_tensor;
 
+// A vocabulary, and the rules that turn text into its ids. Threads use one side by side.
+typedef struct tnn_tokenizer tnn_tokenizer;
+
 // Tells the caller that the library has finished with borrowed memory.
 typedef void (*tnn_release_callback)(void *context);
 
@@ -352,6 +355,22 @@ typedef struct tnn_metadata {
   // The bytes of `text`, or the number of `items`.
   size_t length;
 } tnn_metadata;
+
+// One token of a text, or of a pair.
+typedef struct {
+  // Its id.
+  int32_t id;
+  // Its token type, by which a model such as BERT tells the texts of a pair apart.
+  int32_t type_id;
+  // 0 for the first text and 1 for the second, or -1 for a token that the tokenizer added.
+  int32_t sequence;
+  // The index of its word in its own text, or -1.
+  int32_t word;
+  // The first byte of its own text that it came from.
+  size_t start;
+  // The byte after the last. An added token has 0 for both.
+  size_t end;
+} tnn_token;
 
 // One node as two back ends compute it. It belongs to the library, and lasts, with its strings and
 // arrays, until the callback returns. Later versions may add fields at the end.
@@ -1709,6 +1728,56 @@ int tnn_checkpoint_save(tnn_checkpoint *c, const char *path);
 // same settings then goes on bit for bit. The file must have exactly these weights. Its optimizer
 // and its generator are passed over if the checkpoint has none.
 int tnn_checkpoint_load(tnn_checkpoint *c, const char *path);
+
+// Opens the tokenizer of a model's folder, with the ids that AutoTokenizer of `transformers` gives
+// for it, or that of a GGUF file. The caller frees it with tnn_tokenizer_free.
+tnn_tokenizer *tnn_tokenizer_open(const char *path);
+
+// As tnn_tokenizer_open, for a tokenizer.json as it is. It reads no file beside that.
+tnn_tokenizer *tnn_tokenizer_open_json(const char *path);
+
+// Frees a tokenizer. NULL is ignored, and a second call is harmless.
+void tnn_tokenizer_free(tnn_tokenizer *t);
+
+// Stores as many of the ids of `text`, which is UTF-8, as fit in `capacity`. Returns the number of
+// them all, or a negative error code. Unless `add_special_tokens` is 0, they include what the model
+// expects round a text, such as `[CLS]`. With a capacity of 0, `ids` may be NULL.
+int64_t tnn_tokenizer_encode(tnn_tokenizer *t,
+                             const char *text,
+                             int add_special_tokens,
+                             int32_t *ids,
+                             size_t capacity);
+
+// As tnn_tokenizer_encode, with each token's type and its place in its text. `pair` is a second
+// text, or NULL. Unless `max_length` is TNN_AUTO, it truncates to that many tokens, special ones
+// included, and a pair loses tokens from its longer text first.
+int64_t tnn_tokenizer_tokenize(tnn_tokenizer *t,
+                               const char *text,
+                               const char *pair,
+                               int add_special_tokens,
+                               int64_t max_length,
+                               tnn_token *tokens,
+                               size_t capacity);
+
+// Gives the text of `count` ids. It skips an id that has no token, as those of a padded
+// vocabulary, and special tokens too unless `skip_special_tokens` is 0.
+int64_t tnn_tokenizer_decode(tnn_tokenizer *t,
+                             const int32_t *ids,
+                             size_t count,
+                             int skip_special_tokens,
+                             char *text,
+                             size_t capacity);
+
+// The id of a token, as the vocabulary spells it, or a negative error code. That is
+// TNN_ERR_ARGUMENT if there is no such token.
+int32_t tnn_tokenizer_token_to_id(tnn_tokenizer *t, const char *token);
+
+// Gives, as text, a token as the vocabulary spells it. It returns TNN_ERR_ARGUMENT if no token has
+// that id.
+int64_t tnn_tokenizer_id_to_token(tnn_tokenizer *t, int32_t id, char *text, size_t capacity);
+
+// The number of tokens, special ones included, or a negative error code.
+int64_t tnn_tokenizer_vocab_size(tnn_tokenizer *t);
 
 // 1 if the session's back end has a kernel for the op that makes t, at its present shapes; 0 if
 // the op would run on the CPU instead; or a negative error code. Leaves and views need no kernel.

@@ -82,6 +82,13 @@ impl Kind for tnn_checkpoint {
     const OWNER: &str = "checkpoint";
 }
 
+#[cfg(feature = "models")]
+impl Kind for super::tnn_tokenizer {
+    const TAG: u64 = 10;
+    const NAME: &str = "tokenizer";
+    const OWNER: &str = "tokenizer";
+}
+
 /// The slot that a handle would name, if it is one.
 pub fn slot_of<K: Kind>(pointer: *mut K) -> usize {
     (pointer.addr() >> SERIAL_BITS) % SLOTS

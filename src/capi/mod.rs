@@ -33,6 +33,9 @@ mod metadata;
 
 mod train;
 
+#[cfg(feature = "models")]
+mod tokenizer;
+
 mod inspect;
 mod verify;
 
@@ -79,3 +82,7 @@ pub struct tnn_array;
 
 /// A file of tensors that is open for reading. It holds no descriptor.
 pub struct tnn_file;
+
+/// A vocabulary, and the rules that turn text into its ids. Threads use one side by side.
+#[cfg(feature = "models")]
+pub struct tnn_tokenizer;

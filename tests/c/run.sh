@@ -21,7 +21,7 @@ compile() {
 }
 suites=(api ops buffers arrays training interrupts inspect process scarcity)
 suites+=(toy_{ops,graphs,scratch})
-for name in "${suites[@]}" files toy_files checkpoints; do compile "tests/c/$name.c"; done
+for name in "${suites[@]}" files toy_files checkpoints tokenizer; do compile "tests/c/$name.c"; done
 program=random compile tests/c/random/*.c -O1
 for name in ffn decode; do compile "examples/c/$name.c"; done
 eval "compile examples/c/data_parallel.c $(pkg-config --cflags --libs ompi-c)"
@@ -38,6 +38,7 @@ suite() {
 for name in "${suites[@]}"; do suite "$work/$name"; done
 for name in files toy_files; do suite "$work/$name" tests/fixtures/files "$work"; done
 suite "$work/checkpoints" "$work"
+suite "$work/tokenizer" bindings/ruby/test/fixtures/tokenizers
 suite "$work/random" "$work" 1 "${TANNIN_RANDOM_RUNS:-500}"
 suite "$work/unload" "$prefix"/lib/libtannin.[sd]*[ob]
 
