@@ -4,6 +4,7 @@
 //! child. Neither is used. It aborts if an allocation fails, so memory is reserved for each call.
 
 mod added;
+mod ascii;
 mod class;
 mod decode;
 mod definition;

@@ -31,9 +31,24 @@ class TokenizerEncodingTest < TanninTest
       tokenizer = pretrained(name)
       text = Array.new(300) { parts.sample(random:) }.join
       whole = tokenizer.tokenize(text, add_special_tokens: false).to_a
-      (0..40).each do |count|
+      41.times do |count|
         cut = tokenizer.tokenize(text, add_special_tokens: false, max_length: count)
         assert_equal whole.map { _1.first(count) }, cut.to_a, name
+      end
+    end
+  end
+
+  # One letter that is not ASCII sends all of a text through the library's own stages.
+  def test_plain_ascii_is_tokenized_as_any_other_text
+    random = Random.new(2)
+    parts = [*" ".."~"] + ([" ", "  ", "\t", "\n", "\r", "'"] * 6) + %w[The 's 're 'll 'S TANNIN]
+    %w[uncased cased old_added_tokens roberta gpt2].each do |name|
+      tokenizer = pretrained(name)
+      200.times do
+        text = "#{Array.new(12) { parts.sample(random:) }.join}a"
+        plain, other = [text, "#{text} é"].map { tokenizer.tokenize(_1, add_special_tokens: false) }
+        count = other.offsets.count { |start, _| start < text.size }
+        assert_equal other.to_a.map { _1.first(count) }, plain.to_a, text
       end
     end
   end

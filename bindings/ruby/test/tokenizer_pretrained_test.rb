@@ -40,6 +40,14 @@ class TokenizerPretrainedTest < TanninTest
     end
   end
 
+  def test_lines_may_end_in_spaces_or_in_a_lone_carriage_return
+    { "uncased" => %w[vocab.txt uncased.txt], "roberta" => %w[merges.txt merges.txt] }
+      .to_a.product([" \n", "\r"]) do |(name, (file, source)), ending|
+      text = "#{vocabulary(source)}  \n".gsub("\n", ending)
+      assert_like_transformers pretrained(name, { file => text }), CASES[name]
+    end
+  end
+
   def test_json_as_python_writes_it_is_read
     config = '{"a": [NaN, -Infinity], "b": "\\"", "unk_token": "NaN", "model_max_length": Infinity}'
     vocab = vocabulary("uncased.txt").sub("[UNK]", "NaN")

@@ -67,13 +67,21 @@ impl DecodeStream {
 
     /// What `id` adds to the text so far. That is empty while a character is unfinished.
     pub fn push(&mut self, id: u32) -> Result<String> {
+        if self.hold(id)? {
+            self.flush().inspect_err(|_| _ = self.ids.pop())
+        } else {
+            Ok(String::new())
+        }
+    }
+
+    /// The quick half of [`push`](Self::push), which tells whether it is time for the other,
+    /// [`flush`](Self::flush). That takes as long as there are ids held back.
+    #[doc(hidden)]
+    pub fn hold(&mut self, id: u32) -> Result<bool> {
         Tokenizer::check_length(self.held() + 1, "ids with no whole character")?;
         push(&mut self.ids, id)?;
-        let text = match self.whole_ending(&self.ids[self.shown..]) {
-            Ok(Some(_)) => self.flush(),
-            outcome => outcome.map(|_| String::new()),
-        };
-        text.inspect_err(|_| _ = self.ids.pop())
+        let is_whole = self.whole_ending(&self.ids[self.shown..]).map(|ids| ids.is_some());
+        is_whole.inspect_err(|_| _ = self.ids.pop())
     }
 
     /// The text of the ids that are held back, for when no more will come.
@@ -93,6 +101,7 @@ impl DecodeStream {
     }
 
     /// How many ids are held back.
+    #[doc(hidden)]
     pub fn held(&self) -> usize {
         self.ids.len() - self.shown
     }

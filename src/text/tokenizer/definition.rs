@@ -60,7 +60,9 @@ impl Definition {
         let added: Option<Vec<Value>> =
             serde_json::from_value(this.stages["added_tokens"].take()).map_err(damaged)?;
         for token in added.unwrap_or_default() {
-            this.added_ids.push(token["id"].as_u64().ok_or_else(|| invalid("a token has no id"))?);
+            this.added_ids.push(
+                token["id"].as_u64().ok_or_else(|| invalid("an added token has no integer id"))?,
+            );
             this.added.push(serde_json::from_value(token).map_err(damaged)?);
         }
         Ok(this)

@@ -4,11 +4,13 @@
 //! and each step reserves its memory and can be interrupted.
 
 use tokenizers::normalizer::Range;
+use tokenizers::pre_tokenizers::metaspace::PrependScheme;
 use tokenizers::{
     Model, NormalizedString, OffsetReferential, OffsetType, Offsets, PreTokenizedString,
     PreTokenizer, PreTokenizerWrapper as Stage, Result, SplitDelimiterBehavior,
 };
 
+use super::ascii::Ascii;
 use super::normalize::split_and_normalize;
 use super::pipeline::Pipeline;
 use super::{BYTES_PER_SPLIT, ENCODING, Tokenizer, translate};
@@ -95,6 +97,12 @@ fn added_tokens(splits: &PreTokenizedString) -> Vec<Option<Token>> {
 impl Encoder<'_> {
     fn encode(&mut self, text: &str, marker: Option<char>) -> Result<()> {
         let pipeline = self.pipeline;
+        if let Some(ascii) = pipeline.ascii
+            && text.len() <= CHUNK
+            && ascii.takes(text, &pipeline.prefixes)
+        {
+            return self.encode_ascii(ascii, text.as_bytes());
+        }
         let (mut splits, _memory) = split_and_normalize(pipeline, text)?;
         // The crate lends only the splits that are still text, each with its index among all.
         let added = added_tokens(&splits);
@@ -109,6 +117,23 @@ impl Encoder<'_> {
             self.pre_tokenize(&pipeline.pre_tokenizers, text).map(|()| None::<NormalizedString>)
         })?;
         self.push_added(&added[next..])
+    }
+
+    fn encode_ascii(&mut self, ascii: Ascii, text: &[u8]) -> Result<()> {
+        // Each word is dropped before the next.
+        self.memory.renew(BYTES_PER_SPLIT + 2 * text.len() * BYTES_TO_TOKENIZE, ENCODING)?;
+        let (mut word, mut from) = (String::new(), 0);
+        while let Some((start, end)) = ascii.next_word(text, from) {
+            word.clear();
+            word.extend(text[start..end].iter().map(|&byte| ascii.spell(byte)));
+            let tokens = self.pipeline.tokenizer.get_model().tokenize(&word)?;
+            // A word has a character for each byte of the text.
+            let before = |offset| start + word[..word.floor_char_boundary(offset)].chars().count();
+            let place = |(from, to)| (before(from), before(word.ceil_char_boundary(to)));
+            self.push_word(tokens.iter().map(|token| Token::new(token, place(token.offsets))))?;
+            from = end;
+        }
+        Ok(())
     }
 
     fn push_added(&mut self, tokens: &[Option<Token>]) -> Result<()> {
@@ -166,7 +191,16 @@ impl Encoder<'_> {
         Ok(())
     }
 
-    fn apply(&mut self, stage: &Stage, later: &[Stage], text: NormalizedString) -> Result<()> {
+    fn apply(&mut self, stage: &Stage, later: &[Stage], mut text: NormalizedString) -> Result<()> {
+        // XLM-RoBERTa has this stage for each word, which it would only give a mark.
+        if let Stage::Metaspace(rule) = stage
+            && rule.prepend_scheme == PrependScheme::Always
+            && !text.get().contains([' ', rule.get_replacement()])
+        {
+            self.memory.renew(text.len() * BYTES_TO_PRE_TOKENIZE, ENCODING)?;
+            text.prepend(rule.get_replacement().encode_utf8(&mut [0; 4]));
+            return self.pre_tokenize(later, text);
+        }
         let splits = most_splits(stage, text.get()) * BYTES_PER_SPLIT;
         self.memory.renew(splits + text.len() * BYTES_TO_PRE_TOKENIZE, ENCODING)?;
         let mut words = PreTokenizedString::from(text);

@@ -35,11 +35,16 @@ impl Prefixes {
         usize::from(first) * 4 + usize::from(second / 64)
     }
 
+    /// A bound on the added tokens in a text.
+    pub fn count(&self, text: impl Iterator<Item = u8> + Clone) -> usize {
+        // A token of one byte may end the text.
+        let pairs = text.clone().zip(text.skip(1).chain([0]));
+        pairs.filter(|&(a, b)| self.0[Self::word(a, b)] >> (b % 64) & 1 == 1).count()
+    }
+
     /// The most memory that the splits at the added tokens of `text` can take.
     fn bytes_to_split(&self, text: &str) -> usize {
-        let pairs = text.bytes().zip(text.bytes().skip(1));
-        let matches = pairs.filter(|&(a, b)| self.0[Self::word(a, b)] >> (b % 64) & 1 == 1).count();
-        2 * (matches + 1) * BYTES_PER_SPLIT
+        2 * (self.count(text.bytes()) + 1) * BYTES_PER_SPLIT
     }
 }
 

@@ -7,6 +7,7 @@ use tokenizers::{
     PreTokenizerWrapper, Tokenizer,
 };
 
+use super::ascii::Ascii;
 use super::definition::Definition;
 use super::frame::Frame;
 use super::normalize::Prefixes;
@@ -24,6 +25,7 @@ pub struct Pipeline {
     /// In order, with no sequences.
     pub pre_tokenizers: Vec<PreTokenizerWrapper>,
     pub prefixes: Prefixes,
+    pub ascii: Option<Ascii>,
     /// Where a text can be cut with no change to the tokens before the cut.
     pub separators: &'static [char],
     /// For a text and for a pair, without special tokens and with them.
@@ -66,7 +68,17 @@ impl Pipeline {
         let separators =
             prefix::separators(&definition.stages["normalizer"], &pre_tokenizers, &spellings);
         let prefixes = Prefixes::new(spellings.into_iter());
-        Ok(Self { tokenizer, pre_tokenizers, prefixes, separators, frames, definition, settings })
+        let ascii = Ascii::new(tokenizer.get_normalizer(), &pre_tokenizers);
+        Ok(Self {
+            tokenizer,
+            pre_tokenizers,
+            prefixes,
+            ascii,
+            separators,
+            frames,
+            definition,
+            settings,
+        })
     }
 
     pub fn frame(&self, is_pair: bool, add_special_tokens: bool) -> Result<&Frame> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
+use rustc_hash::FxHashMap;
 use serde_json::{Map, Value, json};
 
 use super::class::Class;
@@ -252,24 +253,31 @@ fn read_vocabulary(folder: &Path, class: Class) -> Result<Definition> {
     })
 }
 
+/// The lines of a file, without the spaces at their ends or the blank lines at its own.
+fn lines(text: &str) -> impl Iterator<Item = &str> {
+    let text = text.trim_ascii_end();
+    text.split(if text.contains('\n') { '\n' } else { '\r' }).map(str::trim_ascii_end)
+}
+
 /// A token's id is the number of its line.
 fn tokens(text: &str) -> Result<String> {
-    if text.lines().next().is_some_and(|line| line.trim().is_empty()) {
+    if lines(text).next() == Some("") {
         return Err(invalid(
             "its first line is blank, which would shift every id; remove that line",
         ));
     }
-    vocab_json(text.trim_end_matches(['\r', '\n']).lines().map(str::trim_end))
+    vocab_json(lines(text).map(str::trim_end))
 }
 
 fn ids(json: &str) -> Result<String> {
-    serde_json::from_str::<serde::de::IgnoredAny>(json).map_err(damaged)?;
+    let _memory = Reservation::new(bytes_to_parse(json), LOADING)?;
+    serde_json::from_str::<FxHashMap<String, u32>>(json).map_err(damaged)?;
     Ok(json.into())
 }
 
 fn merges(text: &str) -> Result<String> {
     let lines = (1..)
-        .zip(text.lines())
+        .zip(lines(text))
         .filter(|(_, line)| !line.is_empty() && !line.starts_with("#version"));
     list_json(lines.map(|(number, line): (usize, _)| match line.split(' ').count() {
         2 => Ok(quote(line)),

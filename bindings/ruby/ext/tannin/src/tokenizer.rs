@@ -224,8 +224,8 @@ struct DecodeStream(RefCell<text::DecodeStream>);
 impl DecodeStream {
     fn push(ruby: &Ruby, this: &Self, id: Value) -> Result<RString> {
         let id = read_id("each item of ids", id)?;
-        let text = this.0.borrow_mut().push(id)?;
-        utf8(ruby, &text)
+        let is_whole = this.0.borrow_mut().hold(id)?;
+        if is_whole { Self::flush(ruby, this) } else { utf8(ruby, "") }
     }
 
     fn flush(ruby: &Ruby, this: &Self) -> Result<RString> {
