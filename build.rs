@@ -1,10 +1,13 @@
-//! Gives the shared library the name under which programs that link it will look for it.
+//! Gives the shared library the name under which programs that link it will look for it, and only
+//! its own exports.
 
 fn main() {
     // The number stays at 0 for as long as the interface only grows. macOS gets its name on install.
     if std::env::var("CARGO_CFG_TARGET_VENDOR").as_deref() != Ok("apple") {
         // Unlike `rustc-cdylib-link-arg`, this does not reach libraries that depend on the crate.
         println!("cargo::rustc-link-arg=-Wl,-soname,libtannin.so.0");
+        // llguidance has C calls of its own, which are no part of the library's interface.
+        println!("cargo::rustc-link-arg=-Wl,--exclude-libs,ALL");
     }
     println!("cargo::rerun-if-changed=build.rs");
 }
