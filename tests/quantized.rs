@@ -27,7 +27,10 @@ fn cast(s: &mut Session, array: &Array, dtype: DType) -> Result<Array> {
 #[test]
 fn blocks_have_the_values_that_gguf_gives_them() {
     on_each_backend(|s| {
-        for name in ["q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "q4_k", "q5_k", "q6_k"] {
+        for name in [
+            "q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "q4_k", "q5_k", "q6_k", "q2_k", "q3_k",
+            "iq4_nl", "iq4_xs",
+        ] {
             let (blocks, values) = (fixture(name, "blocks"), fixture(name, "values"));
             let array = Array::from_bytes(name.parse()?, &[values.len() / 4], &blocks)?;
             assert!(*cast(s, &array, F32)?.bytes()? == values, "{name}");

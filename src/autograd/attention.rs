@@ -1,7 +1,7 @@
 //! Gradients of attention, and of the ops that lead up to it.
 
 use super::{Writer, no_gradient};
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::graph::{Attention, Axis, Fit, NodeId, Op, Real, Rope};
 
 pub fn causal_mask(w: &mut Writer, op: Op, x: NodeId, dy: NodeId) -> Result<()> {
@@ -21,6 +21,11 @@ pub fn rope(w: &mut Writer, settings: Rope, operands: &[NodeId], dy: NodeId) -> 
 }
 
 pub fn attention(w: &mut Writer, settings: Attention, x: &[NodeId], dy: NodeId) -> Result<()> {
+    ensure!(
+        !settings.packed && !settings.paged,
+        Argument,
+        "packed or paged sequences have no gradient; pad them into a batch, and give their lengths"
+    );
     let backward = |w: &mut Writer, of_scores| {
         let operands = x[..3].iter().chain([&dy]).chain(&x[3..]).copied();
         w.op(Op::AttentionBackward { settings, of_scores }, operands)

@@ -39,6 +39,14 @@ pub const TNN_Q4_K: c_int = 12;
 pub const TNN_Q5_K: c_int = 13;
 /// Blocks of 256 six-bit values with sixteen scales, in 210 bytes.
 pub const TNN_Q6_K: c_int = 14;
+/// Blocks of 256 two-bit values with sixteen scales and offsets, in 84 bytes.
+pub const TNN_Q2_K: c_int = 10;
+/// Blocks of 256 three-bit values with sixteen scales, in 110 bytes.
+pub const TNN_Q3_K: c_int = 11;
+/// Blocks of 32 four-bit indices into a fixed table, with a scale, in 18 bytes.
+pub const TNN_IQ4_NL: c_int = 20;
+/// Blocks of 256 such indices with eight scales, in 136 bytes.
+pub const TNN_IQ4_XS: c_int = 23;
 /// The most axes that a tensor can have.
 pub const TNN_MAX_RANK: usize = 8;
 
@@ -48,6 +56,8 @@ const _: () = assert!(TNN_Q8_0 == DType::Q8_0.code() && TNN_Q4_0 == DType::Q4_0.
 const _: () = assert!(TNN_Q4_1 == DType::Q4_1.code() && TNN_Q5_0 == DType::Q5_0.code());
 const _: () = assert!(TNN_Q5_1 == DType::Q5_1.code() && TNN_Q4_K == DType::Q4_K.code());
 const _: () = assert!(TNN_Q5_K == DType::Q5_K.code() && TNN_Q6_K == DType::Q6_K.code());
+const _: () = assert!(TNN_Q2_K == DType::Q2_K.code() && TNN_Q3_K == DType::Q3_K.code());
+const _: () = assert!(TNN_IQ4_NL == DType::IQ4_NL.code() && TNN_IQ4_XS == DType::IQ4_XS.code());
 const _: () = assert!(TNN_BOOL == DType::Bool.code() && TNN_MAX_RANK == crate::tensor::MAX_RANK);
 
 /// Guards a call that adds a node.

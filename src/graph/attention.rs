@@ -71,13 +71,32 @@ pub(super) fn attention(operands: &[Operand], settings: Attention) -> Result<Ten
         "{k} cannot serve {q}; give both as [.., heads, length, head size], with the queries' \
          heads a multiple of the keys', and the keys' other axes the same or 1"
     );
+    ensure!(settings.window != Some(0), Argument, "a window of 0 sees nothing; give 1 or more");
     if let Some(mask) = settings.mask.then(|| optional.next()).flatten() {
-        check_mask(mask, &Shape::from_parts(&[heads, &[queries, keys]])?)?;
+        let longest = mask.shape().length_from_end(0);
+        let scores = if settings.packed { [longest; 2] } else { [queries, keys] };
+        check_mask(mask, &Shape::from_parts(&[heads, &scores])?)?;
+    }
+    let batch = &heads[..heads.len().saturating_sub(1)];
+    if let Some(pages) = settings.paged.then(|| optional.next()).flatten() {
+        pages.check_integer()?;
+        ensure!(
+            pages.split::<1>("pages")?.0 == batch && shared.len() <= 1,
+            Shape,
+            "{pages} cannot place the keys of {q} in {k}; give a row of pages for each sequence, \
+             and one cache [groups, keys, head size]"
+        );
     }
     if let Some(length) = optional.next() {
         length.check_integer()?;
-        if length.shape().elements() != 1 {
-            let batch = &heads[..heads.len().saturating_sub(1)];
+        if settings.packed {
+            ensure!(
+                length.shape().len() == 1 && queries == keys,
+                Shape,
+                "{length} cannot cut {q} and {k} into sequences; give a vector of lengths, and as \
+                 many keys as queries"
+            );
+        } else if length.shape().elements() != 1 {
             length.check_fits(batch, format_args!("the axes of {q} before its heads"))?;
         }
     }

@@ -36,7 +36,11 @@ pub(super) fn index_add(base: &Operand, indices: &Operand, rows: &Operand) -> Re
 }
 
 pub(super) fn set_rows(target: &Operand, indices: &Operand, rows: &Operand) -> Result<TensorType> {
-    target.check_writable().and(check_rows(target, indices, rows)).map(|()| *target.ty)
+    // Blocks can be moved as they are.
+    if rows.ty.dtype != target.ty.dtype || target.shape().len() < 2 {
+        target.check_writable()?;
+    }
+    check_rows(target, indices, rows).map(|()| *target.ty)
 }
 
 fn check_rows(target: &Operand, indices: &Operand, rows: &Operand) -> Result<()> {

@@ -123,7 +123,8 @@ pub enum Op {
     /// `target`, and a `source` that broadcasts to it, of any types and strides. In place. They may
     /// also be quantized, if they are alike and the target is dense.
     CopyInto,
-    /// `target`, `indices`, `rows`; the first and last of any types and strides. In place.
+    /// `target`, `indices`, `rows`; the first and last of any types and strides. In place. They may
+    /// also be quantized, if they are alike and the target is dense.
     SetRows,
     /// `logits`, and `targets`: an index for each row, or else weights shaped like the logits. The
     /// loss of each row. One whose index is this number has a loss of 0.

@@ -185,6 +185,9 @@ pub struct Rope {
     pub scale: Real,
 }
 
+/// The keys in a [page](crate::AttentionOptions::pages) of a cache.
+pub const PAGE_LEN: usize = 64;
+
 /// The settings of an [`Op::Attention`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -197,6 +200,13 @@ pub struct Attention {
     pub mask: bool,
     /// Whether there is a length: the number of keys in use.
     pub length: bool,
+    /// Whether the lengths are instead those of sequences that lie end to end, and see only
+    /// themselves. A mask is then that of each sequence, from its own first token.
+    pub packed: bool,
+    /// Whether a table of pages comes before the length. It says where the keys lie.
+    pub paged: bool,
+    /// A query sees only the keys that are less than this far from it.
+    pub window: Option<u32>,
 }
 
 /// How a window moves over an image. Each pair is height, then width.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{Step, Tables};
 use crate::error::{Result, error};
-use crate::graph::{Op, Operands};
+use crate::graph::{Op, Operands, PAGE_LEN};
 use crate::tensor::{Layout, Shape};
 
 /// An op, and how its operands and its result lie in memory. It prints as a one-line description.
@@ -65,8 +65,14 @@ impl Indices {
             Op::TakeAlong | Op::PutAlong | Op::ScatterAlong => {
                 (1, shape(0).length_from_end(0), "index")
             }
+            Op::Attention(settings) if settings.paged => {
+                (3, shape(1).length_from_end(1) / PAGE_LEN, "page")
+            }
             Op::Attention(settings) | Op::AttentionBackward { settings, .. } if settings.length => {
-                (count - 1, shape(1).length_from_end(1) + 1, "length")
+                let keys = shape(1).length_from_end(1);
+                let covered =
+                    (settings.packed && settings.mask).then(|| shape(3).length_from_end(0));
+                (count - 1, keys.min(covered.unwrap_or(keys)) + 1, "length")
             }
             _ => return None,
         };

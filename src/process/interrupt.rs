@@ -63,6 +63,12 @@ impl Interrupt {
         self.0.load(Ordering::Relaxed)
     }
 
+    /// Fails if this thread [watches](Self::watch) one that has been raised. Long work of your own
+    /// can call it, to be stopped as a compute is.
+    pub fn check() -> Result<()> {
+        check()
+    }
+
     /// Runs `call`. Once this is raised, any compute in it, and any wait for a session, an array or
     /// a buffer, ends, as a rule within milliseconds, with an
     /// [`Interrupted`](crate::ErrorKind::Interrupted) error.

@@ -13,12 +13,18 @@ use crate::error::{Result, ensure};
 /// The values in a strip.
 pub const STRIP: usize = 32;
 
-/// The bytes of a block that are 16-bit floats, and the others.
+/// What the four-bit indices of the IQ4 types stand for.
+pub const IQ4_VALUES: [i8; 16] =
+    [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+
+/// The bytes of a block that are 16-bit fields, and the others.
 #[inline(always)]
 pub fn fields(dtype: DType) -> (Range<usize>, Range<usize>) {
     match dtype {
         DType::Q6_K => (208..210, 0..208),
-        DType::Q8_0 | DType::Q4_0 | DType::Q5_0 => (0..2, 2..dtype.size()),
+        DType::Q2_K => (80..84, 0..80),
+        DType::Q3_K => (108..110, 0..108),
+        DType::Q8_0 | DType::Q4_0 | DType::Q5_0 | DType::IQ4_NL => (0..2, 2..dtype.size()),
         _ => (0..4, 4..dtype.size()),
     }
 }
@@ -30,20 +36,20 @@ pub fn strip(dtype: DType, blocks: &[u8], index: usize) -> [f32; STRIP] {
     let (block, s) = (&blocks[index / strips * dtype.size()..][..dtype.size()], index % strips);
     let half = |at: usize| f16::from_le_bytes([block[at], block[at + 1]]).to_f32();
     // This leaves every value as it is, even a negative zero.
-    let no_offset = -0.0;
-    let (levels, zero, scales, offset) = match dtype {
+    let no_offset = [-0.0; 2];
+    let (levels, zero, scales, offsets) = match dtype {
         DType::Q8_0 => (each(|i| block[2 + i] ^ 0x80), 128, [half(0); 2], no_offset),
         DType::Q4_0 => (nibbles(&block[2..]), 8, [half(0); 2], no_offset),
-        DType::Q4_1 => (nibbles(&block[4..]), 0, [half(0); 2], half(2)),
+        DType::Q4_1 => (nibbles(&block[4..]), 0, [half(0); 2], [half(2); 2]),
         DType::Q5_0 => (five_bits(&block[2..]), 16, [half(0); 2], no_offset),
-        DType::Q5_1 => (five_bits(&block[4..]), 0, [half(0); 2], half(2)),
+        DType::Q5_1 => (five_bits(&block[4..]), 0, [half(0); 2], [half(2); 2]),
         DType::Q4_K | DType::Q5_K => {
             let mut levels = field(&block[block.len() - 128 + s / 2 * STRIP..], s % 2 * 4, 4);
             if dtype == DType::Q5_K {
                 levels = joined(levels, field(&block[16..], s, 1));
             }
             let [scale, least] = six_bit_pair(&block[4..16], s).map(f32::from);
-            (levels, 0, [half(0) * scale; 2], -(half(2) * least))
+            (levels, 0, [half(0) * scale; 2], [-(half(2) * least); 2])
         }
         DType::Q6_K => {
             let low = field(&block[s / 4 * 64 + s % 2 * STRIP..], s % 4 / 2 * 4, 4);
@@ -51,13 +57,35 @@ pub fn strip(dtype: DType, blocks: &[u8], index: usize) -> [f32; STRIP] {
             let scale = |part: usize| half(208) * f32::from(block[192 + 2 * s + part] as i8);
             (joined(low, high), 32, [scale(0), scale(1)], no_offset)
         }
+        DType::Q2_K => {
+            let pairs = [block[2 * s], block[2 * s + 1]];
+            let scales = pairs.map(|pair| half(80) * f32::from(pair & 15));
+            let offsets = pairs.map(|pair| -(half(82) * f32::from(pair >> 4)));
+            (field(&block[16 + s / 4 * STRIP..], s % 4 * 2, 2), 0, scales, offsets)
+        }
+        DType::Q3_K => {
+            let (low, high) =
+                (field(&block[32 + s / 4 * STRIP..], s % 4 * 2, 2), field(block, s, 1));
+            let scale = |at: usize| {
+                let (low, high) =
+                    (block[96 + at % 8] >> (at / 8 * 4), block[104 + at % 4] >> (at / 4 * 2));
+                half(108) * (f32::from((low & 15) | ((high & 3) << 4)) - 32.0)
+            };
+            (each(|i| low[i] | (high[i] << 2)), 4, [scale(2 * s), scale(2 * s + 1)], no_offset)
+        }
+        DType::IQ4_NL => (looked_up(&block[2..]), 128, [half(0); 2], no_offset),
+        DType::IQ4_XS => {
+            let (low, high) = (block[4 + s / 2] >> (s % 2 * 4), block[2 + s / 4] >> (s % 4 * 2));
+            let scale = half(0) * (f32::from((low & 15) | ((high & 3) << 4)) - 32.0);
+            (looked_up(&block[8 + 16 * s..]), 128, [scale; 2], no_offset)
+        }
         DType::F32 | DType::I32 | DType::Bool | DType::F16 | DType::BF16 => {
             unreachable!("{dtype} has no blocks")
         }
     };
     let mut values = [0.0; STRIP];
     for i in 0..STRIP {
-        values[i] = scales[i / 16] * (i32::from(levels[i]) - zero) as f32 + offset;
+        values[i] = scales[i / 16] * (i32::from(levels[i]) - zero) as f32 + offsets[i / 16];
     }
     values
 }
@@ -80,6 +108,13 @@ fn nibbles(bytes: &[u8]) -> [u8; STRIP] {
         (levels[i], levels[16 + i]) = (byte & 15, byte >> 4);
     }
     levels
+}
+
+/// The [`IQ4_VALUES`] that some [`nibbles`] name, plus 128.
+#[inline(always)]
+fn looked_up(bytes: &[u8]) -> [u8; STRIP] {
+    let indices = nibbles(bytes);
+    each(|i| IQ4_VALUES[usize::from(indices[i])] as u8 ^ 0x80)
 }
 
 /// A word with each value's fifth bit, followed by the [`nibbles`].

@@ -40,15 +40,27 @@ pub enum DType {
     Q5_K,
     /// Blocks of 256 six-bit values with sixteen scales, in 210 bytes.
     Q6_K,
+    /// Blocks of 256 two-bit values with sixteen scales and offsets, in 84 bytes.
+    Q2_K,
+    /// Blocks of 256 three-bit values with sixteen scales, in 110 bytes.
+    Q3_K,
+    /// Blocks of 32 four-bit indices into a fixed table, with a scale, in 18 bytes.
+    IQ4_NL,
+    /// Blocks of 256 such indices with eight scales, in 136 bytes.
+    IQ4_XS,
     /// True or false, as comparisons give. Each takes the four bytes of an int32, which is 0 for
     /// false, and can be moved in and out as one. In arithmetic it counts as 0 or 1.
     Bool,
 }
 
 impl DType {
-    const ALL: [Self; 13] = {
+    /// Every type.
+    pub const ALL: [Self; 17] = {
         use DType::*;
-        [F32, I32, Bool, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K]
+        [
+            F32, I32, Bool, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K, Q2_K, Q3_K,
+            IQ4_NL, IQ4_XS,
+        ]
     };
 
     /// The name that NumPy uses, such as `"float32"`, or else GGUF's, such as `"q8_0"`.
@@ -67,6 +79,10 @@ impl DType {
             Self::Q4_K => "q4_k",
             Self::Q5_K => "q5_k",
             Self::Q6_K => "q6_k",
+            Self::Q2_K => "q2_k",
+            Self::Q3_K => "q3_k",
+            Self::IQ4_NL => "iq4_nl",
+            Self::IQ4_XS => "iq4_xs",
         }
     }
 
@@ -86,6 +102,10 @@ impl DType {
             Self::Q4_K => 12,
             Self::Q5_K => 13,
             Self::Q6_K => 14,
+            Self::Q2_K => 10,
+            Self::Q3_K => 11,
+            Self::IQ4_NL => 20,
+            Self::IQ4_XS => 23,
         }
     }
 
@@ -105,8 +125,8 @@ impl DType {
     pub const fn block_len(self) -> usize {
         match self {
             Self::F32 | Self::I32 | Self::Bool | Self::F16 | Self::BF16 => 1,
-            Self::Q8_0 | Self::Q4_0 | Self::Q4_1 | Self::Q5_0 | Self::Q5_1 => 32,
-            Self::Q4_K | Self::Q5_K | Self::Q6_K => 256,
+            Self::Q8_0 | Self::Q4_0 | Self::Q4_1 | Self::Q5_0 | Self::Q5_1 | Self::IQ4_NL => 32,
+            Self::Q4_K | Self::Q5_K | Self::Q6_K | Self::Q2_K | Self::Q3_K | Self::IQ4_XS => 256,
         }
     }
 
@@ -126,13 +146,16 @@ impl DType {
             Self::F32 | Self::I32 | Self::Bool => 4,
             Self::F16 | Self::BF16 => 2,
             Self::Q8_0 => 34,
-            Self::Q4_0 => 18,
+            Self::Q4_0 | Self::IQ4_NL => 18,
             Self::Q4_1 => 20,
             Self::Q5_0 => 22,
             Self::Q5_1 => 24,
             Self::Q4_K => 144,
             Self::Q5_K => 176,
             Self::Q6_K => 210,
+            Self::Q2_K => 84,
+            Self::Q3_K => 110,
+            Self::IQ4_XS => 136,
         }
     }
 

@@ -184,6 +184,19 @@ impl Layout {
         }
         run
     }
+
+    /// The same bytes as 16-bit values, if they are blocks. It is for moving them as they are.
+    pub(crate) fn raw(&self) -> crate::Result<Self> {
+        let (dtype, last) = (self.dtype(), self.shape().len().saturating_sub(1));
+        if !dtype.is_quantized() {
+            return Ok(*self);
+        }
+        let halves = |values: usize| dtype.bytes(values) / 2;
+        let shape = self.shape().with_length(last, halves(self.shape()[last]))?;
+        let moved = self
+            .restrided(shape, |axis| if axis == last { 1 } else { halves(self.strides()[axis]) });
+        Ok(Self { ty: TensorType { dtype: DType::F16, shape }, ..moved })
+    }
 }
 
 impl fmt::Display for Layout {

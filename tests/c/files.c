@@ -29,13 +29,13 @@ static void tensors_are_described_even_if_they_cannot_be_read(void) {
     char text[16];
     int64_t shape[TNN_MAX_RANK];
     CHECK(tnn_file_format(f) == TNN_FORMAT_GGUF && tnn_file_count(f) == 16);
-    CHECK(tnn_file_name_at(f, 15, text, sizeof text) == 4 && strcmp(text, "Q2_K") == 0);
-    CHECK(tnn_file_shape(f, "Q2_K", shape, 2) == 2 && shape[0] == 16 && shape[1] == 256);
+    CHECK(tnn_file_name_at(f, 15, text, sizeof text) == 4 && strcmp(text, "Q8_K") == 0);
+    CHECK(tnn_file_shape(f, "Q8_K", shape, 2) == 2 && shape[0] == 16 && shape[1] == 256);
     CHECK(tnn_file_stored_type(f, "int64", text, sizeof text) == 5 && strcmp(text, "int64") == 0);
     CHECK(tnn_file_dtype(f, "int64") == TNN_I32 && tnn_file_dtype(f, "Q8_0") == 8);
-    CHECK(tnn_file_has(f, "Q2_K") == 1 && tnn_file_has(f, "absent") == 0);
-    REFUSED(tnn_file_dtype(f, "Q2_K"), TNN_ERR_DTYPE, "Q2_K, is not supported");
-    REFUSED(tnn_file_get(f, "Q2_K"), NULL, "types.gguf");
+    CHECK(tnn_file_has(f, "Q8_K") == 1 && tnn_file_has(f, "absent") == 0);
+    REFUSED(tnn_file_dtype(f, "Q8_K"), TNN_ERR_DTYPE, "Q8_K, is not supported");
+    REFUSED(tnn_file_get(f, "Q8_K"), NULL, "types.gguf");
     REFUSED(tnn_file_get(f, "absent"), NULL, "no tensor is named \"absent\"");
     REFUSED(tnn_file_get(f, NULL), NULL, "name is NULL");
     REFUSED(tnn_file_name_at(f, 16, text, sizeof text), TNN_ERR_ARGUMENT, "the file has 16");

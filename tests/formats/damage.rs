@@ -111,12 +111,12 @@ fn a_gguf_header_must_agree_with_the_size_of_the_file() {
         (after("words") + 8, huge, "1152921504606846976 values"),
         (after("words"), &[13], "unknown type 13"),
         (after("general.alignment") + 4, &[0], "general.alignment"),
-        (after("Q2_K"), &[255; 4], "4294967295 axes"),
-        (after("Q2_K") + 4, &[1], "whole blocks"),
-        (after("Q2_K") + 12, huge, "too large"),
-        (after("Q2_K") + 24, &[1], "not aligned"),
-        (after("Q2_K") + 24, &[0; 8], "overlaps"),
-        (after("Q2_K") + 24, huge, "truncated"),
+        (after("Q8_K"), &[255; 4], "4294967295 axes"),
+        (after("Q8_K") + 4, &[1], "whole blocks"),
+        (after("Q8_K") + 12, huge, "too large"),
+        (after("Q8_K") + 24, &[1], "not aligned"),
+        (after("Q8_K") + 24, &[0; 8], "overlaps"),
+        (after("Q8_K") + 24, huge, "truncated"),
         (after("Q4_0") - 3, b"8", "two tensors are named \"Q8_0\""),
     ] {
         assert_bad([&whole[..at], patch, &whole[at + patch.len()..]].concat(), &[phrase]);

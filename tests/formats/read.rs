@@ -53,7 +53,7 @@ fn a_tensor_that_cannot_be_read_is_listed_and_says_why() {
     assert_refused(file.get("wide integer"), ErrorKind::DType, &["wide integer", "2147483648"]);
     assert_refused(file.get("wide float"), ErrorKind::DType, &["1e300", "float32"]);
     assert_refused(file.get("h.scalar"), ErrorKind::Argument, &["\"h.scalar\"", "\"scalar\""]);
-    assert_refused(open("types.gguf").get("Q2_K"), ErrorKind::DType, &["Q2_K, is not supported"]);
+    assert_refused(open("types.gguf").get("Q8_K"), ErrorKind::DType, &["Q8_K, is not supported"]);
     assert_refused(open("complex.npy").get("complex"), ErrorKind::DType, &["<c8"]);
 }
 

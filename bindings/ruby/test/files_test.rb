@@ -40,7 +40,7 @@ class FilesTest < TanninTest
     file = Tannin::TensorFile.new(FIXTURES / "types.gguf")
     assert_equal [:gguf, %w[float32 float16], nil], [file.format, file.names[0, 2], file.info("x")]
     assert_equal ["int64", [2, 3], :int32, "int64"], file.info(:int64).to_h.values
-    assert_equal ["Q2_K", [16, 256], nil, "Q2_K"], file.info("Q2_K").to_h.values
+    assert_equal ["Q8_K", [16, 256], nil, "Q8_K"], file.info("Q8_K").to_h.values
     assert_equal [(2**64) - 1, -128, 0.1, true, ["é", "", "🙂"], [[1, 2], [3]], "\xff\xfe".b],
                  file.metadata.values_at(*%w[uint64 int8 float64 bool words nested], "not utf-8")
   end

@@ -12,7 +12,7 @@ use super::norm::rows_of;
 use super::program::Kernel;
 use crate::backend::host::StepMemory;
 use crate::error::Result;
-use crate::graph::{Attention, Real, Rope};
+use crate::graph::{Attention, PAGE_LEN, Real, Rope};
 use crate::plan::Operation;
 use crate::tensor::{DType, Layout, MAX_RANK};
 
@@ -95,16 +95,19 @@ pub fn backward(
     Box::new(BackwardStep { kernel, settings })
 }
 
-/// The mask and the lengths, which come last of all `operands` if at all.
+/// The mask or the pages, and the lengths, which come last of all `operands` if at all.
 fn optional<T>(settings: Attention, operands: &[T]) -> [Option<&T>; 2] {
     let mask = operands.iter().nth_back(settings.length.into());
-    [mask.filter(|_| settings.mask), operands.last().filter(|_| settings.length)]
+    [mask.filter(|_| settings.mask || settings.paged), operands.last().filter(|_| settings.length)]
 }
 
 fn fused(cpu: Cpu, settings: Attention, operands: &[Layout]) -> FusedAttention {
     let ([q, k, v], [mask, lengths]) =
         ([0, 1, 2].map(|i| &operands[i]), optional(settings, operands));
+    let (pages, mask) = if settings.paged { (mask, None) } else { (None, mask) };
     let of_mask = |back| mask.map_or(0, |mask| stride(mask, back));
+    let of_pages = |back| pages.map_or(0, |pages| stride(pages, back));
+    let (sequences, lengths) = if settings.packed { (lengths, None) } else { (None, lengths) };
     let of_lengths = |back| lengths.map_or(0, |lengths| stride(lengths, back));
 
     let [all_heads, queries, key_size] = [2, 1, 0].map(|back| q.shape().length_from_end(back));
@@ -112,7 +115,7 @@ fn fused(cpu: Cpu, settings: Attention, operands: &[Layout]) -> FusedAttention {
     let heads = all_heads.checked_div(groups).unwrap_or(0);
     let batch = (3..q.shape().len()).rev().map(|back| {
         let [q_step, k, v] = [q, k, v].map(|layout| stride(layout, back));
-        let strides = [q_step, k, v, of_mask(back), of_lengths(back - 3)];
+        let strides = [q_step, k, v, of_mask(back) + of_pages(back - 2), of_lengths(back - 3)];
         Axis { len: q.shape().length_from_end(back), strides }
     });
     let strides = [heads * stride(q, 2), stride(k, 2), stride(v, 2), heads * of_mask(2), 0];
@@ -123,7 +126,7 @@ fn fused(cpu: Cpu, settings: Attention, operands: &[Layout]) -> FusedAttention {
         groups: Walk::new(&axes),
         heads,
         queries,
-        keys,
+        keys: pages.map_or(keys, |pages| pages.shape().length_from_end(0).saturating_mul(PAGE_LEN)),
         key_size,
         value_size,
         q_strides: [stride(q, 2), stride(q, 1)],
@@ -132,6 +135,9 @@ fn fused(cpu: Cpu, settings: Attention, operands: &[Layout]) -> FusedAttention {
         v_strides: [stride(v, 1), stride(v, 0)],
         scale: settings.scale.map_or((key_size as f64).sqrt().recip() as f32, Real::get),
         causal: settings.causal,
+        paged_groups: settings.paged.then_some(groups),
+        window: settings.window.map(|window| window as usize),
+        sequences: sequences.map(|all| all.shape()[0]),
     }
 }
 
@@ -189,7 +195,8 @@ fn operands<'a>(settings: Attention, [k, v]: [DType; 2], reads: &[&'a [u8]]) -> 
         q: cast_slice(reads[0]),
         k: floats(k, reads[1]),
         v: floats(v, reads[2]),
-        mask: mask.map(cast_slice),
+        mask: mask.filter(|_| settings.mask).map(cast_slice),
+        pages: mask.filter(|_| settings.paged).map(cast_slice),
         lengths: lengths.map(cast_slice),
     }
 }
@@ -198,6 +205,7 @@ fn floats(dtype: DType, bytes: &[u8]) -> Floats<'_> {
     match dtype {
         DType::F16 => Floats::F16(cast_slice(bytes)),
         DType::BF16 => Floats::BF16(cast_slice(bytes)),
+        DType::Q8_0 => Floats::Q8(bytes),
         _ => Floats::F32(cast_slice(bytes)),
     }
 }

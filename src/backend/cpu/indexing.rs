@@ -11,6 +11,7 @@ use crate::backend::host::{Preference, StepMemory};
 use crate::error::Result;
 use crate::graph::Op;
 use crate::plan::Operation;
+use crate::tensor::Layout;
 
 pub fn get_rows(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
     let (table, result) = (&operation.operands()[0], operation.result());
@@ -46,7 +47,8 @@ pub fn scatter_along(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
 }
 
 pub fn set_rows(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
-    let (target, rows) = (operation.result(), &operation.operands()[2]);
+    let raw = |layout: &Layout| layout.raw().expect("blocks have fewer halves than values");
+    let (target, rows) = (raw(operation.result()), raw(&operation.operands()[2]));
     let leading = operation.operands()[1].shape().len();
     let (shape, strides) = (rows.shape().split_at(leading), rows.strides().split_at(leading));
     let row = Axis::all(shape.1, [strides.1, &target.strides()[1..]]);

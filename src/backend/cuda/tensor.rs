@@ -95,12 +95,8 @@ impl Tensor {
     }
 
     /// The bytes of a quantized tensor, as 16-bit values.
-    pub fn raw(&self) -> View {
-        let mut view = View { dtype: DType::F16, ..self.along(|_| true) };
-        let halves = |values: usize| self.dtype().bytes(values) / 2;
-        view.axes.iter_mut().for_each(|axis| axis.1 = halves(axis.1));
-        view.axes.last_mut().into_iter().for_each(|axis| *axis = (halves(axis.0), 1));
-        view
+    pub fn raw(&self) -> Result<Self> {
+        Ok(Self { layout: self.layout.raw()?, ..*self })
     }
 
     pub fn rows(&self) -> Rows {

@@ -79,8 +79,11 @@ fn nvrtc_makes_machine_code_of_every_kernel() {
     std::thread::scope(|threads| {
         for architecture in [75, 80, 90] {
             threads.spawn(move || {
-                let types =
-                    [F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K].into_iter();
+                let types = [
+                    F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K, Q2_K, Q3_K,
+                    IQ4_NL, IQ4_XS,
+                ]
+                .into_iter();
                 let typed = types.map(|dtype| [dtype.code() as u32, 1]);
                 let typed = typed
                     .flat_map(|values| [modules::GEMV.with(values), modules::SPLIT.with(values)]);

@@ -1,11 +1,13 @@
 //! Attention and the ops that lead up to it, by their definitions.
 
+use std::ops::Range;
+
 use super::linalg::dot;
 use super::norm::{HIDDEN, log_softmax};
 use super::reduce::sum;
 use super::{Operand, Output};
 use crate::error::Result;
-use crate::graph::{Attention, Pairing, Rope};
+use crate::graph::{Attention, PAGE_LEN, Pairing, Rope};
 use crate::tensor::{Layout, Shape, TensorType};
 
 pub fn causal_mask(x: &Operand, past: Option<usize>, out: &mut Output) -> Result<()> {
@@ -93,9 +95,10 @@ struct Scores<'a> {
     /// From a place along the axes before the queries' heads to one along the keys'.
     batch: Layout,
     mask: Option<Operand<'a>>,
+    pages: Option<Operand<'a>>,
     lengths: Option<Operand<'a>>,
     scale: f64,
-    causal: bool,
+    settings: Attention,
 }
 
 impl<'a> Scores<'a> {
@@ -103,7 +106,11 @@ impl<'a> Scores<'a> {
         let (q, k) = (&operands[0], &operands[1]);
         let [size, queries, heads] = [0, 1, 2].map(|back| q.shape().length_from_end(back));
         let [batch, its_batch] = [q, k].map(|x| &x.shape()[..x.shape().len().saturating_sub(3)]);
-        let all = Shape::from_parts(&[batch, &[heads, queries, k.shape().length_from_end(1)]]);
+        let [rows, columns] = match settings.packed && settings.mask {
+            true => [optional[0].shape().length_from_end(0); 2],
+            false => [queries, k.shape().length_from_end(1)],
+        };
+        let all = Shape::from_parts(&[batch, &[heads, rows, columns]]);
         let batch = Shape::new(batch)?;
         Ok(Self {
             q,
@@ -113,13 +120,25 @@ impl<'a> Scores<'a> {
                 .mask
                 .then(|| all.map(|all| optional[0].broadcast_to(all)))
                 .transpose()?,
+            pages: settings.paged.then(|| optional[0]),
             lengths: match optional.last().filter(|_| settings.length) {
-                Some(each) if each.shape().elements() > 1 => Some(each.broadcast_to(batch)),
+                Some(each) if each.shape().elements() > 1 && !settings.packed => {
+                    Some(each.broadcast_to(batch))
+                }
                 one => one.copied(),
             },
             scale: settings.scale.map_or((size.max(1) as f64).sqrt().recip(), |s| s.get().into()),
-            causal: settings.causal,
+            settings,
         })
+    }
+
+    /// The tokens of the packed sequence that `query` is in, or none if it comes after the last.
+    fn sequence(lengths: &Operand, query: usize, tokens: usize) -> Range<usize> {
+        let mut all = (0..lengths.shape().elements()).scan(0, |end, index| {
+            let start = std::mem::replace(end, tokens.min(*end + lengths.place_at(index)));
+            Some(start..*end)
+        });
+        all.find(|own| own.contains(&query)).unwrap_or(query..query)
     }
 
     /// For each key that a row of `q` sees: its place among the keys, its row of `k`, and its share.
@@ -128,14 +147,38 @@ impl<'a> Scores<'a> {
             [self.q, self.k].map(|x| [1, 2].map(|back| x.shape().length_from_end(back)));
         let (item, head, query) = (row / queries / heads, row / queries % heads, row % queries);
         let first = (self.batch.offset(item) * groups + head / (heads / groups)) * keys;
-        let used = self.lengths.as_ref().map_or(keys, |lengths| lengths.place_at(item));
-        let reach = if self.causal { (query + 1 + used).saturating_sub(queries) } else { used };
+        let Attention { causal, packed, window, .. } = self.settings;
+        let pages = self.pages.as_ref().map(|table| (table, table.shape().length_from_end(0)));
+        let row_of = move |key: usize| {
+            let paged = |(table, count): (&Operand, usize)| {
+                table.place_at(item * count + key / PAGE_LEN) * PAGE_LEN + key % PAGE_LEN
+            };
+            first + pages.map_or(key, paged)
+        };
+        let keys = pages.map_or(keys, |(_, count)| count * PAGE_LEN);
+        let Range { start, end } = match &self.lengths {
+            Some(lengths) if packed => Self::sequence(lengths, query, keys),
+            lengths => {
+                0..lengths.as_ref().map_or(keys, |lengths| keys.min(lengths.at(item) as usize))
+            }
+        };
+        let position =
+            query as i128 + if causal && !packed { end as i128 - queries as i128 } else { 0 };
+        let is_near = move |&key: &usize| {
+            let behind = position - key as i128;
+            (!causal || behind >= 0) && window.is_none_or(|window| behind.abs() < window.into())
+        };
 
-        let added = move |key| self.mask.as_ref().map_or(0.0, |mask| mask.at(row * keys + key));
-        let seen = (0..reach).filter(move |&key| added(key) != HIDDEN);
+        let added = move |key: usize| {
+            self.mask.as_ref().map_or(0.0, |mask| {
+                let [columns, rows] = [0, 1].map(|back| mask.shape().length_from_end(back));
+                mask.at((row / queries * rows + query - start) * columns + key - start)
+            })
+        };
+        let seen = (start..end).filter(is_near).filter(move |&key| added(key) != HIDDEN);
         let score =
-            move |key| dot(self.q.row(row), self.k.row(first + key)) * self.scale + added(key);
+            move |key| dot(self.q.row(row), self.k.row(row_of(key))) * self.scale + added(key);
         let logarithm = log_softmax(seen.clone().map(score));
-        seen.map(move |key| (key, first + key, logarithm(score(key)).exp()))
+        seen.map(move |key| (key, row_of(key), logarithm(score(key)).exp()))
     }
 }

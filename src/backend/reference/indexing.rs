@@ -59,7 +59,13 @@ fn along<'a>(
 }
 
 pub fn set_rows(indices: &Operand, rows: &Operand, out: &mut Output) -> Result<()> {
-    let width = row_width(&out.shape());
+    let (width, block) = (row_width(&out.shape()), out.dtype().block_len());
+    if block > 1 {
+        for index in (0..rows.shape().elements()).step_by(block) {
+            rows.copy_block(index, out, indices.place_at(index / width) * width + index % width);
+        }
+        return Ok(());
+    }
     (0..rows.shape().elements()).try_for_each(|index| {
         out.set(indices.place_at(index / width) * width + index % width, rows.at(index))
     })

@@ -36,6 +36,13 @@ impl<'a> Operand<'a> {
         self.layout.gather(self.bytes, out.bytes);
     }
 
+    /// Copies the block that starts at value `index` to value `to` of a dense result.
+    pub fn copy_block(&self, index: usize, out: &mut Output, to: usize) {
+        let dtype = self.dtype();
+        let block = &self.bytes[dtype.bytes(self.layout.offset(index))..][..dtype.size()];
+        out.bytes[dtype.bytes(to)..][..dtype.size()].copy_from_slice(block);
+    }
+
     /// The value of an index or a length, which is known to be in range.
     pub fn place_at(&self, index: usize) -> usize {
         self.at(index) as usize

@@ -15,11 +15,15 @@ pub fn cases(c: &mut Cases) {
         mask_cases(c, options);
         length_cases(c, options);
         degenerate_cases(c, options);
+        window_cases(c, options);
+        packed_cases(c, options);
+        paged_cases(c, options);
         c.backward(3, |c| {
             plain_cases(c, options);
             length_cases(c, options);
             mask_cases(c, options);
             part_cases(c, options);
+            window_cases(c, options);
         });
         gradient_cases(c, causal);
     }
@@ -211,6 +215,80 @@ fn length_cases(c: &mut Cases, options: AttentionOptions) {
     }
 }
 
+fn window_cases(c: &mut Cases, options: AttentionOptions) {
+    for (queries, keys, window) in
+        [(1, 700, 300), (3, 150, 70), (150, 150, 9), (35, 150, 2), (150, 35, 65)]
+    {
+        let options = options.window(window);
+        let [q, k, v] = heads(queries, keys);
+        // Each must reach only the queries that are near it.
+        let (k, v) = (k.with(19, NAN), v.with((keys - 1) * 21, NAN));
+        c.close([q, k, v], move |s, [q, k, v]| s.attention(q, k, v, options)).note(options);
+        let [q, k, v] = heads(queries, keys);
+        let operands = [q, k, v, mask(&[queries, keys]), list(&[keys as i32 - 3, 20])];
+        c.close(operands, move |s, [q, k, v, m, n]| {
+            s.attention(q, k, v, options.mask(m).length(n))
+        })
+        .note(options);
+    }
+}
+
+fn packed_cases(c: &mut Cases, options: AttentionOptions) {
+    // The last three leave some tokens over, and ask for more than there are.
+    let all: [(usize, &[i32]); 6] = [
+        (150, &[1, 0, 70, 3, 33, 43]),
+        (3, &[2, 1]),
+        (70, &[70]),
+        (37, &[5, 20]),
+        (37, &[]),
+        (37, &[30, 30, 30]),
+    ];
+    for ((tokens, lengths), window) in all.into_iter().flat_map(|own| [(own, None), (own, Some(4))])
+    {
+        let ([q, k, v], options) = (heads(tokens, tokens), options.window(window));
+        let operands = [q.clone(), k.clone().with(0, NAN), v.clone().with(0, NAN), list(lengths)];
+        c.close(operands, move |s, [q, k, v, n]| s.attention(q, k, v, options.sequences(n)))
+            .note((lengths, options));
+        c.close([q, k, v, mask(&[4, 70, 70]), list(lengths)], move |s, [q, k, v, m, n]| {
+            s.attention(q, k, v, options.mask(m).sequences(n))
+        })
+        .note((lengths, options));
+    }
+    let [q, k, v] = heads(37, 37);
+    c.close([q, k, v, mask(&[9, 9]), list(&[9, 10])], move |s, [q, k, v, m, n]| {
+        s.cast(n, I32).and_then(|n| s.attention(q, k, v, options.mask(m).sequences(n)))
+    })
+    .fails(ErrorKind::Argument, "out of range");
+}
+
+fn paged_cases(c: &mut Cases, options: AttentionOptions) {
+    let attend = |options: AttentionOptions| {
+        move |s: &mut Session, [q, k, v, table, length]: [Tensor; 5]| {
+            let table = s.cast(table, I32)?;
+            s.attention(q, k, v, options.pages(table).length(length))
+        }
+    };
+    for (queries, dtype, window) in
+        [(1, F32, None), (1, F16, Some(300)), (2, F16, None), (70, F32, Some(9))]
+    {
+        // No sequence has page 1, or keys in the last, which is not whole.
+        let cache = |width| {
+            spoil_rows(floats(&[2, 650, width]), width, |row| row % 650 / 64 % 9 == 1).of(dtype)
+        };
+        let table = |pages: &[f64]| cycle(&[2, 9], pages);
+        let operands = |table, lengths: &[i32]| {
+            [floats(&[2, 4, queries, 32]), cache(32), cache(21), table, list(lengths)]
+        };
+        for lengths in [[570, 70], [64, 0], [-5, 1000]] {
+            let pages = table(&[9.0, 0.0, 3.0, 4.0, 8.0, 2.0, 7.0, 5.0]);
+            c.close(operands(pages, &lengths), attend(options.window(window)))
+                .note((lengths, window, options));
+        }
+        c.close(operands(table(&[0.0, 10.0]), &[1, 1]), attend(options))
+            .fails(ErrorKind::Argument, "out of range");
+    }
+}
+
 /// So many queries for each matrix of keys that the way back sums them in parts.
 fn part_cases(c: &mut Cases, options: AttentionOptions) {
     for [q, kv] in [[&[300, 8][..], &[70, 8]], [&[3, 4, 50, 9], &[2, 67, 9]]] {
@@ -220,7 +298,15 @@ fn part_cases(c: &mut Cases, options: AttentionOptions) {
 
 /// Gradients of the result that are strided or not finite, and the gradient of the scores.
 fn gradient_cases(c: &mut Cases, causal: bool) {
-    let settings = Attention { scale: None, causal, mask: true, length: false };
+    let settings = Attention {
+        scale: None,
+        causal,
+        mask: true,
+        length: false,
+        packed: false,
+        paged: false,
+        window: None,
+    };
     let mut add = |[q, k, v]: [Operand; 3], gradient, mask| {
         let case = c.close([q, k, v, gradient, mask], move |s, x| {
             let backward = |of_scores| Op::AttentionBackward { settings, of_scores };

@@ -1,10 +1,11 @@
 //! Ops on quantized tensors.
 
 use super::*;
-use crate::DType::{Q4_0, Q4_1, Q4_K, Q5_0, Q5_1, Q5_K, Q6_K, Q8_0};
+use crate::DType::{IQ4_NL, IQ4_XS, Q2_K, Q3_K, Q4_0, Q4_1, Q4_K, Q5_0, Q5_1, Q5_K, Q6_K, Q8_0};
 use crate::catalogue::operand::blocks;
 
-const QUANTIZED: [DType; 8] = [Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K];
+const QUANTIZED: [DType; 12] =
+    [Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K, Q2_K, Q3_K, IQ4_NL, IQ4_XS];
 
 /// Offsets cancel most of a sum, which magnifies its rounding.
 const SUMS: Tolerance = Nmse(1e-10);
@@ -20,6 +21,22 @@ pub fn cases(c: &mut Cases) {
     for dtype in [Q8_0, Q4_0] {
         quantizing_cases(c, dtype);
     }
+    cache_cases(c);
+}
+
+/// Keys and values in q8_0, as `[keys, groups, size]`.
+fn cache_cases(c: &mut Cases) {
+    let cache = || blocks(&[150, 2, 64], Q8_0);
+    for queries in [1, 37] {
+        c.close([floats(&[4, queries, 64]), cache(), cache()], |s, [q, k, v]| {
+            let (k, v) = (s.transpose(k, 0, 1)?, s.transpose(v, 0, 1)?);
+            s.attention(q, k, v, crate::AttentionOptions::default().causal(true))
+        });
+    }
+    let operands = [cache(), ints(&[2, 3], 0..150), blocks(&[2, 3, 2, 64], Q8_0)];
+    c.exact(operands, |s, [cache, at, rows]| {
+        s.set_rows(cache, at, rows).and_then(|all| s.cast(all, F32))
+    });
 }
 
 /// Activations that eight bits hold exactly, with another scale in each strip.

@@ -24,19 +24,15 @@ fn alignment(metadata: &[(String, Metadata)]) -> Option<usize> {
 }
 
 /// The types that Tannin lacks: the number, the name, and the values and the bytes of a block.
-const OTHERS: [(u32, &str, usize, usize); 18] = [
+const OTHERS: [(u32, &str, usize, usize); 14] = [
     (9, "Q8_1", 32, 36),
-    (10, "Q2_K", 256, 84),
-    (11, "Q3_K", 256, 110),
     (15, "Q8_K", 256, 292),
     (16, "IQ2_XXS", 256, 66),
     (17, "IQ2_XS", 256, 74),
     (18, "IQ3_XXS", 256, 98),
     (19, "IQ1_S", 256, 50),
-    (20, "IQ4_NL", 32, 18),
     (21, "IQ3_S", 256, 110),
     (22, "IQ2_S", 256, 82),
-    (23, "IQ4_XS", 256, 136),
     (29, "IQ1_M", 256, 56),
     (34, "TQ1_0", 256, 54),
     (35, "TQ2_0", 256, 66),

@@ -58,11 +58,23 @@ pub struct AttentionOptions<T = Tensor> {
     mask: Option<T>,
     bias: Option<T>,
     length: Option<T>,
+    sequences: Option<T>,
+    pages: Option<T>,
+    window: Option<usize>,
 }
 
 impl<T> Default for AttentionOptions<T> {
     fn default() -> Self {
-        Self { scale: None, causal: false, mask: None, bias: None, length: None }
+        Self {
+            scale: None,
+            causal: false,
+            mask: None,
+            bias: None,
+            length: None,
+            sequences: None,
+            pages: None,
+            window: None,
+        }
     }
 }
 
@@ -94,10 +106,43 @@ impl<T> AttentionOptions<T> {
         Self { length: length.into(), ..self }
     }
 
+    /// Sets a sliding window: a query sees only the keys that are less than `window` places from
+    /// it, and the others cost nothing. Unless it is causal, query `i` stands at key `i`.
+    pub fn window(self, window: impl Into<Option<usize>>) -> Self {
+        Self { window: window.into(), ..self }
+    }
+
+    /// Sets the lengths, as an int32 vector, of packed sequences: they lie end to end along the
+    /// queries and the keys, and each sees only itself. A mask or a bias is then
+    /// `[.., heads, longest, longest]`, and serves each from its first token. Tokens after the last
+    /// sequence give zeros, and a sequence ends where the tokens do. There is no gradient.
+    pub fn sequences(self, lengths: impl Into<Option<T>>) -> Self {
+        Self { sequences: lengths.into(), ..self }
+    }
+
+    /// Makes the keys and values one paged cache `[groups, keys, size]` (Kwon and others, 2023).
+    /// The int32 table has a row for each sequence, which names its pages of
+    /// [`PAGE_LEN`](crate::PAGE_LEN) keys in order. It needs a [`length`](Self::length), which is
+    /// kept within the row's pages, and takes no mask. There is no gradient.
+    pub fn pages(self, table: impl Into<Option<T>>) -> Self {
+        Self { pages: table.into(), ..self }
+    }
+
     pub(crate) fn try_map(self, tensor: impl Fn(T) -> Result<Tensor>) -> Result<AttentionOptions> {
-        let Self { scale, causal, mask, bias, length } = self;
-        let [mask, bias, length] = [mask, bias, length].map(|x| x.map(&tensor).transpose());
-        Ok(AttentionOptions { scale, causal, mask: mask?, bias: bias?, length: length? })
+        let Self { scale, causal, mask, bias, length, sequences, pages, window } = self;
+        let each = |x: Option<T>| x.map(&tensor).transpose();
+        let (mask, bias, length, sequences) =
+            (each(mask)?, each(bias)?, each(length)?, each(sequences)?);
+        Ok(AttentionOptions {
+            scale,
+            causal,
+            mask,
+            bias,
+            length,
+            sequences,
+            pages: each(pages)?,
+            window,
+        })
     }
 }
 
@@ -129,14 +174,28 @@ impl Session {
         v: Tensor,
         options: AttentionOptions,
     ) -> Result<Tensor> {
-        let (mask, length) = (self.additive(options.mask, options.bias)?, options.length);
+        ensure!(
+            options.length.is_none() || options.sequences.is_none(),
+            Argument,
+            "attention: packed sequences have lengths of their own; leave out the length"
+        );
+        let mask = self.additive(options.mask, options.bias)?;
+        let (length, pages) = (options.length.or(options.sequences), options.pages);
+        ensure!(
+            pages.is_none() || options.length.is_some() && mask.is_none(),
+            Argument,
+            "attention: a paged cache needs a length, and takes no mask or bias"
+        );
         let op = Op::Attention(Attention {
             scale: options.scale.map(Real::new),
             causal: options.causal,
             mask: mask.is_some(),
             length: length.is_some(),
+            packed: options.sequences.is_some(),
+            paged: pages.is_some(),
+            window: options.window.map(|window| window.try_into().unwrap_or(u32::MAX)),
         });
-        self.apply(op, [q, k, v].into_iter().chain(mask).chain(length))
+        self.apply(op, [q, k, v].into_iter().chain(mask).chain(pages).chain(length))
     }
 
     /// `cap * tanh(x / cap)`, which keeps logits within the cap.

@@ -37,8 +37,8 @@ impl Yarn {
         1.0 + 0.1 * self.factor.ln()
     }
 
-    /// What the frequency of `pair` is divided by.
-    fn divisor(&self, pair: usize, dims: f64, base: f64) -> f64 {
+    /// What the frequency of `pair` is divided by, in a rope of `dims` and `base`.
+    pub fn divisor(&self, pair: usize, dims: f64, base: f64) -> f64 {
         let pair_with =
             |revolutions: f64| dims * (self.context / (revolutions * TAU)).ln() / (2.0 * base.ln());
         let [fast, slow] = self.betas.map(pair_with);

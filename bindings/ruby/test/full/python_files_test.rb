@@ -8,7 +8,7 @@ class PythonFilesTest < TanninTest
   PYTHON = "#{ENV.fetch("TANNIN_PEERS", "#{CACHE}/tannin/peers")}/venv/bin/python".freeze
   FILES = %w[types.safetensors large.safetensors types.gguf large.gguf large.npy big-half.npy
              fortran.npy scalar.npy empty.npy].freeze
-  UNREADABLE = ["float8", "wide integer", "wide float", "Q2_K"].freeze
+  UNREADABLE = ["float8", "wide integer", "wide float", "Q8_K"].freeze
 
   def python(*arguments)
     output, status = Open3.capture2e(PYTHON, "#{ROOT}/tests/fixtures/files_python.py", *arguments)

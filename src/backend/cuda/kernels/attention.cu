@@ -14,7 +14,7 @@ attend(IN_PLACE Scores s, float *to, Running *states, unsigned parts, Guard guar
     Running running[EACH];
     Sums sums = {};
     UNROLLED(i, EACH) running[i].start();
-    for (unsigned key = tile % parts * MET; key < own.reach; key += parts * MET) {
+    for (unsigned key = own.start + tile % parts * MET; key < own.reach; key += parts * MET) {
       Pairs weights;
       bool sees[EACH][4];
       own.score(s, tiles, key, weights, sees);

@@ -21,7 +21,7 @@ summarise_rows(IN_PLACE Scores s, IN_PLACE Rows gradient, Summary *summaries, Gu
     Queries own(s, tile);
     Summary rows[EACH];
     UNROLLED(i, EACH) rows[i].running.start(), rows[i].mean_pull = 0.0f;
-    for (unsigned key = 0; key < own.reach; key += MET) {
+    for (unsigned key = own.start; key < own.reach; key += MET) {
       Pairs scores, pulls;
       bool sees[EACH][4];
       own.score(s, tiles, key, scores, sees);
@@ -53,7 +53,7 @@ pull_queries(IN_PLACE Scores s, IN_PLACE Rows gradient, const Summary *summaries
   BY_BLOCK(tile, Queries::tiles(s)) {
     Queries own(s, tile);
     Sums sums = {};
-    for (unsigned key = 0; key < own.reach; key += MET) {
+    for (unsigned key = own.start; key < own.reach; key += MET) {
       Pairs scores, pulls;
       bool sees[EACH][4];
       own.score(s, tiles, key, scores, sees);
@@ -92,7 +92,8 @@ pull_keys(IN_PLACE Scores s, IN_PLACE Rows gradient, const Summary *summaries,
       unsigned user = item * s.groups + group % s.groups, key = user * s.keys + top;
       for (unsigned first = 0; first < s.per_group(); first += MET) {
         unsigned row = user * s.per_group() + first, rows = min(s.per_group() - first, MET);
-        if (s.reach(row, rows) <= top) continue;
+        Keys near = s.near(row, rows);
+        if (near.reach <= top || near.start >= top + count) continue;
         Span queries = {s.q, row, rows}, pulling = {gradient, row, rows};
         Pairs shares, pulls;
         dots(tiles, {s.k, key, count}, queries, shares);

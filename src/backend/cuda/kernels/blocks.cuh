@@ -5,7 +5,8 @@
 typedef unsigned char byte;
 
 __device__ constexpr unsigned block_values(unsigned dtype) {
-  return dtype == F32 || dtype == F16 || dtype == BF16 ? 1 : dtype < Q4_K ? 32 : 256;
+  if (dtype == F32 || dtype == F16 || dtype == BF16) return 1;
+  return dtype < Q2_K || dtype == IQ4_NL ? 32 : 256;
 }
 
 __device__ constexpr unsigned block_bytes(unsigned dtype) {
@@ -19,6 +20,10 @@ __device__ constexpr unsigned block_bytes(unsigned dtype) {
   case Q4_K: return 144;
   case Q5_K: return 176;
   case Q6_K: return 210;
+  case Q2_K: return 84;
+  case Q3_K: return 110;
+  case IQ4_NL: return 18;
+  case IQ4_XS: return 136;
   default: return 2;
   }
 }
@@ -35,6 +40,11 @@ __device__ __forceinline__ int nibble(const byte *bytes, unsigned i) {
 // The same, after four bytes of fifth bits.
 __device__ __forceinline__ int five_bits(const byte *bytes, unsigned i) {
   return nibble(bytes + 4, i) | (bytes[i / 8] >> (i % 8) & 1) << 4;
+}
+
+// What an index of the IQ4 types stands for. The table is the bytes of two words.
+__device__ __forceinline__ int iq4_value(int index) {
+  return (signed char)((index < 8 ? 0xf6eaddcfbfad9881ull : 0x7159453526190d01ull) >> index % 8 * 8);
 }
 
 __device__ __forceinline__ float k_value(const byte *block, unsigned strip, int level) {
@@ -77,6 +87,29 @@ __device__ __forceinline__ float value_of(unsigned dtype, const void *data, unsi
     block += large * 176;
     int low = block[48 + strip / 2 * 32 + i] >> (strip % 2 * 4) & 15;
     return k_value(block, strip, low | (block[16 + i] >> strip & 1) << 4);
+  }
+  case Q2_K: {
+    block += large * 84;
+    int level = block[16 + strip / 4 * 32 + i] >> (strip % 4 * 2) & 3, pair = block[at % 256 / 16];
+    return __fmul_rn(half_at(block + 80) * (pair & 15), level) -
+           __fmul_rn(half_at(block + 82), pair >> 4);
+  }
+  case Q3_K: {
+    block += large * 110;
+    unsigned part = at % 256 / 16;
+    int low = block[32 + strip / 4 * 32 + i] >> (strip % 4 * 2) & 3, high = block[i] >> strip & 1;
+    int scale = (block[96 + part % 8] >> (part / 8 * 4) & 15) |
+                (block[104 + part % 4] >> (part / 4 * 2) & 3) << 4;
+    return half_at(block + 108) * (scale - 32) * ((low | high << 2) - 4);
+  }
+  case IQ4_NL:
+    block += small * 18;
+    return half_at(block) * iq4_value(nibble(block + 2, i));
+  case IQ4_XS: {
+    block += large * 136;
+    int scale = (block[4 + strip / 2] >> (strip % 2 * 4) & 15) |
+                (block[2 + strip / 4] >> (strip % 4 * 2) & 3) << 4;
+    return half_at(block) * (scale - 32) * iq4_value(nibble(block + 8 + 16 * strip, i));
   }
   default: {
     block += large * 210;

@@ -33,7 +33,18 @@ __device__ __forceinline__ Four scaled(unsigned bytes, float step, float least) 
 constexpr unsigned NIBBLES = 0x0f0f0f0f;
 
 // Each has RUNS runs. `place` says where in the row one starts. Rows start at a multiple of ALIGN.
-template <unsigned TYPE> struct Chunk;
+// This one serves the rarer types, a value at a time.
+template <unsigned TYPE> struct Chunk {
+  static constexpr unsigned RUNS = 1, ALIGN = 2;
+  Four values;
+
+  __device__ static unsigned place(unsigned chunk, unsigned) { return 4 * chunk; }
+  __device__ Four run(unsigned, unsigned) const { return values; }
+
+  __device__ void load(const byte *row, unsigned chunk) {
+    UNROLLED(i, 4) values[i] = value_of(TYPE, row, 4 * chunk + i);
+  }
+};
 
 template <> struct Chunk<F32> {
   static constexpr unsigned RUNS = 1, ALIGN = 16;

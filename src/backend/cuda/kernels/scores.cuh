@@ -4,18 +4,26 @@
 // square, in which each has EACH owned rows by four met ones. It sums STRETCHES times 64 columns of
 // a result, and blocks along y take further ones. The scores of a whole head are never stored.
 #pragma once
+#include "blocks.cuh"
 #include "threads.cuh"
 
 constexpr unsigned SIDE = 16, THREADS = SIDE * SIDE, OWNED = SIDE * EACH, MET = 64, COLUMNS = 64;
 
+// The keys from `start` up to `reach`. They are of the packed sequence that begins at `origin`.
+struct Keys {
+  unsigned start, reach, origin;
+};
+
 // The keys that one query may see.
 struct Visible {
-  unsigned reach, step;
+  Keys keys;
+  unsigned step;
   const float *mask;
 
   // What is added to a score. Minus infinity hides the key, whatever it holds.
   __device__ __forceinline__ float added(unsigned key) const {
-    return key >= reach ? minus_infinity() : mask ? mask[key * step] : 0.0f;
+    if (key < keys.start || key >= keys.reach) return minus_infinity();
+    return mask ? mask[(key - keys.origin) * step] : 0.0f;
   }
 };
 
@@ -24,21 +32,41 @@ struct Visible {
 struct Scores {
   Rows q, k, v, mask;
   View lengths;
-  unsigned items, heads, groups, queries, keys, causal;
+  Rows pages;
+  unsigned items, heads, groups, queries, keys, causal, window, packed, sequences, mask_rows;
   double scale;
 
   __device__ __forceinline__ unsigned per_group() const { return heads / groups * queries; }
 
-  // How many of the first keys any of `count` queries from `row` may see.
-  __device__ __forceinline__ unsigned reach(unsigned row, unsigned count) const {
-    unsigned used = lengths.data ? lengths.at<int>(row / (heads * queries)) : keys;
-    unsigned later = causal ? queries - min(row % queries + count, queries) : 0;
-    return used > later ? used - later : 0;
+  // The keys that the query of `row` may see.
+  __device__ __forceinline__ Keys near(unsigned row) const {
+    // `after` is just past the key at which the query stands.
+    unsigned query = row % queries, after = query + 1, origin = 0, end = 0;
+    if (packed) {
+      for (unsigned i = 0; i < sequences && end <= query; i++)
+        origin = end, end = min(end + (unsigned)lengths.at<int>(i), keys);
+      if (end <= query) return {end, end, end};
+    } else {
+      end = lengths.data ? max(lengths.at<int>(row / (heads * queries)), 0) : keys;
+      if (pages.given()) end = min(end, pages.length * MET);
+      if (causal) after = end + after > queries ? end + after - queries : 0;
+    }
+    unsigned start = max(after > window ? after - window : 0, origin);
+    return {start, causal ? after : min(end, query + window), origin};
+  }
+
+  // Keys that cover those which `count` queries from `row` may see.
+  __device__ __forceinline__ Keys near(unsigned row, unsigned count) const {
+    unsigned first = row - row % queries;
+    bool one_head = row + count <= first + queries;
+    unsigned reach = near(one_head ? row + count - 1 : first + queries - 1).reach;
+    return {one_head ? near(row).start : 0, reach, 0};
   }
 
   __device__ __forceinline__ Visible visible(unsigned row, bool exists) const {
-    if (!exists) return {0, 0, nullptr};
-    return {reach(row, 1), mask.step, mask.given() ? mask.row(row) : nullptr};
+    Keys own = exists ? near(row) : Keys{0, 0, 0};
+    if (!mask.given() || own.start >= own.reach) return {own, 0, nullptr};
+    return {own, mask.step, mask.row(row / queries * mask_rows + row % queries - own.origin)};
   }
 
   __device__ __forceinline__ float score(float dot, float added) const {
@@ -110,12 +138,14 @@ __device__ __forceinline__ bool fill(Line (&tile)[ROWS], Span span, unsigned fro
   const char *bytes = (const char *)x.data + (u64)start * size;
   auto column = [=](unsigned run) { return from + 4 * (first + run * SHARERS); };
 
-  if (span.x.step != 1 || length % 4 || (u64)bytes % (4 * size)) {
+  if (x.dtype == Q8_0 || span.x.step != 1 || length % 4 || (u64)bytes % (4 * size)) {
     bool finite = true;
 #pragma unroll 1
     for (unsigned i = 0; i < 4 * RUNS; i++) {
       unsigned at = column(i / 4) + i % 4;
-      float value = at < length ? x.load(start + at * span.x.step) : 0.0f;
+      unsigned place = start + at * span.x.step;
+      float value = 0.0f;
+      if (at < length) value = x.dtype == Q8_0 ? value_of(Q8_0, x.data, place) : x.load(place);
       ((float *)tile[row])[at - from] = value, finite &= isfinite(value);
     }
     return finite;
@@ -208,7 +238,7 @@ __device__ __forceinline__ void store(const Sums &sums, unsigned i, float factor
 
 // One block's share of the queries: some of one group's.
 struct Queries {
-  unsigned group, row, count, reach;
+  unsigned group, row, count, start, reach;
   Visible visible[EACH];
 
   __device__ __forceinline__ static unsigned tiles(const Scores &s) {
@@ -219,12 +249,17 @@ struct Queries {
     // Late queries see the most keys, so they start first.
     unsigned top = (tiles(s) - 1 - tile) / (s.items * s.groups) * OWNED;
     group = tile % (s.items * s.groups), row = group * s.per_group() + top;
-    count = min(s.per_group() - top, OWNED), reach = s.reach(row, count);
+    count = min(s.per_group() - top, OWNED);
+    Keys all = s.near(row, count);
+    start = all.start / MET * MET, reach = all.reach;
     UNROLLED(i, EACH) visible[i] = s.visible(row + owned_row(i), owned_row(i) < count);
   }
 
   __device__ __forceinline__ Span keys(const Scores &s, const Rows &x, unsigned key) const {
-    return {x, group * s.keys + key, reach - key};
+    if (!s.pages.given()) return {x, group * s.keys + key, reach - key};
+    // A page is as long as a tile, so `key` is the first of one.
+    unsigned page = ((const int *)s.pages.row(group / s.groups))[key / MET * s.pages.step];
+    return {x, group * s.keys + page * MET, reach - key};
   }
 
   // The scores of the thread's queries against its keys, of the 64 from `key`.

@@ -5,8 +5,8 @@ typedef unsigned long long u64;
 
 // The numbers of `DType::code`.
 enum DType {
-  F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8, Q4_K = 12, Q5_K = 13,
-  Q6_K = 14, I32 = 26, BF16 = 30, BOOL = 1000
+  F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8, Q2_K = 10, Q3_K = 11,
+  Q4_K = 12, Q5_K = 13, Q6_K = 14, IQ4_NL = 20, IQ4_XS = 23, I32 = 26, BF16 = 30, BOOL = 1000
 };
 
 constexpr int MAX_RANK = 8;

@@ -22,11 +22,14 @@ struct Scores {
     qkv: [Tensor; 3],
     mask: Rows,
     lengths: View,
+    pages: Rows,
     batch: Shape,
     heads: usize,
     groups: usize,
     queries: usize,
     keys: usize,
+    sequences: usize,
+    mask_rows: usize,
     settings: Attention,
 }
 
@@ -40,8 +43,13 @@ impl Scores {
         };
         let shared = |x: &Tensor| spread(x, &[groups, keys, x.shape().length_from_end(0)]);
         let mask = flagged.first().filter(|_| settings.mask);
-        let mask = Rows(mask.map(|mask| spread(mask, &[heads, queries, keys])).transpose()?);
-        let lengths = match flagged.last().filter(|_| settings.length) {
+        let longest = mask.filter(|_| settings.packed).map(|mask| mask.shape().length_from_end(0));
+        let (mask_rows, columns) = longest.map_or((queries, keys), |longest| (longest, longest));
+        let mask = Rows(mask.map(|mask| spread(mask, &[heads, mask_rows, columns])).transpose()?);
+        let lengths = flagged.last().filter(|_| settings.length);
+        let sequences = lengths.filter(|_| settings.packed).map_or(0, Tensor::count);
+        let lengths = match lengths {
+            Some(all) if settings.packed => all.along(|_| true),
             Some(each) if each.count() > 1 => spread(each, &[])?.along(|_| true),
             Some(one) => one.along(|_| false),
             None => View::NONE,
@@ -49,7 +57,21 @@ impl Scores {
         let rows = batch.elements().saturating_mul((heads * queries).max(groups * keys));
         ensure!(rows <= MAX_COUNT, Backend, "attention over {rows} rows is too large for CUDA");
         let qkv = [x[0], shared(&x[1])?, shared(&x[2])?];
-        Ok(Self { qkv, mask, lengths, batch, heads, groups, queries, keys, settings })
+        let pages = Rows(flagged.first().copied().filter(|_| settings.paged));
+        Ok(Self {
+            qkv,
+            mask,
+            lengths,
+            pages,
+            batch,
+            heads,
+            groups,
+            queries,
+            keys,
+            sequences,
+            mask_rows,
+            settings,
+        })
     }
 
     /// For blocks that own queries, and sum the columns of the widest of `x`.
@@ -97,8 +119,18 @@ impl Argument for Scores {
         let size = self.qkv[0].shape().length_from_end(0).max(1) as f64;
         let scale = self.settings.scale.map_or(size.sqrt().recip(), |scale| scale.get().into());
         self.qkv.iter().for_each(|x| x.rows().put(to));
-        to.all(&[&self.mask, &self.lengths, &self.batch.elements(), &self.heads, &self.groups]);
-        to.all(&[&self.queries, &self.keys, &self.settings.causal, &scale]);
+        to.all(&[
+            &self.mask,
+            &self.lengths,
+            &self.pages,
+            &self.batch.elements(),
+            &self.heads,
+            &self.groups,
+        ]);
+        let Attention { causal, packed, window, .. } = self.settings;
+        let window = window.map_or(MAX_COUNT, |window| MAX_COUNT.min(window as usize));
+        to.all(&[&self.queries, &self.keys, &causal, &window, &packed, &self.sequences]);
+        to.all(&[&self.mask_rows, &scale]);
     }
 }
 

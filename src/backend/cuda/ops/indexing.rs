@@ -83,6 +83,7 @@ pub fn put_along(s: &mut Script, x: &[Tensor], to: &Tensor) -> Result<()> {
 }
 
 pub fn set_rows(s: &mut Script, x: &[Tensor]) -> Result<()> {
+    let x = &[x[0].raw()?, x[1], x[2].raw()?];
     let (lists, kernel, guard) = (of_rows(x), (INDEXING, c"set_rows"), Guard(None));
     let keys = lists.keys(s, &x[1])?;
     s.launch(kernel, lists.grid(), &[&x[2], &x[1].at, &keys, &x[0], &lists.k, &lists.width, &guard])

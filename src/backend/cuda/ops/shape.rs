@@ -23,12 +23,7 @@ pub fn copy(s: &mut Script, from: &Tensor, to: &Tensor) -> Result<()> {
         return s.launch(kernel, grid, &[from, to, &count, &converting(from, to)]);
     }
     if from.dtype() == dtype {
-        let count = to.raw().count();
-        return s.launch(
-            kernel,
-            Grid::threads(count),
-            &[&from.raw(), &to.raw(), &count, &Guard(None)],
-        );
+        return copy(s, &from.raw()?, &to.raw()?);
     }
     let (blocks, guard) = (to.count() / dtype.block_len(), Guard(Some(Failure::Quantizing(dtype))));
     let (kernel, grid) = ((SHAPE, c"quantize"), Grid::warps(blocks));

@@ -28,9 +28,11 @@ module Tannin
       # @param bias floats that broadcast likewise, and are added to the scores
       # @param length how many keys are in use, as int32: one number, or one for each place along
       #   the axes before the heads. The rest of a cache is never read.
-      def attention(key, value, scale: nil, causal: false, mask: nil, bias: nil, length: nil)
+      # @param window [Integer, nil] a query sees only the keys that are less than this far from it
+      def attention(key, value, scale: nil, causal: false, mask: nil, bias: nil, length: nil,
+                    window: nil)
         length = operand(length, beside: :int32)
-        apply(:attention, self, key, value, scale, causal, hiding(mask), bias, length)
+        apply(:attention, self, key, value, scale, causal, hiding(mask), bias, length, window)
       end
     end
   end

@@ -10,17 +10,23 @@ use super::super::math::stages;
 use super::super::simd::{Simd, prefetch};
 use super::super::widen::{Float, convert};
 use super::KEYS;
+use crate::tensor::DType::Q8_0;
+use crate::tensor::blocks::{self, STRIP};
 
 #[derive(Clone, Copy)]
 pub enum Floats<'a> {
     F32(&'a [f32]),
     F16(&'a [f16]),
     BF16(&'a [bf16]),
+    /// Blocks of Q8_0. Rows are whole blocks, with no gaps.
+    Q8(&'a [u8]),
 }
 
 /// The keys or the values of one group.
 pub(super) struct Source<'a> {
     pub all: Floats<'a>,
+    /// In a paged cache, the page of each block.
+    pub pages: Option<&'a [i32]>,
     pub start: usize,
     /// From key to key, and along a key.
     pub strides: [usize; 2],
@@ -45,7 +51,7 @@ impl<'a> Source<'a> {
     pub fn in_place<T>(&self, all: &'a [T], keys: &Range<usize>) -> Block<'a, T> {
         let (first, stride) = (keys.start, self.strides[0]);
         let ahead = if keys.end < self.length { KEYS * stride } else { 0 };
-        Block { values: &all[self.start + first * stride..], first, stride, ahead }
+        Block { values: &all[self.offset(first)..], first, stride, ahead }
     }
 
     pub fn has_dense_rows(&self) -> bool {
@@ -76,6 +82,7 @@ impl<'a> Source<'a> {
             Floats::F32(all) => self.copy_from(simd, all, keys, room),
             Floats::F16(all) => self.copy_from(simd, all, keys, room),
             Floats::BF16(all) => self.copy_from(simd, all, keys, room),
+            Floats::Q8(all) => self.dequantize(simd, all, keys, room),
         }
         Block { values: room, first: keys.start, stride: room.len() / KEYS, ahead: 0 }
     }
@@ -105,6 +112,31 @@ impl<'a> Source<'a> {
                 }
             },
         );
+    }
+
+    #[inline(always)]
+    fn dequantize<S: Simd>(&self, simd: S, all: &[u8], keys: &Range<usize>, to: &mut [f32]) {
+        simd.enter(
+            #[inline(always)]
+            || {
+                let (first, width) = (self.offset(keys.start), to.len() / KEYS);
+                for (row, to) in to.chunks_exact_mut(width).take(keys.len()).enumerate() {
+                    let from = &all[Q8_0.bytes(first + row * self.strides[0])..];
+                    for (index, to) in
+                        to[..self.size].as_chunks_mut::<STRIP>().0.iter_mut().enumerate()
+                    {
+                        *to = blocks::strip(Q8_0, from, index);
+                    }
+                }
+            },
+        );
+    }
+
+    /// Where a key starts among all the values.
+    #[inline(always)]
+    fn offset(&self, key: usize) -> usize {
+        let row = self.pages.map_or(key, |pages| pages[key / KEYS] as usize * KEYS + key % KEYS);
+        self.start + row * self.strides[0]
     }
 
     /// For a cache that is stored transposed, or with gaps everywhere.

@@ -11,13 +11,14 @@ use super::super::simd::Simd;
 use super::KEYS;
 use super::block::Block;
 
-/// One query of one head: where it starts in each operand, and the end of the keys that it sees.
+/// One query of one head: where it starts in each operand, and the keys that it sees.
 #[derive(Clone, Copy)]
 pub(super) struct Row {
     pub q: usize,
     pub mask: usize,
     /// Among the rows of the result.
     pub index: usize,
+    pub start: usize,
     pub end: usize,
 }
 
@@ -26,15 +27,16 @@ pub(super) struct BlockMask<'a> {
     pub keys: Range<usize>,
     /// The mask, unless it is zero for all of these keys.
     pub mask: Option<&'a [f32]>,
-    /// The keys at the end that some rows have stopped before.
+    /// Keys that cover those which lie before the start of some row, or from its end on.
     pub diagonal: Range<usize>,
 }
 
 impl<'a> BlockMask<'a> {
-    /// `None` if the whole `block` is hidden. The ends of the `rows` never go down.
+    /// `None` if the whole `block` is hidden. The starts and ends of the `rows` never go down.
     #[inline(always)]
     pub fn of(rows: &[Row], mut mask: Option<&'a [f32]>, block: &Range<usize>) -> Option<Self> {
-        let mut keys = block.start..block.end.min(rows.last()?.end);
+        let last = rows.last()?;
+        let mut keys = block.start.max(rows[0].start)..block.end.min(last.end);
         if keys.is_empty() {
             return None;
         }
@@ -54,16 +56,18 @@ impl<'a> BlockMask<'a> {
             let end = shown.iter().rposition(|&bits| bits != 0)? + 1;
             // Without the sign, since a mask made as `0 * -1e9` is full of negative zeros.
             let adds = added[first..end].iter().fold(0, |all, bits| all | bits) << 1 != 0;
-            (keys, mask) = (block.start + first..block.start + end, mask.filter(|_| adds));
+            (keys, mask) = (keys.start + first..keys.start + end, mask.filter(|_| adds));
         }
-        let diagonal = rows[0].end.clamp(keys.start, keys.end)..keys.end;
+        let seen_by_all = if last.start > keys.start { 0 } else { rows[0].end };
+        let diagonal = seen_by_all.clamp(keys.start, keys.end)..keys.end;
         Some(Self { keys, mask, diagonal })
     }
 
     /// Whether `row` sees `key`, which is one of these.
     #[inline(always)]
     pub fn shows(&self, row: &Row, key: usize) -> bool {
-        key < row.end && self.mask.is_none_or(|mask| mask[row.mask + key] != f32::NEG_INFINITY)
+        (row.start..row.end).contains(&key)
+            && self.mask.is_none_or(|mask| mask[row.mask + key] != f32::NEG_INFINITY)
     }
 
     /// The keys that may be hidden from some of the rows.

@@ -20,7 +20,8 @@ const UNITS: usize = 32;
 const SHORTEST_SPAN: usize = 4 * KEYS;
 
 fn spans(of: &FusedAttention, length: usize) -> usize {
-    UNITS.div_ceil(of.groups.len).min(length / SHORTEST_SPAN).max(1)
+    // Sequences in a paged cache come and go, and must not change each other's bits.
+    UNITS.div_ceil(of.paged_groups.unwrap_or(of.groups.len)).min(length / SHORTEST_SPAN).max(1)
 }
 
 /// What some rows have gathered from some keys.
@@ -100,9 +101,11 @@ pub(super) fn run(job: &Job, longest: usize, scratch: &mut [f32]) {
         let [own, queries, products, weights, room] = carve(scratch, pieces(of));
         for unit in units {
             let (group, index) = (job.group(unit / most), unit % most);
-            let length = group.first.end;
-            let span = length.div_ceil(spans(of, length)).next_multiple_of(KEYS);
-            let keys = index * span..length.min((index + 1) * span);
+            let end = group.first.end;
+            let start =
+                job.rows(&group, 0..1).fold(end, |end, row| end.min(row.start)) / KEYS * KEYS;
+            let span = (end - start).div_ceil(spans(of, end - start)).next_multiple_of(KEYS);
+            let keys = start + index * span..end.min(start + (index + 1) * span);
             let partial = match most {
                 1 => &mut *own,
                 // SAFETY: the pool gives out each unit once.
@@ -172,13 +175,16 @@ fn attend<S: Simd>(
         });
 
         for (index, row) in rows.iter().enumerate() {
-            let seen = row.end.clamp(keys.start, keys.end) - keys.start;
-            let (scores, unseen) = weights[index * KEYS..][..keys.len()].split_at_mut(seen);
-            let mask = block_mask.mask.map(|mask| &mask[row.mask + keys.start..]);
-            let max = softmax::scores(simd, &products[index * KEYS..], 1.0, mask, scores);
+            let end = row.end.clamp(keys.start, keys.end) - keys.start;
+            let start = row.start.saturating_sub(keys.start).min(end);
+            let (scores, later) = weights[index * KEYS..][..keys.len()].split_at_mut(end);
+            let (earlier, scores) = scores.split_at_mut(start);
+            let mask = block_mask.mask.map(|mask| &mask[row.mask + keys.start + start..]);
+            let max = softmax::scores(simd, &products[index * KEYS + start..], 1.0, mask, scores);
             partial.raise(index, size, max);
             partial.sum[index] += softmax::exponentiate(simd, scores, partial.max[index], true);
-            unseen.fill(0.0);
+            earlier.fill(0.0);
+            later.fill(0.0);
         }
 
         let room = &mut room[..KEYS * size];

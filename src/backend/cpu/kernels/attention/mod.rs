@@ -4,7 +4,8 @@
 //!
 //! The heads of a *group* share keys and values (GQA), so all their queries are the *rows* of one
 //! problem. Many rows go to [`prefill`], and few to [`decode`]. Blocks start at multiples of
-//! [`KEYS`], and what is summed together never depends on the number of threads.
+//! [`KEYS`], and what is summed together never depends on the number of threads. A packed sequence
+//! is a group of its own, so its bits do not depend on its neighbours either.
 
 mod backward;
 mod block;
@@ -28,14 +29,14 @@ use super::walk::Walk;
 use super::{Cpu, Disjoint};
 use crate::process::interrupt::{self, Interrupt};
 
-/// The keys in a block.
-const KEYS: usize = 64;
+/// The keys in a block, which lies within one page of a paged cache.
+const KEYS: usize = crate::graph::PAGE_LEN;
 /// The lanes of the widest vector.
 const MAX_LANES: usize = 16;
 
 pub struct FusedAttention {
     pub cpu: Cpu,
-    /// Where each group starts in `q`, `k`, `v`, the mask and the lengths.
+    /// Where each group starts in `q`, `k`, `v`, the mask or the pages, and the lengths.
     pub groups: Walk<5>,
     /// The heads in a group.
     pub heads: usize,
@@ -51,6 +52,11 @@ pub struct FusedAttention {
     pub v_strides: [usize; 2],
     pub scale: f32,
     pub causal: bool,
+    pub window: Option<usize>,
+    /// How many there are, if they are packed.
+    pub sequences: Option<usize>,
+    /// The groups of one sequence, if the cache is paged.
+    pub paged_groups: Option<usize>,
 }
 
 pub struct Operands<'a> {
@@ -58,7 +64,8 @@ pub struct Operands<'a> {
     pub k: Floats<'a>,
     pub v: Floats<'a>,
     pub mask: Option<&'a [f32]>,
-    /// None is negative, or above the number of keys.
+    /// None lies outside the cache.
+    pub pages: Option<&'a [i32]>,
     pub lengths: Option<&'a [i32]>,
 }
 
@@ -74,6 +81,7 @@ struct Job<'a> {
 struct Group<'a> {
     /// Its first row, if that saw all the keys in use.
     first: Row,
+    queries: usize,
     k: Source<'a>,
     v: Source<'a>,
 }
@@ -100,7 +108,7 @@ impl FusedAttention {
             return;
         }
         let longest = operands.lengths.and_then(|lengths| lengths.iter().max());
-        let longest = longest.map_or(self.keys, |&length| length as usize);
+        let longest = longest.map_or(self.keys, |&length| self.used(length));
         let job = Job::new(self, operands, out);
         match self.decodes() {
             true => decode::run(&job, longest, scratch),
@@ -112,13 +120,20 @@ impl FusedAttention {
         self.heads * self.queries
     }
 
+    fn used(&self, length: i32) -> usize {
+        self.keys.min(length.max(0) as usize)
+    }
+
+    /// The two kernels differ in their last bits, so a short piece of a prompt is still prefill.
     fn decodes(&self) -> bool {
-        self.rows() <= self.cpu.isa.traits().lanes
+        let is_prompt = self.sequences.is_some() || self.paged_groups.is_some() && self.queries > 1;
+        !is_prompt && self.rows() <= self.cpu.isa.traits().lanes
     }
 
     fn width_for(&self, length: usize) -> usize {
         // Below a few rows the time goes on loading keys and values, not on arithmetic.
-        let sizes = [self.groups.len, self.rows().max(4), length, self.key_size + self.value_size];
+        let seen = self.window.map_or(length, |window| length.min(2 * window));
+        let sizes = [self.groups.len, self.rows().max(4), seen, self.key_size + self.value_size];
         self.cpu.width(sizes.into_iter().fold(1, usize::saturating_mul), 1 << 17)
     }
 
@@ -134,29 +149,42 @@ impl<'a> Job<'a> {
         Self { of, operands, out: Disjoint::new(out), interrupt: interrupt::abandoned_by() }
     }
 
-    /// The blocks that cover `keys`, which starts at a multiple of [`KEYS`].
+    /// The blocks that cover `keys`.
     fn blocks(&self, keys: Range<usize>) -> impl Iterator<Item = Range<usize>> {
         let end = keys.end;
-        let blocks = keys.step_by(KEYS).map(move |start| start..end.min(start + KEYS));
+        let blocks = (keys.start / KEYS * KEYS..end)
+            .step_by(KEYS)
+            .map(move |start| start..end.min(start + KEYS));
         interrupt::until_raised(self.interrupt.as_ref(), blocks)
     }
 
     fn group(&self, index: usize) -> Group<'a> {
-        let (of, operands) = (self.of, self.operands);
-        let [q, k, v, mask, length] = of.groups.start(index);
-        let end = operands.lengths.map_or(of.keys, |lengths| lengths[length] as usize);
+        let (of, [.., length]) = (self.of, self.of.groups.start(index));
+        let keys = self.operands.lengths.map_or(of.keys, |lengths| of.used(lengths[length]));
+        self.part(index, 0..of.queries, keys)
+    }
+
+    /// Some `queries` of a group, with `end` keys that start where they do.
+    fn part(&self, index: usize, queries: Range<usize>, end: usize) -> Group<'a> {
+        let (of, operands, skipped) = (self.of, self.operands, queries.start);
+        let [q, k, v, mask, _] = of.groups.start(index);
+        let pages = operands.pages.map(|pages| &pages[mask..]);
+        let q = q + skipped * of.q_strides[1];
         Group {
-            first: Row { q, mask, index: index * of.rows(), end },
+            first: Row { q, mask, index: index * of.rows() + skipped, start: 0, end },
+            queries: queries.len(),
             k: Source {
                 all: operands.k,
-                start: k,
+                pages,
+                start: k + skipped * of.k_strides[0],
                 strides: of.k_strides,
                 size: of.key_size,
                 length: end,
             },
             v: Source {
                 all: operands.v,
-                start: v,
+                pages,
+                start: v + skipped * of.v_strides[0],
                 strides: of.v_strides,
                 size: of.value_size,
                 length: end,
@@ -165,17 +193,21 @@ impl<'a> Job<'a> {
     }
 
     /// Rows go by query and then by head, so that neighbours see nearly the same keys.
-    fn rows(&self, Group { first, .. }: &Group, rows: Range<usize>) -> impl Iterator<Item = Row> {
-        let of = self.of;
+    fn rows(&self, group: &Group, rows: Range<usize>) -> impl Iterator<Item = Row> {
+        let (of, &Group { first, queries, .. }) = (self.of, group);
+        let window = of.window.unwrap_or(usize::MAX);
         let mut next = (rows.start / of.heads, rows.start % of.heads);
         rows.map(move |_| {
             let (query, head) = next;
             next = if head + 1 == of.heads { (query + 1, 0) } else { (query, head + 1) };
+            // Just after the key at which the query stands.
+            let after = if of.causal { causal_end(query, queries, first.end) } else { query + 1 };
             Row {
                 q: first.q + head * of.q_strides[0] + query * of.q_strides[1],
                 mask: first.mask + head * of.mask_strides[0] + query * of.mask_strides[1],
                 index: first.index + head * of.queries + query,
-                end: if of.causal { causal_end(query, of.queries, first.end) } else { first.end },
+                start: after.saturating_sub(window),
+                end: if of.causal { after } else { first.end.min(query.saturating_add(window)) },
             }
         })
     }

@@ -52,7 +52,7 @@ impl<'a, S: Simd> Strip<'a, S> {
             .run(self.simd, scores);
     }
 
-    /// Applies the mask, and then the rows' ends.
+    /// Applies the mask, and then the rows' starts and ends.
     #[inline(always)]
     pub fn hide(
         &self,
@@ -108,15 +108,19 @@ impl<'a, S: Simd> Strip<'a, S> {
             }
         }
         if !block_mask.diagonal.is_empty() {
-            let (ints, mut seen) = (simd.i32(), [0; 2 * MAX_LANES]);
-            for (seen, row) in seen.iter_mut().zip(self.rows) {
-                *seen = row.end.saturating_sub(keys.start).min(KEYS) as i32;
+            let (ints, [mut starts, mut ends]) = (simd.i32(), [[0; 2 * MAX_LANES]; 2]);
+            let in_block = |key: usize| key.saturating_sub(keys.start).min(KEYS) as i32;
+            for ((start, end), row) in starts.iter_mut().zip(&mut ends).zip(self.rows) {
+                (*start, *end) = (in_block(row.start), in_block(row.end));
             }
             for key in block_mask.diagonal.start - keys.start..keys.len() {
                 for half in [0, lanes] {
                     let score = &mut scores[key * Self::ROWS + half..][..lanes];
-                    let shown = ints.lt(ints.splat(key as i32), ints.load(&seen[half..]));
-                    ops.store(ops.select(ops.load(score), hidden, shown), score);
+                    let key = ints.splat(key as i32);
+                    let early = ints.lt(key, ints.load(&starts[half..]));
+                    let kept = ops.select(hidden, ops.load(score), early);
+                    let shown = ints.lt(key, ints.load(&ends[half..]));
+                    ops.store(ops.select(kept, hidden, shown), score);
                 }
             }
         }

@@ -143,8 +143,12 @@ impl Case {
             v_strides: strides,
             scale: 0.25,
             causal,
+            window: None,
+            sequences: None,
+            paged_groups: None,
         };
-        let operands = Operands { q: &q, k, v, mask: mask.as_deref(), lengths: Some(&lengths) };
+        let operands =
+            Operands { q: &q, k, v, mask: mask.as_deref(), pages: None, lengths: Some(&lengths) };
         let mut out = vec![f32::NAN; q.len()];
         kernel.run(&operands, &mut out, &mut vec![f32::NAN; kernel.scratch_len()]);
         out

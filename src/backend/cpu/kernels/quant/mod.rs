@@ -27,7 +27,7 @@ const PANEL_VECTORS: usize = 2;
 /// Evaluates `$body` with the quantized `$dtype` as a constant, so that it is compiled for each.
 macro_rules! with_type {
     ($dtype:expr, $constant:ident => $body:expr) => {
-        with_type!($dtype, $constant => $body; Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q4_K Q5_K Q6_K)
+        with_type!($dtype, $constant => $body; Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q4_K Q5_K Q6_K Q2_K Q3_K IQ4_NL IQ4_XS)
     };
     ($dtype:expr, $constant:ident => $body:expr; $($name:ident)*) => {
         match $dtype {

@@ -16,10 +16,9 @@ pub struct Rounded {
     pub quants: [i32; STEPS],
     /// NaN, if a value is not finite.
     pub scale: f32,
-    /// The sum of the rounded values, which the weights' offset multiplies.
-    pub total: f32,
-    /// Where the sum of each part starts, so that it cancels the weights' zero point.
-    pub starts: [i32; 2],
+    /// For each part, the start of its sum that cancels the weights' zero point. For weights with
+    /// an offset, it is the bits of the sum of the rounded values, which the offset multiplies.
+    pub corrections: [i32; 2],
 }
 
 // SAFETY: its fields are all 32-bit numbers, with no gaps between them.
@@ -59,7 +58,10 @@ impl Rounded {
             1 => [sum(ints.add(sums[0], sums[1])), 0],
             _ => [sum(sums[0]), sum(sums[1])],
         };
-        let starts = sums.map(|sum| sum.wrapping_mul(-coding.zero));
-        Self { quants: bytemuck::cast(quants), scale, total: scale * sums[0] as f32, starts }
+        let corrections = sums.map(|sum| match coding.has_offset {
+            true => (scale * sum as f32).to_bits() as i32,
+            false => sum.wrapping_mul(-coding.zero),
+        });
+        Self { quants: bytemuck::cast(quants), scale, corrections }
     }
 }

@@ -7,10 +7,13 @@ use super::super::{Cpu, Disjoint, Isa};
 use super::dot::Engine;
 use super::{Interleaved, Linear};
 use crate::backend::host::Pages;
-use crate::tensor::DType::{self, F32, Q4_0, Q4_1, Q4_K, Q5_0, Q5_1, Q5_K, Q6_K, Q8_0};
+use crate::tensor::DType::{
+    self, F32, IQ4_NL, IQ4_XS, Q2_K, Q3_K, Q4_0, Q4_1, Q4_K, Q5_0, Q5_1, Q5_K, Q6_K, Q8_0,
+};
 use crate::tensor::{Random, blocks};
 
-const QUANTIZED: [DType; 8] = [Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K];
+const QUANTIZED: [DType; 12] =
+    [Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K, Q2_K, Q3_K, IQ4_NL, IQ4_XS];
 
 #[test]
 fn every_engine_multiplies_the_most_extreme_quants_exactly() {

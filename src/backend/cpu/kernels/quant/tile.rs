@@ -83,7 +83,8 @@ impl<D: Dot> Tile<D> {
                     let scale = ops.mul(strip.scales[part], ops.splat(x[row].scale));
                     *sum = ops.mul_add(ints.to_float(products[row][v]), scale, *sum);
                     if self.coding.has_offset {
-                        *sum = ops.mul_add(strip.offset, ops.splat(x[row].total), *sum);
+                        let total = f32::from_bits(x[row].corrections[part] as u32);
+                        *sum = ops.mul_add(strip.offsets[part], ops.splat(total), *sum);
                     }
                 }
             }
@@ -96,12 +97,13 @@ impl<D: Dot> Tile<D> {
         let (dot, coding, ops) = (self.dot, self.coding, self.dot.simd().i32());
         let steps = STEPS / coding.parts;
         // As many steps as 16 bits can hold.
-        let run = if D::NARROW { 1 << 7usize.saturating_sub(coding.bits) } else { steps };
+        let run =
+            if D::NARROW { steps.min(1 << 7usize.saturating_sub(coding.bits)) } else { steps };
 
         let mut wide = [[ops.zero(); 2]; N];
         for row in 0..N {
             if coding.zero != 0 {
-                wide[row] = [ops.splat(x[row].starts[part]); 2];
+                wide[row] = [ops.splat(x[row].corrections[part]); 2];
             }
         }
         let mut sums = if D::NARROW { [[ops.zero(); 2]; N] } else { wide };

@@ -79,7 +79,7 @@ impl<'a, S: Simd> Sweep<'a, S> {
         // The same block masks each time, which take less to find than to keep.
         macro_rules! for_each_block_mask {
             ($block_mask:ident, $at:ident => $body:block) => {
-                for block in job.blocks(0..rows[rows.len() - 1].end) {
+                for block in job.blocks(rows[0].start..rows[rows.len() - 1].end) {
                     let Some($block_mask) = BlockMask::of(&rows, job.operands.mask, &block) else {
                         continue;
                     };

@@ -44,6 +44,17 @@ pub(super) trait Dot: Copy {
         ops.add(ops.shift_right::<16>(ops.shift_left::<16>(sums)), ops.shift_right::<16>(sums))
     }
 
+    /// For each byte of `indices`, which is below 16, that entry of `table`.
+    #[inline(always)]
+    fn look_up(self, table: [u8; 16], indices: Ints<Self>) -> Ints<Self> {
+        let mut lanes = indices.to_array();
+        for lane in 0..Self::Simd::TRAITS.lanes {
+            lanes[lane] =
+                i32::from_ne_bytes(lanes[lane].to_ne_bytes().map(|at| table[usize::from(at & 15)]));
+        }
+        self.simd().i32().load(lanes.as_ref())
+    }
+
     /// The bits that come in at the top are unspecified.
     #[inline(always)]
     fn shift_right(self, x: Ints<Self>, count: usize) -> Ints<Self> {

@@ -55,6 +55,13 @@ impl Dot for Avx512Isa {
         // SAFETY: `self` shows that the CPU has AVX-512.
         unsafe { _mm512_srlv_epi32(zmm(x), _mm512_set1_epi32(count as i32)) }.into()
     }
+
+    #[inline(always)]
+    fn look_up(self, table: [u8; 16], indices: Ints<Self>) -> Ints<Self> {
+        // SAFETY: `self` shows that the CPU has AVX-512.
+        unsafe { _mm512_shuffle_epi8(_mm512_broadcast_i32x4(bytemuck::cast(table)), zmm(indices)) }
+            .into()
+    }
 }
 
 impl Dot for Avx2Isa {
@@ -90,6 +97,12 @@ impl Dot for Avx2Isa {
     fn shift_right(self, x: Ints<Self>, count: usize) -> Ints<Self> {
         // SAFETY: `self` shows that the CPU has AVX2.
         unsafe { _mm256_srlv_epi32(ymm(x), _mm256_set1_epi32(count as i32)) }.into()
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: [u8; 16], indices: Ints<Self>) -> Ints<Self> {
+        // SAFETY: `self` shows that the CPU has AVX2.
+        unsafe { _mm256_shuffle_epi8(bytemuck::cast([table; 2]), ymm(indices)) }.into()
     }
 }
 
@@ -135,6 +148,11 @@ macro_rules! vnni {
             #[inline(always)]
             fn shift_right(self, x: Ints<Self>, count: usize) -> Ints<Self> {
                 self.0.shift_right(x, count)
+            }
+
+            #[inline(always)]
+            fn look_up(self, table: [u8; 16], indices: Ints<Self>) -> Ints<Self> {
+                self.0.look_up(table, indices)
             }
         }
     };
