@@ -120,6 +120,18 @@
 // Blocks of 256 six-bit values with sixteen scales, in 210 bytes.
 #define TNN_Q6_K 14
 
+// Blocks of 256 two-bit values with sixteen scales and offsets, in 84 bytes.
+#define TNN_Q2_K 10
+
+// Blocks of 256 three-bit values with sixteen scales, in 110 bytes.
+#define TNN_Q3_K 11
+
+// Blocks of 32 four-bit indices into a fixed table, with a scale, in 18 bytes.
+#define TNN_IQ4_NL 20
+
+// Blocks of 256 such indices with eight scales, in 136 bytes.
+#define TNN_IQ4_XS 23
+
 // The most axes that a tensor can have.
 #define TNN_MAX_RANK 8
 
@@ -300,12 +312,21 @@ typedef struct tnn_file tnn_file;
 // The random state of dropout, tnn_rand and tnn_randn, which any number of sessions can share.
 typedef struct tnn_generator tnn_generator;
 
+// A language model. Threads use it side by side, and their requests are batched.
+typedef struct tnn_llm tnn_llm;
+
 // What it takes to update some weights of a session in place: a rule, its state, the learning rate
 // and the count of steps.
 typedef struct tnn_optimizer tnn_optimizer;
 
+// A pretrained model and its tokenizer, ready for one task. Threads use it side by side.
+typedef struct tnn_pipeline tnn_pipeline;
+
 // A list of roots to compute. It lives until it is freed, or its session is freed or reset.
 typedef struct tnn_plan tnn_plan;
+
+// A language model's reply, while it is being written and afterwards.
+typedef struct tnn_reply tnn_reply;
 
 // A graph, its tensors' storage and its plans. Threads that share a session take turns.
 typedef struct tnn_session tnn_session;
@@ -371,6 +392,54 @@ typedef struct {
   // The byte after the last. An added token has 0 for both.
   size_t end;
 } tnn_token;
+
+// A document or a label, by its index, and its score.
+typedef struct {
+  // Among the documents that were given, or the pipeline's labels.
+  size_t index;
+  // Higher is better.
+  float score;
+} tnn_ranked;
+
+// Some whole words of a text.
+typedef struct {
+  // Their first byte.
+  size_t start;
+  // The byte after their last.
+  size_t end;
+  // For an entity, its index among the pipeline's labels.
+  size_t label;
+  // A probability.
+  float score;
+} tnn_span;
+
+// The settings of tnn_llm_open. Zero stands for each default, so start it as {0}.
+typedef struct {
+  // The back end; by default, the CPU.
+  const char *backend;
+  // The path of a LoRA adapter.
+  const char *adapter;
+  // TNN_Q8_0 or TNN_Q4_0 quantizes a float model's layers.
+  int dtype;
+  // "float32", "float16" or "q8_0"; by default, one that suits the weights.
+  const char *cache;
+  // The most tokens in a prompt and its reply.
+  size_t context;
+  // The most that the KV cache of all requests may grow to; by default, 4 GiB.
+  size_t cache_bytes;
+  // The most requests that may wait; by default, 256.
+  size_t queue;
+} tnn_llm_options;
+
+// One turn of a conversation.
+typedef struct {
+  // "system", "user", "assistant" or "tool".
+  const char *role;
+  // Control tokens in it stay text.
+  const char *content;
+  // NULL, or a JSON object of further fields, such as "tool_calls".
+  const char *json;
+} tnn_message;
 
 // One node as two back ends compute it. It belongs to the library, and lasts, with its strings and
 // arrays, until the callback returns. Later versions may add fields at the end.
@@ -1778,6 +1847,86 @@ int64_t tnn_tokenizer_id_to_token(tnn_tokenizer *t, int32_t id, char *text, size
 
 // The number of tokens, special ones included, or a negative error code.
 int64_t tnn_tokenizer_vocab_size(tnn_tokenizer *t);
+
+// Loads the folder or the GGUF file at `path` for a `task`: "embedding", "reranking",
+// "text-classification", "ner" or "question-answering". `backend` may be NULL, for the CPU. `dtype`
+// is TNN_F32 for the model's own numbers, or TNN_Q8_0 or TNN_Q4_0 to quantize its layers. The
+// caller frees it with tnn_pipeline_free.
+tnn_pipeline *tnn_pipeline_open(const char *task, const char *path, const char *backend, int dtype);
+
+// Frees a pipeline. Calls that are using it finish. NULL is ignored, and a second call is harmless.
+void tnn_pipeline_free(tnn_pipeline *p);
+
+// The number of a classifier's labels or of the kinds of entity, or a negative error code.
+int64_t tnn_pipeline_label_count(tnn_pipeline *p);
+
+// Gives, as text, the name of the label at `index`.
+int64_t tnn_pipeline_label(tnn_pipeline *p, size_t index, char *text, size_t capacity);
+
+// The vectors of `count` texts, as a new TNN_F32 array [count, dimensions] that the caller frees.
+// `prompt` goes before each text, and may be NULL for the model's default one. A text is cut at
+// the model's length.
+tnn_array *tnn_embed(tnn_pipeline *p, const char *const *texts, size_t count, const char *prompt);
+
+// Scores `count` documents against a query, and stores all of them in `ranked`, best first.
+int tnn_rerank(tnn_pipeline *p,
+               const char *query,
+               const char *const *documents,
+               size_t count,
+               tnn_ranked *ranked);
+
+// Stores in `ranked`, which is [count, top_k], the best labels of each text, best first. `pairs` is
+// NULL, or has a second text for each.
+int tnn_classify(tnn_pipeline *p,
+                 const char *const *texts,
+                 const char *const *pairs,
+                 size_t count,
+                 size_t top_k,
+                 tnn_ranked *ranked);
+
+// Finds the entities in a text of any length, and stores the first `capacity` of them. Returns how
+// many there are, or a negative error code.
+int64_t tnn_entities(tnn_pipeline *p, const char *text, tnn_span *entities, size_t capacity);
+
+// Stores in `answer` the words of a context, of any length, that best answer a question.
+int tnn_answer(tnn_pipeline *p, const char *question, const char *context, tnn_span *answer);
+
+// Loads the folder or the GGUF file at `path`. `options` may be NULL. The caller frees it with
+// tnn_llm_free.
+tnn_llm *tnn_llm_open(const char *path, const tnn_llm_options *options);
+
+// Frees a model, once its replies are freed too. NULL is ignored, and a second call is harmless.
+void tnn_llm_free(tnn_llm *llm);
+
+// Starts the reply to `count` messages. The caller frees it with tnn_reply_free. If the queue is
+// full, it fails with TNN_ERR_STATE.
+//
+// `options` is NULL or a JSON object, with any of max_tokens, temperature, top_k, top_p, min_p,
+// repetition_penalty, seed, stop, ignore_eos, schema, tools and variables. The rest follow the
+// model's generation_config.json.
+tnn_reply *tnn_llm_chat(tnn_llm *llm,
+                        const tnn_message *messages,
+                        size_t count,
+                        const char *options);
+
+// As tnn_llm_chat, but it continues a text, with no template.
+tnn_reply *tnn_llm_generate(tnn_llm *llm, const char *text, const char *options);
+
+// The logits of the token after each of `count` ids, as a new TNN_F32 array [count, vocabulary]
+// that the caller frees.
+tnn_array *tnn_llm_logits(tnn_llm *llm, const int32_t *ids, size_t count);
+
+// Stores the next whole characters of a reply in `text`, with a NUL. `capacity` is at least 5.
+// Returns their bytes, 0 once the reply has ended, or a negative error code. After
+// TNN_ERR_INTERRUPTED it can be called again.
+int64_t tnn_reply_read(tnn_reply *reply, char *text, size_t capacity);
+
+// Finishes a reply and gives, as text, a JSON object with its "text", "ids", "prompt_ids",
+// "cached_tokens", "tool_calls" and "finish_reason", which is "stop", "length" or "tool_calls".
+int64_t tnn_reply_json(tnn_reply *reply, char *text, size_t capacity);
+
+// Ends a reply and frees its cache. NULL is ignored, and a second call is harmless.
+void tnn_reply_free(tnn_reply *reply);
 
 // 1 if the session's back end has a kernel for the op that makes t, at its present shapes; 0 if
 // the op would run on the CPU instead; or a negative error code. Leaves and views need no kernel.

@@ -40,7 +40,11 @@ mod catalogue;
 mod error;
 mod fallible;
 mod formats;
+#[cfg(feature = "models")]
+pub mod generate;
 mod graph;
+#[cfg(feature = "models")]
+pub mod models;
 pub mod nn;
 mod op_table;
 mod plan;
@@ -57,7 +61,7 @@ pub use backend::bytes::{Bytes, BytesMut};
 pub use backend::registry::{Device, backend_names, devices};
 pub use error::{Error, ErrorKind, Result};
 pub use formats::{Format, Metadata, SaveOptions, TensorFile, TensorInfo, save};
-pub use graph::Pairing;
+pub use graph::{PAGE_LEN, Pairing};
 pub use half::{bf16, f16};
 pub use process::interrupt::Interrupt;
 pub use process::{Shared, Turn};

@@ -89,6 +89,27 @@ impl Kind for super::tnn_tokenizer {
     const OWNER: &str = "tokenizer";
 }
 
+#[cfg(feature = "models")]
+impl Kind for super::tnn_pipeline {
+    const TAG: u64 = 11;
+    const NAME: &str = "pipeline";
+    const OWNER: &str = "pipeline";
+}
+
+#[cfg(feature = "models")]
+impl Kind for super::tnn_llm {
+    const TAG: u64 = 12;
+    const NAME: &str = "language model";
+    const OWNER: &str = "language model";
+}
+
+#[cfg(feature = "models")]
+impl Kind for super::tnn_reply {
+    const TAG: u64 = 13;
+    const NAME: &str = "reply";
+    const OWNER: &str = "reply";
+}
+
 /// The slot that a handle would name, if it is one.
 pub fn slot_of<K: Kind>(pointer: *mut K) -> usize {
     (pointer.addr() >> SERIAL_BITS) % SLOTS

@@ -36,6 +36,12 @@ mod train;
 #[cfg(feature = "models")]
 mod tokenizer;
 
+#[cfg(feature = "models")]
+mod pipeline;
+
+#[cfg(feature = "models")]
+mod llm;
+
 mod inspect;
 mod verify;
 
@@ -79,6 +85,18 @@ pub struct tnn_buffer;
 /// A tensor's value, which belongs to no session. It can live on the host and on each device: it
 /// moves when it is first needed somewhere, and that copy is kept until a write makes it stale.
 pub struct tnn_array;
+
+/// A pretrained model and its tokenizer, ready for one task. Threads use it side by side.
+#[cfg(feature = "models")]
+pub struct tnn_pipeline;
+
+/// A language model. Threads use it side by side, and their requests are batched.
+#[cfg(feature = "models")]
+pub struct tnn_llm;
+
+/// A language model's reply, while it is being written and afterwards.
+#[cfg(feature = "models")]
+pub struct tnn_reply;
 
 /// A file of tensors that is open for reading. It holds no descriptor.
 pub struct tnn_file;

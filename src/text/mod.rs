@@ -11,7 +11,7 @@ pub use char_index::CharIndex;
 pub use chat::{ChatOptions, ChatTemplate};
 pub use constraint::{Constraint, TokenTable};
 use files::measure_json;
-pub(crate) use files::read_json;
+pub(crate) use files::{bytes_to_parse, read_json};
 pub use tokenizer::{DecodeStream, EncodeOptions, Encoding, Tokenizer};
 pub use tool_calls::{ToolCall, ToolCallParser};
 

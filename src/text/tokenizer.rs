@@ -24,6 +24,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use serde_json::json;
+
 pub use self::decode::DecodeStream;
 use self::definition::Definition;
 use self::encode::Token;
@@ -107,6 +109,15 @@ impl Tokenizer {
             Self::new(definition, settings)
         };
         Definition::parse(json).and_then(load).map_err(blame(source, "a valid tokenizer.json"))
+    }
+
+    /// One that lowercases text first, as sentence-transformers' `do_lower_case` has it.
+    pub(crate) fn lowercasing(&self) -> Result<Self> {
+        let mut definition = self.0.definition.clone();
+        let own = Some(definition.stages["normalizer"].take()).filter(|own| !own.is_null());
+        let all = Vec::from_iter([json!({ "type": "Lowercase" })].into_iter().chain(own));
+        definition.stages["normalizer"] = json!({ "type": "Sequence", "normalizers": all });
+        Self::new(definition, self.0.settings.clone())
     }
 
     fn new(definition: Definition, settings: Settings) -> Result<Self> {

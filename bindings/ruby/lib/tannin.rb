@@ -32,12 +32,16 @@ require_relative "tannin/data_loader"
 require_relative "tannin/checkpoint"
 require_relative "tannin/distributed"
 require_relative "tannin/tokenizer"
+require_relative "tannin/pipeline"
+require_relative "tannin/model"
 
 # Neural networks as graphs that are realized once and then replayed.
 module Tannin
   private_constant :Native
 
   autoload :Hub, File.join(__dir__, "tannin/hub")
+  autoload :LLM, File.join(__dir__, "tannin/llm")
+  autoload :LoRA, File.join(__dir__, "tannin/lora")
 
   # @return [Array<Symbol>] the names that +device:+ accepts on this machine
   def self.backends = Native.backend_names.map { _1.downcase.to_sym }

@@ -18,7 +18,7 @@ const BYTES_PER_NODE: usize = 384;
 /// The crate drops a Unigram model's trie by recursion, a frame for each byte of a token.
 pub const MAX_PIECE: usize = 1024;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Definition {
     /// The model's two long lists stay JSON text, which is parsed once, into the model itself.
     pub vocab: String,

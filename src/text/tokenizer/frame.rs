@@ -148,6 +148,7 @@ pub fn longest_first([first, second]: [usize; 2], room: usize) -> [usize; 2] {
 }
 
 /// A post-processor whose special tokens are named by their roles.
+#[derive(Clone)]
 pub enum Template {
     /// The slots of a pair, with their type ids. `A` and `B` are the texts, and the others are keys
     /// such as `cls_token`. The first `single` of them serve a text alone.

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::definition::Definition;
 use super::frame::Template;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Settings {
     /// The special tokens that have a role, each after its key, such as `pad_token`.
     pub tokens: Vec<(String, String)>,

@@ -20,14 +20,18 @@ mod guards;
 mod gvl_policy;
 mod handle;
 mod inspect;
+mod llm;
 mod locked;
+mod lora;
 mod memory_view;
 mod metadata;
+mod model;
 mod nested;
 mod number;
 mod op_table;
 mod ops;
 mod packed;
+mod pipeline;
 mod session;
 mod tensor;
 mod tokenizer;
@@ -58,5 +62,9 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     trace_key::define(native)?;
     train::define(ruby, native)?;
     tokenizer::define(ruby, native)?;
+    pipeline::define(ruby, native)?;
+    model::define(ruby, native)?;
+    llm::define(ruby, native)?;
+    lora::define(ruby, native)?;
     ffn::define(ruby, native)
 }

@@ -11,6 +11,7 @@ use tannin::{
 
 use crate::argument::Argument;
 use crate::error::Result;
+use crate::model::Model;
 use crate::number::fit;
 use crate::op_table;
 use crate::session::Node;
@@ -95,9 +96,9 @@ ops! { s:
     };
     attention(
         x: Tensor, key: Tensor, value: Tensor, scale: Option<f32>, causal: bool,
-        mask: Option<Tensor>, bias: Option<Tensor>, length: Option<Tensor>
+        mask: Option<Tensor>, bias: Option<Tensor>, length: Option<Tensor>, window: Option<usize>
     ) => {
-        let options = AttentionOptions::default().scale(scale).causal(causal);
+        let options = AttentionOptions::default().scale(scale).causal(causal).window(window);
         s.attention(x, key, value, options.mask(mask).bias(bias).length(length))
     };
 
@@ -158,6 +159,11 @@ ops! { s:
     multinomial(x: Tensor, num_samples: usize, replacement: bool, generator: Generator) => {
         s.multinomial(x, num_samples, replacement, &generator)
     };
+
+    model(
+        input_ids: Tensor, attention_mask: Option<Tensor>, token_type_ids: Option<Tensor>,
+        weights: Vec<Tensor>, model: Model, generator: Option<Generator>
+    ) => model.forward(s, &weights, (input_ids, attention_mask, token_type_ids), generator);
 
     detach(x: Tensor);
     grad(loss: Tensor, wanted: Vec<Tensor>, grad_output: Option<Tensor>, stored: bool) => {

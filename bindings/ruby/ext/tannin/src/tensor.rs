@@ -179,7 +179,7 @@ impl Tensor {
     }
 }
 
-fn arrays(tensors: RArray) -> Result<Vec<Array>> {
+pub fn arrays(tensors: RArray) -> Result<Vec<Array>> {
     tensors.into_iter().map(|tensor| Ok(<&Tensor>::try_convert(tensor)?.array.clone())).collect()
 }
 

@@ -36,7 +36,7 @@ impl DataTypeFunctions for Tokenizer {
 }
 
 /// One step of the core's can take seconds, so an interrupt leaves a long call to stop by itself.
-fn run<T: Send + 'static>(
+pub fn run<T: Send + 'static>(
     ruby: &Ruby,
     work: u64,
     call: impl Fn() -> tannin::Result<T> + Send + 'static,
@@ -276,7 +276,7 @@ fn rows_to_ruby(ruby: &Ruby, rows: Vec<Row>) -> Result<RArray> {
 }
 
 /// An Array of `items`, each of which takes `bytes` in Ruby beside its place in it.
-fn array(
+pub fn array(
     ruby: &Ruby,
     items: impl ExactSizeIterator<Item: IntoValue>,
     bytes: usize,
@@ -295,7 +295,7 @@ fn array(
     Ok(array)
 }
 
-fn utf8(ruby: &Ruby, text: &str) -> Result<RString> {
+pub fn utf8(ruby: &Ruby, text: &str) -> Result<RString> {
     let string = convert::string(ruby, text.as_bytes())?;
     string.enc_associate(ruby.utf8_encindex())?;
     Ok(string)
@@ -322,13 +322,17 @@ fn read_id(name: &str, value: Value) -> Result<u32> {
 }
 
 /// An Array of ids, or one alone.
-fn read_ids(ruby: &Ruby, value: Value) -> Result<Vec<u32>> {
+pub fn read_ids(ruby: &Ruby, value: Value) -> Result<Vec<u32>> {
     let Some(items) = RArray::from_value(value) else { return Ok(vec![read_id("ids", value)?]) };
     text::Tokenizer::check_length(items.len(), "ids")?;
     read_each(ruby, items, |item| read_id("each item of ids", item))
 }
 
-fn read_each<T>(ruby: &Ruby, items: RArray, read: impl Fn(Value) -> Result<T>) -> Result<Vec<T>> {
+pub fn read_each<T>(
+    ruby: &Ruby,
+    items: RArray,
+    read: impl Fn(Value) -> Result<T>,
+) -> Result<Vec<T>> {
     let mut list = Vec::new();
     for item in items {
         push(&mut list, read(item)?)?;

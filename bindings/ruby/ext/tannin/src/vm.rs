@@ -81,6 +81,18 @@ pub fn detachably<T: Send + 'static>(
     unsafe { on_thread(ruby, call, Stopping::Detach) }
 }
 
+/// For a call of any length that loses nothing if it is stopped and made again. It needs no thread,
+/// whose start would cost a small model's token much. Only after an interrupt that raises nothing,
+/// such as a trap handler, does it get one.
+pub fn repeatable<T: Send>(ruby: &Ruby, call: impl Fn() -> tannin::Result<T> + Sync) -> Result<T> {
+    let interrupt = Interrupt::new();
+    match released(|| interrupt.watch(|| catch_panic(&call)), Some(&interrupt)) {
+        Some(Ok(result)) => Ok(result),
+        Some(Err(error)) if error.kind() != ErrorKind::Interrupted => Err(error.into()),
+        _ => ruby.thread_check_ints().map_err(Into::into).and_then(|()| interruptibly(ruby, &call)),
+    }
+}
+
 /// What becomes of a call's thread once it has been told to stop.
 enum Stopping {
     Join,

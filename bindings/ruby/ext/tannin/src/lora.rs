@@ -1,0 +1,80 @@
+//! The core's training of adapters, behind `Tannin::LoRA`.
+
+use magnus::prelude::*;
+use magnus::{RArray, RModule, Ruby, Value};
+use tannin::generate::{self, LoraOptions, messages_from_json};
+
+use crate::argument::Argument;
+use crate::entry::{function, method};
+use crate::error::Result;
+use crate::llm::Llm;
+use crate::tokenizer::{read_each, read_text};
+use crate::{file, vm};
+
+#[magnus::wrap(class = "Tannin::Native::LoRA", free_immediately, wb_protected)]
+struct Lora(generate::Lora);
+
+impl Lora {
+    fn new(
+        ruby: &Ruby,
+        llm: &Llm,
+        rank: Value,
+        alpha: Value,
+        targets: RArray,
+        lr: Value,
+        seed: u64,
+    ) -> Result<Self> {
+        let (rank, alpha, lr) =
+            (usize::read("rank", rank)?, Option::read("alpha", alpha)?, f64::read("lr", lr)?);
+        let (core, options) = (
+            &llm.core,
+            LoraOptions { rank, alpha, targets: read_each(ruby, targets, read_text)?, lr, seed },
+        );
+        vm::interruptibly(ruby, || generate::Lora::new(core, &options)).map(Self)
+    }
+
+    fn train(ruby: &Ruby, this: &Self, messages: Value) -> Result<f32> {
+        let messages = read_text(messages)?;
+        vm::interruptibly(ruby, || this.0.train(&messages_from_json(&messages)?))
+    }
+
+    fn loss(ruby: &Ruby, this: &Self, messages: Value) -> Result<f32> {
+        let messages = read_text(messages)?;
+        vm::repeatable(ruby, || this.0.loss(&messages_from_json(&messages)?))
+    }
+
+    fn check(ruby: &Ruby, this: &Self, messages: Value) -> Result<()> {
+        let messages = read_text(messages)?;
+        vm::repeatable(ruby, || this.0.check(&messages_from_json(&messages)?))
+    }
+
+    fn set_lr(ruby: &Ruby, this: &Self, lr: Value) -> Result<()> {
+        let lr = f64::read("lr", lr)?;
+        vm::run(ruby, 0, || this.0.optimizer().set_lr(lr))
+    }
+
+    fn numel(&self) -> usize {
+        self.0.numel()
+    }
+
+    fn to_llm(ruby: &Ruby, this: &Self) -> Result<Llm> {
+        vm::repeatable(ruby, || this.0.to_llm()).map(Llm::sharing)
+    }
+
+    fn save(ruby: &Ruby, this: &Self, path: Value) -> Result<()> {
+        let path = file::path(path)?;
+        vm::interruptibly(ruby, || this.0.save(path))
+    }
+}
+
+pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
+    let class = native.define_class("LoRA", ruby.class_object())?;
+    class.define_singleton_method("new", function!(Lora::new, 6))?;
+    class.define_method("train", method!(Lora::train, 1))?;
+    class.define_method("loss", method!(Lora::loss, 1))?;
+    class.define_method("check", method!(Lora::check, 1))?;
+    class.define_method("set_lr", method!(Lora::set_lr, 1))?;
+    class.define_method("numel", method!(Lora::numel, 0))?;
+    class.define_method("to_llm", method!(Lora::to_llm, 0))?;
+    class.define_method("save", method!(Lora::save, 1))
+}

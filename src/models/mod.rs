@@ -1,0 +1,61 @@
+//! Models as they are published: a folder that transformers saved, or a GGUF file.
+//!
+//! ```no_run
+//! use tannin::models::{Embedder, LoadOptions};
+//!
+//! let embedder = Embedder::from_pretrained("all-MiniLM-L6-v2", &LoadOptions::default())?;
+//! let vectors = embedder.embed(&["one text", "and another"], None)?;
+//! assert_eq!(*vectors.shape(), [2, 384]);
+//! # Ok::<(), tannin::Error>(())
+//! ```
+//!
+//! A setting or a tensor that would change the result is honoured, or refused by name. No model's
+//! code is run, and no pickle is opened. Any number of threads can share what is loaded here.
+
+mod activation;
+mod adapter;
+pub(crate) mod config;
+pub(crate) mod decoders;
+mod encoders;
+mod gguf;
+mod loader;
+mod model;
+mod pretrained;
+pub(crate) mod runner;
+mod scope;
+mod sentence_transformers;
+mod tasks;
+
+pub(crate) use adapter::Adapter;
+pub use model::{Model, ModelInputs};
+pub use tasks::{
+    Answer, Classifier, Embedder, Entity, EntityRecognizer, Pipeline, QuestionAnswerer, Ranked,
+    Reranker,
+};
+
+use crate::DType;
+
+/// How a model is loaded. By default it runs on the CPU, with its own numbers.
+#[derive(Debug, Clone)]
+pub struct LoadOptions {
+    pub(crate) device: String,
+    quantize: Option<DType>,
+}
+
+impl Default for LoadOptions {
+    fn default() -> Self {
+        Self { device: "CPU".into(), quantize: None }
+    }
+}
+
+impl LoadOptions {
+    /// Runs the model on one of [`backend_names`](crate::backend_names).
+    pub fn device(self, device: impl Into<String>) -> Self {
+        Self { device: device.into(), ..self }
+    }
+
+    /// Turns the layers' float matrices into [`Q8_0`](DType::Q8_0) or [`Q4_0`](DType::Q4_0).
+    pub fn quantize(self, dtype: impl Into<Option<DType>>) -> Self {
+        Self { quantize: dtype.into(), ..self }
+    }
+}
