@@ -6,6 +6,7 @@ It exits with 1 if a target is missed. Run it with `make bench`, on an otherwise
 import sys
 
 import eager
+import embedding
 import ffn
 import models
 import ported
@@ -19,4 +20,5 @@ import transformer
 
 if __name__ == "__main__":
     SUITES = ffn.SUITE, transformer.SUITE, training.SUITE, ruby.SUITE, models.SUITE, toy.SUITE
-    sys.exit(report.main(__doc__, *SUITES, ported.SUITE, eager.SUITE, scaling.SUITE, sass.SUITE))
+    OTHERS = embedding.SUITE, ported.SUITE, eager.SUITE, scaling.SUITE, sass.SUITE
+    sys.exit(report.main(__doc__, *SUITES, *OTHERS))
