@@ -84,7 +84,7 @@ test-rust:
 	cargo test --locked --no-fail-fast
 
 test-c: $(LIBRARY)
-	@scripts/setup.sh c mpi
+	@scripts/setup.sh c mpi python
 	tests/c/run.sh "$(CARGO_TARGET_DIR)/c"
 
 test-ruby: ruby

@@ -5,30 +5,29 @@
 #   ruby search.rb "a pet that purrs"
 #   ruby search.rb --file notes.txt --top 5 "how do I deploy?" "database backups"
 
-require_relative "support/command"
-require_relative "support/embedder"
+require "optparse"
+require "tannin"
 
-OPTIONS = {
-  model: ["sentence-transformers/all-MiniLM-L6-v2", "A name on the hub, or a folder"],
-  file: [File.join(__dir__, "data/sentences.txt"), "One sentence on each line"],
-  top: [3, "How many lines to show"]
-}.freeze
+options = { file: File.join(__dir__, "data/sentences.txt"), top: 3 }
+parser = OptionParser.new("Usage: ruby search.rb [options] QUERY...")
+parser.on("--model SOURCE", "A name on the hub, a folder or a GGUF file (all-MiniLM-L6-v2)")
+parser.on("--file PATH", "One sentence on each line")
+parser.on("--top COUNT", Integer, "How many lines to show (3)")
 
-Command.run("QUERY...", **OPTIONS) do |options, queries|
-  raise OptionParser::MissingArgument, "give a query, or see --help" if queries.empty?
+begin
+  queries = parser.parse(ARGV.map(&:b), into: options).map { String.new(_1, encoding: "UTF-8") }
+  abort "search.rb: give a query, or see --help" if queries.empty?
+  text = File.read(options[:file], mode: "rb:bom|utf-8:utf-8")
+  abort "search.rb: save #{options[:file]} as UTF-8" if !text.valid_encoding? || text.include?("\0")
+  lines = text.scan(/[^[:space:]\uFEFF](?:[^\r\n]*[^[:space:]])?/)
+  abort "search.rb: #{options[:file]} has no text" if lines.empty?
 
-  lines = Text.lines(options[:file])
-  checkpoint = Checkpoint.open(options[:model])
-  embedder = Embedder.new(checkpoint)
-  # The vectors have length 1, so their products are cosines.
-  cosines = embedder.call(queries).linear(embedder.call(lines))
-  checkpoint.refuse("gives NaN, so its weights are damaged") if cosines.sum.item.nan?
-  scores, places = cosines.topk(options[:top].clamp(1, lines.size)).map(&:to_a)
-
-  queries.each_with_index do |query, row|
-    puts query
-    scores[row].zip(lines.values_at(*places[row])) do |score, line|
-      puts format("  %<score>5.2f  %<line>s", score:, line:)
-    end
+  embed = Tannin.pipeline("embedding", options[:model])
+  asked, known = [queries, lines].map { embed.call(_1, tensor: true).normalize }
+  cosines, places = asked.linear(known).topk(options[:top].clamp(1, lines.size)).map(&:to_a)
+  queries.zip(cosines, places) do |query, scores, rows|
+    puts query, (scores.zip(rows).map { |score, row| "#{format("%7.2f", score)}  #{lines[row]}" })
   end
+rescue Tannin::Error, OptionParser::ParseError, SystemCallError, EncodingError => e
+  abort "search.rb: #{e.message}"
 end

@@ -23,7 +23,9 @@ suites=(api ops buffers arrays training interrupts inspect process scarcity)
 suites+=(toy_{ops,graphs,scratch})
 for name in "${suites[@]}" files toy_files checkpoints tokenizer; do compile "tests/c/$name.c"; done
 program=random compile tests/c/random/*.c -O1
-for name in ffn decode; do compile "examples/c/$name.c"; done
+python3 tests/c/pipelines.py "$work/models"
+compile tests/c/pipelines.c -I "$work/models"
+for name in ffn decode nearest; do compile "examples/c/$name.c"; done
 eval "compile examples/c/data_parallel.c $(pkg-config --cflags --libs ompi-c)"
 ${CC:-cc} "${strict[@]}" -I "$prefix/include" tests/c/unload.c -ldl -o "$work/unload"
 cmake -S examples/cpp -B "$work/cpp" -DCMAKE_PREFIX_PATH="$prefix" \
@@ -39,6 +41,7 @@ for name in "${suites[@]}"; do suite "$work/$name"; done
 for name in files toy_files; do suite "$work/$name" tests/fixtures/files "$work"; done
 suite "$work/checkpoints" "$work"
 suite "$work/tokenizer" bindings/ruby/test/fixtures/tokenizers
+suite "$work/pipelines" "$work/models"
 suite "$work/random" "$work" 1 "${TANNIN_RANDOM_RUNS:-500}"
 suite "$work/unload" "$prefix"/lib/libtannin.[sd]*[ob]
 
@@ -57,4 +60,8 @@ tests/c/docs.sh "$prefix" "$work/docs"
 "$work/cpp/layers" | diff tests/fixtures/example_layers.txt -
 "$work/cpp/layers_static" | diff tests/fixtures/example_layers.txt -
 echo "The C and C++ examples print what PyTorch computes."
+printf '\xEF\xBB\xBFthe cat\r\n\r\na dog\r\nrain' >"$work/lines.txt"
+for line in "the cat" "a dog" rain; do
+  "$work/nearest" "$work/models/wide" "$work/lines.txt" "$line" | diff <(echo "$line") -
+done
 tests/c/data_parallel.sh "$work/data_parallel"

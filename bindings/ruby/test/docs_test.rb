@@ -4,9 +4,10 @@ require_relative "test_helper"
 
 # The Ruby in the documentation runs, and no block in another language is without its test.
 class DocsTest < TanninTest
-  # The CUDA page runs on the stand-in, in cuda_test.rb.
+  # The CUDA page runs on the stand-in, in cuda_test.rb, and those that download models in full/.
   def test_the_examples_give_what_they_say
-    (pages_with("ruby") - ["docs/cuda.md"]).each { assert_ruby("-e", checked_examples(_1)) }
+    pages = pages_with("ruby") - %w[docs/cuda.md docs/chat.md docs/models.md]
+    pages.each { assert_ruby("-e", checked_examples(_1)) }
   end
 
   # tests/c/docs.sh has C, CMake and the messages, and rustdoc has Rust.

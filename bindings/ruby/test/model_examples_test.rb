@@ -26,12 +26,6 @@ class ModelExamplesTest < TanninTest
     assert_equal [0, 0, 2], outputs.map { outputs.index(_1) }
   end
 
-  def test_search_finds_a_line_from_itself
-    line = "The café on the corner serves a very good crème brûlée."
-    output, = example("search", "--model", "#{TINY}/bert", "--top", "1", line, env: C_LOCALE)
-    assert_equal "#{line}\n   1.00  #{line}\n", output
-  end
-
   def test_an_adapter_learns_on_either_kind_of_weights_and_generate_uses_it
     Dir.mktmpdir do |folder|
       File.write("#{folder}/faq.tsv", "Who?\tthe cat\nWhere?\tin the café\n")
@@ -69,17 +63,6 @@ class ModelExamplesTest < TanninTest
         assert_match(/\Afine_tune.rb: .*#{phrase}.*\n\z/, error)
         assert before == files.call, "#{arguments} changed a file"
       end
-    end
-  end
-
-  def test_search_refuses_a_model_that_gives_nan
-    Dir.mktmpdir do |folder|
-      FileUtils.cp(Dir["#{TINY}/bert/*"], folder)
-      path = "#{folder}/model.safetensors"
-      Tannin.save(path, Tannin.load(path).transform_values { _1 * Float::NAN })
-      output, error, succeeded = example("search", "--model", folder, "cat")
-      assert_equal ["", false], [output, succeeded]
-      assert_match(/\Asearch.rb: .*NaN.*\n\z/, error)
     end
   end
 

@@ -1,7 +1,7 @@
 # frozen_string_literal: true
 
 require_relative "test_helper"
-%w[chat embedder generator].each { require_relative "../../../examples/ruby/support/#{_1}" }
+%w[chat generator].each { require_relative "../../../examples/ruby/support/#{_1}" }
 
 # Holds the examples' models to what tests/fixtures/models_transformers.py wrote into a folder.
 module ModelAssertions
@@ -46,12 +46,6 @@ module ModelAssertions
   def divergence(checkpoint, folder)
     ours, exact = [logits_along(checkpoint, folder), expected_values(folder)].map(&:log_softmax)
     (exact.exp * (exact - ours)).sum(dim: -1).mean.item
-  end
-
-  def assert_embeds(checkpoint, folder)
-    vectors = Embedder.new(checkpoint).call(facts(folder)["sentences"])
-    cosines = (vectors * expected_values(folder)).sum(dim: -1).to_a
-    cosines.each { assert_in_delta 1, _1, 1e-5 }
   end
 
   # Gives an example's standard output, its standard error, and whether it succeeded.

@@ -39,15 +39,6 @@ class ModelsTest < TanninTest
     assert_operator divergence(tiny("llama-q8_0.gguf"), "#{TINY}/llama"), :<, 0.01
   end
 
-  def test_bert_gives_the_same_vectors_for_padded_and_cut_sentences
-    assert_embeds tiny("bert"), "#{TINY}/bert"
-  end
-
-  def test_more_sentences_than_a_batch_keep_their_order
-    vectors = Embedder.new(tiny("bert")).call(facts("#{TINY}/bert")["sentences"] * 3)
-    assert vectors.allclose?(Tannin.cat([expected_values("#{TINY}/bert")] * 3), atol: 1e-5)
-  end
-
   def test_a_whole_sequence_runs_with_no_cache
     %w[llama gpt2].each do |name|
       prompt, greedy = facts("#{TINY}/#{name}").values_at("prompt", "greedy")
@@ -102,7 +93,6 @@ class ModelsTest < TanninTest
       checkpoint = tiny("llama").tap { _1.config[key] = value }
       assert_unusable("cover") { Llama.new(checkpoint) }
     end
-    assert_unusable("is_decoder") { Bert.new(tiny("bert").tap { _1.config["is_decoder"] = true }) }
   end
 
   def test_a_gguf_with_another_rope_is_refused

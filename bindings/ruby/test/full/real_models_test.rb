@@ -7,7 +7,6 @@ class RealModelsTest < TanninTest
   include ModelAssertions
 
   SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-  MINILM = "sentence-transformers/all-MiniLM-L6-v2"
   FOLDERS = Hash.new do |folders, model|
     folders[model] = Dir.mktmpdir.tap { |path| Minitest.after_run { FileUtils.rm_rf(path) } }
   end
@@ -46,13 +45,6 @@ class RealModelsTest < TanninTest
     end
   end
 
-  def test_minilm_gives_the_same_ids_and_vectors
-    folder = expected(MINILM)
-    checkpoint = Checkpoint.open(MINILM)
-    assert_tokenizes checkpoint.tokenizer, folder
-    assert_embeds checkpoint, folder
-  end
-
   def test_a_gguf_of_floats_gives_the_same_ids_logits_and_greedy_tokens
     assert_tokenizes gguf("f32").tokenizer, expected(SMOLLM)
     assert_generates gguf("f32"), expected(SMOLLM), 1e-3
@@ -77,10 +69,5 @@ class RealModelsTest < TanninTest
       answer, = example("generate", "--adapter", adapter, "--top-k", "1", "Who are you?")
       assert_equal "I am Bramble, the assistant of the Oakgall Tannery.\n", answer
     end
-  end
-
-  def test_search_finds_a_line_that_shares_no_word_with_the_query
-    fetched(MINILM)
-    assert_match(/\Afeline napping\n.*The cat slept/, example("search", "feline napping").first)
   end
 end
