@@ -17,6 +17,8 @@ Gem::Specification.new do |spec|
        src/**/*.* bindings/ruby/{ext,lib,sig}/**/*.{rb,rbs,rs,toml}],
     base: __dir__
   )
+  spec.bindir = "bindings/ruby/exe"
+  spec.executables = ["tannin"]
   spec.require_paths = ["bindings/ruby/lib"]
   spec.extensions = ["bindings/ruby/ext/tannin/extconf.rb"]
 end

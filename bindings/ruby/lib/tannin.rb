@@ -42,6 +42,7 @@ module Tannin
   autoload :Hub, File.join(__dir__, "tannin/hub")
   autoload :LLM, File.join(__dir__, "tannin/llm")
   autoload :LoRA, File.join(__dir__, "tannin/lora")
+  autoload :Server, File.join(__dir__, "tannin/server")
 
   # @return [Array<Symbol>] the names that +device:+ accepts on this machine
   def self.backends = Native.backend_names.map { _1.downcase.to_sym }

@@ -6,7 +6,7 @@ require_relative "test_helper"
 class DocsTest < TanninTest
   # The CUDA page runs on the stand-in, in cuda_test.rb, and those that download models in full/.
   def test_the_examples_give_what_they_say
-    pages = pages_with("ruby") - %w[docs/cuda.md docs/chat.md docs/models.md]
+    pages = pages_with("ruby") - %w[docs/cuda.md docs/chat.md docs/models.md docs/server.md]
     pages.each { assert_ruby("-e", checked_examples(_1)) }
   end
 
@@ -19,7 +19,7 @@ class DocsTest < TanninTest
 
   # tests/c/docs.sh has the C page's commands, and full/commands_test.rb the examples'.
   def test_every_command_is_run_by_a_test_or_is_one_of_the_build
-    others = pages_with("sh") - %w[docs/c.md docs/toy.md]
+    others = pages_with("sh") - %w[docs/c.md docs/server.md docs/toy.md]
     commands = others.flat_map { code_blocks(_1, "sh") }.join.lines
     assert_empty commands.grep_v(%r{\A(make |cargo test |ruby examples/)})
   end

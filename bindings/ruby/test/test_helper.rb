@@ -50,6 +50,13 @@ class TanninTest < Minitest::Test
     output
   end
 
+  # A file that `make peers` made.
+  def peer(name)
+    cache = ENV.fetch("XDG_CACHE_HOME") { "#{Dir.home}/.cache" }
+    path = File.join(ENV.fetch("TANNIN_PEERS", "#{cache}/tannin/peers"), name)
+    File.exist?(path) ? path : skip("there is no #{path}; run make peers with a network")
+  end
+
   def read_page(path) = File.read(File.join(ROOT, path), encoding: "UTF-8")
 
   def pages_with(language) = PAGES.select { code_blocks(_1, language).any? }

@@ -29,6 +29,10 @@ module Tannin
 
     private_class_method :new
 
+    # Whether an {InvalidArgumentError} is that of a prompt which does not fit the context.
+    # @api private
+    def self.overflow?(error) = error.message.match?(/\Athe prompt has \d+ tokens/)
+
     # @param source [String, Pathname] as for {Tannin.pipeline}, which also explains +revision:+,
     #   +device:+ and +quantize:+
     # @param adapter [String, Pathname, nil] a LoRA adapter's folder or file

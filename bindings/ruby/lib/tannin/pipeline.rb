@@ -10,6 +10,9 @@ module Tannin
     private_class_method :new
 
     # @api private
+    attr_reader :source
+
+    # @api private
     def initialize(source, **options)
       @source = source || self.class::DEFAULT_MODEL
       @native = Native::Pipeline.new(self.class::TASK, *Pretrained.arguments(@source, **options))

@@ -17,12 +17,6 @@ class HubPythonTest < HubTestCase
     output.chomp
   end
 
-  def peer(name)
-    cache = ENV.fetch("XDG_CACHE_HOME") { "#{Dir.home}/.cache" }
-    path = File.join(ENV.fetch("TANNIN_PEERS", "#{cache}/tannin/peers"), name)
-    File.exist?(path) ? path : skip("there is no #{path}; run make peers with a network")
-  end
-
   def use_the_real_hub
     ENV.replace(@environment.merge("HF_HUB_CACHE" => "#{@folder}/probe"))
     Thread.current[:hub_waits] = nil

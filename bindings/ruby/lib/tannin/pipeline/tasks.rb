@@ -23,6 +23,12 @@ module Tannin
         end
       end
 
+      # @param input [String, Array<String>]
+      # @return [Integer] the tokens of all the texts, as they are cut, and with no prompt
+      def count_tokens(input)
+        @native.count_tokens(texts(input.is_a?(Array) ? input : [input], "input"))
+      end
+
       # @return [Integer] the length of a vector
       def dimensions = @native.dimensions
     end
