@@ -1,4 +1,4 @@
-"""Times the Ruby examples' models beside llama.cpp and ONNX Runtime, and prints Markdown tables.
+"""Times Tannin::LLM, alone and beside llama.cpp, and prints Markdown tables.
 
 It exits with 1 if a target is missed. Run it with `make bench`, on an otherwise idle machine.
 """
@@ -13,25 +13,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-import models_onnx
 from contenders import THREADS
 from problem import Floats
 from report import Suite, Target, main, row, table
-from turns import Program, race, ratio, worker
+from turns import Program, race, ratio
 
 ROOT = Path(__file__).resolve().parent.parent
 RUBY = ["ruby", f"-I{ROOT}/bindings/ruby/lib"]
 JOBS = [*RUBY, f"{ROOT}/benches/models_jobs.rb"]
 # Decoding goes round the positions that follow the prompt.
-PROMPT, TOKENS = 128, 32
+PROMPT, TOKENS, WIDE_PROMPT = 128, 32, 256
 WAYS = [["flash", "repack"], ["repack"], ["flash"], []]
 DECODING_TARGETS = {"q8_0": 1.05, "q4_0": 1.05, "f16": 1.05}
 PROMPT_TARGETS = {"q8_0": 1.0, "q4_0": 1.0, "q4_k_m": 1.0, "f32": 1.3}
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def peer(name: str) -> Path:
@@ -39,7 +37,7 @@ def peer(name: str) -> Path:
 
 
 class File(NamedTuple):
-    """One of the GGUF files of SmolLM2-135M-Instruct that setup.sh makes."""
+    """One of the GGUF files that setup.sh makes, of SmolLM2-135M-Instruct or the wide model."""
 
     type: str
 
@@ -71,18 +69,21 @@ def started(command: Sequence[object], *settings: object) -> Iterator[tuple[Prog
         yield program, np.fromfile(result.name, np.float32)
 
 
-def tannin(stack: ExitStack, job: str, file: File) -> tuple[Program, Floats]:
-    return stack.enter_context(started([*JOBS, job, file.path], PROMPT, TOKENS))
+def tannin(stack: ExitStack, job: str, file: File, length: int = PROMPT) -> tuple[Program, Floats]:
+    return stack.enter_context(started([*JOBS, job, file.path], length, TOKENS))
 
 
-def llama_cpp(stack: ExitStack, job: str, file: File, ours: Floats) -> dict[str, Program]:
+def llama_cpp(
+    stack: ExitStack, job: str, file: File, ours: Floats | None, length: int = PROMPT
+) -> dict[str, Program]:
     """Each of its ways, checked against our logits. Only quantized weights can be repacked."""
     programs = {}
-    for way in WAYS if file.type.startswith("q") else WAYS[2:]:
+    for way in {"q": WAYS, "w": WAYS[:2]}.get(file.type[0], WAYS[2:]):
         command = [peer("models_llama"), job, file.path]
-        program, logits = stack.enter_context(started(command, PROMPT, TOKENS, THREADS, *way))
+        program, logits = stack.enter_context(started(command, length, TOKENS, THREADS, *way))
         # Both round the activations that meet quantized weights, each in its own way.
-        assert np.corrcoef(ours, logits)[0, 1] > 0.99, f"the logits of {file.type} differ"
+        is_close = ours is None or np.corrcoef(ours, logits)[0, 1] > 0.99
+        assert is_close, f"the logits of {file.type} differ"
         programs[", ".join(way) or "plain"] = program
     return programs
 
@@ -143,7 +144,7 @@ def peak_of(program: Program) -> float:
     return peak(Path(f"/proc/{program.process.pid}/status").read_text())
 
 
-def peak_memory(files: Sequence[File], _: int) -> list[Target]:
+def peak_memory(files: Sequence[File], _rounds: int) -> list[Target]:
     columns = "File", "Its size", "Tannin, less Ruby", "llama.cpp", "llama.cpp, not repacked"
     table("SmolLM2, peak resident MB over loading, the prompt and decoding", *columns)
     if sys.platform != "linux":
@@ -153,10 +154,10 @@ def peak_memory(files: Sequence[File], _: int) -> list[Target]:
     interpreter, shares = peak(subprocess.check_output(bare, text=True)), []
     for file in present(files):
         with ExitStack() as stack:
-            program, logits = tannin(stack, "decoding", file)
+            program, _ = tannin(stack, "peak_memory", file)
             race([program], 5)
             ours = peak_of(program) - interpreter
-            rivals = llama_cpp(stack, "decoding", file, logits)
+            rivals = llama_cpp(stack, "decoding", file, None)
             plain = rivals["flash"]
             theirs = peak_of(rivals.get("flash, repack", plain)), peak_of(plain)
         row(file.type, *(f"{mb:.0f}" for mb in (file.path.stat().st_size / 1e6, ours, *theirs)))
@@ -165,44 +166,84 @@ def peak_memory(files: Sequence[File], _: int) -> list[Target]:
     return [Target(measure, max(shares), 1.1, "x", True)] if shares else []
 
 
-def fetch(model: str, name: str) -> str:
-    """The path of a file in the hub's cache, or nothing if it cannot be had."""
-    from huggingface_hub import hf_hub_download
+def wide(_: Sequence[File], rounds: int) -> list[Target]:
+    columns = "File", "Work", "Tannin", "llama.cpp", "Its best way", "Speed-up"
+    table("The wide model, tokens a second", *columns)
+    jobs = ("decoding", 16, 1, 4), ("prompt", WIDE_PROMPT, WIDE_PROMPT, 14)
+    for file in present(WIDE):
+        for job, length, tokens, cost in jobs:
+            with ExitStack() as stack:
+                program, logits = tannin(stack, job, file, length)
+                way, rival = fastest(llama_cpp(stack, job, file, logits, length), 1)
+                ours, theirs = race([program, rival], -(-rounds // cost))
+            speeds = (f"{tokens / median(t):.1f}" for t in (ours, theirs))
+            work = f"A prompt of {length}" if job == "prompt" else "Decoding"
+            row(file.type, work, *speeds, way, f"{ratio(theirs, ours):.2f}x")
+    return []
 
-    try:
-        return str(hf_hub_download(model, name))
-    except OSError:
-        return ""
+
+def measured(job: str, file: File, count: int) -> Any:
+    """What a job reports, whose contenders take their turns within one process."""
+    command = [*RUBY, f"{ROOT}/benches/models_serving.rb", job, str(file.path), str(count)]
+    env = {**os.environ, "TANNIN_NUM_THREADS": str(THREADS)}
+    return json.loads(subprocess.check_output(command, env=env))
 
 
-def embedding(_: Sequence[File], rounds: int) -> list[Target]:
-    from tokenizers import Tokenizer
+def sampling(_: Sequence[File], rounds: int) -> list[Target]:
+    columns = "Way", "ms a token", "Beyond the likeliest token"
+    table("SmolLM2 in q8_0, the cost of choosing a token", *columns)
+    targets, bounds = [], {"Sampling": 3, "A schema": 10}
+    for file in present([SMALL]):
+        ways = measured("sampling", file, rounds)
+        for way, times in ways.items():
+            share = 100 * (1 - ratio(ways["The likeliest token"], times))
+            row(way, f"{1e3 * median(times):.2f}", f"{share:.1f}%")
+            if bound := bounds.get(way):
+                targets.append(Target(f"{way}, of a token's time", share, bound, "%", True))
+    return targets
 
-    columns = "Padded batch", "Tannin, ms", "ONNX Runtime, ms", "Its best way", "Speed-up"
-    table("MiniLM, token ids to sentence vectors", *columns)
-    graph = fetch("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    vocabulary = fetch(MINILM, "tokenizer.json")
-    if not (graph and vocabulary):
-        row("SKIPPED: the model could not be fetched")
+
+def second_turn(_: Sequence[File], rounds: int) -> list[Target]:
+    table("SmolLM2 in q8_0, the wait for a first token", "Prompt", "Tokens", "Computed", "ms")
+    for file in present([SMALL]):
+        turns = measured("second_turn", file, -(-rounds // 8))
+        for name, runs in turns.items():
+            tokens, computed, seconds = map(median, zip(*runs, strict=True))
+            row(name, tokens, computed, f"{1e3 * seconds:.0f}")
+        second, alone = ([run[2] for run in runs] for runs in [*turns.values()][1:])
+        measure = "A second turn's wait, against its new tokens alone"
+        return [Target(measure, ratio(second, alone), 1.5, "x", True)]
+    return []
+
+
+def batching(_: Sequence[File], rounds: int) -> list[Target]:
+    table("The wide model in q8_0, tokens a second", "One request", "Eight at once", "Speed-up")
+    for file in present(WIDE[:1]):
+        one, eight = measured("batching", file, -(-rounds // 10))
+        speedup = ratio(one, eight)
+        row(*(f"{1 / median(t):.1f}" for t in (one, eight)), f"{speedup:.2f}x")
+        return [Target("Eight requests at once, against one", speedup, 3)]
+    return []
+
+
+def flat_memory(_: Sequence[File], _rounds: int) -> list[Target]:
+    title = "SmolLM2 in q8_0, resident MB on four threads, with a third of the requests cancelled"
+    table(title, *(f"After {count:,}" for count in range(200, 1001, 200)))
+    if sys.platform != "linux":
+        row("SKIPPED: it needs Linux")
         return []
-    tokenizer = Tokenizer.from_file(vocabulary)
-    tokenizer.no_padding()
-    sentences = (ROOT / "examples/ruby/data/sentences.txt").read_text("utf-8").splitlines()
-    rows = [tokenizer.encode(sentence).ids for sentence in sentences]
-    with ExitStack() as stack:
-        command = [*JOBS, "embedding", MINILM]
-        program, vectors = stack.enter_context(started(command, json.dumps(rows)))
-        rival = stack.enter_context(worker(THREADS))
-        way, expected = rival.load(models_onnx.fastest_way, graph, rows)
-        np.testing.assert_allclose(vectors, expected.ravel(), atol=1e-5)
-        ours, theirs = race([program, rival], rounds)
-    times, speedup = (f"{1e3 * median(t):.1f}" for t in (ours, theirs)), ratio(theirs, ours)
-    row([len(rows), max(map(len, rows))], *times, way, f"{speedup:.2f}x")
-    return [Target(f"MiniLM on {len(rows)} sentences, against ONNX Runtime", speedup, 1.0)]
+    for file in present([SMALL]):
+        sizes = measured("flat_memory", file, 200)
+        row(*(f"{size / 1e6:.0f}" for size in sizes))
+        measure = "Most memory up to 1,000 requests, against that after 200"
+        return [Target(measure, max(sizes) / sizes[0], 1.05, "x", True)]
+    return []
 
 
 FILES = [*map(File, ("q8_0", "q4_0", "q4_k_m", "f16", "f32"))]
-SUITE = Models("models", (decoding, prompt, peak_memory, embedding), "files", FILES, File)
+SMALL, WIDE = FILES[0], [File("wide_q8_0"), File("wide_q4_k_m")]
+PARTS = decoding, prompt, peak_memory, wide, sampling, second_turn, batching, flat_memory
+SUITE = Models("models", PARTS, "files", FILES, File)
 
 if __name__ == "__main__":
     sys.exit(main(__doc__, SUITE))

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Puts the peers into the folder given: a Python environment, llama.cpp and its ggml built for this
-# very CPU, and SmolLM2 as llama.cpp converts and quantizes it.
+# very CPU, and SmolLM2 and a wide seeded model as llama.cpp quantizes them.
 set -euo pipefail
 
 cache=$1
@@ -64,3 +64,13 @@ if [ ! -e "$gguf/done" ]; then
   touch "$gguf/done"
 fi
 ln -sfn "$gguf" "$cache/smollm2"
+
+if [ ! -e "$gguf/wide-done" ]; then
+  echo "Making and quantizing the wide model"
+  "$cache/venv/bin/python" "$here/models_wide.py" "$gguf/f16.gguf" "$gguf/wide_f16.gguf" 2048 8
+  for type in q8_0 q4_k_m; do
+    "$cache/models_llama" quantize "$gguf/wide_f16.gguf" "$gguf/wide_$type.gguf" $type
+  done
+  rm "$gguf/wide_f16.gguf"
+  touch "$gguf/wide-done"
+fi
