@@ -6,50 +6,41 @@
 #   ruby generate.rb --model distilbert/distilgpt2 "Once upon a time"
 #   ruby generate.rb --model smollm2-q8_0.gguf --temperature 0 "Name three rivers."
 
-require_relative "support/chat"
-require_relative "support/command"
-require_relative "support/generator"
-require_relative "support/lora"
+require "optparse"
+require "tannin"
 
-OPTIONS = {
-  model: ["HuggingFaceTB/SmolLM2-135M-Instruct", "A name on the hub, a folder or a GGUF file"],
-  adapter: [String, "A file that fine_tune.rb made for that model"],
-  tokens: [200, "The most tokens to write"],
-  temperature: [0.7, "0 always takes the likeliest token"],
-  top_k: [40, "How many of the likeliest tokens to draw from"],
-  seed: [Integer, "Repeats a run"],
-  system: [String, "A system message in place of the model's own"],
-  raw: [false, "Leaves out the chat template"]
-}.freeze
+options = { model: Tannin::LLM::DEFAULT_MODEL, tokens: 200, temperature: 0.7, "top-k": 40 }
+parser = OptionParser.new("Usage: ruby generate.rb [options] PROMPT")
+parser.on("--model SOURCE", "A name on the hub, a folder or a GGUF file (#{options[:model]})")
+parser.on("--adapter PATH", "What fine_tune.rb or PEFT made for that model")
+parser.on("--tokens N", Integer, "The most tokens to write (200)")
+parser.on("--temperature X", Float, "0 always takes the likeliest token (0.7)")
+parser.on("--top-k N", Integer, "How many of the likeliest tokens to draw from (40)")
+parser.on("--seed N", Integer, "Repeats a run")
+parser.on("--system TEXT", "A system message in place of the model's own")
+parser.on("--raw", "Leaves out the chat template")
+$stdout.sync = true
 
-def now = Process.clock_gettime(Process::CLOCK_MONOTONIC)
+begin
+  words = ARGV.map { String.new(_1, encoding: "UTF-8") } # Whatever the locale says.
+  abort "generate.rb: an argument is not UTF-8" unless words.all?(&:valid_encoding?)
+  text = parser.parse(words, into: options).join(" ")
+  abort "generate.rb: give a prompt, or see --help" if text.empty?
 
-def report(prompt, start, times)
-  return if times.size < 2
-
-  warn format("%<prompt>d tokens read in %<wait>.2f s, %<count>d written at %<speed>.0f a second",
-              prompt: prompt.size, wait: times.first - start, count: times.size,
-              speed: (times.size - 1) / (times.last - times.first))
-end
-
-Command.run("PROMPT", **OPTIONS) do |options, words|
-  raise OptionParser::MissingArgument, "give a prompt, or see --help" if words.empty?
-
-  Command.check_positive(options, :tokens)
-  sampler = Sampler.new(**options.slice(:temperature, :top_k, :seed))
-  checkpoint = Checkpoint.open(options[:model])
-  chat = Chat.for(checkpoint) unless options[:raw]
-  text = chat ? chat.prompt(words.join(" "), system: options[:system]) : words.join(" ")
-  prompt = checkpoint.tokenizer.encode(text, add_special_tokens: chat.nil?)
-
-  model = Model.load(checkpoint, Generator::MODELS)
-  model = LoRA.load(options[:adapter]).adapt(model) if options[:adapter]
-  generator = Generator.new(model, capacity: prompt.size + options[:tokens])
-  start = now
-  times = []
-  ids = generator.generate(prompt, sampler).lazy.map { |id| id.tap { times << now } }
-  print text unless chat
-  checkpoint.tokenizer.decode_stream(ids) { print _1 }
+  llm = Tannin::LLM.from_pretrained(options[:model], adapter: options[:adapter])
+  settings = { max_tokens: options[:tokens], top_k: options[:"top-k"],
+               **options.slice(:temperature, :seed) }
+  if llm.chat? && !options[:raw]
+    turns = { system: options[:system], user: text }.compact
+    llm.chat(turns.map { |role, content| { role:, content: } }, **settings) { print _1 }
+  else
+    unshown = [text] # A prompt that is refused is not printed.
+    llm.generate(text, **settings) { print unshown.pop, _1 }
+    print unshown.pop
+  end
   puts
-  report(prompt, start, times)
+rescue Tannin::Error, OptionParser::ParseError => e
+  abort "generate.rb: #{e.message.lines.first}"
+rescue Interrupt, Errno::EPIPE
+  abort ""
 end

@@ -35,7 +35,7 @@ begin
   abort "#{out} cannot be written; give a new --out" unless File.writable?(out)
   curve = File.join(out, "loss.svg")
   abort "#{curve} is not a run's curve; give a new --out" unless Curve.replaceable?(curve)
-rescue OptionParser::ParseError, SystemCallError, Corpus::Unusable, Text::Unreadable => e
+rescue OptionParser::ParseError, SystemCallError, Corpus::Unusable => e
   abort e.message
 end
 

@@ -53,6 +53,17 @@ else
   echo "SKIPPED: the library's name and exports, which are read as ELF"
 fi
 
+compile tests/c/llm.c
+compile examples/c/chat.c
+suite "$work/llm" bindings/ruby/test/fixtures
+# The tiny model's answer, as transformers gives it, begins the example's.
+python3 - "$work/chat" bindings/ruby/test/fixtures/models <<'PYTHON'
+import json, subprocess, sys
+facts = json.load(open(f"{sys.argv[2]}/llama/expected.json", encoding="utf-8"))
+answer = subprocess.check_output([sys.argv[1], f"{sys.argv[2]}/llama-f16.gguf", facts["text"]])
+assert answer.decode().startswith(facts["answer"]), answer
+PYTHON
+
 tests/c/docs.sh "$prefix" "$work/docs"
 
 "$work/ffn" | diff tests/fixtures/example_ffn.txt -

@@ -1,10 +1,10 @@
 # frozen_string_literal: true
 
-require_relative "models_helper"
+require_relative "test_helper"
 
 # Under a cap on the address space, a call works or raises, and the process goes on.
 class ScarcityTest < TanninTest
-  GPT2 = "#{ModelAssertions::TINY}/gpt2/tokenizer.json".freeze
+  GPT2 = File.join(__dir__, "fixtures/models/gpt2/tokenizer.json")
   # Each attempt is a forked child, which prints how it ended.
   HELPERS = <<~RUBY
     $stdout.sync = true

@@ -1,12 +1,24 @@
 # frozen_string_literal: true
 
+require "json"
 require "pathname"
 require "timeout"
-require_relative "models_helper"
+require_relative "test_helper"
 
 # Tannin::Tokenizer on tiny vocabularies, against Python's.
 class TokenizerTest < TanninTest
-  include ModelAssertions
+  TINY = File.join(__dir__, "fixtures/models")
+
+  # What tests/fixtures/models_transformers.py wrote into a folder.
+  def facts(folder) = JSON.parse(File.read("#{folder}/expected.json", encoding: "UTF-8"))
+
+  def assert_tokenizes(tokenizer, folder)
+    facts(folder)["texts"].each do |text, ids, decoded|
+      assert_equal ids, tokenizer.encode(text), text
+      assert_equal decoded, tokenizer.decode(ids)
+      assert_equal decoded, tokenizer.decode_stream(ids).to_a.join
+    end
+  end
 
   def tokenizer(name = "gpt2")
     Tannin::Tokenizer.from_file(Pathname("#{TINY}/#{name}/tokenizer.json"))

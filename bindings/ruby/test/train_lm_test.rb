@@ -1,6 +1,7 @@
 # frozen_string_literal: true
 
 require_relative "test_helper"
+require_relative "../../../examples/ruby/train_lm/corpus"
 require "pty"
 
 # examples/ruby/train_lm.rb, for a few steps.
@@ -76,5 +77,14 @@ class TrainLMTest < TanninTest
     assert_equal "The text has 10 bytes; give at least 650\n", ruby(*command("out")).first
     File.delete(@text)
     assert_match(/\ANo such file.*text.txt\n\z/, ruby(*command("out")).first)
+  end
+
+  def test_a_byte_order_mark_and_any_line_end_give_the_same_corpus
+    text = "In the café.\n" * 9
+    marked = %w[UTF-8 UTF-16BE UTF-32LE].map { "\uFEFF#{text}".encode(_1) }
+    [*marked, *["\r", "\r\n"].map { text.gsub("\n", _1) }].each do |saved|
+      File.binwrite(@text, saved)
+      assert_equal Digest::SHA256.hexdigest(text), Corpus.new([@text], 4).digest
+    end
   end
 end

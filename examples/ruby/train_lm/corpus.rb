@@ -1,7 +1,6 @@
 # frozen_string_literal: true
 
 require "digest"
-require_relative "../support/text"
 
 # Text as windows of bytes. Its last tenth is held out, for validation.
 class Corpus
@@ -15,7 +14,7 @@ class Corpus
   attr_reader :digest
 
   def initialize(paths, context)
-    text = paths.map { Text.read(_1).b }.join("\n")
+    text = paths.map { read(_1).b }.join("\n")
     @window = context + 1
     least = 10 * @window
     raise Unusable, "The text has #{text.size} bytes; give at least #{least}" if text.size < least
@@ -35,6 +34,17 @@ class Corpus
   def prompts(count) = held_out(count).map { _1.bytes.drop(1) }
 
   private
+
+  # In UTF-8, with "\n" for each line's end. A byte order mark may name another encoding.
+  def read(path)
+    text = File.read(path, mode: "rb:bom|utf-8:utf-8")
+    wrong = text.each_line.find_index { !_1.valid_encoding? || _1.include?("\0") }
+    raise Unusable, "#{path}, line #{wrong + 1}, is not UTF-8; save it as UTF-8 text" if wrong
+
+    text.gsub(/\r+\n|\r/, "\n")
+  rescue EncodingError => e
+    raise Unusable, "#{path} is damaged: #{e.message}; save it as UTF-8 text"
+  end
 
   # Windows that are spread evenly over the validation text.
   def held_out(count)

@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-require_relative "../models_helper"
+require_relative "../test_helper"
 
 # The commands with which the documentation runs the examples, on the real models.
 class CommandsTest < TanninTest
