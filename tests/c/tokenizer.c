@@ -1,6 +1,7 @@
 /* The tokenizer on tiny vocabularies: tokenizer FIXTURES. An id is a line of cased.txt, from 0. */
 #define _GNU_SOURCE
 #include <pthread.h>
+#include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -32,17 +33,32 @@ static void *use_first(void *works) {
     return NULL;
 }
 
+static pid_t children[16];
+
+/* A child that waits for the library's lock has its signals blocked. */
+static void end_children(int number) {
+    (void)number;
+    for (int i = 0; i < 16; i++) {
+        if (children[i] > 0) kill(children[i], SIGKILL);
+    }
+}
+
 /* It has to be the first test, since the library compiles its patterns once in a process. */
 static void a_child_forked_during_the_first_load_can_tokenize(void) {
     pthread_t thread;
-    pid_t children[16];
     int works = 0, status;
     pthread_create(&thread, NULL, use_first, &works);
     for (int i = 0; i < 16; i++) {
         usleep(300);
-        if ((children[i] = fork()) == 0) alarm(60), _exit(!round_trips("roberta.gguf"));
+        if ((children[i] = fork()) == 0) _exit(!round_trips("roberta.gguf"));
     }
-    for (int i = 0; i < 16; i++) CHECK(waitpid(children[i], &status, 0) > 0 && status == 0);
+    signal(SIGALRM, end_children);
+    alarm(60);
+    for (int i = 0; i < 16; i++) {
+        CHECK(waitpid(children[i], &status, 0) > 0 && status == 0);
+        children[i] = 0;
+    }
+    alarm(0);
     CHECK(pthread_join(thread, NULL) == 0 && works);
 }
 
