@@ -38,18 +38,23 @@ pub fn conv(
             .and_then(|dx| w.fit(Fit::Reshape, dx, x))
     })?;
     w.pass(weight, |w| {
+        let dy_shape = w.graph[dy].ty()?.shape;
         let columns = w.op(Op::Im2col(kernel, sliding), [image])?;
         let mut pair = [dy, w.regroup(columns, [1, 1], &grouped)?];
         // A gradient for each image would be larger than its columns, so the product sums over the
         // batch itself, at the price of a copy. Either way is right after a resize.
-        if let [_, _, filters, places] = *w.graph[dy].ty()?.shape
-            && filters > places
-        {
+        let [count, places] = [1, 0].map(|back| dy_shape.length_from_end(back));
+        if count > places {
             let order = [1, 2, 0, 3].map(Axis::new).into_iter().collect::<Result<_>>()?;
             let view = View::Permute(order);
             for x in &mut pair {
                 *x = w.view(view.clone(), *x).and_then(|x| w.regroup(x, [2, 3], &[-1]))?;
             }
+        } else if count < shape[1..].iter().product() {
+            // The right-hand operand is packed anew for each image, so that is the smaller one.
+            let (each, model) = (product(w, pair[1], pair[0], true)?, w.transposed(filters)?);
+            let all = w.fit(Fit::Sum, each, model).and_then(|all| w.transposed(all))?;
+            return w.fit(Fit::Reshape, all, weight);
         }
         let each = product(w, pair[0], pair[1], true)?;
         w.fit(Fit::Sum, each, filters).and_then(|all| w.fit(Fit::Reshape, all, weight))

@@ -39,12 +39,27 @@ pub fn cases(c: &mut Cases) {
     }
     conv_cases(c);
     pool_cases(c);
+    halving_cases(c);
     c.backward(1, |c| {
         pool_cases(c);
+        halving_cases(c);
+        for (shape, reach) in [([2, 5, 41, 14], 1), ([1, 2, 19, 64], 2), ([3, 2, 700, 1], 1)] {
+            let same = ConvOptions::default().padding([1, reach]).dilation([1, reach]);
+            col2im_case(c, &shape, [3, 3], same);
+        }
         for shape in [&[2, 5, 61, 67][..], &[0, 3, 5, 7], &[1 << 30, 0, 5, 7], &[2, 0, 7]] {
             col2im_case(c, shape, [2, 3], ConvOptions::default().padding([1, 1]));
         }
     });
+}
+
+/// Windows of 2x2 that tile the image, with ties and NaN.
+fn halving_cases(c: &mut Cases) {
+    for shape in [[3, 2, 2], [67, 14, 14], [41, 28, 70], [1, 4, 1024], [1, 2, 1026], [0, 2, 2]] {
+        for x in [whole(&shape, F32), floats(&shape).spoilt(3)] {
+            c.close([x], |s, [x]| s.max_pool2d(x, [2, 2], [2, 2], [0, 0])).within(Equal);
+        }
+    }
 }
 
 /// The gradient of one use of the image is the base that the other's is added to.

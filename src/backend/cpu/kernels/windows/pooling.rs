@@ -67,6 +67,9 @@ impl Pooler {
         scratch: &mut [f32],
     ) {
         let Windows { down, across, grid: [height, length] } = self.windows;
+        if self.halves() {
+            return self.halve(simd, &x[4 * lines.start * length..], out);
+        }
         let (columns, sliding) = scratch.split_at_mut(scratch.len() / 2);
         // Where windows are close, it is quickest to take one at every pixel and drop the rest.
         let whole =
