@@ -62,6 +62,45 @@ static void unary_ops_give_their_functions(void) {
     REFUSED(tnn_exp(s, integers("1: 1")), NULL, "cast it");
 }
 
+static void lists_and_modes_reach_the_ops_that_rearrange(void) {
+    tnn_tensor *x = floats("2 3: 1 2 3 4 5 6"), *parts[2], *places;
+    FLOATS(tnn_flip_nd(s, x, (int[]){1}, 1), "2 3: 3 2 1 6 5 4");
+    FLOATS(tnn_roll_nd(s, x, (int64_t[]){1, -1}, 2, (int[]){0, 1}, 2), "2 3: 5 6 4 2 3 1");
+    FLOATS(tnn_pad_nd(s, x, floats(": 9"), (int64_t[]){1, -2}, 2, TNN_PAD_CONSTANT), "2 2: 9 1 9 4");
+    FLOATS(tnn_pad_nd(s, x, TNN_NONE, (int64_t[]){0, 1}, 2, TNN_PAD_REFLECT), "2 4: 1 2 3 2 4 5 6 5");
+    REFUSED(tnn_pad_nd(s, x, TNN_NONE, NULL, 0, 9), NULL, "TNN_PAD_");
+    FLOATS(tnn_narrow_nd(s, x, 1, -2, 1), "2 1: 2 5");
+    FLOATS(tnn_topk_nd(s, x, 1, 0, 0, &places), "1 3: 1 2 3");
+    INTEGERS(places, "1 3: 0 0 0");
+    CHECK(tnn_split_nd(s, x, 1, (int64_t[]){1, 2}, 2, parts) == 0);
+    FLOATS(parts[1], "2 2: 2 3 5 6");
+    FLOATS(tnn_einsum(s, "ij,ik->jk", parts, 2), "1 2: 22 27");
+    CHECK(tnn_split_nd(s, x, 1, (int64_t[]){1, 1}, 2, parts) == TNN_ERR_SHAPE && !parts[0]);
+
+    tnn_tensor *pair[] = {integers("2: 1 0"), integers("2: 0 2")};
+    FLOATS(tnn_index_nd(s, x, pair, 2), "2: 4 3");
+    INTEGERS(tnn_stack_nd(s, pair, 2, 1), "2 2: 1 0 0 2");
+    FLOATS(tnn_scatter_nd(s, x, integers("2 1: 2 0"), floats(": 9"), 1), "2 3: 1 2 9 9 5 6");
+    INTEGERS(tnn_arange(s, 3), "3: 0 1 2");
+    FLOATS(tnn_linspace(s, 1, -1, 5), "5: 1 0.5 0 -0.5 -1");
+    FLOATS(tnn_linspace(s, 1, -1, 1), "1: 1");
+    FLOATS(tnn_eye(s, 2, 3), "2 3: 1 0 0 0 1 0");
+}
+
+static void images_grow_and_shrink_by_height_and_width(void) {
+    tnn_tensor *x = floats("1 1 1 2: 1 3"), *one = floats("1 1 1 1: 2");
+    FLOATS(tnn_conv_transpose2d(s, x, one, TNN_NONE, 1, 2, 0, 0, 0, 1, 1, 1, 1), "1 1 1 4: 2 0 6 0");
+    FLOATS(tnn_interpolate(s, x, NULL, 0, (double[]){1, 2}, 2, TNN_INTERPOLATE_LINEAR, 0),
+           "1 1 1 4: 1 1.5 2.5 3");
+    FLOATS(tnn_interpolate(s, x, (int64_t[]){2}, 1, NULL, 0, TNN_INTERPOLATE_NEAREST, 0),
+           "1 1 2 2: 1 3 1 3");
+    FLOATS(tnn_adaptive_avg_pool2d(s, x, 2, 1), "1 1 2 1: 2 2");
+
+    tnn_tensor *mean = tnn_weight_nd(s, TNN_F32, (int64_t[]){1}, 1), *var = floats("1: 1");
+    FLOATS(tnn_batch_norm(s, x, mean, var, TNN_NONE, floats("1: 5"), 1, 0.25, 0), "1 1 1 2: 4 6");
+    CHECK(reads(mean, TNN_F32, "1: 0.5") && reads(var, TNN_F32, "1: 1.25"));
+}
+
 static void reductions_take_axes(void) {
     tnn_tensor *x = floats("2 3: 1 9 2 7 5 6"), *places;
     FLOATS(tnn_sum_nd(s, x, NULL, 0, 0), ": 30");
@@ -315,6 +354,8 @@ int main(void) {
     RUN_ON_EACH(no_number_turns_into_infinity);
     RUN_ON_EACH(random_ops_draw_on_every_run_what_their_seed_says);
     RUN_ON_EACH(unary_ops_give_their_functions);
+    RUN_ON_EACH(lists_and_modes_reach_the_ops_that_rearrange);
+    RUN_ON_EACH(images_grow_and_shrink_by_height_and_width);
     RUN_ON_EACH(reductions_take_axes);
     RUN_ON_EACH(softmax_takes_an_axis_a_scale_and_a_mask);
     RUN_ON_EACH(norms_take_optional_weights);

@@ -130,6 +130,57 @@ class OpTableTest < TanninTest
     end
   end
 
+  def test_resampling_follows_the_batch_and_refuses_another_image
+    Tannin::Session.open do |session|
+      x = session.input([1, 1, 2])
+      doubled = x.interpolate(scale_factor: 2)
+      session.realize(doubled).resize(x, [2, 1, 2]).upload(x, [[[1, 2]], [[3, 4]]])
+      assert_equal [1, 1, 2, 2, 3, 3, 4, 4], session.compute.download(doubled).to_a.flatten
+      session.resize(x, [1, 1, 3]).upload(x, [[[1, 2, 3]]])
+      assert_raises(Tannin::ShapeError) { session.compute }
+    end
+  end
+
+  def test_batch_norm_moves_its_statistics_once_for_each_use_in_each_call
+    mean, var = [0, 1].map { Tannin.parameter([_1]) }
+    norm = ->(x) { x.batch_norm(mean, var, training: true, momentum: 0.5) }
+    f = Tannin.compile { |x| norm.call(x) + norm.call(x * 2) }
+    2.times { f.call(Tannin.tensor([[7], [9]])) }
+    # Halfway to 8, 16, 8 and 16, and to 2, 8, 2 and 8.
+    assert_equal [12.5, 5.6875], [mean.item, var.item]
+    assert_refused(Tannin::InvalidArgumentError, "Tannin.parameter") do
+      Tannin.ones(2, 1).batch_norm(Tannin.zeros(1), var, training: true)
+    end
+    assert_refused(Tannin::ShapeError, "larger batch") { norm.call(Tannin.ones(1, 1)) }
+  end
+
+  def test_narrow_integers_are_imported
+    { uint8: ["C*", 255], int8: ["c*", -128], uint16: ["S*", 65_535], int16: ["s*", -32_768] }
+      .each do |dtype, (directive, extreme)|
+        x = Tannin.frombuffer([1, extreme].pack(directive), shape: [2, 1], dtype:)
+        assert_equal [:int32, [[1], [extreme]]], [x.dtype, x.to_a]
+      end
+    assert_raises(Tannin::ShapeError) { Tannin.frombuffer("abc".b, dtype: :int16) }
+  end
+
+  def test_bad_indices_and_settings_are_refused
+    x = Tannin.ones(2, 3)
+    index = Tannin.tensor([[3]], dtype: :int32)
+    bad = Tannin::InvalidArgumentError
+    assert_refused(bad, "index 3", "below 3") { x.scatter(1, index, 0) }
+    assert_refused(bad, "index 3", "below 2") { index.one_hot(2) }
+    assert_refused(bad, "expert 3", "below 2") { x[..0].routed_linear(x.unsqueeze(1), index) }
+    assert_refused(Tannin::DTypeError, "divided by 0") { index % 0 }
+    assert_refused(Tannin::DTypeError, "may not hold") { index.scatter(0, index - 3, 0.5) }
+    assert_refused(bad, "dim", "nil") { x.cumsum }
+    assert_refused(bad, "size or scale_factor") { x[nil].interpolate }
+    assert_refused(bad, "mode", ":reflect") { x.pad([1, 1], mode: :mirror) }
+    assert_refused(Tannin::ShapeError, "0..=2") { x.pad([3, 0], mode: :reflect) }
+    assert_refused(Tannin::ShapeError, "'j' is 2 long") { Tannin.einsum("ij,jk", x, x) }
+    assert_refused(bad, "no operand has") { Tannin.einsum("ij->k", x) }
+    assert_refused(Tannin::ShapeError, "divides") { x.group_norm(2) }
+  end
+
   def test_a_function_takes_a_number_first
     x = Tannin.tensor([1, 3])
     assert_equal [[2, 8], [0, -2]], [Tannin.pow(2, x).to_a, Tannin.sub(1, x).to_a]

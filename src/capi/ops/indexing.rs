@@ -61,8 +61,8 @@ pub unsafe extern "C" fn tnn_index_nd(
     indices: *const *mut tnn_tensor,
     count: usize,
 ) -> *mut tnn_tensor {
-    // SAFETY: the caller passes `count` handles.
     build(s, |open| {
+        // SAFETY: the caller passes `count` handles.
         open.session.index(open.tensor(x)?, &unsafe { open.tensors("indices", indices, count) }?)
     })
 }

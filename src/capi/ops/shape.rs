@@ -176,8 +176,8 @@ pub unsafe extern "C" fn tnn_stack_nd(
     count: usize,
     axis: c_int,
 ) -> *mut tnn_tensor {
-    // SAFETY: the caller passes `count` handles.
     build(s, |open| {
+        // SAFETY: the caller passes `count` handles.
         open.session.stack(&unsafe { open.tensors("parts", parts, count) }?, axis as isize)
     })
 }

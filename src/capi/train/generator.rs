@@ -103,8 +103,8 @@ pub unsafe extern "C" fn tnn_randint(
     rank: usize,
     g: *mut tnn_generator,
 ) -> *mut tnn_tensor {
-    // SAFETY: the caller passes `rank` lengths.
     build(s, |open| {
+        // SAFETY: the caller passes `rank` lengths.
         open.session.randint(low, high, &unsafe { pointer::shape(shape, rank) }?, &import(g)?)
     })
 }

@@ -1,8 +1,7 @@
 //! Reductions and top-k.
 
 use super::*;
-use crate::backend::{Axis, Op};
-use crate::backend::{Op, Reduction};
+use crate::backend::{Axis, Op, Reduction};
 
 pub fn cases(c: &mut Cases) {
     scan_cases(c);

@@ -260,6 +260,11 @@ fn conv(c: &mut Cases) {
 
 /// Gradients of gradients, which exist where those are made of ops that have one.
 fn second(c: &mut Cases) {
+    c.close([floats(&[N, 2, 4, 5]), floats(&[4, 2, 2, 2])], |s, [x, w]| {
+        let y = s.conv2d(x, w, None, ConvOptions::default())?;
+        let loss = s.topk(y, 2, -1, true).and_then(|(best, _)| s.global_norm(&[best]))?;
+        s.grad(loss, &[x, w]).and_then(|gradients| s.global_norm(&gradients))
+    });
     c.close([floats(&[N, 4]), floats(&[4, 2]), floats(&[2])], |s, [x, w, bias]| {
         let hidden = s.matmul(x, w).and_then(|y| s.add(y, bias))?;
         let joined = s.concat(&[hidden, x], -1).and_then(|y| s.tanh(y))?;
