@@ -4,7 +4,8 @@ use super::Writer;
 use super::linalg::product;
 use super::reduce::sum;
 use crate::error::Result;
-use crate::graph::{Axis, Fit, NodeId, Op, Sliding, View};
+use crate::graph::{Axis, Binary, Fit, NodeId, Op, Sliding, View};
+use crate::tensor::Shape;
 
 pub fn conv(
     w: &mut Writer,
@@ -29,9 +30,19 @@ pub fn conv(
     let image = if spatial == 1 { w.regroup(image, [-1, -1], &[1, -1])? } else { image };
     // [batch, filters, places], and then in groups.
     let flat = as_batch(w, dy, spatial).and_then(|dy| w.regroup(dy, [2, -1], &[-1]))?;
-    let dy = w.regroup(flat, [1, 1], &grouped)?;
+    let (whole, dy) = (dy, w.regroup(flat, [1, 1], &grouped)?);
 
     w.pass(x, |w| {
+        // With a stride of 1 this is itself a convolution, which stores no columns. That builds
+        // windows for each filter and copies the weight, so both must be small enough.
+        let (shared, results) = (shape[1], w.graph[whole].ty()?.shape.elements());
+        if let Some(sliding) = reversed(sliding, kernel)
+            && shape[0] <= 2 * shared * groups as usize
+            && (1..=results).contains(&shape.elements())
+        {
+            let back = mirrored(w, filters, &shape)?;
+            return w.op(Op::Conv { spatial: spatial as u8, sliding, groups }, [whole, back]);
+        }
         let columns = w.transposed(filters).and_then(|back| product(w, back, dy, false))?;
         let (columns, zeros) = (w.regroup(columns, [1, 2], &[-1])?, w.filled(0.0, image)?);
         w.op(Op::Col2im(kernel, sliding), [zeros, columns])
@@ -45,10 +56,8 @@ pub fn conv(
         // batch itself, at the price of a copy. Either way is right after a resize.
         let [count, places] = [1, 0].map(|back| dy_shape.length_from_end(back));
         if count > places {
-            let order = [1, 2, 0, 3].map(Axis::new).into_iter().collect::<Result<_>>()?;
-            let view = View::Permute(order);
             for x in &mut pair {
-                *x = w.view(view.clone(), *x).and_then(|x| w.regroup(x, [2, 3], &[-1]))?;
+                *x = permute(w, *x, [1, 2, 0, 3]).and_then(|x| w.regroup(x, [2, 3], &[-1]))?;
             }
         } else if count < shape[1..].iter().product() {
             // The right-hand operand is packed anew for each image, so that is the smaller one.
@@ -61,6 +70,35 @@ pub fn conv(
     })?;
     let Some(&bias) = operands.get(2) else { return Ok(()) };
     w.pass(bias, |w| sum(w, flat, &[0, 2]).and_then(|all| w.fit(Fit::Reshape, all, bias)))
+}
+
+/// How the mirrored kernel moves over the gradient to give that of the image, if it can.
+fn reversed(sliding: Sliding, kernel: [u32; 2]) -> Option<Sliding> {
+    let rest = |i: usize| {
+        (kernel[i] - 1).checked_mul(sliding.dilation[i])?.checked_sub(sliding.padding[i])
+    };
+    (sliding.stride == [1, 1]).then_some(Sliding { padding: [rest(0)?, rest(1)?], ..sliding })
+}
+
+/// From the `[groups, filters, depth]` of a weight of this `shape`, the weight whose channels are
+/// those filters, and whose kernels are back to front.
+fn mirrored(w: &mut Writer, filters: NodeId, shape: &Shape) -> Result<NodeId> {
+    let (taps, axis) = (shape[2..].iter().product(), Axis::new(0)?);
+    let one = w.op(Op::Constant(1.into()), [])?;
+    let ones = w.view(View::Broadcast(Shape::new(&[taps])?), one)?;
+    let counts = w.op(Op::Scan { product: false, axis, reverse: true }, [ones])?;
+    let backwards = w.binary(Binary::Sub, counts, one)?;
+
+    // [taps, groups, channels, filters]
+    let by_tap = w.regroup(filters, [2, 2], &[-1, taps as isize])?;
+    let by_tap =
+        permute(w, by_tap, [3, 0, 2, 1]).and_then(|x| w.op(Op::GetRows, [x, backwards]))?;
+    let weight = permute(w, by_tap, [1, 2, 3, 0]).and_then(|x| w.regroup(x, [0, 1], &[-1]))?;
+    w.regroup(weight, [2, 2], &Vec::from_iter(shape[2..].iter().map(|&length| length as isize)))
+}
+
+fn permute(w: &mut Writer, x: NodeId, order: [isize; 4]) -> Result<NodeId> {
+    w.view(View::Permute(order.map(Axis::new).into_iter().collect::<Result<_>>()?), x)
 }
 
 /// With exactly one axis before the channels.

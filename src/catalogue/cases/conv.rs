@@ -43,10 +43,6 @@ pub fn cases(c: &mut Cases) {
     c.backward(1, |c| {
         pool_cases(c);
         halving_cases(c);
-        for (shape, reach) in [([2, 5, 41, 14], 1), ([1, 2, 19, 64], 2), ([3, 2, 700, 1], 1)] {
-            let same = ConvOptions::default().padding([1, reach]).dilation([1, reach]);
-            col2im_case(c, &shape, [3, 3], same);
-        }
         for shape in [&[2, 5, 61, 67][..], &[0, 3, 5, 7], &[1 << 30, 0, 5, 7], &[2, 0, 7]] {
             col2im_case(c, shape, [2, 3], ConvOptions::default().padding([1, 1]));
         }

@@ -247,6 +247,15 @@ fn conv(c: &mut Cases) {
     c.close([floats(&[2, N, 4]), floats(&[5, 2, 1, 1])], |s, [x, w]| {
         s.conv2d(x, w, None, ConvOptions::default())
     });
+    // With a stride of 1, the image's gradient is a convolution too.
+    for groups in [1, 2, 4] {
+        let same = ConvOptions::default().padding([1, 0]).dilation([2, 1]).groups(groups);
+        let operands = [floats(&[N, 4, 7, 8]), floats(&[8, 4 / groups, 2, 4])];
+        c.close(operands, move |s, [x, w]| s.conv2d(x, w, None, same));
+        let line = ConvOptions::default().padding([1]).groups(groups);
+        let operands = [floats(&[N, 4, 19]), floats(&[4, 4 / groups, 4])];
+        c.close(operands, move |s, [x, w]| s.conv1d(x, w, None, line));
+    }
     // More filters than places.
     c.close([floats(&[N, 4, 4, 2]), floats(&[12, 2, 2, 2])], |s, [x, w]| {
         s.conv2d(x, w, None, ConvOptions::default().groups(2))

@@ -61,7 +61,7 @@ impl<const OF_SQUARES: bool> Fold for FloatSum<OF_SQUARES> {
     /// More lanes hide the latency of an addition, and take longer to add up.
     #[inline(always)]
     fn of_row(row: &[f32]) -> f64 {
-        if row.len() < 256 { Self::in_lanes::<8>(row) } else { Self::in_lanes::<32>(row) }
+        if row.len() < 128 { Self::in_lanes::<8>(row) } else { Self::in_lanes::<32>(row) }
     }
 
     #[inline(always)]

@@ -35,8 +35,7 @@ pub struct Reduce {
 
 impl Reduce {
     pub fn new(kept: Walk<1>, reduced: Walk<1>) -> Self {
-        // By the length of a row, so that a tile reads runs that are long enough to prefetch.
-        let tile = if has_long_rows(&reduced) { 2 * CHUNK / reduced.inner.len } else { TILE };
+        let tile = if has_long_rows(&reduced) { 2 * CHUNK / reduced.len.max(1) } else { TILE };
         let tile = tile.min(kept.len).clamp(1, TILE);
         let units = UNITS.min(kept.len * reduced.len / GRAIN);
         let segments = (units / kept.len.div_ceil(tile).max(1)).max(1);

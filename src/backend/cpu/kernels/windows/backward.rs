@@ -1,9 +1,8 @@
 //! From the windows back to the image. A plane is one unit of work, so its sums keep their order.
 
 use bytemuck::cast_slice_mut;
-use rten_simd::ops::{BitOps, NumOps};
 
-use super::super::batch::{Batch, add_to, for_each_batch};
+use super::super::batch::add_to;
 use super::super::fold::{Argmax, Fold};
 use super::super::simd::{Simd, with_simd};
 use super::super::{Cpu, Disjoint};
@@ -11,64 +10,27 @@ use super::pooling::covered;
 use super::{Pooler, Windows};
 use crate::graph::Pooling;
 
-/// The most places that one run takes, and the longest line that is worth joining to others.
-const RUN: usize = 512;
-const SHORT_LINE: usize = 64;
-
 impl Windows {
     /// `base`, with each value of the matrix added to the pixel that it stands for.
     pub fn col2im(&self, cpu: Cpu, base: &[f32], matrix: &[f32], out: &mut [f32]) {
         let (plane, rows) = (self.plane(), self.down.kernel * self.across.kernel * self.places());
-        let (length, taps) = (self.grid[1], [self.down.kernel, self.across.kernel]);
-        let joins = self.is_seamless() && length <= SHORT_LINE;
-        let columns: [f32; RUN] = std::array::from_fn(|place| (place % length) as f32);
         cpu.for_each_band(Self::width(cpu, matrix.len()), out, plane, |planes, out| {
             with_simd!(cpu.isa, simd => simd.enter(#[inline(always)] || {
                 for (index, out) in planes.zip(out.chunks_exact_mut(plane)) {
                     out.copy_from_slice(&base[index * plane..][..plane]);
-                    let rows = matrix[index * rows..][..rows].chunks_exact(self.places());
-                    let taps = (0..taps[0]).flat_map(|down| (0..taps[1]).map(move |at| [down, at]));
-                    for (tap, row) in taps.zip(rows) {
-                        match joins {
-                            true => self.add_joined(simd, tap, &columns, row, out),
-                            false => self.add_tap(simd, tap, row, out),
-                        }
+                    let taps = matrix[index * rows..][..rows].chunks_exact(self.places());
+                    for (tap, row) in taps.enumerate() {
+                        self.add_tap(simd, tap, row, out);
                     }
                 }
             }));
         });
     }
 
-    /// As `add_tap`, in runs that go through many lines and skip the places between those.
-    /// `columns` has each place's position in its line.
     #[inline(always)]
-    fn add_joined<S: Simd>(
-        &self,
-        simd: S,
-        tap: [usize; 2],
-        columns: &[f32],
-        row: &[f32],
-        plane: &mut [f32],
-    ) {
-        let (Self { down, across, grid: [height, length] }, ops) = (*self, simd.f32());
-        let (lines, seen) = (down.on_image(tap[0], height), across.on_image(tap[1], length));
-        let (mut line, width) = (lines.start, ops.splat(seen.len() as f32));
-        while line < lines.end && !seen.is_empty() {
-            let count = (lines.end - line).min(RUN >> length.next_power_of_two().ilog2());
-            let pixel = down.position(line, tap[0]) * length + across.position(seen.start, tap[1]);
-            let (from, to) = (&row[line * length + seen.start..], &mut plane[pixel..]);
-            for_each_batch!(simd, batch: 1 in (count - 1) * length + seen.len() => {
-                let ([old], [more]) = (batch.load(to, 0.0), batch.load(from, 0.0));
-                let is_seen = ops.lt(batch.load(columns, 0.0)[0], width);
-                batch.store([ops.select(ops.add(old, more), old, is_seen)], to);
-            });
-            line += count;
-        }
-    }
-
-    #[inline(always)]
-    fn add_tap<S: Simd>(&self, simd: S, tap: [usize; 2], row: &[f32], plane: &mut [f32]) {
+    fn add_tap<S: Simd>(&self, simd: S, tap: usize, row: &[f32], plane: &mut [f32]) {
         let Self { down, across, grid: [height, length] } = *self;
+        let tap = [tap / across.kernel, tap % across.kernel];
         let seen = across.on_image(tap[1], length);
         if seen.is_empty() {
             return;

@@ -78,12 +78,6 @@ impl Windows {
         [self.down, self.across].iter().all(|s| (s.kernel, s.stride, s.padding) == (1, 1, 0))
     }
 
-    /// Whether the places are spaced as the pixels are, so that one run can cover many lines.
-    #[inline(always)]
-    fn is_seamless(&self) -> bool {
-        (self.down.stride, self.across.stride, self.grid[1]) == (1, 1, self.across.image)
-    }
-
     /// The threads that [`im2col`](Self::im2col) uses for `len` values.
     pub fn width(cpu: Cpu, len: usize) -> usize {
         cpu.width(len, 4 * CHUNK)
@@ -152,8 +146,10 @@ impl Windows {
         if lines.is_empty() || seen.is_empty() {
             return;
         }
-        // A run through all the lines takes in the pixels between them too, which are then wiped.
-        let together = if self.is_seamless() { lines.len() } else { 1 };
+        // If the places are spaced as the pixels are, one run covers all the lines. It takes in
+        // the pixels between them too, which are then wiped.
+        let seamless = (down.stride, across.stride, length) == (1, 1, across.image);
+        let together = if seamless { lines.len() } else { 1 };
         for line in lines.clone().step_by(together) {
             let whole = line * length + seen.start..(line + together - 1) * length + seen.end;
             let run = overlap(whole, places);
