@@ -193,8 +193,9 @@ fn composed(c: &mut Cases) {
     c.close([floats(&[N, 2, 2, 5])], |s, [x]| {
         s.interpolate(x, &[4, 2], &[], Interpolation::Linear, false)
     });
-    for channels in [2, 8] {
-        let operands = [floats(&[2, channels, N, 1]), floats(&[channels, 1, 2, 4]), floats(&[2])];
+    // The second has more channels than pixels.
+    for image in [[2, 2, N, 1], [N, 8, 2, 1]] {
+        let operands = [floats(&image), floats(&[image[1], 1, 2, 4]), floats(&[2])];
         c.close(operands, |s, [x, w, b]| {
             s.conv_transpose2d(x, w, b, [2, 1], [1, 0], [1, 0], 2, [1, 1])
         });
