@@ -144,7 +144,7 @@ impl Adapter {
             "fan_in_fan_out": model.settings.model_type == "gpt2",
             "target_modules": Vec::from_iter(self.layers.keys().map(|name| full(name))),
         });
-        let options = SaveOptions::default().metadata("format", "pt");
+        let options = SaveOptions::default().format(Format::Safetensors).metadata("format", "pt");
         if path.is_file() || path.extension().is_some_and(|extension| extension == "safetensors") {
             if path.exists() {
                 open(path).map_err(|_| {

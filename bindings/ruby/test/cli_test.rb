@@ -86,7 +86,6 @@ class CliTest < ServerTestCase
         type "\C-c", ""
         type "half a li\C-c", ""
         type "Again\n", "[5 messages]"
-        @keys.write("\C-d")
       end
     end
   end
@@ -104,6 +103,8 @@ class CliTest < ServerTestCase
       Timeout.timeout(60) do
         type "", "Ctrl-D leaves"
         yield
+        # A key that comes while the line editor changes the terminal's mode is lost.
+        @keys.write("\C-d") until process.join(0.5)
         assert_predicate process.value, :success?
       end
     ensure

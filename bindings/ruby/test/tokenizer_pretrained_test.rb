@@ -19,7 +19,7 @@ class TokenizerPretrainedTest < TanninTest
     end
   end
 
-  %w[uncased cased roberta qwen2 unigram llama].each do |name|
+  %w[uncased cased roberta qwen2 unigram].each do |name|
     define_method("test_#{name}_in_a_gguf_gives_what_its_folder_gives") do
       tokenizer = Tannin::Tokenizer.from_pretrained("#{VOCABULARIES}/#{name}.gguf")
       facts = CASES[name]
@@ -28,6 +28,17 @@ class TokenizerPretrainedTest < TanninTest
       assert_equal facts.values_at("pad_id", "type_ids?"), [tokenizer.pad_id, tokenizer.type_ids?]
       assert_equal(facts["decoded"], facts.dig("answers", 0, 1, "ids").map { tokenizer.decode(_1) })
     end
+  end
+
+  # SentencePiece puts a space before one that is there, and after a special token. `transformers`
+  # does neither, so it is given those spaces.
+  def test_sentence_pieces_in_a_gguf_get_a_space_before_every_text
+    tokenizer = Tannin::Tokenizer.from_pretrained("#{VOCABULARIES}/llama.gguf")
+    call, expected = CASES["llama"]["answers"].first
+    plain = call["texts"].zip(expected["ids"]).reject { |text, _| text.match?(/\A[ ▁]|</) }
+    assert_operator plain.size, :>, 3
+    plain.each { |text, ids| assert_equal ids, tokenizer.encode(text) }
+    assert_equal pretrained("llama").encode("  the</s> cat"), tokenizer.encode(" the</s>cat")
   end
 
   def test_files_as_windows_saves_them_give_the_same_tokens

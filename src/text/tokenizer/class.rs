@@ -26,6 +26,7 @@ pub enum Class {
     Camembert,
     Gpt2,
     Llama,
+    Gemma,
     Qwen2,
 }
 
@@ -76,6 +77,7 @@ impl Class {
             "Camembert" => Camembert,
             "GPT2" => Gpt2,
             "Llama" => Llama,
+            "Gemma" => Gemma,
             "Qwen2" => Qwen2,
             _ => return None,
         })
@@ -91,6 +93,7 @@ impl Class {
             "xlm-roberta" | "gte" => XlmRoberta,
             "camembert" => Camembert,
             "gpt2" | "gpt_neo" | "gptj" | "opt" | "phi" | "starcoder2" => Gpt2,
+            "gemma" | "gemma2" | "gemma3" | "gemma3_text" => Gemma,
             "qwen2" | "qwen2_moe" | "qwen3" | "qwen3_moe" => Qwen2,
             _ => return None,
         })
@@ -101,7 +104,7 @@ impl Class {
         match self {
             Generic => None,
             Bert | DistilBert | MpNet => Some("WordPiece"),
-            Roberta | Gpt2 | Llama | Qwen2 => Some("BPE"),
+            Roberta | Gpt2 | Llama | Gemma | Qwen2 => Some("BPE"),
             XlmRoberta | Camembert => Some("Unigram"),
         }
     }
@@ -118,6 +121,7 @@ impl Class {
             }
             Gpt2 => [END, END, END, "", "", "", ""],
             Llama => ["<s>", "</s>", "<unk>", "", "", "", ""],
+            Gemma => ["<bos>", "<eos>", "<unk>", "", "<pad>", "", "<mask>"],
             Qwen2 => ["", END, END, "", END, "", ""],
         }
     }
@@ -170,6 +174,7 @@ impl Class {
             }
             Gpt2 => (Stages::byte_level(add_prefix_space, None), None),
             Qwen2 => (Stages::byte_level(add_prefix_space, Some(QWEN2_WORDS)).with_nfc(), None),
+            Gemma => (Stages::pieces_with_spaces(false, settings.token("unk_token")), None),
             Llama => {
                 let scheme = if config.flag("legacy")? == Some(true) { "always" } else { "first" };
                 (

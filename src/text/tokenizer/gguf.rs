@@ -242,9 +242,9 @@ impl<'a> Vocabulary<'a> {
             Some("qwen2" | "deepseek-r1-qwen") => {
                 Stages::byte_level(false, Some(QWEN2_WORDS)).with_nfc()
             }
-            _ if is_llama => {
+            _ if is_llama || matches!(pre, Some("smaug-bpe" | "dbrx")) => {
                 let words = QWEN2_WORDS.replace(r"|\p{N}|", r"|\p{N}{1,3}|");
-                let model = json!({ "type": "BPE", "ignore_merges": true });
+                let model = json!({ "type": "BPE", "ignore_merges": is_llama });
                 Stages { model, ..Stages::byte_level(false, Some(&words)) }
             }
             Some(other) => {
@@ -291,9 +291,8 @@ impl<'a> Vocabulary<'a> {
         definition.vocab = vocab_json(self.tokens.iter())?;
         self.assign_roles(settings, [&["<s>"], &["</s>"], &["<unk>"], &[], &[], &[]])?;
 
-        let scheme = if self.flag("add_space_prefix") == Some(false) { "never" } else { "first" };
-        let mut stages = Stages::sentence_piece(scheme);
-        stages.model["unk_token"] = settings.token("unk_token").into();
+        let prepends = self.flag("add_space_prefix") != Some(false);
+        let stages = Stages::pieces_with_spaces(prepends, settings.token("unk_token"));
         Ok((stages, self.ends(true, false)))
     }
 

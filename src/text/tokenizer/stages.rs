@@ -73,6 +73,18 @@ impl Stages {
         }
     }
 
+    /// The same as SentencePiece itself has it: a text, and what follows each added token, may get a
+    /// space before it even if it has one.
+    pub fn pieces_with_spaces(prepends: bool, unk_token: Option<&str>) -> Self {
+        let mut this = Self::sentence_piece(if prepends { "always" } else { "never" });
+        let prepend = prepends.then(|| json!({ "type": "Prepend", "prepend": "▁" }));
+        let replace = json!({ "type": "Replace", "pattern": { "String": " " }, "content": "▁" });
+        let normalizers = Vec::from_iter(prepend.into_iter().chain([replace]));
+        this.model["unk_token"] = unk_token.into();
+        let normalizer = json!({ "type": "Sequence", "normalizers": normalizers });
+        Self { normalizer, pre_tokenizer: Value::Null, ..this }
+    }
+
     /// XLM-RoBERTa's SentencePiece Unigram. Unless it `squeezes` them, each space is a word's start.
     pub fn unigram(
         unk_id: usize,

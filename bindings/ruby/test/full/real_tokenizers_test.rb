@@ -53,14 +53,12 @@ class RealTokenizersTest < TanninTest
   end
 
   # llama.cpp comes with vocabularies, and with the ids that Python gave for some texts.
-  %w[bert-bge gpt-2 llama-bpe llama-spm mpt qwen2 refact starcoder].each do |name|
+  %w[bert-bge gpt-2 llama-bpe llama-spm mpt phi-3 qwen2 refact starcoder].each do |name|
     define_method("test_the_gguf_vocabulary_#{name}_gives_the_recorded_ids") do
       path = peer("#{LLAMA_CPP}/models/ggml-vocab-#{name}.gguf")
       tokenizer = Tannin::Tokenizer.from_pretrained(path)
       texts = File.read("#{path}.inp", encoding: "UTF-8").split("\n__ggml_vocab_test__\n")
       rows = texts.zip(File.readlines("#{path}.out").map { _1.split.map(&:to_i) })
-      # SentencePiece puts a space before one that is there, and `transformers` no longer does.
-      rows.reject! { |text, _| text.start_with?(" ") } if name == "llama-spm"
       assert_operator rows.size, :>, 20
       rows.each { |text, ids| assert_equal ids, tokenizer.encode(text, add_special_tokens: false) }
     end

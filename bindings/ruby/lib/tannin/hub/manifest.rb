@@ -25,7 +25,8 @@ module Tannin
         INDEX = "model.safetensors.index.json"
         VOCABULARIES = %w[tokenizer.json vocab.txt vocab.json].freeze
         OPTIONAL = %w[generation_config.json tokenizer_config.json special_tokens_map.json
-                      added_tokens.json merges.txt chat_template.jinja].freeze
+                      added_tokens.json merges.txt chat_template.jinja chat_template.json
+                      additional_chat_templates/tool_use.jinja].freeze
         SENTENCE_CONFIGS = %w[bert roberta distilbert camembert albert xlm-roberta xlnet]
                            .map { "sentence_#{_1}_config.json" }.freeze
         PATH = /"path"\s*:\s*"([^"]*)"/
