@@ -88,8 +88,10 @@ module Tannin
     # @param prompt [String, Array<Integer>]
     # @return [Reply] whose text follows the prompt's
     def generate(prompt, **options, &)
-      name, prompt = prompt.is_a?(String) ? [:generate, Utf8.from(prompt)] : [:generate_ids, ids(prompt)]
-      read(-> { @native.public_send(name, prompt, Wire.dump(options)) }, &)
+      json = Wire.dump(options)
+      return read(-> { @native.generate(Utf8.from(prompt), json) }, &) if prompt.is_a?(String)
+
+      read(-> { @native.generate_ids(ids(prompt), json) }, &)
     end
 
     # @param ids [Array<Integer>]

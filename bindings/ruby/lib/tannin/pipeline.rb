@@ -28,7 +28,8 @@ module Tannin
     def texts(list, name)
       return list.map { Utf8.from(_1) } if list.is_a?(Array)
 
-      raise InvalidArgumentError, "#{name} must be an Array of Strings, not #{Native.describe(list)}"
+      raise InvalidArgumentError,
+            "#{name} must be an Array of Strings, not #{Native.describe(list)}"
     end
 
     # The block gets an Array, and gives a result for each item. One String gets its one result.

@@ -14,7 +14,9 @@ module Tannin
       # @param tensor [Boolean] gives a {Tensor}
       # @return [Array<Float>, Array<Array<Float>>, Tensor] a vector, or one for each text
       def call(input, prompt: nil, prompt_name: nil, tensor: false)
-        raise InvalidArgumentError, "give prompt: or prompt_name:, not both" if prompt && prompt_name
+        if prompt && prompt_name
+          raise InvalidArgumentError, "give prompt: or prompt_name:, not both"
+        end
 
         prompt = prompt_name ? @native.prompt(prompt_name) : prompt && Utf8.from(prompt)
         one_or_many(input) do |list|
@@ -100,7 +102,8 @@ module Tannin
         one_or_many(input) do |list|
           texts(list, "input").zip(list).map do |utf8, text|
             @native.recognize(utf8, Utf8.bytes?(text)).map do |group, score, start, stop|
-              { entity_group: groups[group].dup, score:, word: text[start...stop], start:, end: stop }
+              { entity_group: groups[group].dup, score:, word: text[start...stop], start:,
+                end: stop }
             end
           end
         end
