@@ -154,6 +154,16 @@ class OpTableTest < TanninTest
     assert_refused(Tannin::ShapeError, "larger batch") { norm.call(Tannin.ones(1, 1)) }
   end
 
+  def test_a_copy_that_moves_nothing_still_keeps_its_values
+    w = Tannin.parameter([[1]])
+    f = Tannin.compile do
+      copies = [w.repeat(1, 1), w.repeat_interleave(1), w.pad([0, 0]), w.diag]
+      w.add!(1)
+      copies.map(&:sum)
+    end
+    assert_equal [1] * 4, f.call.map(&:item)
+  end
+
   def test_narrow_integers_are_imported
     { uint8: ["C*", 255], int8: ["c*", -128], uint16: ["S*", 65_535], int16: ["s*", -32_768] }
       .each do |dtype, (directive, extreme)|

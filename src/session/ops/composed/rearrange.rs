@@ -32,7 +32,8 @@ pub fn repeat(s: &mut Session, x: Tensor, sizes: &[isize]) -> Result<Tensor> {
     );
     let x = (rank..sizes.len()).try_fold(x, |x, _| s.unsqueeze(x, 0))?;
     let mut repeated = (0..sizes.len()).rev().filter(|&axis| sizes[axis] != 1);
-    repeated.try_fold(x, |x, axis| copies(s, x, [axis, axis], sizes[axis] as usize))
+    let y = repeated.try_fold(x, |x, axis| copies(s, x, [axis, axis], sizes[axis] as usize))?;
+    unshared(s, y, x)
 }
 
 pub fn repeat_interleave(
@@ -46,7 +47,7 @@ pub fn repeat_interleave(
         [axis] => (x, measure(s, x, axis)?.0),
         _ => return Err(error!(Argument, "there are {} axes; give one", axes.len())),
     };
-    copies(s, x, [axis, axis + 1], repeats)
+    copies(s, x, [axis, axis + 1], repeats).and_then(|y| unshared(s, y, x))
 }
 
 /// `count` copies along a `new` axis, which then merges with its neighbour into `axis`.
@@ -111,12 +112,12 @@ pub fn pad(
     let (shape, dtype) = (s.shape(value)?, s.dtype(x)?.picked());
     ensure!(shape.is_empty(), Shape, "the value has shape {shape}; give a single number");
     let value = s.cast(value, dtype)?;
-    (1..).zip(pairs).filter(|(_, sides)| **sides != [0, 0]).try_fold(x, |x, (back, &sides)| {
-        match mode {
-            Padding::Constant => pad_with(s, x, -back, sides, value),
-            _ => pad_from_inside(s, x, -back, sides, mode),
-        }
-    })
+    let mut padded = (1..).zip(pairs).filter(|(_, sides)| **sides != [0, 0]);
+    let y = padded.try_fold(x, |x, (back, &sides)| match mode {
+        Padding::Constant => pad_with(s, x, -back, sides, value),
+        _ => pad_from_inside(s, x, -back, sides, mode),
+    })?;
+    unshared(s, y, x)
 }
 
 fn pad_with(
@@ -189,7 +190,14 @@ pub fn diag(s: &mut Session, x: Tensor, diagonal: i32) -> Result<Tensor> {
     let count = rows.saturating_sub(row).min(columns.saturating_sub(column));
     let place = |at: usize| ((row + at) * columns + column + at) as isize;
     let run = if count == 0 { 0..0 } else { place(0)..place(count - 1) + 1 };
-    s.reshape(x, &[-1]).and_then(|flat| s.slice_by(flat, 0, run, columns + 1))
+    let y = s.reshape(x, &[-1]).and_then(|flat| s.slice_by(flat, 0, run, columns + 1))?;
+    unshared(s, y, x)
+}
+
+/// `y`, or a copy if it is a view of `x`, in which a later write to that would show.
+fn unshared(s: &mut Session, y: Tensor, x: Tensor) -> Result<Tensor> {
+    let is_view = s.graph.base(s.node(y)?) == s.graph.base(s.node(x)?);
+    if is_view { s.dtype(y).and_then(|dtype| s.cast(y, dtype)) } else { Ok(y) }
 }
 
 /// A setting that is to become an int32.
