@@ -112,7 +112,7 @@ fn a_gradient_can_be_differentiated_where_its_ops_can() -> Result<()> {
     let (image, w) = (s.reshape(x, &[1, 2])?, input(s, &[1, 1, 1], &[3.0]));
     let y = s.conv1d(image, w, None, Default::default()).and_then(|y| s.sum(y, &[], false))?;
     let penalty = s.grad(y, &[x]).and_then(|slope| s.add(slope[0], w))?;
-    assert_refused(slopes(s, penalty, &[w]), Argument, &["col2im", "has no gradient"]);
+    assert_eq!(slopes(s, penalty, &[w])?, [[4.0]]);
     Ok(())
 }
 
