@@ -47,7 +47,7 @@ for group in "$@"; do
     ;;
   server)
     # Homebrew has no Puma. Its test is skipped until `gem install puma`.
-    if has apt-get >/dev/null; then need puma - has puma; fi
+    if has apt-get >/dev/null; then need puma - has puma && need ruby-rack - ruby -rrack -e 0; fi
     ;;
   lint)
     need rubocop rubocop has rubocop

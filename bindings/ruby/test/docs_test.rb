@@ -7,7 +7,7 @@ class DocsTest < TanninTest
   # The CUDA page runs on the stand-in, in cuda_test.rb, and those that download models in full/.
   def test_the_examples_give_what_they_say
     pages = pages_with("ruby") - %w[docs/cuda.md docs/chat.md docs/models.md docs/server.md]
-    pages.each { assert_ruby("-e", checked_examples(_1)) }
+    pages.each { assert_ruby("-e", checked_examples(_1, except: /Tannin\.pipeline/)) }
   end
 
   # tests/c/docs.sh has C, CMake and the messages, and rustdoc has Rust.

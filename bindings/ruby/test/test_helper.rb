@@ -35,8 +35,8 @@ class TanninTest < Minitest::Test
   end
 
   # The Ruby of a Markdown file, as a script that fails unless its `# =>` comments are true.
-  def checked_examples(path)
-    source = code_blocks(path, "ruby").join
+  def checked_examples(path, except: nil)
+    source = code_blocks(path, "ruby").grep_v(except).join
     source.gsub(/^(\s*)(.+?) +# => (.+)$/, '\1abort %q(\2) unless (\2) == \3')
           .tap { refute_equal source, _1 }
   end

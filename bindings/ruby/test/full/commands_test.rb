@@ -16,6 +16,10 @@ class CommandsTest < TanninTest
     skip e.message
   end
 
+  def test_the_readme_gives_what_it_says
+    assert_ruby("-e", checked_examples("README.md"))
+  end
+
   def test_each_succeeds_in_the_order_given
     lines = PAGES.flat_map { code_blocks(_1, "sh") }.join.lines.grep(%r{\Aruby examples/})
     Dir.mktmpdir do |folder|
