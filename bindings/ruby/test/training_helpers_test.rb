@@ -3,11 +3,11 @@
 require "json"
 require_relative "test_helper"
 
-# Initializers and schedules, against tests/fixtures/modules_pytorch.py, and PyTorch's tape calls.
+# Initializers, against tests/fixtures/modules_pytorch.py; a scheduled run; and the tape calls.
 class TrainingHelpersTest < TanninTest
   include Tannin::NN
+  include Tannin::Optim::LRScheduler
 
-  Schedule = Tannin::Optim::Schedule
   FACTS = Tannin::TensorFile.new("#{ROOT}/tests/fixtures/modules_pytorch.safetensors").metadata
 
   def setup = Tannin.manual_seed(0)
@@ -75,38 +75,14 @@ class TrainingHelpersTest < TanninTest
     assert_equal [7, 1], [weight.item, counts.item]
   end
 
-  def test_schedules_give_pytorchs_rates
-    fall = Schedule.cosine(0.5, t_max: 9)
-    schedules = { "step" => Schedule.step(0.5, step_size: 5),
-                  "cosine" => Schedule.cosine(0.5, t_max: 8, eta_min: 0.1),
-                  "warmup" => Schedule.warmup(0.5, total_iters: 4),
-                  "warm_cosine" => Schedule.warmup(fall, total_iters: 3, start_factor: 0.1) }
-    fact("schedules").each do |name, rates|
-      rates.each_with_index do |lr, count|
-        assert_in_delta lr, schedules[name].call(count), 1e-12, name
-      end
-    end
-  end
-
-  def test_a_schedule_refuses_bad_settings_by_name
-    { "step_size" => -> { Schedule.step(1, step_size: 0) },
-      "lr" => -> { Schedule.cosine(-1, t_max: 1) },
-      "start_factor" => -> { Schedule.warmup(1, total_iters: 1, start_factor: 2) },
-      "count" => -> { Schedule.cosine(1, t_max: 1).call(-1) } }.each do |phrase, call|
-      assert_refused(Tannin::InvalidArgumentError, phrase, &call)
-    end
-  end
-
   # A new model's checkpoint, and a lambda that trains it for a step and gives the loss.
   def scheduled_run
     model = GRU.new(1, 2)
     optimizer = Tannin::Optim::AdamW.new(model.parameters)
-    schedule = Schedule.warmup(Schedule.cosine(0.1, t_max: 5), total_iters: 3)
+    parts = [LinearLR.new(optimizer, total_iters: 3), CosineAnnealingLR.new(optimizer, 5)]
+    scheduler = SequentialLR.new(optimizer, parts, [3])
     step = Tannin.compile { model.call(Tannin.ones(3, 1)).first.sum.tap { optimizer.minimize(_1) } }
-    [Tannin::Checkpoint.new(model, optimizer:), lambda do
-      optimizer.lr = schedule.call(optimizer.steps)
-      step.call.item
-    end]
+    [Tannin::Checkpoint.new(model, optimizer:), -> { step.call.item.tap { scheduler.step } }]
   end
 
   def test_a_scheduled_run_resumes_bit_for_bit

@@ -3,7 +3,6 @@
 require_relative "optim/weights"
 require_relative "optim/param_group"
 require_relative "optim/optimizer"
-require_relative "optim/schedule"
 require_relative "optim/lr_scheduler"
 
 module Tannin

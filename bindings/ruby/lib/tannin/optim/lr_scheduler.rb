@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-require_relative "schedule"
+require_relative "../nn/setting"
 
 module Tannin
   module Optim
@@ -81,7 +81,9 @@ module Tannin
       # Multiplies the rates by +gamma+ after every +step_size+ steps.
       class StepLR < Base
         def initialize(optimizer, size = nil, step_size: size, gamma: 0.1)
-          super(optimizer) { |base, count| Schedule.step(base, step_size:, gamma:).call(count) }
+          Setting.integer("step_size", step_size, 1)
+          Setting.number("gamma", gamma, 0..)
+          super(optimizer) { |base, count| base * (gamma.to_f**(count / step_size)) }
         end
       end
 
@@ -93,7 +95,11 @@ module Tannin
       # Half a cosine down to +eta_min+ in +t_max+ steps. It rises again after that.
       class CosineAnnealingLR < Base
         def initialize(optimizer, steps = nil, t_max: steps, eta_min: 0)
-          super(optimizer) { |base, count| Schedule.cosine(base, t_max:, eta_min:).call(count) }
+          Setting.integer("t_max", t_max, 1)
+          Setting.number("eta_min", eta_min, 0..)
+          super(optimizer) do |base, count|
+            eta_min + ((base - eta_min) * (1 + Math.cos(Math::PI * count / t_max)) / 2)
+          end
         end
       end
 
