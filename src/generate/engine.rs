@@ -8,10 +8,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::cache::{Cache, Piece};
+use super::common_prefix;
 use super::llm::Loaded;
 use super::pages::{Pages, is_safe};
 use super::request::Request;
-use crate::{Array, ErrorKind, Interrupt, PAGE_LEN, Result, catch_panic};
+use crate::{Array, Error, ErrorKind, Interrupt, PAGE_LEN, Result, catch_panic};
 
 /// The most requests in a step. The others wait.
 pub(super) const BATCH: usize = 16;
@@ -58,7 +59,14 @@ impl Engine {
             .collect();
         let prompt = self.running.iter().position(Request::is_prefilling);
         let prompt = prompt.filter(|_| decoding.is_empty() || !self.has_just_prefilled);
-        let chosen = prompt.map_or(decoding, |at| vec![at]);
+        let mut chosen = Vec::new();
+        for at in prompt.map_or(decoding, |at| vec![at]) {
+            match catch_panic(|| self.allocate(at)) {
+                Ok(()) => chosen.push(at),
+                Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
+                Err(error) => fail(&mut self.running[at], error),
+            }
+        }
         if chosen.is_empty() {
             return Ok(());
         }
@@ -101,15 +109,17 @@ impl Engine {
         is_granted
     }
 
-    fn compute(&mut self, chosen: &[usize]) -> Result<Array> {
-        for &at in chosen {
-            if self.running[at].progress.pages.is_empty() {
-                self.reuse_prefix(at)?;
-            }
-            let (end, own) = (next_end(&self.running[at]), &mut self.running[at].progress.pages);
-            own.resize_with(own.len().max(end.div_ceil(PAGE_LEN)), || self.pages.allocate());
-            self.cache.reserve(own.iter().max().map_or(0, |last| last + 1))?;
+    /// Gives a request the pages for its next piece.
+    fn allocate(&mut self, at: usize) -> Result<()> {
+        if self.running[at].progress.pages.is_empty() {
+            self.reuse_prefix(at)?;
         }
+        let (end, own) = (next_end(&self.running[at]), &mut self.running[at].progress.pages);
+        own.resize_with(own.len().max(end.div_ceil(PAGE_LEN)), || self.pages.allocate());
+        self.cache.reserve(own.iter().max().map_or(0, |last| last + 1))
+    }
+
+    fn compute(&mut self, chosen: &[usize]) -> Result<Array> {
         let pieces = chosen.iter().map(|&at| &self.running[at]).map(|own| Piece {
             tokens: &own.tokens,
             range: own.progress.computed..next_end(own),
@@ -127,14 +137,11 @@ impl Engine {
             .running
             .iter()
             .map(|other| (&other.tokens[..other.progress.computed], &other.progress.pages[..]));
-        let shared = |(tokens, pages): (&[u32], _)| {
-            (tokens.iter().zip(prompt).take_while(|(a, b)| a == b).count(), pages)
-        };
         let (len, pages): (_, &[usize]) = self
             .pages
             .kept()
             .chain(running)
-            .map(shared)
+            .map(|(tokens, pages)| (common_prefix(tokens, prompt), pages))
             .max_by_key(|found| found.0)
             .unwrap_or_default();
         let (partial, mut pages) =
@@ -168,11 +175,15 @@ impl Engine {
                 }
             });
             if let Err(error) = outcome {
-                // Its keys and values may be what is wrong, so no one else gets them.
-                (request.progress.computed, request.mailbox.open().outcome) = (0, Some(Err(error)));
+                fail(request, error);
             }
         }
     }
+}
+
+/// Its keys and values may be what is wrong, so no one else gets them.
+fn fail(request: &mut Request, error: Error) {
+    (request.progress.computed, request.mailbox.open().outcome) = (0, Some(Err(error)));
 }
 
 /// Where a request's next piece ends. A prompt's pieces have two tokens or more, since attention

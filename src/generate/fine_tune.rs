@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::llm::{Loaded, sequence};
-use super::{Llm, invalid};
+use super::{Llm, common_prefix, invalid};
 use crate::models::Adapter;
 use crate::models::decoders::{Kept, Pass};
 use crate::models::runner::Runner;
@@ -133,12 +133,23 @@ impl Lora {
     /// turns. It ends with the token that the template ends it with.
     fn lessons(&self, messages: &Value) -> Result<Vec<Lesson>> {
         let (model, all) = (&self.model, messages.as_array().map_or(&[][..], |all| all));
+        let whole = ChatOptions { add_generation_prompt: false, ..Default::default() };
         let lesson = |at: usize| {
             let prompt = model.encode_chat(&all[..at].into(), &ChatOptions::default())?;
-            let whole = ChatOptions { add_generation_prompt: false, ..Default::default() };
-            let mut tokens = model.encode_chat(&all[..=at].into(), &whole)?;
-            let answer_start =
-                prompt.iter().zip(&tokens).take_while(|(a, b)| a == b).count().max(1);
+            let with =
+                |answer: Value| model.encode_chat(&[&all[..at], &[answer]].concat().into(), &whole);
+            let mut tokens = with(all[at].clone())?;
+            if !tokens.starts_with(&prompt) {
+                // Mistral's template gives the system message only to a turn that has no answer.
+                let [a, b] =
+                    ["a", "b"].map(|text| with(json!({"role": "assistant", "content": text})));
+                let a = a?;
+                let start = common_prefix(&a, &b?).min(common_prefix(&a, &tokens));
+                if common_prefix(&prompt, &tokens) < start {
+                    tokens = [&prompt, &tokens[start..]].concat();
+                }
+            }
+            let answer_start = common_prefix(&prompt, &tokens).max(1);
             match tokens.iter().skip(answer_start).position(|id| model.stop_ids.contains(id)) {
                 Some(end) => tokens.truncate(answer_start + end + 1),
                 None => tokens.extend(model.stop_ids.first()),

@@ -255,7 +255,8 @@ impl Loaded {
             Err(invalid("the prompt is empty; give it at least one token"))
         } else if count + room > context {
             Err(invalid(format!(
-                "the prompt has {count} tokens, and the context holds {context} with the reply; shorten it"
+                "the prompt has {count} tokens, and the context holds {context} with the reply; \
+                 shorten it, or load the model with a larger context if it has one"
             )))
         } else if let Some(id) = ids.iter().find(|&&id| id as usize >= vocabulary) {
             Err(invalid(format!(

@@ -111,7 +111,10 @@ impl GenerateOptions {
             "exponential_decay_length_penalty",
             "top_h",
         ];
-        absent.into_iter().try_for_each(|key| config.expect(key, ()))?;
+        absent
+            .into_iter()
+            .filter(|&key| config.values.get(key) != Some(&Value::Array(Vec::new())))
+            .try_for_each(|key| config.expect(key, ()))?;
         let this = Self {
             max_tokens: config.optional("max_new_tokens")?,
             temperature: Some(if config.or("do_sample", false)? {

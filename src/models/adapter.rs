@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::config::{Config, refusal};
-use super::decoders::{Decoder, own_name};
+use super::decoders::{Decoder, is_spare, own_name};
 use super::loader::cast;
 use super::pretrained::{Tensors, create_folder, missing};
 use crate::nn::Var;
@@ -84,6 +84,7 @@ impl Adapter {
                 .and_then(|a| Ok([a, take('B', [weight.shape()[0], rank])?]));
             layers.insert(name.into(), both?);
         }
+        tensors.discard(is_spare);
         tensors.check_all_taken()?;
         let Some(config) = config else { return Ok(Self { layers, scale: 1.0 }) };
 
@@ -104,7 +105,15 @@ impl Adapter {
         {
             return Err(config.unsupported("init_lora_weights", "convert it to plain LoRA in PEFT"));
         }
-        let rank = config.or("r", 8usize)? as f32;
+        let rank = config.or("r", 8usize)?;
+        if let Some([a, _]) = layers.values().find(|[a, _]| a.shape()[0] != rank) {
+            let own = a.shape()[0];
+            return Err(config.refusal(format_args!(
+                "r is {rank}, and the weights have a rank of {own}; check that both files are one \
+                 adapter's"
+            )));
+        }
+        let rank = rank as f32;
         let divisor = if config.or("use_rslora", false)? { rank.sqrt() } else { rank };
         Ok(Self { layers, scale: config.or("lora_alpha", 8.0)? / divisor })
     }

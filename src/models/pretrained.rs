@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::config::{Config, refusal};
 use super::gguf;
+use super::loader::transform;
 use crate::{Array, DType, Error, ErrorKind, Format, Result, TensorFile, TensorInfo};
 
 pub(crate) struct Pretrained {
@@ -123,6 +124,9 @@ impl Tensors {
                  weights, or a GGUF file in {}",
                 DType::ALL.map(DType::name).into_iter().skip(3).collect::<Vec<_>>().join(", ")
             )));
+        } else if shape.len() == 2 && shape.split_first() == Some((&1, &info.shape()[..])) {
+            // llama.cpp's quantizer writes a matrix of one row as a vector.
+            return transform(self.files[file].get(own)?, |row| row.unsqueeze(0));
         } else if info.shape() != shape {
             return Err(self.refusal(format_args!(
                 "{own} has shape {:?}, and the settings call for {shape:?}; check that they are \

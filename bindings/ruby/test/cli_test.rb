@@ -6,8 +6,10 @@ require_relative "server_helper"
 # The `tannin` command, and `tannin chat`.
 class CliTest < ServerTestCase
   # Makes the second reply stand still after its first text, so that there is time for Ctrl-C.
+  # Tests that a shell runs in the background would pass on its deafness to that.
   STALL = <<~RUBY
     require "tannin"
+    trap("INT", "DEFAULT")
     Tannin::LLM.prepend(Module.new do
       def chat(messages, **options)
         puts "[\#{messages.size} messages]"

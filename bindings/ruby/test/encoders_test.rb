@@ -42,6 +42,17 @@ class EncodersTest < TanninTest
     end
   end
 
+  def test_a_gguf_may_keep_a_matrix_of_one_row_as_a_vector
+    file = Tannin::TensorFile.new("#{ENCODERS}/roberta.gguf")
+    tensors = file.to_h.transform_values { _1.ndim == 2 ? _1.squeeze(0) : _1 }
+    refute_equal file.to_h.values.map(&:shape), tensors.values.map(&:shape)
+    Tannin.save(path = "#{scratch}/model.gguf", tensors,
+                metadata: file.metadata, metadata_types: file.metadata_types)
+    inputs, = calls_of("roberta reranking").first
+    assert_equal gguf("reranking", "roberta").call(*inputs),
+                 Tannin.pipeline("reranking", path).call(*inputs)
+  end
+
   def test_a_gguf_that_lacks_a_part_names_it
     FileUtils.cp("#{ENCODERS}/split-00001-of-00002.gguf", folder = scratch)
     assert_unusable "#{folder}/split-00001-of-00002.gguf", "00002-of-00002", as: Tannin::FileError

@@ -74,6 +74,12 @@ class LLMArchitecturesTest < LanguageTest
     assert_follows_transformers "llama", llm(mixed)
   end
 
+  def test_a_gguf_may_scale_its_rope_with_the_older_key_or_with_a_factor_of_zero
+    scaled = llm(folder(rope_parameters: { rope_type: "linear", factor: 4, rope_theta: 500 }))
+    assert_close scaled.logits(IDS), llm(gguf("llama.rope.scale_linear" => 4)).logits(IDS), 1e-3
+    assert_follows_transformers "llama", llm(gguf("llama.rope.scaling.factor" => 0))
+  end
+
   def test_a_config_as_python_or_an_editor_writes_it
     config = File.read("#{LLAMA}/config.json").sub("{", %({"time_step_limit": [0.0, Infinity],))
     files = { "config.json" => "\uFEFF#{config.gsub("\n", "\r\n")}" }

@@ -113,6 +113,12 @@ class LLMGenerationTest < LanguageTest
     assert_equal EXPECTED.fetch("llama.greedy"), drawn(greedy)
   end
 
+  def test_without_a_generation_config_defaults_come_from_the_other
+    older = folder(do_sample: true, temperature: 1.5, suppress_tokens: [])
+    FileUtils.rm_f("#{older}/generation_config.json")
+    assert_equal drawn(llm, seed: 3, temperature: 1.5), drawn(llm(older), seed: 3)
+  end
+
   def test_a_wrong_option_or_prompt_is_refused_before_any_work
     model = llm
     steps = model.stats[:steps]

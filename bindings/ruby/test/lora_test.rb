@@ -1,5 +1,6 @@
 # frozen_string_literal: true
 
+require "objspace"
 require_relative "llm_helper"
 
 # Adapters: those of PEFT, those of earlier releases, and training new ones.
@@ -43,11 +44,12 @@ class LoRATest < LanguageTest
 
   def test_an_adapter_that_would_give_other_numbers_is_refused
     config = read_json("#{DECODERS}/peft_llama/adapter_config.json")
-    { "use_dora" => true, "alpha_pattern" => { "q_proj" => 9 },
+    phrases = { "alpha_pattern" => "q_proj", "r" => "a rank of 2" }
+    { "use_dora" => true, "alpha_pattern" => { "q_proj" => 9 }, "r" => 8,
       "init_lora_weights" => "pissa" }.each do |key, value|
       FileUtils.cp(Dir["#{DECODERS}/peft_llama/*"], adapter = scratch)
       File.write("#{adapter}/adapter_config.json", JSON.generate(config.merge(key => value)))
-      assert_refused(Tannin::FormatError, key == "alpha_pattern" ? "q_proj" : key) { llm(adapter:) }
+      assert_refused(Tannin::FormatError, phrases.fetch(key, key)) { llm(adapter:) }
     end
     assert_refused(Tannin::FormatError, "lora_") { llm(adapter: "#{DECODERS}/peft_gpt2") }
     assert_refused(Tannin::FormatError, "not an adapter") do
@@ -62,6 +64,37 @@ class LoRATest < LanguageTest
     assert_in_delta (first + second) / 2, lora.loss(messages), 1e-4
     assert_in_delta first, lora.train(messages.first(2)), 1e-4
     assert_operator lora.loss(messages.first(2)), :<, first
+  end
+
+  def test_an_answer_follows_its_real_prompt_when_the_template_moves_the_system_message
+    template = lambda do |condition|
+      "{% for m in messages[1:] %}{% if #{condition} %}{{ messages[0].content }}{% endif %}" \
+        "{{ m.content }}<|im_end|>{% endfor %}"
+    end
+    messages = [{ role: "system", content: "Be brief. " }, *turns("Who?", "the cat")]
+    fixed, moving = ["loop.first", "loop.last and m.role == 'user'"].map do |condition|
+      model = llm(folder(files: { "chat_template.jinja" => template.call(condition) }))
+      Tannin::LoRA.new(model).loss(messages)
+    end
+    assert_equal fixed, moving
+  end
+
+  def test_an_adapter_may_also_change_the_layers_for_images
+    FileUtils.cp(Dir["#{DECODERS}/peft_llama/*"], adapter = scratch)
+    path = "#{adapter}/adapter_model.safetensors"
+    name = "base_model.model.model.vision_tower.layers.0.self_attn.q_proj.lora_A.weight"
+    Tannin.save(path, Tannin.load(path).merge(name => Tannin.ones(2, 4)))
+    assert_follows_transformers "peft_llama", llm(adapter:, cache: :float32)
+  end
+
+  def test_the_collector_knows_the_size_of_an_adapter
+    total = -> { ObjectSpace.memsize_of_all(Tannin.const_get(:Native)::LoRA) }
+    GC.disable
+    before = total.call
+    values = Tannin::LoRA.new(llm).numel
+    assert_operator total.call - before, :>=, values * 12
+  ensure
+    GC.enable
   end
 
   def test_it_learns_over_float_and_quantized_weights_which_stay_as_they_are

@@ -115,7 +115,7 @@ impl<'a> Scores<'a> {
         Ok(Self {
             q,
             k,
-            batch: Layout::dense(TensorType::new(k.dtype(), its_batch)?).broadcast_to(batch),
+            batch: Layout::dense(TensorType::new(q.dtype(), its_batch)?).broadcast_to(batch),
             mask: settings
                 .mask
                 .then(|| all.map(|all| optional[0].broadcast_to(all)))

@@ -11,7 +11,7 @@ use std::path::Path;
 
 pub(crate) use pass::{Kept, Paged, Pass, store};
 pub(crate) use settings::Settings;
-pub(super) use stored::own_name;
+pub(super) use stored::{is_spare, own_name};
 
 use super::config::Config;
 use super::loader::{Loaded, Loader};
@@ -37,7 +37,9 @@ impl Decoder {
         let settings = Settings::new(&config, context)?;
         let mut generation = match is_gguf {
             true => config.section("generation_config")?,
-            false => Config::read_or_empty(&path.join("generation_config.json"))?,
+            // Older models have these settings among the others.
+            false => Config::read(&path.join("generation_config.json"))?
+                .unwrap_or_else(|| config.clone()),
         };
         if generation.optional::<Vec<usize>>("eos_token_id")?.is_none() {
             generation.values.extend(
@@ -69,7 +71,7 @@ impl Decoder {
             &Pass { ids, positions, kept: Kept::All, cache: None },
         )
         .tensor()?;
-        let (weights, _) = loader.finish(stored::is_spare)?;
+        let (weights, _) = loader.finish(is_spare)?;
         Ok(Self { settings, generation, is_gguf, weights })
     }
 

@@ -15,7 +15,7 @@ pub(in crate::models) fn own_name(mut name: &str) -> &str {
 }
 
 /// Whether a tensor is only a table that the model computes, or serves images.
-pub(super) fn is_spare(name: &str) -> bool {
+pub(in crate::models) fn is_spare(name: &str) -> bool {
     [".attn.bias", ".attn.masked_bias", ".inv_freq"].iter().any(|end| name.ends_with(end))
         || ["vision_tower.", "multi_modal_projector."].iter().any(|start| name.starts_with(start))
 }

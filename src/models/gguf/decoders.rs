@@ -65,6 +65,7 @@ const SETTINGS: Names = &[
 ];
 const ROPE: Names = &[
     ("rope.dimension_count", "dimension_count"),
+    ("rope.scale_linear", "factor"),
     ("rope.scaling.factor", "factor"),
     ("rope.scaling.original_context_length", "original_max_position_embeddings"),
     ("rope.scaling.attn_factor", "attention_factor"),
@@ -143,6 +144,8 @@ pub(super) fn architecture(
 /// GGUF keeps the factors of Llama 3's rope and of LongRoPE as tensors.
 fn rope(own: &Config, tensors: &mut Tensors) -> Result<Map<String, Value>> {
     let mut rope = Map::from_iter(renamed(own, ROPE));
+    // To llama.cpp, a factor of 0 is none.
+    rope.retain(|key, value| key != "factor" || value.as_f64() != Some(0.0));
     let stored = [
         ("rope_freqs", "factors"),
         ("rope_factors_short", "short_factor"),

@@ -166,15 +166,18 @@ impl Optimizer {
     /// Sets the learning rate of all the groups, for every plan, from its next run on. It is
     /// refused while their rates differ, since that difference would be lost.
     pub fn set_lr(&self, lr: f64) -> Result<()> {
-        if self.rules.len() > 1 {
-            let rates = self.group_lrs()?;
-            ensure!(
-                rates.iter().all(|&rate| rate == rates[0]),
-                State,
-                "the parameter groups have different rates, {rates:?}; set each group's own"
-            );
+        if self.rules.len() == 1 {
+            // A training loop allocates nothing.
+            check_amount("lr", lr)?;
+            return self.lr.set_bytes(0, &(lr as f32).to_ne_bytes());
         }
-        self.set_group_lrs(&vec![lr; self.rules.len()])
+        let rates = self.group_lrs()?;
+        ensure!(
+            rates.iter().all(|&rate| rate == rates[0]),
+            State,
+            "the parameter groups have different rates, {rates:?}; set each group's own"
+        );
+        self.set_group_lrs(&vec![lr; rates.len()])
     }
 
     /// The learning rate of each group.

@@ -174,8 +174,8 @@ fn configure(
     let has_types = |inputs: &Vec<Value>| inputs.iter().any(|name| name == "token_type_ids");
     settings.uses_type_ids = Some(inputs.map_or(class == Class::Bert, has_types));
     settings.truncates_left = config.is_left("truncation_side")?.unwrap_or(settings.truncates_left);
-    let pads_left =
-        settings.pads_left || class == Class::Llama && definition.stages["padding"].is_null();
+    let pads_left = settings.pads_left
+        || matches!(class, Class::Llama | Class::Gemma) && definition.stages["padding"].is_null();
     settings.pads_left = config.is_left("padding_side")?.unwrap_or(pads_left);
     settings.splits_special_tokens = config.flag("split_special_tokens")? == Some(true);
     for key in ["chat_template", "clean_up_tokenization_spaces"] {

@@ -32,9 +32,11 @@ impl DataTypeFunctions for Llm {
 struct Generation(Shared<Option<generate::Generation>>);
 
 impl Llm {
-    /// For one whose weights another has.
-    pub fn sharing(core: generate::Llm) -> Self {
-        Self { core, footprint: vm::Footprint::default() }
+    /// `bytes` are those of the weights that no other model has.
+    pub fn wrap(ruby: &Ruby, core: generate::Llm, bytes: usize) -> Self {
+        let footprint = vm::Footprint::default();
+        footprint.set(ruby, bytes);
+        Self { core, footprint }
     }
 
     fn new(ruby: &Ruby, path: Value, device: Value, quantize: Value, more: RHash) -> Result<Self> {
@@ -51,11 +53,9 @@ impl Llm {
             queue: Option::read("queue", own("queue")?)?,
         };
         let path = file::path(path)?;
-        let this = Self::sharing(vm::detachably(ruby, move || {
-            generate::Llm::from_pretrained(path, &options)
-        })?);
-        this.footprint.set(ruby, this.core.bytes());
-        Ok(this)
+        let core = vm::detachably(ruby, move || generate::Llm::from_pretrained(path, &options))?;
+        let bytes = core.bytes();
+        Ok(Self::wrap(ruby, core, bytes))
     }
 
     fn start(

@@ -1,7 +1,7 @@
 //! The core's training of adapters, behind `Tannin::LoRA`.
 
 use magnus::prelude::*;
-use magnus::{RArray, RModule, Ruby, Value};
+use magnus::{DataTypeFunctions, RArray, RModule, Ruby, TypedData, Value};
 use tannin::generate::{self, LoraOptions, messages_from_json};
 
 use crate::argument::Argument;
@@ -11,8 +11,15 @@ use crate::llm::Llm;
 use crate::tokenizer::{read_each, read_text};
 use crate::{file, vm};
 
-#[magnus::wrap(class = "Tannin::Native::LoRA", free_immediately, wb_protected)]
-struct Lora(generate::Lora);
+#[derive(TypedData)]
+#[magnus(class = "Tannin::Native::LoRA", free_immediately, size, wb_protected)]
+struct Lora(generate::Lora, vm::Footprint);
+
+impl DataTypeFunctions for Lora {
+    fn size(&self) -> usize {
+        self.1.bytes()
+    }
+}
 
 impl Lora {
     fn new(
@@ -30,7 +37,11 @@ impl Lora {
             &llm.core,
             LoraOptions { rank, alpha, targets: read_each(ruby, targets, read_text)?, lr, seed },
         );
-        vm::interruptibly(ruby, || generate::Lora::new(core, &options)).map(Self)
+        let lora = vm::interruptibly(ruby, || generate::Lora::new(core, &options))?;
+        let footprint = vm::Footprint::default();
+        // Each value has AdamW's two moments.
+        footprint.set(ruby, 3 * size_of::<f32>() * lora.numel());
+        Ok(Self(lora, footprint))
     }
 
     fn train(ruby: &Ruby, this: &Self, messages: Value) -> Result<f32> {
@@ -58,7 +69,8 @@ impl Lora {
     }
 
     fn to_llm(ruby: &Ruby, this: &Self) -> Result<Llm> {
-        vm::repeatable(ruby, || this.0.to_llm()).map(Llm::sharing)
+        let core = vm::repeatable(ruby, || this.0.to_llm())?;
+        Ok(Llm::wrap(ruby, core, size_of::<f32>() * this.0.numel()))
     }
 
     fn save(ruby: &Ruby, this: &Self, path: Value) -> Result<()> {
