@@ -35,14 +35,14 @@ constexpr unsigned NIBBLES = 0x0f0f0f0f;
 // Each has RUNS runs. `place` says where in the row one starts. Rows start at a multiple of ALIGN.
 // This one serves the rarer types, a value at a time.
 template <unsigned TYPE> struct Chunk {
-  static constexpr unsigned RUNS = 1, ALIGN = 2;
-  Four values;
+  static constexpr unsigned RUNS = 4, ALIGN = 2;
+  Four values[RUNS];
 
-  __device__ static unsigned place(unsigned chunk, unsigned) { return 4 * chunk; }
-  __device__ Four run(unsigned, unsigned) const { return values; }
+  __device__ static unsigned place(unsigned chunk, unsigned run) { return 16 * chunk + 4 * run; }
+  __device__ Four run(unsigned, unsigned run) const { return values[run]; }
 
   __device__ void load(const byte *row, unsigned chunk) {
-    UNROLLED(i, 4) values[i] = value_of(TYPE, row, 4 * chunk + i);
+    UNROLLED(i, 16) values[i / 4][i % 4] = value_of(TYPE, row, 16 * chunk + i);
   }
 };
 

@@ -10,6 +10,7 @@ typedef Chunk<DTYPE> Weights;
 // In a round a warp takes a chunk for each lane, which is this many values, and this many bytes.
 constexpr unsigned SPAN = WARP * 4 * Weights::RUNS;
 constexpr unsigned SPAN_BYTES = SPAN / block_values(DTYPE) * block_bytes(DTYPE);
+static_assert(SPAN % block_values(DTYPE) == 0, "a round takes whole blocks");
 
 // How many rounds are loaded before the first is used.
 constexpr unsigned DEPTH = ROWS == 1 || DTYPE == F32 ? 2 : 1;
