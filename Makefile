@@ -123,9 +123,13 @@ fuzz:
 	@scripts/setup.sh c
 	scripts/fuzz.sh $(FUZZ_SECONDS)
 
+# The release build keeps only one core busy, so what does not need it runs beside it.
 test:
 	@scripts/setup.sh ruby c mpi test server lint python
-	@$(MAKE) --no-print-directory lint test-rust test-emulated test-c test-ruby LIBRARY=ruby
+	@$(MAKE) --no-print-directory ruby & \
+		$(MAKE) --no-print-directory lint test-rust test-emulated; \
+		status=$$?; wait $$! && exit $$status
+	@$(MAKE) --no-print-directory test-c test-ruby LIBRARY=ruby
 
 # What takes minutes or large downloads.
 test-full: test peers

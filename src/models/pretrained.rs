@@ -124,7 +124,7 @@ impl Tensors {
                  weights, or a GGUF file in {}",
                 DType::ALL.map(DType::name).into_iter().skip(3).collect::<Vec<_>>().join(", ")
             )));
-        } else if shape.len() == 2 && shape.split_first() == Some((&1, &info.shape()[..])) {
+        } else if shape.len() == 2 && shape.split_first() == Some((&1, info.shape())) {
             // llama.cpp's quantizer writes a matrix of one row as a vector.
             return transform(self.files[file].get(own)?, |row| row.unsqueeze(0));
         } else if info.shape() != shape {

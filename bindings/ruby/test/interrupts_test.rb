@@ -132,6 +132,15 @@ class InterruptsTest < TanninTest
     RUBY
   end
 
+  # Two threads that made the first object of a class at once could wait for each other for ever.
+  def test_every_wrapped_class_is_looked_up_while_the_gem_loads
+    sources = Dir["#{__dir__}/../ext/tannin/src/**/*.rs"].map { File.read(_1, encoding: "UTF-8") }
+    wrapped = sources.join.scan(/class = "(Tannin::[\w:]+)"/).flatten
+    assert_includes wrapped, "Tannin::Native::Generation"
+    script = 'def Object.const_get(name, *) = super.tap { puts name }; require "tannin"'
+    assert_empty wrapped - assert_ruby("-e", script).split
+  end
+
   def test_a_thread_that_computes_in_a_loop_does_not_starve_another
     workload = Workloads.build(:ffn, device: :ref)
     input = Tannin.ones(8, Workloads::WIDTH)

@@ -12,10 +12,11 @@ use magnus::gc::Marker;
 use magnus::prelude::*;
 use magnus::typed_data::Obj;
 use magnus::value::{Lazy, Opaque};
-use magnus::{DataTypeFunctions, RString, Ruby, TypedData, Value};
+use magnus::{DataTypeFunctions, RModule, RString, Ruby, TypedData, Value};
 use tannin::{Buffer, ErrorKind};
 
 use crate::convert;
+use crate::entry::define_class;
 use crate::error::{Result, refuse};
 
 /// Ruby may keep the bytes of a shorter String inside an object, which compaction moves.
@@ -54,4 +55,8 @@ pub fn frozen_string(ruby: &Ruby, value: Value) -> Result<Buffer> {
     // SAFETY: the sharer is marked for as long as the token lives, and until it is collected Ruby
     // neither writes, moves nor frees the bytes that it shares.
     Ok(unsafe { Buffer::borrowed(NonNull::from(sharer.as_slice()), false, token) })
+}
+
+pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
+    define_class::<Loans>(ruby, native, "Loans").map(|_| Lazy::force(&LOANS, ruby))
 }

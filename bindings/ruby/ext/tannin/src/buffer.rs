@@ -4,7 +4,7 @@ use magnus::prelude::*;
 use magnus::{DataTypeFunctions, RModule, RString, Ruby, Symbol, TypedData, Value};
 use tannin::{BufferType, Device, ErrorKind};
 
-use crate::entry::{function, method};
+use crate::entry::{define_class, function, method};
 use crate::error::{Result, guard, refuse};
 use crate::vm::{self, Footprint};
 use crate::{borrow, convert};
@@ -96,14 +96,13 @@ pub fn define(
     tannin: RModule,
     native: RModule,
 ) -> std::result::Result<(), magnus::Error> {
-    native.define_class("Loans", ruby.class_object())?;
+    borrow::define(ruby, native)?;
     native.define_singleton_method("allocate_buffer", function!(Buffer::allocate, 2))?;
     native.define_singleton_method("borrow_buffer", function!(Buffer::borrow, 1))?;
     native.define_singleton_method("buffer_set", function!(Buffer::set, 3))?;
     native.define_singleton_method("buffer_get", function!(Buffer::get, 3))?;
 
-    let class = tannin.define_class("Buffer", ruby.class_object())?;
-    class.undef_default_alloc_func();
+    let class = define_class::<Buffer>(ruby, tannin, "Buffer")?;
     class.define_method("size", method!(Buffer::bytes, 0))?;
     class.define_method("type", method!(Buffer::kind, 0))?;
     class.define_method("==", method!(Buffer::is_same, 1))

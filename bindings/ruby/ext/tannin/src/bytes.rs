@@ -8,7 +8,7 @@ use magnus::{DataTypeFunctions, RModule, RString, Ruby, TypedData, Value};
 use tannin::{Array, Bytes, BytesMut, ErrorKind};
 
 use crate::convert;
-use crate::entry::{function, method};
+use crate::entry::{define_class, function, method};
 use crate::error::{Result, guard, refuse};
 use crate::tensor::Tensor;
 
@@ -133,8 +133,7 @@ pub fn define(
     native.define_singleton_method("bytes_get", function!(Lent::get, 3))?;
     native.define_singleton_method("bytes_set", function!(Lent::set, 3))?;
 
-    let class = tannin.define_class("Bytes", ruby.class_object())?;
-    class.undef_default_alloc_func();
+    let class = define_class::<Lent>(ruby, tannin, "Bytes")?;
     class.define_method("size", method!(Lent::len, 0))?;
     class.define_method("address", method!(Lent::address, 0))?;
     class.define_method("writable?", method!(Lent::is_writable, 0))

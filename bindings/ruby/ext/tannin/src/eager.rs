@@ -16,7 +16,7 @@ use tannin::{Array, Bool, DType, EagerOp, Shared, Strided};
 
 use self::signature::Signature;
 use crate::argument::Argument;
-use crate::entry::{function, method};
+use crate::entry::{define_class, function, method};
 use crate::error::Result;
 use crate::function::Workspace;
 use crate::gvl_policy::GvlPolicy;
@@ -198,7 +198,7 @@ fn node(operand: &Operand) -> Node {
 
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
     native.define_singleton_method("replay", function!(replay, 4))?;
-    native.define_class("Operand", ruby.class_object())?.define_method("node", method!(node, 0))?;
+    define_class::<Operand>(ruby, native, "Operand")?.define_method("node", method!(node, 0))?;
     let session: RClass = native.const_get("Session")?;
     session.define_method("operand", method!(operand, 1))?;
     session.define_method("evaluate", method!(evaluate, 5))

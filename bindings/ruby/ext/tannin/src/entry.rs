@@ -1,6 +1,18 @@
 //! The ways in from Ruby. They are magnus's, except that a panic is an ordinary exception: one that
 //! reached magnus would end the process.
 
+use magnus::{Error, Module, RClass, Ruby, TypedData};
+
+/// Defines the class that wraps `T`, and has magnus look it up now. Left to the first use, that
+/// would call Ruby under a lock, for which another thread could wait with the GVL in hand.
+pub fn define_class<T: TypedData>(
+    ruby: &Ruby,
+    parent: impl Module,
+    name: &str,
+) -> Result<RClass, Error> {
+    parent.define_class(name, ruby.class_object()).map(|_| T::class(ruby))
+}
+
 /// As [`magnus::method!`].
 macro_rules! method {
     ($call:expr, $arity:tt) => {

@@ -4,7 +4,7 @@ use magnus::prelude::*;
 use magnus::{DataTypeFunctions, RArray, RHash, RModule, Ruby, TypedData, Value};
 use tannin::{Array, FfnGradients, FfnOptions, FfnWeights};
 
-use crate::entry::{function, method};
+use crate::entry::{define_class, function, method};
 use crate::error::Result;
 use crate::ffn_result::{self, FfnResult};
 use crate::locked::Locked;
@@ -87,7 +87,7 @@ fn work(h: &Array, forwards: u64) -> impl Fn(&mut tannin::Ffn) -> tannin::Result
 }
 
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
-    let class = native.define_class("FFN", ruby.class_object())?;
+    let class = define_class::<Ffn>(ruby, native, "FFN")?;
     ffn_result::define(ruby, class)?;
     class.define_singleton_method("new", function!(Ffn::new, 5))?;
     class.define_method("forward", method!(Ffn::forward, 1))?;

@@ -8,7 +8,7 @@ use magnus::value::Opaque;
 use magnus::{DataTypeFunctions, RClass, Ruby, TypedData, gc};
 use tannin::{Array, FfnOutput};
 
-use crate::entry::method;
+use crate::entry::{define_class, method};
 use crate::tensor::Tensor;
 use crate::vm::Footprint;
 
@@ -54,8 +54,7 @@ impl FfnResult {
 }
 
 pub fn define(ruby: &Ruby, ffn: RClass) -> Result<(), magnus::Error> {
-    let class = ffn.define_class("Result", ruby.class_object())?;
-    class.undef_default_alloc_func();
+    let class = define_class::<FfnResult>(ruby, ffn, "Result")?;
     class.define_method("pre", method!(FfnResult::tensor::<0>, 0))?;
     class.define_method("hidden", method!(FfnResult::tensor::<1>, 0))?;
     class.define_method("out", method!(FfnResult::tensor::<2>, 0))

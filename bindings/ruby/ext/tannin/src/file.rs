@@ -8,7 +8,7 @@ use magnus::prelude::*;
 use magnus::{IntoValue, RArray, RModule, RString, Ruby, Symbol, Value};
 use tannin::{Array, Format, Metadata, SaveOptions, TensorFile, TensorInfo};
 
-use crate::entry::{function, method};
+use crate::entry::{define_class, function, method};
 use crate::error::Result;
 use crate::tensor::Tensor;
 use crate::vm::Footprint;
@@ -99,8 +99,7 @@ fn save(ruby: &Ruby, to: Value, tensors: RArray, entries: RArray, format: Value)
 
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
     native.define_singleton_method("save", function!(save, 4))?;
-    let class = native.define_class("TensorFile", ruby.class_object())?;
-    class.undef_default_alloc_func();
+    let class = define_class::<File>(ruby, native, "TensorFile")?;
     class.define_singleton_method("open", function!(File::open, 1))?;
     class.define_method("format", method!(File::format, 0))?;
     class.define_singleton_method("read_ahead?", function!(TensorInfo::can_read_ahead, 0))?;

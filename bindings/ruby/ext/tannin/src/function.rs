@@ -5,7 +5,7 @@ use magnus::{DataTypeFunctions, Float, RArray, RClass, RModule, Ruby, TypedData,
 use tannin::Array;
 
 use crate::argument::Argument;
-use crate::entry::{function, method};
+use crate::entry::{define_class, function, method};
 use crate::error::{Result, guard};
 use crate::gvl_policy::GvlPolicy;
 use crate::number::fit;
@@ -102,11 +102,11 @@ fn plans_to_keep(bytes: Vec<usize>) -> usize {
 
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
     native.define_singleton_method("plans_to_keep", function!(plans_to_keep, 1))?;
-    let class = native.define_class("Function", ruby.class_object())?;
+    let class = define_class::<Function>(ruby, native, "Function")?;
     class.define_method("plan", method!(plan, 0))?;
     class.define_method("overhead", method!(overhead, 0))?;
 
-    let workspace = native.define_class("Workspace", ruby.class_object())?;
+    let workspace = define_class::<Workspace>(ruby, native, "Workspace")?;
     workspace.define_singleton_method("new", function!(Workspace::default, 0))?;
     workspace.define_method("footprint", method!(Workspace::size, 0))?;
     workspace.define_method("clear", method!(Workspace::clear, 0))?;

@@ -6,7 +6,7 @@ use tannin::generate::{self, GenerateOptions, LlmOptions, messages_from_json};
 use tannin::{Error, ErrorKind, Shared};
 
 use crate::argument::Argument;
-use crate::entry::{function, method};
+use crate::entry::{define_class, function, method};
 use crate::error::Result;
 use crate::tensor::Tensor;
 use crate::tokenizer::{Tokenizer, read_ids, read_text, run, utf8};
@@ -141,12 +141,12 @@ impl Generation {
 }
 
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
-    let generation = native.define_class("Generation", ruby.class_object())?;
+    let generation = define_class::<Generation>(ruby, native, "Generation")?;
     generation.define_method("next_text", method!(Generation::next_text, 0))?;
     generation.define_method("reply", method!(Generation::reply, 0))?;
     generation.define_method("close", method!(Generation::close, 0))?;
 
-    let class = native.define_class("LLM", ruby.class_object())?;
+    let class = define_class::<Llm>(ruby, native, "LLM")?;
     class.define_singleton_method("new", function!(Llm::new, 4))?;
     class.define_method("chat", method!(Llm::chat, 2))?;
     class.define_method("generate", method!(Llm::generate, 2))?;

@@ -5,7 +5,7 @@ use magnus::{DataTypeFunctions, RArray, RModule, Ruby, TypedData, Value};
 use tannin::generate::{self, LoraOptions, messages_from_json};
 
 use crate::argument::Argument;
-use crate::entry::{function, method};
+use crate::entry::{define_class, function, method};
 use crate::error::Result;
 use crate::llm::Llm;
 use crate::tokenizer::{read_each, read_text};
@@ -80,7 +80,7 @@ impl Lora {
 }
 
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
-    let class = native.define_class("LoRA", ruby.class_object())?;
+    let class = define_class::<Lora>(ruby, native, "LoRA")?;
     class.define_singleton_method("new", function!(Lora::new, 6))?;
     class.define_method("train", method!(Lora::train, 1))?;
     class.define_method("loss", method!(Lora::loss, 1))?;

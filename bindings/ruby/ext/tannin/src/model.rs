@@ -9,7 +9,7 @@ use tannin::nn::Graph;
 use tannin::{ErrorKind, Generator, Session};
 
 use crate::argument::{Argument, must_be};
-use crate::entry::{function, method};
+use crate::entry::{define_class, function, method};
 use crate::error::Result;
 use crate::tensor::{Tensor, arrays};
 use crate::tokenizer::{Tokenizer, read_each, read_text};
@@ -91,7 +91,7 @@ impl Model {
 }
 
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
-    let class = native.define_class("Model", ruby.class_object())?;
+    let class = define_class::<Model>(ruby, native, "Model")?;
     class.define_singleton_method("new", function!(Model::new, 5))?;
     class.define_method("names", method!(Model::names, 0))?;
     class.define_method("parameters", method!(Model::parameters, 1))?;

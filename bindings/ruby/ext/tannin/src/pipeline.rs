@@ -9,7 +9,7 @@ use tannin::models::{self, LoadOptions, Ranked};
 use tannin::text::CharIndex;
 
 use crate::argument::Argument;
-use crate::entry::{function, method};
+use crate::entry::{define_class, function, method};
 use crate::error::Result;
 use crate::tensor::Tensor;
 use crate::tokenizer::{array, read_each, read_text, run};
@@ -162,7 +162,7 @@ impl Pipeline {
 }
 
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
-    let class = native.define_class("Pipeline", ruby.class_object())?;
+    let class = define_class::<Pipeline>(ruby, native, "Pipeline")?;
     class.define_singleton_method("new", function!(Pipeline::new, 4))?;
     class.define_method("labels", method!(Pipeline::labels, 0))?;
     class.define_method("dimensions", method!(Pipeline::dimensions, 0))?;

@@ -6,7 +6,7 @@ use magnus::{
 };
 
 use crate::buffer::{self, Buffer};
-use crate::entry::{function, method};
+use crate::entry::{define_class, function, method};
 use crate::error::{Result, guard};
 use crate::locked::Locked;
 use crate::tensor::Tensor;
@@ -177,11 +177,11 @@ impl Session {
 }
 
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
-    let node = native.define_class("Node", ruby.class_object())?;
+    let node = define_class::<Node>(ruby, native, "Node")?;
     node.define_method("eql?", method!(<Node as typed_data::IsEql>::is_eql, 1))?;
     node.define_method("hash", method!(<Node as typed_data::Hash>::hash, 0))?;
-    native.define_class("Plan", ruby.class_object())?;
-    let class = native.define_class("Session", ruby.class_object())?;
+    define_class::<Plan>(ruby, native, "Plan")?;
+    let class = define_class::<Session>(ruby, native, "Session")?;
     class.define_singleton_method("new", function!(Session::new, 1))?;
 
     macro_rules! methods {

@@ -6,7 +6,7 @@ use magnus::{DataTypeFunctions, RArray, RClass, RModule, RString, Ruby, Symbol, 
 use tannin::{Array, Bytes, Device};
 
 use crate::argument::Argument;
-use crate::entry::{function, method};
+use crate::entry::{define_class, function, method};
 use crate::error::{Result, guard};
 use crate::handle::Handle;
 use crate::vm::{self, Footprint, copying};
@@ -198,8 +198,7 @@ pub fn define(
     native.define_singleton_method("assign", function!(Tensor::assign, 2))?;
     native.define_singleton_method("close?", function!(Tensor::is_close, 4))?;
 
-    let class = tannin.define_class("Tensor", ruby.class_object())?;
-    class.undef_default_alloc_func();
+    let class = define_class::<Tensor>(ruby, tannin, "Tensor")?;
     class.define_method("shape", method!(Tensor::shape, 0))?;
     class.define_method("strides", method!(Tensor::strides, 0))?;
     class.define_method("dtype", method!(Tensor::dtype, 0))?;

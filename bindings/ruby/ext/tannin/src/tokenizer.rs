@@ -9,7 +9,7 @@ use tannin::text::{self, CharIndex, EncodeOptions, Encoding};
 use tannin::{Error, ErrorKind, Reservation, has_room_for};
 
 use crate::argument::Argument;
-use crate::entry::{function, method};
+use crate::entry::{define_class, function, method};
 use crate::error::{Result, refuse};
 use crate::{convert, file, vm};
 
@@ -360,11 +360,11 @@ fn exhausted(items: usize) -> Error {
 }
 
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
-    let stream = native.define_class("DecodeStream", ruby.class_object())?;
+    let stream = define_class::<DecodeStream>(ruby, native, "DecodeStream")?;
     stream.define_method("push", method!(DecodeStream::push, 1))?;
     stream.define_method("flush", method!(DecodeStream::flush, 0))?;
 
-    let class = native.define_class("Tokenizer", ruby.class_object())?;
+    let class = define_class::<Tokenizer>(ruby, native, "Tokenizer")?;
     class.define_singleton_method("from_json", function!(Tokenizer::from_json, 1))?;
     class.define_singleton_method("from_file", function!(Tokenizer::from_file, 1))?;
     class.define_singleton_method("from_pretrained", function!(Tokenizer::from_pretrained, 1))?;

@@ -8,7 +8,7 @@ use tannin::{
 };
 
 use crate::argument::{Argument, must_be};
-use crate::entry::{function, method};
+use crate::entry::{define_class, function, method};
 use crate::error::Result;
 use crate::tensor::Tensor;
 use crate::vm::{self, Footprint};
@@ -215,17 +215,17 @@ impl Run {
 }
 
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
-    let generator = native.define_class("Generator", ruby.class_object())?;
+    let generator = define_class::<Generator>(ruby, native, "Generator")?;
     generator.define_singleton_method("new", function!(Generator::new, 1))?;
     generator.define_method("reseed", method!(Generator::reseed, 1))?;
 
-    let rule = native.define_class("Rule", ruby.class_object())?;
+    let rule = define_class::<Rule>(ruby, native, "Rule")?;
     rule.define_singleton_method("sgd", function!(Rule::sgd, 3))?;
     rule.define_singleton_method("adamw", function!(Rule::adamw, 3))?;
     rule.define_singleton_method("adam", function!(Rule::adam, 3))?;
     rule.define_singleton_method("rmsprop", function!(Rule::rmsprop, 5))?;
 
-    let optimizer = native.define_class("Optimizer", ruby.class_object())?;
+    let optimizer = define_class::<Optimizer>(ruby, native, "Optimizer")?;
     optimizer.define_singleton_method("new", function!(Optimizer::new, 3))?;
     optimizer.define_method("with_frozen", method!(Optimizer::with_frozen, 1))?;
     optimizer.define_method("rates", method!(Optimizer::rates, 0))?;
@@ -236,7 +236,7 @@ pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::E
     optimizer.define_method("gradients", method!(Optimizer::gradients, 1))?;
     optimizer.define_method("reached", method!(Optimizer::reached, 1))?;
 
-    let checkpoint = native.define_class("Checkpoint", ruby.class_object())?;
+    let checkpoint = define_class::<Run>(ruby, native, "Checkpoint")?;
     checkpoint.define_singleton_method("new", function!(Run::new, 5))?;
     checkpoint.define_method("save", method!(Run::save, 2))?;
     checkpoint.define_method("load", method!(Run::load, 1))
