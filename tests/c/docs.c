@@ -115,7 +115,7 @@ static void the_messages_are_those_shown(void) {
     tnn_tensor_set_name(w1, "w1");
     CHECK(!tnn_matmul(s, w1, h) && last_error_is_in("c/errors.text"));
 
-    char bytes[8192];
+    char bytes[16384];
     FILE *cut = fopen("model.gguf", "wb");
     fwrite(bytes, 1, read_file("types.gguf", bytes, sizeof bytes) - 4, cut);
     fclose(cut);
