@@ -64,16 +64,17 @@ class ServeTest < ServerTestCase
 
   def test_a_client_that_hangs_up_stops_its_work
     stall(llm)
-    [false, true].each do |stream|
+    bodies = { "chat/completions" => ASK, "responses" => INPUT }
+    bodies.to_a.product([false, true]) do |(path, body), stream|
       connected do |socket|
-        socket.write(raw(ASK.merge(stream:)))
+        socket.write(raw(body.merge(stream:), path))
         socket.gets(%("#{FACTS["answer"][0]}")) if stream
         wait_until { llm.stats[:running] == 1 }
         socket.close
         wait_until { llm.stats[:running].zero? }
       end
     end
-    assert_operator llm.stats[:steps], :<, 10
+    assert_operator llm.stats[:steps], :<, 20
   end
 
   def test_a_hang_up_stops_embeddings_too

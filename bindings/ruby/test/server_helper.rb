@@ -18,6 +18,15 @@ class ServerTestCase < TanninTest
   FACTS = JSON.parse(File.read("#{LLAMA}/expected.json", encoding: "UTF-8")).freeze
   ASK = { model: "llm", messages: [{ role: "user", content: FACTS["text"] }],
           max_tokens: FACTS["greedy"].size }.freeze
+  INPUT = { model: "llm", input: FACTS["text"], max_output_tokens: ASK[:max_tokens] }.freeze
+  PAINT = { name: "paint", description: "Paints the wall",
+            parameters: { type: "object", properties: { color: { "$ref": "#/$defs/color" } },
+                          required: %w[color], additionalProperties: false,
+                          "$defs": { color: { enum: %w[red blue] } } } }.freeze
+  TOOLS = [PAINT, { name: "rest" }].map { { type: "function", function: _1 } }.freeze
+  VALID = [["paint", '{"color":"red"}'], ["paint", '{"color":"blue"}'], ["rest", "{}"]].freeze
+  CALLS = [{ name: "paint", arguments: { "color" => "red" } },
+           { name: "rest", arguments: {} }].freeze
 
   Answer = Struct.new(:status, :headers, :text) do
     def json = JSON.parse(text)
@@ -76,6 +85,27 @@ class ServerTestCase < TanninTest
         block&.call(text)
         sleep
       end
+    end
+  end
+
+  # The tiny model calls nothing of its own will, so its reply is given calls.
+  def script_calls(text = "")
+    llm.define_singleton_method(:chat) do |messages, **options, &block|
+      reply = super(messages, **options)
+      block&.call(text) unless text.empty?
+      changes = options[:tools] ? { text:, tool_calls: CALLS, finish_reason: :tool_calls } : {}
+      Tannin::LLM::Reply.new(**reply.to_h, **changes)
+    end
+  end
+
+  # The tiny model, with a template that shows what it was given by refusing it.
+  def template_inputs
+    Dir.mktmpdir do |folder|
+      FileUtils.cp_r("#{LLAMA}/.", folder)
+      seen = "[messages, tools, mood | default(0)] | tojson"
+      File.write("#{folder}/chat_template.jinja", "{{ raise_exception('<' ~ (#{seen}) ~ '>') }}")
+      @app = Tannin::Server.new({ llm: folder })
+      JSON.parse(yield.json.dig("error", "message")[/<(.*)>/m, 1])
     end
   end
 

@@ -200,7 +200,7 @@ class ServerTest < ServerTestCase
 
   def test_paths_and_methods
     assert_equal [200, 200], %w[/models /v1/models/].map { request(_1).status }
-    assert_failure 404, "/v1/chat/completions", request("/v1/responses", {})
+    assert_failure 404, "/v1/chat/completions", request("/v1/completions", {})
     assert_failure 405, "POST", request("/v1/embeddings")
     assert_equal "GET, HEAD", request("/v1/models", {}).headers["allow"]
     head = request("/v1/models", nil, "REQUEST_METHOD" => "HEAD")

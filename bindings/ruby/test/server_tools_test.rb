@@ -4,38 +4,11 @@ require_relative "server_helper"
 
 # Tools in the server's chat completions.
 class ServerToolsTest < ServerTestCase
-  PAINT = { name: "paint", description: "Paints the wall",
-            parameters: { type: "object", properties: { color: { "$ref": "#/$defs/color" } },
-                          required: %w[color], additionalProperties: false,
-                          "$defs": { color: { enum: %w[red blue] } } } }.freeze
-  TOOLS = [PAINT, { name: "rest" }].map { { type: "function", function: _1 } }.freeze
-  VALID = [["paint", '{"color":"red"}'], ["paint", '{"color":"blue"}'], ["rest", "{}"]].freeze
-  CALLS = [{ name: "paint", arguments: { "color" => "red" } },
-           { name: "rest", arguments: {} }].freeze
-
   def pairs(calls) = calls.map { _1["function"].values_at("name", "arguments") }
 
+  def shown(**fields) = template_inputs { chat(**fields) }
+
   def calls(...) = pairs(chat(...).choice.dig("message", "tool_calls"))
-
-  # The tiny model calls nothing of its own will, so its reply is given calls.
-  def script_calls
-    llm.define_singleton_method(:chat) do |messages, **options|
-      reply = super(messages, **options)
-      changes = options[:tools] ? { text: "", tool_calls: CALLS, finish_reason: :tool_calls } : {}
-      Tannin::LLM::Reply.new(**reply.to_h, **changes)
-    end
-  end
-
-  # The tiny model, with a template that shows what it was given by refusing it.
-  def shown(**fields)
-    Dir.mktmpdir do |folder|
-      FileUtils.cp_r("#{LLAMA}/.", folder)
-      seen = "[messages, tools, mood | default(0)] | tojson"
-      File.write("#{folder}/chat_template.jinja", "{{ raise_exception('<' ~ (#{seen}) ~ '>') }}")
-      @app = Tannin::Server.new({ llm: folder })
-      JSON.parse(chat(**fields).json.dig("error", "message")[/<(.*)>/m, 1])
-    end
-  end
 
   def test_the_calls_of_a_reply_have_openais_shape
     script_calls

@@ -5,8 +5,8 @@ require "uri"
 require_relative "../tannin"
 
 module Tannin
-  # A Rack app with OpenAI's +/v1/chat/completions+, +/v1/embeddings+ and +/v1/models+. It needs no
-  # gem, and it logs no prompt.
+  # A Rack app with OpenAI's +/v1/chat/completions+, +/v1/responses+, +/v1/embeddings+ and
+  # +/v1/models+. It needs no gem, and it logs no prompt.
   #
   # @example In config/routes.rb
   #   mount Tannin::Server.new([llm, embed], api_key: ENV.fetch("TANNIN_API_KEY")), at: "/ai"
@@ -45,14 +45,21 @@ module Tannin
     def path(env) = env["PATH_INFO"].to_s.b.sub(%r{\A/v1(?=/)}, "").chomp("/")
 
     def route(env, connection)
+      endpoint = { "/chat/completions" => Completion, "/responses" => Responses,
+                   "/embeddings" => Embeddings }[path(env)]
+      return endpoint.new(@models, post(env), connection).respond if endpoint
+
       case path(env)
-      when "/chat/completions" then Completion.new(@models, post(env), connection).respond
-      when "/embeddings" then Embeddings.new(@models, post(env), connection).respond
       when "/models" then get(env) { @models.list }
       when %r{\A/models/(.+)} then get(env) { @models.describe(unescape(Regexp.last_match(1))) }
-      else raise Failure.new("this server has only /v1/chat/completions, /v1/embeddings and " \
-                             "/v1/models", status: 404, code: "unknown_url")
+      else refuse_path
       end
+    end
+
+    def refuse_path
+      raise Failure.new("this server has only /v1/chat/completions, /v1/responses, " \
+                        "/v1/embeddings and /v1/models, and stores nothing",
+                        status: 404, code: "unknown_url")
     end
 
     def get(env)
@@ -76,5 +83,5 @@ module Tannin
   end
 end
 
-%w[chat_request completion connection embeddings failure guard job models params response tools]
-  .each { require_relative "server/#{_1}" }
+%w[chat_request completion connection embeddings failure guard job models params response responses
+   responses_request tools].each { require_relative "server/#{_1}" }

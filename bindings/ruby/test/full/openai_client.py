@@ -1,5 +1,6 @@
 """Drives a Tannin server with OpenAI's own client: openai_client.py BASE_URL KEY LLM EMBEDDER."""
 
+import functools
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -35,7 +36,9 @@ def ask(**fields: Any) -> Any:
     return client.chat.completions.create(**fields)
 
 
-def check_chat() -> None:
+@functools.cache
+def reference() -> tuple[str, int]:
+    """The answer of transformers to the question, and the tokens in its prompt."""
     tokenizer: Any = AutoTokenizer.from_pretrained(LLM)
     model: Any = AutoModelForCausalLM.from_pretrained(LLM, dtype=torch.float32)
     prompt = tokenizer.apply_chat_template(
@@ -43,8 +46,11 @@ def check_chat() -> None:
     )
     count = prompt["input_ids"].shape[1]
     ids = model.generate(**prompt, do_sample=False, max_new_tokens=24)[0, count:]
-    expected = tokenizer.decode(ids, skip_special_tokens=True)
+    return tokenizer.decode(ids, skip_special_tokens=True), count
 
+
+def check_chat() -> None:
+    expected, count = reference()
     reply = ask()
     assert reply.choices[0].message.content == expected, reply
     assert reply.usage.prompt_tokens == count, reply
@@ -69,6 +75,52 @@ def check_structure() -> None:
     assert json.loads(call.function.arguments) == {"city": "Tokyo"}, call
     messages += [message, {"role": "tool", "tool_call_id": call.id, "content": "Rain"}]
     assert ask(messages=messages, tools=tools).choices[0].message.content
+
+
+def respond(**fields: Any) -> Any:
+    # A strict client holds every response and event to OpenAI's own types.
+    strict = client.with_options(_extra_kwargs={"_strict_response_validation": True})
+    return strict.responses.create(**{"model": LLM, "input": QUESTION, "temperature": 0, **fields})
+
+
+def check_responses() -> None:
+    expected, count = reference()
+    reply = respond(input=QUESTION[0]["content"])
+    assert (reply.status, reply.output_text) == ("completed", expected), reply
+    assert reply.usage.input_tokens == count, reply
+    events = list(respond(stream=True))
+    assert "".join(getattr(event, "delta", "") for event in events) == expected
+    assert events[-1].response.output_text == expected
+    *_, last = respond(stream=True, max_output_tokens=2)
+    assert last.response.incomplete_details.reason == "max_output_tokens", last
+    more = [*QUESTION, *reply.output, {"role": "user", "content": "And of Italy?"}]
+    assert "Rome" in respond(input=more, instructions="Be brief.").output_text
+    try:
+        respond(previous_response_id=reply.id)
+    except openai.BadRequestError as error:
+        assert error.param == "previous_response_id", error
+    else:
+        raise AssertionError("a stored response was taken")
+
+
+def check_structured_responses() -> None:
+    with client.responses.stream(model=LLM, input=QUESTION, text_format=Trip) as stream:
+        assert isinstance(stream.get_final_response().output_parsed, Trip)
+
+    tools: list[Any] = [openai.pydantic_function_tool(Weather)]
+    items: list[Any] = [{"role": "user", "content": "How is the weather in Tokyo?"}]
+    with client.responses.stream(
+        model=LLM, input=items, tools=tools, tool_choice="required"
+    ) as stream:
+        reply: Any = stream.get_final_response()
+    [call] = reply.output
+    assert call.parsed_arguments == Weather(city="Tokyo"), call
+    tools = [{"type": "function", "name": "Weather", "parameters": Weather.model_json_schema()}]
+    choice = {"type": "function", "name": "Weather"}
+    *_, last = respond(input=items, tools=tools, tool_choice=choice, stream=True)
+    [call] = last.response.output
+    items += [call, {"type": "function_call_output", "call_id": call.call_id, "output": "Rain"}]
+    assert respond(input=items, tools=tools, max_output_tokens=24).output_text
 
 
 def check_embeddings() -> None:
@@ -103,6 +155,13 @@ def check_models_and_errors() -> None:
             raise AssertionError(f"no {code}")
 
 
-for check in (check_chat, check_structure, check_embeddings, check_models_and_errors):
+for check in (
+    check_chat,
+    check_structure,
+    check_responses,
+    check_structured_responses,
+    check_embeddings,
+    check_models_and_errors,
+):
     check()
     print(check.__name__)

@@ -20,7 +20,7 @@ class OpenAITest < ServerTestCase
     log = serving(*documented("serve"), "--api-key", "oak") do |url|
       output, status = Open3.capture2e(python, "#{__dir__}/openai_client.py", url, "oak", *MODELS)
       assert_predicate status, :success?, output
-      assert_equal 4, output.scan(/^check_/).size
+      assert_equal 6, output.scan(/^check_/).size
     end
     assert_equal 1, log.lines.size, log
   end

@@ -13,8 +13,8 @@ module Tannin
       BANNER = <<~TEXT
         Usage: tannin serve SOURCE... [options]
 
-        Serves language and embedding models at OpenAI's /v1/chat/completions, /v1/embeddings
-        and /v1/models. A request names a model by its source.
+        Serves language and embedding models at OpenAI's /v1/chat/completions, /v1/responses,
+        /v1/embeddings and /v1/models. A request names a model by its source.
       TEXT
       OPTIONS = {
         host: ["ADDRESS", "Any but loopback needs an API key (default: 127.0.0.1)"],

@@ -27,7 +27,7 @@ module Tannin
         end
         return model if model.is_a?(kind)
 
-        path = model.is_a?(LLM) ? "/v1/chat/completions" : "/v1/embeddings"
+        path = model.is_a?(LLM) ? "/v1/chat/completions and /v1/responses" : "/v1/embeddings"
         raise Failure.new("#{name} answers only at #{path}", param: "model")
       end
 

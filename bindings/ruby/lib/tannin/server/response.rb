@@ -13,20 +13,31 @@ module Tannin
           @source = source
         end
 
-        def each = @source.call(->(data) { yield "data: #{data}\n\n" })
+        def each = @source.call(->(event) { yield frame(event) })
 
         def close = @on_close.call
+
+        private
+
+        def frame(event)
+          return "data: #{event}\n\n" if event.is_a?(String)
+
+          "#{"event: #{event[:type]}\n" if event[:type]}data: #{Response.dump(event)}\n\n"
+        end
       end
 
+      # An event may repeat a request's deepest field, one level further down.
+      def self.dump(value) = JSON.generate(value, max_nesting: false)
+
       def self.json(value, status: 200, headers: {})
-        text = JSON.generate(value)
+        text = dump(value)
         own = { "content-type" => "application/json", "content-length" => text.bytesize.to_s }
         [status, own.merge(headers), [text]]
       end
 
       # The headers keep the stream from being buffered: +last-modified+ by Rack::ETag,
       # +no-transform+ by Rack::Deflater, and +x-accel-buffering+ by nginx.
-      # @yieldparam emit [Proc] sends one event's data
+      # @yieldparam emit [Proc] sends a String, or a Hash whose +:type+, if any, names the event
       def self.events(on_close:, &source)
         headers = { "content-type" => "text/event-stream; charset=utf-8",
                     "cache-control" => "no-cache, no-transform",

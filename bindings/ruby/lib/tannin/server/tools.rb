@@ -9,8 +9,11 @@ module Tannin
       INSTRUCTION = 'Reply with a call of one of these functions, as {"name": ..., "arguments": ' \
                     "{...}}.\n"
 
-      def initialize(params)
-        @offered = params.objects("tools")
+      # @yieldparam tool [Params] a tool or a choice of one
+      # @yieldreturn [Params] the fields of its function
+      def initialize(params, &details)
+        @details = details
+        @offered = params.objects("tools").map { details_of(_1) }
         @functions = @offered.to_h { function(_1) }
         @is_single = params.flag("parallel_tool_calls") == false
         @choice = choice(params)
@@ -23,8 +26,9 @@ module Tannin
       # @return [Hash] keywords of {LLM#chat}
       def options
         return {} if @choice == "none" || @offered.empty?
+        return { schema: } if forced?
 
-        forced? ? { schema: } : { tools: @offered.map(&:to_h) }
+        { tools: @offered.map { { type: "function", function: _1.to_h.except("type") } } }
       end
 
       # A template would ask for calls in the model's own format, which is not the schema's. So the
@@ -51,11 +55,15 @@ module Tannin
 
       private
 
-      def function(tool)
+      def details_of(tool)
         tool.one_of("type", %w[function])
-        own = tool.object("function")
+        @details.call(tool)
+      end
+
+      def function(own)
         parameters = own.optional("parameters", Hash) || NO_PARAMETERS
-        [own.required("name", String), own.to_h.merge("parameters" => parameters).except("strict")]
+        [own.required("name", String),
+         own.to_h.merge("parameters" => parameters).except("strict", "type")]
       end
 
       def choice(params)
@@ -71,9 +79,7 @@ module Tannin
         params.refuse("tool_choice", "requires a call, so give tools") if @functions.empty?
         return @functions if @choice == "required"
 
-        named = params.object("tool_choice")
-        named.one_of("type", %w[function])
-        @functions.slice(named.object("function").one_of("name", @functions.keys))
+        @functions.slice(details_of(params.object("tool_choice")).one_of("name", @functions.keys))
       end
 
       def schema
