@@ -22,25 +22,22 @@ parser.on("--raw", "Leaves out the chat template")
 $stdout.sync = true
 
 begin
-  words = ARGV.map { String.new(_1, encoding: "UTF-8") } # Whatever the locale says.
-  abort "generate.rb: an argument is not UTF-8" unless words.all?(&:valid_encoding?)
-  text = parser.parse(words, into: options).join(" ")
+  text = parser.parse(ARGV.map(&:b), into: options).join(" ")
   abort "generate.rb: give a prompt, or see --help" if text.empty?
+  sampling = { max_tokens: options[:tokens], top_k: options[:"top-k"],
+               **options.slice(:temperature, :seed) }
 
   llm = Tannin::LLM.from_pretrained(options[:model], adapter: options[:adapter])
-  settings = { max_tokens: options[:tokens], top_k: options[:"top-k"],
-               **options.slice(:temperature, :seed) }
   if llm.chat? && !options[:raw]
-    turns = { system: options[:system], user: text }.compact
-    llm.chat(turns.map { |role, content| { role:, content: } }, **settings) { print _1 }
+    llm.chat(text, system: options[:system], **sampling) { print _1 }
   else
     unshown = [text] # A prompt that is refused is not printed.
-    llm.generate(text, **settings) { print unshown.pop, _1 }
+    llm.generate(text, **sampling) { print unshown.pop, _1 }
     print unshown.pop
   end
   puts
 rescue Tannin::Error, OptionParser::ParseError => e
   abort "generate.rb: #{e.message.lines.first}"
-rescue Interrupt, Errno::EPIPE
+rescue Interrupt
   abort ""
 end

@@ -17,10 +17,7 @@ parser.on("--top COUNT", Integer, "How many lines to show (3)")
 begin
   queries = parser.parse(ARGV.map(&:b), into: options).map { String.new(_1, encoding: "UTF-8") }
   abort "search.rb: give a query, or see --help" if queries.empty?
-  text = File.read(options[:file], mode: "rb:bom|utf-8:utf-8")
-  abort "search.rb: save #{options[:file]} as UTF-8" if !text.valid_encoding? || text.include?("\0")
-  lines = text.scan(/[^[:space:]\uFEFF](?:[^\r\n]*[^[:space:]])?/)
-  abort "search.rb: #{options[:file]} has no text" if lines.empty?
+  lines = Tannin::Dataset.read_lines(options[:file]).to_a
 
   embed = Tannin.pipeline("embedding", options[:model])
   asked, known = [queries, lines].map { embed.call(_1, tensor: true).normalize }
@@ -28,6 +25,6 @@ begin
   queries.zip(cosines, places) do |query, scores, rows|
     puts query, (scores.zip(rows).map { |score, row| "#{format("%7.2f", score)}  #{lines[row]}" })
   end
-rescue Tannin::Error, OptionParser::ParseError, SystemCallError, EncodingError => e
+rescue Tannin::Error, OptionParser::ParseError => e
   abort "search.rb: #{e.message}"
 end

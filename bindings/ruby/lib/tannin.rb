@@ -39,6 +39,7 @@ require_relative "tannin/model"
 module Tannin
   private_constant :Native
 
+  autoload :Dataset, File.join(__dir__, "tannin/dataset")
   autoload :Hub, File.join(__dir__, "tannin/hub")
   autoload :LLM, File.join(__dir__, "tannin/llm")
   autoload :LoRA, File.join(__dir__, "tannin/lora")

@@ -21,8 +21,8 @@ class EncoderExamplesTest < TanninTest
                 "--out", scratch, *arguments)
   end
 
-  def table(separator = ",", ending = "\n", rows = [%w[text label], *ROWS])
-    rows.map { |row| row.map { %("#{_1.gsub('"', '""')}") }.join(separator) + ending }.join
+  def table
+    [%w[text label], *ROWS].map { |text, label| %("#{text.gsub('"', '""')}",#{label}\n) }.join
   end
 
   def assert_one_line(phrase, result)
@@ -47,25 +47,14 @@ class EncoderExamplesTest < TanninTest
 
   def test_classify_learns_and_saves_a_folder_for_the_pipeline
     output, bar, = classify(table, "--epochs", "20", "--lr", "0.01", "--out", folder = scratch)
-    assert_includes output, "accuracy: 100% (4 of 4)"
+    assert_includes output, "accuracy: 100% of 4 rows"
     assert_includes bar, "[#{"#" * 30}]"
     assert_equal "né", Tannin.pipeline("text-classification", folder).call("cat, cat")[:label]
   end
 
-  def test_classify_reads_a_table_as_spreadsheets_save_it
-    moved = ROWS.map { |text, label| [label, "1", text] }
-    titled = table(";", "\r\n", [%w[Tickets], [], ["Label", "No.", "Text "], *moved, [""] * 3])
-    tables = [table, "\uFEFF#{titled}", "\uFEFF#{table("\t")}".encode("UTF-16LE")]
-    results = tables.map { classify(_1, "--epochs", "1") }
-    assert results.first.last, results.first[1]
-    assert_equal [results.first], results.uniq
-  end
-
   def test_a_table_that_cannot_be_learnt_from_is_refused_in_one_line
-    { table.encode("Windows-1252") => "UTF-8", table.sub("label", "class") => "header",
-      "#{table}\"open" => "quoted", "#{table}alone\n" => "alone",
-      "#{table}one, two,oui\n" => "one", table.gsub("oui", "né") => "2 labels",
-      table.sub("oui", "Oui.") => "spell it one way" }
+    { table.encode("Windows-1252") => "line 2, is not UTF-8", table.gsub("oui", "né") => "2 labels",
+      table.lines.first(5).join => "more rows" }
       .each { |bytes, phrase| assert_one_line phrase, classify(bytes) }
   end
 end

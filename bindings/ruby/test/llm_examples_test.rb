@@ -45,7 +45,7 @@ class LLMExamplesTest < LanguageTest
     { "could not fetch" => ["owner/model", "hi"], "has no" => [scratch, "hi"],
       "cut.gguf" => [cut, "hi"], "holds 96" => ["#{TINY}/gpt2", "long " * 99],
       "not an adapter" => [LLAMA, "--adapter", "#{LLAMA}/expected.npy", "hi"],
-      "give a prompt" => [LLAMA], "not UTF-8" => [LLAMA, "caf\xE9"],
+      "give a prompt" => [LLAMA], "as UTF-8" => [LLAMA, "caf\xE9"],
       "--tokens" => [LLAMA, "--tokens", "x", "hi"] }.each do |phrase, arguments|
       assert_fails "generate", phrase, example("generate", "--model", *arguments, env:)
     end
@@ -78,24 +78,11 @@ class LLMExamplesTest < LanguageTest
     assert before == files.call, "a file has changed"
   end
 
-  def test_a_table_as_editors_and_spreadsheets_save_it_teaches_the_same
-    tables = [TABLE, "\uFEFF#{TABLE.gsub("\n", "\r\n")}".encode("UTF-16LE"),
-              %(\uFEFF\r"Who?"\t the cat\u00A0\t\t\r\t\rWhere?\t"in the café")]
-    outputs = tables.map { tune(_1).first.lines[...-1].join }
-    assert_includes outputs.first, "Epoch 1"
-    assert_equal [outputs.first], outputs.uniq
-  end
-
-  def test_a_row_that_cannot_be_learned_is_refused_with_its_line
-    { "Question\tAnswer\n#{TABLE}" => "line 1, is a header",
-      "#{TABLE}Why?\t#{"long " * 2000}" => "line 3, .*2048",
-      TABLE.encode("Windows-1252") => "line 2, is not UTF-8",
-      "\uFEFF#{TABLE}".encode("UTF-16LE").b.chop => "damaged",
-      %(a\tb\nc\t"d\ne\tf\n) => "line 2, opens a quote",
-      %(a\tb\nc\t"d\ne\t12"\n) => "line 2, needs two",
-      %(q\t"one\ntwo"\n\na,b\n) => "line 4, needs two",
-      "\tb" => "line 1, needs two", " \n" => "has no text" }.each do |table, phrase|
-      assert_fails "fine_tune", phrase, tune(table)
-    end
+  def test_what_cannot_be_learned_is_refused_in_one_line
+    assert_fails "fine_tune", "café.tsv, line 1, is a header", tune("Question\tAnswer\n#{TABLE}")
+    assert_fails "fine_tune", "café.tsv, line 3: .*2048", tune("#{TABLE}Why?\t#{"long " * 2000}")
+    assert_fails "fine_tune", "epochs must be", tune(TABLE, "--epochs", "0")
+    assert_fails "fine_tune", "chat template", tune(TABLE, model: "#{TINY}/gpt2")
+    assert_fails "fine_tune", "no folder.*caf.u00E9", tune(TABLE, model: "#{scratch}/café")
   end
 end

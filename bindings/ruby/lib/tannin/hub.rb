@@ -42,7 +42,8 @@ module Tannin
       end
 
       def absent(path, source)
-        problem = "there is no folder or file #{path.inspect}"
+        shown = Utf8.bytes?(path) ? String.new(path, encoding: Encoding::UTF_8) : path
+        problem = "there is no folder or file #{shown.inspect}"
         problem += " in #{Dir.pwd.inspect}" unless File.absolute_path?(path)
         return "#{problem}; expand the ~ with File.expand_path" if path.start_with?("~")
         return "#{problem}; give a name on the hub as a String" unless source.is_a?(String)

@@ -63,6 +63,7 @@ module Tannin
     # Answers a conversation. What is not given follows the model's +generation_config.json+.
     # @param messages [Array<Hash>, String] each with a +:role+ and its +:content+, in which control
     #   tokens stay text. A String is one turn of the user's.
+    # @param system [String, nil] a system message to put before them
     # @option options [Integer] :max_tokens
     # @option options [Numeric] :temperature 0 always takes the likeliest token
     # @option options [Integer] :top_k
@@ -79,9 +80,10 @@ module Tannin
     # @return [Reply]
     # @raise [InvalidArgumentError] if the prompt does not fit the {context}
     # @raise [StateError] if the queue is full
-    def chat(messages, **options, &)
+    def chat(messages, system: nil, **options, &block)
       messages = [{ role: "user", content: messages }] if messages.is_a?(String)
-      read(-> { @native.chat(Wire.dump(messages), Wire.dump(options)) }, &)
+      messages = [{ role: "system", content: system }, *messages] if system && messages.is_a?(Array)
+      read(-> { @native.chat(Wire.dump(messages), Wire.dump(options)) }, &block)
     end
 
     # Continues a text, with no template. It takes the options and the block of {chat}.

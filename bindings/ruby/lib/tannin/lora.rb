@@ -1,5 +1,6 @@
 # frozen_string_literal: true
 
+require_relative "fine_tuning"
 require_relative "llm"
 
 module Tannin
@@ -23,6 +24,22 @@ module Tannin
       @source = llm.source
       names = Array(targets).map { Utf8.from(_1.to_s) }
       @native = Native::LoRA.new(llm.native, rank, alpha, names, lr, Generator.any_seed)
+      @lr = lr
+    end
+
+    # @return [Numeric] the learning rate
+    attr_reader :lr
+
+    # Calls {train} on each conversation, in a new order for each epoch. It takes the other
+    # keywords and the block of {Model#fit}.
+    # @param data [Dataset, Array<Array<Hash>>] conversations
+    # @param save_to [String, Pathname, nil] as for {save}, which it calls after each epoch
+    # @return [Array<Float>] the mean loss of each epoch
+    # @raise [InvalidArgumentError] for a wrong row, before any step; or if an epoch diverges, which
+    #   is then not saved
+    def fit(data, epochs: 10, schedule: :constant, save_to: nil, progress: nil, &block)
+      epochs = FineTuning::Epochs.new(epochs:, batch_size: 1, schedule:, progress:)
+      FineTuning::Adapter.new(self, data, save_to).fit(epochs, &block)
     end
 
     # Takes a step on each of the assistant's answers. The other messages are only read.
@@ -40,6 +57,7 @@ module Tannin
     # Sets the learning rate.
     def lr=(rate)
       @native.set_lr(rate)
+      @lr = rate
     end
 
     # @return [Integer] how many values it trains

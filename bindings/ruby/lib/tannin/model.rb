@@ -1,5 +1,6 @@
 # frozen_string_literal: true
 
+require_relative "fine_tuning"
 require_relative "pretrained"
 
 module Tannin
@@ -72,6 +73,24 @@ module Tannin
     ensure
       once&.free
     end
+
+    # Trains a classifier of texts with a new AdamW, and with dropout. Frozen parameters stay as
+    # they are. {Tannin.manual_seed} governs the order of the rows.
+    # @param data [Dataset, Array<Array(String, String)>] texts, each with one of the {labels}
+    # @param schedule [Symbol] +:constant+, or +:linear+ or +:cosine+, by which +lr+ falls to 0
+    # @param progress [Boolean, nil] shows a bar on standard error; by default, if it is a terminal
+    # @yieldparam epoch [Integer] from 1, as each ends
+    # @yieldparam loss [Float] its mean
+    # @return [Array<Float>] the mean loss of each epoch
+    # @raise [InvalidArgumentError] for a wrong row, before any step; or if training diverges
+    def fit(data, epochs: 4, lr: 1e-4, batch_size: 8, schedule: :constant, progress: nil, &block)
+      epochs = FineTuning::Epochs.new(epochs:, batch_size:, schedule:, progress:)
+      FineTuning::Classifier.new(self, data).fit(epochs, lr, &block)
+    end
+
+    # @param data as for {fit}
+    # @return [Float] the share of the texts whose likeliest label is the one given
+    def accuracy(data) = FineTuning::Classifier.new(self, data).accuracy
 
     # Writes one folder, which {Tannin.pipeline} and +transformers+ both load.
     # @param folder [String, Pathname] which is made if need be
