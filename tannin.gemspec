@@ -8,7 +8,7 @@ Gem::Specification.new do |spec|
   spec.authors = ["The Tannin authors"]
   spec.license = "MIT"
   spec.required_ruby_version = ">= 3.1"
-  spec.requirements = ["Rust 1.94 or later", "libclang", "make"]
+  spec.requirements = ["Rust 1.94 or later", "a C compiler", "libclang", "make"]
   spec.metadata["rubygems_mfa_required"] = "true"
 
   # The gemspec sits at the root so that the core crate travels in the gem as it is.

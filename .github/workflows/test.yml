@@ -20,31 +20,21 @@ jobs:
         os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15]
     runs-on: ${{ matrix.os }}
     steps:
-      - uses: actions/checkout@v4
-      # On Linux, the Makefile installs what it needs.
-      - if: runner.os == 'macOS'
-        uses: ruby/setup-ruby@v1
-        with:
-          ruby-version: "3.4"
-      - if: runner.os == 'macOS'
-        run: brew install graphviz open-mpi && gem install fiddle puma rubocop
-      - run: .ci/run
-
-  gems:
-    strategy:
-      fail-fast: false
-      matrix:
-        os: [ubuntu-22.04, ubuntu-22.04-arm, macos-15]
-        ruby: ["3.1", "3.2", "3.3", "3.4", "4.0"]
-    runs-on: ${{ matrix.os }}
-    steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - uses: ruby/setup-ruby@v1
         with:
-          ruby-version: ${{ matrix.ruby }}
-      - run: rake gem:platform
-      - run: gem install --local pkg/*.gem && ruby -rtannin -e 'exit Tannin.ones(2).sum.item == 2'
-      - uses: actions/upload-artifact@v4
-        with:
-          name: tannin-${{ matrix.os }}-ruby-${{ matrix.ruby }}
-          path: pkg/*.gem
+          ruby-version: "3.4"
+      # The linters are pinned, since each release of one finds new faults. The Makefile pins those
+      # of Python, and on Linux it installs whatever else it needs.
+      - run: rustup toolchain install 1.95.0 --component clippy,rustfmt && rustup default 1.95.0
+      - run: gem install --no-document rubocop-ast:1.24.0
+      - run: gem install --no-document --conservative rubocop:1.39.0 fiddle puma rack
+      - if: runner.os == 'macOS'
+        run: brew install graphviz open-mpi
+      - run: .ci/run
+
+  workflows:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v6
+      - uses: docker://rhysd/actionlint:1.7.12

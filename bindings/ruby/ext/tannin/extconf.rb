@@ -4,19 +4,23 @@
 
 require "rbconfig"
 require "shellwords"
+require_relative "prerequisites"
 
-cargo = ENV.fetch("CARGO", "cargo")
-unless system(cargo, "--version", out: File::NULL)
-  abort "tannin is built with Rust, and `cargo` was not found. Install it from https://rustup.rs"
-end
+Prerequisites.check
 
 config = RbConfig::CONFIG
 target = File.expand_path(ENV.fetch("CARGO_TARGET_DIR", "target"))
 library = "libtannin.#{config["SOEXT"]}"
 built = ->(name) { File.join(target, "release", name).shellescape }
 
+variables = ["RUBY=#{RbConfig.ruby}"]
+# On musl, rustc links statically by default, and so makes no shared library.
+if config["host_os"].include?("musl")
+  variables << "RUSTFLAGS=#{ENV.fetch("RUSTFLAGS", "")} -C target-feature=-crt-static"
+end
+
 # One run for both, so that the core is compiled once.
-build = ["env", "RUBY=#{RbConfig.ruby}", cargo, "build", "--release", "--locked", "--workspace",
+build = ["env", *variables, Prerequisites::CARGO, "build", "--release", "--locked", "--workspace",
          "--manifest-path", File.join(__dir__, "Cargo.toml"), "--target-dir", target]
 # A program that links the library looks for it by the name that the library records.
 rename = %(install_name_tool -id @rpath/#{library} "$(folder)/#{library}")
@@ -28,7 +32,7 @@ File.write("Makefile", <<~MAKE)
   folder = $(sitearchdir)/tannin/#{config["MAJOR"]}.#{config["MINOR"]}
 
   all:
-  \t#{build.shelljoin}
+  \t#{build.shelljoin.gsub("$", "$$")}
 
   install: all
   \tmkdir -p "$(folder)"

@@ -19,7 +19,10 @@ module Tannin
   # handles of its own, so its values and this module's cannot be mixed.
   # @return [String] the absolute path of libtannin
   def self.library_path
-    File.expand_path("../libtannin.#{RbConfig::CONFIG["SOEXT"]}", EXTENSION)
+    name = "libtannin.#{RbConfig::CONFIG["SOEXT"]}"
+    # A platform gem has one for all its Rubies, a folder further up.
+    own, shared = %w[.. ../..].map { File.expand_path("#{_1}/#{name}", EXTENSION) }
+    File.exist?(own) ? own : shared
   end
 
   # @return [String] the absolute path of the folder that holds the C library's +tannin.h+
