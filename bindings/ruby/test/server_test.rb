@@ -196,6 +196,7 @@ class ServerTest < ServerTestCase
       [LLAMA.sub(/llama\z/, "gpt2")] => "no chat template" }.each do |models, phrase|
       assert_refused(Tannin::InvalidArgumentError, phrase) { Tannin::Server.new(models) }
     end
+    assert_refused(Tannin::InvalidArgumentError, "in braces") { Tannin::Server.new("chat" => llm) }
   end
 
   def test_paths_and_methods

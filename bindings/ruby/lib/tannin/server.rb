@@ -18,7 +18,13 @@ module Tannin
     # @param api_key [String, nil] without one, only this machine is answered
     # @param max_body_bytes [Integer] a larger request is refused
     # @param loading [Hash] keywords of {LLM.from_pretrained}, for the sources
-    def initialize(models, api_key: nil, max_body_bytes: MAX_BODY_BYTES, **loading)
+    def initialize(models = nil, api_key: nil, max_body_bytes: MAX_BODY_BYTES, **loading)
+      # Ruby takes a Hash without braces for keywords.
+      unless models
+        raise InvalidArgumentError, "give the models first, as an Array or as a Hash in braces: " \
+                                    'Server.new({ "chat" => llm })'
+      end
+
       @guard = Guard.new(api_key, max_body_bytes)
       @models = Models.new(models, **loading)
     end
