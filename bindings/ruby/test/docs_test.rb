@@ -6,8 +6,16 @@ require_relative "test_helper"
 class DocsTest < TanninTest
   # The CUDA page runs on the stand-in, in cuda_test.rb, and those that download models in full/.
   def test_the_examples_give_what_they_say
-    pages = pages_with("ruby") - %w[docs/cuda.md docs/chat.md docs/models.md docs/server.md]
+    pages = pages_with("ruby") - %w[cuda chat hub models server web].map { "docs/#{_1}.md" }
     pages.each { assert_ruby("-e", checked_examples(_1, except: /Tannin\.pipeline/)) }
+  end
+
+  def test_the_picture_of_a_plan_has_the_labels_and_edges_that_its_example_gives
+    dot = assert_ruby("-e", "#{code_blocks("docs/ruby-sessions.md", "ruby").join}print dot")
+    svg = read_page("docs/plan.svg").gsub("&#39;", "'").gsub("&#45;&gt;", " -> ")
+    labels = dot.scan(/"([^"]*)"|label=(fused)/).flatten.compact - ["\\n"]
+    assert_equal labels.sort, svg.scan(%r{>([^<]+)</text>}).flatten.sort
+    assert_equal(*[dot, svg].map { _1.scan(/n\d+ -> n\d+/).uniq.sort })
   end
 
   # tests/c/docs.sh has C, CMake and the messages, and rustdoc has Rust.

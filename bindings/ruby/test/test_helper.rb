@@ -57,6 +57,12 @@ class TanninTest < Minitest::Test
     File.exist?(path) ? path : skip("there is no #{path}; run make peers with a network")
   end
 
+  def fetch_or_skip(models)
+    models.each { Tannin::Hub.resolve(_1) }
+  rescue Tannin::FileError => e
+    skip e.message
+  end
+
   def read_page(path) = File.read(File.join(ROOT, path), encoding: "UTF-8")
 
   def pages_with(language) = PAGES.select { code_blocks(_1, language).any? }

@@ -10,11 +10,7 @@ class CommandsTest < TanninTest
             "notes.txt" => "Buy milk.\nPush to main, and the site is released.\n",
             "faq.tsv" => "When are you open?\tFrom nine to five.\n" }.freeze
 
-  def setup
-    MODELS.each { Tannin::Hub.resolve(_1) }
-  rescue Tannin::FileError => e
-    skip e.message
-  end
+  def setup = fetch_or_skip(MODELS)
 
   def test_the_readme_gives_what_it_says
     assert_ruby("-e", checked_examples("README.md"))

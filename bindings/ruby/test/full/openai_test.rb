@@ -6,11 +6,7 @@ require_relative "../server_helper"
 class OpenAITest < ServerTestCase
   MODELS = %w[HuggingFaceTB/SmolLM2-135M-Instruct sentence-transformers/all-MiniLM-L6-v2].freeze
 
-  def setup
-    MODELS.each { Tannin::Hub.resolve(_1) }
-  rescue Tannin::FileError => e
-    skip e.message
-  end
+  def setup = fetch_or_skip(MODELS)
 
   # The page's command, without its first two words.
   def documented(name) = code_blocks("docs/server.md", "sh").join[/^tannin #{name} (.+)/, 1].split
