@@ -577,24 +577,12 @@ int tnn_tensor_shape(tnn_tensor *t, int64_t *shape, size_t capacity);
 // vectors and views are as for tnn_mm.
 tnn_tensor *tnn_matmul(tnn_session *s, tnn_tensor *w, tnn_tensor *x);
 
-// The ordinary product, as NumPy has it: a [.., m, k] and b [.., k, n] give [.., m, n], with the
-// leading axes broadcast. Either may be a vector, a view, or of a 16-bit dtype; none of that costs
-// a copy.
-tnn_tensor *tnn_mm(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
-
 // The sums of products of `count` tensors that `equation` describes, such as "bij,bjk->bik", in
 // NumPy's and PyTorch's notation. The operands are multiplied from left to right.
 tnn_tensor *tnn_einsum(tnn_session *s,
                        const char *equation,
                        tnn_tensor *const *operands,
                        size_t count);
-
-// A TNN_F32 constant with no axes. Its value is part of the plan; for one that changes, declare an
-// input.
-tnn_tensor *tnn_scalar_f32(tnn_session *s, double value);
-
-// A TNN_I32 constant with no axes. A value that does not fit is an error.
-tnn_tensor *tnn_scalar_i32(tnn_session *s, int64_t value);
 
 // `a + b`. Like all elementwise ops, it broadcasts as NumPy does. Two int32 give
 // int32, and an overflow makes the compute fail. A pair with a float gives float32.
@@ -666,6 +654,9 @@ tnn_tensor *tnn_sin(tnn_session *s, tnn_tensor *x);
 // The cosine.
 tnn_tensor *tnn_cos(tnn_session *s, tnn_tensor *x);
 
+// The arc tangent, from -pi / 2 to pi / 2.
+tnn_tensor *tnn_atan(tnn_session *s, tnn_tensor *x);
+
 // The error function.
 tnn_tensor *tnn_erf(tnn_session *s, tnn_tensor *x);
 
@@ -708,6 +699,102 @@ tnn_tensor *tnn_gelu(tnn_session *s, tnn_tensor *x);
 // GELU in its exact form, `x / 2 * (1 + erf(x / sqrt 2))`.
 tnn_tensor *tnn_gelu_erf(tnn_session *s, tnn_tensor *x);
 
+// The ordinary product, as NumPy has it: `a [.., m, k]` times `b [.., k, n]` gives
+// `[.., m, n]`, with the leading axes broadcast. Either may be a vector, a view, or
+// of a 16-bit type; none of that costs a copy.
+tnn_tensor *tnn_mm(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
+
+// `a` where `condition` is true or not 0, and `b` elsewhere.
+tnn_tensor *tnn_where(tnn_session *s, tnn_tensor *condition, tnn_tensor *a, tnn_tensor *b);
+
+// `x * factor`, in float32.
+tnn_tensor *tnn_scale(tnn_session *s, tnn_tensor *x, double factor);
+
+// `e^x` over its sum along `dim`. Where all are minus infinity, the result is zeros.
+tnn_tensor *tnn_softmax_nd(tnn_session *s, tnn_tensor *x, int dim);
+
+// The logarithm of `softmax`, without its underflow.
+tnn_tensor *tnn_log_softmax_nd(tnn_session *s, tnn_tensor *x, int dim);
+
+// `(x - mean) / sqrt(variance + eps) * weight + bias`, along the last axis, which
+// `weight` and `bias` are as long as.
+// TNN_NONE leaves an operand out.
+tnn_tensor *tnn_layer_norm(tnn_session *s,
+                           tnn_tensor *x,
+                           tnn_tensor *weight,
+                           tnn_tensor *bias,
+                           double eps);
+
+// `x / sqrt(mean(x^2) + eps) * weight`, likewise.
+// TNN_NONE leaves an operand out.
+tnn_tensor *tnn_rms_norm(tnn_session *s, tnn_tensor *x, tnn_tensor *weight, double eps);
+
+// The rows of `x [rows, ..]` that the int32 `index` names, as `[..index, ..]`. A row
+// is one place along the first axis. In this op and all others, an index that is
+// negative or too large makes the compute fail.
+tnn_tensor *tnn_get_rows(tnn_session *s, tnn_tensor *x, tnn_tensor *index);
+
+// From each row of `x [.., n]`, the values that `index [.., k]` names.
+tnn_tensor *tnn_take_along(tnn_session *s, tnn_tensor *x, tnn_tensor *index);
+
+// The `k` greatest floats along the last axis, greatest first, and their `indices`
+// as int32. NaN is the greatest, and of equal values the first wins.
+// Unless `indices` is NULL, it receives that tensor, or NULL on failure.
+tnn_tensor *tnn_top_k_nd(tnn_session *s, tnn_tensor *x, int64_t k, tnn_tensor **indices);
+
+// The same values in the same order under `shape`, in which one length may be left
+// open as -1. It is a view where strides can express it, and otherwise a copy.
+//
+// A view copies nothing. It stands for part of the storage of its base, and shows
+// whatever that holds when the view is used.
+tnn_tensor *tnn_reshape_nd(tnn_session *s, tnn_tensor *x, const int64_t *shape, size_t shape_count);
+
+// A `reshape` that merges a run of axes, both ends included. The others follow a
+// resize.
+tnn_tensor *tnn_flatten(tnn_session *s, tnn_tensor *x, int start_dim, int end_dim);
+
+// A `reshape` that splits one axis into `sizes`. The others follow a resize.
+tnn_tensor *tnn_unflatten(tnn_session *s,
+                          tnn_tensor *x,
+                          int dim,
+                          const int64_t *sizes, size_t sizes_count);
+
+// A view whose axis `i` is axis `dims[i]` of `x`.
+tnn_tensor *tnn_permute_nd(tnn_session *s, tnn_tensor *x, const int *dims, size_t count);
+
+// A view in which two axes have changed places.
+tnn_tensor *tnn_transpose_nd(tnn_session *s, tnn_tensor *x, int dim0, int dim1);
+
+// A view of `x` through which no gradient passes.
+tnn_tensor *tnn_detach(tnn_session *s, tnn_tensor *x);
+
+// Overwrites `target`, or what it is a view of, with `source` broadcast and cast to
+// fit.
+//
+// The write is a node, whose result is `target`. It happens when a plan reaches it,
+// so make it a root or an operand. Whatever the plan runs earlier sees the old
+// values, and whatever it runs later the new ones.
+tnn_tensor *tnn_copy_into(tnn_session *s, tnn_tensor *target, tnn_tensor *source);
+
+// The greatest value in each window of `x [.., height, width]`, or NaN if there is
+// one. Padding, at most half the window, never wins.
+tnn_tensor *tnn_max_pool2d(tnn_session *s,
+                           tnn_tensor *x,
+                           int kernel_size_h, int kernel_size_w,
+                           int stride_h, int stride_w,
+                           int padding_h, int padding_w);
+
+// The mean of each window, likewise. Padding counts as zeros.
+tnn_tensor *tnn_avg_pool2d(tnn_session *s,
+                           tnn_tensor *x,
+                           int kernel_size_h, int kernel_size_w,
+                           int stride_h, int stride_w,
+                           int padding_h, int padding_w);
+
+// `x` with each value set to 0 with probability `p`, and the others divided by
+// `1 - p`. Each run draws a new mask, and so advances the generator.
+tnn_tensor *tnn_dropout(tnn_session *s, tnn_tensor *x, double p, tnn_generator *generator);
+
 // Whether both of two bools are true.
 tnn_tensor *tnn_logical_and(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
@@ -741,6 +828,9 @@ tnn_tensor *tnn_leaky_relu(tnn_session *s, tnn_tensor *x, double negative_slope)
 
 // `x` above 0, and `alpha * (e^x - 1)` elsewhere.
 tnn_tensor *tnn_elu(tnn_session *s, tnn_tensor *x, double alpha);
+
+// `cap * tanh(x / cap)`, which keeps logits within the cap.
+tnn_tensor *tnn_soft_cap(tnn_session *s, tnn_tensor *x, double cap);
 
 // `x` at a `weight` of 0, `other` at 1, and the straight line through them.
 tnn_tensor *tnn_lerp(tnn_session *s, tnn_tensor *x, tnn_tensor *other, tnn_tensor *weight);
@@ -804,7 +894,7 @@ tnn_tensor *tnn_repeat_interleave_nd(tnn_session *s,
                                      int64_t repeats,
                                      const int *dim, size_t count);
 
-// `x` in reverse order along `dims`.
+// `x` in reverse order along `dims`, or with none along all.
 tnn_tensor *tnn_flip_nd(tnn_session *s, tnn_tensor *x, const int *dims, size_t count);
 
 // `x` moved along each of `dims` by its shift, where what leaves at one end enters at
@@ -838,7 +928,8 @@ tnn_tensor *tnn_scatter_nd(tnn_session *s,
                            tnn_tensor *src,
                            int dim);
 
-// As `scatter`, for floats that are added there. Repeats add up.
+// As `scatter`, for values that are added there. Repeats add up. Int32 with
+// int32 gives int32, and an overflow makes the compute fail.
 tnn_tensor *tnn_scatter_add_nd(tnn_session *s,
                                tnn_tensor *x,
                                tnn_tensor *index,
@@ -897,6 +988,26 @@ tnn_tensor *tnn_interpolate(tnn_session *s,
 tnn_tensor *tnn_adaptive_avg_pool2d(tnn_session *s,
                                     tnn_tensor *x,
                                     int output_size_h, int output_size_w);
+
+// Floats from the uniform distribution on [0, 1), in the shape that `x` has after
+// any resize. Each run draws new ones, and so advances the generator.
+tnn_tensor *tnn_rand_like(tnn_session *s, tnn_tensor *x, tnn_generator *generator);
+
+// As `rand_like`, from the standard normal distribution.
+tnn_tensor *tnn_randn_like(tnn_session *s, tnn_tensor *x, tnn_generator *generator);
+
+// Floats that are 1 with the probabilities `x`, and otherwise 0. One that is not
+// from 0 to 1 makes the compute fail.
+tnn_tensor *tnn_bernoulli(tnn_session *s, tnn_tensor *x, tnn_generator *generator);
+
+// From each row of weights in `x [.., n]`, `num_samples` int32 places, each drawn in
+// proportion to its weight, and with `replacement` perhaps again. The compute fails
+// if a weight is negative or not finite, or if too few are above 0.
+tnn_tensor *tnn_multinomial(tnn_session *s,
+                            tnn_tensor *x,
+                            int64_t num_samples,
+                            int replacement,
+                            tnn_generator *generator);
 
 // `cross_entropy` with a `weight` for each class, by which a mean over int32 classes
 // goes too, and with `label_smoothing` of each target spread over all the classes.
@@ -1064,25 +1175,15 @@ tnn_tensor *tnn_topk_nd(tnn_session *s,
                         int largest,
                         tnn_tensor **indices);
 
-// a where `condition` is true or not 0, and b elsewhere.
-tnn_tensor *tnn_where(tnn_session *s, tnn_tensor *condition, tnn_tensor *a, tnn_tensor *b);
+// A TNN_F32 constant with no axes. Its value is part of the plan; for one that changes, declare an
+// input.
+tnn_tensor *tnn_scalar_f32(tnn_session *s, double value);
 
-// x * factor, as TNN_F32.
-tnn_tensor *tnn_scale(tnn_session *s, tnn_tensor *x, double factor);
-
-// The `k` greatest values along the last axis, greatest first. NaN counts as greatest, and of
-// equal values the first wins. Unless `indices` is NULL, it receives the TNN_I32 tensor of their
-// places, or NULL on failure.
-tnn_tensor *tnn_top_k_nd(tnn_session *s, tnn_tensor *x, int64_t k, tnn_tensor **indices);
+// A TNN_I32 constant with no axes. A value that does not fit is an error.
+tnn_tensor *tnn_scalar_i32(tnn_session *s, int64_t value);
 
 // e^x over its sum along the last axis. Where all are minus infinity, the result is zeros.
 tnn_tensor *tnn_softmax(tnn_session *s, tnn_tensor *x);
-
-// tnn_softmax along any axis.
-tnn_tensor *tnn_softmax_nd(tnn_session *s, tnn_tensor *x, int axis);
-
-// The logarithm of tnn_softmax_nd, without its underflow.
-tnn_tensor *tnn_log_softmax_nd(tnn_session *s, tnn_tensor *x, int axis);
 
 // tnn_softmax of x * scale + mask. A `scale` of TNN_AUTO is 1. `flags` is 0 or TNN_LOG.
 //
@@ -1094,18 +1195,6 @@ tnn_tensor *tnn_softmax_with(tnn_session *s,
                              tnn_tensor *mask,
                              double scale,
                              int flags);
-
-// (x - mean) / sqrt(variance + eps) * weight + bias, along the last axis. `weight` and `bias` are
-// as long as that axis, or TNN_NONE.
-tnn_tensor *tnn_layer_norm(tnn_session *s,
-                           tnn_tensor *x,
-                           tnn_tensor *weight,
-                           tnn_tensor *bias,
-                           double eps);
-
-// x / sqrt(mean(x^2) + eps) * weight, along the last axis. `weight` is as long as that axis, or
-// TNN_NONE.
-tnn_tensor *tnn_rms_norm(tnn_session *s, tnn_tensor *x, tnn_tensor *weight, double eps);
 
 // Scores x [.., queries, keys], with minus infinity where a key comes after its query. `past` is
 // the number of keys before the first query, or TNN_AUTO for the keys less the queries.
@@ -1147,13 +1236,49 @@ tnn_tensor *tnn_attention(tnn_session *s,
                           double scale,
                           int flags);
 
-// The rows of table [rows, ..] that the TNN_I32 `indices` name, as [..indices, ..]. A row is one
-// place along the first axis. In this and the next three calls, an index that is negative or too
-// large makes the compute fail.
-tnn_tensor *tnn_get_rows(tnn_session *s, tnn_tensor *table, tnn_tensor *indices);
+// tnn_attention with a bias and a sliding window. `bias` is TNN_NONE, or floats that broadcast as
+// the mask does, and are added to the scores. Unless `window` is TNN_AUTO, a query sees only the
+// keys that are less than that many places from it, and the others cost nothing. Without
+// TNN_CAUSAL, query i stands at key i.
+tnn_tensor *tnn_attention_with(tnn_session *s,
+                               tnn_tensor *q,
+                               tnn_tensor *k,
+                               tnn_tensor *v,
+                               tnn_tensor *mask,
+                               tnn_tensor *bias,
+                               tnn_tensor *length,
+                               double scale,
+                               int64_t window,
+                               int flags);
 
-// From each row of x [.., n], the values that indices [.., k] name.
-tnn_tensor *tnn_take_along(tnn_session *s, tnn_tensor *x, tnn_tensor *indices);
+// softmax(soft_cap(q k' * scale) + bias) v, as in Gemma 2. The operands are those of
+// tnn_attention_with, and have an axis of heads. Unlike that, it stores all the scores.
+tnn_tensor *tnn_capped_attention(tnn_session *s,
+                                 tnn_tensor *q,
+                                 tnn_tensor *k,
+                                 tnn_tensor *v,
+                                 tnn_tensor *mask,
+                                 tnn_tensor *bias,
+                                 double scale,
+                                 double cap);
+
+// The `factors` with which a tnn_rope of `dims` and `base` is YaRN, for a context that is `factor`
+// times the `original_context` of the model's training. The ramp runs from the pair that revolves
+// `beta_fast` times in that context to the one that revolves `beta_slow` times; TNN_AUTO stands for
+// 32 and 1, and for a base of 10000. YaRN also multiplies the rotated values by 1 + 0.1 ln(factor).
+//
+// The result is a read-only weight, which every call for the same values shares.
+tnn_tensor *tnn_yarn_factors(tnn_session *s,
+                             int64_t dims,
+                             double base,
+                             double factor,
+                             int64_t original_context,
+                             double beta_fast,
+                             double beta_slow);
+
+// ALiBi's slopes, as [heads, 1, 1]. Times minus the distance from query to key, they are
+// attention's bias. A `max_bias` of TNN_AUTO is the usual 8.
+tnn_tensor *tnn_alibi_slopes(tnn_session *s, int64_t heads, double max_bias);
 
 // A copy of `base` with each of `rows` added to the row that its index names. Repeats add up.
 tnn_tensor *tnn_index_add(tnn_session *s, tnn_tensor *base, tnn_tensor *rows, tnn_tensor *indices);
@@ -1165,31 +1290,6 @@ tnn_tensor *tnn_set_rows(tnn_session *s, tnn_tensor *target, tnn_tensor *rows, t
 // x at a TNN_I32 index for each of its first `count` axes. The `indices` broadcast against each
 // other, and their shape takes the place of those axes.
 tnn_tensor *tnn_index_nd(tnn_session *s, tnn_tensor *x, tnn_tensor *const *indices, size_t count);
-
-// The same values in the same order under `rank` lengths, of which one may be left open as -1. It
-// is a view where strides can express it, and otherwise a copy.
-//
-// A view copies nothing. It stands for part of the storage of its base, and shows whatever that
-// holds when the view is used.
-tnn_tensor *tnn_reshape_nd(tnn_session *s, tnn_tensor *x, const int64_t *shape, size_t rank);
-
-// A reshape that merges the axes from `first` to `last`, both included. The others follow a
-// resize.
-tnn_tensor *tnn_flatten(tnn_session *s, tnn_tensor *x, int first, int last);
-
-// A reshape that splits one axis into `count` lengths, of which one may be -1. The other axes
-// follow a resize.
-tnn_tensor *tnn_unflatten(tnn_session *s,
-                          tnn_tensor *x,
-                          int axis,
-                          const int64_t *lengths,
-                          size_t count);
-
-// A view whose axis i is axis axes[i] of x.
-tnn_tensor *tnn_permute_nd(tnn_session *s, tnn_tensor *x, const int *axes, size_t rank);
-
-// A view in which axes a and b have changed places.
-tnn_tensor *tnn_transpose_nd(tnn_session *s, tnn_tensor *x, int a, int b);
 
 // A view of every `step`-th place along `axis`, from `start` up to but not including `end`.
 // Negative places count from the end, and an `end` of TNN_AUTO goes as far as there is. A range
@@ -1225,6 +1325,18 @@ int tnn_split_nd(tnn_session *s,
                  size_t count,
                  tnn_tensor **parts);
 
+// tnn_split_nd into at most `chunks` parts, which have one length but for the last. `parts` has room
+// for `chunks`, and gets NULL where there is no part. Returns their number, or a negative error code.
+int64_t tnn_chunk_nd(tnn_session *s,
+                     tnn_tensor *x,
+                     int axis,
+                     tnn_tensor **parts,
+                     size_t chunks);
+
+// As tnn_chunk_nd, for a view of each place along `axis`, without that axis. `capacity` must be at
+// least the axis's length.
+int64_t tnn_unbind_nd(tnn_session *s, tnn_tensor *x, int axis, tnn_tensor **parts, size_t capacity);
+
 // The TNN_I32 vector of the `count` integers from 0.
 tnn_tensor *tnn_arange(tnn_session *s, int64_t count);
 
@@ -1233,13 +1345,6 @@ tnn_tensor *tnn_linspace(tnn_session *s, double start, double stop, int64_t step
 
 // A TNN_F32 matrix with ones on its diagonal.
 tnn_tensor *tnn_eye(tnn_session *s, int64_t rows, int64_t columns);
-
-// Overwrites `target`, or what it is a view of, with `source` broadcast and cast to fit.
-//
-// The write is a node, whose result is `target`. It happens when a plan reaches it, so make it a
-// root or an operand. Whatever the plan runs earlier sees the old values, and whatever it runs
-// later the new ones.
-tnn_tensor *tnn_copy_into(tnn_session *s, tnn_tensor *target, tnn_tensor *source);
 
 // PyTorch's convolution: x [.., channels, length] and weight [filters, channels / groups, size]
 // give [.., filters, places]. `bias` is [filters], or TNN_NONE. Padding adds zeros on both sides.
@@ -1280,28 +1385,6 @@ tnn_tensor *tnn_im2col_nd(tnn_session *s,
                           int padding_w,
                           int dilation_h,
                           int dilation_w);
-
-// The greatest value in each window of x [.., height, width], or NaN if there is one. Padding, at
-// most half the window, never wins.
-tnn_tensor *tnn_max_pool2d(tnn_session *s,
-                           tnn_tensor *x,
-                           int kernel_h,
-                           int kernel_w,
-                           int stride_h,
-                           int stride_w,
-                           int padding_h,
-                           int padding_w);
-
-// The mean of each window of x [.., height, width]. Padding, at most half the window, counts as
-// zeros.
-tnn_tensor *tnn_avg_pool2d(tnn_session *s,
-                           tnn_tensor *x,
-                           int kernel_h,
-                           int kernel_w,
-                           int stride_h,
-                           int stride_w,
-                           int padding_h,
-                           int padding_w);
 
 // The cross-entropy of logits [.., classes], without storing their softmax. `targets` are TNN_I32
 // classes [..], or float probabilities [.., classes]. A row whose class is `ignore_index` is left
@@ -1476,6 +1559,29 @@ int tnn_array_is_on(tnn_array *a, const char *backend);
 // not, or a negative error code. NaN is close to nothing, and an infinity only to itself.
 int tnn_array_is_close(tnn_array *a, tnn_array *b, double relative, double absolute);
 
+// A vector of the values of `a` where the TNN_BOOL `mask` is true. The two broadcast.
+//
+// No shape in a plan depends on values, so this and the next five calls work at once on arrays, and
+// have no gradient. The caller frees each result with tnn_array_free.
+tnn_array *tnn_array_masked_select(tnn_array *a, tnn_array *mask);
+
+// The TNN_I32 indices of the values that are not 0, as a row for each.
+tnn_array *tnn_array_nonzero(tnn_array *a);
+
+// The different values, least first. Unless they are NULL, `inverse` receives each value's TNN_I32
+// index among those, and `counts` how often each occurs; or, on failure, NULL.
+tnn_array *tnn_array_unique(tnn_array *a, tnn_array **inverse, tnn_array **counts);
+
+// How often each integer from 0 occurs in a TNN_I32 vector, as at least `minlength` TNN_I32 counts.
+tnn_array *tnn_array_bincount(tnn_array *a, int64_t minlength);
+
+// tnn_array_bincount, as TNN_F32, where each integer counts for its number among the `weights`.
+tnn_array *tnn_array_bincount_with(tnn_array *a, tnn_array *weights, int64_t minlength);
+
+// How many values lie in each of `bins` equal parts from `min` to `max`, as TNN_F32. If those two
+// are equal, the parts go from the least value to the greatest.
+tnn_array *tnn_array_histc(tnn_array *a, int64_t bins, double min, double max);
+
 // Declares a weight whose storage is the array itself, which any number of sessions can share. It
 // sees every write to the array. `flags` is 0, or TNN_WRITABLE to let a write to the weight be a
 // write to the array. Binding the same array again gives the same weight, and only the first
@@ -1609,9 +1715,6 @@ int tnn_grad_with(tnn_session *s,
                   tnn_tensor **gradients,
                   int flags);
 
-// A view of x through which no gradient passes.
-tnn_tensor *tnn_detach(tnn_session *s, tnn_tensor *x);
-
 // The root of the sum of the squares of all the values of `count` tensors.
 tnn_tensor *tnn_global_norm(tnn_session *s, tnn_tensor *const *tensors, size_t count);
 
@@ -1634,22 +1737,12 @@ int tnn_generator_reseed(tnn_generator *g, uint64_t seed);
 // Frees a generator's handle. Graphs that draw from it go on working. NULL is ignored.
 void tnn_generator_free(tnn_generator *g);
 
-// x with each value set to 0 with this probability, and the others divided by 1 - probability.
-// Each run draws a new mask, and so advances the generator.
-tnn_tensor *tnn_dropout(tnn_session *s, tnn_tensor *x, double probability, tnn_generator *g);
-
 // TNN_F32 values from the uniform distribution on [0, 1), under `rank` lengths. Each run draws new
 // ones, and so advances the generator.
 tnn_tensor *tnn_rand(tnn_session *s, const int64_t *shape, size_t rank, tnn_generator *g);
 
 // tnn_rand, from the standard normal distribution.
 tnn_tensor *tnn_randn(tnn_session *s, const int64_t *shape, size_t rank, tnn_generator *g);
-
-// tnn_rand, in the shape that x has after any resize.
-tnn_tensor *tnn_rand_like(tnn_session *s, tnn_tensor *x, tnn_generator *g);
-
-// tnn_randn, likewise.
-tnn_tensor *tnn_randn_like(tnn_session *s, tnn_tensor *x, tnn_generator *g);
 
 // As tnn_rand, for TNN_I32 values from `low` up to `high`, which is left out.
 tnn_tensor *tnn_randint(tnn_session *s,
@@ -1661,19 +1754,6 @@ tnn_tensor *tnn_randint(tnn_session *s,
 
 // The `count` integers from 0, as TNN_I32 in a new random order on each run.
 tnn_tensor *tnn_randperm(tnn_session *s, int64_t count, tnn_generator *g);
-
-// TNN_F32 values that are 1 with the probabilities x, and otherwise 0. One that is not from 0 to 1
-// makes the compute fail.
-tnn_tensor *tnn_bernoulli(tnn_session *s, tnn_tensor *x, tnn_generator *g);
-
-// From each row of weights in x [.., n], `samples` TNN_I32 places, each drawn in proportion to its
-// weight, and unless `replacement` is 0, perhaps again. The compute fails if a weight is negative or
-// not finite, or if too few are above 0.
-tnn_tensor *tnn_multinomial(tnn_session *s,
-                            tnn_tensor *x,
-                            int64_t samples,
-                            int replacement,
-                            tnn_generator *g);
 
 // Makes an optimizer that trains `count` TNN_F32 weights by stochastic gradient descent, with
 // PyTorch's arithmetic. `flags` is 0 or TNN_NESTEROV. The caller frees it with tnn_optimizer_free.
@@ -1718,6 +1798,11 @@ tnn_optimizer *tnn_optimizer_new_rmsprop(tnn_session *s,
                                          double momentum,
                                          int flags);
 
+// Makes an optimizer with parameter groups. Each of `count` optimizers, which have one kind of rule
+// and different weights of one session, gives a group its weights, settings and learning rate. They
+// must not have made a step, and can be freed at once. The caller frees the new one too.
+tnn_optimizer *tnn_optimizer_new_groups(tnn_optimizer *const *groups, size_t count);
+
 // Frees an optimizer's handle. The steps that it built go on working. NULL is ignored.
 void tnn_optimizer_free(tnn_optimizer *o);
 
@@ -1757,11 +1842,19 @@ tnn_array *tnn_optimizer_gradients(tnn_optimizer *o);
 tnn_array *tnn_optimizer_reached(tnn_optimizer *o);
 
 // Sets the learning rate of all of an optimizer's steps, from their next run on. It is data, so a
-// schedule needs no new plan.
+// schedule needs no new plan. It is refused while parameter groups have different rates.
 int tnn_optimizer_set_lr(tnn_optimizer *o, double lr);
 
-// The learning rate, which is kept as a float, or a negative error code.
+// The learning rate, which is kept as a float, or a negative error code. With parameter groups, it
+// is that of the first.
 double tnn_optimizer_lr(tnn_optimizer *o);
+
+// tnn_optimizer_set_lr, with one of `count` rates for each parameter group.
+int tnn_optimizer_set_group_lrs(tnn_optimizer *o, const double *rates, size_t count);
+
+// Stores the learning rate of each parameter group in `rates`, which has room for `capacity`.
+// Returns the number of groups, or a negative error code.
+int64_t tnn_optimizer_group_lrs(tnn_optimizer *o, double *rates, size_t capacity);
 
 // How many updates an optimizer has made, or a negative error code.
 int64_t tnn_optimizer_steps(tnn_optimizer *o);

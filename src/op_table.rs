@@ -5,11 +5,12 @@
 ///
 /// - `unary` and `binary` ops have a formula in each back end, and a rule in `autograd/`.
 /// - `comparisons` have formulas too, and give bool.
+/// - `primitive` ops are one node or little more, and a function of the same name in `session/ops/`.
 /// - `composed` ops are a function of the same name in `session/ops/composed/`.
 ///
-/// A composed row has its operands, in brackets those that may be left out, and after a semicolon
-/// its settings with any defaults in Ruby. Then come any suffix of its C call, what it
-/// [gives](crate::Gives), and the name of any second result.
+/// A row of the last two has its operands, in brackets those that may be left out, and after a
+/// semicolon its settings with any defaults in Ruby. Then come what follows `tnn_` in its C call if
+/// that is not its name, what it [gives](crate::Gives), and the name of any second result.
 macro_rules! with_op_table {
     ($($then:ident)::+ $(, $context:ident)?) => {
         $($then)::+! {
@@ -35,6 +36,8 @@ macro_rules! with_op_table {
                 sin => Sin,
                 /// The cosine.
                 cos => Cos,
+                /// The arc tangent, from -pi / 2 to pi / 2.
+                atan => Atan,
                 /// The error function.
                 erf => Erf,
                 /// The greatest whole number that is not above `x`.
@@ -95,6 +98,71 @@ macro_rules! with_op_table {
                 /// Whether `a >= b`, as bool.
                 greater_equal => Ge "ge",
             }
+            primitive {
+                /// The ordinary product, as NumPy has it: `a [.., m, k]` times `b [.., k, n]` gives
+                /// `[.., m, n]`, with the leading axes broadcast. Either may be a vector, a view, or
+                /// of a 16-bit type; none of that costs a copy.
+                matmul(a, b) "mm" -> Values,
+                /// `a` where `condition` is true or not 0, and `b` elsewhere.
+                select(condition, a, b) "where" -> ByHand,
+                /// `x * factor`, in float32.
+                scale(x; factor: Real) -> ByHand,
+
+                /// `e^x` over its sum along `dim`. Where all are minus infinity, the result is zeros.
+                softmax(x; dim: Axis) "softmax_nd" -> ByHand,
+                /// The logarithm of `softmax`, without its underflow.
+                log_softmax(x; dim: Axis) "log_softmax_nd" -> ByHand,
+                /// `(x - mean) / sqrt(variance + eps) * weight + bias`, along the last axis, which
+                /// `weight` and `bias` are as long as.
+                layer_norm(x [weight, bias]; eps: Real) -> ByHand,
+                /// `x / sqrt(mean(x^2) + eps) * weight`, likewise.
+                rms_norm(x [weight]; eps: Real) -> ByHand,
+
+                /// The rows of `x [rows, ..]` that the int32 `index` names, as `[..index, ..]`. A row
+                /// is one place along the first axis. In this op and all others, an index that is
+                /// negative or too large makes the compute fail.
+                get_rows(x, index) -> ByHand,
+                /// From each row of `x [.., n]`, the values that `index [.., k]` names.
+                take_along(x, index) -> ByHand,
+                /// The `k` greatest floats along the last axis, greatest first, and their `indices`
+                /// as int32. NaN is the greatest, and of equal values the first wins.
+                top_k(x; k: Count) "top_k_nd" -> ByHand + indices,
+
+                /// The same values in the same order under `shape`, in which one length may be left
+                /// open as -1. It is a view where strides can express it, and otherwise a copy.
+                ///
+                /// A view copies nothing. It stands for part of the storage of its base, and shows
+                /// whatever that holds when the view is used.
+                reshape(x; shape: Wholes) "reshape_nd" -> ByHand,
+                /// A `reshape` that merges a run of axes, both ends included. The others follow a
+                /// resize.
+                flatten(x; start_dim: Axis = 0, end_dim: Axis = -1) -> Values,
+                /// A `reshape` that splits one axis into `sizes`. The others follow a resize.
+                unflatten(x; dim: Axis, sizes: Wholes) -> Values,
+                /// A view whose axis `i` is axis `dims[i]` of `x`.
+                permute(x; dims: Axes) "permute_nd" -> ByHand,
+                /// A view in which two axes have changed places.
+                transpose(x; dim0: Axis, dim1: Axis) "transpose_nd" -> Values,
+                /// A view of `x` through which no gradient passes.
+                detach(x) -> Values,
+                /// Overwrites `target`, or what it is a view of, with `source` broadcast and cast to
+                /// fit.
+                ///
+                /// The write is a node, whose result is `target`. It happens when a plan reaches it,
+                /// so make it a root or an operand. Whatever the plan runs earlier sees the old
+                /// values, and whatever it runs later the new ones.
+                copy_into(target, source) -> ByHand,
+
+                /// The greatest value in each window of `x [.., height, width]`, or NaN if there is
+                /// one. Padding, at most half the window, never wins.
+                max_pool2d(x; kernel_size: Pair, stride: Pair, padding: Pair) -> ByHand,
+                /// The mean of each window, likewise. Padding counts as zeros.
+                avg_pool2d(x; kernel_size: Pair, stride: Pair, padding: Pair) -> ByHand,
+
+                /// `x` with each value set to 0 with probability `p`, and the others divided by
+                /// `1 - p`. Each run draws a new mask, and so advances the generator.
+                dropout(x; p: Real, generator: Generator) -> ByHand,
+            }
             composed {
                 /// Whether both of two bools are true.
                 logical_and(a, b) -> Operator,
@@ -118,6 +186,8 @@ macro_rules! with_op_table {
                 leaky_relu(x; negative_slope: Real = 0.01) -> Values,
                 /// `x` above 0, and `alpha * (e^x - 1)` elsewhere.
                 elu(x; alpha: Real = 1.0) -> Values,
+                /// `cap * tanh(x / cap)`, which keeps logits within the cap.
+                soft_cap(x; cap: Real) -> Values,
                 /// `x` at a `weight` of 0, `other` at 1, and the straight line through them.
                 lerp(x, other, weight) -> Values,
                 /// `a / b`, rounded down. Two int32 give int32, and then a `b` of 0 makes the compute
@@ -150,30 +220,31 @@ macro_rules! with_op_table {
                 routed_linear(x, weight, experts [bias]) -> Values,
 
                 /// A view of `length` places along `dim`, from `start`.
-                narrow(x; dim: Axis, start: Whole, length: Count) "_nd" -> ByHand,
+                narrow(x; dim: Axis, start: Whole, length: Count) "narrow_nd" -> Values,
                 /// A view repeated to fill `sizes`, where -1 keeps the length that an axis has now.
-                expand(x; sizes: Wholes) "_nd" -> ByHand,
+                expand(x; sizes: Wholes) "expand_nd" -> ByHand,
                 /// Copies of `x` side by side, so many along each axis. More `sizes` add leading axes.
-                repeat(x; sizes: Wholes) "_nd" -> ByHand,
+                repeat(x; sizes: Wholes) "repeat_nd" -> ByHand,
                 /// Each place along one axis `dim`, or with none each value, `repeats` times in a row.
-                repeat_interleave(x; repeats: Count, dim: Axes = ALL) "_nd" -> Values,
-                /// `x` in reverse order along `dims`.
-                flip(x; dims: Axes) "_nd" -> ByHand,
+                repeat_interleave(x; repeats: Count, dim: Axes = ALL) "repeat_interleave_nd" -> Values,
+                /// `x` in reverse order along `dims`, or with none along all.
+                flip(x; dims: Axes = ALL) "flip_nd" -> ByHand,
                 /// `x` moved along each of `dims` by its shift, where what leaves at one end enters at
                 /// the other. With no `dims`, the values move in row-major order.
-                roll(x; shifts: Wholes, dims: Axes = ALL) "_nd" -> Values,
+                roll(x; shifts: Wholes, dims: Axes = ALL) "roll_nd" -> Values,
                 /// `x` with more places. `pad` has how many go before and after, for the last axis
                 /// first. Constant padding is `value` or 0, and cuts places off if it is negative.
-                pad(x [value]; pad: Wholes, mode: Padding = CONSTANT) "_nd" -> ByHand,
+                pad(x [value]; pad: Wholes, mode: Padding = CONSTANT) "pad_nd" -> ByHand,
                 /// The matrix that has a vector as its `diagonal`, or that diagonal of a matrix.
                 diag(x; diagonal: Whole = 0) -> Values,
                 /// For each int32 class in `x`, a row of int32 that is 1 at the class and 0 elsewhere.
                 one_hot(x; num_classes: Count) -> Values,
                 /// A copy of `x` in which each value of `src`, or a single one, is put at the place
                 /// along `dim` that the int32 `index` has for it. Of repeats, the last stays.
-                scatter(x, index, src; dim: Axis) "_nd" -> ByHand,
-                /// As `scatter`, for floats that are added there. Repeats add up.
-                scatter_add(x, index, src; dim: Axis) "_nd" -> ByHand,
+                scatter(x, index, src; dim: Axis) "scatter_nd" -> ByHand,
+                /// As `scatter`, for values that are added there. Repeats add up. Int32 with
+                /// int32 gives int32, and an overflow makes the compute fail.
+                scatter_add(x, index, src; dim: Axis) "scatter_add_nd" -> ByHand,
 
                 /// Normalises each channel of `x [batch, channels, ..]`, and then applies `weight` and
                 /// `bias`. With `training` it takes the batch's mean and variance, and writes to any
@@ -195,6 +266,19 @@ macro_rules! with_op_table {
                     mode: Interpolation = NEAREST, align_corners: Flag = false) -> Values,
                 /// The means of `output_size` windows that cover `x [.., height, width]` evenly.
                 adaptive_avg_pool2d(x; output_size: Pair) -> Values,
+
+                /// Floats from the uniform distribution on [0, 1), in the shape that `x` has after
+                /// any resize. Each run draws new ones, and so advances the generator.
+                rand_like(x; generator: Generator) -> ByHand,
+                /// As `rand_like`, from the standard normal distribution.
+                randn_like(x; generator: Generator) -> ByHand,
+                /// Floats that are 1 with the probabilities `x`, and otherwise 0. One that is not
+                /// from 0 to 1 makes the compute fail.
+                bernoulli(x; generator: Generator) -> ByHand,
+                /// From each row of weights in `x [.., n]`, `num_samples` int32 places, each drawn in
+                /// proportion to its weight, and with `replacement` perhaps again. The compute fails
+                /// if a weight is negative or not finite, or if too few are above 0.
+                multinomial(x; num_samples: Count, replacement: Flag, generator: Generator) -> ByHand,
 
                 /// `cross_entropy` with a `weight` for each class, by which a mean over int32 classes
                 /// goes too, and with `label_smoothing` of each target spread over all the classes.
@@ -218,53 +302,53 @@ macro_rules! with_op_table {
 
                 /// The sum over the axes `dim`, or over all if none is given. With `keepdim` they
                 /// stay, with length 1. The other reductions take those two likewise.
-                sum(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                sum(x; dim: Axes = ALL, keepdim: Keep = false) "sum_nd" -> Values,
                 /// The mean, in float32.
-                mean(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                mean(x; dim: Axes = ALL, keepdim: Keep = false) "mean_nd" -> Values,
                 /// The greatest value, or NaN if there is one.
-                max(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                max(x; dim: Axes = ALL, keepdim: Keep = false) "max_nd" -> Values,
                 /// The least value, or NaN if there is one.
-                min(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                min(x; dim: Axes = ALL, keepdim: Keep = false) "min_nd" -> Values,
                 /// The first index of the `max`, as int32. Over several axes, indices are counted
                 /// in row-major order.
-                argmax(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                argmax(x; dim: Axes = ALL, keepdim: Keep = false) "argmax_nd" -> Values,
                 /// The first index of the `min`, likewise.
-                argmin(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                argmin(x; dim: Axes = ALL, keepdim: Keep = false) "argmin_nd" -> Values,
                 /// Whether any value is true or not 0, which none of no values is.
-                any(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Bool,
+                any(x; dim: Axes = ALL, keepdim: Keep = false) "any_nd" -> Bool,
                 /// Whether every value is true or not 0, which all of no values are.
-                all(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Bool,
+                all(x; dim: Axes = ALL, keepdim: Keep = false) "all_nd" -> Bool,
                 /// The product. Integers give int32, and an overflow makes the compute fail.
-                prod(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                prod(x; dim: Axes = ALL, keepdim: Keep = false) "prod_nd" -> Values,
                 /// The middle value or the lesser of the two, or NaN if there is one.
-                median(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                median(x; dim: Axes = ALL, keepdim: Keep = false) "median_nd" -> Values,
                 /// Each value plus all before it along `dim`. Integers and bools give int32.
-                cumsum(x; dim: Axis) "_nd" -> Values,
+                cumsum(x; dim: Axis) "cumsum_nd" -> Values,
                 /// Each value times all before it along `dim`, likewise.
-                cumprod(x; dim: Axis) "_nd" -> Values,
+                cumprod(x; dim: Axis) "cumprod_nd" -> Values,
                 /// The variance: the squares about the mean, over their count less `correction`.
                 var(x; dim: Axes = ALL, keepdim: Keep = false, correction: Real = 1.0)
-                    "_nd" -> Values,
+                    "var_nd" -> Values,
                 /// The standard deviation, which is the root of `var`.
                 std(x; dim: Axes = ALL, keepdim: Keep = false, correction: Real = 1.0)
-                    "_nd" -> Values,
+                    "std_nd" -> Values,
                 /// `log(sum(e^x))`, without overflow.
-                logsumexp(x; dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                logsumexp(x; dim: Axes = ALL, keepdim: Keep = false) "logsumexp_nd" -> Values,
                 /// The `p`-norm, for `p` from 1 to infinity. At zero its gradient is zero.
-                norm(x; p: Real = 2.0, dim: Axes = ALL, keepdim: Keep = false) "_nd" -> Values,
+                norm(x; p: Real = 2.0, dim: Axes = ALL, keepdim: Keep = false) "norm_nd" -> Values,
                 /// `x` over its `p`-norm along `dim`, or over `eps` if that is greater.
-                normalize(x; p: Real = 2.0, dim: Axis = 1, eps: Real = 1e-12) "_nd" -> Values,
+                normalize(x; p: Real = 2.0, dim: Axis = 1, eps: Real = 1e-12) "normalize_nd" -> Values,
                 /// The cosine of the angle between `a` and `b` along `dim`. A norm below `eps`
                 /// counts as `eps`.
-                cosine_similarity(a, b; dim: Axis = 1, eps: Real = 1e-8) "_nd" -> Values,
+                cosine_similarity(a, b; dim: Axis = 1, eps: Real = 1e-8) "cosine_similarity_nd" -> Values,
                 /// The indices that would sort `x` along `dim`, as int32. NaN is the greatest,
                 /// and equal values keep their order.
-                argsort(x; dim: Axis = -1, descending: Flag = false) "_nd" -> Values,
+                argsort(x; dim: Axis = -1, descending: Flag = false) "argsort_nd" -> Values,
                 /// The values in the order of `argsort`, and its `indices`.
-                sort(x; dim: Axis = -1, descending: Flag = false) "_nd" -> Values + indices,
+                sort(x; dim: Axis = -1, descending: Flag = false) "sort_nd" -> Values + indices,
                 /// The `k` greatest values along `dim`, greatest first, and their `indices`. Without
                 /// `largest`, the least, least first.
-                topk(x; k: Count, dim: Axis = -1, largest: Flag = true) "_nd" -> Values + indices,
+                topk(x; k: Count, dim: Axis = -1, largest: Flag = true) "topk_nd" -> Values + indices,
             }
         }
     };
@@ -281,17 +365,30 @@ macro_rules! with_op_signatures {
         unary { $($(#[doc = $u_doc:literal])* $unary:ident => $u_op:ident,)* }
         binary { $($(#[doc = $b_doc:literal])* $binary:ident => $b_op:ident,)* }
         comparisons { $($(#[doc = $c_doc:literal])* $comparison:ident => $c_op:ident $c_name:literal,)* }
+        primitive { $($primitive:tt)* }
         composed { $($composed:tt)* }
     ) => {
         $then! {
             $($(#[doc = $b_doc])* $binary(a, b) -> Values,)*
             $($(#[doc = $c_doc])* $comparison(a, b) -> Operator,)*
             $($(#[doc = $u_doc])* $unary(x) -> Values,)*
+            $($primitive)*
             $($composed)*
         }
     };
 }
 pub(crate) use with_op_signatures;
+
+/// The name of a row's C call.
+macro_rules! symbol {
+    ($name:ident) => {
+        concat!("tnn_", stringify!($name))
+    };
+    ($name:ident $in_c:literal) => {
+        concat!("tnn_", $in_c)
+    };
+}
+pub(crate) use symbol;
 
 /// The type in Rust of a kind of setting, under the name that it has where this is used.
 macro_rules! setting_type {
@@ -327,6 +424,9 @@ macro_rules! setting_type {
     };
     (Interpolation) => {
         Interpolation
+    };
+    (Generator) => {
+        &Generator
     };
     (Flag) => {
         bool

@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use common::*;
 use tannin::{
-    AdamW, AttentionOptions, CrossEntropyOptions, DType, Generator, Optimizer, Result, Session,
+    AdamW, AttentionOptions, CrossEntropyOptions, DType, Generator, Optimizer, ParameterGroup,
+    Result, Session,
 };
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
@@ -38,7 +39,7 @@ fn allocations_in(work: impl FnOnce() -> Result<()>) -> usize {
     ALLOCATIONS.load(SeqCst) - before
 }
 
-fn in_training_steps(s: &mut Session) -> Result<usize> {
+fn in_training_steps(s: &mut Session, groups: usize) -> Result<usize> {
     let (ids, generator) = (s.input(DType::I32, &[9])?, Generator::new(0)?);
     let weights @ [table, gain] = [s.weight(DType::F32, &[50, 16])?, s.weight(DType::F32, &[16])?];
     let x = s.get_rows(table, ids).and_then(|x| s.layer_norm(x, gain, None, 1e-5))?;
@@ -46,11 +47,16 @@ fn in_training_steps(s: &mut Session) -> Result<usize> {
     let x = s.gelu(x).and_then(|x| s.dropout(x, 0.1, &generator))?;
     let logits = s.linear(x, table)?;
     let loss = s.cross_entropy(logits, ids, CrossEntropyOptions::default())?;
-    let optimizer = Optimizer::new(AdamW::default(), 0.1, &[s.shape(table)?, s.shape(gain)?])?;
-    let optimizer = optimizer.with_max_norm(1.0)?;
+    let shapes = [s.shape(table)?, s.shape(gain)?];
+    let groups = shapes.chunks(shapes.len() / groups);
+    let groups = Vec::from_iter(groups.map(|own| ParameterGroup::new(AdamW::default(), 0.1, own)));
+    let optimizer = Optimizer::from_groups(&groups)?.with_max_norm(1.0)?;
     optimizer.minimize(s, loss, &weights).and_then(|step| s.realize(step))?;
     Ok(allocations_in(|| {
-        (0..5).try_for_each(|_| s.upload(ids, &[7; 9]).and(optimizer.set_lr(0.01)).and(s.compute()))
+        (0..5).try_for_each(|_| {
+            optimizer.set_group_lrs(&[0.02; 2][..groups.len()]).and(optimizer.set_lr(0.01))?;
+            s.upload(ids, &[7; 9]).and(s.compute())
+        })
     }))
 }
 
@@ -85,7 +91,7 @@ fn a_replay_allocates_nothing_from_the_first_compute_on() {
                 }
                 Ok(())
             });
-            assert_eq!((replays, in_training_steps(s)?), (0, 0));
+            assert_eq!([replays, in_training_steps(s, 1)?, in_training_steps(s, 2)?], [0; 3]);
             Ok(())
         });
     }

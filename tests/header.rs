@@ -44,7 +44,8 @@ fn the_header_matches_the_source() {
     let generated = generate("src/capi/mod.rs", |_| {})
         .replace("struct {\n  // Its key", "struct tnn_metadata {\n  // Its key")
         .replace("const tnn_metadata *items", "const struct tnn_metadata *items");
-    let (before, after) = generated.split_at(generated.find("// a where `condition`").unwrap());
+    let (before, after) =
+        generated.split_at(generated.find("// A TNN_F32 constant with no axes").unwrap());
     let calls: String = OP_TABLE.iter().map(declaration).collect();
     check("include/tannin.h", &[before, &calls, after].concat());
 }
@@ -65,6 +66,7 @@ fn declaration(op: &TableOp) -> String {
             Setting::Pair(_) => format!("int {name}_h, int {name}_w"),
             Setting::Wholes(_) => format!("const int64_t *{name}, size_t {name}_count"),
             Setting::Factors(_) => format!("const double *{name}, size_t {name}_count"),
+            Setting::Generator(_) => format!("tnn_generator *{name}"),
             _ => format!("int {name}"),
         });
         note += &match default {
@@ -85,13 +87,13 @@ fn declaration(op: &TableOp) -> String {
         text +=
             &format!("// Unless `{name}` is NULL, it receives that tensor, or NULL on failure.\n");
     }
-    let start = format!("tnn_tensor *tnn_{}{}(", op.name, op.suffix);
+    let start = format!("tnn_tensor *{}(", op.symbol);
     let fits = start.len() + parameters.join(", ").len() + 2 <= 100;
     let between = if fits { ", ".into() } else { format!(",\n{}", " ".repeat(start.len())) };
     format!("{text}{note}{start}{});\n\n", parameters.join(&between))
 }
 
-/// The parameters and the result of an op's method. Up to `dim`, they may be given by position.
+/// The parameters and the result of an op's method.
 fn signature(op: &TableOp, receiver: Option<&str>) -> String {
     let type_of = |setting: &Setting| match setting {
         Setting::Real(_) => "Numeric",
@@ -102,15 +104,15 @@ fn signature(op: &TableOp, receiver: Option<&str>) -> String {
         Setting::Loss(_) => "reduction",
         Setting::Axes(_) | Setting::Wholes(_) => "dims?",
         Setting::Flag(_) | Setting::Keep(_) => "bool",
+        Setting::Generator(_) => "Generator",
     };
     let settings = op.settings.iter().map(|(name, default, _)| (*name, type_of(default)));
     let named: Vec<_> =
         op.optional.iter().map(|&x| (x, "(T | Numeric)?")).chain(settings).collect();
-    let positions = named.iter().position(|own| own.0 == "dim").map_or(named.len(), |at| at + 1);
 
     let operands = op.operands[1..].iter().map(|name| format!("T | Numeric {name}"));
     let parameters: Vec<_> = (receiver.map(String::from).into_iter().chain(operands))
-        .chain(named[..positions].iter().map(|(name, type_)| format!("?{type_} {name}")))
+        .chain(named[..op.positional()].iter().map(|(name, type_)| format!("?{type_} {name}")))
         .chain(named.iter().map(|(name, type_)| format!("?{name}: {type_}")))
         .collect();
     let result = match (op.gives, op.more_results) {

@@ -15,6 +15,10 @@ pub fn unary(w: &mut Writer, op: Unary, x: NodeId, y: NodeId, dy: NodeId) -> Res
             Unary::Log2 => return w.with(Mul, x, LN_2).and_then(|by| w.binary(Div, dy, by)),
             Unary::Log10 => return w.with(Mul, x, LN_10).and_then(|by| w.binary(Div, dy, by)),
             Unary::Log1p => return w.with(Add, x, 1.0).and_then(|by| w.binary(Div, dy, by)),
+            Unary::Atan => {
+                let by = w.mul(x, x).and_then(|square| w.with(Add, square, 1.0))?;
+                return w.binary(Div, dy, by);
+            }
             Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sign => return w.filled(0.0, x),
             Unary::Sqrt => return w.binary(Add, y, y).and_then(|twice| w.binary(Div, dy, twice)),
             Unary::Relu => return w.with(Le, y, 0.0).and_then(|flat| w.except_where(flat, dy)),

@@ -142,6 +142,7 @@ fn through(w: &mut Writer, op: Op, x: &[NodeId], y: NodeId, dy: NodeId) -> Resul
 
         // These read no float operand, or have no float result, so no gradient comes this way.
         Op::Constant(_)
+        | Op::Check(_)
         | Op::TopK(_)
         | Op::Argsort { .. }
         | Op::Random(_)

@@ -70,7 +70,8 @@ pub use registry::register;
 
 use crate::error::Result;
 pub use crate::graph::{
-    Attention, Axes, Axis, Binary, Norm, Number, Op, Pooling, Real, Reduction, Rope, Sliding, Unary,
+    Attention, Axes, Axis, Binary, Norm, Number, Op, Pooling, Real, Reduction, Requirement, Rope,
+    Sliding, Unary,
 };
 use crate::plan::Fusion;
 pub use crate::plan::{Operation, Plan, Step, ValueId};

@@ -23,7 +23,7 @@ pub struct Functions {
 }
 
 /// Gives each array a handle, or none of them.
-fn export_all(arrays: Vec<Array>, handles: &mut [*mut tnn_array]) -> Result<()> {
+pub fn export_all(arrays: Vec<Array>, handles: &mut [*mut tnn_array]) -> Result<()> {
     for (index, array) in arrays.into_iter().enumerate() {
         handles[index] = array::export(array).inspect_err(|_| {
             for handle in &mut handles[..index] {

@@ -25,6 +25,7 @@ mod buffer;
 mod place;
 
 mod array;
+mod counting;
 mod function;
 mod interrupt;
 

@@ -69,7 +69,7 @@ fn every_op_has_a_case() {
         Attention GetRows TakeAlong IndexAdd Concat Cast Im2col Conv Pool CopyInto SetRows
         CrossEntropy Dropout Random Advance SumSquares CrossEntropyBackward NormBackward
         AttentionBackward PoolBackward SliceAdd ScatterAlong Col2im Sgd AdamW Adam RmsProp
-        Divmod RoutedLinear RoutedLinearBackward Scan PutAlong RandInt
+        Divmod RoutedLinear RoutedLinearBackward Scan PutAlong RandInt Check
     }
     let names = (Unary::ALL.iter().map(|op| op.name()))
         .chain(Binary::ALL.iter().map(|op| op.name()))

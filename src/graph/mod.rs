@@ -29,8 +29,8 @@ pub use node::{Label, Node, Source};
 pub use op::{MAX_OPERANDS, Op};
 use rules::Operand;
 pub use settings::{
-    Attention, Binary, Norm, Number, PAGE_LEN, Pairing, Pooling, Real, Reduction, Rope, Sliding,
-    Unary,
+    Attention, Binary, Norm, Number, PAGE_LEN, Pairing, Pooling, Real, Reduction, Requirement,
+    Rope, Sliding, Unary,
 };
 pub use tape::Tape;
 use view::Form;

@@ -1,7 +1,8 @@
 //! The closed set of ops.
 
 use super::{
-    Attention, Axes, Axis, Binary, Norm, Number, Pooling, Real, Reduction, Rope, Sliding, Unary,
+    Attention, Axes, Axis, Binary, Norm, Number, Pooling, Real, Reduction, Requirement, Rope,
+    Sliding, Unary,
 };
 use crate::tensor::{DType, Distribution};
 
@@ -99,6 +100,9 @@ pub enum Op {
     PutAlong,
     /// `base`, `indices`, `rows`.
     IndexAdd,
+    /// One int32, of which the result is a copy. It is checked as an index below 1 is, so anything
+    /// but 0 makes the compute fail.
+    Check(Requirement),
     /// One or more tensors of the result's type, with any strides.
     Concat(Axis),
     /// `x` of any type and strides, copied in row-major order. The result may have another shape.
@@ -176,7 +180,8 @@ pub enum Op {
         step: usize,
     },
     /// `base`, `indices`, `values`. A copy of `base`, with each value added where
-    /// [`TakeAlong`](Self::TakeAlong) would take it from.
+    /// [`TakeAlong`](Self::TakeAlong) would take it from. The two are both float32, or both int32,
+    /// and then it fails if a sum overflows.
     ScatterAlong,
     /// `base`, `columns`. A copy of `base`, with each value added where [`Im2col`](Self::Im2col)
     /// would take it from.
@@ -263,6 +268,7 @@ impl Op {
             Self::TakeAlong => "take_along",
             Self::PutAlong => "put_along",
             Self::IndexAdd => "index_add",
+            Self::Check(_) => "check",
             Self::Concat(_) => "concat",
             Self::Cast(_) => "cast",
             Self::Im2col(..) => "im2col",

@@ -113,6 +113,7 @@ pub(super) fn infer(op: &Op, x: &[Operand]) -> Result<TensorType> {
         Op::PutAlong => indexing::put_along(&x[0], &x[1], &x[2]),
         Op::IndexAdd => indexing::index_add(&x[0], &x[1], &x[2]),
         Op::SetRows => indexing::set_rows(&x[0], &x[1], &x[2]),
+        Op::Check(_) => x[0].check_integer().map(|()| *x[0].ty),
         Op::Concat(axis) => shape::concat(x, axis),
         Op::Cast(dtype) => shape::cast(&x[0], dtype),
         Op::CopyInto => shape::copy_into(&x[0], &x[1]),
@@ -137,6 +138,9 @@ pub(super) fn infer(op: &Op, x: &[Operand]) -> Result<TensorType> {
         }
         Op::PoolBackward(_, kernel, by) => reverse(conv::pool(&x[0], kernel, by)?, &x[0], &x[1]),
         Op::SliceAdd { axis, start, step } => shape::slice_add(&x[0], &x[1], axis, start, step),
+        Op::ScatterAlong if x.iter().all(|x| x.ty.dtype == DType::I32) => {
+            indexing::put_along(&x[0], &x[1], &x[2])
+        }
         Op::ScatterAlong => reverse(indexing::take_along(&x[0], &x[1])?, &x[0], &x[2]),
         Op::Col2im(kernel, by) => reverse(conv::im2col(&x[0], kernel, by)?, &x[0], &x[1]),
     }

@@ -35,6 +35,7 @@ macro_rules! elementwise {
         unary { $($(#[$u_doc:meta])* $unary:ident => $u_op:ident,)* }
         binary { $($(#[$b_doc:meta])* $binary:ident => $b_op:ident,)* }
         comparisons { $($(#[$c_doc:meta])* $comparison:ident => $c_op:ident $c_name:literal,)* }
+        primitive $primitive:tt
         composed $composed:tt
     ) => {
         named! {
@@ -83,6 +84,37 @@ named! {
     Pooling {
         Max = "max_pool2d",
         Average = "avg_pool2d",
+    }
+}
+
+/// What an [`Op::Check`] asks of some values.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Requirement {
+    /// Each is from 0 to 1.
+    Probabilities,
+    /// Each is finite, and not below 0.
+    Weights,
+    /// Each row has a weight above 0 for every draw.
+    EnoughWeights,
+}
+
+impl Requirement {
+    /// What the compute fails with if it is not met.
+    pub(crate) fn complaint(self) -> &'static str {
+        match self {
+            Self::Probabilities => {
+                "bernoulli was given a value that is no probability; give numbers from 0 to 1"
+            }
+            Self::Weights => {
+                "multinomial was given a weight that is negative, infinite or NaN; give finite \
+                 weights of 0 or more, and for logits their softmax"
+            }
+            Self::EnoughWeights => {
+                "multinomial ran out of weights in a row; give enough above 0: one for each \
+                 sample, or with replacement, one in all"
+            }
+        }
     }
 }
 

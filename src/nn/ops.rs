@@ -38,7 +38,7 @@ macro_rules! from_table {
         $name:ident(
             $($operand:ident),* $([$($optional:ident),*])?
             $(; $($setting:ident: $kind:ident $(= $default:expr)?),*)?
-        ) $($suffix:literal)? -> $gives:ident $(+ $second:ident)?,
+        ) $($in_c:literal)? -> $gives:ident $(+ $second:ident)?,
     )*) => {$(
         from_table! {
             @ $name($($operand),* $([$($optional),*])? $(; $($setting: setting_type!($kind)),*)?)
@@ -59,49 +59,20 @@ macro_rules! from_table {
 
 impl Var<'_> {
     with_op_signatures!(from_table);
-    from_table!(@ top_k(x; k: usize) indices);
 
     methods! {
-        select(a, b);
-        matmul(b);
         linear(weight);
-
-        softmax(; axis: isize);
-        log_softmax(; axis: isize);
-        layer_norm([weight, bias]; eps: f32);
-        rms_norm([weight]; eps: f32);
-        soft_cap(; cap: f32);
         causal_mask(; past: impl Into<Option<usize>>);
-
-        get_rows(indices);
-        take_along(indices);
         index_add(indices, rows);
         set_rows(indices, rows);
-
-        reshape(; shape: &[isize]);
-        flatten(; first: isize, last: isize);
-        unflatten(; axis: isize, lengths: &[isize]);
-        permute(; axes: &[isize]);
-        transpose(; a: isize, b: isize);
         slice(; axis: isize, range: impl RangeBounds<isize>);
         slice_by(; axis: isize, range: impl RangeBounds<isize>, step: usize);
         broadcast_to(; shape: &[usize]);
         cast(; dtype: DType);
-        copy_into(source);
-
         conv1d(weight [bias]; options: ConvOptions<1>);
         conv2d(weight [bias]; options: ConvOptions<2>);
         im2col(; kernel: [usize; 2], options: ConvOptions<2>);
-        max_pool2d(; kernel: [usize; 2], stride: [usize; 2], padding: [usize; 2]);
-        avg_pool2d(; kernel: [usize; 2], stride: [usize; 2], padding: [usize; 2]);
-
         cross_entropy(targets; options: CrossEntropyOptions);
-        dropout(; probability: f32, from: &Generator);
-        rand_like(; from: &Generator);
-        randn_like(; from: &Generator);
-        bernoulli(; from: &Generator);
-        multinomial(; samples: usize, replacement: bool, from: &Generator);
-        detach();
     }
 
     /// [`Session::softmax_with`].
@@ -167,6 +138,16 @@ impl Var<'_> {
     /// [`Session::split`].
     pub fn split(&self, sizes: &[usize], axis: isize) -> Vec<Self> {
         self.several(sizes.len(), self.ask(|s, x| s.split(x, sizes, axis)))
+    }
+
+    /// [`Session::chunk`]. An error is carried by one value for each of the `chunks`.
+    pub fn chunk(&self, chunks: usize, axis: isize) -> Vec<Self> {
+        self.several(chunks.max(1), self.ask(|s, x| s.chunk(x, chunks, axis)))
+    }
+
+    /// [`Session::unbind`]. An error is carried by one value.
+    pub fn unbind(&self, axis: isize) -> Vec<Self> {
+        self.several(1, self.ask(|s, x| s.unbind(x, axis)))
     }
 
     fn apply_to_all(

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{Step, Tables};
 use crate::error::{Result, error};
-use crate::graph::{Op, Operands, PAGE_LEN};
+use crate::graph::{Op, Operands, PAGE_LEN, Requirement};
 use crate::tensor::{Layout, Shape};
 
 /// An op, and how its operands and its result lie in memory. It prints as a one-line description.
@@ -23,6 +23,8 @@ pub struct Indices {
     /// One that is allowed all the same.
     pub ignored: Option<i32>,
     noun: &'static str,
+    /// What a stray index means, if it is no mistake of its own.
+    requirement: Option<Requirement>,
 }
 
 impl Operation {
@@ -56,6 +58,7 @@ impl Indices {
     fn of<'a>(op: &Op, shape: impl Fn(usize) -> &'a Shape, count: usize) -> Option<Self> {
         let (operand, bound, noun) = match op {
             Op::GetRows | Op::IndexAdd | Op::SetRows => (1, shape(0)[0], "index"),
+            Op::Check(_) => (0, 1, "check"),
             Op::RoutedLinear | Op::RoutedLinearBackward => (1, shape(0)[0], "expert"),
             Op::CrossEntropy(_) | Op::CrossEntropyBackward(_)
                 if shape(1).len() < shape(0).len() =>
@@ -80,7 +83,8 @@ impl Indices {
             Op::CrossEntropy(ignored) | Op::CrossEntropyBackward(ignored) => Some(ignored),
             _ => None,
         };
-        Some(Self { operand, bound, ignored, noun })
+        let requirement = if let Op::Check(of) = *op { Some(of) } else { None };
+        Some(Self { operand, bound, ignored, noun, requirement })
     }
 
     /// Checks some of the indices, of which `first` come before these.
@@ -90,6 +94,9 @@ impl Indices {
             Some(index) != ignored && usize::try_from(index).ok().is_none_or(|index| index >= bound)
         };
         let Some(at) = indices.iter().position(strays) else { return Ok(()) };
+        if let Some(unmet) = self.requirement {
+            return Err(error!(Argument, "{}", unmet.complaint()));
+        }
         Err(error!(
             Argument,
             "{noun} {}, at position {}, is out of range; give one that is at least 0 and below \

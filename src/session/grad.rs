@@ -4,7 +4,7 @@ use super::run::Goal;
 use super::{Session, Tensor};
 use crate::autograd::{self, Request};
 use crate::error::{Result, ensure};
-use crate::graph::{Graph, NodeId, Tape, View};
+use crate::graph::{Graph, NodeId, Tape};
 use crate::session::store::Store;
 
 /// The settings of [`Session::grad_with`].
@@ -56,11 +56,6 @@ impl Session {
         options: GradOptions,
     ) -> Result<Vec<Tensor>> {
         Ok(self.differentiate(result, wanted, options, false)?.into_iter().flatten().collect())
-    }
-
-    /// A view of `x` through which no gradient passes.
-    pub fn detach(&mut self, x: Tensor) -> Result<Tensor> {
-        self.view(x, View::Detach)
     }
 
     pub(crate) fn differentiate(

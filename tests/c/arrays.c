@@ -207,7 +207,39 @@ static void a_refused_call_of_a_function_stores_nothing(void) {
     tnn_array_free(a), tnn_array_free(integer), tnn_array_free(result);
 }
 
+static tnn_array *whole(int dtype, const char *text) {
+    literal l = parse(text);
+    return tnn_array_new(dtype, l.shape, l.rank, l.integers, l.count * sizeof(int32_t));
+}
+
+/* Whether `a` equals `wanted`, type and all. It frees both. */
+static int is(tnn_array *a, tnn_array *wanted) {
+    int same = tnn_array_dtype(a) == tnn_array_dtype(wanted) && tnn_array_is_close(a, wanted, 0, 0) == 1;
+    return tnn_array_free(a), tnn_array_free(wanted), same;
+}
+
+/* The results are PyTorch's; tests/counting.rs takes the same from its fixture. */
+static void shapes_that_depend_on_values_come_from_arrays(void) {
+    tnn_array *classes = whole(TNN_I32, "6: 4 1 1 0 4 4"), *x = array("7: -1 0 0.5 1 2 2.5 nan");
+    tnn_array *mask = whole(TNN_BOOL, "6: 1 0 0 0 1 1"), *weights = array("6: 1 2 3 4 5 6");
+    tnn_array *inverse, *counts;
+    CHECK(is(tnn_array_masked_select(weights, mask), array("3: 1 5 6")));
+    CHECK(is(tnn_array_nonzero(classes), whole(TNN_I32, "5 1: 0 1 2 4 5")));
+    CHECK(is(tnn_array_unique(classes, NULL, NULL), whole(TNN_I32, "3: 0 1 4")));
+    CHECK(is(tnn_array_unique(classes, &inverse, &counts), whole(TNN_I32, "3: 0 1 4")));
+    CHECK(is(inverse, whole(TNN_I32, "6: 2 1 1 0 2 2")) && is(counts, whole(TNN_I32, "3: 1 2 3")));
+    CHECK(is(tnn_array_bincount(classes, 0), whole(TNN_I32, "5: 1 2 0 0 3")));
+    CHECK(is(tnn_array_bincount_with(classes, weights, 6), array("6: 4 5 0 0 12 0")));
+    CHECK(is(tnn_array_histc(x, 4, 0, 2), array("4: 1 1 1 1")));
+
+    REFUSED(tnn_array_masked_select(x, x), NULL, "cast it to bool");
+    REFUSED(tnn_array_bincount(classes, -1), NULL, "minlength is -1");
+    tnn_array_free(classes), tnn_array_free(x), tnn_array_free(mask), tnn_array_free(weights);
+    CHECK(!tnn_array_unique(x, &inverse, &counts) && !inverse && !counts);
+}
+
 int main(void) {
+    RUN(shapes_that_depend_on_values_come_from_arrays);
     RUN(an_array_describes_itself_and_moves_byte_ranges);
     RUN(impossible_arrays_are_refused);
     RUN(a_snapshot_shares_memory_until_either_is_written);

@@ -45,6 +45,8 @@ static void unary_ops_give_their_functions(void) {
     FLOATS(tnn_sqrt(s, x), "2: nan 1.414214");
     FLOATS(tnn_rsqrt(s, x), "2: nan 0.707107");
     FLOATS(tnn_sin(s, x), "2: -0.841471 0.909297");
+    FLOATS(tnn_atan(s, x), "2: -0.785398 1.107149");
+    FLOATS(tnn_soft_cap(s, x, 2), "2: -0.924234 1.523188");
     FLOATS(tnn_leaky_relu(s, x, 0.25), "2: -0.25 2");
     FLOATS(tnn_clamp(s, x, TNN_NONE, tnn_scalar_f32(s, 1)), "2: -1 1");
     FLOATS(tnn_var_nd(s, x, (int[]){0}, 1, TNN_KEEP_AXES, 0), "1: 2.25");
@@ -76,11 +78,21 @@ static void lists_and_modes_reach_the_ops_that_rearrange(void) {
     FLOATS(parts[1], "2 2: 2 3 5 6");
     FLOATS(tnn_einsum(s, "ij,ik->jk", parts, 2), "1 2: 22 27");
     CHECK(tnn_split_nd(s, x, 1, (int64_t[]){1, 1}, 2, parts) == TNN_ERR_SHAPE && !parts[0]);
+    tnn_tensor *five[5];
+    CHECK(tnn_chunk_nd(s, x, 1, five, 2) == 2);
+    FLOATS(five[0], "2 2: 1 2 4 5");
+    FLOATS(five[1], "2 1: 3 6");
+    CHECK(tnn_chunk_nd(s, x, 0, five, 5) == 2 && five[1] && !five[2] && !five[4]);
+    REFUSED(tnn_chunk_nd(s, x, 0, five, 0), TNN_ERR_ARGUMENT, "1 or more");
+    CHECK(tnn_unbind_nd(s, x, -1, five, 5) == 3 && !five[3]);
+    FLOATS(five[2], "2: 3 6");
+    REFUSED(tnn_unbind_nd(s, x, -1, five, 2), TNN_ERR_ARGUMENT, "3 parts");
 
     tnn_tensor *pair[] = {integers("2: 1 0"), integers("2: 0 2")};
     FLOATS(tnn_index_nd(s, x, pair, 2), "2: 4 3");
     INTEGERS(tnn_stack_nd(s, pair, 2, 1), "2 2: 1 0 0 2");
     FLOATS(tnn_scatter_nd(s, x, integers("2 1: 2 0"), floats(": 9"), 1), "2 3: 1 2 9 9 5 6");
+    INTEGERS(tnn_scatter_add_nd(s, pair[1], integers("3: 1 0 1"), tnn_scalar_i32(s, 5), 0), "2: 5 12");
     INTEGERS(tnn_arange(s, 3), "3: 0 1 2");
     FLOATS(tnn_linspace(s, 1, -1, 5), "5: 1 0.5 0 -0.5 -1");
     FLOATS(tnn_linspace(s, 1, -1, 1), "1: 1");
@@ -171,6 +183,21 @@ static void attention_takes_each_setting(void) {
     FLOATS(tnn_attention(s, q, k, v, integers("2: 0 1"), none, 1, 0), "1 2 1: 20 20");
     FLOATS(tnn_attention(s, q, k, v, none, integers(": 1"), 1, 0), "1 2 1: 10 10");
     REFUSED(tnn_attention(s, q, k, v, none, none, 1, TNN_LOG), NULL, "TNN_CAUSAL");
+
+    FLOATS(tnn_attention_with(s, q, k, v, none, none, none, 1, 1, 0), "1 2 1: 10 20");
+    tnn_tensor *bias = floats("2: 2.1972246 0");
+    FLOATS(tnn_attention_with(s, q, k, v, none, bias, none, 1, 2, TNN_CAUSAL), "1 2 1: 10 15");
+    REFUSED(tnn_attention_with(s, q, k, v, none, none, none, 1, -2, 0), NULL, "window is -2");
+    /* The second score becomes tanh(log(3)), which is 0.8. */
+    FLOATS(tnn_capped_attention(s, q, k, v, none, none, TNN_AUTO, 1), "1 2 1: 16.899745 16.899745");
+    FLOATS(tnn_capped_attention(s, q, k, v, integers("2: 1 0"), none, 1, 9), "1 2 1: 10 10");
+    FLOATS(tnn_capped_attention(s, q, k, v, none, bias, 0, 9), "1 2 1: 11 11");
+
+    FLOATS(tnn_alibi_slopes(s, 3, TNN_AUTO), "3 1 1: 0.0625 0.00390625 0.25");
+    /* Within 4096 tokens, the ramp runs from pair 2 to pair 6. */
+    tnn_tensor *factors = tnn_yarn_factors(s, 16, TNN_AUTO, 4, 4096, TNN_AUTO, TNN_AUTO);
+    FLOATS(tnn_div(s, floats(": 1"), factors), "8: 1 1 1 0.8125 0.625 0.4375 0.25 0.25");
+    REFUSED(tnn_yarn_factors(s, 16, 1e4, -1, 4096, 32, 1), NULL, "factor is -1");
 
     tnn_tensor *scores = floats("2 3: 1 2 3 4 5 6");
     FLOATS(tnn_causal_mask(s, scores, TNN_AUTO), "2 3: 1 2 -inf 4 5 6");
@@ -340,6 +367,10 @@ static void random_ops_draw_on_every_run_what_their_seed_says(void) {
         }
         CHECK(memcmp(runs[0], runs[1], 16) != 0 && memcmp(runs[0], runs[2], 16) == 0);
     }
+    REFUSED(compute(tnn_multinomial(s, floats("2: 2 -1"), 1, 0, g)), TNN_ERR_ARGUMENT, "negative");
+    REFUSED(compute(tnn_multinomial(s, floats("2: 2 0"), 2, 0, g)), TNN_ERR_ARGUMENT, "above 0");
+    INTEGERS(tnn_multinomial(s, floats("2: 0 2"), 3, 1, g), "3: 1 1 1");
+    FLOATS(tnn_bernoulli(s, floats("2: 0 1"), g), "2: 0 1");
     tnn_generator_free(g);
 }
 

@@ -293,6 +293,33 @@ static void a_step_decays_only_the_weights_that_were_reached(void) {
     tnn_array_free(reached), tnn_optimizer_free(sgd);
 }
 
+static void parameter_groups_keep_their_own_settings_and_rates(void) {
+    tnn_tensor *w[3] = {weight(": 8"), weight(": 8"), weight(": 8")};
+    tnn_optimizer *parts[] = {tnn_optimizer_new_sgd(s, w, 1, 0.5, 0, 0, 0),
+                              tnn_optimizer_new_sgd(s, w + 1, 2, 0.25, 0, 1, 0)};
+    CHECK(tnn_optimizer_skip_decay(parts[1], w[2]) == 0);
+    tnn_optimizer *sgd = tnn_optimizer_new_groups(parts, 2);
+    tnn_tensor *loss = half_square(tnn_stack_nd(s, w, 3, 0));
+    CHECK(compute(tnn_optimizer_minimize(sgd, loss)) == 0);
+    CHECK(reads(w[0], TNN_F32, ": 4") && reads(w[1], TNN_F32, ": 4") && reads(w[2], TNN_F32, ": 6"));
+
+    double rates[3];
+    CHECK(tnn_optimizer_group_lrs(sgd, rates, 3) == 2 && rates[0] == 0.5 && rates[1] == 0.25);
+    REFUSED(tnn_optimizer_set_lr(sgd, 1), TNN_ERR_STATE, "different rates");
+    REFUSED(tnn_optimizer_set_group_lrs(sgd, rates, 1), TNN_ERR_ARGUMENT, "1 rates for 2 groups");
+    REFUSED(tnn_optimizer_group_lrs(sgd, rates, 1), TNN_ERR_ARGUMENT, "capacity");
+    CHECK(tnn_optimizer_set_group_lrs(sgd, (double[]){0, 0.125}, 2) == 0 && tnn_compute(s) == 0);
+    CHECK(reads(w[0], TNN_F32, ": 4") && reads(w[1], TNN_F32, ": 3") && reads(w[2], TNN_F32, ": 5.25"));
+
+    tnn_optimizer *adam = tnn_optimizer_new_adam(s, w, 1, 1, 0.9, 0.999, 1e-8, 0);
+    REFUSED(tnn_optimizer_new_groups((tnn_optimizer *[]){adam, parts[1]}, 2), NULL, "one kind");
+    REFUSED(tnn_optimizer_new_groups((tnn_optimizer *[]){adam, adam}, 2), NULL, "given twice");
+    REFUSED(tnn_optimizer_new_groups(&sgd, 1), NULL, "has made steps");
+    REFUSED(tnn_optimizer_new_groups(NULL, 0), NULL, "nothing to train");
+    tnn_optimizer_free(parts[0]), tnn_optimizer_free(parts[1]);
+    tnn_optimizer_free(sgd), tnn_optimizer_free(adam);
+}
+
 int main(void) {
     RUN(stored_gradients_notice_a_write_to_borrowed_bytes);
     RUN_ON_EACH(a_step_decays_only_the_weights_that_were_reached);
@@ -304,6 +331,7 @@ int main(void) {
     RUN_ON_EACH(dropout_differs_on_each_run_and_repeats_after_a_reseed);
     RUN_ON_EACH(sgd_has_momentum_and_a_learning_rate_that_is_data);
     RUN_ON_EACH(given_gradients_are_clipped_and_decay_can_be_skipped);
+    RUN_ON_EACH(parameter_groups_keep_their_own_settings_and_rates);
     RUN_ON_EACH(adamw_follows_its_formula);
     RUN_ON_EACH(adam_and_rmsprop_take_their_settings_in_order);
     RUN_ON_EACH(accumulated_gradients_are_one_array_that_can_be_written);

@@ -67,4 +67,14 @@ class AttentionTest < GraphTest
   end
 
   def dot(a, b) = a.zip(b).sum { |x, y| x * y }
+
+  # The slopes are the paper's. Within 4096 tokens, YaRN's ramp runs from pair 2 to pair 6.
+  def test_alibi_and_yarn_are_tables_inside_a_block_too
+    assert_close [[[1.0 / 16]], [[1.0 / 256]], [[0.25]]], Tannin.alibi_slopes(3)
+    factors = Tannin.compile { 1 / Tannin.yarn_factors(16, factor: 4, original_context: 4096) }
+    assert_close [1, 1, 1, 0.8125, 0.625, 0.4375, 0.25, 0.25], factors.call
+    assert_refused(Tannin::InvalidArgumentError, "factor is 0") do
+      Tannin.yarn_factors(16, factor: 0, original_context: 4096)
+    end
+  end
 end

@@ -31,7 +31,7 @@ class OpTableTest < TanninTest
              else
                first.public_send(one[:op], *others, **keywords)
              end
-    return [first] if one[:op] == "[]="
+    return [first] if assigns?(one)
 
     [result, (others.compact if one[:op] == "batch_norm")].flatten.compact
   end
@@ -42,7 +42,9 @@ class OpTableTest < TanninTest
     value.is_a?(Tannin::Tensor) ? yield(value) : value
   end
 
-  def writes?(one) = (one[:op] in "[]=" | "batch_norm")
+  def assigns?(one) = one[:op].end_with?("=", "!")
+
+  def writes?(one) = assigns?(one) || one[:op] == "batch_norm"
 
   # The loss of table_pytorch.py, and the float operands that PyTorch has gradients for.
   def loss_and_leaves(one, result, operands)
@@ -95,7 +97,8 @@ class OpTableTest < TanninTest
   end
 
   def test_values_and_gradients_on_the_nodes_of_a_session
-    CASES[:cases].reject { _1[:eager] || (_1[:op] in "[]=" | "eye" | "linspace") }.each do |one|
+    cases = CASES[:cases].reject { _1[:eager] || assigns?(_1) || (_1[:op] in "eye" | "linspace") }
+    cases.each do |one|
       Tannin::Session.open do |session|
         operands = []
         node = ->(x) { session.weight(x.shape, dtype: x.dtype).tap { session.upload(_1, x) } }

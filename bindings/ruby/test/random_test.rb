@@ -70,11 +70,13 @@ class RandomTest < TanninTest
 
   def test_weights_that_make_no_distribution_are_refused
     bad = Tannin::InvalidArgumentError
-    [[1, -1], [1, Float::NAN], [0, 0]].product([true, false]) do |weights, replacement|
+    [[1, -1], [1, Float::NAN], [-1, -2]].product([true, false]) do |weights, replacement|
       assert_refused(bad, "finite weights") { Tannin.tensor(weights).multinomial(1, replacement:) }
     end
+    assert_refused(bad, "enough above 0") { Tannin.zeros(2).multinomial(1, replacement: true) }
     assert_refused(bad, "enough above 0") { Tannin.tensor([1, 0]).multinomial(2) }
-    assert_refused(bad, "from 0 to 1") { Tannin.tensor([1.5]).bernoulli }
+    error = assert_raises(bad) { Tannin.tensor([1.5]).bernoulli }
+    assert_match(/no probability; give numbers from 0 to 1\z/, error.message)
     assert_refused(bad, "greater high") { Tannin.randint(0, [2]) }
   end
 

@@ -1,5 +1,8 @@
 //! Steps that take indices as data. Those are checked before a kernel runs, so none is negative.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::kernels::transfer::Transfer;
@@ -8,7 +11,7 @@ use super::kernels::{Cpu, elementwise, indexing};
 use super::program::Kernel;
 use super::quant;
 use crate::backend::host::{Preference, StepMemory};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::graph::Op;
 use crate::plan::Operation;
 use crate::tensor::Layout;
@@ -43,7 +46,9 @@ pub fn scatter_along(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
     let [base, values] = [0, 2].map(|i| operation.operands()[i].shape());
     let width = indexing::scatter_width(cpu, base.elements(), values.elements());
     let lengths = [base, values].map(|x| x.length_from_end(0));
-    Box::new(ScatterAlong { cpu, lengths, overwrites: operation.op == Op::PutAlong, width })
+    let (overwrites, is_float) =
+        (operation.op == Op::PutAlong, operation.result().dtype().is_float());
+    Box::new(ScatterAlong { cpu, lengths, overwrites, is_float, width })
 }
 
 pub fn set_rows(cpu: Cpu, operation: &Operation) -> Box<dyn Kernel> {
@@ -134,6 +139,7 @@ struct ScatterAlong {
     /// Of a row of the base, and of a row of indices.
     lengths: [usize; 2],
     overwrites: bool,
+    is_float: bool,
     width: usize,
 }
 
@@ -142,12 +148,21 @@ impl Kernel for ScatterAlong {
         let floats = [0, 2].map(|i| cast_slice(memory.reads[i]));
         let (indices, out) = (cast_slice(memory.reads[1]), cast_slice_mut(memory.take_result()));
         let Self { cpu, lengths, .. } = *self;
-        match self.overwrites {
-            // Integers pass as the floats with their bits, which a copy leaves alone.
-            true => indexing::scatter_along(cpu, lengths, floats, indices, out, |_, new| new),
-            false => indexing::scatter_along(cpu, lengths, floats, indices, out, |a, b| a + b),
+        // Integers pass as the floats with their bits, which a copy leaves alone.
+        let overflows = AtomicBool::new(false);
+        let add_integers = |a: f32, b: f32| {
+            let sum = (a.to_bits() as i32).checked_add(b.to_bits() as i32);
+            if sum.is_none() {
+                overflows.store(true, Relaxed);
+            }
+            f32::from_bits(sum.unwrap_or_default() as u32)
+        };
+        match (self.overwrites, self.is_float) {
+            (true, _) => indexing::scatter_along(cpu, lengths, floats, indices, out, |_, new| new),
+            (_, true) => indexing::scatter_along(cpu, lengths, floats, indices, out, |a, b| a + b),
+            _ => indexing::scatter_along(cpu, lengths, floats, indices, out, add_integers),
         }
-        Ok(())
+        if overflows.into_inner() { Err(Error::integer_overflow()) } else { Ok(()) }
     }
 
     fn width(&self) -> usize {

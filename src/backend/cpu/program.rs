@@ -87,7 +87,7 @@ fn pick(cpu: Cpu, streams: bool, plan: &Plan, step: &Step) -> Box<dyn Kernel> {
         Op::IndexAdd => indexing::index_add(cpu, operation),
         Op::SetRows => indexing::set_rows(cpu, operation),
         Op::Concat(axis) => shape::concat(cpu, axis, operation),
-        Op::Cast(_) => shape::cast(cpu, operation),
+        Op::Cast(_) | Op::Check(_) => shape::cast(cpu, operation),
         Op::CopyInto => shape::copy_into(cpu, operation),
         Op::Im2col(kernel, sliding) => conv::im2col(cpu, kernel, sliding, operation),
         Op::Conv { spatial, sliding, groups } => {

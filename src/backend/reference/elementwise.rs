@@ -33,6 +33,7 @@ pub fn unary(op: Unary, x: &Operand, out: &mut Output) -> Result<()> {
         Unary::Expm1 => x.exp_m1(),
         Unary::Sin => x.sin(),
         Unary::Cos => x.cos(),
+        Unary::Atan => x.atan(),
         Unary::Erf => erf(x),
         Unary::Floor => x.floor(),
         Unary::Ceil => x.ceil(),

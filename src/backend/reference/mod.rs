@@ -125,7 +125,7 @@ fn compute<'a>(
         Op::IndexAdd => indexing::index_add(&x[0], &x[1], &x[2], out),
         Op::SetRows => indexing::set_rows(&x[1], &x[2], out),
         Op::Concat(axis) => shape::concat(&x, axis, out),
-        Op::Cast(_) => shape::cast(&x[0], out),
+        Op::Cast(_) | Op::Check(_) => shape::cast(&x[0], out),
         Op::CopyInto => shape::copy_into(&x[1], out),
         Op::Im2col(kernel, sliding) => conv::im2col(&x[0], kernel, sliding, out),
         Op::Conv { spatial, sliding, groups } => conv::conv(&x, spatial, sliding, groups, out),

@@ -3,10 +3,10 @@
 use std::ffi::c_int;
 
 use crate::capi::graph::build;
-use crate::capi::{number, tnn_session, tnn_tensor};
+use crate::capi::{TNN_AUTO, TNN_NONE, number, tnn_session, tnn_tensor};
 use crate::error::error;
 use crate::graph::Pairing;
-use crate::session::{AttentionOptions, RopeOptions};
+use crate::session::{AttentionOptions, RopeOptions, SoftmaxOptions, Yarn};
 
 /// For tnn_rope: values i and i + dims / 2 make a pair, as in GPT-NeoX and Hugging Face's Llama.
 pub const TNN_PAIRING_HALVES: c_int = 0;
@@ -89,13 +89,94 @@ pub extern "C" fn tnn_attention(
     scale: f64,
     flags: c_int,
 ) -> *mut tnn_tensor {
+    tnn_attention_with(s, q, k, v, mask, TNN_NONE, length, scale, TNN_AUTO, flags)
+}
+
+/// tnn_attention with a bias and a sliding window. `bias` is TNN_NONE, or floats that broadcast as
+/// the mask does, and are added to the scores. Unless `window` is TNN_AUTO, a query sees only the
+/// keys that are less than that many places from it, and the others cost nothing. Without
+/// TNN_CAUSAL, query i stands at key i.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_attention_with(
+    s: *mut tnn_session,
+    q: *mut tnn_tensor,
+    k: *mut tnn_tensor,
+    v: *mut tnn_tensor,
+    mask: *mut tnn_tensor,
+    bias: *mut tnn_tensor,
+    length: *mut tnn_tensor,
+    scale: f64,
+    window: i64,
+    flags: c_int,
+) -> *mut tnn_tensor {
     build(s, |open| {
         let (q, k, v) = (open.tensor(q)?, open.tensor(k)?, open.tensor(v)?);
         let options = AttentionOptions::default()
             .mask(open.optional(mask)?)
+            .bias(open.optional(bias)?)
             .length(open.optional(length)?)
             .scale(number::real_or_auto(scale).map(|scale| scale as f32))
+            .window(number::count_or_auto("attention: the window", window)?)
             .causal(number::flag(flags, TNN_CAUSAL, "TNN_CAUSAL")?);
         open.session.attention(q, k, v, options)
     })
+}
+
+/// softmax(soft_cap(q k' * scale) + bias) v, as in Gemma 2. The operands are those of
+/// tnn_attention_with, and have an axis of heads. Unlike that, it stores all the scores.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_capped_attention(
+    s: *mut tnn_session,
+    q: *mut tnn_tensor,
+    k: *mut tnn_tensor,
+    v: *mut tnn_tensor,
+    mask: *mut tnn_tensor,
+    bias: *mut tnn_tensor,
+    scale: f64,
+    cap: f64,
+) -> *mut tnn_tensor {
+    build(s, |open| {
+        let [q, k, v] = [open.tensor(q)?, open.tensor(k)?, open.tensor(v)?];
+        let size = open.session.shape(q)?.length_from_end(0) as f64;
+        let scale = number::real_or_auto(scale).unwrap_or(size.sqrt().recip());
+        let options = SoftmaxOptions::default().scale(number::real("the scale", scale)?);
+        let options = options.mask(open.optional(mask)?).bias(open.optional(bias)?);
+        open.session.capped_attention([q, k, v], number::real("the cap", cap)?, options)
+    })
+}
+
+/// The `factors` with which a tnn_rope of `dims` and `base` is YaRN, for a context that is `factor`
+/// times the `original_context` of the model's training. The ramp runs from the pair that revolves
+/// `beta_fast` times in that context to the one that revolves `beta_slow` times; TNN_AUTO stands for
+/// 32 and 1, and for a base of 10000. YaRN also multiplies the rotated values by 1 + 0.1 ln(factor).
+///
+/// The result is a read-only weight, which every call for the same values shares.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_yarn_factors(
+    s: *mut tnn_session,
+    dims: i64,
+    base: f64,
+    factor: f64,
+    original_context: i64,
+    beta_fast: f64,
+    beta_slow: f64,
+) -> *mut tnn_tensor {
+    build(s, |open| {
+        let or = |value, default| number::real_or_auto(value).unwrap_or(default);
+        let yarn = Yarn::new(factor, number::count("original_context", original_context)?);
+        let yarn = yarn.betas(or(beta_fast, 32.0), or(beta_slow, 1.0));
+        open.session.yarn_factors(yarn, number::count("dims", dims)?, or(base, 10_000.0))
+    })
+}
+
+/// ALiBi's slopes, as [heads, 1, 1]. Times minus the distance from query to key, they are
+/// attention's bias. A `max_bias` of TNN_AUTO is the usual 8.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_alibi_slopes(
+    s: *mut tnn_session,
+    heads: i64,
+    max_bias: f64,
+) -> *mut tnn_tensor {
+    let max_bias = number::real_or_auto(max_bias).unwrap_or(8.0);
+    build(s, |open| open.session.alibi_slopes(number::count("heads", heads)?, max_bias))
 }

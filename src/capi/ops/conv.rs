@@ -5,9 +5,7 @@ use std::ffi::c_int;
 use crate::capi::graph::build;
 use crate::capi::{number, tnn_session, tnn_tensor};
 use crate::error::{Result, error};
-use crate::session::{ConvOptions, Interpolation, Session, Tensor};
-
-type Pool = fn(&mut Session, Tensor, [usize; 2], [usize; 2], [usize; 2]) -> Result<Tensor>;
+use crate::session::{ConvOptions, Interpolation};
 
 /// A mode of tnn_interpolate: the value of the place in which a new one begins.
 pub const TNN_INTERPOLATE_NEAREST: c_int = 0;
@@ -48,20 +46,6 @@ fn options<const N: usize>(
         .stride(counts("the stride", stride)?)
         .padding(counts("the padding", padding)?)
         .dilation(counts("the dilation", dilation)?))
-}
-
-fn pool(
-    s: *mut tnn_session,
-    op: Pool,
-    x: *mut tnn_tensor,
-    kernel: [c_int; 2],
-    stride: [c_int; 2],
-    padding: [c_int; 2],
-) -> *mut tnn_tensor {
-    build(s, |open| {
-        let (x, kernel) = (open.tensor(x)?, counts("the kernel's size", kernel)?);
-        op(open.session, x, kernel, counts("the stride", stride)?, counts("the padding", padding)?)
-    })
 }
 
 /// PyTorch's convolution: x [.., channels, length] and weight [filters, channels / groups, size]
@@ -131,50 +115,4 @@ pub extern "C" fn tnn_im2col_nd(
             options([stride_h, stride_w], [padding_h, padding_w], [dilation_h, dilation_w])?;
         open.session.im2col(x, kernel, options)
     })
-}
-
-/// The greatest value in each window of x [.., height, width], or NaN if there is one. Padding, at
-/// most half the window, never wins.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_max_pool2d(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    kernel_h: c_int,
-    kernel_w: c_int,
-    stride_h: c_int,
-    stride_w: c_int,
-    padding_h: c_int,
-    padding_w: c_int,
-) -> *mut tnn_tensor {
-    pool(
-        s,
-        Session::max_pool2d,
-        x,
-        [kernel_h, kernel_w],
-        [stride_h, stride_w],
-        [padding_h, padding_w],
-    )
-}
-
-/// The mean of each window of x [.., height, width]. Padding, at most half the window, counts as
-/// zeros.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_avg_pool2d(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    kernel_h: c_int,
-    kernel_w: c_int,
-    stride_h: c_int,
-    stride_w: c_int,
-    padding_h: c_int,
-    padding_w: c_int,
-) -> *mut tnn_tensor {
-    pool(
-        s,
-        Session::avg_pool2d,
-        x,
-        [kernel_h, kernel_w],
-        [stride_h, stride_w],
-        [padding_h, padding_w],
-    )
 }

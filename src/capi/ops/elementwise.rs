@@ -19,24 +19,3 @@ pub extern "C" fn tnn_scalar_i32(s: *mut tnn_session, value: i64) -> *mut tnn_te
         open.session.scalar(i32::try_from(value).map_err(too_wide)?)
     })
 }
-
-/// a where `condition` is true or not 0, and b elsewhere.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_where(
-    s: *mut tnn_session,
-    condition: *mut tnn_tensor,
-    a: *mut tnn_tensor,
-    b: *mut tnn_tensor,
-) -> *mut tnn_tensor {
-    build(s, |open| open.session.select(open.tensor(condition)?, open.tensor(a)?, open.tensor(b)?))
-}
-
-/// x * factor, as TNN_F32.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_scale(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    factor: f64,
-) -> *mut tnn_tensor {
-    build(s, |open| open.session.scale(open.tensor(x)?, number::real("scale: the factor", factor)?))
-}

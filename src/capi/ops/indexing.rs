@@ -3,28 +3,6 @@
 use crate::capi::graph::build;
 use crate::capi::{tnn_session, tnn_tensor};
 
-/// The rows of table [rows, ..] that the TNN_I32 `indices` name, as [..indices, ..]. A row is one
-/// place along the first axis. In this and the next three calls, an index that is negative or too
-/// large makes the compute fail.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_get_rows(
-    s: *mut tnn_session,
-    table: *mut tnn_tensor,
-    indices: *mut tnn_tensor,
-) -> *mut tnn_tensor {
-    build(s, |open| open.session.get_rows(open.tensor(table)?, open.tensor(indices)?))
-}
-
-/// From each row of x [.., n], the values that indices [.., k] name.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_take_along(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    indices: *mut tnn_tensor,
-) -> *mut tnn_tensor {
-    build(s, |open| open.session.take_along(open.tensor(x)?, open.tensor(indices)?))
-}
-
 /// A copy of `base` with each of `rows` added to the row that its index names. Repeats add up.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_index_add(

@@ -16,18 +16,6 @@ pub extern "C" fn tnn_matmul(
     build(s, |open| open.session.linear(open.tensor(x)?, open.tensor(w)?))
 }
 
-/// The ordinary product, as NumPy has it: a [.., m, k] and b [.., k, n] give [.., m, n], with the
-/// leading axes broadcast. Either may be a vector, a view, or of a 16-bit dtype; none of that costs
-/// a copy.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_mm(
-    s: *mut tnn_session,
-    a: *mut tnn_tensor,
-    b: *mut tnn_tensor,
-) -> *mut tnn_tensor {
-    build(s, |open| open.session.matmul(open.tensor(a)?, open.tensor(b)?))
-}
-
 /// The sums of products of `count` tensors that `equation` describes, such as "bij,bjk->bik", in
 /// NumPy's and PyTorch's notation. The operands are multiplied from left to right.
 #[unsafe(no_mangle)]

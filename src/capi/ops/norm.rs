@@ -12,27 +12,7 @@ pub const TNN_LOG: c_int = 2;
 /// e^x over its sum along the last axis. Where all are minus infinity, the result is zeros.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_softmax(s: *mut tnn_session, x: *mut tnn_tensor) -> *mut tnn_tensor {
-    tnn_softmax_nd(s, x, -1)
-}
-
-/// tnn_softmax along any axis.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_softmax_nd(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    axis: c_int,
-) -> *mut tnn_tensor {
-    build(s, |open| open.session.softmax(open.tensor(x)?, axis as isize))
-}
-
-/// The logarithm of tnn_softmax_nd, without its underflow.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_log_softmax_nd(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    axis: c_int,
-) -> *mut tnn_tensor {
-    build(s, |open| open.session.log_softmax(open.tensor(x)?, axis as isize))
+    build(s, |open| open.session.softmax(open.tensor(x)?, -1))
 }
 
 /// tnn_softmax of x * scale + mask. A `scale` of TNN_AUTO is 1. `flags` is 0 or TNN_LOG.
@@ -55,32 +35,4 @@ pub extern "C" fn tnn_softmax_with(
         let options = SoftmaxOptions::default().mask(mask).scale(scale as f32).log(log);
         open.session.softmax_with(x, options)
     })
-}
-
-/// (x - mean) / sqrt(variance + eps) * weight + bias, along the last axis. `weight` and `bias` are
-/// as long as that axis, or TNN_NONE.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_layer_norm(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    weight: *mut tnn_tensor,
-    bias: *mut tnn_tensor,
-    eps: f64,
-) -> *mut tnn_tensor {
-    build(s, |open| {
-        let (x, weight, bias) = (open.tensor(x)?, open.optional(weight)?, open.optional(bias)?);
-        open.session.layer_norm(x, weight, bias, eps as f32)
-    })
-}
-
-/// x / sqrt(mean(x^2) + eps) * weight, along the last axis. `weight` is as long as that axis, or
-/// TNN_NONE.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_rms_norm(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    weight: *mut tnn_tensor,
-    eps: f64,
-) -> *mut tnn_tensor {
-    build(s, |open| open.session.rms_norm(open.tensor(x)?, open.optional(weight)?, eps as f32))
 }

@@ -3,13 +3,13 @@
 use std::ffi::c_int;
 use std::ops::Bound;
 
-use crate::capi::errors::status;
+use crate::capi::errors::{or_code, status};
 use crate::capi::graph::build;
-use crate::capi::table;
+use crate::capi::table::{self, Open};
 use crate::capi::{TNN_AUTO, number, pointer, tnn_session, tnn_tensor};
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
 use crate::fallible;
-use crate::session::Padding;
+use crate::session::{Padding, Tensor};
 use crate::tensor::DType;
 
 /// A mode of tnn_pad_nd: one value.
@@ -29,81 +29,6 @@ pub(super) fn padding_of(code: c_int) -> Result<Padding> {
         TNN_PAD_CIRCULAR => Ok(Padding::Circular),
         _ => Err(error!(Argument, "there is no mode {code}; use a TNN_PAD_* constant")),
     }
-}
-
-/// The same values in the same order under `rank` lengths, of which one may be left open as -1. It
-/// is a view where strides can express it, and otherwise a copy.
-///
-/// A view copies nothing. It stands for part of the storage of its base, and shows whatever that
-/// holds when the view is used.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tnn_reshape_nd(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    shape: *const i64,
-    rank: usize,
-) -> *mut tnn_tensor {
-    build(s, |open| {
-        let x = open.tensor(x)?;
-        // SAFETY: the caller passes `rank` lengths.
-        open.session.reshape(x, &unsafe { pointer::per_axis("shape", shape, rank) }?)
-    })
-}
-
-/// A reshape that merges the axes from `first` to `last`, both included. The others follow a
-/// resize.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_flatten(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    first: c_int,
-    last: c_int,
-) -> *mut tnn_tensor {
-    build(s, |open| open.session.flatten(open.tensor(x)?, first as isize, last as isize))
-}
-
-/// A reshape that splits one axis into `count` lengths, of which one may be -1. The other axes
-/// follow a resize.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tnn_unflatten(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    axis: c_int,
-    lengths: *const i64,
-    count: usize,
-) -> *mut tnn_tensor {
-    build(s, |open| {
-        let x = open.tensor(x)?;
-        // SAFETY: the caller passes `count` lengths.
-        let lengths = unsafe { pointer::per_axis("lengths", lengths, count) }?;
-        open.session.unflatten(x, axis as isize, &lengths)
-    })
-}
-
-/// A view whose axis i is axis axes[i] of x.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tnn_permute_nd(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    axes: *const c_int,
-    rank: usize,
-) -> *mut tnn_tensor {
-    build(s, |open| {
-        let x = open.tensor(x)?;
-        // SAFETY: the caller passes `rank` axes.
-        open.session.permute(x, &unsafe { pointer::per_axis("axes", axes, rank) }?)
-    })
-}
-
-/// A view in which axes a and b have changed places.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_transpose_nd(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    a: c_int,
-    b: c_int,
-) -> *mut tnn_tensor {
-    build(s, |open| open.session.transpose(open.tensor(x)?, a as isize, b as isize))
 }
 
 /// A view of every `step`-th place along `axis`, from `start` up to but not including `end`.
@@ -193,20 +118,71 @@ pub unsafe extern "C" fn tnn_split_nd(
     count: usize,
     parts: *mut *mut tnn_tensor,
 ) -> c_int {
-    status(|| {
-        // SAFETY: the caller has room for `count` handles.
-        let parts = unsafe { pointer::slice_mut("parts", parts, count) }?;
-        parts.fill(std::ptr::null_mut());
+    let split = |open: &mut Open| {
         // SAFETY: the caller passes `count` sizes.
         let (sizes, mut lengths) = (unsafe { pointer::slice("sizes", sizes, count) }?, Vec::new());
         sizes
             .iter()
             .try_for_each(|&size| fallible::push(&mut lengths, number::count("a size", size)?))?;
-        table::with(s, |open| {
-            let views = open.session.split(open.tensor(x)?, &lengths, axis as isize)?;
-            let handles = views.iter().map(|view| open.own.part(view.serial));
-            handles.collect::<Result<Vec<_>>>().map(|handles| parts.copy_from_slice(&handles))
-        })
+        open.session.split(open.tensor(x)?, &lengths, axis as isize)
+    };
+    // SAFETY: the caller has room for `count` handles.
+    status(|| unsafe { build_parts(s, parts, count, split) }.map(drop))
+}
+
+/// tnn_split_nd into at most `chunks` parts, which have one length but for the last. `parts` has room
+/// for `chunks`, and gets NULL where there is no part. Returns their number, or a negative error code.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_chunk_nd(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    axis: c_int,
+    parts: *mut *mut tnn_tensor,
+    chunks: usize,
+) -> i64 {
+    let chunk = |open: &mut Open| open.session.chunk(open.tensor(x)?, chunks, axis as isize);
+    // SAFETY: the caller has room for `chunks` handles.
+    or_code(|| unsafe { build_parts(s, parts, chunks, chunk) })
+}
+
+/// As tnn_chunk_nd, for a view of each place along `axis`, without that axis. `capacity` must be at
+/// least the axis's length.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_unbind_nd(
+    s: *mut tnn_session,
+    x: *mut tnn_tensor,
+    axis: c_int,
+    parts: *mut *mut tnn_tensor,
+    capacity: usize,
+) -> i64 {
+    let unbind = |open: &mut Open| {
+        let (x, axis) = (open.tensor(x)?, axis as isize);
+        let count = open.session.length_along(x, axis)?;
+        ensure!(count <= capacity, Argument, "{count} parts need that capacity, not {capacity}");
+        open.session.unbind(x, axis)
+    };
+    // SAFETY: the caller has room for `capacity` handles.
+    or_code(|| unsafe { build_parts(s, parts, capacity, unbind) })
+}
+
+/// Stores the handles of at most `room` nodes, and NULL in the other places, and counts them.
+///
+/// # Safety
+/// `parts` must have room for that many handles.
+unsafe fn build_parts(
+    s: *mut tnn_session,
+    parts: *mut *mut tnn_tensor,
+    room: usize,
+    add: impl FnOnce(&mut Open) -> Result<Vec<Tensor>>,
+) -> Result<i64> {
+    // SAFETY: the caller's promise.
+    let parts = unsafe { pointer::slice_mut("parts", parts, room) }?;
+    parts.fill(std::ptr::null_mut());
+    table::with(s, |open| {
+        let views = add(open)?;
+        let handles = views.iter().map(|view| open.own.part(view.serial));
+        parts[..views.len()].copy_from_slice(&handles.collect::<Result<Vec<_>>>()?);
+        Ok(views.len() as i64)
     })
 }
 
@@ -236,18 +212,4 @@ pub extern "C" fn tnn_eye(s: *mut tnn_session, rows: i64, columns: i64) -> *mut 
     build(s, |open| {
         open.session.eye(number::count("rows", rows)?, number::count("columns", columns)?)
     })
-}
-
-/// Overwrites `target`, or what it is a view of, with `source` broadcast and cast to fit.
-///
-/// The write is a node, whose result is `target`. It happens when a plan reaches it, so make it a
-/// root or an operand. Whatever the plan runs earlier sees the old values, and whatever it runs
-/// later the new ones.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_copy_into(
-    s: *mut tnn_session,
-    target: *mut tnn_tensor,
-    source: *mut tnn_tensor,
-) -> *mut tnn_tensor {
-    build(s, |open| open.session.copy_into(open.tensor(target)?, open.tensor(source)?))
 }

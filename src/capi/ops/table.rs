@@ -5,11 +5,35 @@ use std::ffi::c_int;
 
 use super::conv::{counts, interpolation_of};
 use super::loss::reduction_of;
-use super::reduce::{TNN_KEEP_AXES, build_two};
+use super::reduce::TNN_KEEP_AXES;
 use super::shape::padding_of;
 use crate::capi::graph::build;
-use crate::capi::{number, pointer, tnn_session, tnn_tensor};
-use crate::op_table::with_op_signatures;
+use crate::capi::table::Open;
+use crate::capi::train::generator;
+use crate::capi::{number, pointer, tnn_generator, tnn_session, tnn_tensor};
+use crate::error::Result;
+use crate::op_table::{symbol, with_op_signatures};
+use crate::session::Tensor;
+
+/// As [`build`], for a call with a second result, which is NULL on failure.
+///
+/// # Safety
+/// `second` must be NULL, or have room for a handle.
+unsafe fn build_two(
+    s: *mut tnn_session,
+    second: *mut *mut tnn_tensor,
+    add: impl FnOnce(&mut Open) -> Result<(Tensor, Tensor)>,
+) -> *mut tnn_tensor {
+    let mut handle = std::ptr::null_mut();
+    let first = build(s, |open| {
+        let (first, second) = add(open)?;
+        handle = open.own.part(second.serial)?;
+        Ok(first)
+    });
+    // SAFETY: the caller's promise.
+    unsafe { pointer::give(second, handle) };
+    first
+}
 
 /// Turns settings, one at a time, into parameters and the arguments that are read from them.
 macro_rules! call {
@@ -53,6 +77,10 @@ macro_rules! call {
     ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Flag, $($rest:tt)*) => {
         call!($op [$($known)* $name: c_int,] [$($read)* $name != 0,] $($rest)*);
     };
+    ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Generator, $($rest:tt)*) => {
+        call!($op [$($known)* $name: *mut tnn_generator,]
+            [$($read)* &generator::import($name)?,] $($rest)*);
+    };
     ($op:tt [$($known:tt)*] [$($read:tt)*] $name:ident: Keep, $($rest:tt)*) => {
         call!($op [$($known)* $name: c_int,]
             [$($read)* number::flag($name, TNN_KEEP_AXES, "TNN_KEEP_AXES")?,] $($rest)*);
@@ -94,10 +122,10 @@ macro_rules! calls {
         $name:ident(
             $($operand:ident),* $([$($optional:ident),*])?
             $(; $($setting:ident: $kind:ident $(= $default:expr)?),*)?
-        ) $($suffix:literal)? -> $gives:ident $(+ $second:ident)?,
+        ) $($in_c:literal)? -> $gives:ident $(+ $second:ident)?,
     )*) => {$(
         call!(
-            [$name concat!("tnn_", stringify!($name), $($suffix)?),
+            [$name symbol!($name $($in_c)?),
                 ($($operand)*) ($($($optional)*)?) $($second)?]
             [] [] $($($setting: $kind,)*)?
         );

@@ -36,18 +36,6 @@ pub extern "C" fn tnn_generator_free(g: *mut tnn_generator) {
     }
 }
 
-/// x with each value set to 0 with this probability, and the others divided by 1 - probability.
-/// Each run draws a new mask, and so advances the generator.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_dropout(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    probability: f64,
-    g: *mut tnn_generator,
-) -> *mut tnn_tensor {
-    build(s, |open| open.session.dropout(open.tensor(x)?, probability as f32, &import(g)?))
-}
-
 /// TNN_F32 values from the uniform distribution on [0, 1), under `rank` lengths. Each run draws new
 /// ones, and so advances the generator.
 #[unsafe(no_mangle)]
@@ -71,26 +59,6 @@ pub unsafe extern "C" fn tnn_randn(
 ) -> *mut tnn_tensor {
     // SAFETY: the caller passes `rank` lengths.
     build(s, |open| open.session.randn(&unsafe { pointer::shape(shape, rank) }?, &import(g)?))
-}
-
-/// tnn_rand, in the shape that x has after any resize.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_rand_like(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    g: *mut tnn_generator,
-) -> *mut tnn_tensor {
-    build(s, |open| open.session.rand_like(open.tensor(x)?, &import(g)?))
-}
-
-/// tnn_randn, likewise.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_randn_like(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    g: *mut tnn_generator,
-) -> *mut tnn_tensor {
-    build(s, |open| open.session.randn_like(open.tensor(x)?, &import(g)?))
 }
 
 /// As tnn_rand, for TNN_I32 values from `low` up to `high`, which is left out.
@@ -117,32 +85,4 @@ pub extern "C" fn tnn_randperm(
     g: *mut tnn_generator,
 ) -> *mut tnn_tensor {
     build(s, |open| open.session.randperm(number::count("the count", count)?, &import(g)?))
-}
-
-/// TNN_F32 values that are 1 with the probabilities x, and otherwise 0. One that is not from 0 to 1
-/// makes the compute fail.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_bernoulli(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    g: *mut tnn_generator,
-) -> *mut tnn_tensor {
-    build(s, |open| open.session.bernoulli(open.tensor(x)?, &import(g)?))
-}
-
-/// From each row of weights in x [.., n], `samples` TNN_I32 places, each drawn in proportion to its
-/// weight, and unless `replacement` is 0, perhaps again. The compute fails if a weight is negative or
-/// not finite, or if too few are above 0.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_multinomial(
-    s: *mut tnn_session,
-    x: *mut tnn_tensor,
-    samples: i64,
-    replacement: c_int,
-    g: *mut tnn_generator,
-) -> *mut tnn_tensor {
-    build(s, |open| {
-        let (x, samples) = (open.tensor(x)?, number::count("samples", samples)?);
-        open.session.multinomial(x, samples, replacement != 0, &import(g)?)
-    })
 }

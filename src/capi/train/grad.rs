@@ -87,12 +87,6 @@ pub unsafe extern "C" fn tnn_grad_with(
     unsafe { build_each(s, ("wanted", wanted), count, ("gradients", gradients), differentiate) }
 }
 
-/// A view of x through which no gradient passes.
-#[unsafe(no_mangle)]
-pub extern "C" fn tnn_detach(s: *mut tnn_session, x: *mut tnn_tensor) -> *mut tnn_tensor {
-    build(s, |open| open.session.detach(open.tensor(x)?))
-}
-
 /// The root of the sum of the squares of all the values of `count` tensors.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_global_norm(

@@ -3,7 +3,7 @@
 // The header lists the calls in this order.
 mod grad;
 
-mod generator;
+pub(super) mod generator;
 mod optimizer;
 
 mod checkpoint;

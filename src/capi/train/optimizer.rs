@@ -7,8 +7,9 @@ use crate::capi::errors::{or_code, or_null, status};
 use crate::capi::handle::Handle;
 use crate::capi::slots::Slots;
 use crate::capi::table::{self, Open};
-use crate::capi::{array, number, tnn_array, tnn_optimizer, tnn_session, tnn_tensor};
-use crate::error::{Result, error};
+use crate::capi::{array, number, pointer, tnn_array, tnn_optimizer, tnn_session, tnn_tensor};
+use crate::error::{Result, ensure, error};
+use crate::fallible;
 use crate::process::Reservation;
 use crate::session::{Adam, AdamW, Optimizer, OptimizerRule, RmsProp, Sgd, Tensor};
 
@@ -152,6 +153,29 @@ pub unsafe extern "C" fn tnn_optimizer_new_rmsprop(
     })
 }
 
+/// Makes an optimizer with parameter groups. Each of `count` optimizers, which have one kind of rule
+/// and different weights of one session, gives a group its weights, settings and learning rate. They
+/// must not have made a step, and can be freed at once. The caller frees the new one too.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_optimizer_new_groups(
+    groups: *const *mut tnn_optimizer,
+    count: usize,
+) -> *mut tnn_optimizer {
+    or_null(|| {
+        let (mut parts, mut weights) = (Vec::new(), Vec::new());
+        // SAFETY: the caller passes `count` handles.
+        for &group in unsafe { pointer::slice("groups", groups, count) }? {
+            let part = import(group)?;
+            part.weights.iter().try_for_each(|&weight| fallible::push(&mut weights, weight))?;
+            fallible::push(&mut parts, part)?;
+        }
+        let optimizer = Optimizer::joined(&fallible::collect(parts.iter().map(|x| &x.optimizer))?)?;
+        let session = parts[0].session;
+        table::with_own(session, |open| optimizer.adopt(open.session, &weights))?;
+        TRAINERS.insert(|| Ok(Arc::new(Trainer { optimizer, weights, session })))
+    })
+}
+
 /// Frees an optimizer's handle. The steps that it built go on working. NULL is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_optimizer_free(o: *mut tnn_optimizer) {
@@ -250,16 +274,47 @@ pub extern "C" fn tnn_optimizer_reached(o: *mut tnn_optimizer) -> *mut tnn_array
 }
 
 /// Sets the learning rate of all of an optimizer's steps, from their next run on. It is data, so a
-/// schedule needs no new plan.
+/// schedule needs no new plan. It is refused while parameter groups have different rates.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_optimizer_set_lr(o: *mut tnn_optimizer, lr: f64) -> c_int {
     status(|| import(o)?.optimizer.set_lr(lr))
 }
 
-/// The learning rate, which is kept as a float, or a negative error code.
+/// The learning rate, which is kept as a float, or a negative error code. With parameter groups, it
+/// is that of the first.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_optimizer_lr(o: *mut tnn_optimizer) -> f64 {
     or_code(|| Ok(import(o)?.optimizer.lr()?.into()))
+}
+
+/// tnn_optimizer_set_lr, with one of `count` rates for each parameter group.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_optimizer_set_group_lrs(
+    o: *mut tnn_optimizer,
+    rates: *const f64,
+    count: usize,
+) -> c_int {
+    // SAFETY: the caller passes `count` rates.
+    status(|| import(o)?.optimizer.set_group_lrs(unsafe { pointer::slice("rates", rates, count) }?))
+}
+
+/// Stores the learning rate of each parameter group in `rates`, which has room for `capacity`.
+/// Returns the number of groups, or a negative error code.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_optimizer_group_lrs(
+    o: *mut tnn_optimizer,
+    rates: *mut f64,
+    capacity: usize,
+) -> i64 {
+    or_code(|| {
+        let own = import(o)?.optimizer.group_lrs()?;
+        let count = own.len();
+        ensure!(count <= capacity, Argument, "{count} groups need that capacity, not {capacity}");
+        // SAFETY: the caller has room for `capacity` rates.
+        let rates = unsafe { pointer::slice_mut("rates", rates, count) }?;
+        rates.iter_mut().zip(own).for_each(|(to, rate)| *to = rate.into());
+        Ok(count as i64)
+    })
 }
 
 /// How many updates an optimizer has made, or a negative error code.

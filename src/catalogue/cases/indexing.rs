@@ -1,7 +1,7 @@
 //! Ops that take indices as data.
 
 use super::*;
-use crate::backend::Op;
+use crate::backend::{Op, Requirement};
 
 /// The shape of a table, and that of some indices into it.
 const PICKS: [(&[usize], &[usize]); 12] = [
@@ -63,6 +63,10 @@ pub fn cases(c: &mut Cases) {
     scatter_along_cases(c);
     put_along_cases(c);
     stray_cases(c);
+
+    let check = |s: &mut Session, x: [Tensor; 1]| s.apply(Op::Check(Requirement::Weights), x);
+    c.exact([list(&[0])], check);
+    c.exact([list(&[-1])], check).fails(ErrorKind::Argument, "finite weights");
 }
 
 fn set_rows(s: &mut Session, [target, indices, rows]: [Tensor; 3]) -> Result<Tensor> {
@@ -102,6 +106,11 @@ fn scatter_along_cases(c: &mut Cases) {
     add(floats(LARGE), ints(LARGE, 0..613), Form::Whole);
     add(floats(&[3, 19]), ints(&[3, 0], 0..1), Form::Whole);
     EMPTY.iter().for_each(|shape| add(floats(shape), ints(shape, 0..1), Form::Whole));
+
+    let scatter = |s: &mut Session, x: [Tensor; 3]| s.apply(Op::ScatterAlong, x);
+    let beyond_floats = ints(&[3, 19], 1 << 24..1 << 30);
+    c.exact([beyond_floats, ints(&[3, 67], 0..19), ints(&[3, 67], -99..99)], scatter);
+    c.exact([list(&[0, i32::MAX - 1]), list(&[1, 1]), list(&[1, 1])], scatter).overflows();
 }
 
 fn put_along_cases(c: &mut Cases) {

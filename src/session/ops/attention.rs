@@ -198,13 +198,6 @@ impl Session {
         self.apply(op, [q, k, v].into_iter().chain(mask).chain(pages).chain(length))
     }
 
-    /// `cap * tanh(x / cap)`, which keeps logits within the cap.
-    pub fn soft_cap(&mut self, x: Tensor, cap: f32) -> Result<Tensor> {
-        ensure!(cap.is_normal(), Argument, "a soft cap is a finite number other than 0, not {cap}");
-        let unit = self.scale(x, cap.recip()).and_then(|x| self.tanh(x))?;
-        self.scale(unit, cap)
-    }
-
     /// `softmax(soft_cap(q k' * scale) + bias) v`, in the shapes of [`attention`](Self::attention)
     /// with an axis of heads. It is two products and a softmax, so it stores the scores.
     pub fn capped_attention(

@@ -59,6 +59,21 @@ fn plane<const N: usize>(name: &str, values: [usize; N], neutral: u32) -> Result
     Ok([height, small(name, values[N - 1])?])
 }
 
+type Pair = [usize; 2];
+
+pub fn max_pool2d(s: &mut Session, x: Tensor, size: Pair, by: Pair, pad: Pair) -> Result<Tensor> {
+    s.apply(pool(Pooling::Max, size, by, pad)?, [x])
+}
+
+pub fn avg_pool2d(s: &mut Session, x: Tensor, size: Pair, by: Pair, pad: Pair) -> Result<Tensor> {
+    s.apply(pool(Pooling::Average, size, by, pad)?, [x])
+}
+
+fn pool(op: Pooling, kernel: Pair, stride: Pair, padding: Pair) -> Result<Op> {
+    let options = ConvOptions::default().stride(stride).padding(padding);
+    Ok(Op::Pool(op, plane("kernel", kernel, 1)?, options.sliding()?))
+}
+
 impl Session {
     /// `x [.., channels, length]` and `weight [filters, channels / groups, size]` give
     /// `[.., filters, places]`, plus `bias [filters]`.
@@ -95,30 +110,6 @@ impl Session {
         self.apply(Op::Im2col(plane("kernel", kernel, 1)?, options.sliding()?), [x])
     }
 
-    /// The greatest value in each window of `x [.., height, width]`, or NaN if there is one.
-    /// Padding, at most half the window, never wins.
-    pub fn max_pool2d(
-        &mut self,
-        x: Tensor,
-        kernel: [usize; 2],
-        stride: [usize; 2],
-        padding: [usize; 2],
-    ) -> Result<Tensor> {
-        self.pool(Pooling::Max, x, kernel, ConvOptions::default().stride(stride).padding(padding))
-    }
-
-    /// The mean of each window of `x [.., height, width]`. Padding counts as zeros.
-    pub fn avg_pool2d(
-        &mut self,
-        x: Tensor,
-        kernel: [usize; 2],
-        stride: [usize; 2],
-        padding: [usize; 2],
-    ) -> Result<Tensor> {
-        let options = ConvOptions::default().stride(stride).padding(padding);
-        self.pool(Pooling::Average, x, kernel, options)
-    }
-
     fn conv<const N: usize>(
         &mut self,
         x: Tensor,
@@ -131,15 +122,5 @@ impl Session {
             Op::Conv { spatial: N as u8, sliding, groups },
             [x, weight].into_iter().chain(bias),
         )
-    }
-
-    fn pool(
-        &mut self,
-        op: Pooling,
-        x: Tensor,
-        kernel: [usize; 2],
-        options: ConvOptions<2>,
-    ) -> Result<Tensor> {
-        self.apply(Op::Pool(op, plane("kernel", kernel, 1)?, options.sliding()?), [x])
     }
 }

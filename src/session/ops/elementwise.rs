@@ -2,9 +2,9 @@
 //! an error; int32 with a float gives float32. A bool counts as the int32 0 or 1.
 
 use crate::error::Result;
-use crate::graph::{Binary, Number, Op, Unary};
+use crate::graph::{Binary, Number, Op, Real, Unary};
 use crate::op_table::with_op_table;
-use crate::session::{Session, Tensor};
+use crate::session::{Generator, Session, Tensor};
 use crate::tensor::DType;
 
 macro_rules! methods {
@@ -12,6 +12,7 @@ macro_rules! methods {
         unary { $($(#[$u_doc:meta])* $unary:ident => $u_op:ident,)* }
         binary { $($(#[$b_doc:meta])* $binary:ident => $b_op:ident,)* }
         comparisons { $($(#[$c_doc:meta])* $comparison:ident => $c_op:ident $c_name:literal,)* }
+        primitive $primitive:tt
         composed $composed:tt
     ) => {
         $(
@@ -31,22 +32,25 @@ macro_rules! methods {
     };
 }
 
+pub fn scale(s: &mut Session, x: Tensor, factor: f32) -> Result<Tensor> {
+    s.node(x)?;
+    s.scalar(factor).and_then(|factor| s.mul(x, factor))
+}
+
+pub fn select(s: &mut Session, condition: Tensor, a: Tensor, b: Tensor) -> Result<Tensor> {
+    s.apply(Op::Where, [condition, a, b])
+}
+
+pub fn dropout(s: &mut Session, x: Tensor, p: f32, from: &Generator) -> Result<Tensor> {
+    s.node(x)?;
+    s.draw(Op::Dropout(Real::new(p)), x, from)
+}
+
 impl Session {
     /// A constant with no axes, from an `f32` or an `i32`. Its value is part of the plan; for one
     /// that changes, declare an input.
     pub fn scalar(&mut self, value: impl Into<Number>) -> Result<Tensor> {
         self.apply(Op::Constant(value.into()), [])
-    }
-
-    /// `x * factor`.
-    pub fn scale(&mut self, x: Tensor, factor: f32) -> Result<Tensor> {
-        self.node(x)?;
-        self.scalar(factor).and_then(|factor| self.mul(x, factor))
-    }
-
-    /// `a` where `condition` is true or not 0, and `b` elsewhere. NumPy calls it `where`.
-    pub fn select(&mut self, condition: Tensor, a: Tensor, b: Tensor) -> Result<Tensor> {
-        self.apply(Op::Where, [condition, a, b])
     }
 
     with_op_table!(methods);

@@ -4,10 +4,12 @@
 mod attention;
 mod composed;
 mod conv;
+mod counting;
 mod elementwise;
 mod indexing;
 mod linalg;
 mod loss;
+mod methods;
 mod norm;
 mod positions;
 mod shape;

@@ -55,17 +55,29 @@ impl<T> SoftmaxOptions<T> {
     }
 }
 
+pub fn softmax(s: &mut Session, x: Tensor, axis: isize) -> Result<Tensor> {
+    s.softmax_with(x, SoftmaxOptions::default().axis(axis))
+}
+
+pub fn log_softmax(s: &mut Session, x: Tensor, axis: isize) -> Result<Tensor> {
+    s.softmax_with(x, SoftmaxOptions::default().axis(axis).log(true))
+}
+
+pub fn layer_norm(
+    s: &mut Session,
+    x: Tensor,
+    weight: Option<Tensor>,
+    bias: Option<Tensor>,
+    eps: f32,
+) -> Result<Tensor> {
+    s.normed(true, x, [weight, bias], eps)
+}
+
+pub fn rms_norm(s: &mut Session, x: Tensor, weight: Option<Tensor>, eps: f32) -> Result<Tensor> {
+    s.normed(false, x, [weight, None], eps)
+}
+
 impl Session {
-    /// `e^x` over its sum along `axis`. Where all are minus infinity, the result is zeros.
-    pub fn softmax(&mut self, x: Tensor, axis: isize) -> Result<Tensor> {
-        self.softmax_with(x, SoftmaxOptions::default().axis(axis))
-    }
-
-    /// The logarithm of [`softmax`](Self::softmax), without its underflow.
-    pub fn log_softmax(&mut self, x: Tensor, axis: isize) -> Result<Tensor> {
-        self.softmax_with(x, SoftmaxOptions::default().axis(axis).log(true))
-    }
-
     /// [`softmax`](Self::softmax) with a scale, a mask and a bias.
     pub fn softmax_with(&mut self, x: Tensor, options: SoftmaxOptions) -> Result<Tensor> {
         let SoftmaxOptions { axis, scale, mask, bias, log } = options;
@@ -83,27 +95,6 @@ impl Session {
         let added = added.transpose().map_err(|error| error.within("softmax"))?;
         let y = self.apply(op, [moved].into_iter().chain(added))?;
         self.transpose(y, axis, -1)
-    }
-
-    /// `(x - mean) / sqrt(variance + eps) * weight + bias`, along the last axis.
-    pub fn layer_norm(
-        &mut self,
-        x: Tensor,
-        weight: impl Into<Option<Tensor>>,
-        bias: impl Into<Option<Tensor>>,
-        eps: f32,
-    ) -> Result<Tensor> {
-        self.normed(true, x, [weight.into(), bias.into()], eps)
-    }
-
-    /// `x / sqrt(mean(x^2) + eps) * weight`, along the last axis.
-    pub fn rms_norm(
-        &mut self,
-        x: Tensor,
-        weight: impl Into<Option<Tensor>>,
-        eps: f32,
-    ) -> Result<Tensor> {
-        self.normed(false, x, [weight.into(), None], eps)
     }
 
     /// A mask and a bias as one thing to add to scores.

@@ -8,38 +8,36 @@ use crate::graph::{Axis, MAX_OPERANDS, Op, View};
 use crate::session::{Session, Tensor};
 use crate::tensor::{DType, Shape};
 
+pub fn reshape(s: &mut Session, x: Tensor, shape: &[isize]) -> Result<Tensor> {
+    s.regroup(x, None, shape)
+}
+
+pub fn flatten(s: &mut Session, x: Tensor, first: isize, last: isize) -> Result<Tensor> {
+    s.regroup(x, Some([Axis::new(first)?, Axis::new(last)?]), &[-1])
+}
+
+pub fn unflatten(s: &mut Session, x: Tensor, axis: isize, lengths: &[isize]) -> Result<Tensor> {
+    s.regroup(x, Some([Axis::new(axis)?; 2]), lengths)
+}
+
+pub fn permute(s: &mut Session, x: Tensor, axes: &[isize]) -> Result<Tensor> {
+    Shape::check_rank(axes.len())?;
+    s.view(x, View::Permute(axes.iter().map(|&axis| Axis::new(axis)).collect::<Result<_>>()?))
+}
+
+pub fn transpose(s: &mut Session, x: Tensor, a: isize, b: isize) -> Result<Tensor> {
+    s.view(x, View::Transpose(Axis::new(a)?, Axis::new(b)?))
+}
+
+pub fn detach(s: &mut Session, x: Tensor) -> Result<Tensor> {
+    s.view(x, View::Detach)
+}
+
+pub fn copy_into(s: &mut Session, target: Tensor, source: Tensor) -> Result<Tensor> {
+    s.apply(Op::CopyInto, [target, source])
+}
+
 impl Session {
-    /// The same values in the same order under `shape`, in which one length may be left open as
-    /// -1. It is a view where strides can express it, and otherwise a copy.
-    pub fn reshape(&mut self, x: Tensor, shape: &[isize]) -> Result<Tensor> {
-        self.regroup(x, None, shape)
-    }
-
-    /// A [`reshape`](Self::reshape) that merges the axes from `first` to `last`, both included.
-    /// The others follow a resize.
-    pub fn flatten(&mut self, x: Tensor, first: isize, last: isize) -> Result<Tensor> {
-        self.regroup(x, Some([Axis::new(first)?, Axis::new(last)?]), &[-1])
-    }
-
-    /// A [`reshape`](Self::reshape) that splits one axis into `lengths`. The others follow a resize.
-    pub fn unflatten(&mut self, x: Tensor, axis: isize, lengths: &[isize]) -> Result<Tensor> {
-        self.regroup(x, Some([Axis::new(axis)?; 2]), lengths)
-    }
-
-    /// A view whose axis `i` is axis `axes[i]` of `x`.
-    pub fn permute(&mut self, x: Tensor, axes: &[isize]) -> Result<Tensor> {
-        Shape::check_rank(axes.len())?;
-        self.view(
-            x,
-            View::Permute(axes.iter().map(|&axis| Axis::new(axis)).collect::<Result<_>>()?),
-        )
-    }
-
-    /// A view in which two axes have changed places.
-    pub fn transpose(&mut self, x: Tensor, a: isize, b: isize) -> Result<Tensor> {
-        self.view(x, View::Transpose(Axis::new(a)?, Axis::new(b)?))
-    }
-
     /// A view of `range` along `axis`. Negative places count from the end, so `-1..` is the last.
     /// A range that leaves the axis is an error.
     pub fn slice(
@@ -113,15 +111,6 @@ impl Session {
                 return Ok(whole);
             }
         }
-    }
-
-    /// Overwrites `target`, or what it is a view of, with `source` broadcast and cast to fit.
-    ///
-    /// The write is a node, whose result is `target`. It happens when a plan reaches it, so make
-    /// it a root or an operand. Whatever the plan runs earlier sees the old values, and whatever it
-    /// runs later the new ones.
-    pub fn copy_into(&mut self, target: Tensor, source: Tensor) -> Result<Tensor> {
-        self.apply(Op::CopyInto, [target, source])
     }
 
     fn regroup(&mut self, x: Tensor, axes: Option<[Axis; 2]>, lengths: &[isize]) -> Result<Tensor> {

@@ -1,16 +1,16 @@
 //! The op table as data, for the bindings and for what writes their declarations.
 
 use crate::error::Result;
-use crate::op_table::with_op_signatures;
-use crate::session::{Interpolation, LossReduction, Padding, Session, Tensor};
+use crate::op_table::{symbol, with_op_signatures};
+use crate::session::{Generator, Interpolation, LossReduction, Padding, Session, Tensor};
 
 /// A row of the op table.
 #[derive(Debug)]
 pub struct TableOp {
     /// That of the session's method.
     pub name: &'static str,
-    /// What follows the name in C.
-    pub suffix: &'static str,
+    /// That of its C call.
+    pub symbol: &'static str,
     /// Its documentation, by lines.
     pub text: &'static [&'static str],
     /// The names of its operands.
@@ -58,6 +58,8 @@ pub enum Setting {
     Flag(bool),
     /// Whether reduced axes stay, which in C is a bit among flags.
     Keep(bool),
+    /// What a random op draws from. Only the table's own rows have none.
+    Generator(Option<Generator>),
 }
 
 const ALL: Vec<isize> = Vec::new();
@@ -74,7 +76,7 @@ pub enum Gives {
     Bool,
     /// Always bool, from an op that Ruby spells as an operator.
     Operator,
-    /// As `Values`, from an op whose Ruby method is written by hand, in PyTorch's order.
+    /// As `Values`, from an op whose Ruby method, if any, is written by hand.
     ByHand,
 }
 
@@ -82,6 +84,14 @@ impl TableOp {
     /// Whether its Ruby method follows from the row.
     pub fn has_method(&self) -> bool {
         matches!(self.gives, Gives::Values | Gives::Bool)
+    }
+
+    /// How many of its optional operands and settings Ruby takes by position. As in Torch.rb, that
+    /// is all of them, or else up to `dim` and any that have no default.
+    pub fn positional(&self) -> usize {
+        let dim = self.settings.iter().position(|(name, ..)| *name == "dim");
+        let required = self.settings.iter().rposition(|(.., has_default)| !has_default);
+        self.optional.len() + dim.and(dim.max(required)).map_or(self.settings.len(), |at| at + 1)
     }
 }
 
@@ -102,8 +112,14 @@ macro_rules! setting {
     (Wholes) => {
         Vec::new()
     };
+    (Generator) => {
+        None
+    };
+    (Flag) => {
+        false
+    };
     ($number:ident) => {
-        0
+        0 as _
     };
 }
 
@@ -117,6 +133,9 @@ macro_rules! argument {
     (Axes $value:ident) => {
         $value
     };
+    (Generator $value:ident) => {
+        $value.as_ref().expect("the caller gives one")
+    };
     ($kind:ident $value:ident) => {
         *$value
     };
@@ -128,13 +147,13 @@ macro_rules! rows {
         $name:ident(
             $($operand:ident),* $([$($optional:ident),*])?
             $(; $($setting:ident: $kind:ident $(= $default:expr)?),*)?
-        ) $($suffix:literal)? -> $gives:ident $(+ $second:ident)?,
+        ) $($in_c:literal)? -> $gives:ident $(+ $second:ident)?,
     )*) => {
         /// Every row.
         #[allow(unused_parens)]
         pub const OP_TABLE: &[TableOp] = &[$(TableOp {
             name: stringify!($name),
-            suffix: concat!($($suffix)?),
+            symbol: symbol!($name $($in_c)?),
             text: &[$($doc),*],
             operands: &[$(stringify!($operand)),*],
             optional: &[$($(stringify!($optional)),*)?],

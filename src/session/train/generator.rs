@@ -3,7 +3,7 @@
 use crate::backend::array::Array;
 use crate::backend::cpu::Cpu;
 use crate::error::Result;
-use crate::graph::{Op, Real};
+use crate::graph::Op;
 use crate::process::interrupt;
 use crate::session::{Session, Tensor};
 use crate::tensor::{DType, Distribution, Random, TensorType};
@@ -53,13 +53,6 @@ impl Random {
 }
 
 impl Session {
-    /// `x` with each value set to 0 with this `probability`, and the others divided by
-    /// `1 - probability`. Each run draws a new mask, and so advances the generator.
-    pub fn dropout(&mut self, x: Tensor, probability: f32, from: &Generator) -> Result<Tensor> {
-        self.node(x)?;
-        self.draw(Op::Dropout(Real::new(probability)), x, from)
-    }
-
     /// Float32 values from the uniform distribution on [0, 1). Each run draws new ones, and so
     /// advances the generator.
     pub fn rand(&mut self, shape: &[usize], from: &Generator) -> Result<Tensor> {

@@ -116,6 +116,34 @@ impl Optimizer {
         })
     }
 
+    /// A new optimizer that has the groups of all of `parts`, with their settings.
+    pub(crate) fn joined(parts: &[&Self]) -> Result<Self> {
+        let parameters = || parts.iter().flat_map(|part| &part.parameters);
+        let _memory = Reservation::for_items(parameters().count(), "for the optimizer")?;
+        let shapes = Vec::from_iter(parameters().map(|parameter| parameter.shape));
+        let (mut groups, mut rest) = (Vec::new(), &shapes[..]);
+        for part in parts {
+            ensure!(
+                part.steps()? == 0 && part.max_norm.is_none(),
+                State,
+                "a group has made steps or has a max_norm, which would be lost; join the groups first"
+            );
+            for (group, size) in part.group_sizes().into_iter().enumerate() {
+                let own = rest.split_off(..size).expect("there is a shape for each weight");
+                groups.push(ParameterGroup::new(
+                    part.rules[group],
+                    part.group_lr(group)?.into(),
+                    own,
+                ));
+            }
+        }
+        let mut joined = Self::from_groups(&groups)?;
+        for (new, old) in joined.parameters.iter_mut().zip(parameters()) {
+            (new.decays, new.frozen) = (old.decays, old.frozen);
+        }
+        Ok(joined)
+    }
+
     /// With gradients [clipped](crate::Session::clip_grad_norm) to this norm, in the steps built from now.
     pub fn with_max_norm(mut self, max_norm: f32) -> Result<Self> {
         self.set_max_norm(max_norm).map(|()| self)
@@ -160,24 +188,26 @@ impl Optimizer {
 
     /// The learning rate, which is kept as a float32. With several groups, it is that of the first.
     pub fn lr(&self) -> Result<f32> {
-        Ok(self.group_lrs()?[0])
+        self.group_lr(0)
     }
 
     /// Sets the learning rate of all the groups, for every plan, from its next run on. It is
     /// refused while their rates differ, since that difference would be lost.
     pub fn set_lr(&self, lr: f64) -> Result<()> {
-        if self.rules.len() == 1 {
-            // A training loop allocates nothing.
-            check_amount("lr", lr)?;
-            return self.lr.set_bytes(0, &(lr as f32).to_ne_bytes());
+        for group in 1..self.rules.len() {
+            ensure!(
+                self.group_lr(group)? == self.group_lr(0)?,
+                State,
+                "the parameter groups have different rates, {:?}; set each group's own",
+                self.group_lrs()?
+            );
         }
-        let rates = self.group_lrs()?;
-        ensure!(
-            rates.iter().all(|&rate| rate == rates[0]),
-            State,
-            "the parameter groups have different rates, {rates:?}; set each group's own"
-        );
-        self.set_group_lrs(&vec![lr; rates.len()])
+        self.write_lrs(std::iter::repeat_n(lr, self.rules.len()))
+    }
+
+    fn group_lr(&self, group: usize) -> Result<f32> {
+        let mut bytes = [0; size_of::<f32>()];
+        self.lr.get_bytes(group * bytes.len(), &mut bytes).map(|()| f32::from_ne_bytes(bytes))
     }
 
     /// The learning rate of each group.
@@ -189,9 +219,16 @@ impl Optimizer {
     pub fn set_group_lrs(&self, rates: &[f64]) -> Result<()> {
         let (wanted, given) = (self.rules.len(), rates.len());
         ensure!(given == wanted, Argument, "{given} rates for {wanted} groups; give one each");
-        rates.iter().try_for_each(|&lr| check_amount("lr", lr))?;
-        let rates: Vec<_> = rates.iter().map(|&lr| lr as f32).collect();
-        self.lr.set_bytes(0, bytemuck::cast_slice(&rates))
+        self.write_lrs(rates.iter().copied())
+    }
+
+    /// All at one moment, and without allocating, since a schedule does it at every step.
+    fn write_lrs(&self, mut rates: impl Iterator<Item = f64> + Clone) -> Result<()> {
+        rates.clone().try_for_each(|lr| check_amount("lr", lr))?;
+        self.lr.storage.write(|memory| {
+            let mut places = (0..).step_by(size_of::<f32>()).zip(&mut rates);
+            places.try_for_each(|(offset, lr)| memory.set(offset, &(lr as f32).to_ne_bytes()))
+        })
     }
 
     /// How many updates it has made.

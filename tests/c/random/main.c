@@ -25,7 +25,7 @@ static const char *const recipes[] = {
     "op op function_new function_call array_get function_call",
     "op slice copy_into op plan_new plan_run plan_run",
     "weight_bind matmul realize compute array_set compute",
-    "buffer_borrow tensor_place op realize compute buffer_set compute buffer_get",
+    "buffer_borrow tensor_place tensor_placement op realize compute buffer_set compute buffer_get",
     "session_attach_weight_mmap input_1d_persistent_mmap input_3d_persistent_mmap "
     "input_2d_persistent_mmap op realize compute",
     "reset_for_rebuild op op sum set_loss set_param set_param build_forward_only build_backward "

@@ -20,6 +20,7 @@ static int stop_early(void *context, const tnn_comparison *node) {
     return node->count % 2;
 }
 
+static const double rates[] = {0.5, 0.25};
 static const char *const names[MAX_LIST + 1] = {"demo.tensor", "a", "b", "c", "a"};
 static const tnn_metadata metadata[] = {{.key = "text", .type = TNN_META_STRING, .text = "value"},
                                         {.key = "u32", .type = TNN_META_U32, .integer = 7}};

@@ -67,9 +67,7 @@ module Tannin
         return Native.random(*settings, source, op == :randn)
       end
 
-      recording = Recording.new(:cpu)
-      drawn = recording.apply(op, [*settings, state(seed, generator, nil)])
-      recording.finish([drawn]).call([], Native::Workspace.new).first
+      made_now(op, *settings, state(seed, generator, nil))
     end
 
     def state(seed, generator, default)

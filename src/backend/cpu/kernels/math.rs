@@ -2,7 +2,7 @@
 //! fusing an op changes no bit. A lane's result never depends on the other lanes.
 
 use std::f32::consts::LOG2_E;
-use std::f64::consts::LOG10_2;
+use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, LOG10_2};
 
 use rten_simd::ops::{BitOps, FloatOps, IntOps, NumOps};
 use rten_simd::{Simd as _, SimdUnaryOp};
@@ -76,6 +76,7 @@ pub(super) fn unary<S: Simd>(simd: S, op: Unary, vectors: &mut [S::F32]) {
         Unary::Expm1 => each_lane!(x => special::expm1(x)),
         Unary::Sin => each!(x => special::sinusoid::<S, false>(simd, x)),
         Unary::Cos => each!(x => special::sinusoid::<S, true>(simd, x)),
+        Unary::Atan => each_lane!(x => atan(x)),
         Unary::Erf => each!(x => special::erf(simd, x)),
         Unary::Floor => each_lane!(x => x.floor()),
         Unary::Ceil => each_lane!(x => x.ceil()),
@@ -111,6 +112,19 @@ pub(super) fn binary<S: Simd>(simd: S, op: Binary, a: S::F32, b: S::F32) -> S::F
         _ => unreachable!("this op has a kernel of its own"),
     };
     ops.select(ops.select(a, b, first_wins), a, ops.eq(a, a))
+}
+
+/// The Taylor series of the angle from the nearest multiple of pi / 4, in float64.
+#[inline(always)]
+fn atan(x: f32) -> f32 {
+    let size = f64::from(x.abs());
+    let near = if size > 0.4142 { (FRAC_PI_4, size - 1.0, size + 1.0) } else { (0.0, size, 1.0) };
+    let (start, rise, run) = if size > 2.4142 { (FRAC_PI_2, -1.0, size) } else { near };
+    let (rest, mut series) = (rise / run, 0.0);
+    for n in [17.0, 15.0, 13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
+        series = 1.0 / n - series * (rest * rest);
+    }
+    ((start + rest * series) as f32).copysign(x)
 }
 
 /// NaN stays NaN.

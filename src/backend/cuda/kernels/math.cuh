@@ -3,7 +3,7 @@
 #include "threads.cuh"
 
 enum Unary {
-  NEG, ABS, EXP, LOG, LOG2, LOG10, LOG1P, EXPM1, SIN, COS, ERF, FLOOR, CEIL, ROUND, SIGN,
+  NEG, ABS, EXP, LOG, LOG2, LOG10, LOG1P, EXPM1, SIN, COS, ATAN, ERF, FLOOR, CEIL, ROUND, SIGN,
   SQRT, RSQRT, TANH, SIGMOID, RELU, SOFTPLUS, SILU, GELU, GELU_ERF,
   SILU_SLOPE, GELU_SLOPE, GELU_ERF_SLOPE
 };
@@ -30,6 +30,7 @@ __device__ __forceinline__ float unary(unsigned op, float x) {
   case EXPM1: return expm1f(x);
   case SIN: return sinf(x);
   case COS: return cosf(x);
+  case ATAN: return atanf(x);
   case ERF: return erff(x);
   case FLOOR: return floorf(x);
   case CEIL: return ceilf(x);

@@ -42,6 +42,12 @@ pub fn elu(s: &mut Session, x: Tensor, alpha: f32) -> Result<Tensor> {
     s.scale(curve, alpha).and_then(|curve| s.select(above, x, curve))
 }
 
+pub fn soft_cap(s: &mut Session, x: Tensor, cap: f32) -> Result<Tensor> {
+    ensure!(cap.is_normal(), Argument, "the cap is {cap}; give a finite number other than 0");
+    let unit = s.scale(x, cap.recip()).and_then(|x| s.tanh(x))?;
+    s.scale(unit, cap)
+}
+
 pub fn lerp(s: &mut Session, x: Tensor, other: Tensor, weight: Tensor) -> Result<Tensor> {
     // Starting from the nearer end makes both ends exact.
     let (is_near, beyond) = (with(s, Binary::Lt, weight, 0.5)?, with(s, Binary::Sub, weight, 1.0)?);

@@ -34,6 +34,39 @@ impl Session {
         })
     }
 
+    /// Views of at most `chunks` parts of `x`, which have one length along `axis` but for the last.
+    pub fn chunk(&mut self, x: Tensor, chunks: usize, axis: isize) -> Result<Vec<Tensor>> {
+        self.composing("chunk", |s| {
+            let sizes = Self::chunk_sizes(measure(s, x, axis)?.1, chunks)?;
+            s.split(x, &sizes, axis)
+        })
+    }
+
+    /// The lengths into which [`chunk`](Self::chunk) cuts an axis.
+    #[doc(hidden)] // For the Ruby gem, whose views are made one at a time.
+    pub fn chunk_sizes(length: usize, chunks: usize) -> Result<Vec<usize>> {
+        ensure!(chunks > 0, Argument, "chunks is 0; give 1 or more");
+        let each = length.div_ceil(chunks);
+        let count = if each == 0 { chunks } else { length.div_ceil(each) };
+        fallible::collect((0..count).map(|part| each.min(length - part * each)))
+    }
+
+    /// A view of each place of `x` along `axis`, without that axis.
+    pub fn unbind(&mut self, x: Tensor, axis: isize) -> Result<Vec<Tensor>> {
+        self.composing("unbind", |s| {
+            let (_, length) = measure(s, x, axis)?;
+            let mut parts = fallible::with_capacity(length)?;
+            for at in 0..length as isize {
+                parts.push(s.slice(x, axis, at..=at).and_then(|x| s.unflatten(x, axis, &[]))?);
+            }
+            Ok(parts)
+        })
+    }
+
+    pub(crate) fn length_along(&mut self, x: Tensor, axis: isize) -> Result<usize> {
+        measure(self, x, axis).map(|(_, length)| length)
+    }
+
     /// The int32 vector of the `count` integers from 0.
     pub fn arange(&mut self, count: usize) -> Result<Tensor> {
         self.composing("arange", |s| {

@@ -17,55 +17,33 @@ mod reduce;
 mod resample;
 mod shape;
 
-use conv::*;
-use elementwise::*;
-use indexing::*;
-use linalg::*;
-use logic::*;
-use loss::*;
-use norm::*;
-use order::*;
+pub(super) use conv::*;
+pub(super) use elementwise::*;
+pub(super) use indexing::*;
+pub(super) use linalg::*;
+pub(super) use logic::*;
+pub(super) use loss::*;
+pub(super) use norm::*;
+pub(super) use order::*;
+pub(super) use random::*;
 pub use rearrange::Padding;
-use rearrange::*;
-use reduce::*;
+pub(super) use rearrange::*;
+pub(super) use reduce::*;
 pub use resample::Interpolation;
-use resample::*;
-use shape::*;
+pub(super) use resample::*;
+pub(super) use shape::*;
 
 use crate::error::Result;
 use crate::graph::{Axis, Binary, Fit, Number, Op};
-use crate::op_table::{setting_type, with_op_table};
-use crate::session::{LossReduction, Session, Tensor};
-
-macro_rules! methods {
-    (unary $unary:tt binary $binary:tt comparisons $comparisons:tt composed { $(
-        $(#[doc = $doc:literal])*
-        $name:ident(
-            $($operand:ident),* $([$($optional:ident),*])?
-            $(; $($setting:ident: $kind:ident $(= $default:expr)?),*)?
-        ) $($suffix:literal)? -> $gives:ident $(+ $second:ident)?,
-    )* }) => {$(
-        $(#[doc = $doc])*
-        #[allow(unused_parens, clippy::too_many_arguments)]
-        pub fn $name(
-            &mut self,
-            $($operand: Tensor,)*
-            $($($optional: impl Into<Option<Tensor>>,)*)?
-            $($($setting: setting_type!($kind)),*)?
-        ) -> Result<(Tensor $(, methods!($second))?)> {
-            self.composing(stringify!($name), |s| {
-                self::$name(s, $($operand,)* $($($optional.into(),)*)? $($($setting),*)?)
-            })
-        }
-    )*};
-    ($second:ident) => { Tensor };
-}
+use crate::session::{Session, Tensor};
 
 impl Session {
-    with_op_table!(methods);
-
     /// Adds all of an op's nodes or none, and names the op in any error.
-    fn composing<R>(&mut self, name: &str, add: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
+    pub(super) fn composing<R>(
+        &mut self,
+        name: &str,
+        add: impl FnOnce(&mut Self) -> Result<R>,
+    ) -> Result<R> {
         self.atomically(add).map_err(|error| match error.to_string().split_once(':') {
             Some((own, _)) if own == name => error,
             _ => error.within(name),

@@ -3,21 +3,52 @@
 
 use super::{check_floats, describe, fixed, small, with, with_length};
 use crate::error::{Result, ensure};
-use crate::graph::{Binary, Op};
+use crate::graph::{Binary, Op, Requirement};
 use crate::session::{Generator, Session, Tensor};
 use crate::tensor::{DType, Distribution};
 
+pub fn rand_like(s: &mut Session, x: Tensor, from: &Generator) -> Result<Tensor> {
+    like(s, Distribution::Uniform, x, from)
+}
+
+pub fn randn_like(s: &mut Session, x: Tensor, from: &Generator) -> Result<Tensor> {
+    like(s, Distribution::Normal, x, from)
+}
+
+pub fn bernoulli(s: &mut Session, x: Tensor, from: &Generator) -> Result<Tensor> {
+    check_floats(s, x)?;
+    let (low, high) = (with(s, Binary::Ge, x, 0.0)?, with(s, Binary::Le, x, 1.0)?);
+    let is_share = s.logical_and(low, high)?;
+    let drawn = s.rand_like(x, from).and_then(|chances| s.less(chances, x))?;
+    s.cast(drawn, DType::F32).and_then(|x| provided(s, x, is_share, Requirement::Probabilities))
+}
+
+pub fn multinomial(
+    s: &mut Session,
+    x: Tensor,
+    samples: usize,
+    replacement: bool,
+    from: &Generator,
+) -> Result<Tensor> {
+    let (x, n) = check_floats(s, x).and_then(|()| s.detach(x)).and_then(|x| fixed(s, x, -1))?;
+    let needed = if replacement { 1 } else { samples };
+    ensure!(
+        needed <= n,
+        Shape,
+        "the rows of {} have too few places; ask for fewer samples, or for replacement",
+        describe(s, x)?
+    );
+    let (finite, not_negative) = (s.isfinite(x)?, with(s, Binary::Ge, x, 0.0)?);
+    let is_weight = s.logical_and(finite, not_negative)?;
+    let possible = with(s, Binary::Gt, x, 0.0).and_then(|above| s.sum(above, &[-1], true))?;
+    let enough = with(s, Binary::Ge, possible, small("the number of samples", needed)?)?;
+    let drawn =
+        if replacement { search(s, x, [n, samples], from) } else { race(s, x, samples, from) }?;
+    let drawn = provided(s, drawn, is_weight, Requirement::Weights)?;
+    provided(s, drawn, enough, Requirement::EnoughWeights)
+}
+
 impl Session {
-    /// As [`rand`](Self::rand), in the shape that `x` has after any resize.
-    pub fn rand_like(&mut self, x: Tensor, from: &Generator) -> Result<Tensor> {
-        self.composing("rand_like", |s| like(s, Distribution::Uniform, x, from))
-    }
-
-    /// As [`randn`](Self::randn), likewise.
-    pub fn randn_like(&mut self, x: Tensor, from: &Generator) -> Result<Tensor> {
-        self.composing("randn_like", |s| like(s, Distribution::Normal, x, from))
-    }
-
     /// Int32 values from `low` up to `high`, which is left out, each as likely as any other.
     pub fn randint(
         &mut self,
@@ -36,58 +67,6 @@ impl Session {
     pub fn randperm(&mut self, count: usize, from: &Generator) -> Result<Tensor> {
         self.composing("randperm", |s| {
             s.randint(i32::MIN, i32::MAX, &[count], from).and_then(|keys| s.argsort(keys, 0, false))
-        })
-    }
-
-    /// Float32 values that are 1 with the probabilities `x`, and otherwise 0. One that is not from
-    /// 0 to 1 makes the compute fail.
-    pub fn bernoulli(&mut self, x: Tensor, from: &Generator) -> Result<Tensor> {
-        self.composing("bernoulli", |s| {
-            check_floats(s, x)?;
-            let (low, high) = (with(s, Binary::Ge, x, 0.0)?, with(s, Binary::Le, x, 1.0)?);
-            let is_share = s.logical_and(low, high)?;
-            let drawn = s.rand_like(x, from).and_then(|chances| s.less(chances, x))?;
-            let drawn = s.cast(drawn, DType::F32)?;
-            provided(s, drawn, is_share, "bernoulli needs probabilities from 0 to 1")
-        })
-    }
-
-    /// From each row of weights in `x [.., n]`, `samples` int32 places, each drawn in proportion to
-    /// its weight. The compute fails if a weight is negative or not finite, or if too few are above 0.
-    pub fn multinomial(
-        &mut self,
-        x: Tensor,
-        samples: usize,
-        replacement: bool,
-        from: &Generator,
-    ) -> Result<Tensor> {
-        self.composing("multinomial", |s| {
-            let (x, n) =
-                check_floats(s, x).and_then(|()| s.detach(x)).and_then(|x| fixed(s, x, -1))?;
-            let needed = if replacement { 1 } else { samples };
-            ensure!(
-                needed <= n,
-                Shape,
-                "the rows of {} have too few places; ask for fewer samples, or for replacement",
-                describe(s, x)?
-            );
-            let possible =
-                with(s, Binary::Gt, x, 0.0).and_then(|above| s.sum(above, &[-1], true))?;
-            let enough = with(s, Binary::Ge, possible, small("the number of samples", needed)?)?;
-            let (finite, not_negative) = (s.isfinite(x)?, with(s, Binary::Ge, x, 0.0)?);
-            let valid =
-                s.logical_and(finite, not_negative).and_then(|x| s.logical_and(x, enough))?;
-            let drawn = if replacement {
-                search(s, x, [n, samples], from)
-            } else {
-                race(s, x, samples, from)
-            }?;
-            provided(
-                s,
-                drawn,
-                valid,
-                "multinomial needs finite weights of 0 or more, with enough above 0",
-            )
         })
     }
 }
@@ -128,11 +107,8 @@ fn search(
     Ok(found)
 }
 
-/// `x`, in a plan that fails unless all of `valid` is true. An index out of range does that on
-/// every back end, and the name of its node says why.
-fn provided(s: &mut Session, x: Tensor, valid: Tensor, why: &str) -> Result<Tensor> {
-    let index = s.all(valid, &[], false).and_then(|all| with(s, Binary::Sub, all, 1))?;
-    let check = s.unsqueeze(index, 0).and_then(|table| s.get_rows(table, index))?;
-    s.set_name(check, why)?;
-    s.then(x, check)
+/// `x`, in a plan that fails unless all of `valid` is true.
+fn provided(s: &mut Session, x: Tensor, valid: Tensor, of: Requirement) -> Result<Tensor> {
+    let unmet = s.all(valid, &[], false).and_then(|all| with(s, Binary::Sub, all, 1))?;
+    s.apply(Op::Check(of), [unmet]).and_then(|check| s.then(x, check))
 }

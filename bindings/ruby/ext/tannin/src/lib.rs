@@ -7,6 +7,7 @@ mod borrow;
 mod buffer;
 mod bytes;
 mod convert;
+mod counting;
 mod creation;
 mod device;
 mod eager;
@@ -50,6 +51,7 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     device::define(native)?;
     tensor::define(ruby, tannin, native)?;
     creation::define(native)?;
+    counting::define(native)?;
     bytes::define(ruby, tannin, native)?;
     memory_view::define(ruby, native)?;
     buffer::define(ruby, tannin, native)?;

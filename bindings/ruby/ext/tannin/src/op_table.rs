@@ -3,7 +3,7 @@
 use magnus::prelude::*;
 use magnus::{RArray, RModule, Ruby, Value};
 use tannin::{
-    ErrorKind, Interpolation, LossReduction, OP_TABLE, Padding, Setting, TableOp, Tensor,
+    ErrorKind, Generator, Interpolation, LossReduction, OP_TABLE, Padding, Setting, TableOp, Tensor,
 };
 
 use crate::argument::Argument;
@@ -19,7 +19,7 @@ pub fn read(name: &str, arguments: RArray) -> Result<Op> {
     let mut next = || arguments.entry::<Value>(indices.next().unwrap_or_default());
     let (mut operands, mut settings) = (Vec::new(), Vec::new());
     for name in op.operands {
-        operands.push(Some(Tensor::read(name_in_ruby(name), next()?)?));
+        operands.push(Some(Tensor::read(name_in_ruby(op, name), next()?)?));
     }
     for name in op.optional {
         operands.push(Option::read(name, next()?)?);
@@ -29,7 +29,7 @@ pub fn read(name: &str, arguments: RArray) -> Result<Op> {
         settings.push(if *is_default && value.is_nil() {
             like.clone()
         } else {
-            setting(name, like, value)?
+            setting(name, like, *is_default, value)?
         });
     }
     Ok(Box::new(move |s| {
@@ -40,15 +40,15 @@ pub fn read(name: &str, arguments: RArray) -> Result<Op> {
     }))
 }
 
-fn name_in_ruby(operand: &'static str) -> &'static str {
-    match operand {
-        "a" => "x",
-        "b" => "other",
-        own => own,
+fn name_in_ruby(op: &TableOp, operand: &'static str) -> &'static str {
+    match (op.operands, operand) {
+        (["a", "b"], "a") => "x",
+        (["a", "b"], _) => "other",
+        (_, own) => own,
     }
 }
 
-fn setting(name: &str, like: &Setting, value: Value) -> Result<Setting> {
+fn setting(name: &str, like: &Setting, has_default: bool, value: Value) -> Result<Setting> {
     Ok(match like {
         Setting::Count(_) => Setting::Count(usize::read(name, value)?),
         Setting::Pair(_) => Setting::Pair(Argument::read(name, value)?),
@@ -62,9 +62,10 @@ fn setting(name: &str, like: &Setting, value: Value) -> Result<Setting> {
         Setting::Axis(_) => Setting::Axis(isize::read(name, value)?),
         Setting::Flag(_) => Setting::Flag(bool::read(name, value)?),
         Setting::Keep(_) => Setting::Keep(bool::read(name, value)?),
+        Setting::Generator(_) => Setting::Generator(Some(Generator::read(name, value)?)),
         Setting::Axes(_) => match Vec::read(name, value)? {
             // NumPy takes it for no axes, and PyTorch for all.
-            axes if axes.is_empty() => {
+            axes if axes.is_empty() && has_default => {
                 let message = format!("{name} is empty; name an axis, or give nil for all");
                 return refuse(ErrorKind::Argument, message);
             }
@@ -74,12 +75,12 @@ fn setting(name: &str, like: &Setting, value: Value) -> Result<Setting> {
 }
 
 /// `Native::OP_TABLE` has each op that is a method under its own name: how many operands follow the
-/// receiver, and the names of the optional ones and of the settings.
+/// receiver, the names of the optional ones and of the settings, and how many of those are positional.
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
     let row = |op: &TableOp| {
         let optional = ruby.ary_from_iter(op.optional.iter().map(|name| ruby.to_symbol(name)));
         let settings = ruby.ary_from_iter(op.settings.iter().map(|own| ruby.to_symbol(own.0)));
-        (ruby.to_symbol(op.name), (op.operands.len() - 1, optional, settings))
+        (ruby.to_symbol(op.name), (op.operands.len() - 1, optional, settings, op.positional()))
     };
     let table = ruby.hash_from_iter(OP_TABLE.iter().filter(|op| op.has_method()).map(row));
     table.freeze();

@@ -6,7 +6,7 @@ use magnus::{IntoValue, RArray, Ruby, Value};
 use tannin::{
     AttentionOptions, ConvOptions, CrossEntropyOptions, DType, Error, ErrorKind, Generator,
     GradOptions, LossReduction, Optimizer, Pairing, RopeOptions, Session, Shape, SoftmaxOptions,
-    Tensor,
+    Tensor, Yarn,
 };
 
 use crate::argument::Argument;
@@ -71,20 +71,15 @@ ops! { s:
     stored(x: Tensor);
     scalar(number: f64, dtype: DType) => scalar(s, number, dtype);
 
-    select(condition: Tensor, a: Tensor, b: Tensor);
-
-    matmul(x: Tensor, other: Tensor);
     linear(x: Tensor, weight: Tensor);
     einsum(operands: Vec<Tensor>, equation: String) => s.einsum(&equation, &operands);
 
-    softmax(
+    softmax_with(
         x: Tensor, dim: isize, scale: f32, mask: Option<Tensor>, bias: Option<Tensor>, log: bool
     ) => {
         let options = SoftmaxOptions::default().axis(dim).scale(scale);
         s.softmax_with(x, options.mask(mask).bias(bias).log(log))
     };
-    layer_norm(x: Tensor, weight: Option<Tensor>, bias: Option<Tensor>, eps: f32);
-    rms_norm(x: Tensor, weight: Option<Tensor>, eps: f32);
 
     causal_mask(x: Tensor, past: Option<usize>);
     rope(
@@ -101,19 +96,23 @@ ops! { s:
         let options = AttentionOptions::default().scale(scale).causal(causal).window(window);
         s.attention(x, key, value, options.mask(mask).bias(bias).length(length))
     };
+    capped_attention(
+        x: Tensor, key: Tensor, value: Tensor, cap: f32, scale: f32,
+        mask: Option<Tensor>, bias: Option<Tensor>
+    ) => {
+        let options = SoftmaxOptions::default().scale(scale).mask(mask).bias(bias);
+        s.capped_attention([x, key, value], cap, options)
+    };
+    yarn_factors(
+        dims: usize, base: f64, factor: f64, original_context: usize, beta_fast: f64, beta_slow: f64
+    ) => s.yarn_factors(Yarn::new(factor, original_context).betas(beta_fast, beta_slow), dims, base);
+    alibi_slopes(heads: usize, max_bias: f64);
 
-    get_rows(x: Tensor, index: Tensor);
-    take_along(x: Tensor, index: Tensor);
     index(x: Tensor, indices: Vec<Tensor>) => s.index(x, &indices);
     arange(count: usize);
     index_add(x: Tensor, index: Tensor, source: Tensor);
     set_rows(x: Tensor, index: Tensor, source: Tensor);
 
-    reshape(x: Tensor, shape: Vec<isize>) => s.reshape(x, &shape);
-    flatten(x: Tensor, start_dim: isize, end_dim: isize);
-    unflatten(x: Tensor, dim: isize, sizes: Vec<isize>) => s.unflatten(x, dim, &sizes);
-    permute(x: Tensor, dims: Vec<isize>) => s.permute(x, &dims);
-    transpose(x: Tensor, dim0: isize, dim1: isize);
     slice(
         x: Tensor, dim: isize,
         start: Option<isize>, end: Option<isize>, exclusive: bool, step: usize
@@ -126,7 +125,6 @@ ops! { s:
     cast(x: Tensor, dtype: DType);
     concat(parts: Vec<Tensor>, dim: isize) => s.concat(&parts, dim);
     stack(parts: Vec<Tensor>, dim: isize) => s.stack(&parts, dim);
-    copy_into(x: Tensor, source: Tensor);
 
     conv1d(
         x: Tensor, weight: Tensor, bias: Option<Tensor>,
@@ -139,33 +137,23 @@ ops! { s:
     im2col(x: Tensor, kernel_size: Pair, stride: Pair, padding: Pair, dilation: Pair) => {
         s.im2col(x, kernel_size, sliding(stride, padding, dilation))
     };
-    max_pool2d(x: Tensor, kernel_size: Pair, stride: Pair, padding: Pair);
-    avg_pool2d(x: Tensor, kernel_size: Pair, stride: Pair, padding: Pair);
 
     cross_entropy(x: Tensor, targets: Tensor, ignore_index: i32, reduction: LossReduction) => {
         let options = CrossEntropyOptions::default().ignore_index(ignore_index);
         s.cross_entropy(x, targets, options.reduction(reduction))
     };
-    dropout(x: Tensor, p: f32, generator: Generator) => s.dropout(x, p, &generator);
     rand(shape: Shape, generator: Generator) => s.rand(&shape, &generator);
     randn(shape: Shape, generator: Generator) => s.randn(&shape, &generator);
-    rand_like(x: Tensor, generator: Generator) => s.rand_like(x, &generator);
-    randn_like(x: Tensor, generator: Generator) => s.randn_like(x, &generator);
     randint(low: i32, high: i32, size: Shape, generator: Generator) => {
         s.randint(low, high, &size, &generator)
     };
     randperm(n: usize, generator: Generator) => s.randperm(n, &generator);
-    bernoulli(x: Tensor, generator: Generator) => s.bernoulli(x, &generator);
-    multinomial(x: Tensor, num_samples: usize, replacement: bool, generator: Generator) => {
-        s.multinomial(x, num_samples, replacement, &generator)
-    };
 
     model(
         input_ids: Tensor, attention_mask: Option<Tensor>, token_type_ids: Option<Tensor>,
         weights: Vec<Tensor>, model: Model, generator: Option<Generator>
     ) => model.forward(s, &weights, (input_ids, attention_mask, token_type_ids), generator);
 
-    detach(x: Tensor);
     grad(loss: Tensor, wanted: Vec<Tensor>, grad_output: Option<Tensor>, stored: bool) => {
         s.grad_with(loss, &wanted, GradOptions::default().grad_output(grad_output).stored(stored))
     };

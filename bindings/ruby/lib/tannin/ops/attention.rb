@@ -1,5 +1,6 @@
 # frozen_string_literal: true
 
+# ALiBi and YaRN, which are tables of constants.
 module Tannin
   module Ops
     # Attention, and the ops that lead up to it.
@@ -34,6 +35,37 @@ module Tannin
         length = operand(length, beside: :int32)
         apply(:attention, self, key, value, scale, causal, hiding(mask), bias, length, window)
       end
+
+      # As {attention}, with the scaled scores passed through +soft_cap+, as in Gemma 2. It needs an
+      # axis of heads, and stores all the scores.
+      def capped_attention(key, value, cap, scale: nil, mask: nil, bias: nil)
+        scale ||= 1 / Math.sqrt(size(-1))
+        apply(:capped_attention, self, key, value, cap, scale, hiding(mask), bias)
+      end
+    end
+  end
+
+  class << self
+    # @return [Tensor] ALiBi's slopes, as +[heads, 1, 1]+. Times minus the distance from query to
+    #   key, they are attention's +bias+.
+    def alibi_slopes(heads, max_bias: 8) = made_now(:alibi_slopes, heads, max_bias)
+
+    # The +factors+ with which a +rope+ of +dims+ and +base+ is YaRN. That also multiplies the
+    # rotated values by <tt>1 + 0.1 * Math.log(factor)</tt>.
+    # @param factor [Numeric] how many times longer the context is than the +original_context+
+    # @param beta_fast [Numeric] with +beta_slow+, the revolutions in the original context between
+    #   which a pair is partly interpolated
+    # @return [Tensor]
+    def yarn_factors(dims, factor:, original_context:, base: 10_000, beta_fast: 32, beta_slow: 1)
+      made_now(:yarn_factors, dims, base, factor, original_context, beta_fast, beta_slow)
+    end
+
+    private
+
+    # The result of an op that has no operands, even while a block is traced.
+    def made_now(op, *settings)
+      recording = Recording.new(:cpu)
+      recording.finish([recording.apply(op, settings)]).call([], Native::Workspace.new).first
     end
   end
 end

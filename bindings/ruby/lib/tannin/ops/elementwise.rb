@@ -20,7 +20,7 @@ module Tannin
 
       def -(other) = sub(other)
 
-      # The product value by value; see also {Linalg#matmul}.
+      # The product value by value; see also +matmul+.
       def *(other) = mul(other)
 
       def /(other) = div(other)

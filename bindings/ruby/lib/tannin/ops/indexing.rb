@@ -57,7 +57,7 @@ module Tannin
       # has for it. Of repeats, the last stays.
       def scatter(dim, index, src) = apply(:scatter, self, index, operand(src), dim)
 
-      # As {scatter}, for floats that are added there. Repeats add up.
+      # As {scatter}, for values that are added there. Repeats add up.
       def scatter_add(dim, index, src) = apply(:scatter_add, self, index, operand(src), dim)
 
       private

@@ -5,9 +5,6 @@ module Tannin
     # Matrix products. Leading axes broadcast. Either operand may be a vector, a view, or of a
     # 16-bit type, and none of that costs a copy.
     module Linalg
-      # The ordinary product: +[.., m, k]+ times +[.., k, n]+ gives +[.., m, n]+.
-      def matmul(other) = apply(:matmul, self, other)
-
       # The product with the transpose of +weight+: +[.., k]+ and +[.., n, k]+ give +[.., n]+.
       # Any +bias+ is added to that.
       def linear(weight, added = nil, bias: added)

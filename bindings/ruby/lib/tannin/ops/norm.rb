@@ -10,12 +10,12 @@ module Tannin
       #   or 0
       # @param bias floats that broadcast to the scores
       def softmax(axis = nil, dim: nil, scale: 1, mask: nil, bias: nil)
-        apply(:softmax, self, Ops.dim(axis, dim, -1), scale, hiding(mask), bias, false)
+        apply(:softmax_with, self, Ops.dim(axis, dim, -1), scale, hiding(mask), bias, false)
       end
 
       # The logarithm of {softmax}, without its underflow.
       def log_softmax(axis = nil, dim: nil, scale: 1, mask: nil, bias: nil)
-        apply(:softmax, self, Ops.dim(axis, dim, -1), scale, hiding(mask), bias, true)
+        apply(:softmax_with, self, Ops.dim(axis, dim, -1), scale, hiding(mask), bias, true)
       end
 
       # +(x - mean) / sqrt(variance + eps) * weight + bias+, along the last axis.

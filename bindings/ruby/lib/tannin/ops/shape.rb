@@ -11,19 +11,8 @@ module Tannin
       # strides can express it, and otherwise a copy.
       def reshape(*shape) = apply(:reshape, self, unsplat(shape))
 
-      # A {reshape} that merges a run of axes, both ends included. The others follow a resize.
-      def flatten(first = nil, last = nil, start_dim: nil, end_dim: nil)
-        apply(:flatten, self, Ops.dim(first, start_dim, 0), Ops.dim(last, end_dim, -1))
-      end
-
-      # A {reshape} that splits one axis into +sizes+. The others follow a resize.
-      def unflatten(dim, sizes) = apply(:unflatten, self, dim, sizes)
-
       # A view whose axis +i+ is axis +dims[i]+ of the receiver.
       def permute(*dims) = apply(:permute, self, unsplat(dims))
-
-      # A view in which two axes have changed places.
-      def transpose(dim0, dim1) = apply(:transpose, self, dim0, dim1)
 
       # The transpose of a matrix, as a view. With fewer axes, the same values.
       def t
@@ -57,7 +46,7 @@ module Tannin
       # Copies side by side, so many along each axis. More +sizes+ add leading axes.
       def repeat(*sizes) = apply(:repeat, self, unsplat(sizes))
 
-      # A copy in reverse order along +dims+.
+      # A copy in reverse order along +dims+, by default all.
       def flip(*axes, dims: nil) = apply(:flip, self, Ops.dim((unsplat(axes) if axes.any?), dims))
 
       # A copy with more places.

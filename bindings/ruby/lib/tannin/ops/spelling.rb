@@ -31,9 +31,6 @@ module Tannin
       # As {Shape#broadcast_to}, where -1 keeps an axis as it is.
       def expand(*sizes) = apply(:expand, self, unsplat(sizes))
 
-      # A view of +length+ places along +dim+, from +start+.
-      def narrow(dim, start, length) = apply(:narrow, self, dim, start, length)
-
       # @param sizes [Integer, Array<Integer>] the length of every part but the last, or of each
       # @return [Array] views of the parts
       def split(sizes, axis = nil, dim: nil)
@@ -49,9 +46,7 @@ module Tannin
 
       # @return [Array] at most +chunks+ views, of one length but for the last
       def chunk(chunks, axis = nil, dim: nil)
-        length = size(Ops.dim(axis, dim, 0))
-        each = -(-length / positive("chunks", chunks))
-        split(each.zero? ? [0] * chunks : each, axis, dim:)
+        split(Native.chunk_sizes(size(Ops.dim(axis, dim, 0)), chunks), axis, dim:)
       end
 
       # @return [Array] a view of each place along +dim+, without that axis
@@ -60,10 +55,10 @@ module Tannin
         Array.new(size(dim)) { slice(_1.._1, dim:).unflatten(dim, []) }
       end
 
-      # {Linalg#matmul} of two matrices.
+      # +matmul+ of two matrices.
       def mm(other) = product_of_rank(2, other)
 
-      # {Linalg#matmul} of two batches of matrices.
+      # +matmul+ of two batches of matrices.
       def bmm(other) = product_of_rank(3, other)
 
       private

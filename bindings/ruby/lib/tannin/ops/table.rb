@@ -4,13 +4,13 @@
 module Tannin
   module Ops
     # What an op of the table takes after its receiver. As in Torch.rb, whatever is optional may be
-    # given by keyword, and up to +dim+ also by position.
+    # given by keyword, and the first few also by position.
     class Parameters
-      def initialize(required, optional, settings)
+      def initialize(required, optional, settings, positional)
         @required = required
         @operands = required + optional.size
         @names = optional + settings
-        @counts = required..(required + (@names.index(:dim)&.succ || @names.size))
+        @counts = required..(required + positional)
       end
 
       # @return [Array(Array, Array)] the operands and the settings, with +nil+ for those left out
@@ -55,9 +55,8 @@ module Tannin
   end
 
   written_by_hand = %i[
-    matmul mm bmm softmax log_softmax gather index_select scatter scatter_add masked_select nonzero
-    unique bincount histc bernoulli multinomial reshape flatten permute transpose narrow split chunk
-    unbind flip pad
+    mm bmm softmax log_softmax gather index_select scatter scatter_add masked_select nonzero unique
+    bincount histc bernoulli multinomial reshape permute split chunk unbind flip pad
   ]
   (Native::OP_TABLE.keys + written_by_hand).each do |name|
     define_singleton_method(name) do |x, *arguments, **keywords|

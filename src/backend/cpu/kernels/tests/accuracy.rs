@@ -80,9 +80,10 @@ fn rounding_and_sign_are_exact() {
 }
 
 #[test]
-fn sin_cos_expm1_log2_and_log10_are_within_1_ulp() {
+fn sin_cos_atan_expm1_log2_and_log10_are_within_1_ulp() {
     assert_within(1.0, 0.0, Unary::Sin, f64::sin);
     assert_within(1.0, 0.0, Unary::Cos, f64::cos);
+    assert_within(1.0, 0.0, Unary::Atan, f64::atan);
     assert_within(1.0, 0.0, Unary::Expm1, f64::exp_m1);
     assert_within(1.0, 0.0, Unary::Log2, f64::log2);
     assert_within(1.0, 0.0, Unary::Log10, f64::log10);
