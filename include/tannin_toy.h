@@ -129,6 +129,13 @@ tnn_tensor *tnn_matmul_axb(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 // The sum of outer products: a [m, k] and b [n, k] give [m, n].
 tnn_tensor *tnn_out_prod(tnn_session *s, tnn_tensor *a, tnn_tensor *b);
 
+// The product with routed experts: experts [k, n, count] and the int32 ids [used, tokens] give
+// [n, used, tokens]. x is [k, used, tokens], or has one row of k for each token.
+tnn_tensor *tnn_mul_mat_id(tnn_session *s, tnn_tensor *experts, tnn_tensor *x, tnn_tensor *ids);
+
+// a [n, used, tokens], plus the rows of b [n, count] that the int32 ids [used, tokens] name.
+tnn_tensor *tnn_add_id(tnn_session *s, tnn_tensor *a, tnn_tensor *b, tnn_tensor *ids);
+
 // a * scale + bias.
 tnn_tensor *tnn_scale_bias(tnn_session *s, tnn_tensor *a, double scale, double bias);
 
@@ -392,6 +399,26 @@ int tnn_graph_reset_grads_only(tnn_session *s);
 // Runs graph B: forward, backward and the steps. The loss is the one from before the steps.
 int tnn_compute_backward(tnn_session *s);
 
+// The number of nodes in graph A, without its inputs and persistents.
+int tnn_graph_n_nodes(tnn_session *s);
+
+// One of those. Each comes after its operands.
+tnn_tensor *tnn_graph_node(tnn_session *s, int index);
+
+// One of a node's operands, or NULL after the last.
+tnn_tensor *tnn_tensor_src(tnn_tensor *t, int index);
+
+// The sum of 1 for an input, 2 for an output, 4 for a param, 8 for a loss, and 16 for what is
+// computed.
+int tnn_tensor_flags(tnn_tensor *t);
+
+// 0 for an input or a persistent, and 1 for any other node: ops do not have ggml's numbers.
+int tnn_tensor_op(tnn_tensor *t);
+
+// Tannin's name for a node's op in capitals, such as "MATMUL", or "NONE" for an input or a
+// persistent. It lasts as long as the thread.
+const char *tnn_tensor_op_name(tnn_tensor *t);
+
 // Stores a float at `index`. Scratch starts as zeros, and grows to fit.
 void tnn_scratch_set(tnn_session *s, int index, double value);
 
@@ -528,6 +555,18 @@ int tnn_gguf_arr_n(tnn_gguf *g, const char *key);
 // One string of an array, which the handle owns, or NULL.
 const char *tnn_gguf_arr_str(tnn_gguf *g, const char *key, int index);
 
+// One integer of an array, or -1 if there is none that fits an int.
+int tnn_gguf_arr_i32(tnn_gguf *g, const char *key, int index);
+
+// The architecture that names the file's keys, such as "llama" or "qwen3"; or "" unless it is one
+// that toy's runners for Llama and its like can build.
+const char *tnn_gguf_arch_prefix(tnn_gguf *g);
+
+// 1 if the matrices of such a model lie as llama.cpp's do, with a row for each output, and otherwise
+// 0. The key toy.ggml_native decides, or else the shape of blk.0.ffn_gate.weight. If that is square,
+// the answer is 0, and if it is absent, as from a mixture of experts, 1.
+int tnn_gguf_is_native_layout(tnn_gguf *g);
+
 // Stores the first `n` values of a tensor, or all if there are fewer. If it fails, they are NaN.
 int tnn_gguf_read_f32_to_doubles(tnn_gguf *g, int index, double *out, size_t n);
 
@@ -612,6 +651,26 @@ void tnn_gguf_w_free(tnn_gguf_writer *w);
 // Writes a file with one float32 tensor, "demo.tensor" [3, 2], which holds 1 to 6.
 int tnn_gguf_write_demo_file(const char *path);
 
+// Reads up to `n` int32 from byte `offset` of a file. Returns how many there were, or a negative
+// error code.
+int tnn_read_i32_file(const char *path, int offset, int n, long *values);
+
+// The same for float32.
+int tnn_read_f32_file(const char *path, int offset, int n, double *values);
+
+// The bytes of a file.
+size_t tnn_file_size(const char *path);
+
+// The absolute paths of the GGUF files under `root`, sorted, each on a line. Links to folders are
+// not followed, and what cannot be read is passed over. It lasts until this thread's next such call.
+const char *tnn_list_ggufs(const char *root);
+
+// Makes one folder, unless it is there. Returns 0, or -1.
+int tnn_filesystem_mkdir(const char *path);
+
+// Makes a symbolic link to `target`. It replaces another link, but no file. Returns 0, or -1.
+int tnn_filesystem_symlink(const char *target, const char *link);
+
 // Starts the process's trace, and replaces the file at `path` with an empty one. The library adds
 // spans of its own as it realizes, computes, uploads and downloads. It is -1 if a trace is open.
 int tnn_trace_open(const char *path);
@@ -636,6 +695,37 @@ void tnn_trace_set_op_capture(int on);
 
 // 1 if it does, and otherwise 0.
 int tnn_trace_op_capture_active(void);
+
+// Opens the process's file of events, to add to its end. It is -1 if one is open.
+int tnn_events_open(const char *path);
+
+// The same, but it empties the file first.
+int tnn_events_open_trunc(const char *path);
+
+// Writes `json`, unchecked, as a line, at once. It does nothing unless a file is open.
+void tnn_events_emit(const char *json);
+
+// Closes the file of events, if one is open.
+void tnn_events_close(void);
+
+// 1 while it is open, and otherwise 0.
+int tnn_events_active(void);
+
+// The seconds since it was opened, or 0.
+double tnn_events_now_seconds(void);
+
+// The time in UTC, such as "2026-01-31T23:59:59Z". This string and the next three last until the
+// thread's next such call.
+const char *tnn_events_iso8601_now(void);
+
+// The host's name.
+const char *tnn_provenance_host_name(void);
+
+// Its system in lower case, such as "linux".
+const char *tnn_provenance_host_os(void);
+
+// Its architecture, such as "x86_64".
+const char *tnn_provenance_host_arch(void);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -193,7 +193,26 @@ static void gradients_pass_through_views_but_not_through_a_cache(void) {
     CHECK(reads(tnn_tensor_grad(s, w), TNN_F32, "2 3: 2 4 3 0 5 6"));
 }
 
+static void a_walk_of_graph_a_finds_its_params(void) {
+    tnn_tensor *w = tnn_input_2d_f32_persistent(s, 1, 2), *x = tnn_input_2d_f32(s, 1, 2);
+    tnn_tensor *product = tnn_matmul(s, w, x), *loss = tnn_tanh(s, product);
+    tnn_gelu(s, x); /* It is in no graph. */
+    tnn_set_param(w), tnn_set_loss(loss);
+    REFUSED(tnn_graph_n_nodes(s), 0, "not built");
+    CHECK(tnn_build_forward_only(s, loss) == 0 && tnn_graph_n_nodes(s) == 2);
+    CHECK(tnn_graph_node(s, 0) == product && tnn_graph_node(s, 1) == loss);
+    REFUSED(tnn_graph_node(s, 2), NULL, "no node 2");
+    CHECK(tnn_tensor_src(product, 0) == x && tnn_tensor_src(product, 1) == w);
+    CHECK(!tnn_tensor_src(product, 2) && !tnn_tensor_src(w, 0));
+    CHECK(tnn_tensor_flags(x) == 1 && tnn_tensor_flags(w) == 4 && tnn_tensor_flags(loss) == 26);
+    const char *names[] = {tnn_tensor_op_name(w), tnn_tensor_op_name(loss), tnn_tensor_op_name(x)};
+    CHECK(!strcmp(names[0], "NONE") && !strcmp(names[1], "TANH") && names[2] == names[0]);
+    CHECK(tnn_tensor_op(w) == 0 && tnn_tensor_op(loss) != 0);
+    CHECK(tnn_realize(s, product) == 0 && tnn_graph_n_nodes(s) == 1);
+}
+
 int main(void) {
+    RUN_ON_EACH(a_walk_of_graph_a_finds_its_params);
     RUN_ON_EACH(calls_out_of_order_are_refused);
     RUN_ON_EACH(an_ffn_cache_takes_new_weights_and_shorter_sequences);
     RUN_ON_EACH(roots_run_in_the_order_in_which_they_are_added);

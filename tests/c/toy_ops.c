@@ -184,9 +184,24 @@ static void backward_ops_take_toys_order_of_operands(void) {
            "3 2: 3 4 0 0 6 8");
 }
 
+static void each_token_goes_through_the_experts_that_it_names(void) {
+    tnn_tensor *experts = floats("3 1 2: 1 0 0 1 10 10"), *ids = integers("2 2: 2 0 1 1");
+    FLOATS(tnn_mul_mat_id(s, experts, floats("2 1 2: 1 2 3 4"), ids), "2 2 1: 30 1 4 4");
+    FLOATS(tnn_mul_mat_id(s, experts, floats("2 2: 1 2 3 4"), ids), "2 2 1: 30 1 4 4");
+    tnn_tensor *y = tnn_mul_mat_id(s, experts, floats("2 2 2: 1 2 3 4 5 6 7 8"), ids), *d;
+    FLOATS(y, "2 2 1: 30 3 6 8");
+    FLOATS(tnn_add_id(s, y, floats("3 1: 100 200 300"), ids), "2 2 1: 330 103 206 208");
+    CHECK(tnn_grad(s, tnn_sum(s, y), &experts, 1, &d) == 0);
+    FLOATS(d, "3 1 2: 3 4 12 14 1 2");
+    /* One token, with a row for each of its experts. */
+    FLOATS(tnn_mul_mat_id(s, experts, floats("2 2: 1 2 3 4"), integers("2: 2 0")), "2 1: 30 3");
+    REFUSED(tnn_mul_mat_id(s, experts, floats("3 2: 1 2 3 4 5 6"), ids), NULL, "does not fit");
+}
+
 int main(void) {
     RUN_ON_EACH(lengths_count_from_the_innermost_axis);
     RUN_ON_EACH(products_and_reductions_follow_ggml);
+    RUN_ON_EACH(each_token_goes_through_the_experts_that_it_names);
     RUN_ON_EACH(a_vector_is_a_matrix_of_one_row);
     RUN_ON_EACH(values_move_along_reversed_axes);
     RUN_ON_EACH(a_view_stays_inside_its_storage);

@@ -21,7 +21,7 @@ use crate::session::{GradOptions, Session, Tensor};
 
 #[derive(Default)]
 pub struct Training {
-    losses: Vec<Tensor>,
+    pub losses: Vec<Tensor>,
     gradients: FxHashMap<Tensor, Tensor>,
     /// Each AdamW step, with its two moments.
     moments: Vec<(Tensor, [Tensor; 2])>,

@@ -22,6 +22,8 @@ pub struct Graphs {
     pub b: Vec<Tensor>,
     pub plan_b: Option<PlanId>,
     pub training: Training,
+    /// The last root of A when it was last walked, and the computed nodes that A then had.
+    pub walked: Option<(Tensor, Vec<Tensor>)>,
 }
 
 impl Graphs {

@@ -22,13 +22,19 @@ mod graphs;
 
 mod backward;
 
+mod nodes;
+
 mod scratch;
 
 mod transfer;
 
 mod gguf;
 
+mod files;
+
 mod trace;
+
+mod events;
 
 use std::cell::LazyCell;
 

@@ -1,11 +1,13 @@
 //! Values on their way between the caller's types and a tensor's.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int};
 
 use bytemuck::cast_slice;
 use half::{bf16, f16};
 
-use crate::capi::errors::status;
+use crate::capi::errors::{or_zero, status};
 use crate::capi::pointer;
 use crate::error::{Result, ensure};
 use crate::fallible;
@@ -30,6 +32,21 @@ impl Text {
     pub fn as_ptr(&self) -> *const c_char {
         self.0.as_ptr().cast()
     }
+}
+
+/// Guards a call whose string lasts until this thread lends another under that `name`.
+pub fn lend(name: &'static str, make: impl FnOnce() -> Result<Vec<u8>>) -> *const c_char {
+    thread_local!(static LENT: RefCell<BTreeMap<&'static str, Text>> = RefCell::default());
+    or_zero(|| {
+        let bytes = make()?;
+        LENT.with_borrow_mut(|lent| {
+            let text = lent.entry(name).or_insert_with(|| Text::new(&bytes));
+            if !text.is(&bytes) {
+                *text = Text::new(&bytes);
+            }
+            Ok(text.as_ptr())
+        })
+    })
 }
 
 /// Writes the first `count` values of `t`. `fill` gives those that start at an index.

@@ -16,9 +16,16 @@ pub use summary::{StepSummary, Summary};
 
 use super::{Session, Tensor};
 use crate::error::Result;
+use crate::graph::Node;
 use crate::plan::{Fusion, Options, Order, Plan, Target};
 
 impl Session {
+    /// The node behind `tensor`, and the tensors that it is made of.
+    pub(crate) fn look_at(&self, tensor: Tensor) -> Result<(&Node, impl Iterator<Item = Tensor>)> {
+        let node = &self.graph[self.node(tensor)?];
+        Ok((node, node.work().1.iter().map(|&id| self.handle_of(id))))
+    }
+
     /// Whether the back end has a kernel for the op that makes `tensor`, at its present shapes. If
     /// not, the op runs on the CPU. Leaves and views need no kernel.
     pub fn supports(&mut self, tensor: Tensor) -> Result<bool> {

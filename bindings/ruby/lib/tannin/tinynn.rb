@@ -15,7 +15,8 @@ module TinyNN
   class Call
     NUMBERS = { "int" => Fiddle::TYPE_INT, "long" => Fiddle::TYPE_LONG, "void" => Fiddle::TYPE_VOID,
                 "size_t" => -Fiddle::TYPE_LONG, "double" => Fiddle::TYPE_DOUBLE }.freeze
-    ARRAYS = { "const double *" => "d", "double *" => "d", "const long *" => "q" }.freeze
+    ARRAYS = { "const double *" => "d", "double *" => "d", "const long *" => "q",
+               "long *" => "q" }.freeze
     TEXT = "const char *"
     LIBRARY = Fiddle.dlopen(Tannin.library_path)
 
@@ -68,11 +69,21 @@ module TinyNN
     # The lengths that follow an array say how much of it C uses.
     def call_with_array(passed)
       array, *lengths = passed.drop(@array)
+      return read_into(array, *passed.take(@array)) if lengths.empty?
+
       count = lengths.map { [_1, 0].max }.inject(:*)
       bytes = passed[@array] = pack(array, @parameters[@array], count)
       status = @function.call(*passed)
       fill(array, count, status.zero? && bytes) if array && fills?
       status
+    end
+
+    # The readers of files take their count first, and say how many values there were.
+    def read_into(array, *others, count)
+      bytes = pack(array, @parameters.last, [count, 0].max)
+      read = @function.call(*others, count, bytes)
+      array[0, read] = bytes.unpack("#{ARRAYS[@parameters.last]}#{read}") if read.positive?
+      read
     end
 
     def fills? = @parameters[@array] == "double *"

@@ -1,6 +1,6 @@
 //! Reading a file's metadata. A key that is absent, or has another type, gives a default.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{CStr, c_char, c_int};
 
 use super::{FILES, File, import, lend_text};
 use crate::capi::errors::or_zero;
@@ -89,5 +89,57 @@ pub unsafe extern "C" fn tnn_gguf_arr_str(
         lend_text(g, |file| unsafe {
             find(file, key, |value| value.as_array()?.get(usize::try_from(index).ok()?)?.as_bytes())
         })
+    })
+}
+
+/// One integer of an array, or -1 if there is none that fits an int.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_gguf_arr_i32(
+    g: *mut tnn_gguf,
+    key: *const c_char,
+    index: c_int,
+) -> c_int {
+    let pick = |value: &Metadata| {
+        value.as_array()?.get(usize::try_from(index).ok()?)?.as_i64()?.try_into().ok()
+    };
+    // SAFETY: the caller passes a C string.
+    unsafe { number(g, key, pick) }.unwrap_or(-1)
+}
+
+/// The first of toy's architectures that has its width among the file's keys, and that width.
+fn architecture(file: &File) -> Option<(&'static CStr, i64)> {
+    let known =
+        [c"llama", c"olmoe", c"gemma2", c"qwen3moe", c"qwen2moe", c"deepseek2", c"qwen2", c"qwen3"];
+    known.into_iter().find_map(|name| {
+        let key = format!("{}.embedding_length", name.to_string_lossy());
+        Some((name, file.index.metadata_value(&key)?.as_i64()?))
+    })
+}
+
+/// The architecture that names the file's keys, such as "llama" or "qwen3"; or "" unless it is one
+/// that toy's runners for Llama and its like can build.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_gguf_arch_prefix(g: *mut tnn_gguf) -> *const c_char {
+    or_zero(|| Ok(architecture(&*import(g)?))).map_or(c"", |(name, _)| name).as_ptr()
+}
+
+/// 1 if the matrices of such a model lie as llama.cpp's do, with a row for each output, and otherwise
+/// 0. The key toy.ggml_native decides, or else the shape of blk.0.ffn_gate.weight. If that is square,
+/// the answer is 0, and if it is absent, as from a mixture of experts, 1.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_gguf_is_native_layout(g: *mut tnn_gguf) -> c_int {
+    or_zero(|| {
+        let file = import(g)?;
+        if let Some(&Metadata::Bool(is_native)) = file.index.metadata_value("toy.ggml_native") {
+            return Ok(is_native.into());
+        }
+        let gate = file.index.info("blk.0.ffn_gate.weight");
+        let is_native = architecture(&file).is_some_and(|(_, width)| {
+            gate.is_none_or(|gate| match *gate.shape() {
+                [rows, columns] => columns as i64 == width && rows != columns,
+                _ => false,
+            })
+        });
+        Ok(is_native.into())
     })
 }

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use super::op;
-use crate::capi::toy::axes::{ranked_like, with_rank};
+use crate::capi::toy::axes::{lengths, ranked_like, reshaped, with_rank};
 use crate::capi::{number, tnn_session, tnn_tensor};
 use crate::error::Result;
 use crate::graph::Op;
@@ -34,6 +34,38 @@ pub extern "C" fn tnn_out_prod(
     op(s, [a, b], |s, [a, b]| {
         let (a, b) = (with_rank(s, a, 2)?, transposed(s, b)?);
         s.matmul(b, a)
+    })
+}
+
+/// The product with routed experts: experts [k, n, count] and the int32 ids [used, tokens] give
+/// [n, used, tokens]. x is [k, used, tokens], or has one row of k for each token.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_mul_mat_id(
+    s: *mut tnn_session,
+    experts: *mut tnn_tensor,
+    x: *mut tnn_tensor,
+    ids: *mut tnn_tensor,
+) -> *mut tnn_tensor {
+    op(s, [experts, x, ids], |s, [experts, x, ids]| {
+        let (experts, ids) = (with_rank(s, experts, 3)?, with_rank(s, ids, 2)?);
+        let (tokens, [leading @ .., k]) = (s.shape(ids)?[0], lengths(s, x)?);
+        let is_shared = leading == [1, tokens, 1] || leading == [1, 1, tokens];
+        let x = if is_shared { reshaped(s, x, &[tokens, k]) } else { with_rank(s, x, 3) }?;
+        s.routed_linear(x, experts, ids, None).and_then(|y| with_rank(s, y, 2))
+    })
+}
+
+/// a [n, used, tokens], plus the rows of b [n, count] that the int32 ids [used, tokens] name.
+#[unsafe(no_mangle)]
+pub extern "C" fn tnn_add_id(
+    s: *mut tnn_session,
+    a: *mut tnn_tensor,
+    b: *mut tnn_tensor,
+    ids: *mut tnn_tensor,
+) -> *mut tnn_tensor {
+    op(s, [a, b, ids], |s, [a, b, ids]| {
+        let rows = with_rank(s, b, 2).and_then(|b| s.get_rows(b, ids))?;
+        s.add(a, rows).and_then(|sum| with_rank(s, sum, 2))
     })
 }
 
