@@ -13,6 +13,8 @@ use crate::{Array, DType, Error, ErrorKind, Random, Result, Session, Tensor, Wor
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Loaded {
     pub all: Vec<(String, Array)>,
+    /// For a matrix whose columns have been scaled, the factors of its input that undo that.
+    pub input_scales: HashMap<String, Array>,
     places: HashMap<String, usize>,
 }
 
@@ -26,6 +28,16 @@ impl Loaded {
         self.all.push((name.into(), array));
     }
 
+    /// Replaces a weight with what `change` makes of it.
+    pub fn change(
+        &mut self,
+        name: &str,
+        change: impl FnOnce(Array) -> Result<Array>,
+    ) -> Result<()> {
+        let weight = &mut self.all[self.places[name]].1;
+        change(weight.clone()).map(|changed| *weight = changed)
+    }
+
     pub fn bytes(&self) -> usize {
         self.all.iter().map(|(_, array)| array.nbytes()).sum()
     }
@@ -34,6 +46,11 @@ impl Loaded {
 impl Weights for Loaded {
     fn tensor(&self, s: &mut Session, name: &str, _: &[usize], _: Role) -> Result<Tensor> {
         s.bind(self.get(name).expect("every trace asks for the same weights"), false)
+    }
+
+    fn input(&self, s: &mut Session, name: &str, x: Tensor) -> Result<Tensor> {
+        let Some(scales) = self.input_scales.get(name) else { return Ok(x) };
+        s.bind(scales, false).and_then(|scales| s.mul(x, scales))
     }
 }
 
@@ -164,9 +181,18 @@ pub(crate) fn transform(
     array: Array,
     op: impl for<'g> FnOnce(&Var<'g>) -> Var<'g>,
 ) -> Result<Array> {
+    transform_in(&Workspace::new(), array, op)
+}
+
+/// The same, in memory that one call leaves to the next.
+pub(crate) fn transform_in(
+    workspace: &Workspace,
+    array: Array,
+    op: impl for<'g> FnOnce(&Var<'g>) -> Var<'g>,
+) -> Result<Array> {
     let mut session = Session::new()?;
     let graph = Graph::new(&mut session);
     let x = graph.input(array.dtype(), &array.shape());
     let function = graph.function(&[&x], &[&op(&x)])?;
-    Ok(session.call(&function, &[array], &Workspace::new())?.remove(0))
+    Ok(session.call(&function, &[array], workspace)?.remove(0))
 }

@@ -14,6 +14,7 @@
 
 mod activation;
 mod adapter;
+mod calibration;
 pub(crate) mod config;
 pub(crate) mod decoders;
 mod encoders;
@@ -55,6 +56,9 @@ impl LoadOptions {
     }
 
     /// Turns the layers' float matrices into [`Q8_0`](DType::Q8_0) or [`Q4_0`](DType::Q4_0).
+    ///
+    /// For Q8_0 a pipeline first runs a few texts in float, to fit the rounding to the model. It
+    /// keeps in 16 bits the matrices that 8 would upset.
     pub fn quantize(self, dtype: impl Into<Option<DType>>) -> Self {
         Self { quantize: dtype.into(), ..self }
     }

@@ -106,6 +106,10 @@ impl Tensors {
         self.places.get(name).map(|&place| self.at(place))
     }
 
+    pub fn has_quantized(&self) -> bool {
+        self.places.values().any(|&place| self.at(place).dtype().is_some_and(DType::is_quantized))
+    }
+
     /// [`read`](Self::read)s a weight, and forgets it.
     pub fn take(&mut self, name: &str, shape: &[usize]) -> Result<Array> {
         self.read(name, shape).inspect(|_| _ = self.places.remove(name))

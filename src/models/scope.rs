@@ -20,6 +20,11 @@ pub(crate) enum Role {
 
 pub(crate) trait Weights {
     fn tensor(&self, s: &mut Session, name: &str, shape: &[usize], role: Role) -> Result<Tensor>;
+
+    /// What the matrix with this name multiplies, when its layer is given `x`.
+    fn input(&self, _: &mut Session, _name: &str, x: Tensor) -> Result<Tensor> {
+        Ok(x)
+    }
 }
 
 /// The weights whose names begin in one way.
@@ -52,7 +57,9 @@ impl<'w> Scope<'w> {
     }
 
     pub fn linear<'g>(&self, x: &Var<'g>, outputs: usize, bias: bool) -> Var<'g> {
-        let product = x.linear(self.at("weight").weight(x, &[outputs, width(x)], Role::Matrix));
+        let matrix = self.at("weight");
+        let input = x.apply(|s, x| self.weights.input(s, &matrix.name, x));
+        let product = input.linear(matrix.weight(x, &[outputs, width(x)], Role::Matrix));
         let y = if bias {
             &product + self.at("bias").weight(&product, &[outputs], Role::Bias)
         } else {

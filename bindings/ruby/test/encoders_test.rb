@@ -78,6 +78,24 @@ class EncodersTest < TanninTest
     assert_refused(Tannin::InvalidArgumentError, ":int8") { pipeline_of("wide", quantize: :int4) }
   end
 
+  # The same function, with one channel of attention's values far larger than the others.
+  def test_an_outlier_channel_does_not_spoil_int8
+    folder = folder_with_tensors("wide") do |all|
+      all.to_h do |name, weight|
+        factors = -> { Tannin.tensor(Array.new(weight.shape.first) { _1 == 5 ? 200.0 : 1.0 }) }
+        case name
+        when /value\.weight/ then [name, weight * factors.call.unsqueeze(1)]
+        when /value\.bias/ then [name, weight * factors.call]
+        when /attention\.output\.dense\.weight/ then [name, weight / factors.call]
+        else [name, weight]
+        end
+      end
+    end
+    (texts,), _, exact = calls_of("wide").first
+    found = Tannin.pipeline("embedding", folder, quantize: :int8).call(texts)
+    assert_includes 0.998..0.999_999, cosines(exact, found).min
+  end
+
   def test_a_model_for_another_task_is_refused_with_the_name_of_its_own
     tasks = %w[embedding reranking text-classification ner question-answering]
     # A reranker is also a classifier with one label.

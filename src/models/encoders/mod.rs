@@ -174,11 +174,16 @@ impl Encoder {
     }
 
     pub fn forward<'g>(&self, w: &Scope, batch: &Batch<'g>) -> Result<Var<'g>> {
-        if self.head == Head::None {
-            return (self.family.hidden)(&self.config, w, batch);
+        match self.hidden(w, batch)? {
+            hidden if self.head == Head::None => Ok(hidden),
+            hidden => (self.family.logits)(self, w, batch, hidden),
         }
-        let hidden = (self.family.hidden)(&self.config, &w.at(self.family.prefix), batch)?;
-        (self.family.logits)(self, w, batch, hidden)
+    }
+
+    /// The states that any head is given.
+    pub fn hidden<'g>(&self, w: &Scope, batch: &Batch<'g>) -> Result<Var<'g>> {
+        let w = if self.head == Head::None { w } else { &w.at(self.family.prefix) };
+        (self.family.hidden)(&self.config, w, batch)
     }
 
     /// Its weights, and its multiply-adds for one token. With a `seed`, the head may be new.

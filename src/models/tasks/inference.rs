@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use crate::models::LoadOptions;
 use crate::models::activation::Activation;
 use crate::models::config::refusal;
 use crate::models::encoders::{Batch, Encoder, Head};
@@ -10,8 +9,9 @@ use crate::models::pretrained::Pretrained;
 use crate::models::runner::Runner;
 use crate::models::scope::Scope;
 use crate::models::sentence_transformers::SentenceTransformers;
+use crate::models::{LoadOptions, calibration};
 use crate::text::{EncodeOptions, Encoding, Tokenizer};
-use crate::{Array, Bytes, Error, ErrorKind, Result};
+use crate::{Array, Bytes, DType, Error, ErrorKind, Result};
 
 /// The tokens in a batch, unless one sequence has more. Products are at full speed by then, and the
 /// activations still fit the caches.
@@ -56,9 +56,19 @@ impl Inference {
         finish: Activation,
     ) -> Result<Self> {
         let (path, tokenizer) = (from.path.clone(), Tokenizer::from_pretrained(&from.path)?);
-        let (weights, work) = encoder.load(from, options, false, None)?;
+        let calibrates = options.quantize == Some(DType::Q8_0) && !from.tensors.has_quantized();
+        let loading = options.clone().quantize(options.quantize.filter(|_| !calibrates));
+        let (mut weights, work) = encoder.load(from, &loading, false, None)?;
+        let max_length = encoder.max_tokens()?.min(tokenizer.max_length().unwrap_or(usize::MAX));
+        if calibrates {
+            let cut = EncodeOptions { max_length: Some(max_length), ..Default::default() };
+            let texts = calibration::TEXTS.iter().map(|text| tokenizer.tokenize(text, None, &cut));
+            let mut texts = texts.collect::<Result<Vec<_>>>()?;
+            texts.retain(|text| !text.ids.is_empty());
+            calibration::quantize(&encoder, &mut weights, &texts)?;
+        }
         let this = Self {
-            max_length: encoder.max_tokens()?.min(tokenizer.max_length().unwrap_or(usize::MAX)),
+            max_length,
             labels: encoder.labels.clone(),
             outputs: encoder.outputs()?,
             bytes: weights.bytes(),

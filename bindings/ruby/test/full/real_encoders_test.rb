@@ -19,6 +19,15 @@ class RealEncodersTest < TanninTest
     "distilbert/distilbert-base-cased-distilled-squad" => "question-answering",
     "dslim/bert-base-NER" => "ner"
   }.freeze
+  WORDS = %w[why what how who when no yes ok the and of to it I thanks hello help cat Paris].freeze
+  # Most of their tokens are marks, whose activations have the largest outliers.
+  SHORT = [
+    "", " ", "\n", *"!".."/", *":".."@", *"0".."9", *"a".."z",
+    *WORDS.product(["", "?", "!", "."]).map(&:join),
+    *"42 1999 3.14 1/2 -1 1e9 ... ?! !!! ??? --- () :)".split,
+    *"é ß Ω 你好 日本 한국어 да مرحبا שלום नमस्ते 🙂".split,
+    "thank you", "why not?", "is it?", "x y", "a b c d", "no no no no", "how do I deploy?"
+  ].freeze
   PEERS = ENV.fetch("TANNIN_PEERS") { "#{Dir.home}/.cache/tannin/peers" }
 
   # Python is slow to start, so one run serves all the models.
@@ -49,6 +58,13 @@ class RealEncodersTest < TanninTest
     all.fetch(key)
   end
 
+  # The `exact` vectors are those of `texts`. The short texts are compared with our own float32.
+  def assert_close_in_int8(model, texts, exact)
+    exact += Tannin.pipeline("embedding", model).call(SHORT)
+    found = Tannin.pipeline("embedding", model, quantize: :int8).call(texts += SHORT)
+    assert_empty(texts.zip(cosines(exact, found)).reject { |_, cosine| cosine > 0.998 })
+  end
+
   MODELS.each do |model, task|
     define_method(:"test_#{model}_gives_what_python_gives") do
       calls = expected(model)
@@ -58,12 +74,12 @@ class RealEncodersTest < TanninTest
 
     define_method(:"test_#{model}_stays_close_in_int8") do
       (texts,), _, exact = expected(model).first
-      found = Tannin.pipeline(task, model, quantize: :int8).call(texts)
-      # The empty text has only marks, whose activations have outliers that 8 bits fit badly.
-      texts.zip(cosines(exact, found)) do |text, cosine|
-        assert_operator cosine, :>, text.empty? ? 0.99 : 0.998, text
-      end
+      assert_close_in_int8 model, texts, exact
     end
+  end
+
+  def test_xlm_roberta_stays_close_in_int8
+    assert_close_in_int8 fetched("FacebookAI/xlm-roberta-base"), [], []
   end
 
   # The example's folder, a changed embedder, and a new head on each architecture.
