@@ -1,8 +1,9 @@
 /* The llama.cpp side of models.py, as a turns.Program. It also quantizes for setup.sh, and
- * gives the full tests its logits.
+ * gives the full tests its logits and tokens.
  *
  *   models_llama decoding|prompt FILE LOGITS PROMPT TOKENS THREADS [flash] [repack]
  *   models_llama logits FILE LOGITS ID...
+ *   models_llama tokens FILE TEXT...
  *   models_llama quantize FROM TO TYPE [pure]
  */
 #include <stdbool.h>
@@ -108,11 +109,29 @@ static int all_logits(int count, char **argv) {
     return fclose(file) != 0;
 }
 
+/* A line of ids for each text. */
+static int print_tokens(char **argv) {
+    struct llama_model_params loading = llama_model_default_params();
+    loading.vocab_only = true;
+    struct llama_model *model = llama_model_load_from_file(argv[2], loading);
+    check(model, "load the vocabulary");
+    const struct llama_vocab *vocab = llama_model_get_vocab(model);
+    for (char **text = argv + 3; *text; text++) {
+        llama_token ids[1024];
+        int count = llama_tokenize(vocab, *text, strlen(*text), ids, 1024, true, true);
+        check(count >= 0, "fit the tokens");
+        for (int at = 0; at < count; at++) printf("%d ", ids[at]);
+        puts("");
+    }
+    return 0;
+}
+
 int main(int argc, char **argv) {
     llama_log_set(only_errors, NULL);
     llama_backend_init();
     if (argc >= 5 && !strcmp(argv[1], "quantize")) return quantize(argv);
     if (argc >= 5 && !strcmp(argv[1], "logits")) return all_logits(argc - 4, argv);
+    if (argc >= 3 && !strcmp(argv[1], "tokens")) return print_tokens(argv);
     check(argc >= 7, "read its arguments");
     prompt_length = atoi(argv[4]);
     tokens = atoi(argv[5]);

@@ -93,16 +93,31 @@ class TokenizerPretrainedTest < TanninTest
       .each { |*files, phrase| assert_refused(Tannin::FormatError, phrase) { pretrained(*files) } }
   end
 
+  # The tiny RoBERTa's vocabulary, with another value for one key.
+  def changed_gguf(key, value)
+    metadata = Tannin::TensorFile.new("#{VOCABULARIES}/roberta.gguf").metadata
+    Dir.mktmpdir do |folder|
+      path = "#{folder}/m.gguf"
+      Tannin.save(path, {}, metadata: metadata.merge("tokenizer.ggml.#{key}" => value))
+      Tannin::Tokenizer.from_pretrained(path)
+    end
+  end
+
+  def test_tekken_and_gpt_4o_split_words_by_case
+    { "tekken" => "get|HTTPName|'s| |2|0|4|8|;\n/|x", "gpt-4o" => "get|HTTPName's| |204|8|;\n/|x" }
+      .each do |pre, words|
+      tokenizer = changed_gguf("pre", pre)
+      found = tokenizer.tokenize(words.delete("|"), add_special_tokens: false)
+      groups = found.ids.group_by.with_index { |_, at| found.word_ids[at] }.values
+      assert_equal words, groups.map { tokenizer.decode(_1) }.join("|")
+    end
+  end
+
   def test_a_gguf_with_another_vocabulary_is_refused_by_name
-    metadata = Tannin::TensorFile.new("#{VOCABULARIES}/qwen2.gguf").metadata
     { "model" => %w[rwkv rwkv], "pre" => %w[falcon falcon], "token_type" => [[1], "1 items"],
       "padding_token_id" => [320, "past its last"], "merges" => [["a ?"], "a?"] }
       .each do |key, (value, phrase)|
-      Dir.mktmpdir do |folder|
-        path = "#{folder}/m.gguf"
-        Tannin.save(path, {}, metadata: metadata.merge("tokenizer.ggml.#{key}" => value))
-        assert_refused(Tannin::FormatError, phrase) { Tannin::Tokenizer.from_pretrained(path) }
-      end
+      assert_refused(Tannin::FormatError, phrase) { changed_gguf(key, value) }
     end
   end
 end

@@ -13,7 +13,7 @@ use super::definition::{Definition, MAX_PIECE, list_json, quote, vocab_json};
 use super::frame::Template;
 use super::pretrained::named_templates;
 use super::settings::Settings;
-use super::stages::{QWEN2_WORDS, Stages};
+use super::stages::{QWEN2_WORDS, Stages, cased_words};
 use crate::text::files::damaged;
 use crate::text::{invalid, push};
 use crate::{Error, ErrorKind, Format, Metadata, Reservation, Result, TensorFile};
@@ -234,6 +234,7 @@ impl<'a> Vocabulary<'a> {
         // GGUF only names the way in which a text is split before its pairs are merged.
         let pre = self.text("pre");
         let is_llama = matches!(pre, Some("llama-bpe" | "llama3" | "llama-v3"));
+        let is_tekken = matches!(pre, Some("tekken" | "pixtral"));
         let plain = Stages::byte_level(self.flag("add_space_prefix") == Some(true), None);
         let stages = match pre {
             Some("gpt-2" | "phi-2" | "roberta-bpe") => plain,
@@ -244,8 +245,13 @@ impl<'a> Vocabulary<'a> {
             }
             _ if is_llama || matches!(pre, Some("smaug-bpe" | "dbrx")) => {
                 let words = QWEN2_WORDS.replace(r"|\p{N}|", r"|\p{N}{1,3}|");
-                let model = json!({ "type": "BPE", "ignore_merges": is_llama });
-                Stages { model, ..Stages::byte_level(false, Some(&words)) }
+                Stages::byte_level(false, Some(&words)).with_whole_words(is_llama)
+            }
+            _ if is_tekken => {
+                Stages::byte_level(false, Some(&cased_words("", 1))).with_whole_words(true)
+            }
+            Some("gpt-4o") => {
+                Stages::byte_level(false, Some(&cased_words("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", 3)))
             }
             Some(other) => {
                 return Err(invalid(format!(
@@ -263,7 +269,7 @@ impl<'a> Vocabulary<'a> {
                 Template::Roberta { trim_offsets: true, add_prefix_space: false }
             }
             Some("modern-bert") => Template::bert(0),
-            _ => return Ok((stages, self.ends(is_llama, false))),
+            _ => return Ok((stages, self.ends(is_llama || is_tekken, false))),
         };
         Self::assign_marks(settings);
         Ok((stages, template))

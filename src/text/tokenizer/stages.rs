@@ -5,6 +5,17 @@ use serde_json::{Value, json};
 /// How Qwen2 splits a text before its pairs are merged.
 pub const QWEN2_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
+/// How Tekken and GPT-4o split a text: also where a capital follows a small letter. A word may have
+/// an `ending`, and a number has up to so many `digits`.
+pub fn cased_words(ending: &str, digits: usize) -> String {
+    let (lead, upper, lower) =
+        (r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]");
+    let words = format!("{lead}{upper}*{lower}+{ending}|{lead}{upper}+{lower}*{ending}");
+    format!(
+        r"{words}|\p{{N}}{{1,{digits}}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    )
+}
+
 /// A model's settings, and the stages round it.
 pub struct Stages {
     pub model: Value,
@@ -104,6 +115,11 @@ impl Stages {
 
     pub fn with_nfc(self) -> Self {
         Self { normalizer: json!({ "type": "NFC" }), ..self }
+    }
+
+    /// Takes a word that is a token as that, whatever its pairs would merge to.
+    pub fn with_whole_words(self, ignore_merges: bool) -> Self {
+        Self { model: json!({ "type": "BPE", "ignore_merges": ignore_merges }), ..self }
     }
 
     /// Makes each digit a word.

@@ -52,13 +52,32 @@ class RealTokenizersTest < TanninTest
     end
   end
 
+  def texts_of(gguf) = File.read("#{gguf}.inp", encoding: "UTF-8").split("\n__ggml_vocab_test__\n")
+
+  def rows_of(lines) = lines.lines.map { _1.split.map(&:to_i) }
+
+  # llama.cpp has no vocabulary of these kinds, so both are given Llama 3's under their names.
+  %w[tekken gpt-4o].each do |pre|
+    define_method("test_the_pre_tokenizer_#{pre}_gives_the_ids_of_llama_cpp") do
+      file = Tannin::TensorFile.new(source = peer("#{LLAMA_CPP}/models/ggml-vocab-llama-bpe.gguf"))
+      texts = texts_of(source) << "getElementById isn't toString();\n// 12345"
+      Dir.mktmpdir do |scratch|
+        Tannin.save(path = "#{scratch}/m.gguf", {},
+                    metadata: file.metadata.merge("tokenizer.ggml.pre" => pre),
+                    metadata_types: file.metadata_types)
+        expected = rows_of(IO.popen([peer("models_llama"), "tokens", path, *texts], &:read))
+        tokenizer = Tannin::Tokenizer.from_pretrained(path)
+        assert_equal(expected, texts.map { tokenizer.encode(_1) })
+      end
+    end
+  end
+
   # llama.cpp comes with vocabularies, and with the ids that Python gave for some texts.
   %w[bert-bge gpt-2 llama-bpe llama-spm mpt phi-3 qwen2 refact starcoder].each do |name|
     define_method("test_the_gguf_vocabulary_#{name}_gives_the_recorded_ids") do
       path = peer("#{LLAMA_CPP}/models/ggml-vocab-#{name}.gguf")
       tokenizer = Tannin::Tokenizer.from_pretrained(path)
-      texts = File.read("#{path}.inp", encoding: "UTF-8").split("\n__ggml_vocab_test__\n")
-      rows = texts.zip(File.readlines("#{path}.out").map { _1.split.map(&:to_i) })
+      rows = texts_of(path).zip(rows_of(File.read("#{path}.out")))
       assert_operator rows.size, :>, 20
       rows.each { |text, ids| assert_equal ids, tokenizer.encode(text, add_special_tokens: false) }
     end
