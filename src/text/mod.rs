@@ -26,6 +26,11 @@ fn refusal(message: String) -> Error {
     Error::new(ErrorKind::Argument, message)
 }
 
+/// How many items both start with.
+pub(crate) fn common_prefix<T: PartialEq>(a: &[T], b: &[T]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
+}
+
 /// Makes room for `more` items, so that adding them cannot abort.
 fn reserve<T>(list: &mut Vec<T>, more: usize) -> Result<()> {
     if more <= list.capacity() - list.len() {

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::sandbox::Program;
 use crate::Result;
-use crate::text::{Tokenizer, refusal};
+use crate::text::{Tokenizer, common_prefix, refusal};
 
 /// The roles of which a template may build a control token, as in `'<|' + role + '|>'`.
 const ROLES: [&str; 8] =
@@ -40,7 +40,7 @@ impl<'a> Spellings<'a> {
     fn at_start(&self, mut text: &str) -> Option<&'a str> {
         loop {
             let before = *self.0[..self.0.partition_point(|one| *one <= text)].last()?;
-            let shared = before.bytes().zip(text.bytes()).take_while(|(a, b)| a == b).count();
+            let shared = common_prefix(before.as_bytes(), text.as_bytes());
             if shared == before.len() {
                 return Some(before);
             }

@@ -10,7 +10,7 @@ use tokenizers::{AddedToken, ModelWrapper};
 use super::LOADING;
 use super::stages::Stages;
 use crate::text::files::{as_text, bytes_to_parse, damaged, split_at_quotes};
-use crate::text::{invalid, push, reserve};
+use crate::text::{common_prefix, invalid, push, reserve};
 use crate::{Reservation, Result};
 
 /// The memory for a node of a trie, which has a hash table of its own.
@@ -175,8 +175,7 @@ fn join(brackets: [u8; 2], items: impl Iterator<Item = Result<String>>) -> Resul
 
 fn distinct_prefixes(mut strings: Vec<&str>) -> usize {
     strings.sort_unstable();
-    let shared =
-        |pair: &[&str]| pair[0].bytes().zip(pair[1].bytes()).take_while(|(a, b)| a == b).count();
+    let shared = |pair: &[&str]| common_prefix(pair[0].as_bytes(), pair[1].as_bytes());
     let all: usize = strings.iter().map(|string| string.len()).sum();
     all - strings.windows(2).map(shared).sum::<usize>()
 }
