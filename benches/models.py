@@ -192,7 +192,7 @@ def measured(job: str, file: File, count: int) -> Any:
 def sampling(_: Sequence[File], rounds: int) -> list[Target]:
     columns = "Way", "ms a token", "Beyond the likeliest token"
     table("SmolLM2 in q8_0, the cost of choosing a token", *columns)
-    targets, bounds = [], {"Sampling": 3, "A schema": 10}
+    targets, bounds = [], {"Sampling": 3, "Top-p with no top-k": 3, "A schema": 10}
     for file in present([SMALL]):
         ways = measured("sampling", file, rounds)
         for way, times in ways.items():

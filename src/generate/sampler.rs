@@ -4,6 +4,9 @@ use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::time::SystemTime;
 
+use rten_simd::{SimdOp, SimdUnaryOp};
+use rten_vecmath::{Exp, Sum};
+
 use super::GenerateOptions;
 use crate::text::Constraint;
 use crate::{Error, ErrorKind, Random, Result};
@@ -19,6 +22,8 @@ pub(super) struct Sampler {
     constraint: Option<Constraint>,
     random: Random,
     logits: Vec<f32>,
+    /// One for each token, if there is no top-k.
+    weights: Vec<f32>,
     /// Each with its logit, and later its weight.
     candidates: Vec<(f32, u32)>,
 }
@@ -43,6 +48,7 @@ impl Sampler {
             constraint,
             random: Random::new(options.seed.unwrap_or_else(any_seed)),
             logits: Vec::new(),
+            weights: Vec::new(),
             candidates: Vec::new(),
         }
     }
@@ -61,13 +67,29 @@ impl Sampler {
                 .map_or(Ok(()), |constraint| constraint.mask(&mut self.logits))?;
             &self.logits
         };
-        greatest(logits, self.top_k, &mut self.candidates);
+        let takes_all = self.top_k >= logits.len();
+        let count = if takes_all { 1 } else { self.top_k };
+        greatest(logits, count, f32::NEG_INFINITY, &mut self.candidates);
         if self.candidates.is_empty() || self.candidates.iter().any(|(logit, _)| !logit.is_finite())
         {
             let message = "the logits are not finite, so the model or its adapter is damaged";
             return Err(Error::new(ErrorKind::Format, message));
         }
-        let id = if self.top_k == 1 { self.candidates[0].1 } else { self.draw() };
+        let max = self.candidates.iter().fold(f32::MIN, |max, own| max.max(own.0));
+        let exponent = |logit: f32| (logit - max) / self.temperature;
+        let id = if self.top_k == 1 {
+            self.candidates[0].1
+        } else if takes_all {
+            self.weights.clear();
+            self.weights.extend(logits.iter().copied().map(exponent));
+            Exp {}.map_mut(&mut self.weights);
+            let whole = Sum::new(&self.weights).dispatch().into();
+            self.gather(whole);
+            self.draw(whole)
+        } else {
+            self.candidates.iter_mut().for_each(|(logit, _)| *logit = exponent(*logit).exp());
+            self.draw(total(&self.candidates))
+        };
         self.seen.extend((self.penalty != 1.0).then_some(id));
         self.constraint.as_mut().map_or(Ok(()), |constraint| constraint.accept(id)).map(|()| id)
     }
@@ -77,22 +99,33 @@ impl Sampler {
         self.constraint.as_mut().is_some_and(Constraint::is_finished)
     }
 
-    fn draw(&mut self) -> u32 {
+    /// Makes candidates of the tokens whose weights the filters may keep. As a rule those are few, so
+    /// it lowers a floor until they have top-p's share of the `whole`.
+    fn gather(&mut self, whole: f64) {
+        let floors = [1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8].into_iter();
+        let floors = floors.filter(|&floor| self.top_p < 1.0 && floor > self.min_p);
+        for floor in floors.chain([self.min_p.next_down().max(0.0)]) {
+            greatest(&self.weights, usize::MAX, floor, &mut self.candidates);
+            if total(&self.candidates) >= whole * f64::from(self.top_p) {
+                break;
+            }
+        }
+    }
+
+    /// `whole` is the weight of all that top-k has left.
+    fn draw(&mut self, whole: f64) -> u32 {
         let all = &mut self.candidates;
-        let max = all.iter().fold(f32::MIN, |max, own| max.max(own.0));
-        all.iter_mut().for_each(|(logit, _)| *logit = ((*logit - max) / self.temperature).exp());
-        let total = |all: &[(f32, u32)]| all.iter().map(|own| f64::from(own.0)).sum::<f64>();
         if self.top_p < 1.0 {
-            let whole = total(all);
-            // Those below this weigh less than what is cut even all together, so they need no sorting.
-            let floor = ((whole * f64::from(1.0 - self.top_p) / all.len() as f64) as f32).min(1.0);
-            all.retain(|own| own.0 >= floor);
             all.sort_unstable_by(best_first);
             all.truncate(1 + reaching(all, whole * f64::from(self.top_p)));
         }
         all.retain(|own| own.0 >= self.min_p && own.0 > 0.0);
         all[reaching(all, total(all) * f64::from(self.random.uniform()))].1
     }
+}
+
+fn total(all: &[(f32, u32)]) -> f64 {
+    all.iter().map(|own| f64::from(own.0)).sum()
 }
 
 fn best_first(a: &(f32, u32), b: &(f32, u32)) -> std::cmp::Ordering {
@@ -108,15 +141,14 @@ fn reaching(all: &[(f32, u32)], mut sum: f64) -> usize {
     all.iter().position(reached).unwrap_or(all.len() - 1)
 }
 
-/// Fills `found` with the `count` greatest logits above minus infinity, and their ids. NaN counts
-/// as infinity.
-fn greatest(logits: &[f32], count: usize, found: &mut Vec<(f32, u32)>) {
+/// Fills `found` with the `count` greatest logits above `floor`, and their ids. NaN counts as
+/// infinity.
+fn greatest(logits: &[f32], count: usize, mut floor: f32, found: &mut Vec<(f32, u32)>) {
     const RUN: usize = 32;
     let trim = |found: &mut Vec<_>| {
         found.sort_unstable_by(best_first);
         found.truncate(count);
     };
-    let mut floor = f32::NEG_INFINITY;
     found.clear();
     for (run, first) in logits.chunks(RUN).zip((0..).step_by(RUN)) {
         // Most runs have nothing new, which this finds on vectors.
@@ -159,6 +191,9 @@ mod tests {
             (r#"{"temperature": 1, "top_p": 0.7}"#, [0.0, 0.4, 0.2, 0.25, 0.0]),
             (r#"{"temperature": 1, "top_p": 0}"#, [0.0, 1.0, 0.0, 0.0, 0.0]),
             (r#"{"temperature": 1, "min_p": 0.2}"#, [0.1, 0.4, 0.2, 0.25, 0.0]),
+            (r#"{"temperature": 1, "min_p": 1}"#, [0.0, 1.0, 0.0, 0.0, 0.0]),
+            (r#"{"temperature": 1, "top_p": 0.9, "min_p": 0.55}"#, [0.0, 0.4, 0.0, 0.25, 0.0]),
+            (r#"{"temperature": 1, "top_p": 0.7, "top_k": 3}"#, [0.0, 0.4, 0.0, 0.25, 0.0]),
             (r#"{"temperature": 1, "repetition_penalty": 2}"#, [0.1, 0.16, 0.2, 0.25, 0.05]),
         ] {
             let (found, sum) =
@@ -171,13 +206,30 @@ mod tests {
     }
 
     #[test]
+    fn top_p_keeps_what_a_sort_of_all_the_tokens_would() {
+        // Token `id` has the weight 1 / (rank + 1)^2, and the last ranks are hidden.
+        let rank = |id: usize| id * 7919 % 5000;
+        let weight = |rank: usize| if rank < 4000 { (rank as f64 + 1.0).powi(-2) } else { 0.0 };
+        let logits: Vec<_> = (0..5000).map(|id| weight(rank(id)).ln() as f32).collect();
+        for top_p in [0.5, 0.95, 0.99, 0.997] {
+            let mut left = top_p * (0..5000).map(weight).sum::<f64>();
+            let last = (0..).find(|&rank| (left -= weight(rank), left <= 0.0).1).unwrap();
+            let json = format!(r#"{{"temperature": 1, "top_p": {top_p}}}"#);
+            let mut sampler = Sampler::new(&GenerateOptions::from_json(&json).unwrap(), &[], None);
+            sampler.sample(&logits).unwrap();
+            let kept = sampler.candidates.iter().map(|own| rank(own.1 as usize));
+            assert_eq!(Vec::from_iter(kept), Vec::from_iter(0..=last));
+        }
+    }
+
+    #[test]
     fn the_greatest_are_those_of_a_sort_and_nan_is_an_error() {
         let mut logits: Vec<f32> = (0..5000u32).map(|id| (id * 7919 % 1009) as f32).collect();
         let mut sorted: Vec<_> = logits.iter().copied().zip(0..).collect();
         sorted.sort_by(|a, b| b.0.total_cmp(&a.0));
         for count in [1, 50, 700] {
             let mut found = Vec::new();
-            greatest(&logits, count, &mut found);
+            greatest(&logits, count, f32::NEG_INFINITY, &mut found);
             assert_eq!(found, sorted[..count]);
         }
         logits[4321] = f32::NAN;
