@@ -4,13 +4,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::llm::Loaded;
-use crate::models::decoders::{Kept, Paged, Pass, store};
+use crate::models::decoders::{Kept, Paged, Pass, Settings, store};
 use crate::nn::Graph;
 use crate::{Array, DType, Function, PAGE_LEN, Result, Session, Workspace};
 
-/// Prompts end at any length, so plans need a bound.
-const PLANS: usize = 32;
-const FIRST_PAGES: usize = 4;
+/// Enough for a chunk and the latest sizes of the batch. Prompts end at any length, so more plans
+/// would mostly be ones that never run again, spread over the heaps of the threads that made them.
+const PLANS: usize = 8;
+/// To grow is to copy every page and to trace again, so the arrays start with room for many.
+const FIRST_PAGES: usize = 64;
+/// A first array stays below a huge page, all of which its first use would make resident.
+const FIRST_BYTES: usize = (2 << 20) - 1;
 
 /// Some tokens of a text, whose keys and values go into its pages.
 pub(super) struct Piece<'a> {
@@ -25,9 +29,16 @@ pub(super) struct Cache {
     layers: Vec<[Array; 2]>,
     /// The pages that all of them have.
     capacity: usize,
-    /// Over the arrays as they are: the decoder, and the copying of slots.
+    /// The first so many have been written. The others take no memory on the host.
+    used: usize,
+    /// Over the arrays as they are: the decoder, and the copying of a page.
     programs: [Option<(Session, Function)>; 2],
     workspace: Workspace,
+}
+
+/// The bytes of a page of one layer's keys, or of its values.
+pub(super) fn page_bytes(model: &Settings, dtype: DType) -> usize {
+    PAGE_LEN * model.groups * model.head_size / dtype.block_len() * dtype.block_bytes()
 }
 
 impl Cache {
@@ -36,27 +47,38 @@ impl Cache {
             model,
             layers: Vec::new(),
             capacity: 0,
+            used: 0,
             programs: [None, None],
             workspace: Workspace::new(),
         }
     }
 
+    /// Those of the pages that have been used.
     pub fn bytes(&self) -> usize {
-        self.layers.iter().flatten().map(Array::nbytes).sum()
+        2 * self.layers.len() * self.used * self.page_bytes()
     }
 
-    /// Makes room for so many pages. Memory that no page has used costs nothing on the host.
+    /// Those of a page in one array.
+    fn page_bytes(&self) -> usize {
+        page_bytes(&self.model.decoder.settings, self.model.cache_dtype)
+    }
+
+    /// Makes room for so many pages.
     pub fn reserve(&mut self, pages: usize) -> Result<()> {
         if pages <= self.capacity {
             return Ok(());
         }
         let (model, settings) = (&self.model, &self.model.decoder.settings);
-        let pages = pages.max(FIRST_PAGES).next_power_of_two().min(model.budget);
+        let first = FIRST_PAGES.min(FIRST_BYTES / self.page_bytes());
+        let pages = pages.max(first).max(2 * self.capacity).min(model.budget);
         let shape = [pages * PAGE_LEN, settings.groups, settings.head_size];
         self.programs = [None, None];
         // A layer at a time, so that the old memory and the new are never both whole. If that fails
         // on the way, every layer still has the old capacity or more.
         for layer in 0..settings.layers.len() {
+            if self.layers.get(layer).is_some_and(|[keys, _]| keys.shape()[0] >= shape[0]) {
+                continue;
+            }
             let larger = [
                 Array::zeros(model.cache_dtype, &shape)?,
                 Array::zeros(model.cache_dtype, &shape)?,
@@ -81,9 +103,11 @@ impl Cache {
         Ok(())
     }
 
-    /// Copies the first `count` slots of one page to another.
-    pub fn copy(&mut self, from: usize, to: usize, count: usize) -> Result<()> {
-        let slots = |page: usize| Array::from_fn(&[count], |slot| (page * PAGE_LEN + slot) as i32);
+    /// Copies one page to another. Attention never reads the slots past the end of a text.
+    pub fn copy(&mut self, from: usize, to: usize) -> Result<()> {
+        self.used = self.used.max(to + 1);
+        let slots =
+            |page: usize| Array::from_fn(&[PAGE_LEN], |slot| (page * PAGE_LEN + slot) as i32);
         let layers = self.layers.clone();
         let trace = |graph: &Graph| {
             let [from, to] = [(); 2].map(|()| graph.input(DType::I32, &[1]));
@@ -97,6 +121,15 @@ impl Cache {
 
     /// The logits after each of the pieces, which are all as long.
     pub fn run(&mut self, pieces: &[Piece]) -> Result<Array> {
+        for Piece { range, pages, .. } in pieces {
+            // A new page is written whole, so that memory follows the number of pages, and does not
+            // creep up as longer texts come to have them.
+            let last = pages[(range.end - 1) / PAGE_LEN];
+            if last >= self.used && range.end % PAGE_LEN > 0 {
+                self.copy(0, last)?;
+            }
+            self.used = pages.iter().fold(self.used, |used, page| used.max(page + 1));
+        }
         let (count, len, capacity) = (pieces.len(), pieces[0].range.len(), self.capacity);
         let each = |value: &dyn Fn(&Piece, usize) -> usize| {
             Array::from_fn(&[count, len], |at| {

@@ -8,10 +8,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::cache::{Cache, Piece};
-use super::common_prefix;
 use super::llm::Loaded;
 use super::pages::{Pages, is_safe};
 use super::request::Request;
+use crate::text::common_prefix;
 use crate::{Array, Error, ErrorKind, Interrupt, PAGE_LEN, Result, catch_panic};
 
 /// The most requests in a step. The others wait.
@@ -114,9 +114,24 @@ impl Engine {
         if self.running[at].progress.pages.is_empty() {
             self.reuse_prefix(at)?;
         }
-        let (end, own) = (next_end(&self.running[at]), &mut self.running[at].progress.pages);
-        own.resize_with(own.len().max(end.div_ceil(PAGE_LEN)), || self.pages.allocate());
-        self.cache.reserve(own.iter().max().map_or(0, |last| last + 1))
+        let needed = next_end(&self.running[at]).div_ceil(PAGE_LEN);
+        for _ in self.running[at].progress.pages.len()..needed {
+            let page = self.new_page()?;
+            self.running[at].progress.pages.push(page);
+        }
+        Ok(())
+    }
+
+    /// If there is no memory for the cache to grow, finished texts give up their pages.
+    fn new_page(&mut self) -> Result<usize> {
+        loop {
+            let page = self.pages.allocate();
+            let Err(error) = self.cache.reserve(page + 1) else { return Ok(page) };
+            self.pages.release(&[page]);
+            if error.kind() != ErrorKind::Memory || !self.pages.evict() {
+                return Err(error);
+            }
+        }
     }
 
     fn compute(&mut self, chosen: &[usize]) -> Result<Array> {
@@ -128,8 +143,7 @@ impl Engine {
         self.cache.run(&Vec::from_iter(pieces))
     }
 
-    /// Gives a request the longest start of its prompt that the cache has. It shares the whole
-    /// pages of that, and copies the last.
+    /// Gives a request the longest start of its prompt that the cache has.
     fn reuse_prefix(&mut self, at: usize) -> Result<()> {
         let prompt = &self.running[at].tokens;
         let prompt = &prompt[..prompt.len().saturating_sub(2)];
@@ -144,20 +158,28 @@ impl Engine {
             .map(|(tokens, pages)| (common_prefix(tokens, prompt), pages))
             .max_by_key(|found| found.0)
             .unwrap_or_default();
-        let (partial, mut pages) =
-            (pages.get(len / PAGE_LEN).copied(), pages[..len / PAGE_LEN].to_vec());
-        self.pages.share(&pages);
-        if let Some(from) = partial.filter(|_| len % PAGE_LEN > 0) {
-            // This may evict the text that has the page, but nothing writes to it meanwhile.
-            let to = self.pages.allocate();
-            pages.push(to);
-            let copied =
-                self.cache.reserve(to + 1).and_then(|()| self.cache.copy(from, to, len % PAGE_LEN));
-            copied.inspect_err(|_| self.pages.release(&pages))?;
-        }
+        let pages = pages[..len.div_ceil(PAGE_LEN)].to_vec();
+        let pages = match self.pages.resume(&prompt[..len]) {
+            Some(own) => own,
+            None => self.fork(pages, len)?,
+        };
         let own = &mut self.running[at].progress;
         (own.pages, own.computed, own.reused) = (pages, len, len);
         Ok(())
+    }
+
+    /// Pages for the first `len` tokens of another text. Its whole ones are shared, and the last is
+    /// copied.
+    fn fork(&mut self, mut pages: Vec<usize>, len: usize) -> Result<Vec<usize>> {
+        let partial = pages.pop_if(|_| !len.is_multiple_of(PAGE_LEN));
+        self.pages.share(&pages);
+        let copied = partial.map_or(Ok(()), |from| {
+            // This may evict the text that has the page, but nothing writes to it meanwhile.
+            let to = self.new_page()?;
+            pages.push(to);
+            self.cache.copy(from, to)
+        });
+        copied.inspect_err(|_| self.pages.release(&pages)).map(|()| pages)
     }
 
     fn advance(&mut self, chosen: &[usize], logits: Result<Array>) {

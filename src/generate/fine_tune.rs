@@ -6,12 +6,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::llm::{Loaded, sequence};
-use super::{Llm, common_prefix, invalid};
+use super::{Llm, invalid};
 use crate::models::Adapter;
 use crate::models::decoders::{Kept, Pass};
 use crate::models::runner::Runner;
 use crate::nn::Graph;
-use crate::text::ChatOptions;
+use crate::text::{ChatOptions, common_prefix};
 use crate::{AdamW, Array, DType, Optimizer, Result};
 
 /// The settings of a new adapter, and of its training.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use once_cell::race::OnceBox;
 use serde_json::Value;
 
+use super::cache::page_bytes;
 use super::generation::Mailbox;
 use super::output::Output;
 use super::request::{Progress, Request};
@@ -283,9 +284,7 @@ fn sizes(decoder: &Decoder, dtype: DType, options: &LlmOptions) -> Result<(usize
             model.head_size
         )));
     }
-    let page = 2 * model.layers.len() * PAGE_LEN * model.groups * model.head_size
-        / dtype.block_len()
-        * dtype.block_bytes();
+    let page = 2 * model.layers.len() * page_bytes(model, dtype);
     let budget = options.cache_bytes.unwrap_or(CACHE_BYTES) / page;
     let context = options.context.unwrap_or(most.min((budget / 2).max(1) * PAGE_LEN));
     let needed = context.div_ceil(PAGE_LEN);

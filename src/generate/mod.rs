@@ -45,8 +45,3 @@ pub fn messages_from_json(json: &str) -> Result<serde_json::Value> {
 fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Argument, message)
 }
-
-/// How many tokens both start with.
-fn common_prefix(a: &[u32], b: &[u32]) -> usize {
-    a.iter().zip(b).take_while(|(a, b)| a == b).count()
-}

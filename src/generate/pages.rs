@@ -45,13 +45,14 @@ impl Pages {
         }
     }
 
-    /// Takes over the pages of a text that has ended. It replaces any text that it continues.
+    /// Takes over the pages of a text that has ended. It replaces any text that it continues. A
+    /// lone token is not worth a page.
     pub fn keep(&mut self, tokens: Vec<u32>, pages: Vec<usize>) {
         if self
             .kept
             .iter()
             .any(|(other, _)| other.len() > tokens.len() && other.starts_with(&tokens))
-            || tokens.is_empty()
+            || tokens.len() < 2
         {
             return self.release(&pages);
         }
@@ -69,7 +70,14 @@ impl Pages {
         self.kept.iter().map(|(tokens, pages)| (&tokens[..], &pages[..]))
     }
 
-    fn evict(&mut self) -> bool {
+    /// Hands over the pages of a kept text, to a request that goes on from its end.
+    pub fn resume(&mut self, tokens: &[u32]) -> Option<Vec<usize>> {
+        let at = self.kept.iter().position(|(other, _)| other == tokens)?;
+        self.kept.remove(at).map(|(_, pages)| pages)
+    }
+
+    /// Whether there was a kept text to drop.
+    pub fn evict(&mut self) -> bool {
         self.kept.pop_front().map(|(_, pages)| self.release(&pages)).is_some()
     }
 }

@@ -23,7 +23,7 @@ pub struct LlmStats {
     pub waiting: usize,
     /// Runs of the model so far.
     pub steps: u64,
-    /// The size that the KV cache has grown to.
+    /// The bytes of the pages that the KV cache has used so far.
     pub cache_bytes: usize,
 }
 

@@ -107,6 +107,23 @@ class LLMSharingTest < LanguageTest
     assert_equal [169, answer(llm, ids).ids], [second.cached_tokens, second.ids]
   end
 
+  def test_two_turns_may_follow_the_same_reply
+    model = llm
+    first = answer(model, prompt(100))
+    turns = [1, 2].map { first.prompt_ids + first.ids + prompt(9, _1) }
+    replies = turns.map { begun(model, _1) }.map(&:call)
+    assert_equal(turns.map { answer(llm, _1).ids }, replies.map(&:ids))
+    assert_operator replies.map(&:cached_tokens).min, :>=, 169
+  end
+
+  def test_the_cache_takes_a_page_for_each_64_tokens_and_a_second_turn_goes_on_in_the_last
+    model = llm
+    first = answer(model, prompt(100))
+    assert_equal 3 * PAGE_BYTES, model.stats[:cache_bytes]
+    answer(model, first.prompt_ids + first.ids + prompt(9), max_tokens: 5)
+    assert_equal 3 * PAGE_BYTES, model.stats[:cache_bytes]
+  end
+
   def test_a_running_request_shares_its_start_and_is_not_changed
     model = llm
     first = begun(model, prompt(100))
