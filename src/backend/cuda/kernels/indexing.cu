@@ -33,6 +33,19 @@ extern "C" __global__ void put_along(const unsigned *values, const int *indices,
   }
 }
 
+// Likewise, so a sum overflows here just where it does on the CPU.
+extern "C" __global__ void add_integers_along(const int *values, const int *indices, int *to,
+                                              unsigned lists, unsigned n, unsigned k, Guard guard) {
+  await_earlier_kernels();
+  if (guard.tripped()) return;
+  BY_THREAD(list, lists) {
+    for (unsigned i = list * k; i < (list + 1) * k; i++) {
+      int *sum = to + list * n + indices[i];
+      *sum = guard.narrow((long long)*sum + values[i], i);
+    }
+  }
+}
+
 // Keys that sort the places of each list by their indices.
 extern "C" __global__ void key_indices(const int *indices, u64 *keys, unsigned count) {
   await_earlier_kernels();

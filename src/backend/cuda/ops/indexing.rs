@@ -72,14 +72,13 @@ pub fn scatter(s: &mut Script, x: &[Tensor], lists: Lists, to: &Tensor) -> Resul
     s.launch(kernel, lists.grid(), &[&x[2].at, &x[1].at, &keys, &to.at, &lists, &Guard(None)])
 }
 
-pub fn put_along(s: &mut Script, x: &[Tensor], to: &Tensor) -> Result<()> {
+/// With `adds`, the values are int32, and are added to what is there.
+pub fn put_along(s: &mut Script, x: &[Tensor], adds: bool, to: &Tensor) -> Result<()> {
     shape::start_from(s, &x[0], to)?;
-    let (kernel, Lists { lists, n, k, .. }) = ((INDEXING, c"put_along"), along_rows(x));
-    s.launch(
-        kernel,
-        Grid::threads(lists),
-        &[&x[2].at, &x[1].at, &to.at, &lists, &n, &k, &Guard(None)],
-    )
+    let kernel = (INDEXING, if adds { c"add_integers_along" } else { c"put_along" });
+    let (Lists { lists, n, k, .. }, guard) =
+        (along_rows(x), Guard(adds.then_some(Failure::Arithmetic)));
+    s.launch(kernel, Grid::threads(lists), &[&x[2].at, &x[1].at, &to.at, &lists, &n, &k, &guard])
 }
 
 pub fn set_rows(s: &mut Script, x: &[Tensor]) -> Result<()> {

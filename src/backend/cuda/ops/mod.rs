@@ -190,11 +190,9 @@ fn add(
         Op::GetRows => indexing::gather(s, x, indexing::of_rows(x), to),
         Op::TakeAlong => indexing::gather(s, x, indexing::along_rows(x), to),
         Op::IndexAdd => indexing::scatter(s, x, indexing::of_rows(x), to),
-        Op::ScatterAlong if !operation.result.dtype().is_float() => {
-            Err(error!(Backend, "{operation} has no kernel for CUDA"))
-        }
+        Op::ScatterAlong if !to.dtype().is_float() => indexing::put_along(s, x, true, to),
         Op::ScatterAlong => indexing::scatter(s, x, indexing::along_rows(x), to),
-        Op::PutAlong => indexing::put_along(s, x, to),
+        Op::PutAlong => indexing::put_along(s, x, false, to),
         Op::SetRows => indexing::set_rows(s, x),
         Op::Concat(axis) => shape::concat(s, x, axis, to),
         Op::Cast(_) | Op::Check(_) => shape::copy(s, &x[0], to),
