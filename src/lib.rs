@@ -54,10 +54,7 @@ mod tensor;
 #[cfg(feature = "models")]
 pub mod text;
 
-pub use backend::array::Array;
-pub use backend::buffer::Buffer;
-pub use backend::buffer_type::BufferType;
-pub use backend::bytes::{Bytes, BytesMut};
+pub use backend::memory::{Array, Buffer, BufferType, Bytes, BytesMut};
 pub use backend::registry::{Device, backend_names, devices};
 pub use error::{Error, ErrorKind, Result};
 pub use formats::{Format, Metadata, SaveOptions, TensorFile, TensorInfo, save};
@@ -76,12 +73,11 @@ pub use session::{
 pub use tensor::{Bool, DType, Element, MAX_RANK, Random, Shape};
 #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
 pub use {
-    backend::registry::backend_key, backend::storage::take_implicit_copies,
-    backend::strided::Strided, error::catch_panic, formats::replace_file, process::Caller,
-    process::Reservation, process::has_room_for, process::has_room_for_thread,
-    process::interrupt::without_waiting, process::thread_has_arena, process::without_forks,
-    process::without_signals, session::EagerOp, session::Gives, session::OP_TABLE,
-    session::Setting, session::TableOp, session::plans_to_keep,
+    backend::memory::take_implicit_copies, backend::registry::backend_key, error::catch_panic,
+    formats::replace_file, process::Caller, process::Reservation, process::has_room_for,
+    process::has_room_for_thread, process::interrupt::without_waiting, process::thread_has_arena,
+    process::without_forks, process::without_signals, session::EagerOp, session::Gives,
+    session::OP_TABLE, session::Setting, session::TableOp, session::plans_to_keep,
 };
 
 /// Runs the examples of the manual.

@@ -78,6 +78,8 @@ fn a_replay_allocates_nothing_from_the_first_compute_on() {
             s.set_output(pre)?;
             let other = s.plan(&[doubled])?;
             assert!(allocations_in(|| s.realize(out)) > 0, "the counter is not counting");
+            // That has packed `w2`, so the other plan has to make room for a plain copy.
+            s.upload(w2, &values[2]).and(s.run(other))?;
             // A worker allocates as it starts, on its own thread.
             std::thread::sleep(std::time::Duration::from_millis(300));
 

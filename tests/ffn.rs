@@ -135,20 +135,24 @@ fn results_outlive_later_forwards_and_the_block_itself() {
 }
 
 #[test]
-fn the_buffers_of_dropped_results_are_used_again() {
-    let (mut block, h) = (ffn(&weights(8, 24), "cpu").unwrap(), random(&[4, 8], 0));
+fn the_memory_of_large_results_is_used_again_but_not_for_small_ones() {
+    // No other test has results near this size, though all share the allocator.
+    let (mut block, h) = (ffn(&weights(2, 24), "cpu").unwrap(), random(&[30_000, 2], 0));
+    let address = |array: &Array| array.with_bytes(|bytes| bytes.as_ptr()).unwrap();
     let mut addresses = std::collections::HashSet::new();
-    let mut held = std::collections::VecDeque::new();
-    for _ in 0..50 {
+    // Each takes the place that the system would give to a new mapping.
+    let mut fillers = Vec::new();
+    for _ in 0..20 {
         let result = block.forward(&h).unwrap();
-        addresses.insert(result.out.with_bytes(|bytes| bytes.as_ptr()).unwrap());
-        held.push_front(result);
-        held.truncate(2);
+        addresses.extend([&result.pre, &result.hidden].map(address));
+        drop(result);
+        fillers.push(Array::zeros(DType::F32, &[30_000, 24]).unwrap());
     }
-    assert_eq!(addresses.len(), 3);
-    let (weights, one_result) = (4 * (2 * 8 * 24 + 24 + 8), 4 * 4 * (24 + 24 + 8));
+    assert!(addresses.len() < 10, "{} blocks were used", addresses.len());
+    assert!(!addresses.contains(&address(&block.forward(&random(&[1, 2], 0)).unwrap().pre)));
+
     let stats = block.stats();
-    assert!(stats.bytes - stats.arena_bytes < weights + 4 * one_result);
+    assert_eq!(stats.bytes - stats.arena_bytes, 4 * (2 * 2 * 24 + 24 + 2));
 }
 
 #[test]
@@ -174,36 +178,6 @@ fn bad_weights_and_inputs_are_named_and_change_nothing() {
     assert_refused(block.forward(&integers(&[3, 4])), ErrorKind::DType, &["h", "int32"]);
     assert_eq!(floats(&block.forward(&h).unwrap().out), before);
     assert_eq!(block.stats().misses, 1);
-}
-
-#[test]
-fn a_small_result_does_not_hold_on_to_a_large_buffer() {
-    let mut block = ffn(&weights(8, 24), "cpu").unwrap();
-    let address = |array: &Array| array.with_bytes(|bytes| bytes.as_ptr()).unwrap();
-    let mut pre_and_hidden = |rows| {
-        let result = block.forward(&random(&[rows, 8], 0)).unwrap();
-        [result.pre, result.hidden]
-    };
-    let large = pre_and_hidden(500).each_ref().map(address);
-    let small = pre_and_hidden(1);
-    assert!(small.iter().all(|array| !large.contains(&address(array))));
-    assert!(pre_and_hidden(500).iter().all(|array| large.contains(&address(array))));
-}
-
-#[test]
-fn spare_buffers_that_go_unused_are_released() {
-    let (mut block, h) = (ffn(&weights(8, 24), "cpu").unwrap(), random(&[4, 8], 0));
-    let mut bytes_after = |forwards: usize, held: usize| {
-        let mut results = Vec::new();
-        for _ in 0..forwards {
-            results.push(block.forward(&h).unwrap());
-            results.truncate(held);
-        }
-        block.stats().bytes
-    };
-    let lean = bytes_after(1, 0);
-    assert!(bytes_after(20, 20) > 2 * lean);
-    assert_eq!(bytes_after(40, 0), lean);
 }
 
 #[test]

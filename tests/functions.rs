@@ -159,8 +159,8 @@ fn sessions_that_share_a_workspace_hold_nothing_and_its_memory_is_reused() -> Re
         results = s.call(&function, std::slice::from_ref(&x), &workspace)?;
         assert_eq!(s.stats().bytes, 0);
     }
-    // An arena, the result that is still held, and the one before it.
-    assert_eq!(workspace.bytes(), 4032 + 2 * 4000);
+    // One arena, on a cache line.
+    assert_eq!(workspace.bytes(), 4032);
     workspace.clear();
     assert_eq!((workspace.bytes(), floats(&results[0])), (0, floats(&x)));
     Ok(())

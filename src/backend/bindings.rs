@@ -3,8 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Memory;
-use super::array::Array;
+use super::memory::{Array, BufferType, Memory};
 use crate::error::{Result, error};
 use crate::plan::{Place, Space, Tables, ValueId};
 
@@ -24,9 +23,24 @@ pub enum Slot {
     Scratch,
 }
 
-/// The memory that holds nothing between runs: an arena for each [`Space`], and then the scratch.
-pub type Arenas = [Option<Arc<dyn Memory>>; 3];
+/// The memory that holds nothing between runs: an arena for each [`Space`], the kernels' scratch,
+/// and room for plain copies of the packed operands of one step.
+pub type Arenas = [Option<Arc<dyn Memory>>; 4];
 pub const SCRATCH: usize = 2;
+pub const UNPACKED: usize = 3;
+
+/// An arena holds nothing between runs, so the old one can go before the new one comes.
+pub fn grow(arena: &mut Option<Arc<dyn Memory>>, bytes: usize, of: &BufferType) -> Result<()> {
+    arena.take_if(|memory| memory.size() < bytes);
+    if arena.is_none() {
+        *arena = Some(of.unwritten(bytes)?);
+    }
+    Ok(())
+}
+
+pub fn size_of_all(slots: &Slots) -> usize {
+    slots.iter().flatten().map(|memory| memory.size()).sum()
+}
 
 /// The memory behind every value of a plan, lent to its [`Program`](super::Program) for one run.
 pub struct Bindings<'a> {
@@ -54,7 +68,14 @@ impl Bindings<'_> {
 
     /// A copy of `value` on the host, in row-major order.
     pub fn get(&self, value: ValueId) -> Result<Array> {
-        let ((memory, start), layout) = (self.memory(value)?, self.tables.layout(value));
+        let layout = self.tables.layout(value);
+        if let Some(bytes) = self.tables.constant(value) {
+            return Array::filled_by(layout.ty, |to| {
+                layout.gather(bytes, to);
+                Ok(())
+            });
+        }
+        let (memory, start) = self.memory(value)?;
         Array::filled_by(layout.ty, |bytes| memory.gather((start, &layout), 0, bytes))
     }
 
@@ -76,7 +97,7 @@ impl Bindings<'_> {
         let mut arena = self.arenas[Space::Host as usize].take();
         let copied = (|| {
             let host = arena.as_mut().and_then(Arc::get_mut).and_then(|arena| arena.host_mut());
-            let host = host.ok_or_else(unbound)?.bytes_mut()?;
+            let host = host.ok_or_else(unbound)?.pages_mut().bytes_mut()?;
             match source {
                 Slot::Arena(Space::Host) => self.slot_mut(target)?.set(written.start, &host[read]),
                 _ => self.slot(source)?.get(read.start, &mut host[written]),

@@ -1,12 +1,15 @@
 //! A whole plan, compiled: programs of the back end and of the CPU, and the copies between them.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use rustc_hash::FxHashSet;
 
-use super::bindings::Bindings;
+use super::bindings::{Arenas, Bindings, grow};
 use super::cpu::Cpu;
-use super::host::Preference;
+use super::memory::{BufferType, HostMemory, Packing, Preference};
 use super::{Backend, Program};
-use crate::error::Result;
+use crate::error::{Result, catch_panic};
 use crate::fallible;
 use crate::plan::{
     GraphKey, Indices, Operation, Options, Place, Plan, Runner, Step, Tables, Target, ValueId,
@@ -15,29 +18,36 @@ use crate::process::interrupt;
 
 pub struct Executable {
     pub plan: Plan,
-    /// Each with whether its first step is [committed](Step::committed).
-    parts: Vec<(Part, bool)>,
-    /// What its kernels need, if every leaf is laid out as they prefer.
+    parts: Vec<Part>,
+    /// What its kernels need, if every leaf is packed as they prefer.
     pub scratch_bytes: usize,
-    /// One for each leaf that the plan reads on the host.
-    pub requests: Vec<LayoutRequest>,
+    /// The leaves on the host that it would like packed.
+    pub prepacks: Vec<Prepack>,
     /// The leaves that it writes.
     pub mutated: Vec<ValueId>,
     /// Indices that are known before the run.
     pub known_indices: Vec<KnownIndices>,
 }
 
-enum Part {
+struct Part {
+    work: Work,
+    /// Whether its first step is [committed](Step::committed).
+    committed: bool,
+    /// Whether it may run before the part before it has finished.
+    overlaps: bool,
+}
+
+enum Work {
     Program(Box<dyn Program>),
     Transfer { from: ValueId, to: ValueId },
 }
 
-/// The layout of a leaf that suits all the steps that read it.
-pub struct LayoutRequest {
+/// A leaf, and the form that suits all the steps that read it.
+pub struct Prepack {
     pub value: ValueId,
-    pub layout: Preference,
-    /// The scratch that those need if it cannot be packed after all.
-    pub scratch_if_plain: usize,
+    pub packing: Arc<dyn Packing>,
+    /// The scratch that those need if it is not in that form after all.
+    pub scratch_otherwise: usize,
 }
 
 pub struct KnownIndices {
@@ -76,78 +86,93 @@ impl Executable {
         for steps in tables.steps.chunk_by(|a, b| grain == Grain::Whole && together(a, b)) {
             let own = plan.part(first..first + steps.len());
             first += steps.len();
+            // The CPU's steps touch no memory of a device, so they need not wait for one.
+            let overlaps =
+                !target.on_host && grain == Grain::Whole && steps[0].runner == Runner::Cpu;
+            let part = |work| Part { work, committed: steps[0].committed, overlaps };
             let program = match steps[0].runner {
                 Runner::Backend => backend.compile(own)?,
                 Runner::Cpu => Cpu::from_environment()?.compile(own)?,
                 Runner::Transfer => {
                     let (from, to) = (steps[0].operands[0], steps[0].result);
-                    fallible::push(&mut parts, (Part::Transfer { from, to }, steps[0].committed))?;
+                    fallible::push(&mut parts, part(Work::Transfer { from, to }))?;
                     continue;
                 }
             };
             for (index, step) in steps.iter().enumerate() {
                 needs.add(tables, step, &*program, index);
             }
-            fallible::push(&mut parts, (Part::Program(program), steps[0].committed))?;
+            fallible::push(&mut parts, part(Work::Program(program)))?;
         }
 
-        let (requests, scratch_bytes) = needs.settle(target.on_host)?;
         let (mutated, known_indices) = effects(&plan)?;
-        Ok(Self { plan, parts, scratch_bytes, requests, mutated, known_indices })
+        let (prepacks, scratch_bytes) = needs.settle(target.on_host, &mutated)?;
+        Ok(Self { plan, parts, scratch_bytes, prepacks, mutated, known_indices })
     }
 
     pub fn parts(&self) -> usize {
         self.parts.len()
     }
 
-    /// Keeps later plans from packing the leaves that this one needs plain, which its next run
-    /// would have to undo. Memory that others are reading is left as it is.
-    pub fn claim_plain(&mut self, bindings: &mut Bindings) -> Result<()> {
-        for request in
-            self.requests.iter().filter(|request| matches!(request.layout, Preference::Plain))
-        {
-            let (slot, range) = bindings.locate(request.value)?;
-            let host = bindings.slot_mut(slot).ok().and_then(|memory| memory.host_mut());
-            host.map_or(Ok(()), |host| host.keep_plain(range))?;
+    /// Makes room for the temporaries and the scratch, on a back end that computes in `device`.
+    pub fn grow_arenas(&self, arenas: &mut Arenas, device: &BufferType) -> Result<()> {
+        let ([own, on_host], host) = (self.plan.tables().footprint.arenas, BufferType::host());
+        let needs = [(own, device), (on_host, &host), (self.scratch_bytes, &host)];
+        arenas.iter_mut().zip(needs).try_for_each(|(arena, (bytes, of))| grow(arena, bytes, of))
+    }
+
+    pub fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
+        let mut parts = self.parts.iter_mut().peekable();
+        while let Some(part) = parts.next() {
+            let is_program = matches!(part.work, Work::Program(_));
+            part.run(bindings, parts.next_if(|next| is_program && next.overlaps))?;
         }
         Ok(())
     }
 
-    pub fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
-        (0..self.parts()).try_for_each(|part| self.run_part(part, bindings))
-    }
-
     pub fn run_part(&mut self, part: usize, bindings: &mut Bindings) -> Result<()> {
+        self.parts[part].run(bindings, None)
+    }
+}
+
+impl Part {
+    /// Runs this part, and `meanwhile` the next.
+    fn run(&mut self, bindings: &mut Bindings, meanwhile: Option<&mut Self>) -> Result<()> {
         bindings.busy_with = None;
-        let (part, committed) = &mut self.parts[part];
-        if !*committed {
+        if !self.committed {
             interrupt::check()?;
         }
-        match part {
-            Part::Program(program) => program.run(bindings),
-            Part::Transfer { from, to } => bindings.transfer(*from, *to),
-        }
+        let program = match &mut self.work {
+            Work::Program(program) => program,
+            Work::Transfer { from, to } => return bindings.transfer(*from, *to),
+        };
+        // Not even a panic may come between a submit and its wait.
+        let started = program.submit(bindings).and_then(|()| {
+            meanwhile.map_or(Ok(()), |next| catch_panic(|| next.run(bindings, None)))
+        });
+        let culprit = bindings.busy_with.take();
+        program.wait(bindings)?;
+        bindings.busy_with = culprit;
+        started
     }
 }
 
 /// What the steps so far ask of memory.
 struct Needs {
-    /// By value.
-    requests: Vec<Option<LayoutRequest>>,
+    /// By value: what suits all of its readers, and the scratch that they need without that.
+    leaves: Vec<(Preference, usize)>,
     scratch_bytes: usize,
 }
 
 impl Needs {
     fn new(tables: &Tables) -> Result<Self> {
-        Ok(Self {
-            requests: fallible::collect(tables.values.iter().map(|_| None))?,
-            scratch_bytes: 0,
-        })
+        let leaves = fallible::collect(tables.values.iter().map(|_| (Preference::Any, 0)))?;
+        Ok(Self { leaves, scratch_bytes: 0 })
     }
 
     /// Counts in `step`, which is number `index` of `program`.
     fn add(&mut self, tables: &Tables, step: &Step, program: &dyn Program, index: usize) {
-        let mut packed = false;
+        let (if_plain, mut is_packed) = (program.scratch_bytes(index, false), false);
         for (position, read) in step.reads().enumerate() {
             let value = tables.base(read);
             if tables.values[value].place != Place::Leaf {
@@ -157,33 +182,47 @@ impl Needs {
                 let (view, all) = (tables.layout(read), tables.values[value].ty.bytes());
                 view.span() == all && view.ty.bytes() == all
             };
-            let wanted = match whole && position < step.operands.len() {
+            let wanted = match whole && position < step.operands.len().min(2) {
                 true => program.preference(index, position),
                 false => Preference::Plain,
             };
-            let request = LayoutRequest { value, layout: Preference::Any, scratch_if_plain: 0 };
-            let request = self.requests[value].get_or_insert(request);
-            if let Preference::Packed(_) = wanted {
-                request.scratch_if_plain =
-                    request.scratch_if_plain.max(program.scratch_bytes(index, false));
-                packed = true;
+            let (so_far, scratch) = &mut self.leaves[value];
+            match (&*so_far, &wanted) {
+                (_, Preference::Any) => {}
+                (Preference::Any, _) => *so_far = wanted.clone(),
+                (Preference::Packed(first), _) if wanted.accepts(&**first) => {}
+                _ => *so_far = Preference::Plain,
             }
-            request.layout = wanted.and(std::mem::replace(&mut request.layout, Preference::Any));
+            if let (Preference::Packed(first), Preference::Packed(own)) = (&*so_far, &wanted)
+                && own.same_as(&**first)
+            {
+                (*scratch, is_packed) = (if_plain.max(*scratch), true);
+            }
         }
-        self.scratch_bytes = self.scratch_bytes.max(program.scratch_bytes(index, packed));
+        let own = program.scratch_bytes(index, true).max(if is_packed { 0 } else { if_plain });
+        self.scratch_bytes = self.scratch_bytes.max(own);
     }
 
-    fn settle(self, on_host: bool) -> Result<(Vec<LayoutRequest>, usize)> {
-        let (mut requests, mut scratch_bytes) = (Vec::new(), self.scratch_bytes);
-        for request in self.requests.into_iter().flatten() {
-            if !matches!(request.layout, Preference::Packed(_)) {
-                scratch_bytes = scratch_bytes.max(request.scratch_if_plain);
-            }
-            if on_host {
-                fallible::push(&mut requests, request)?;
+    fn settle(mut self, on_host: bool, mutated: &[ValueId]) -> Result<(Vec<Prepack>, usize)> {
+        mutated.iter().for_each(|&value| self.leaves[value].0 = Preference::Plain);
+        let mut prepacks = Vec::new();
+        for (value, (preference, scratch_otherwise)) in self.leaves.into_iter().enumerate() {
+            match preference {
+                Preference::Packed(packing) if on_host => {
+                    fallible::push(&mut prepacks, Prepack { value, packing, scratch_otherwise })?;
+                }
+                _ => self.scratch_bytes = self.scratch_bytes.max(scratch_otherwise),
             }
         }
-        Ok((requests, scratch_bytes))
+        Ok((prepacks, self.scratch_bytes))
+    }
+}
+
+impl Prepack {
+    /// The scratch that its readers need beyond the plan's own, if it lies at `range` of `memory`.
+    pub fn scratch(&self, memory: &HostMemory, range: &Range<usize>) -> usize {
+        let is_done = memory.packed(range).is_some_and(|(own, _)| self.packing.same_as(own));
+        if is_done { 0 } else { self.scratch_otherwise }
     }
 }
 

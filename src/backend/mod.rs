@@ -4,6 +4,12 @@
 //! into a [`Program`]. Whatever it lacks runs on the CPU. It owns no tensor: the session holds the
 //! memory, and lends it to each run as [`Bindings`].
 //!
+//! The rest is optional, and is all that the built-in back ends use. A device can
+//! [submit](Program::submit) its work and be [waited](Program::wait) for. Kernels can take
+//! [fused](Backend::fusion) steps. On the host they can work on [memory where it
+//! lies](Bindings::with_step), ask for [scratch](Program::scratch_bytes), and keep weights in a
+//! [form of their own](Packing).
+//!
 //! ```
 //! use tannin::backend::{self, Backend, Bindings, Op, Operation, Plan, Program, Unary};
 //! use tannin::{Array, DType, Result, Session};
@@ -44,37 +50,29 @@
 //! # Ok::<(), tannin::Error>(())
 //! ```
 
-pub(crate) mod array;
 pub(crate) mod bindings;
-pub(crate) mod buffer;
-pub(crate) mod buffer_type;
-pub(crate) mod bytes;
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 pub(crate) mod executable;
-pub(crate) mod host;
-mod memory;
-pub(crate) mod multi_lock;
+pub(crate) mod memory;
 pub(crate) mod reference;
 pub(crate) mod registry;
-pub(crate) mod storage;
-pub(crate) mod strided;
+mod step_memory;
 
 pub use bindings::Bindings;
-use buffer_type::BufferType;
-use host::Preference;
-pub use memory::{Allocator, Memory};
+use memory::BufferType;
+pub use memory::{Allocator, CachingAllocator, Limits, Memory, Packing, Preference};
 pub use reference::{evaluate, evaluate_all};
 pub use registry::register;
+pub use step_memory::StepMemory;
 
 use crate::error::Result;
 pub use crate::graph::{
     Attention, Axes, Axis, Binary, Norm, Number, Op, Pooling, Real, Reduction, Requirement, Rope,
     Sliding, Unary,
 };
-use crate::plan::Fusion;
-pub use crate::plan::{Operation, Plan, Step, ValueId};
+pub use crate::plan::{Fusion, Operation, Plan, Stage, Step, ValueId};
 pub use crate::tensor::{Distribution, Layout, Mask};
 
 /// Something that computes. One value serves every session that opens it, on any thread.
@@ -98,13 +96,11 @@ pub trait Backend: Send + Sync + 'static {
     fn compile(&self, plan: Plan) -> Result<Box<dyn Program>>;
 
     /// Whether there is no need to ask about each op.
-    #[doc(hidden)] // For the built-in back ends; not part of the stable interface.
     fn supports_all(&self) -> bool {
         false
     }
 
     /// What its kernels can do in one step.
-    #[doc(hidden)] // For the built-in back ends; not part of the stable interface.
     fn fusion(&self) -> Fusion {
         Fusion::None
     }
@@ -116,15 +112,27 @@ pub trait Program: Send + Sync {
     /// must give an error.
     fn run(&mut self, bindings: &mut Bindings) -> Result<()>;
 
+    /// Starts the steps, and may return before they have finished. Until [`wait`](Self::wait) has
+    /// returned, the memory stays where it is, and only steps on other memory run. By default this
+    /// is [`run`](Self::run).
+    fn submit(&mut self, bindings: &mut Bindings) -> Result<()> {
+        self.run(bindings)
+    }
+
+    /// Returns when all that was submitted has finished. It follows every `submit` that returns,
+    /// even with an error.
+    fn wait(&mut self, _bindings: &mut Bindings) -> Result<()> {
+        Ok(())
+    }
+
     /// The host memory that a step needs besides its operands and results, if the operand that it
     /// prefers `packed` is, or is not.
-    #[doc(hidden)] // As `Backend::fusion`.
     fn scratch_bytes(&self, _step: usize, _packed: bool) -> usize {
         0
     }
 
-    /// How it would like an operand of one of its steps to be laid out.
-    #[doc(hidden)] // As `Backend::fusion`.
+    /// How it would like an operand of one of its steps. One of the first two is packed if it is a
+    /// whole input or weight, which all the plan's steps can read so and no other plan has packed.
     fn preference(&self, _step: usize, _operand: usize) -> Preference {
         Preference::Plain
     }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use once_cell::race::OnceBox;
 
 use super::Backend;
-use super::buffer_type::BufferType;
 use super::cpu::Cpu;
 #[cfg(feature = "cuda")]
 use super::cuda::{self, Cuda};
+use super::memory::BufferType;
 use super::reference::Reference;
 use crate::error::{Result, ensure, error};
 

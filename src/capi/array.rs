@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_void};
 use super::errors::{or_code, or_null, status};
 use super::slots::Slots;
 use super::{device, number, pointer, tnn_array};
-use crate::backend::array::Array;
+use crate::backend::memory::Array;
 use crate::error::Result;
 use crate::tensor::DType;
 

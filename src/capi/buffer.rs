@@ -6,8 +6,7 @@ use std::ptr::NonNull;
 use super::errors::{or_code, or_null, status};
 use super::slots::Slots;
 use super::{device, number, pointer, tnn_buffer};
-use crate::backend::buffer::Buffer;
-use crate::backend::buffer_type::BufferType;
+use crate::backend::memory::{Buffer, BufferType};
 use crate::error::{Result, error};
 
 /// For tnn_session_allocate_weights: the type of memory that the session computes in.

@@ -9,7 +9,7 @@ use super::buffer::TNN_WRITABLE;
 use super::errors::{or_null, status};
 use super::graph::{build, with_tensor};
 use super::{array, number, pointer, table, tnn_array, tnn_plan, tnn_session, tnn_tensor};
-use crate::backend::array::Array;
+use crate::backend::memory::Array;
 use crate::error::{Result, ensure, error};
 use crate::fallible;
 use crate::session::{Function, PlanId, Session, Workspace};

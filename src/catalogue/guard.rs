@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::BufferType;
 use crate::backend::bindings::Slot;
-use crate::backend::host::Preference;
+use crate::backend::memory::Preference;
 use crate::backend::{Backend, Bindings, Memory, Op, Operation, Plan, Program};
 use crate::error::{Result, ensure};
 use crate::plan::{Fusion, Place, Space};

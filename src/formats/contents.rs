@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::watched::{Access, WatchedFile, ctime, failed, modified};
 use super::{exhausted, truncated};
-use crate::backend::host::Mapping;
+use crate::backend::memory::Mapping;
 use crate::error::{Error, Result, ensure, error};
 use crate::fallible;
 use crate::process::interrupt;

@@ -5,7 +5,7 @@ use bytemuck::{Pod, bytes_of_mut, cast_slice_mut, pod_read_unaligned};
 use super::contents::{PIECE, Reader};
 use super::info::TensorInfo;
 use super::stored::{Number, Stored};
-use crate::backend::host::Pages;
+use crate::backend::memory::Pages;
 use crate::error::{Result, ensure, error};
 
 /// Fills `out`, which has the size of the tensor as it is read.

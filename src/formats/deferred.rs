@@ -7,9 +7,7 @@ use std::sync::{Arc, Weak};
 use once_cell::race::OnceBox;
 
 use super::{PER_TENSOR, TensorInfo, check_room, exhausted, push};
-use crate::backend::array::Array;
-use crate::backend::host::Pages;
-use crate::backend::storage::Fetch;
+use crate::backend::memory::{Array, Fetch, Pages};
 use crate::error::Result;
 use crate::fallible;
 use crate::process::{Shared, Turn, free_and_total_memory, interrupt};

@@ -11,8 +11,7 @@ use super::{
     Format, Header, Metadata, TensorInfo, check_room, damaged, exhausted, gguf, index, npy,
     safetensors,
 };
-use crate::backend::array::Array;
-use crate::backend::host::Mapping;
+use crate::backend::memory::{Array, Mapping};
 use crate::error::{Result, ensure, error};
 use crate::process::interrupt;
 

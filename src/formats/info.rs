@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::contents::Contents;
 use super::stored::Stored;
 use super::{convert, gguf};
-use crate::backend::host::Pages;
+use crate::backend::memory::Pages;
 use crate::error::{Error, Result, error};
 use crate::tensor::{DType, TensorType};
 

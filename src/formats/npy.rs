@@ -7,7 +7,7 @@ use super::info::Order;
 use super::output::Output;
 use super::stored::Stored;
 use super::{Header, Metadata, TensorInfo, check_header_len, check_room, damaged, truncated};
-use crate::backend::array::Array;
+use crate::backend::memory::Array;
 use crate::error::{Result, ensure, error};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";

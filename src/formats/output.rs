@@ -9,8 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::contents::PIECE;
 use super::{check_room, system};
-use crate::backend::array::Array;
-use crate::backend::host::Pages;
+use crate::backend::memory::{Array, Pages};
 use crate::error::{Error, Result, ensure, error};
 use crate::process::{file_size_limit, interrupt};
 use crate::tensor::{Bool, DType};

@@ -18,7 +18,7 @@ use super::{
     Header, Metadata, PER_TENSOR, TensorInfo, check_header_len, check_room, check_tensor_count,
     damaged, exhausted, push, truncated,
 };
-use crate::backend::array::Array;
+use crate::backend::memory::Array;
 use crate::error::{Error, Result, ensure, error};
 use crate::fallible;
 use crate::process::interrupt;

@@ -7,8 +7,7 @@ use super::{
     Format, MAX_TENSORS, Metadata, PER_TENSOR, check_room, exhausted, gguf, npy, output, push,
     safetensors,
 };
-use crate::backend::array::Array;
-use crate::backend::multi_lock;
+use crate::backend::memory::{Array, BufferType, multi_lock};
 use crate::error::{Result, ensure, error};
 use crate::fallible;
 use crate::process::interrupt;
@@ -89,15 +88,18 @@ fn snapshots(tensors: &[(&str, &Array)]) -> Result<Vec<Array>> {
         let (mut unread, mut others) = (Vec::new(), Vec::new());
         for &(name, array) in tensors {
             let named = |error: crate::Error| error.within(format_args!("tensor {name:?}"));
-            let source = array.storage.source()?;
+            let source = array.buffer.source()?;
             if source.is_none() {
-                array.snapshot().map_err(named).and_then(|_| push(&mut others, array))?;
+                array
+                    .is_in(&BufferType::host())
+                    .map_err(named)
+                    .and_then(|_| push(&mut others, array))?;
             }
             push(&mut unread, source.map(|source| Array::deferred(array.ty(), source)))?;
         }
         let mut values = multi_lock::snapshots(&others)?.into_iter();
         // One that has been read meanwhile may have been written too.
-        let was_read = |array: &Array| !matches!(array.storage.source(), Ok(Some(_)));
+        let was_read = |array: &Array| !matches!(array.buffer.source(), Ok(Some(_)));
         if !tensors.iter().zip(&unread).any(|((_, array), own)| own.is_some() && was_read(array)) {
             let value = |own: Option<Array>| own.or_else(|| values.next()).expect("each has one");
             return fallible::collect(unread.into_iter().map(value)).map_err(exhausted);

@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 use std::{mem, thread};
 
 use super::system::{descriptor_limit, file_clock};
-use crate::backend::host::Mapping;
+use crate::backend::memory::Mapping;
 use crate::error::{Error, Result, error};
 use crate::process::interrupt;
 

@@ -1,7 +1,7 @@
 //! Layers. Their weights have PyTorch's names, layouts and first distributions.
 
 use super::var::Var;
-use crate::backend::array::Array;
+use crate::backend::memory::Array;
 use crate::error::Result;
 use crate::tensor::Random;
 

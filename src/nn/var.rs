@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::graph::Lender;
-use crate::backend::array::Array;
+use crate::backend::memory::Array;
 use crate::error::Result;
 use crate::session::{Session, Tensor};
 use crate::tensor::{DType, Shape};

@@ -11,12 +11,15 @@ use crate::tensor::{DType, Shape};
 
 /// What a back end's kernels can do in one step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Fusion {
     /// One op.
     None,
-    /// A matmul and its epilogue.
+    /// A matmul, and up to four unary or binary float32 [stages](Step::stages). The other operand
+    /// of a binary one is dense: one value, one row, or as many values as the result.
     Epilogues,
-    /// Those, and chains of elementwise ops. They also read constants from the plan.
+    /// Those, chains of elementwise ops, and steps that [accumulate](Step::accumulates). A scalar
+    /// operand may be a constant, which is in no memory: `with_step` and `get` read it.
     All,
 }
 

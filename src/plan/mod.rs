@@ -133,6 +133,11 @@ impl Plan {
         self.tables.operation(step)
     }
 
+    /// How `value` lies in memory.
+    pub fn layout(&self, value: ValueId) -> Layout {
+        self.tables.layout(value)
+    }
+
     pub(crate) fn tables(&self) -> &Tables {
         &self.tables
     }
@@ -166,6 +171,12 @@ impl Tables {
             Place::View(index) => self.windows[index].base,
             _ => value,
         }
+    }
+
+    /// The bytes of `value`, if it is a constant or a view of one.
+    pub fn constant(&self, value: ValueId) -> Option<&[u8]> {
+        let Place::Constant(bits) = &self.values[self.base(value)].place else { return None };
+        Some(&bytemuck::bytes_of(bits)[..self.layout(value).span()])
     }
 
     /// The elements of its base that come before `value`.

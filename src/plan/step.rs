@@ -41,9 +41,9 @@ pub enum Runner {
 /// An elementwise op inside a step. Its result has the shape of the step's.
 #[derive(Debug, Clone)]
 pub struct Stage {
-    pub op: Op,
-    pub inputs: ArrayVec<Input, MAX_INPUTS>,
-    pub result: ValueId,
+    pub(crate) op: Op,
+    pub(crate) inputs: ArrayVec<Input, MAX_INPUTS>,
+    pub(crate) result: ValueId,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -82,6 +82,16 @@ impl Step {
         self.result
     }
 
+    /// The elementwise ops that are fused with it, in order.
+    pub fn stages(&self) -> &[Stage] {
+        &self.stages
+    }
+
+    /// Whether its result lies where its first operand did, so that the kernel only adds to that.
+    pub fn accumulates(&self) -> bool {
+        self.accumulates
+    }
+
     /// The operands that it changes where they lie.
     pub(crate) fn targets(&self) -> &[ValueId] {
         &self.operands[..self.op.targets()]
@@ -92,13 +102,13 @@ impl Step {
         self.committed || self.op.is_in_place()
     }
 
-    /// The [results](Self::results), and then any targets but the first.
-    pub(crate) fn writes(&self) -> impl Iterator<Item = ValueId> {
+    /// Its result, those of its stages, and then any further operands that it changes.
+    pub fn writes(&self) -> impl Iterator<Item = ValueId> {
         self.results().chain(self.targets().iter().skip(1).copied())
     }
 
     /// The operands, and then those of the stages that the step does not make itself.
-    pub(crate) fn reads(&self) -> impl Iterator<Item = ValueId> {
+    pub fn reads(&self) -> impl Iterator<Item = ValueId> {
         let inputs = self.stages.iter().flat_map(|stage| &stage.inputs);
         let fused = inputs.filter(|input| input.made.is_none()).map(|input| input.value);
         self.operands.iter().copied().chain(fused)
@@ -122,7 +132,22 @@ impl Step {
 }
 
 impl Stage {
-    pub fn in_epilogue(&self) -> EpilogueOp {
+    /// The op and its settings.
+    pub fn op(&self) -> &Op {
+        &self.op
+    }
+
+    /// The operands, among which are results of the same step.
+    pub fn operands(&self) -> impl Iterator<Item = ValueId> {
+        self.inputs.iter().map(|input| input.value)
+    }
+
+    /// The result.
+    pub fn result(&self) -> ValueId {
+        self.result
+    }
+
+    pub(crate) fn in_epilogue(&self) -> EpilogueOp {
         match self.op {
             Op::Unary(op) => EpilogueOp::Unary(op),
             Op::Binary(op) => {

@@ -20,6 +20,23 @@ pub(crate) fn prefer_huge_pages<T>(memory: &mut [T]) {
     }
 }
 
+/// Lets the system take the whole pages within `memory`, whose bytes are unspecified until they are
+/// written again.
+pub(crate) fn give_back_pages(memory: &mut [u8]) {
+    #[cfg(target_os = "linux")]
+    const ADVICE: libc::c_int = libc::MADV_DONTNEED;
+    #[cfg(not(target_os = "linux"))]
+    const ADVICE: libc::c_int = libc::MADV_FREE;
+    // SAFETY: `sysconf` takes no pointer.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let skipped = memory.as_ptr().align_offset(page);
+    let whole = memory.len().saturating_sub(skipped) / page * page;
+    if whole > 0 {
+        // SAFETY: the range lies within `memory`, and any bytes are valid there.
+        unsafe { libc::madvise(memory.as_mut_ptr().add(skipped).cast(), whole, ADVICE) };
+    }
+}
+
 /// The bytes that are free and the bytes that there are, within the container's limit if any.
 /// Where the system does not say what is free, all of it counts.
 pub(crate) fn free_and_total_memory() -> (u64, u64) {

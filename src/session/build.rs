@@ -175,7 +175,7 @@ impl Session {
         if outcome.is_err() && self.graph.len() > before {
             self.graph.truncate(before);
             self.store.truncate(before);
-            self.bound.retain(|_, weight| weight.serial < self.graph.serials_used());
+            self.bound.retain(|_, (weight, _)| weight.serial < self.graph.serials_used());
         }
         outcome
     }

@@ -2,23 +2,18 @@
 
 use std::sync::Arc;
 
-use super::allocator::{CachingAllocator, grow};
 use super::run::place_of;
 use super::{Session, Tensor, Workspace};
-use crate::backend::Memory;
-use crate::backend::array::Array;
-use crate::backend::bindings::{Address, Bindings, SCRATCH};
-use crate::backend::buffer_type::BufferType;
+use crate::backend::bindings::{Address, Arenas, Bindings, SCRATCH, UNPACKED, grow};
 use crate::backend::executable::{Executable, Grain};
-use crate::backend::host::Preference;
-use crate::backend::strided::Strided;
+use crate::backend::memory::{Array, BufferType, Memory};
 use crate::error::{Result, ensure};
 use crate::graph::{NodeId, Source, View, Window};
 use crate::plan::{Order, Place, Value, ValueId};
 use crate::process::{StandardFloats, interrupt};
 use crate::tensor::{Layout, TensorType};
 
-/// Up to this many bytes, an op keeps its own arenas, and allocates each result.
+/// Up to this many bytes, an op keeps its own arenas.
 const LIGHT: usize = 4 << 10;
 
 /// How many times larger than its fellow operands one must be, for its packing to pay.
@@ -49,7 +44,7 @@ struct Computed {
     /// Each with its entry of the graph key.
     results: Vec<(ValueId, TensorType)>,
     /// Without this, it borrows a workspace's.
-    own: Option<CachingAllocator>,
+    own: Option<Arenas>,
 }
 
 impl Session {
@@ -102,7 +97,7 @@ impl Session {
         let entry = |node: &NodeId| owners.iter().position(|id| id == node);
         let results = roots.iter().filter_map(entry).map(|at| (at, tables.values[at].ty));
         let results = Vec::from_iter(results);
-        let scratch = executable.requests.iter().map(|request| request.scratch_if_plain);
+        let scratch = executable.prepacks.iter().map(|prepack| prepack.scratch_otherwise);
         let sizes = [tables.footprint.arenas[0], executable.scratch_bytes];
         let sizes = results.iter().map(|(_, ty)| ty.bytes()).chain(sizes);
         let is_light = scratch.chain(sizes).all(|bytes| bytes <= LIGHT);
@@ -114,7 +109,7 @@ impl Session {
             places: owners.iter().map(|&id| place_of(&self.graph, id)).collect(),
             slots: vec![None; inputs.len() + roots.len()],
             results,
-            own: is_light.then(CachingAllocator::default),
+            own: is_light.then(Arenas::default),
             executable,
         })
     }
@@ -139,10 +134,10 @@ impl EagerOp {
         matches!(&self.form, Form::Computed(computed) if computed.own.is_none())
     }
 
-    /// The results for these operands, which are read at one moment. It never unpacks one for good.
-    pub fn call(&mut self, operands: &[Strided], workspace: &Workspace) -> Result<Vec<Array>> {
+    /// The results for these operands, which are read at one moment. It never unpacks one.
+    pub fn call(&mut self, operands: &[Array], workspace: &Workspace) -> Result<Vec<Array>> {
         ensure!(
-            operands.iter().map(Strided::layout).eq(&self.layouts),
+            operands.iter().map(Array::layout).eq(&self.layouts),
             Argument,
             "this eager op was made for operands of other layouts"
         );
@@ -153,13 +148,14 @@ impl EagerOp {
             Form::Computed(computed) => computed,
         };
         let (host, is_light) = (BufferType::host(), computed.own.is_some());
-        let mut allocator =
-            computed.own.take().or_else(|| workspace.take(&host)).unwrap_or_default();
-        let result = computed.run(operands, &mut allocator, is_light);
+        let mut arenas = computed.own.take().or_else(|| workspace.take(&host)).unwrap_or_default();
+        let result = computed.run(operands, &mut arenas, is_light);
+        // A weight must not stay resident twice for having been read once.
+        arenas[UNPACKED] = None;
         computed.slots.fill(None);
         match is_light {
-            true => computed.own = Some(allocator),
-            false => workspace.put(host, allocator),
+            true => computed.own = Some(arenas),
+            false => workspace.put(host, arenas),
         }
         result
     }
@@ -168,8 +164,8 @@ impl EagerOp {
 impl Computed {
     fn run(
         &mut self,
-        operands: &[Strided],
-        allocator: &mut CachingAllocator,
+        operands: &[Array],
+        arenas: &mut Arenas,
         is_light: bool,
     ) -> Result<Vec<Array>> {
         let (host, _floats) = (BufferType::host(), StandardFloats::enter());
@@ -177,29 +173,26 @@ impl Computed {
         if !is_light && self.prepack(operands)? {
             self.snapshot(operands)?;
         }
-        let scratch_bytes = self.suit_kernels(operands)?;
-        allocator.grow_arenas(&self.executable, &host)?;
-        grow(&mut allocator.arenas[SCRATCH], scratch_bytes, &host)?;
+        self.executable.grow_arenas(arenas, &host)?;
+        let scratch = self.executable.prepacks.iter().filter_map(|prepack| {
+            let slot = self.addresses[prepack.value].slot;
+            Some(prepack.scratch(self.slots[slot].as_deref()?.host()?, &operands[slot].range()))
+        });
+        grow(&mut arenas[SCRATCH], scratch.max().unwrap_or(0), &host)?;
         for &(entry, ty) in &self.results {
-            let memory = allocator.allocate(ty.bytes(), &host);
-            let memory = memory.map_err(|error| error.within(&self.places[entry]))?;
+            let memory =
+                host.cached(ty.bytes()).map_err(|error| error.within(&self.places[entry]))?;
             self.slots[self.addresses[entry].slot] = Some(memory);
         }
 
         let plan = self.executable.plan.clone();
-        let (tables, arenas) = (plan.tables(), &mut allocator.arenas);
-        let (addresses, slots) = (&self.addresses, &mut self.slots);
+        let (tables, addresses, slots) = (plan.tables(), &self.addresses, &mut self.slots);
         let mut bindings = Bindings { tables, addresses, slots, arenas, busy_with: None };
         self.executable.run(&mut bindings).map_err(|error| match bindings.busy_with {
             Some(value) => error.within(&self.places[tables.values[value].origin]),
             None => error,
         })?;
 
-        if !is_light {
-            let results = self.slots[operands.len()..].iter().flatten();
-            results.for_each(|memory| allocator.keep(Arc::clone(memory)));
-            allocator.count_run();
-        }
         let result = |&(entry, ty): &(ValueId, TensorType)| {
             let memory = self.slots[self.addresses[entry].slot].clone()?;
             Some(Array::sharing(ty, host.clone(), memory))
@@ -208,12 +201,15 @@ impl Computed {
     }
 
     /// Takes the operands' memory, again if one was written meanwhile.
-    fn snapshot(&mut self, operands: &[Strided]) -> Result<()> {
-        let writes = || operands.iter().map(Strided::version).fold(0, u64::wrapping_add);
+    fn snapshot(&mut self, operands: &[Array]) -> Result<()> {
+        let writes = || operands.iter().map(Array::version).fold(0, u64::wrapping_add);
         loop {
             let before = writes();
             for ((slot, leaf), operand) in self.slots.iter_mut().zip(&self.leaves).zip(operands) {
-                *slot = leaf.map(|_| operand.memory()).transpose()?;
+                if let Some(leaf) = *leaf {
+                    (*slot, self.addresses[leaf].offset) =
+                        (Some(operand.host_memory()?), operand.start);
+                }
             }
             if operands.len() < 2 || writes() == before {
                 return Ok(());
@@ -223,43 +219,21 @@ impl Computed {
     }
 
     /// Offers packing to a plain operand that is a product's weights, and says whether there was one.
-    fn prepack(&mut self, operands: &[Strided]) -> Result<bool> {
-        let count = |operand: &Strided| operand.layout().shape().elements();
+    fn prepack(&mut self, operands: &[Array]) -> Result<bool> {
+        let count = |operand: &Array| operand.layout().shape().elements();
         let (all, mut any) = (operands.iter().map(count).sum::<usize>(), false);
-        for request in &self.executable.requests {
-            let slot = self.addresses[request.value].slot;
+        for prepack in &self.executable.prepacks {
+            let slot = self.addresses[prepack.value].slot;
             let (operand, memory) = (&operands[slot], self.slots[slot].as_deref());
-            let is_open = memory.and_then(<dyn Memory>::host).is_some_and(|host| {
-                !host.is_arranged(&operand.range(), &request.layout)
-                    && host.plain(operand.range()).is_some()
-            });
             let is_large = count(operand) / WEIGHT_RATIO >= all - count(operand);
-            if matches!(request.layout, Preference::Packed(_)) && is_open && is_large {
-                // Memory that this op shared could not be packed where it lies.
+            let host = memory.and_then(<dyn Memory>::host);
+            if is_large && host.is_some_and(|host| host.can_pack(&operand.range())) {
+                // Memory that this op shared would be copied first.
                 (self.slots[slot], any) = (None, true);
-                operand.prepack(&request.layout)?;
+                operand.prepack(&prepack.packing)?;
             }
         }
         Ok(any)
-    }
-
-    /// Gives kernels a plain copy of whatever is packed for others, and returns their scratch.
-    fn suit_kernels(&mut self, operands: &[Strided]) -> Result<usize> {
-        let mut scratch_bytes = 0;
-        for request in &self.executable.requests {
-            let Address { slot, offset } = &mut self.addresses[request.value];
-            let range = operands[*slot].range();
-            let Some(memory) = &mut self.slots[*slot] else { continue };
-            *offset = range.start;
-            if memory.plain(range.clone()).is_none() {
-                if memory.host().is_some_and(|host| host.is_arranged(&range, &request.layout)) {
-                    continue;
-                }
-                (*memory, *offset) = (memory.duplicate(range, &BufferType::host())?, 0);
-            }
-            scratch_bytes = scratch_bytes.max(request.scratch_if_plain);
-        }
-        Ok(scratch_bytes)
     }
 }
 

@@ -1,17 +1,14 @@
 //! A graph as a function from arrays to arrays, with no copy on the way in or out.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use super::cache::plan_bytes;
 use super::{PlanId, Session, Tensor, Workspace};
-use crate::backend::Memory;
-use crate::backend::array::Array;
-use crate::backend::buffer_type::BufferType;
+use crate::backend::memory::Array;
 use crate::error::{Result, ensure};
+use crate::fallible;
 use crate::graph::{NodeId, Source};
 use crate::plan::Order;
-use crate::tensor::TensorType;
 
 /// Inputs and outputs of a session's graph, made by [`Session::function`].
 #[derive(Debug, Clone)]
@@ -32,22 +29,6 @@ impl Function {
     #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
     pub fn overhead(&self) -> usize {
         5 * plan_bytes(self.nodes) / 2
-    }
-}
-
-/// The value that an argument had during a call. Unlike an array, it takes no allocation to keep.
-#[derive(Clone)]
-pub(super) struct Argument(TensorType, BufferType, Arc<dyn Memory>);
-
-impl Argument {
-    pub fn to_array(&self) -> Array {
-        Array::sharing(self.0, self.1.clone(), Arc::clone(&self.2))
-    }
-}
-
-impl std::fmt::Debug for Argument {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(f)
     }
 }
 
@@ -93,8 +74,8 @@ impl Session {
     /// Runs `function` on `arguments`, resizing its inputs to their shapes.
     ///
     /// The plan reads the arguments where they lie, and the results stay where it wrote them, on a
-    /// device too. Its arena and the memory for its results come from `workspace`, so between calls
-    /// the session holds neither: its inputs are unwritten, and its results unreadable.
+    /// device too. Its arena comes from `workspace`, so between calls the session holds no memory for
+    /// it: its inputs are unwritten, and its results unreadable.
     pub fn call(
         &mut self,
         function: &Function,
@@ -103,50 +84,34 @@ impl Session {
     ) -> Result<Vec<Array>> {
         let (wanted, given) = (function.inputs.len(), arguments.len());
         ensure!(given == wanted, Argument, "the function takes {wanted} arguments, not {given}");
-        self.live_plan(Some(function.plan))?;
+        let (plan, mut results) = (self.live_plan(Some(function.plan))?, Vec::new());
+        results.try_reserve_exact(function.outputs.len()).map_err(fallible::exhausted)?;
 
         let lent = workspace.take(self.buffer_type()).unwrap_or_default();
-        let own = std::mem::replace(&mut self.store.allocator, lent);
-        let results = self.with_arguments(&function.inputs, arguments, |s| {
-            s.run(function.plan)?;
-            function.outputs.iter().map(|&output| s.value(output)).collect()
-        });
+        let own = std::mem::replace(&mut self.store.arenas, lent);
+        let mut pairs = function.inputs.iter().zip(arguments);
+        let mut outcome = pairs.try_for_each(|(&input, argument)| self.lend(input, argument));
+        outcome = outcome.and_then(|()| self.replay(plan));
         for &output in &function.outputs {
-            self.node(output).into_iter().for_each(|id| self.store.give_up(id));
+            outcome = outcome.and_then(|()| self.value(output).map(|value| results.push(value)));
         }
-        let lent = std::mem::replace(&mut self.store.allocator, own);
+        for &tensor in function.inputs.iter().chain(&function.outputs) {
+            self.node(tensor).into_iter().for_each(|id| self.store.give_up(id));
+        }
+        let lent = std::mem::replace(&mut self.store.arenas, own);
         workspace.put(self.buffer_type().clone(), lent);
-        results
+        outcome.map(|()| results)
     }
 
-    /// Runs `body` with each input standing for its argument.
-    pub(super) fn with_arguments<R>(
-        &mut self,
-        inputs: &[Tensor],
-        arguments: &[Array],
-        body: impl FnOnce(&mut Self) -> Result<R>,
-    ) -> Result<R> {
-        let bound = inputs.iter().zip(arguments).try_for_each(|(&input, argument)| {
-            let id = self.node(input)?;
-            if *self.graph[id].ty()? != argument.ty() {
-                self.resize(input, &argument.shape())?;
-                let fits = argument.check_type(*self.graph[id].ty()?);
-                fits.map_err(|error| error.within(self.graph[id].label()))?;
-            }
-            argument.plain_in(self.buffer_type()).map(|memory| self.store.borrow(id, memory))
-        });
-        let outcome = bound.and_then(|()| body(self));
-        for &input in inputs {
-            self.node(input).into_iter().for_each(|id| self.store.end_borrow(id));
+    /// Makes `input` stand for `argument`, where that lies.
+    fn lend(&mut self, input: Tensor, argument: &Array) -> Result<()> {
+        let id = self.node(input)?;
+        if *self.graph[id].ty()? != argument.ty() {
+            self.resize(input, &argument.shape())?;
+            let fits = argument.check_type(*self.graph[id].ty()?);
+            fits.map_err(|error| error.within(self.graph[id].label()))?;
         }
-        outcome
-    }
-
-    /// Within [`with_arguments`](Self::with_arguments): what `input` stands for.
-    pub(super) fn argument(&mut self, input: Tensor) -> Result<Argument> {
-        let (id, buffer_type) = (self.node(input)?, self.buffer_type().clone());
-        let ty = *self.graph[id].ty()?;
-        Ok(Argument(ty, buffer_type, Arc::clone(self.store.readable(id, ty.bytes())?)))
+        argument.memory_in(self.buffer_type()).map(|memory| self.store.borrow(id, memory))
     }
 
     /// `tensor` if it is computed into memory of its own, or else a copy that is.

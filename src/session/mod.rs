@@ -1,6 +1,5 @@
 //! The safe API: a graph, the storage of its tensors, and the plans that compute them.
 
-mod allocator;
 mod build;
 mod cache;
 mod eager;
@@ -41,7 +40,7 @@ pub use train::{
 };
 pub use workspace::Workspace;
 
-use crate::backend::array::Array;
+use crate::backend::memory::{Array, WeakBuffer};
 use crate::backend::{Backend, registry};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Graph, NodeId};
@@ -61,8 +60,8 @@ pub struct Session {
     store: Store,
     /// Where each placed weight ends, by its buffer and its start.
     placed: BTreeMap<(usize, usize), usize>,
-    /// The weight that stands for each bound array, by its storage.
-    bound: BTreeMap<usize, Tensor>,
+    /// The weight that stands for each bound array, by its buffer, whose id that keeps unique.
+    bound: BTreeMap<usize, (Tensor, WeakBuffer)>,
     /// Tables of constants, by their bits.
     constants: BTreeMap<Vec<u32>, Array>,
     cache: PlanCache,
@@ -100,7 +99,7 @@ pub struct Stats {
     pub plans: usize,
     /// Bytes of the arena, which holds the temporaries of every plan and the scratch of its kernels.
     pub arena_bytes: usize,
-    /// All bytes of tensor memory: the arena, inputs, weights, pins, and memory kept for reuse.
+    /// All bytes of tensor memory: the arena, inputs, weights and pins.
     pub bytes: usize,
 }
 

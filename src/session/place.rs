@@ -1,24 +1,16 @@
 //! Weights in buffers and arrays, which sessions can share.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use super::store::Placement;
+use super::store::SharedWeight;
 use super::{Session, Tensor};
-use crate::backend::array::Array;
-use crate::backend::buffer::Buffer;
-use crate::backend::buffer_type::BufferType;
-use crate::backend::multi_lock;
-use crate::backend::storage::{Access, Storage, StorageGuard};
+use crate::backend::memory::multi_lock::{self, Locks};
+use crate::backend::memory::{Access, Array, Buffer, BufferType};
 use crate::error::{Result, ensure};
 use crate::fallible;
 use crate::graph::{NodeId, Source};
+use crate::tensor::TensorType;
 
 /// A cache line.
 const ALIGNMENT: usize = 64;
-
-/// Locked storage, by its id.
-pub(super) type Locks = BTreeMap<usize, StorageGuard<Arc<Storage>>>;
 
 impl Session {
     /// The kind of memory that this session's back end computes in.
@@ -37,22 +29,21 @@ impl Session {
         self.check_reach(buffer_type)?;
         let (mut weights, mut size) = (Vec::new(), 0usize);
         for id in (0..self.graph.len()).filter(|&id| self.is_unplaced_weight(id)) {
-            let bytes = self.graph[id].ty()?.bytes();
-            weights.push((id, size, bytes));
-            size = size.saturating_add(bytes.next_multiple_of(ALIGNMENT));
+            let ty = *self.graph[id].ty()?;
+            weights.push((id, size, ty));
+            size = size.saturating_add(ty.bytes().next_multiple_of(ALIGNMENT));
         }
 
         let buffer = buffer_type.allocate(size)?;
-        for &(id, offset, bytes) in &weights {
+        for &(id, offset, ty) in &weights {
+            let bytes = ty.bytes();
             buffer.track(offset..offset + bytes)?;
             // One that has no memory yet is zeros, as the buffer is.
             if let Some(own) = &self.store.slots[id] {
                 own.with_plain(0..bytes, |plain| buffer.set_bytes(offset, plain))?;
             }
         }
-        weights
-            .into_iter()
-            .for_each(|(id, offset, bytes)| self.settle_in(id, &buffer, offset, bytes));
+        weights.into_iter().for_each(|(id, offset, ty)| self.settle_in(id, &buffer, offset, ty));
         Ok(buffer)
     }
 
@@ -77,15 +68,14 @@ impl Session {
              put {} on an address that is a multiple of {size}",
             ty.dtype
         );
-        let before_end =
-            self.placed.range((buffer.storage().id(), 0)..(buffer.storage().id(), offset + bytes));
+        let before_end = self.placed.range((buffer.id(), 0)..(buffer.id(), offset + bytes));
         ensure!(
             bytes == 0 || before_end.into_iter().next_back().is_none_or(|(_, &end)| end <= offset),
             Argument,
             "place: {label} would overlap another weight of this session; use a view of that one"
         );
         buffer.track(offset..offset + bytes)?;
-        self.settle_in(id, buffer, offset, bytes);
+        self.settle_in(id, buffer, offset, ty);
         self.store.stamp([id].into_iter());
         Ok(())
     }
@@ -93,8 +83,9 @@ impl Session {
     /// The buffer that `weight` is placed in, and its offset. Another session can
     /// [`place`](Self::place) a weight there too, and so share it.
     pub fn placement(&self, weight: Tensor) -> Result<Option<(Buffer, usize)>> {
-        let placed = self.store.placement(self.node(weight)?);
-        Ok(placed.and_then(|placed| Some((placed.buffer.clone()?, placed.range.start))))
+        let array = self.store.shared(self.node(weight)?).map(|weight| &weight.array);
+        let placed = array.filter(|array| array.buffer.has_weights());
+        Ok(placed.map(|array| (array.buffer.clone(), array.start)))
     }
 
     /// A weight whose storage is `array` itself, which any number of sessions can share. It sees
@@ -103,15 +94,13 @@ impl Session {
     ///
     /// Binding the same array again gives the same weight, and only the first `writable` counts.
     pub fn bind(&mut self, array: &Array, writable: bool) -> Result<Tensor> {
-        let (storage, ty) = (array.storage.clone(), array.ty());
-        if let Some(&weight) = self.bound.get(&storage.id()) {
+        if let Some(&(weight, _)) = self.bound.get(&array.buffer.id()) {
             return Ok(weight);
         }
-        let weight = self.weight(ty.dtype, &ty.shape)?;
-        self.bound.insert(storage.id(), weight);
-        let (range, seen) = (0..ty.bytes(), (storage.version(), None));
-        let placement = Placement { storage, range, writable, buffer: None, seen };
-        self.store.place(self.node(weight)?, placement);
+        let (dense, writable) = (array.dense()?.clone(), writable && array.buffer.is_writable());
+        let weight = self.weight(array.dtype(), &array.shape())?;
+        self.bound.insert(array.buffer.id(), (weight, array.buffer.downgrade()));
+        self.store.share(self.node(weight)?, dense, writable);
         Ok(weight)
     }
 
@@ -123,27 +112,29 @@ impl Session {
         self.bind(&array, false)
     }
 
-    /// Locks those of `nodes` that are placed, and `arrays`, in the order in which plans do.
+    /// Locks those of `nodes` that are shared, and `arrays`, in the order in which plans do.
     pub(super) fn lock_together<'a>(
         &'a self,
         nodes: impl Iterator<Item = NodeId>,
         arrays: impl Iterator<Item = &'a Array>,
         access: Access,
     ) -> Result<Locks> {
-        let placed = nodes.filter_map(|id| self.store.placement(id)).map(|placed| &placed.storage);
-        multi_lock::lock(placed.chain(arrays.map(|array| &array.storage)).cloned(), access)
+        let weights = nodes.filter_map(|id| self.store.shared(id)).map(|weight| &weight.array);
+        multi_lock::lock(weights.chain(arrays).map(|array| &array.buffer), access)
     }
 
-    /// A copy of the value of a filled node, which is among the `locks` if it is placed.
+    /// A copy of the value of a filled node, which is among the `locks` if it is shared.
     pub(super) fn copy_locked(&mut self, id: NodeId, locks: &Locks) -> Result<Array> {
-        Array::filled_by(*self.graph[id].ty()?, |data| match self.store.placement(id) {
-            Some(placed) => locks[&placed.storage.id()].memory().get(placed.range.start, data),
+        Array::filled_by(*self.graph[id].ty()?, |data| match self.store.shared(id) {
+            Some(SharedWeight { array, .. }) => {
+                locks[&array.buffer.id()].memory().get(array.start, data)
+            }
             None => self.store.readable(id, data.len())?.get(0, data),
         })
     }
 
     fn is_unplaced_weight(&self, id: NodeId) -> bool {
-        self.graph[id].source == Source::Weight && self.store.placement(id).is_none()
+        self.graph[id].source == Source::Weight && self.store.shared(id).is_none()
     }
 
     fn check_reach(&self, buffer_type: &BufferType) -> Result<()> {
@@ -157,14 +148,12 @@ impl Session {
         Ok(())
     }
 
-    fn settle_in(&mut self, id: NodeId, buffer: &Buffer, offset: usize, bytes: usize) {
-        let (storage, writable) = (buffer.storage().clone(), buffer.is_writable());
-        let (range, seen) = (offset..offset + bytes, (storage.version(), None));
-        self.store
-            .place(id, Placement { storage, range, writable, buffer: Some(buffer.clone()), seen });
+    fn settle_in(&mut self, id: NodeId, buffer: &Buffer, offset: usize, ty: TensorType) {
+        let bytes = ty.bytes();
+        self.store.share(id, Array::within(buffer.clone(), offset, ty), buffer.is_writable());
         self.graph.mark_moved(id);
         if bytes > 0 {
-            self.placed.insert((buffer.storage().id(), offset), offset + bytes);
+            self.placed.insert((buffer.id(), offset), offset + bytes);
         }
     }
 }

@@ -1,22 +1,18 @@
 //! The memory of each node that owns storage, and whether it holds a value.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use super::allocator::{CachingAllocator, is_free, size_of_all};
 use super::run::Route;
-use crate::backend::Memory;
-use crate::backend::buffer::Buffer;
-use crate::backend::buffer_type::BufferType;
+use crate::backend::bindings::{Arenas, size_of_all};
 use crate::backend::executable::Executable;
-use crate::backend::storage::Storage;
+use crate::backend::memory::{Array, BufferType, HostMemory, Memory, read_only};
 use crate::error::{Result, error};
 use crate::fallible;
 use crate::graph::{Graph, NodeId, Source};
 
 pub struct Store {
     pub buffer_type: BufferType,
-    /// By node. Memory appears when it is first needed; a placed weight has none of its own.
+    /// By node. Memory appears when it is first needed; a shared weight has none of its own.
     pub slots: Vec<Option<Arc<dyn Memory>>>,
     pub states: Vec<State>,
     /// When each was last written, by a clock that each write moves on. A write from outside the
@@ -26,7 +22,7 @@ pub struct Store {
     /// The sizes in `slots`, as a running sum, since a host may ask after every call.
     pub slot_bytes: usize,
     placed_bytes: usize,
-    pub allocator: CachingAllocator,
+    pub arenas: Arenas,
 }
 
 pub enum State {
@@ -35,35 +31,30 @@ pub enum State {
     Filled,
     /// An input that stands for an array during one call, and so is neither written nor packed.
     Borrowed,
-    Placed(Box<Placement>),
+    /// A weight that other sessions can share, and which is therefore locked for each use.
+    Shared(Box<SharedWeight>),
 }
 
-/// Where a weight is, if that is not the session's own memory.
-pub struct Placement {
-    pub storage: Arc<Storage>,
-    /// Its bytes there.
-    pub range: Range<usize>,
+pub struct SharedWeight {
+    pub array: Array,
     pub writable: bool,
-    /// The buffer that the storage is, unless it is an array's.
-    pub buffer: Option<Buffer>,
-    /// The storage's version when the session last looked, and any checksum that it took.
+    /// Its buffer's version when the session last looked, and any checksum that it took.
     pub seen: (u64, Option<u64>),
 }
 
-impl Placement {
+impl SharedWeight {
     pub fn check_writable(&self) -> Result<()> {
-        if self.writable { Ok(()) } else { Err(crate::backend::host::read_only()) }
+        if self.writable { Ok(()) } else { Err(read_only()) }
     }
+}
 
-    /// Says that the write which the storage counted last is to this weight.
-    pub fn note_write(&self) -> Result<()> {
-        self.buffer.as_ref().map_or(Ok(()), |buffer| buffer.note_write(self.range.clone()))
-    }
+fn is_free(memory: &Arc<dyn Memory>) -> bool {
+    Arc::strong_count(memory) == 1
 }
 
 impl Store {
     pub fn new(buffer_type: BufferType) -> Self {
-        let (slots, states, written_at, allocator) = Default::default();
+        let (slots, states, written_at, arenas) = Default::default();
         Self {
             buffer_type,
             slots,
@@ -72,17 +63,17 @@ impl Store {
             clock: 0,
             slot_bytes: 0,
             placed_bytes: 0,
-            allocator,
+            arenas,
         }
     }
 
     pub fn arena_bytes(&self) -> usize {
-        size_of_all(&self.allocator.arenas)
+        size_of_all(&self.arenas)
     }
 
     pub fn bytes(&self) -> usize {
         debug_assert_eq!(self.slot_bytes, size_of_all(&self.slots));
-        self.slot_bytes + self.placed_bytes + self.allocator.bytes()
+        self.slot_bytes + self.placed_bytes + self.arena_bytes()
     }
 
     /// Gives `node` other memory, or none, and returns what it had.
@@ -126,7 +117,7 @@ impl Store {
     }
 
     pub fn set_filled(&mut self, node: NodeId, filled: bool) {
-        if self.placement(node).is_none() {
+        if self.shared(node).is_none() {
             self.states[node] = if filled { State::Filled } else { State::Empty };
         }
     }
@@ -139,47 +130,42 @@ impl Store {
         }
     }
 
-    pub fn placement(&self, node: NodeId) -> Option<&Placement> {
+    pub fn shared(&self, node: NodeId) -> Option<&SharedWeight> {
         match &self.states[node] {
-            State::Placed(placement) => Some(placement),
+            State::Shared(weight) => Some(weight),
             _ => None,
         }
     }
 
-    /// Gives a weight other storage in place of its own.
-    pub fn place(&mut self, node: NodeId, placement: Placement) {
-        self.placed_bytes += placement.buffer.as_ref().map_or(0, |_| placement.range.len());
+    /// Makes `array` the value of a weight, in place of any memory of its own.
+    pub fn share(&mut self, node: NodeId, array: Array, writable: bool) {
+        self.placed_bytes += if array.buffer.has_weights() { array.nbytes() } else { 0 };
         self.swap(node, None);
-        self.states[node] = State::Placed(Box::new(placement));
+        let seen = (array.buffer.version(), None);
+        self.states[node] = State::Shared(Box::new(SharedWeight { array, writable, seen }));
     }
 
     pub fn borrow(&mut self, input: NodeId, memory: Arc<dyn Memory>) {
-        self.give_up(input);
         self.swap(input, Some(memory));
         self.states[input] = State::Borrowed;
     }
 
-    pub fn end_borrow(&mut self, input: NodeId) {
-        if matches!(self.states[input], State::Borrowed) {
-            self.swap(input, None);
-            self.states[input] = State::Empty;
-        }
-    }
-
-    /// Drops the value of `node`, and keeps its memory for reuse.
+    /// Drops the value of `node`, and its memory.
     pub fn give_up(&mut self, node: NodeId) {
         self.set_filled(node, false);
-        self.swap(node, None).into_iter().for_each(|memory| self.allocator.keep(memory));
+        self.swap(node, None);
     }
 
-    /// Drops the value of `node` and any layout that went with its shape, but keeps the memory.
+    /// Drops the value of `node`, but keeps its memory unless that was packed for its shape.
     pub fn forget(&mut self, node: NodeId) {
         self.set_filled(node, false);
-        self.slots[node].as_mut().and_then(Arc::get_mut).map(<dyn Memory>::discard);
-    }
-
-    pub fn count_run(&mut self) {
-        self.allocator.count_run();
+        if self.slots[node]
+            .as_deref()
+            .and_then(<dyn Memory>::host)
+            .is_some_and(HostMemory::has_regions)
+        {
+            self.swap(node, None);
+        }
     }
 
     /// Shows `read` the memory of a filled node of `bytes`, and the offset of its value.
@@ -189,8 +175,8 @@ impl Store {
         bytes: usize,
         read: impl FnOnce(&dyn Memory, usize) -> Result<R>,
     ) -> Result<R> {
-        match self.placement(node) {
-            Some(placed) => placed.storage.read(|memory| read(memory, placed.range.start)),
+        match self.shared(node).map(|weight| &weight.array) {
+            Some(array) => array.buffer.read(|memory| read(memory, array.start)),
             None => read(&**self.readable(node, bytes)?, 0),
         }
     }
@@ -203,16 +189,14 @@ impl Store {
         write: impl FnOnce(&mut dyn Memory, usize) -> Result<()>,
     ) -> Result<()> {
         self.stamp([node].into_iter());
-        let Some(placed) = self.placement(node) else {
+        let Some(weight @ SharedWeight { array, .. }) = self.shared(node) else {
             return write(self.writable(node, bytes)?, 0).map(|()| self.set_filled(node, true));
         };
-        placed.check_writable()?;
-        placed
-            .storage
-            .write(|memory| placed.note_write().and_then(|()| write(memory, placed.range.start)))
+        weight.check_writable()?;
+        array.buffer.write(array.range(), |memory| write(memory, array.start))
     }
 
-    /// The memory of a filled node that is not placed, which an array may go on to share.
+    /// The memory of a filled node that is the session's own, which an array may go on to share.
     pub fn readable(&mut self, node: NodeId, bytes: usize) -> Result<&Arc<dyn Memory>> {
         Ok(match &mut self.slots[node] {
             Some(memory) => memory,
@@ -230,24 +214,21 @@ impl Store {
         match &self.slots[node] {
             Some(memory) if is_free(memory) && memory.size() >= bytes => {}
             None if self.is_filled(node) => _ = self.readable(node, bytes)?,
-            _ => {
-                let fresh = self.allocator.allocate(bytes, &self.buffer_type)?;
-                let old = self.swap(node, Some(fresh));
-                if let Some(shared) = old.filter(|old| !is_free(old)) {
-                    self.allocator.keep(shared);
-                }
-            }
+            _ => _ = self.swap(node, Some(self.buffer_type.cached(bytes)?)),
         }
         let memory = self.slots[node].as_mut().and_then(Arc::get_mut);
         memory.ok_or_else(|| error!(Internal, "free memory is shared"))
     }
 
-    /// Moves the value of `node` to memory of just its `bytes`, and keeps the old for reuse.
-    pub fn shrink(&mut self, node: NodeId, bytes: usize) -> Result<()> {
-        let old = Arc::clone(self.readable(node, bytes)?);
-        self.swap(node, Some(old.duplicate(0..bytes, &self.buffer_type)?));
-        self.allocator.keep(old);
-        Ok(())
+    /// The memory of a result, for an array. It may once have held a larger shape, and a small
+    /// array must not keep all that alive.
+    pub fn snug(&mut self, node: NodeId, bytes: usize) -> Result<Arc<dyn Memory>> {
+        let mut memory = Arc::clone(self.readable(node, bytes)?);
+        if memory.size() > 2 * bytes {
+            memory = memory.duplicate(0..bytes, &self.buffer_type)?;
+            self.swap(node, Some(Arc::clone(&memory)));
+        }
+        Ok(memory)
     }
 
     /// Gives a plan all its memory, or else takes back what it was given. No value changes. An
@@ -266,7 +247,9 @@ impl Store {
                 };
                 provided.map_err(|error| (error, Some(node)))?;
             }
-            self.allocator.grow_arenas(executable, &self.buffer_type).map_err(|error| (error, None))
+            executable
+                .grow_arenas(&mut self.arenas, &self.buffer_type)
+                .map_err(|error| (error, None))
         };
         provide_all().inspect_err(|_| {
             for &(node, _) in storage() {

@@ -3,9 +3,9 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::backend::array::Array;
 use crate::backend::bindings::Slot;
 use crate::backend::cpu::Cpu;
+use crate::backend::memory::Array;
 use crate::backend::reference::Reference;
 use crate::backend::{Bindings, Operation, Program};
 use crate::plan::{Fusion, Place, Plan, Space};
@@ -250,8 +250,66 @@ fn an_embedding_that_is_also_the_head_stays_packed() -> Result<()> {
         for root in roots {
             s.plan(&[root]).and_then(|plan| s.run(plan))?;
         }
-        let (_, memory) = array.storage.snapshot(None)?;
+        let (_, memory) = array.buffer.snapshot(None)?;
         assert!(memory.plain(0..array.nbytes()).is_none(), "{dtype}");
     }
+    Ok(())
+}
+
+fn is_packed(array: &Array) -> Result<bool> {
+    Ok(array.host_memory()?.plain(array.range()).is_none())
+}
+
+#[test]
+fn no_reader_unpacks_a_weight_and_each_gets_the_bits_that_plain_bytes_give() -> Result<()> {
+    type Reader = fn(&mut Session, Tensor, Tensor) -> Result<Tensor>;
+    let readers: [Reader; 6] = [
+        |s, x, w| s.linear(x, w),
+        |s, x, w| s.linear(x, w).and_then(|y| s.matmul(y, w)),
+        |s, _, w| s.cast(w, DType::F32).and_then(|w| s.sum(w, &[0], false)),
+        |s, x, w| s.slice(w, 0, 3..40).and_then(|part| s.linear(x, part)),
+        |s, x, w| {
+            s.reshape(w, &[35, 192]).and_then(|w| s.concat(&[x, x], 1).and_then(|x| s.linear(x, w)))
+        },
+        |s, x, w| s.linear(x, w).and_then(|y| s.cast(w, DType::F32).and_then(|w| s.matmul(y, w))),
+    ];
+    for (dtype, rows) in [(DType::F32, 1), (DType::F32, 9), (DType::F16, 2), (DType::Q8_0, 5)] {
+        let (mut random, s) = (Random::new(3), &mut Session::new()?);
+        let [x, values] = [rows, 70].map(|rows| Array::from_fn(&[rows, 96], |_| random.uniform()));
+        let (x, values) = (s.bind(&x?, false)?, s.bind(&values?, false)?);
+        let converted = s.cast(values, dtype)?;
+        s.realize(converted).and(s.compute())?;
+        let bytes = s.value(converted)?.bytes()?.to_vec();
+        let array = Array::from_bytes(dtype, &[70, 96], &bytes)?;
+        // Borrowed memory is never packed.
+        let (plain, packed) = (s.weight(dtype, &[70, 96])?, s.bind(&array, false)?);
+        s.place(plain, &crate::Buffer::sharing(Arc::new(bytes.clone())), 0)?;
+
+        for reader in readers.iter().chain(&readers) {
+            let roots = [reader(s, x, packed)?, reader(s, x, plain)?];
+            s.plan(&roots).and_then(|plan| s.run(plan))?;
+            assert_eq!(s.value(roots[0])?.to_vec::<f32>()?, s.value(roots[1])?.to_vec::<f32>()?);
+            assert!(is_packed(&array)?, "{dtype}");
+        }
+        let reference = &mut Session::open("REF")?;
+        let sum = reference.bind(&array, false).and_then(|w| readers[2](reference, w, w))?;
+        reference.realize(sum).and(reference.compute())?;
+        assert!(is_packed(&array)? && *array.bytes()? == bytes, "{dtype}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_weight_used_both_ways_is_packed_until_a_plan_writes_it() -> Result<()> {
+    let (s, array) = (&mut Session::new()?, Array::from_fn(&[3, 2], |i| i as f32)?);
+    let (w, x) =
+        (s.bind(&array, true)?, s.bind(&Array::from_slice(&[1, 2], &[1.0f32, 2.0])?, false)?);
+    let both = s.linear(x, w).and_then(|y| s.matmul(y, w))?;
+    s.realize(both).and(s.compute())?;
+    assert_eq!((s.value(both)?.to_vec::<f32>()?, is_packed(&array)?), (vec![72.0, 96.0], true));
+
+    let write = s.add(w, w).and_then(|twice| s.copy_into(w, twice))?;
+    s.plan(&[write]).and_then(|plan| s.run(plan)).and(s.compute())?;
+    assert_eq!((s.value(both)?.to_vec::<f32>()?, is_packed(&array)?), (vec![288.0, 384.0], false));
     Ok(())
 }

@@ -1,11 +1,8 @@
 //! Moving values in and out of a session.
 
-use std::sync::Arc;
-
-use super::allocator::is_snug;
 use super::run::why_empty;
 use super::{Session, Tensor};
-use crate::backend::array::Array;
+use crate::backend::memory::Array;
 use crate::error::{Error, Result, ensure};
 use crate::graph::{NodeId, Source, Window};
 use crate::tensor::Element;
@@ -77,11 +74,7 @@ impl Session {
         if self.graph[id].is_writable() || !is_whole {
             return Array::filled_by(ty, |bytes| self.get_bytes(tensor, 0, bytes));
         }
-        // It may once have held a larger shape, and a small array must not keep all that alive.
-        if !is_snug(self.store.readable(id, bytes)?, bytes) {
-            self.store.shrink(id, bytes)?;
-        }
-        let memory = Arc::clone(self.store.readable(id, bytes)?);
+        let memory = self.store.snug(id, bytes)?;
         Ok(Array::sharing(ty, self.buffer_type().clone(), memory))
     }
 

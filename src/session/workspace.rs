@@ -1,16 +1,16 @@
-//! The memory that calls of functions borrow, in place of each session's own.
+//! The arenas that calls of functions borrow, in place of each session's own.
 
 use std::sync::Arc;
 
-use super::allocator::CachingAllocator;
-use crate::backend::buffer_type::BufferType;
+use crate::backend::bindings::{Arenas, size_of_all};
+use crate::backend::memory::BufferType;
 use crate::process::Shared;
 
-/// Arenas, and memory for results, that any number of sessions share through
+/// Arenas that any number of sessions share through
 /// [`call`](crate::Session::call). Calls that overlap in time get one each. Clones are the same
 /// workspace.
 #[derive(Clone)]
-pub struct Workspace(Arc<Shared<Vec<(BufferType, CachingAllocator)>>>);
+pub struct Workspace(Arc<Shared<Vec<(BufferType, Arenas)>>>);
 
 impl Workspace {
     /// An empty one.
@@ -18,10 +18,9 @@ impl Workspace {
         Self(Arc::new(Shared::new(Vec::new())))
     }
 
-    /// The bytes that it holds between calls. Results that arrays still use count until they are
-    /// too old or too many to keep for reuse.
+    /// The bytes that it holds between calls.
     pub fn bytes(&self) -> usize {
-        self.0.lock_briefly().map_or(0, |idle| idle.iter().map(|(_, own)| own.bytes()).sum())
+        self.0.lock_briefly().map_or(0, |idle| idle.iter().map(|(_, own)| size_of_all(own)).sum())
     }
 
     /// Gives all of that back.
@@ -30,15 +29,15 @@ impl Workspace {
     }
 
     // A workspace that a fork left locked is merely of no help.
-    pub(super) fn take(&self, wanted: &BufferType) -> Option<CachingAllocator> {
+    pub(super) fn take(&self, wanted: &BufferType) -> Option<Arenas> {
         let mut idle = self.0.lock_briefly().ok()?;
         let index = idle.iter().rposition(|(own, _)| wanted.reaches(own))?;
         Some(idle.remove(index).1)
     }
 
-    pub(super) fn put(&self, buffer_type: BufferType, allocator: CachingAllocator) {
+    pub(super) fn put(&self, buffer_type: BufferType, arenas: Arenas) {
         if let Ok(mut idle) = self.0.lock_briefly() {
-            idle.push((buffer_type, allocator));
+            idle.push((buffer_type, arenas));
         }
     }
 }

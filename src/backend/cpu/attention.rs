@@ -10,7 +10,7 @@ use super::kernels::softmax::CausalMask;
 use super::kernels::walk::{Axis, Walk};
 use super::norm::rows_of;
 use super::program::Kernel;
-use crate::backend::host::StepMemory;
+use crate::backend::StepMemory;
 use crate::error::Result;
 use crate::graph::{Attention, PAGE_LEN, Real, Rope};
 use crate::plan::Operation;

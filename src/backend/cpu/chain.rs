@@ -7,7 +7,7 @@ use super::kernels::chain::{Chain, Input, Instruction};
 use super::kernels::walk::{Axis, Walk};
 use super::kernels::{Cpu, Disjoint};
 use super::program::Kernel;
-use crate::backend::host::StepMemory;
+use crate::backend::StepMemory;
 use crate::error::Result;
 use crate::plan::{MAX_STAGES, Step, Tables};
 

@@ -2,11 +2,13 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::kernels::gemm::{Action, BatchAxis, Gemm, Matrix, Operands, Other, Product, Weights};
+use super::kernels::gemm::{
+    Action, BatchAxis, Gemm, Matrix, Operands, Other, Packed, Product, Weights,
+};
 use super::kernels::windows::{Depthwise, Pooler, Slide, Windows};
 use super::kernels::{Cpu, Disjoint};
 use super::program::Kernel;
-use crate::backend::host::StepMemory;
+use crate::backend::StepMemory;
 use crate::error::Result;
 use crate::graph::{Binary, Pooling, Sliding};
 use crate::plan::Operation;
@@ -123,7 +125,7 @@ impl Kernel for Conv {
             None => &[store],
         };
         let (image, filters) = (memory.reads[0], memory.reads[1]);
-        let operands = Operands { x: filters, weights: image, packed: false, epilogue };
+        let operands = Operands { x: filters, weights: image, packed: Packed::No, epilogue };
         self.0.run(operands, cast_slice_mut(memory.scratch));
         Ok(())
     }

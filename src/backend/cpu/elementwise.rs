@@ -9,7 +9,7 @@ use super::kernels::elementwise::{self, Function};
 use super::kernels::overflow::Overflow;
 use super::kernels::walk::{Axis, Walk};
 use super::program::Kernel;
-use crate::backend::host::StepMemory;
+use crate::backend::StepMemory;
 use crate::error::{Error, Result};
 use crate::graph::{Binary, Number, Op};
 use crate::plan::Operation;

@@ -10,7 +10,7 @@ use super::kernels::walk::{Axis, Walk};
 use super::kernels::{Cpu, elementwise, indexing};
 use super::program::Kernel;
 use super::quant;
-use crate::backend::host::{Preference, StepMemory};
+use crate::backend::{Preference, StepMemory};
 use crate::error::{Error, Result};
 use crate::graph::Op;
 use crate::plan::Operation;

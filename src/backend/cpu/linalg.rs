@@ -1,6 +1,5 @@
 //! Matrix products.
 
-use std::any::Any;
 use std::iter;
 use std::sync::Arc;
 
@@ -8,14 +7,14 @@ use arrayvec::ArrayVec;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::kernels::gemm::{
-    Action, BatchAxis, Gemm, Matrix, Operands, Other, PackedLayout, Product, Weights,
+    Action, BatchAxis, Gemm, Matrix, Operands, Other, Packed, Product, Weights,
 };
 use super::kernels::quant::convert::Source;
-use super::kernels::quant::{Expanding, Interleaved, Linear};
+use super::kernels::quant::{Expanding, Linear};
 use super::kernels::{Cpu, Disjoint};
 use super::program::Kernel;
 use super::quant;
-use crate::backend::host::{Packing, Preference, StepMemory};
+use crate::backend::{Packing, Preference, StepMemory};
 use crate::error::Result;
 use crate::plan::{EpilogueOp, MAX_EPILOGUE, Operation, Stage};
 use crate::tensor::{DType, Layout};
@@ -69,7 +68,7 @@ pub fn matmul(
         (false, _) => {
             let gemm = Gemm::new(cpu, product);
             let gemm = if streams { gemm.streaming() } else { gemm };
-            (packed(gemm.packed_layout()), Method::Floats(gemm))
+            (packed(gemm.packed_layout(), if swaps { a } else { b }), Method::Floats(gemm))
         }
         (true, false) => {
             (Preference::Any, Method::Expanding(Expanding::new(cpu, product, weights), b.dtype()))
@@ -77,7 +76,7 @@ pub fn matmul(
         (true, true) => {
             let linear = Linear::new(cpu, product, weights);
             let layout = linear.packed_layout(b.shape().as_matrix().0).filter(|_| b.is_dense());
-            (packed(layout), Method::Integers(linear))
+            (packed(layout, b), Method::Integers(linear))
         }
     };
     Box::new(MatMul {
@@ -141,8 +140,12 @@ impl Kernel for MatMul {
                 .extend(result.take().map(|out| Action::Store(Disjoint::new(cast_slice_mut(out)))));
         }
         let (at, epilogue) = (self.weights_operand(), &epilogue);
-        let (x, weights, packed) = (reads[1 - at], reads[at], packings[at].is_some());
-        let operands = Operands { x, weights, packed, epilogue };
+        let packed = match (&self.layout, packings[at]) {
+            (Preference::Packed(own), Some(found)) if own.same_as(found) => Packed::Yes,
+            (Preference::Packed(_), Some(_)) => Packed::Transposed,
+            _ => Packed::No,
+        };
+        let operands = Operands { x: reads[1 - at], weights: reads[at], packed, epilogue };
         let scratch = cast_slice_mut(scratch);
         match self.method {
             Method::Floats(ref gemm) => gemm.run(operands, scratch),
@@ -175,30 +178,9 @@ impl Kernel for MatMul {
     }
 }
 
-fn packed(layout: Option<impl Packing>) -> Preference {
+/// A very narrow matrix is not worth its padding.
+fn packed(layout: Option<impl Packing>, weights: &Layout) -> Preference {
+    const FEW_BYTES: usize = 64 << 10;
+    let layout = layout.filter(|layout| layout.size() <= 2 * weights.span() + FEW_BYTES);
     layout.map_or(Preference::Plain, |layout| Preference::Packed(Arc::new(layout)))
 }
-
-macro_rules! packing {
-    ($layout:ty) => {
-        impl Packing for $layout {
-            fn write(&self, packed: &mut [u8], offset: usize, data: &[u8]) {
-                Self::write(self, packed, offset, data);
-            }
-
-            fn read(&self, packed: &[u8], offset: usize, data: &mut [u8]) {
-                Self::read(self, packed, offset, data);
-            }
-
-            fn band(&self) -> usize {
-                Self::band(self)
-            }
-
-            fn same_as(&self, other: &dyn Packing) -> bool {
-                (other as &dyn Any).downcast_ref() == Some(self)
-            }
-        }
-    };
-}
-packing!(PackedLayout);
-packing!(Interleaved);

@@ -5,7 +5,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::kernels::Cpu;
 use super::kernels::loss::{CrossEntropy, Targets};
 use super::program::Kernel;
-use crate::backend::host::StepMemory;
+use crate::backend::StepMemory;
 use crate::error::Result;
 use crate::plan::Operation;
 use crate::tensor::DType;

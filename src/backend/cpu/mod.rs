@@ -24,8 +24,7 @@ use once_cell::race::OnceBox;
 pub use pool::Pool;
 use program::CpuProgram;
 
-use super::buffer_type::BufferType;
-use super::host::PLAIN_COPY;
+use super::memory::{BufferType, PLAIN_COPY};
 use super::{Backend, Program};
 use crate::error::{Result, error};
 use crate::plan::{Fusion, Operation, Plan};

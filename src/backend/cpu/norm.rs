@@ -7,7 +7,7 @@ use super::kernels::norm::{Affine, Normalise};
 use super::kernels::softmax::Softmax;
 use super::kernels::walk::{Axis, Walk};
 use super::program::Kernel;
-use crate::backend::host::StepMemory;
+use crate::backend::StepMemory;
 use crate::error::Result;
 use crate::graph::Norm;
 use crate::plan::Operation;

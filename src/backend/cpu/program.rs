@@ -5,8 +5,8 @@ use super::{
     attention, chain, conv, elementwise, indexing, linalg, loss, norm, reduce, routed, shape,
     update,
 };
-use crate::backend::host::{Preference, StepMemory};
 use crate::backend::{Bindings, Program};
+use crate::backend::{Preference, StepMemory};
 use crate::error::Result;
 use crate::fallible;
 use crate::graph::Op;
@@ -122,9 +122,11 @@ impl Program for CpuProgram {
         let mut steps =
             self.plan.steps().iter().zip(self.kinds.iter().map(|&kind| &self.kernels[kind]));
         steps.try_for_each(|(step, kernel)| {
-            bindings.with_frame(step, |memory| {
-                interrupt::abandonable(step.must_finish(), || kernel.run(memory))
-            })?
+            bindings.with_step(
+                step,
+                |operand| kernel.preference(operand),
+                |memory| interrupt::abandonable(step.must_finish(), || kernel.run(memory)),
+            )?
         })
     }
 

@@ -5,7 +5,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::kernels::quant::convert::{self, Source};
 use super::kernels::{Cpu, elementwise};
 use super::program::Kernel;
-use crate::backend::host::{Preference, StepMemory};
+use crate::backend::{Preference, StepMemory};
 use crate::error::Result;
 use crate::plan::Operation;
 use crate::tensor::{DType, Layout};

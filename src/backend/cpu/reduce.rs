@@ -10,7 +10,7 @@ use super::kernels::scan::Scan;
 use super::kernels::top_k::TopK;
 use super::kernels::walk::{Axis, Walk};
 use super::program::Kernel;
-use crate::backend::host::StepMemory;
+use crate::backend::StepMemory;
 use crate::error::Result;
 use crate::graph::{self, Axes, Reduction};
 use crate::plan::Operation;

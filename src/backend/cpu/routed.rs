@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::kernels::gemm::{Action, Gemm, Matrix, Operands, Product, Weights};
+use super::kernels::gemm::{Action, Gemm, Matrix, Operands, Packed, Product, Weights};
 use super::kernels::indexing::GetRows;
 use super::kernels::walk::Axis;
 use super::kernels::{Cpu, Disjoint, elementwise};
 use super::program::Kernel;
-use crate::backend::host::StepMemory;
+use crate::backend::StepMemory;
 use crate::error::Result;
 use crate::graph::Op;
 use crate::plan::Operation;
@@ -84,7 +84,7 @@ impl Routed {
         scratch: &mut [u32],
     ) {
         let epilogue = &[Action::Store(Disjoint::new(cast_slice_mut(out)))];
-        let operands = Operands { x, weights, packed: false, epilogue };
+        let operands = Operands { x, weights, packed: Packed::No, epilogue };
         self.gemm(count).run(operands, cast_slice_mut(scratch));
     }
 }

@@ -7,7 +7,7 @@ use super::kernels::transfer::{Transfer, add_into};
 use super::kernels::walk::{Axis, Walk};
 use super::program::Kernel;
 use super::quant;
-use crate::backend::host::StepMemory;
+use crate::backend::StepMemory;
 use crate::error::Result;
 use crate::graph;
 use crate::plan::Operation;

@@ -5,7 +5,7 @@ use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned as read};
 use super::kernels::Cpu;
 use super::kernels::update::Update;
 use super::program::Kernel;
-use crate::backend::host::StepMemory;
+use crate::backend::StepMemory;
 use crate::error::Result;
 use crate::graph::Op;
 use crate::plan::Operation;

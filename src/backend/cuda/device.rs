@@ -8,11 +8,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUdevice_attribute as Attribute};
 use once_cell::race::OnceBox;
 
-use super::cache::BlockCache;
 use super::driver::{self, Status, fetch, guarded};
+use super::memory::{self, Block};
 use super::modules::Modules;
 use super::queue::Queue;
-use crate::backend::buffer_type::BufferType;
+use crate::backend::memory::BufferType;
+use crate::backend::memory::CachingAllocator;
 use crate::error::Result;
 use crate::process::without_signals;
 
@@ -23,8 +24,7 @@ pub struct Gpu {
     pub architecture: i32,
     /// Whether a kernel may start while the one before it still runs.
     pub overlaps_launches: bool,
-    pub total_bytes: usize,
-    pub freed: Mutex<BlockCache>,
+    pub freed: Mutex<CachingAllocator<Block>>,
     pub modules: Mutex<Modules>,
     pub idle_queues: Mutex<Vec<Queue>>,
     /// The primary context, which other libraries in the process share. It is kept for good.
@@ -77,7 +77,9 @@ impl Gpu {
             (id, major, attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
         };
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
-        let (freed, modules, idle_queues, context, buffer_type) = Default::default();
+        // SAFETY: it writes the count.
+        let total_bytes = unsafe { fetch(DOING, |to| sys::cuDeviceTotalMem_v2(to, id)) }?;
+        let (modules, idle_queues, context, buffer_type) = Default::default();
         let architecture = 10 * major + minor;
         Ok(Self {
             id,
@@ -85,9 +87,7 @@ impl Gpu {
             architecture,
             // Older drivers cannot capture such launches.
             overlaps_launches: architecture >= 90 && driver::version()? >= 12_030,
-            // SAFETY: it writes the count.
-            total_bytes: unsafe { fetch(DOING, |to| sys::cuDeviceTotalMem_v2(to, id)) }?,
-            freed,
+            freed: Mutex::new(memory::caching_allocator(total_bytes)),
             modules,
             idle_queues,
             context,

@@ -7,10 +7,9 @@ use std::ptr;
 
 use cudarc::driver::sys::{self, CUresult, CUstream};
 
-use super::cache::Block;
 use super::device::{self, Gpu, lock};
 use super::driver::{Status, fetch};
-use crate::backend::{Allocator, Memory};
+use crate::backend::memory::{Allocator, CachingAllocator, Limits, Memory};
 use crate::error::{ErrorKind, Result};
 
 /// `CU_STREAM_PER_THREAD`. Copies go here, where they hold up no session's stream.
@@ -19,8 +18,22 @@ const THIS_THREAD: CUstream = ptr::without_provenance_mut(2);
 /// A write of up to this many bytes is remembered on the host.
 const REMEMBERED: usize = 16 << 10;
 
-/// Freed memory is kept for reuse, up to the device's total over this.
-const KEPT_SHARE: usize = 16;
+/// An allocation of the driver's.
+#[derive(Clone, Copy)]
+pub struct Block {
+    address: u64,
+    size: usize,
+}
+
+/// For a device with this much memory.
+pub fn caching_allocator(total: usize) -> CachingAllocator<Block> {
+    CachingAllocator::new(Limits {
+        bytes: total / 16,
+        blocks: 4096,
+        age: u64::MAX,
+        waste_divisor: 8,
+    })
+}
 
 pub struct DeviceMemory {
     gpu: &'static Gpu,
@@ -149,9 +162,8 @@ impl Drop for DeviceMemory {
     fn drop(&mut self) {
         // Every use of the memory has been waited for.
         let _ = self.gpu.enter(|| {
-            let most = self.gpu.total_bytes / KEPT_SHARE;
-            lock(&self.gpu.freed).keep(self.block, most);
-            release(self.gpu, most);
+            lock(&self.gpu.freed).keep(self.block, self.block.size);
+            release(self.gpu, CachingAllocator::excess);
             Ok(())
         });
     }
@@ -166,15 +178,19 @@ fn allocate(gpu: &Gpu, size: usize) -> Result<Block> {
     // SAFETY: it writes the address.
     let ask = || unsafe { fetch(&doing, |to| sys::cuMemAlloc_v2(to, size)) };
     let address = match ask() {
-        Err(error) if error.kind() == ErrorKind::Memory && release(gpu, 0) => ask(),
+        Err(error)
+            if error.kind() == ErrorKind::Memory && release(gpu, CachingAllocator::oldest) =>
+        {
+            ask()
+        }
         first => first,
     };
     Ok(Block { address: address?, size })
 }
 
-/// Gives the driver what is kept beyond `most` bytes, and says whether there was any.
-fn release(gpu: &Gpu, most: usize) -> bool {
-    let excess = std::iter::from_fn(|| lock(&gpu.freed).excess(most));
+/// Gives the driver each block that `next` picks, and says whether there was any.
+fn release(gpu: &Gpu, next: fn(&mut CachingAllocator<Block>) -> Option<Block>) -> bool {
+    let excess = std::iter::from_fn(|| next(&mut lock(&gpu.freed)));
     // SAFETY: nothing else has the block.
     excess.inspect(|block| _ = unsafe { sys::cuMemFree_v2(block.address) }).count() > 0
 }

@@ -4,7 +4,6 @@
 //! `program` binds that to a session's memory and a queue, and replays it as a CUDA graph.
 
 mod blas;
-mod cache;
 mod device;
 mod driver;
 mod memory;
@@ -23,7 +22,7 @@ pub use memory::Registration;
 use program::CudaProgram;
 use script::Bfloat16;
 
-use super::buffer_type::BufferType;
+use super::memory::BufferType;
 use super::{Backend, Program};
 use crate::error::{Result, error};
 use crate::plan::{Fusion, Operation, Plan};

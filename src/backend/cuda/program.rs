@@ -40,6 +40,8 @@ pub struct CudaProgram {
     /// Those of earlier runs, the latest first.
     met: Vec<(Vec<u64>, Option<Graph>)>,
     staging: Staging,
+    /// Between a submit and its wait.
+    queue: Option<Queue>,
 }
 
 impl CudaProgram {
@@ -58,7 +60,17 @@ impl CudaProgram {
         })?;
         let addresses = fallible::zeroed(Pointer::FIRST_VALUE + translation.values.len())?;
         let (met, staging) = (Vec::with_capacity(REMEMBERED), Staging::default());
-        Ok(Self { gpu, tf32, translation, functions, may_fail, addresses, met, staging })
+        Ok(Self {
+            gpu,
+            tf32,
+            translation,
+            functions,
+            may_fail,
+            addresses,
+            met,
+            staging,
+            queue: None,
+        })
     }
 
     fn find_addresses(&mut self, bindings: &mut Bindings, queue: &mut Queue) -> Result<()> {
@@ -176,17 +188,30 @@ impl CudaProgram {
 
 impl Program for CudaProgram {
     fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
+        let started = self.submit(bindings);
+        self.wait(bindings).and(started)
+    }
+
+    fn submit(&mut self, bindings: &mut Bindings) -> Result<()> {
         if self.functions.is_empty() {
             return Ok(());
         }
-        let (gpu, usual) = (self.gpu, self.addresses[Pointer::FAULT.base]);
-        let run = |queue: &mut Queue| {
-            self.find_addresses(bindings, queue)?;
-            // SAFETY: the bindings are lent until the wait below, which happens even on a failure.
-            let started = guarded(|| unsafe { self.start(queue) });
-            started.and(queue.finish(self.may_fail))
-        };
-        let Some(fault) = gpu.enter(|| Queue::with(gpu, usual, run))? else { return Ok(()) };
+        let gpu = self.gpu;
+        gpu.enter(|| {
+            let mut queue = Queue::take(gpu, self.addresses[Pointer::FAULT.base])?;
+            let found = self.find_addresses(bindings, &mut queue);
+            // SAFETY: the bindings are lent until the wait, which happens even on a failure.
+            let started = found.and_then(|()| guarded(|| unsafe { self.start(&queue) }));
+            self.queue = Some(queue);
+            started
+        })
+    }
+
+    fn wait(&mut self, bindings: &mut Bindings) -> Result<()> {
+        let Some(mut queue) = self.queue.take() else { return Ok(()) };
+        let fault = self.gpu.enter(|| queue.finish(self.may_fail));
+        queue.give_back();
+        let Some(fault) = fault? else { return Ok(()) };
         let (step, failure) = self.translation.culprit(fault.launch)?;
         bindings.busy_with = Some(step);
         Err(failure.explain(fault))

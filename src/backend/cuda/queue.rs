@@ -40,22 +40,20 @@ pub struct Fault {
 
 /// All of these need the device to be current.
 impl Queue {
-    /// Lends `work` an idle queue. Graphs belong to a queue, so it is the one with the `usual`
+    /// An idle queue. Graphs belong to a queue, so it is the one with the `usual`
     /// [fault address](Self::fault_address) if that can be had.
-    pub fn with<T>(
-        gpu: &'static Gpu,
-        usual: u64,
-        work: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<T> {
+    pub fn take(gpu: &'static Gpu, usual: u64) -> Result<Self> {
         let mut idle = lock(&gpu.idle_queues);
         let at = idle.iter().position(|queue| queue.fault_address() == usual);
         let found = at.map(|at| idle.remove(at)).or_else(|| idle.pop());
         drop(idle);
-        let mut queue = found.map_or_else(|| Self::new(gpu), Ok)?;
-        let outcome = work(&mut queue);
-        queue.scratch.take_if(|scratch| scratch.size() > MOST_KEPT);
-        lock(&gpu.idle_queues).push(queue);
-        outcome
+        found.map_or_else(|| Self::new(gpu), Ok)
+    }
+
+    /// Its work must have [finished](Self::finish).
+    pub fn give_back(mut self) {
+        self.scratch.take_if(|scratch| scratch.size() > MOST_KEPT);
+        lock(&self.stream.0.idle_queues).push(self);
     }
 
     fn new(gpu: &'static Gpu) -> Result<Self> {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::{Cuda, modules};
-use crate::backend::buffer_type::BufferType;
+use crate::backend::memory::BufferType;
 use crate::backend::{Backend, Layout, Operation, Plan, Program};
 use crate::catalogue::{Case, Cases, cases, check_backend};
 use crate::error::Result;

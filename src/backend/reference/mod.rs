@@ -15,7 +15,7 @@ mod values;
 
 use values::{Operand, Output};
 
-use super::array::Array;
+use super::memory::Array;
 use super::{Backend, Bindings, Program};
 use crate::error::{Result, ensure};
 use crate::graph::{Op, Operands};
@@ -44,11 +44,17 @@ impl Program for Interpreter {
     fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
         for step in self.0.steps() {
             let operation = self.0.operation(step);
-            bindings.with_frame(step, |memory| {
-                let (reads, results) = (memory.reads, memory.results.iter_mut());
-                let results = results.filter_map(Option::take);
-                interrupt::abandonable(step.must_finish(), || compute(&operation, reads, results))
-            })??;
+            bindings.with_step(
+                step,
+                |_| super::Preference::Plain,
+                |memory| {
+                    let (reads, results) = (memory.reads, memory.results.iter_mut());
+                    let results = results.filter_map(Option::take);
+                    interrupt::abandonable(step.must_finish(), || {
+                        compute(&operation, reads, results)
+                    })
+                },
+            )??;
         }
         Ok(())
     }

@@ -7,8 +7,7 @@ use std::sync::{Arc, Weak};
 use once_cell::race::OnceBox;
 
 use super::axes::shape_for;
-use crate::backend::array::Array;
-use crate::backend::host::{Mapping, Pages};
+use crate::backend::memory::{Array, Mapping, Pages};
 use crate::capi::errors::status;
 use crate::capi::graph::build;
 use crate::capi::{pointer, table, tnn_session, tnn_tensor};

@@ -1,7 +1,7 @@
 //! Writes GGUF, version 3, and refuses the names, shapes and keys that ggml would not open.
 
 use super::{ALIGNMENT, MAGIC, alignment};
-use crate::backend::array::Array;
+use crate::backend::memory::Array;
 use crate::error::{Result, ensure, error};
 use crate::formats::Metadata;
 use crate::formats::metadata::tag;

@@ -1,13 +1,10 @@
 //! The gradients of the feed-forward block, from the values that a forward has kept.
 
-use std::sync::Arc;
-
 use super::{Ffn, FfnOutput, check_float};
-use crate::backend::array::Array;
+use crate::backend::memory::Array;
 use crate::error::{Result, ensure};
 use crate::graph::{Op, Unary};
-use crate::plan::Order;
-use crate::session::{PlanId, Session, Tensor};
+use crate::session::{Function, Session, Tensor};
 use crate::tensor::DType;
 
 /// The results of one [`Ffn::backward`], each shaped like what it is the gradient of.
@@ -24,16 +21,6 @@ pub struct FfnGradients {
     pub w2: Array,
     /// That of the second bias, if there is one.
     pub b2: Option<Array>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Backward {
-    plan: PlanId,
-    /// `h`, `pre`, `hidden` and the gradient of `out`, each as a matrix.
-    inputs: [Tensor; 4],
-    d_h: Tensor,
-    /// For each layer, the gradients of its matrix and of any bias.
-    layers: [(Tensor, Option<Tensor>); 2],
 }
 
 impl Ffn {
@@ -53,37 +40,37 @@ impl Ffn {
             "FFN: the weights were replaced after this forward; call backward before that, \
              or run the forward again"
         );
-        let h = result.h.to_array();
+        let h = &result.h;
         check_float("d_out", d_out, &h.shape())?;
-        let Backward { plan, inputs, d_h, layers } = match self.backward {
-            Some(backward) => backward,
-            None => *self.backward.insert(self.session.atomically(|s| build(s, self.parameters))?),
+        let function = match &mut self.backward {
+            Some(function) => function,
+            none => none.insert(self.session.atomically(|s| build(s, self.parameters))?),
         };
 
-        let arguments = [&h, &result.pre, &result.hidden, d_out].map(|array| {
+        let arguments = [h, &result.pre, &result.hidden, d_out].map(|array| {
             let (rows, columns) = array.shape().as_matrix();
-            array.reshaped(&[rows, columns])
+            array.snapshot_on(self.session.buffer_type())?.reshaped(&[rows, columns])
         });
         let arguments = arguments.into_iter().collect::<Result<Vec<_>>>()?;
-        self.session.with_arguments(&inputs, &arguments, |s| {
-            // The arguments are snapshots by now, so no later write can show in them.
-            result.check_unwritten()?;
-            s.run(plan)?;
-            let [first, second] = layers.map(|(matrix, bias)| -> Result<_> {
-                Ok((s.value(matrix)?, bias.map(|bias| s.value(bias)).transpose()?))
-            });
-            let ((w1, b1), (w2, b2)) = (first?, second?);
-            Ok(FfnGradients { h: s.value(d_h)?.reshaped(&h.shape())?, w1, b1, w2, b2 })
-        })
+        // The arguments are snapshots by now, so no later write can show in them.
+        result.check_unwritten()?;
+        let mut gradients = self.session.call(function, &arguments, &self.workspace)?.into_iter();
+        let [Some(w1), b1, Some(w2), b2] =
+            self.parameters.map(|own| own.and_then(|_| gradients.next()))
+        else {
+            unreachable!("a block has both matrices")
+        };
+        let h = gradients.next().expect("it comes last").reshaped(&h.shape())?;
+        Ok(FfnGradients { h, w1, b1, w2, b2 })
     }
 }
 
 impl FfnOutput {
     fn check_unwritten(&self) -> Result<()> {
         let kept = [("pre", &self.pre), ("hidden", &self.hidden)];
-        for ((name, array), own) in kept.into_iter().zip(&self.storage) {
+        for ((name, array), own) in kept.into_iter().zip(&self.buffers) {
             ensure!(
-                Arc::as_ptr(&array.storage) == own.as_ptr() && array.storage.version() == 0,
+                array.buffer.id() == own.id() && array.version() == 0,
                 State,
                 "FFN: {name} was written after this forward; write to a snapshot of it, \
                  or run the forward again"
@@ -93,7 +80,9 @@ impl FfnOutput {
     }
 }
 
-fn build(s: &mut Session, parameters: [Option<Tensor>; 4]) -> Result<Backward> {
+/// From `h`, `pre`, `hidden` and the gradient of `out`, each as a matrix, to the gradients of the
+/// `parameters` that there are, and then that of `h`.
+fn build(s: &mut Session, parameters: [Option<Tensor>; 4]) -> Result<Function> {
     let [Some(w1), b1, Some(w2), b2] = parameters else {
         unreachable!("a block has both matrices")
     };
@@ -111,7 +100,6 @@ fn build(s: &mut Session, parameters: [Option<Tensor>; 4]) -> Result<Backward> {
     };
     let layers = [layer(h, d_pre, b1)?, layer(hidden, d_out, b2)?];
 
-    let roots = layers.iter().flat_map(|&(matrix, bias)| [Some(matrix), bias]).flatten();
-    let roots = roots.chain([d_h]).map(|root| s.node(root)).collect::<Result<_>>()?;
-    Ok(Backward { plan: s.plan_later(roots, Order::AsBuilt), inputs, d_h, layers })
+    let gradients = layers.iter().flat_map(|&(matrix, bias)| [Some(matrix), bias]).flatten();
+    s.function(&inputs, &Vec::from_iter(gradients.chain([d_h])))
 }

@@ -1,16 +1,11 @@
-//! The feed-forward block of a transformer, as a session of its own.
+//! The feed-forward block of a transformer, as a function whose three results are pinned.
 
 mod backward;
 
-use std::sync::{Arc, Weak};
-
-use backward::Backward;
 pub use backward::FfnGradients;
 
-use super::function::Argument;
-use super::{Session, Stats, Tensor};
-use crate::backend::array::Array;
-use crate::backend::storage::Storage;
+use super::{Function, Session, Stats, Tensor, Workspace};
+use crate::backend::memory::{Array, WeakBuffer};
 use crate::error::{Result, ensure, error};
 use crate::tensor::{DType, TensorType};
 
@@ -21,19 +16,17 @@ use crate::tensor::{DType, TensorType};
 #[derive(Debug)]
 pub struct Ffn {
     session: Session,
+    workspace: Workspace,
     d_model: usize,
     /// The values in both matrices.
     weights: u64,
-    h: Tensor,
-    pre: Tensor,
-    hidden: Tensor,
-    out: Tensor,
+    forward: Function,
     /// `w1`, `b1`, `w2` and `b2`.
     parameters: [Option<Tensor>; 4],
     /// Counts the replacements of the weights.
     version: u64,
     /// Built by the first backward.
-    backward: Option<Backward>,
+    backward: Option<Function>,
 }
 
 const NAMES: [&str; 4] = ["w1", "b1", "w2", "b2"];
@@ -105,10 +98,10 @@ pub struct FfnOutput {
     /// The second product and its bias, `[.., d_model]`.
     pub out: Array,
     /// The input as it was, and which block made these with which of its weights.
-    h: Argument,
+    h: Array,
     origin: (u64, u64),
-    /// That of `pre` and of `hidden`, to tell them from arrays that were put in their place.
-    storage: [Weak<Storage>; 2],
+    /// Those of `pre` and of `hidden`, to tell them from arrays that were put in their place.
+    buffers: [WeakBuffer; 2],
 }
 
 impl Ffn {
@@ -139,20 +132,17 @@ impl Ffn {
         let (out, second_layer) = affine(&mut s, hidden, 2, (w2, options.b2), [d_ff, d_model])?;
         for (tensor, name) in [(pre, "pre"), (hidden, "hidden"), (out, "out")] {
             s.set_name(tensor, name)?;
-            s.set_output(tensor)?;
         }
-        s.realize_later(out)?;
+        let forward = s.function(&[h], &[pre, hidden, out])?;
         let ([w1, b1], [w2, b2], weights) =
             (first_layer, second_layer, 2 * first.elements() as u64);
         let (parameters, version, backward) = ([w1, b1, w2, b2], 0, None);
         Ok(Self {
             session: s,
+            workspace: Workspace::new(),
             d_model,
             weights,
-            h,
-            pre,
-            hidden,
-            out,
+            forward,
             parameters,
             version,
             backward,
@@ -168,18 +158,11 @@ impl Ffn {
             "FFN: h has shape {shape}, but w1 takes rows of {d_model}; give h as [T, {d_model}]"
         );
         check_float("h", h, &shape)?;
-        session.with_arguments(&[self.h], std::slice::from_ref(h), |session| {
-            session.compute()?;
-            let (pre, hidden) = (session.value(self.pre)?, session.value(self.hidden)?);
-            Ok(FfnOutput {
-                storage: [&pre, &hidden].map(|array| Arc::downgrade(&array.storage)),
-                pre,
-                hidden,
-                out: session.value(self.out)?,
-                h: session.argument(self.h)?,
-                origin: (session.id, self.version),
-            })
-        })
+        let h = h.snapshot_on(session.buffer_type())?;
+        let results = session.call(&self.forward, std::slice::from_ref(&h), &self.workspace)?;
+        let [pre, hidden, out] = <[Array; 3]>::try_from(results).expect("it has three results");
+        let buffers = [&pre, &hidden].map(|array| array.buffer.downgrade());
+        Ok(FfnOutput { pre, hidden, out, h, origin: (session.id, self.version), buffers })
     }
 
     /// Copies in new weights, all of them or none. Earlier results are no good for a
@@ -205,7 +188,8 @@ impl Ffn {
 
     /// The counters of the block's session. Each forward or backward is one hit or one miss.
     pub fn stats(&self) -> Stats {
-        self.session.stats()
+        let (stats, arena_bytes) = (self.session.stats(), self.workspace.bytes());
+        Stats { arena_bytes, bytes: stats.bytes + arena_bytes, ..stats }
     }
 
     /// The kind of back end, as [`Session::backend_name`] gives it.

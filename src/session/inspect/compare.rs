@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 
 use super::rehearsal::Stepper;
 use super::text;
-use crate::backend::array::Array;
+use crate::backend::memory::Array;
 use crate::backend::registry;
 use crate::error::{Result, ensure, error};
 use crate::graph::NodeId;

@@ -61,7 +61,6 @@ impl Session {
             Reservation::for_items(executable.plan.tables().steps.len(), "for the profile")?;
         let mut ends = fallible::with_capacity(executable.parts())?;
         execute(&self.graph, slots.0, &route, &mut executable, |executable, bindings| {
-            // They are plain, as a leaf that a plan writes always is.
             for (&value, &Address { slot, offset }) in executable.mutated.iter().zip(&originals) {
                 let range = offset..offset + bindings.tables.values[value].ty.bytes();
                 let copy = bindings.slot(Slot::Session(slot))?.duplicate(range, &buffer_type)?;
@@ -92,8 +91,8 @@ fn divert_writes(
     executable: &Executable,
     first: usize,
 ) -> Result<Vec<Address>> {
-    route.shared.iter_mut().for_each(|slot| slot.written = false);
-    route.placed.iter_mut().for_each(|leaf| leaf.written = false);
+    route.buffers.iter_mut().for_each(|buffer| buffer.written = false);
+    route.weights.iter_mut().for_each(|weight| weight.written = false);
 
     // A result that follows a write does not match the real leaf, so gradients may not use both.
     let mut mismatched = Vec::new();

@@ -3,7 +3,7 @@
 use arrayvec::ArrayVec;
 
 use crate::backend::executable::{Executable, Grain};
-use crate::backend::storage::Access;
+use crate::backend::memory::Access;
 use crate::backend::{Backend, Bindings};
 use crate::error::{Result, error};
 use crate::graph::{Graph, NodeId};

@@ -3,7 +3,7 @@
 
 use bytemuck::{Zeroable, cast_slice};
 
-use crate::backend::array::Array;
+use crate::backend::memory::Array;
 use crate::error::{Result, ensure, error};
 use crate::fallible;
 use crate::tensor::{DType, Layout, Shape, TensorType};

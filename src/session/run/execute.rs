@@ -6,7 +6,7 @@ use crate::backend::executable::{Executable, KnownIndices};
 use crate::error::{Error, Result, error};
 use crate::graph::{Graph, NodeId};
 use crate::session::grad::check_fresh;
-use crate::session::store::{Placement, Store};
+use crate::session::store::{SharedWeight, Store};
 
 /// Checks a plan's inputs, and has `run` run it. If that fails once it has begun, all its results
 /// are unreadable.
@@ -22,7 +22,7 @@ pub fn execute<R>(
         return Err(why_empty(graph, node).within("compute"));
     }
     for node in executable.mutated.iter().map(|&value| route.owners[value]) {
-        let writable = store.placement(node).map_or(Ok(()), Placement::check_writable);
+        let writable = store.shared(node).map_or(Ok(()), SharedWeight::check_writable);
         writable.map_err(|error| error.within(graph[node].label()).within("compute"))?;
     }
     for known in &executable.known_indices {
@@ -31,7 +31,7 @@ pub fn execute<R>(
 
     route.writes.iter().for_each(|write| store.set_filled(write.0, false));
     provide(graph, store, route, executable)?;
-    let mut guard = store.lock(route, &executable.requests)?;
+    let mut guard = store.lock(route, executable)?;
     // Only under the locks is it sure that no other thread's write comes in between.
     guard.stamp_outside_writes(graph)?;
     check_fresh(graph, guard.store, &route.tapes)?;
@@ -44,7 +44,6 @@ pub fn execute<R>(
     guard.observe_own_writes(graph)?;
     drop(guard);
     route.writes.iter().for_each(|write| store.set_filled(write.0, true));
-    store.count_run();
     Ok(result)
 }
 

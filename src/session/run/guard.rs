@@ -1,4 +1,4 @@
-//! A session's memory during one run, with shared storage locked and leaves laid out for the kernels.
+//! A session's memory during one run, with its buffers locked and its weights prepacked.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -6,56 +6,51 @@ use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 
-use super::route::{PlacedLeaf, Route};
+use super::route::{Route, Use};
 use crate::backend::Bindings;
-use crate::backend::bindings::{Address, SCRATCH};
-use crate::backend::buffer::Buffer;
-use crate::backend::buffer_type::BufferType;
-use crate::backend::executable::LayoutRequest;
-use crate::backend::storage::Access;
-use crate::error::{Result, error};
-use crate::graph::Graph;
+use crate::backend::bindings::{Address, SCRATCH, grow};
+use crate::backend::executable::Executable;
+use crate::backend::memory::{Access, BufferType, HostMemory};
+use crate::error::Result;
+use crate::graph::{Graph, NodeId};
+use crate::plan::ValueId;
 use crate::process::StandardFloats;
-use crate::session::allocator::grow;
-use crate::session::store::{Placement, State, Store};
+use crate::session::store::{State, Store};
 
 impl Store {
     /// The plan must have been [provided](Self::provide) for.
-    pub fn lock<'a>(
-        &'a mut self,
-        route: &'a Route,
-        requests: &[LayoutRequest],
-    ) -> Result<RunGuard<'a>> {
+    pub fn lock<'a>(&'a mut self, route: &'a Route, plan: &Executable) -> Result<RunGuard<'a>> {
         let mut guard = RunGuard { store: self, route, _floats: StandardFloats::enter() };
         guard.lock(Access::Read)?;
-        let scratch_bytes = match guard.scratch_if_arranged(requests) {
-            Some(bytes) => bytes,
-            None => {
-                guard.unlock();
-                guard.lock(Access::Arrange)?;
-                requests.iter().try_for_each(|request| guard.arrange(request))?;
-                let bytes = guard.scratch_if_arranged(requests);
-                bytes.ok_or_else(|| error!(Internal, "a leaf could not be laid out"))?
+        if plan.prepacks.iter().any(|prepack| guard.can_pack(prepack.value)) {
+            guard.unlock();
+            guard.lock(Access::Arrange)?;
+            for prepack in &plan.prepacks {
+                if guard.can_pack(prepack.value) {
+                    guard
+                        .change(prepack.value, |host, range| host.pack(range, &prepack.packing))?;
+                }
             }
-        };
-        grow(&mut guard.store.allocator.arenas[SCRATCH], scratch_bytes, &BufferType::host())?;
+        }
+        for &value in &plan.mutated {
+            if guard.on_host(value).is_some_and(|(host, range)| !host.is_plain(&range)) {
+                guard.change(value, |host, range| host.unpack(&range))?;
+            }
+        }
+        let scratch = plan.prepacks.iter().filter_map(|prepack| {
+            guard.on_host(prepack.value).map(|(host, range)| prepack.scratch(host, &range))
+        });
+        let scratch_bytes = scratch.max().unwrap_or(0);
+        grow(&mut guard.store.arenas[SCRATCH], scratch_bytes, &BufferType::host())?;
         Ok(guard)
     }
 }
 
-/// Unlocks the storage even if a back end panics.
+/// Unlocks the buffers even if a back end panics.
 pub struct RunGuard<'a> {
     pub store: &'a mut Store,
     route: &'a Route,
     _floats: StandardFloats,
-}
-
-/// How a leaf stands to the plan's request.
-enum Fit {
-    Packed,
-    Plain,
-    /// It has to be laid out anew, at these bytes of this slot.
-    Misfit(usize, Range<usize>),
 }
 
 impl RunGuard<'_> {
@@ -64,16 +59,16 @@ impl RunGuard<'_> {
             tables: self.route.plan.tables(),
             addresses: &self.route.addresses,
             slots: &mut self.store.slots,
-            arenas: &mut self.store.allocator.arenas,
+            arenas: &mut self.store.arenas,
             busy_with: None,
         }
     }
 
-    /// Stamps the placed weights that have been written since the session last looked.
+    /// Stamps the shared weights that have been written since the session last looked.
     pub fn stamp_outside_writes(&mut self, graph: &Graph) -> Result<()> {
-        for leaf in &self.route.placed {
-            if self.observe(graph, leaf)? {
-                self.store.stamp([leaf.node].into_iter());
+        for weight in &self.route.weights {
+            if self.observe(graph, weight)? {
+                self.store.stamp([weight.of].into_iter());
             }
         }
         Ok(())
@@ -82,90 +77,81 @@ impl RunGuard<'_> {
     /// Counts the writes that the plan is about to make, for this session and for others.
     pub fn stamp_own_writes(&mut self) -> Result<()> {
         self.store.stamp(self.route.changes.iter().copied());
-        let shared = self.route.shared.iter().filter(|shared| shared.written);
-        shared.for_each(|shared| shared.storage.count_write());
-        let written = self.route.placed.iter().filter(|leaf| leaf.written);
-        written
-            .filter_map(|leaf| self.store.placement(leaf.node))
-            .try_for_each(Placement::note_write)
+        self.route.buffers.iter().filter(|own| own.written).for_each(|own| own.of.count_write());
+        let written = self.route.weights.iter().filter(|own| own.written);
+        let mut arrays = written.filter_map(|own| Some(&self.store.shared(own.of)?.array));
+        arrays.try_for_each(|array| array.buffer.note_write(array.range()))
     }
 
     /// After a run, keeps its own writes from being taken for those of another.
     pub fn observe_own_writes(&mut self, graph: &Graph) -> Result<()> {
-        let mut written = self.route.placed.iter().filter(|leaf| leaf.written);
-        written.try_for_each(|leaf| self.observe(graph, leaf).map(drop))
+        let mut written = self.route.weights.iter().filter(|own| own.written);
+        written.try_for_each(|weight| self.observe(graph, weight).map(drop))
     }
 
     /// Whether a weight has been written since this was last asked.
-    fn observe(&mut self, graph: &Graph, leaf: &PlacedLeaf) -> Result<bool> {
-        let State::Placed(placed) = &mut self.store.states[leaf.node] else { return Ok(false) };
+    fn observe(&mut self, graph: &Graph, used: &Use<NodeId>) -> Result<bool> {
+        let State::Shared(weight) = &mut self.store.states[used.of] else { return Ok(false) };
+        let (array, (version, checksum)) = (&weight.array, weight.seen);
         // The owner of borrowed bytes writes them without the lock, so only a checksum can tell.
-        let needs_checksum = placed.buffer.as_ref().is_some_and(Buffer::is_borrowed)
-            && graph.tapes.iter().any(|tape| tape.saves(leaf.node));
-        let memory = self.store.slots[leaf.slot].as_ref().filter(|_| needs_checksum);
-        let bytes = memory.and_then(|memory| memory.plain(placed.range.clone()));
-        let now = (placed.storage.version(), bytes.map(|bytes| FxBuildHasher.hash_one(bytes)));
-        let is_written = match &placed.buffer {
-            Some(buffer) if now.0 != placed.seen.0 && now.1 == placed.seen.1 => {
-                buffer.is_written_since(placed.range.clone(), placed.seen.0)?
-            }
-            _ => now != placed.seen,
-        };
-        placed.seen = now;
+        let needs_checksum =
+            array.buffer.is_borrowed() && graph.tapes.iter().any(|tape| tape.saves(used.of));
+        let memory = self.store.slots[used.slot].as_ref().filter(|_| needs_checksum);
+        let bytes = memory.and_then(|memory| memory.plain(array.range()));
+        let now = (array.buffer.version(), bytes.map(|bytes| FxBuildHasher.hash_one(bytes)));
+        let is_written = now.1 != checksum
+            || now.0 != version && array.buffer.is_written_since(array.range(), version)?;
+        weight.seen = now;
         Ok(is_written)
     }
 
     /// Locks what the plan writes for writing, and the rest for `access`.
     fn lock(&mut self, access: Access) -> Result<()> {
-        for shared in &self.route.shared {
-            let access = if shared.written { Access::Write } else { access };
-            self.store.slots[shared.slot] =
-                Some(shared.storage.lock(Some(&self.store.buffer_type), access)?.1);
+        for Use { of: buffer, slot, written } in &self.route.buffers {
+            let access = if *written { Access::Write } else { access };
+            self.store.slots[*slot] = Some(buffer.lock(Some(&self.store.buffer_type), access)?.1);
         }
         Ok(())
     }
 
     fn unlock(&mut self) {
-        for shared in &self.route.shared {
-            if let Some(memory) = self.store.slots[shared.slot].take() {
-                shared.storage.unlock((self.store.buffer_type.clone(), memory));
+        for Use { of: buffer, slot, .. } in &self.route.buffers {
+            if let Some(memory) = self.store.slots[*slot].take() {
+                buffer.unlock((self.store.buffer_type.clone(), memory));
             }
         }
     }
 
-    /// The scratch that unpacked leaves need, unless some leaf has yet to be laid out.
-    fn scratch_if_arranged(&self, requests: &[LayoutRequest]) -> Option<usize> {
-        requests.iter().try_fold(0, |bytes, request| match self.examine(request) {
-            Fit::Packed => Some(bytes),
-            Fit::Plain => Some(bytes.max(request.scratch_if_plain)),
-            Fit::Misfit(..) => None,
-        })
+    /// The slot of a leaf, and its bytes there.
+    fn locate(&self, value: ValueId) -> (usize, Range<usize>) {
+        let Address { slot, offset } = self.route.addresses[value];
+        (slot, offset..offset + self.route.plan.tables().values[value].ty.bytes())
     }
 
-    fn examine(&self, request: &LayoutRequest) -> Fit {
-        let Address { slot, offset } = self.route.addresses[request.value];
-        let range = offset..offset + self.route.plan.tables().values[request.value].ty.bytes();
-        match self.store.slots[slot].as_deref().and_then(|memory| memory.host()) {
-            Some(_) if matches!(self.store.states[slot], State::Borrowed) => Fit::Plain,
-            Some(host) if !host.is_arranged(&range, &request.layout) => Fit::Misfit(slot, range),
-            Some(host) if host.packing(&range).is_some() => Fit::Packed,
-            _ => Fit::Plain,
-        }
+    fn on_host(&self, value: ValueId) -> Option<(&HostMemory, Range<usize>)> {
+        let (slot, range) = self.locate(value);
+        Some((self.store.slots.get(slot)?.as_deref()?.host()?, range))
     }
 
-    fn arrange(&mut self, request: &LayoutRequest) -> Result<()> {
-        let Fit::Misfit(slot, range) = self.examine(request) else { return Ok(()) };
-        let Store { slots, states, slot_bytes, buffer_type, .. } = self.store;
+    fn can_pack(&self, value: ValueId) -> bool {
+        self.on_host(value).is_some_and(|(host, range)| host.can_pack(&range))
+            && !matches!(self.store.states[self.route.addresses[value].slot], State::Borrowed)
+    }
+
+    /// Lets `arrange` change how a leaf lies, in memory that nothing else shares.
+    fn change(
+        &mut self,
+        value: ValueId,
+        arrange: impl FnOnce(&mut HostMemory, Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        let (slot, range) = self.locate(value);
+        let Some(memory) = &mut self.store.slots[slot] else { return Ok(()) };
         // A snapshot of an array must keep its bytes as they are.
-        if let Some(shared) = slots[slot].as_mut().filter(|m| Arc::strong_count(m) > 1) {
-            let own = shared.duplicate(0..range.end, buffer_type)?;
-            if !matches!(states[slot], State::Placed(_)) {
-                *slot_bytes = *slot_bytes - shared.size() + own.size();
-            }
-            *shared = own;
+        if Arc::strong_count(memory) > 1 {
+            *memory = memory.duplicate(0..memory.size(), &self.store.buffer_type)?;
         }
-        let host = slots[slot].as_mut().and_then(Arc::get_mut).and_then(|own| own.host_mut());
-        host.map_or(Ok(()), |host| host.arrange(range, &request.layout))
+        let host = Arc::get_mut(memory).and_then(|own| own.host_mut());
+        host.map_or(Ok(()), |host| arrange(host, range))
     }
 }
 

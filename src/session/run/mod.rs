@@ -101,14 +101,6 @@ impl Session {
         }
     }
 
-    /// Like [`realize`](Self::realize), but leaves the work to the first compute.
-    pub(super) fn realize_later(&mut self, root: Tensor) -> Result<()> {
-        let goal = self.goal(&[root])?;
-        self.graph.pin(goal.roots[0]);
-        self.goals.insert(DEFAULT_PLAN, goal);
-        Ok(())
-    }
-
     /// Like [`plan`](Self::plan), but leaves the work to the first run.
     pub(super) fn plan_later(&mut self, roots: Vec<NodeId>, order: Order) -> PlanId {
         roots.iter().for_each(|&root| self.graph.pin(root));
@@ -151,9 +143,7 @@ impl Session {
         let found = self.find(&goal.roots, goal.order)?;
         let (executable, route) = (self.cache.current(), &found.route);
         provide(&self.graph, &mut self.store, route, executable)?;
-        let mut guard = self.store.lock(route, &executable.requests)?;
-        executable.claim_plain(&mut guard.bindings())?;
-        drop(guard);
+        drop(self.store.lock(route, executable)?);
 
         // Only now, so that a refusal leaves no pin behind. The route has counted these in.
         goal.roots.iter().for_each(|&root| self.graph.pin(root));
@@ -162,7 +152,7 @@ impl Session {
         Ok(())
     }
 
-    fn replay(&mut self, serial: u64) -> Result<()> {
+    pub(super) fn replay(&mut self, serial: u64) -> Result<()> {
         self.settle();
         let known = self.goals.get_mut(&serial).and_then(|goal| goal.found.take());
         let current =

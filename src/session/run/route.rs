@@ -1,16 +1,15 @@
 //! How the values of a compiled plan meet the storage of a session.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use crate::backend::bindings::Address;
 use crate::backend::executable::Executable;
-use crate::backend::storage::Storage;
+use crate::backend::memory::Buffer;
 use crate::error::Result;
 use crate::fallible;
 use crate::graph::NodeId;
 use crate::plan::{Place, Plan};
-use crate::session::store::{Placement, Store};
+use crate::session::store::{SharedWeight, Store};
 
 pub struct Route {
     /// A clone, which a run can read while it has the executable to itself.
@@ -23,24 +22,18 @@ pub struct Route {
     pub writes: Vec<(NodeId, usize)>,
     /// The leaves and pins that it writes, in order.
     pub changes: Vec<NodeId>,
-    /// In the order in which they are locked.
-    pub shared: Vec<SharedSlot>,
+    /// The buffers that it uses, in the order in which they are locked.
+    pub buffers: Vec<Use<Buffer>>,
     /// The weights in those.
-    pub placed: Vec<PlacedLeaf>,
+    pub weights: Vec<Use<NodeId>>,
     /// The tapes whose stored values it reads.
     pub tapes: Vec<usize>,
 }
 
-pub struct PlacedLeaf {
-    pub node: NodeId,
-    /// That of its storage.
-    pub slot: NodeId,
-    pub written: bool,
-}
-
-/// Shared storage that the plan uses. During a run its memory stands in the slot of one of its weights.
-pub struct SharedSlot {
-    pub storage: Arc<Storage>,
+/// A plan's use of something that sessions share.
+pub struct Use<T> {
+    pub of: T,
+    /// During a run the buffer's memory stands in this slot, which is that of one of its weights.
     pub slot: NodeId,
     pub written: bool,
 }
@@ -60,15 +53,16 @@ impl Route {
 
         let mut addresses =
             fallible::collect(owners.iter().map(|&slot| Address { slot, offset: 0 }))?;
-        let (mut reads, mut writes, mut shared) = (Vec::new(), Vec::new(), BTreeMap::new());
-        let mut placed = Vec::new();
+        let (mut reads, mut writes, mut buffers) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let mut weights = Vec::new();
         for (id, (value, &owner)) in tables.values.iter().zip(&owners).enumerate() {
-            if let Some(Placement { storage, range, .. }) = store.placement(owner) {
-                let new = || SharedSlot { storage: storage.clone(), slot: owner, written: false };
-                let (own, written) = (shared.entry(storage.id()).or_insert_with(new), mutated[id]);
+            if let Some(SharedWeight { array, .. }) = store.shared(owner) {
+                let new = || Use { of: array.buffer.clone(), slot: owner, written: false };
+                let (own, written) =
+                    (buffers.entry(array.buffer.id()).or_insert_with(new), mutated[id]);
                 own.written |= written;
-                addresses[id] = Address { slot: own.slot, offset: range.start };
-                fallible::push(&mut placed, PlacedLeaf { node: owner, slot: own.slot, written })?;
+                addresses[id] = Address { slot: own.slot, offset: array.start };
+                fallible::push(&mut weights, Use { of: owner, slot: own.slot, written })?;
                 continue;
             }
             let storage = (owner, value.ty.bytes());
@@ -84,8 +78,8 @@ impl Route {
                 fallible::push(&mut changes, owners[base])?;
             }
         }
-        let shared = fallible::collect(shared.into_values())?;
+        let buffers = fallible::collect(buffers.into_values())?;
         let plan = executable.plan.clone();
-        Ok(Self { plan, owners, addresses, reads, writes, changes, shared, placed, tapes })
+        Ok(Self { plan, owners, addresses, reads, writes, changes, buffers, weights, tapes })
     }
 }

@@ -5,9 +5,7 @@ use std::path::Path;
 
 use super::order::Identity;
 use super::{Generator, Optimizer};
-use crate::backend::array::Array;
-use crate::backend::bytes::Bytes;
-use crate::backend::multi_lock;
+use crate::backend::memory::{Array, Bytes, multi_lock};
 use crate::error::{Result, ensure, error};
 use crate::formats::{self, Format, SaveOptions, TensorFile};
 use crate::process::Reservation;
@@ -194,9 +192,9 @@ impl Checkpoint {
             return Ok(Some(names));
         }
         // An array with several names goes by the same one, in whatever order they were added.
-        let named = self.weights.iter().map(|(name, array)| (array.storage.id(), name));
+        let named = self.weights.iter().map(|(name, array)| (array.buffer.id(), name));
         let by_storage: BTreeMap<_, _> = named.collect::<BTreeSet<_>>().into_iter().collect();
-        let name = |own: Identity| match own.storage_id().and_then(|id| by_storage.get(&id)) {
+        let name = |own: Identity| match own.buffer_id().and_then(|id| by_storage.get(&id)) {
             Some(&name) => name.clone(),
             None => own.name,
         };

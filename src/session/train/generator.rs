@@ -1,7 +1,7 @@
 //! Randomness inside a plan.
 
-use crate::backend::array::Array;
 use crate::backend::cpu::Cpu;
+use crate::backend::memory::Array;
 use crate::error::Result;
 use crate::graph::Op;
 use crate::process::interrupt;

@@ -7,7 +7,7 @@ use once_cell::race::OnceBox;
 use super::clip::check_max_norm;
 use super::order::WeightOrder;
 use super::rule::{OptimizerRule, check_amount};
-use crate::backend::array::Array;
+use crate::backend::memory::Array;
 use crate::error::{Result, ensure, error};
 use crate::process::Reservation;
 use crate::tensor::{DType, Shape};
@@ -225,7 +225,7 @@ impl Optimizer {
     /// All at one moment, and without allocating, since a schedule does it at every step.
     fn write_lrs(&self, mut rates: impl Iterator<Item = f64> + Clone) -> Result<()> {
         rates.clone().try_for_each(|lr| check_amount("lr", lr))?;
-        self.lr.storage.write(|memory| {
+        self.lr.buffer.write(self.lr.range(), |memory| {
             let mut places = (0..).step_by(size_of::<f32>()).zip(&mut rates);
             places.try_for_each(|(offset, lr)| memory.set(offset, &(lr as f32).to_ne_bytes()))
         })

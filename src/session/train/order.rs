@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use crate::backend::array::Array;
-use crate::backend::storage::Storage;
+use crate::backend::memory::{Array, WeakBuffer};
 use crate::error::{Result, error};
 use crate::process::Shared;
 use crate::session::{Session, Tensor};
@@ -14,24 +13,24 @@ use crate::session::{Session, Tensor};
 #[derive(Clone)]
 pub(super) struct Identity {
     pub name: String,
-    array: Option<Weak<Storage>>,
+    array: Option<WeakBuffer>,
     tensor: Option<Tensor>,
 }
 
 impl Identity {
     pub fn new(name: &str, array: Option<&Array>) -> Self {
-        let array = array.map(|array| Arc::downgrade(&array.storage));
+        let array = array.map(|array| array.buffer.downgrade());
         Self { name: name.into(), array, tensor: None }
     }
 
-    /// The [id](Storage::id) of its array. The weak reference keeps any other from having it.
-    pub fn storage_id(&self) -> Option<usize> {
-        self.array.as_ref().map(|array| array.as_ptr().addr())
+    /// That of the buffer of its array.
+    pub fn buffer_id(&self) -> Option<usize> {
+        self.array.as_ref().map(WeakBuffer::id)
     }
 
     fn is(&self, other: &Self) -> bool {
         (self.tensor.is_some() && self.tensor == other.tensor)
-            || (self.array.is_some() && self.storage_id() == other.storage_id())
+            || (self.array.is_some() && self.buffer_id() == other.buffer_id())
             || (!self.name.is_empty() && self.name == other.name)
     }
 }
@@ -62,8 +61,9 @@ impl WeightOrder {
         repeated.extend(names.filter(|&name| !seen.insert(name)));
         let identify = |&id| {
             let name = s.graph[id].name().filter(|name| !repeated.contains(name));
-            let bound = s.store.placement(id).filter(|placed| placed.buffer.is_none());
-            let array = bound.map(|placed| Arc::downgrade(&placed.storage));
+            let buffer = s.store.shared(id).map(|weight| &weight.array.buffer);
+            let array =
+                buffer.filter(|buffer| !buffer.has_weights()).map(|buffer| buffer.downgrade());
             Identity { name: name.unwrap_or_default().into(), array, tensor: Some(s.handle_of(id)) }
         };
         let given: Vec<_> = ids.iter().map(identify).collect();

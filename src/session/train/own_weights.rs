@@ -3,13 +3,12 @@
 use std::path::Path;
 
 use super::Checkpoint;
-use crate::backend::array::Array;
-use crate::backend::storage::{Access, Storage};
+use crate::backend::memory::Access;
 use crate::error::{Result, ensure, error};
 use crate::graph::NodeId;
 use crate::process::Reservation;
 use crate::session::run::why_empty;
-use crate::session::store::Placement;
+use crate::session::store::SharedWeight;
 use crate::session::{Session, Tensor};
 
 impl Session {
@@ -44,10 +43,7 @@ impl Session {
         rest.save_with(path, metadata, |arrays| {
             let locks =
                 self.lock_together(ids.iter().copied(), arrays.iter().copied(), Access::Read)?;
-            let snapshots = arrays.iter().map(|array| {
-                let (buffer_type, memory) = locks[&array.storage.id()].replica().clone();
-                Ok(Array::sharing(array.ty(), buffer_type, memory))
-            });
+            let snapshots = arrays.iter().map(|array| array.snapshot_in(&locks));
             ids.iter().map(|&id| self.copy_locked(id, &locks)).chain(snapshots).collect()
         })
     }
@@ -61,32 +57,25 @@ impl Session {
     ) -> Result<Vec<(String, String)>> {
         let ids = self.add_leaves(weights, &mut rest)?;
         for (&id, (name, _)) in ids.iter().zip(weights) {
-            let placement = self.store.placement(id);
-            placement.map_or(Ok(()), Placement::check_writable).map_err(|e| e.within(name))?;
+            let shared = self.store.shared(id);
+            shared.map_or(Ok(()), SharedWeight::check_writable).map_err(|e| e.within(name))?;
         }
         rest.load_with(path, |values, arrays| {
             // All the allocating and waiting comes before the first write.
             for (&id, value) in ids.iter().zip(values) {
-                if self.store.placement(id).is_none() {
+                if self.store.shared(id).is_none() {
                     self.store.writable(id, value.len())?;
                 }
             }
             let targets = arrays.iter().map(|&(array, _)| array);
             let mut locks = self.lock_together(ids.iter().copied(), targets, Access::Write)?;
-            let mut write = |storage: &Storage, start, value: &[u8]| {
-                let guard = locks.get_mut(&storage.id());
-                guard.map_or(Ok(()), |guard| guard.memory_mut().set(start, value))
-            };
             for (&id, value) in ids.iter().zip(values) {
-                match self.store.placement(id) {
-                    Some(placed) => {
-                        placed.note_write()?;
-                        write(&placed.storage, placed.range.start, value)?;
-                    }
+                match self.store.shared(id) {
+                    Some(weight) => weight.array.assign_in(&mut locks, value)?,
                     None => self.store.write(id, value.len(), |memory, _| memory.set(0, value))?,
                 }
             }
-            arrays.iter().try_for_each(|(array, value)| write(&array.storage, 0, value))
+            arrays.iter().try_for_each(|(array, value)| array.assign_in(&mut locks, value))
         })
     }
 

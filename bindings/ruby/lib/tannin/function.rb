@@ -70,7 +70,8 @@ module Tannin
 
       key = Nest.key(arguments, keywords, data = [])
       program = @cache.hit(key) || program_for(key, arguments, keywords, data)
-      program.call(data, @workspace)
+      program.trace.check(data)
+      program.nest(program.trace.call(data, @workspace))
     rescue StateError
       raise unless program&.lost?
 

@@ -39,10 +39,8 @@ module Tannin
     # About what it takes, besides {captured} tensors.
     def bytes = @function.overhead + @session.footprint
 
-    def call(data, workspace)
-      @descent.check(data)
-      super
-    end
+    # Refuses arguments through which a gradient would be lost.
+    def check(data) = @descent.check(data)
 
     # One of the session's reports that run the plan, as a Hash of its fields.
     # @param data [Array<Tensor, Float>] one for each {input}

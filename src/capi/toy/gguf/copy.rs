@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use super::import;
-use crate::backend::host::Pages;
+use crate::backend::memory::Pages;
 use crate::capi::errors::status;
 use crate::capi::toy::{missed, tnn_gguf, values};
 use crate::capi::{number, pointer, table, tnn_session, tnn_tensor};

@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 
 use super::tnn_gguf;
 use super::values::Text;
-use crate::backend::host::Mapping;
+use crate::backend::memory::Mapping;
 use crate::capi::slots::Slots;
 use crate::error::{Result, error};
 use crate::formats::{TensorFile, TensorInfo};

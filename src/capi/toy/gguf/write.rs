@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::{c_char, c_int};
 
-use crate::backend::array::Array;
+use crate::backend::memory::Array;
 use crate::capi::errors::{or_null, status};
 use crate::capi::graph::with_tensor;
 use crate::capi::handle::slot_of;

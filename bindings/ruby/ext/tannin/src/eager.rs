@@ -12,7 +12,7 @@ use magnus::rb_sys::AsRawValue;
 use magnus::{IntoValue, RArray, RClass, RModule, Ruby, TypedData, Value};
 use once_cell::race::OnceBox;
 use rustc_hash::FxBuildHasher;
-use tannin::{Array, Bool, DType, EagerOp, Shared, Strided};
+use tannin::{Array, Bool, DType, EagerOp, Shared};
 
 use self::signature::Signature;
 use crate::argument::Argument;
@@ -72,11 +72,11 @@ impl Entry {
     fn call(
         &self,
         ruby: &Ruby,
-        operands: &[Strided],
+        operands: &[Array],
         workspace: &Workspace,
     ) -> Result<Option<Value>> {
         let Ok(Some(mut op)) = self.op.try_lock() else { return Ok(None) };
-        let (op, unread) = (&mut *op, operands.iter().map(Strided::unread_bytes).sum());
+        let (op, unread) = (&mut *op, operands.iter().map(Array::unread_bytes).sum());
         let work = self.policy.work().saturating_add(vm::copying(unread));
         let result =
             vm::run(ruby, work, || self.policy.time(|| op.call(operands, &workspace.core)));
@@ -138,13 +138,13 @@ fn replay(
     Ok(result)
 }
 
-/// A tensor's place in a recording, and where its values lay then.
+/// A tensor's node in a recording, and its array.
 #[magnus::wrap(class = "Tannin::Native::Operand", free_immediately, wb_protected)]
-struct Operand(tannin::Tensor, Strided);
+struct Operand(tannin::Tensor, Array);
 
 fn operand(ruby: &Ruby, this: &Session, tensor: &Tensor) -> Result<Operand> {
-    let strided = tensor.array.strided()?;
-    Ok(Operand(this.0.quick(ruby, |s| s.eager_operand(strided.layout()))?, strided))
+    let array = tensor.array.clone();
+    Ok(Operand(this.0.quick(ruby, |s| s.eager_operand(array.layout()))?, array))
 }
 
 /// Makes the op of a recording, and calls it. `result` is a node or an Array of them, `parents` has
@@ -165,11 +165,11 @@ fn evaluate(
         |tensor: Value| signature.tensors.iter().position(|own| own.as_raw() == tensor.as_raw());
     let mut operands = Vec::new();
     for pair in captured {
-        let (tensor, Operand(node, strided)) = <(Value, &Operand)>::try_convert(pair)?;
-        operands.push((place(tensor), *node, strided.clone()));
+        let (tensor, Operand(node, array)) = <(Value, &Operand)>::try_convert(pair)?;
+        operands.push((place(tensor), *node, array.clone()));
     }
     operands.sort_by_key(|operand| operand.0);
-    let recorded = operands.iter().map(|(place, _, strided)| (*place, strided.layout()));
+    let recorded = operands.iter().map(|(place, _, array)| (*place, array.layout()));
     let given = signature.operands.iter().enumerate().map(|(at, own)| (Some(at), own.layout()));
     let is_kept = has_signature && recorded.eq(given);
 

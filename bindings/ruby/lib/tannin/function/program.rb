@@ -20,8 +20,8 @@ module Tannin
         end
       end
 
-      def call(data, workspace)
-        tensors = @trace.call(data, workspace)
+      # What the block returned, with +tensors+ for its results.
+      def nest(tensors)
         return tensors.first if RESULT.equal?(@results)
 
         Nest.map(@results) { RESULT.equal?(_1) ? tensors.shift : _1 }

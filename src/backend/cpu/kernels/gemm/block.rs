@@ -42,7 +42,7 @@ impl Gemm {
     ) {
         let ([m, k, _], [x, weights]) = (self.product.sizes(), self.product.offsets(batch));
         let (x, weights) = (&operands.x[x..], &operands.weights[weights..]);
-        let (copy, scratch) = scratch.split_at_mut(self.scratch_for_x(operands.packed));
+        let (copy, scratch) = scratch.split_at_mut(self.scratch_for_x(operands.is_packed()));
         let (matrix, in_place) = (self.product.x, k > 0 && self.reads_x_in_place());
 
         // A block of `x` that has to be copied serves all of the columns before the next.
@@ -82,7 +82,7 @@ impl Gemm {
         scratch: &mut [f32],
     ) {
         let ([_, k, n], per_tile) =
-            (self.product.sizes(), self.scratch_per_tile(slab.operands.packed));
+            (self.product.sizes(), self.scratch_per_tile(slab.operands.is_packed()));
         let (short, longer) = (slab.rows.len() / slab.passes, slab.rows.len() % slab.passes);
         let group = if self.transposes(slab.operands.packed) { self.panel } else { self.group };
 
@@ -90,7 +90,7 @@ impl Gemm {
             // A last group that is not whole goes panel by panel.
             let span = if columns.len() >= group { group } else { columns.len().min(self.panel) };
             let side_by_side =
-                self.split(slab.operands.packed).side_by_side.min(columns.len() / span);
+                self.split(slab.operands.is_packed()).side_by_side.min(columns.len() / span);
 
             for depth in until_raised(slab.interrupt, blocks(slab.depth.clone(), DEPTH)) {
                 let mut tiles = ArrayVec::<Tile, MAX_SIDE_BY_SIDE>::new();

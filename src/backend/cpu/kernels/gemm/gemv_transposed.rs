@@ -7,7 +7,7 @@ use rten_simd::ops::{BitOps, NumOps};
 
 use super::super::simd::{Simd, prefetch};
 use super::tile::Tile;
-use super::{Gemm, LINE, PANEL_VECTORS, Weights};
+use super::{Gemm, LINE, PANEL_VECTORS, Packed, Weights};
 use crate::tensor::DType;
 
 /// The values of k that are transposed at once.
@@ -16,10 +16,14 @@ pub const STEP: usize = 4;
 const MAX_ROWS: usize = 3;
 
 impl Gemm {
-    pub(super) fn transposes(&self, packed: bool) -> bool {
+    pub(super) fn transposes(&self, packed: Packed) -> bool {
         let Weights::Matrix(w) = self.product.weights else { return false };
-        let has_dense_columns = w.strides[0] == 1 && !w.has_dense_rows();
-        !packed && w.dtype == DType::F32 && has_dense_columns && self.product.x.rows <= MAX_ROWS
+        let has_dense_columns = match packed {
+            Packed::No => w.strides[0] == 1 && !w.has_dense_rows(),
+            Packed::Yes => false,
+            Packed::Transposed => true,
+        };
+        w.dtype == DType::F32 && has_dense_columns && self.product.x.rows <= MAX_ROWS
     }
 }
 
@@ -55,6 +59,11 @@ impl Tile<'_> {
         let (ops, lanes, stride) = (simd.f32(), S::TRAITS.lanes, self.panels.column_stride);
         let (w, ahead) = (self.panels.start.cast::<f32>(), self.panels.ahead.cast::<f32>());
         let (x, last) = (self.x.wrapping_add(row * self.x_stride), self.place.columns - 1);
+        // A column is dense for a panel's width at a time, or throughout if the row stride is 1.
+        let down = |k: usize| {
+            let within = k % (PANEL_VECTORS * lanes);
+            (k - within) * self.panels.row_stride + within
+        };
         let mut sums = [[ops.zero(); PANEL_VECTORS]; ROWS];
         let vectors = 0..if RAGGED { last / lanes + 1 } else { PANEL_VECTORS };
 
@@ -66,8 +75,8 @@ impl Tile<'_> {
                     simd.load_transposed(
                         #[inline(always)]
                         |lane| match $v * lanes + lane {
-                            column if RAGGED => w.add(column.min(last) * stride + $k),
-                            column => w.add(column * stride + $k),
+                            column if RAGGED => w.add(column.min(last) * stride + down($k)),
+                            column => w.add(column * stride + down($k)),
                         },
                     )
                 };
@@ -85,7 +94,7 @@ impl Tile<'_> {
         for k in (0..lines).map(|line| line * LINE) {
             for v in vectors.clone() {
                 // The hardware does not follow so many short streams.
-                let next = ahead.wrapping_add(v * lanes * stride + k);
+                let next = ahead.wrapping_add(v * lanes * stride + down(k));
                 (0..lanes).for_each(|lane| prefetch(next.wrapping_add(lane * stride)));
                 accumulate!(v, k, 0);
                 accumulate!(v, k + STEP, 0);

@@ -1,21 +1,23 @@
 //! Reads and writes packed weights as though they were plain, for any range of bytes.
 
+use std::any::Any;
 use std::ops::Range;
 
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::super::Cpu;
 use super::super::simd::with_simd;
 use super::pack::{self, Becomes, Form};
 use super::{Matrix, PANEL_VECTORS};
+use crate::backend::Packing;
 
 /// The panels in a unit of packing work.
 const PANELS_PER_UNIT: usize = 8;
 /// The values whose packing is worth another thread.
 const GRAIN: usize = 16 << 10;
 
-/// Panels one after another, each `k` rows of `panel` values. The last is only as wide as the
-/// columns left for it, so the weights fill the same bytes packed as plain.
+/// Panels one after another, each `k` rows of `panel` values. The last is padded, so
+/// that a tile reads it like the others.
 #[derive(Clone, Copy)]
 pub struct PackedLayout {
     cpu: Cpu,
@@ -42,39 +44,13 @@ impl PackedLayout {
         (!transposed || matrix.transposed().is_dense()).then_some(layout)
     }
 
-    /// Stores `data` as the plain tensor's bytes from `offset`.
-    pub fn write(&self, packed: &mut [u8], offset: usize, data: &[u8]) {
-        let end = offset + data.len();
-        let whole = self.whole_panels(offset..end);
-        let (from, to) = (&data[whole.start - offset..][..whole.len()], &mut packed[whole.clone()]);
-        let done = match self.matrix.dtype.size() {
-            2 => self.try_pack::<i16>(from, to),
-            _ => self.try_pack::<f32>(from, to),
-        };
-        let rest = if done { [offset..whole.start, whole.end..end] } else { [offset..end, 0..0] };
-        for range in rest {
-            self.for_each_piece(range, |plain, at, len| {
-                packed[at..][..len].copy_from_slice(&data[plain - offset..][..len]);
-            });
-        }
+    /// That of the product by the transpose of the same plain bytes.
+    pub fn transposed(self) -> Self {
+        let matrix = self.matrix.transposed();
+        Self { matrix, transposed: !matrix.is_dense(), ..self }
     }
 
-    /// Fetches the plain tensor's bytes from `offset` into `data`.
-    pub fn read(&self, packed: &[u8], offset: usize, data: &mut [u8]) {
-        self.for_each_piece(offset..offset + data.len(), |plain, at, len| {
-            data[plain - offset..][..len].copy_from_slice(&packed[at..][..len]);
-        });
-    }
-
-    /// The fewest plain bytes that hold whole panels.
-    pub fn band(&self) -> usize {
-        match self.transposed {
-            true => self.panel * self.matrix.rows * self.matrix.dtype.size(),
-            false => self.matrix.span(),
-        }
-    }
-
-    /// The largest part of `bytes` that holds whole panels, which fill the same bytes when packed.
+    /// The largest part of `bytes` that holds whole panels, which start at the same byte when packed.
     fn whole_panels(&self, bytes: Range<usize>) -> Range<usize> {
         let (all, band) = (self.matrix.span(), self.band().max(1));
         let start = bytes.start.next_multiple_of(band).min(bytes.end);
@@ -87,11 +63,34 @@ impl PackedLayout {
         let Ok(plain @ [_, ..]) = bytemuck::try_cast_slice::<u8, T>(plain) else { return false };
         let (Self { cpu, matrix, .. }, k) = (*self, self.matrix.rows);
         let (width, unit) = (cpu.width(plain.len(), GRAIN), PANELS_PER_UNIT * self.panel * k);
-        cpu.for_each_part(width, cast_slice_mut::<u8, T>(packed), unit, |offset, part| {
+        let packed = cast_slice_mut::<u8, T>(packed);
+        cpu.for_each_part(width, &mut packed[..plain.len()], unit, |offset, part| {
             for (index, to) in part.chunks_mut(unit).enumerate() {
                 let first = (offset + index * unit) / k;
                 let part = [0..k, first..first + to.len() / k];
                 with_simd!(cpu.isa, simd => pack::block(simd, plain, matrix, part, Form::Panels, to));
+            }
+        });
+        let narrow = plain.len() / k % self.panel;
+        let last = &mut packed[plain.len() - narrow * k..];
+        for row in (1..k).rev().take_while(|_| narrow > 0) {
+            last.copy_within(row * narrow..(row + 1) * narrow, row * self.panel);
+        }
+        true
+    }
+
+    /// The reverse, for plain bytes that are `[n, k]`. The others are quick to copy piece by piece.
+    fn try_unpack<T: Becomes<T> + Send>(&self, packed: &[u8], plain: &mut [u8]) -> bool {
+        let Ok(plain @ [_, ..]) = bytemuck::try_cast_slice_mut::<u8, T>(plain) else {
+            return false;
+        };
+        let (Self { cpu, panel, .. }, k) = (*self, self.matrix.rows);
+        cpu.for_each_part(cpu.width(plain.len(), GRAIN), plain, panel * k, |offset, part| {
+            for (index, to) in part.chunks_mut(panel * k).enumerate() {
+                let from = &cast_slice::<u8, T>(packed)[offset + index * panel * k..];
+                let rows = to.len() / k;
+                let matrix = Matrix { rows, columns: k, strides: [1, panel], ..self.matrix };
+                with_simd!(cpu.isa, simd => pack::block(simd, from, matrix, [0..rows, 0..k], Form::Rows, to));
             }
         });
         true
@@ -139,11 +138,66 @@ impl PackedLayout {
             false => (index / n, index % n),
         };
         let first = column - column % self.panel;
-        let width = self.panel.min(n - first);
-        let at = first * k + row * width + column - first;
+        let at = first * k + row * self.panel + column - first;
         match self.transposed {
-            true => (at, width, k - row),
-            false => (at, 1, first + width - column),
+            true => (at, self.panel, k - row),
+            false => (at, 1, n.min(first + self.panel) - column),
         }
+    }
+}
+
+impl Packing for PackedLayout {
+    fn size(&self) -> usize {
+        let Matrix { dtype, rows, columns, .. } = self.matrix;
+        rows * columns.next_multiple_of(self.panel) * dtype.size()
+    }
+
+    fn write(&self, packed: &mut [u8], offset: usize, data: &[u8]) {
+        let end = offset + data.len();
+        let whole = self.whole_panels(offset..end);
+        let (from, to) = (&data[whole.start - offset..][..whole.len()], &mut packed[whole.start..]);
+        let done = match self.matrix.dtype.size() {
+            2 => self.try_pack::<i16>(from, to),
+            _ => self.try_pack::<f32>(from, to),
+        };
+        let rest = if done { [offset..whole.start, whole.end..end] } else { [offset..end, 0..0] };
+        for range in rest {
+            self.for_each_piece(range, |plain, at, len| {
+                packed[at..][..len].copy_from_slice(&data[plain - offset..][..len]);
+            });
+        }
+    }
+
+    fn read(&self, packed: &[u8], offset: usize, data: &mut [u8]) {
+        let end = offset + data.len();
+        let whole = self.whole_panels(offset..end);
+        let (from, to) = (&packed[whole.start..], &mut data[whole.start - offset..][..whole.len()]);
+        let done = self.transposed
+            && match self.matrix.dtype.size() {
+                2 => self.try_unpack::<i16>(from, to),
+                _ => self.try_unpack::<f32>(from, to),
+            };
+        let rest = if done { [offset..whole.start, whole.end..end] } else { [offset..end, 0..0] };
+        for range in rest {
+            self.for_each_piece(range, |plain, at, len| {
+                data[plain - offset..][..len].copy_from_slice(&packed[at..][..len]);
+            });
+        }
+    }
+
+    /// The fewest that hold whole panels.
+    fn band(&self) -> usize {
+        match self.transposed {
+            true => self.panel * self.matrix.rows * self.matrix.dtype.size(),
+            false => self.matrix.span(),
+        }
+    }
+
+    fn same_as(&self, other: &dyn Packing) -> bool {
+        (other as &dyn Any).downcast_ref() == Some(self)
+    }
+
+    fn accepts(&self, other: &dyn Packing) -> bool {
+        self.same_as(other) || self.transposed().same_as(other)
     }
 }

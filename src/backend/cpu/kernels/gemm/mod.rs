@@ -26,6 +26,7 @@ use split::Split;
 
 use super::simd::with_simd;
 use super::{Cpu, Disjoint};
+use crate::backend::Packing;
 use crate::process::interrupt;
 use crate::tensor::DType;
 
@@ -52,15 +53,30 @@ pub struct Gemm {
     splits: [Split; 2],
 }
 
+/// How the weights lie.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Packed {
+    No,
+    /// In the [`packed_layout`](Gemm::packed_layout).
+    Yes,
+    /// In that of the product by their transpose, as a backward pass finds them.
+    Transposed,
+}
+
 /// What the units of one run share.
 #[derive(Clone, Copy)]
 pub struct Operands<'a> {
     pub x: &'a [u8],
     pub weights: &'a [u8],
-    /// Whether the weights are in the [`packed_layout`](Gemm::packed_layout).
-    pub packed: bool,
+    pub packed: Packed,
     /// The last action is a store, whose target also holds the partial sums.
     pub epilogue: &'a [Action<'a>],
+}
+
+impl Operands<'_> {
+    pub fn is_packed(&self) -> bool {
+        self.packed == Packed::Yes
+    }
 }
 
 impl Gemm {
@@ -125,10 +141,7 @@ impl Gemm {
     fn scratch_per_tile(&self, packed: bool) -> usize {
         let [_, k, n] = self.product.sizes();
         let columns = match self.product.weights {
-            // Only a narrow last panel may need a copy.
-            Weights::Matrix(matrix) if packed && matrix.dtype == DType::F32 => {
-                (n % self.panel).next_multiple_of(self.panel)
-            }
+            Weights::Matrix(matrix) if packed && matrix.dtype == DType::F32 => 0,
             _ => self.group.min(n.next_multiple_of(self.panel)),
         };
         k.min(DEPTH) * columns
@@ -144,9 +157,10 @@ impl Gemm {
             return;
         }
         self.check(operands, batches);
-        let (scratch, share) = (Disjoint::new(scratch), self.scratch_per_thread(operands.packed));
+        let (scratch, share) =
+            (Disjoint::new(scratch), self.scratch_per_thread(operands.is_packed()));
 
-        let Split { row_blocks, band, .. } = self.split(operands.packed);
+        let Split { row_blocks, band, .. } = self.split(operands.is_packed());
         let bands = n.div_ceil(band);
         let units = batches * row_blocks * bands;
         let interrupt = interrupt::abandoned_by();
@@ -176,7 +190,11 @@ impl Gemm {
             assert!(weights + matrix.span() <= operands.weights.len());
             assert!(operands.weights.as_ptr().addr().is_multiple_of(matrix.dtype.size()));
         }
-        assert!(!operands.packed || self.packed_layout().is_some());
+        if operands.packed != Packed::No {
+            let layout = self.packed_layout().expect("the weights are one dense matrix");
+            let layout = if operands.is_packed() { layout } else { layout.transposed() };
+            assert!(layout.size() <= operands.weights.len());
+        }
         assert!(matches!(operands.epilogue, [.., Action::Store(_)]));
         assert!(operands.epilogue.iter().all(|action| action.fits(batches * m, n)));
     }

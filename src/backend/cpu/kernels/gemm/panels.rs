@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use bytemuck::cast_slice;
 
-use super::super::simd::Simd;
+use super::super::simd::{Simd, prefetch};
 use super::super::widen;
 use super::block::Slab;
 use super::pack::{self, Form};
 use super::product::with_float;
 use super::tile::WIDENING_ROWS;
-use super::{Gemm, Matrix, Weights, gemv_transposed};
+use super::{Gemm, Matrix, Packed, Weights, gemv_transposed};
 use crate::tensor::DType;
 
 /// How many bytes ahead a block that is read only once is prefetched.
@@ -73,8 +73,11 @@ impl Gemm {
                 Panels::in_scratch(scratch, span, self.panel)
             }
             &Weights::Matrix(matrix) => match slab.operands.packed {
-                true => self.packed(simd, slab, matrix, [depth, columns], scratch),
-                false => self.plain(simd, slab, matrix, [depth, columns], scratch),
+                Packed::Yes => self.packed(simd, slab, matrix, [depth, columns], scratch),
+                Packed::No => self.plain(simd, slab, matrix, [depth, columns], scratch),
+                Packed::Transposed => {
+                    self.transposed(simd, slab, matrix, [depth, columns], scratch)
+                }
             },
         }
     }
@@ -88,16 +91,16 @@ impl Gemm {
         [depth, columns]: [Range<usize>; 2],
         scratch: &mut [f32],
     ) -> Panels {
-        let (panel, width, size) = (self.panel, columns.len().min(self.panel), dtype.size());
-        let bytes = &slab.operands.weights[(columns.start * k + depth.start * width) * size..];
-        let mut panels = Panels::new(dtype, bytes, width, panel * k);
+        let (panel, size) = (self.panel, dtype.size());
+        let bytes = &slab.operands.weights[(columns.start * k + depth.start * panel) * size..];
+        let mut panels = Panels::new(dtype, bytes, panel, panel * k);
         if !self.can_read(&panels, bytes, depth.len(), columns.len()) {
-            let blocks = scratch[..depth.len() * columns.len()].chunks_mut(depth.len() * width);
-            for (index, to) in blocks.enumerate() {
+            let all = &mut scratch[..depth.len() * columns.len().next_multiple_of(panel)];
+            for (index, to) in all.chunks_mut(depth.len() * panel).enumerate() {
                 let from = &bytes[index * panel * k * size..][..to.len() * size];
                 with_float!(dtype, T => widen::convert::<S, T, f32>(simd, cast_slice(from), to));
             }
-            panels = Panels::in_scratch(scratch, width, panel * depth.len());
+            panels = Panels::in_scratch(scratch, panel, panel * depth.len());
         }
 
         let distance = match slab.passes {
@@ -118,6 +121,41 @@ impl Gemm {
         Panels { ahead: bytes[distance..].as_ptr(), ahead_step, ..panels }
     }
 
+    /// The weights are panels whose columns are this product's rows.
+    #[inline(always)]
+    fn transposed<S: Simd>(
+        &self,
+        simd: S,
+        slab: &Slab,
+        Matrix { dtype, columns: n, .. }: Matrix,
+        [depth, columns]: [Range<usize>; 2],
+        scratch: &mut [f32],
+    ) -> Panels {
+        let (panel, size) = (self.panel, dtype.size());
+        let from =
+            |row: usize, column: usize| &slab.operands.weights[(row * n + column * panel) * size..];
+        if self.transposes(Packed::Transposed) && depth.len().is_multiple_of(gemv_transposed::STEP)
+        {
+            let panels = Panels::new(dtype, from(depth.start, columns.start), n, 0);
+            let ahead = panels.start.wrapping_add(2 * panel * n * size);
+            return Panels { column_stride: panel, ahead, ..panels };
+        }
+        for top in depth.clone().step_by(panel) {
+            let next = from(top, columns.start).as_ptr().wrapping_add(panel * n * size);
+            (0..columns.len() * panel * size)
+                .step_by(64)
+                .for_each(|at| prefetch(next.wrapping_add(at).cast()));
+            for left in columns.clone().step_by(panel) {
+                let (rows, width) = (panel.min(depth.end - top), panel.min(columns.end - left));
+                let square = Matrix { dtype, rows, columns: width, strides: [1, panel] };
+                let to = &mut scratch
+                    [(left - columns.start) * depth.len() + (top - depth.start) * width..];
+                pack::widened(simd, from(top, left), square, [0..rows, 0..width], Form::Panels, to);
+            }
+        }
+        Panels::in_scratch(scratch, columns.len().min(panel), panel * depth.len())
+    }
+
     #[inline(always)]
     fn plain<S: Simd>(
         &self,
@@ -130,7 +168,7 @@ impl Gemm {
         let (all, size) = (slab.operands.weights, matrix.dtype.size());
         let bytes = &all[matrix.offset(depth.start, columns.start) * size..];
         let panels = Panels::new(matrix.dtype, bytes, matrix.strides[0], self.panel);
-        if self.transposes(false) && depth.len() >= gemv_transposed::STEP {
+        if self.transposes(Packed::No) && depth.len() >= gemv_transposed::STEP {
             let next = match (depth.end < matrix.rows, columns.end < matrix.columns) {
                 (true, _) => matrix.offset(depth.end, columns.start),
                 (false, true) => matrix.offset(0, columns.end),

@@ -1,5 +1,6 @@
 //! The order in which quantized weights are best kept, and the way to it from the plain one.
 
+use std::any::Any;
 use std::ops::Range;
 use std::ptr;
 
@@ -8,6 +9,7 @@ use bytemuck::{bytes_of, pod_read_unaligned};
 use super::super::simd::prefetch;
 use super::super::{Isa, transpose};
 use super::{PANEL_VECTORS, with_type};
+use crate::backend::Packing;
 use crate::tensor::DType;
 use crate::tensor::blocks::fields;
 
@@ -16,12 +18,12 @@ const AHEAD: usize = 4 << 10;
 
 /// Rows in *panels* of `width`. A panel has the first block of all its rows, then the second, and
 /// so on. Within those, each 16-bit float and each word of other bytes lies beside the same one of
-/// the other rows. Rows that do not fill a panel stay plain, so the size does not change.
+/// the other rows. The last panel is padded with rows of zeros.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Interleaved {
     dtype: DType,
     row_bytes: usize,
-    /// Those that are in panels.
+    /// With the padding.
     rows: usize,
     pub(super) width: usize,
 }
@@ -30,26 +32,7 @@ impl Interleaved {
     /// For `rows` of `k` values.
     pub(super) fn new(isa: Isa, dtype: DType, rows: usize, k: usize) -> Self {
         let width = PANEL_VECTORS * isa.traits().lanes;
-        Self { dtype, row_bytes: dtype.bytes(k), rows: rows - rows % width, width }
-    }
-
-    /// The bytes of a panel.
-    pub fn band(&self) -> usize {
-        self.width * self.row_bytes
-    }
-
-    /// Stores `data` as the plain tensor's bytes from `offset`.
-    pub fn write(&self, packed: &mut [u8], offset: usize, data: &[u8]) {
-        let (bytes, band) = (self.checked(packed, offset, data), (4 * self.row_bytes).max(1));
-        let start = bytes.start.next_multiple_of(band).min(bytes.end);
-        let end = (bytes.end / band * band).min(self.rows * self.row_bytes).max(start);
-        let (before, rest) = data.split_at(start - offset);
-        let (bands, after) = rest.split_at(end - start);
-        self.write_pieces(packed, offset, before);
-        for (rows, first) in bands.chunks_exact(band).zip((start / band * 4..).step_by(4)) {
-            with_type!(self.dtype, DTYPE => self.write_four(DTYPE, packed, first, rows));
-        }
-        self.write_pieces(packed, end, after);
+        Self { dtype, row_bytes: dtype.bytes(k), rows: rows.next_multiple_of(width), width }
     }
 
     /// Stores four `rows` from the `first`, transposing their words a square at a time.
@@ -87,17 +70,8 @@ impl Interleaved {
         }));
     }
 
-    /// Fetches the plain tensor's bytes from `offset` into `data`.
-    pub fn read(&self, packed: &[u8], offset: usize, data: &mut [u8]) {
-        let bytes = self.checked(packed, offset, data);
-        with_type!(self.dtype, DTYPE => self.walk(DTYPE, bytes, |plain, at, len| {
-            // SAFETY: the pieces lie in what was checked.
-            unsafe { ptr::copy(packed.as_ptr().add(at), data.as_mut_ptr().add(plain - offset), len) }
-        }));
-    }
-
     fn checked(&self, packed: &[u8], offset: usize, data: &[u8]) -> Range<usize> {
-        assert!(self.rows * self.row_bytes <= packed.len() && offset + data.len() <= packed.len());
+        assert!(offset + data.len() <= self.size() && self.size() <= packed.len());
         offset..offset + data.len()
     }
 
@@ -111,7 +85,7 @@ impl Interleaved {
     ) {
         let (Self { row_bytes, width, .. }, size) = (*self, dtype.size());
         let (halves, words) = fields(dtype);
-        while bytes.start < bytes.end.min(self.rows * row_bytes) {
+        while !bytes.is_empty() {
             let (row, skew) = (bytes.start / row_bytes, bytes.start % row_bytes % size);
             let (lane, end) = (row & (width - 1), bytes.end.min((row + 1) * row_bytes));
             let mut block =
@@ -133,8 +107,41 @@ impl Interleaved {
                 (bytes.start, block) = (bytes.start + size, block + size * width);
             }
         }
-        if !bytes.is_empty() {
-            copy(bytes.start, bytes.start, bytes.len());
+    }
+}
+
+impl Packing for Interleaved {
+    fn size(&self) -> usize {
+        self.rows * self.row_bytes
+    }
+
+    /// The bytes of a panel.
+    fn band(&self) -> usize {
+        self.width * self.row_bytes
+    }
+
+    fn write(&self, packed: &mut [u8], offset: usize, data: &[u8]) {
+        let (bytes, band) = (self.checked(packed, offset, data), (4 * self.row_bytes).max(1));
+        let start = bytes.start.next_multiple_of(band).min(bytes.end);
+        let end = (bytes.end / band * band).max(start);
+        let (before, rest) = data.split_at(start - offset);
+        let (bands, after) = rest.split_at(end - start);
+        self.write_pieces(packed, offset, before);
+        for (rows, first) in bands.chunks_exact(band).zip((start / band * 4..).step_by(4)) {
+            with_type!(self.dtype, DTYPE => self.write_four(DTYPE, packed, first, rows));
         }
+        self.write_pieces(packed, end, after);
+    }
+
+    fn read(&self, packed: &[u8], offset: usize, data: &mut [u8]) {
+        let bytes = self.checked(packed, offset, data);
+        with_type!(self.dtype, DTYPE => self.walk(DTYPE, bytes, |plain, at, len| {
+            // SAFETY: the pieces lie in what was checked.
+            unsafe { ptr::copy(packed.as_ptr().add(at), data.as_mut_ptr().add(plain - offset), len) }
+        }));
+    }
+
+    fn same_as(&self, other: &dyn Packing) -> bool {
+        (other as &dyn Any).downcast_ref() == Some(self)
     }
 }

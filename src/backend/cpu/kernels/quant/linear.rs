@@ -14,6 +14,7 @@ use super::finish::{finish, vectors};
 use super::round::Rounded;
 use super::unpack::Coding;
 use super::{Interleaved, PANEL_VECTORS, tile, with_type};
+use crate::backend::Packing;
 use crate::tensor::blocks::STRIP;
 
 /// The most rows in a unit of work, and the fewest that repay a pass over the weights.
@@ -75,8 +76,8 @@ impl Linear {
 
     /// The lengths of the fields of a [`Scratch`].
     fn scratch_parts(&self, packed: bool) -> [usize; 4] {
-        let (Matrix { dtype, rows: k, columns: n, .. }, columns) = (self.weights, self.panel.width);
-        let panel = if packed && n.is_multiple_of(columns) { 0 } else { dtype.bytes(columns * k) };
+        let (Matrix { dtype, rows: k, .. }, columns) = (self.weights, self.panel.width);
+        let panel = if packed { 0 } else { dtype.bytes(columns * k) };
         let x = self.block_rows * (k / STRIP) * size_of::<Rounded>();
         [1, x / 4, self.block_rows * columns, panel / 4].map(|len| len.next_multiple_of(LINE))
     }
@@ -86,7 +87,7 @@ impl Linear {
         if batches == 0 {
             return;
         }
-        let parts = self.scratch_parts(operands.packed);
+        let parts = self.scratch_parts(operands.is_packed());
         let share = parts.iter().sum();
         for own in scratch.chunks_exact_mut(share).take(self.width) {
             *Scratch::new(own, parts).held = 0;
@@ -128,7 +129,7 @@ impl Linear {
         }
         let at =
             Place { n, row: batch * m + row, column, columns: self.panel.width.min(n - column) };
-        let panel = self.panel(&operands.weights[start..], operands.packed, at, scratch.panel);
+        let panel = self.panel(&operands.weights[start..], operands.is_packed(), at, scratch.panel);
 
         let (x, sums) = (&*x, &mut vectors::<D::Simd>(scratch.sums)[..rows * PANEL_VECTORS]);
         let tile = sums.as_chunks_mut().0;
@@ -146,7 +147,7 @@ impl Linear {
         let (row_bytes, len) = (dtype.bytes(k), dtype.bytes(k * self.panel.width));
         if k == 0 {
             return &[];
-        } else if packed && at.columns == self.panel.width {
+        } else if packed {
             return &all[at.column * row_bytes..][..len];
         }
         // The lanes beyond the last column hold anything, and their sums are dropped.

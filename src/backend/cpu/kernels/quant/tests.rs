@@ -2,11 +2,11 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::super::gemm::{Action, Matrix, Operands, Product, Weights};
+use super::super::gemm::{Action, Matrix, Operands, Packed, Product, Weights};
 use super::super::{Cpu, Disjoint, Isa};
 use super::dot::Engine;
 use super::{Interleaved, Linear};
-use crate::backend::host::Pages;
+use crate::backend::memory::{Packing, Pages};
 use crate::tensor::DType::{
     self, F32, IQ4_NL, IQ4_XS, Q2_K, Q3_K, Q4_0, Q4_1, Q4_K, Q5_0, Q5_1, Q5_K, Q6_K, Q8_0,
 };
@@ -44,7 +44,7 @@ fn every_engine_multiplies_the_most_extreme_quants_exactly() {
                 let mut scratch = Pages::zeroed(4 * linear.scratch_len(false)).unwrap();
                 let epilogue = &[Action::Store(Disjoint::new(&mut out))];
                 let operands =
-                    Operands { x: cast_slice(&x), weights: &weights, packed: false, epilogue };
+                    Operands { x: cast_slice(&x), weights: &weights, packed: Packed::No, epilogue };
                 linear.run(operands, cast_slice_mut(scratch.bytes_mut().unwrap()));
                 out
             });
@@ -68,7 +68,7 @@ fn any_range_of_interleaved_bytes_reads_and_writes_as_though_it_were_plain() {
     for (isa, dtype) in Isa::available().flat_map(|isa| QUANTIZED.map(|dtype| (isa, dtype))) {
         let (layout, mut plain) =
             (Interleaved::new(isa, dtype, n, k), blocks::arbitrary(dtype, n * k, random));
-        let mut packed = vec![0; plain.len()];
+        let mut packed = vec![0; layout.size()];
         layout.write(&mut packed, 0, &plain);
         assert_ne!(packed, plain);
         for turn in 0..40 {

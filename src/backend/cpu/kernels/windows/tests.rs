@@ -2,7 +2,7 @@ use bytemuck::cast_slice;
 use proptest::prelude::*;
 
 use super::super::Disjoint;
-use super::super::gemm::{Action, Gemm, Matrix, Operands, Product, Weights};
+use super::super::gemm::{Action, Gemm, Matrix, Operands, Packed, Product, Weights};
 use super::*;
 use crate::graph::Pooling;
 use crate::tensor::{DType, Random};
@@ -36,7 +36,7 @@ fn multiply(cpu: Cpu, x: Matrix, weights: Weights, right: &[f32], n: usize) -> V
         [x.rows * n, gemm.scratch_len(false)].map(|len| vec![f32::NAN; len]);
     let epilogue = &[Action::Store(Disjoint::new(&mut out))];
     let (x, weights) = (cast_slice(&left), cast_slice(right));
-    gemm.run(Operands { x, weights, packed: false, epilogue }, &mut scratch);
+    gemm.run(Operands { x, weights, packed: Packed::No, epilogue }, &mut scratch);
     out
 }
 

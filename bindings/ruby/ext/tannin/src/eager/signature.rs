@@ -7,7 +7,7 @@ use magnus::r_hash::ForEach;
 use magnus::rb_sys::{AsRawId, AsRawValue, FromRawValue};
 use magnus::value::{LazyId, ReprValue};
 use magnus::{Float, RArray, RHash, Ruby, Symbol, TypedData, Value};
-use tannin::Strided;
+use tannin::Array;
 
 use crate::device::device_of;
 use crate::error::Result;
@@ -39,7 +39,7 @@ pub struct Signature {
     pub key: ArrayVec<u64, MAX_WORDS>,
     /// Each tensor once. They are on the stack, where the collector sees them.
     pub tensors: ArrayVec<Value, MAX_TENSORS>,
-    pub operands: ArrayVec<Strided, MAX_TENSORS>,
+    pub operands: ArrayVec<Array, MAX_TENSORS>,
     /// Whether any of them may be a parameter, or come from one.
     pub has_lineage: bool,
 }
@@ -136,7 +136,7 @@ impl Signature {
         }
         self.has_lineage |=
             has(&LINEAGE) || tensor.class().as_raw() != Tensor::class(ruby).as_raw();
-        let operand = <&Tensor>::try_convert(tensor)?.array.strided()?;
+        let operand = <&Tensor>::try_convert(tensor)?.array.clone();
         let layout = operand.layout();
         let (tag, strides) = if layout.is_dense() {
             (Tag::Dense, &[][..])

@@ -116,23 +116,25 @@ impl Case {
     }
 
     /// Runs with the weights packed, if asked and if they can be.
-    pub fn run_with(&self, cpu: Cpu, packed: bool, epilogue: &[Action]) {
+    pub fn run_with(&self, cpu: Cpu, packed: Packed, epilogue: &[Action]) {
         let gemm = Gemm::new(cpu, self.product.clone());
         // Half of the cases are shared out as though their weights came from memory.
         let gemm = if self.matrices[1].columns.is_multiple_of(2) { gemm.streaming() } else { gemm };
-        let panels = gemm.packed_layout().filter(|_| packed).map(|layout| {
-            let mut panels = Guarded::blank(self.w.bytes().len());
+        let panels = gemm.packed_layout().filter(|_| packed != Packed::No).map(|layout| {
+            let layout = if packed == Packed::Yes { layout } else { layout.transposed() };
+            let mut panels = Guarded::blank(layout.size());
             layout.write(panels.bytes_mut(), 0, self.w.bytes());
             panels
         });
         let (x, weights) = (self.x.bytes(), panels.as_ref().unwrap_or(&self.w).bytes());
-        let mut scratch = Guarded::blank(4 * gemm.scratch_len(panels.is_some()));
-        gemm.run(Operands { x, weights, packed: panels.is_some(), epilogue }, scratch.values_mut());
+        let packed = if panels.is_some() { packed } else { Packed::No };
+        let mut scratch = Guarded::blank(4 * gemm.scratch_len(packed == Packed::Yes));
+        gemm.run(Operands { x, weights, packed, epilogue }, scratch.values_mut());
         scratch.bytes();
     }
 
     /// `pre = x w + bias` and `out = gelu(pre) + residual`, in one pass.
-    pub fn run(&self, cpu: Cpu, packed: bool) -> [Vec<f32>; 2] {
+    pub fn run(&self, cpu: Cpu, packed: Packed) -> [Vec<f32>; 2] {
         let [mut pre, mut out] = [self.residual.bytes().len(); 2].map(Guarded::blank);
         let add = |other| Action::Binary { op: Binary::Add, other, swapped: false };
         let epilogue = [
@@ -170,7 +172,9 @@ impl Case {
     pub fn check(&self) {
         let (exact, tolerance) = (self.exact(), 1e-6 + 3e-8 * self.matrices[0].columns as f64);
         let mut first = HashMap::new();
-        for (cpu, packed) in Cpu::variants().flat_map(|cpu| [(cpu, true), (cpu, false)]) {
+        for (cpu, packed) in Cpu::variants().flat_map(|cpu| {
+            [Packed::Yes, Packed::No, Packed::Transposed].map(|packed| (cpu, packed))
+        }) {
             let (results, isa) = (self.run(cpu, packed), cpu.isa.name());
             let case = (isa, cpu.pool.threads(), packed, &self.product);
             for (&value, exact) in results.iter().flatten().zip(exact.iter().flatten()) {

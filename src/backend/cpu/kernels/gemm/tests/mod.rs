@@ -117,12 +117,12 @@ fn a_row_gives_the_same_bits_whatever_rows_come_with_it_and_however_it_is_stored
     let widened = cast_slice::<_, u16>(halves.w.bytes()).iter().map(|&bits| u32::from(bits) << 16);
     let widened = Vec::from_iter(widened);
     for cpu in Cpu::variants() {
-        let [together, _] = halves.run(cpu, true);
+        let [together, _] = halves.run(cpu, Packed::Yes);
         for m in 1..15 {
             let narrow = Case::new(stored(F32, m, k, false), stored(BF16, k, n, true), &[]);
             let wide = Case::dense(m, k, n, true);
             for some in [like(narrow, halves.w.bytes()), like(wide, cast_slice(&widened))] {
-                assert!(some.run(cpu, true)[0] == together[..m * n]);
+                assert!(some.run(cpu, Packed::Yes)[0] == together[..m * n]);
             }
         }
     }
@@ -134,7 +134,7 @@ fn nan_and_infinity_stay_in_their_own_row_and_column() {
     let mut case = Case::dense(m, k, n, false);
     case.x.values_mut()[3 * k + 4] = f32::NAN;
     case.w.values_mut()[2 * n + 16] = f32::INFINITY;
-    for (cpu, packed) in Cpu::variants().flat_map(|cpu| [(cpu, true), (cpu, false)]) {
+    for (cpu, packed) in Cpu::variants().flat_map(|cpu| [(cpu, Packed::Yes), (cpu, Packed::No)]) {
         for (at, value) in case.run(cpu, packed)[0].iter().enumerate() {
             assert_eq!(value.is_nan(), at / n == 3);
             assert_eq!(value.is_finite(), at / n != 3 && at % n != 16);
@@ -165,7 +165,7 @@ fn a_binary_stage_takes_each_kind_of_operand_on_either_side() {
                     Action::Binary { op, other, swapped },
                     Action::Store(Disjoint::new(after.values_mut())),
                 ];
-                case.run_with(cpu, false, &epilogue);
+                case.run_with(cpu, Packed::No, &epilogue);
                 for (at, (&sum, &out)) in before.values().iter().zip(after.values()).enumerate() {
                     let (a, b) = if swapped { (value(at), sum) } else { (sum, value(at)) };
                     assert_eq!(out, scalar(a, b)[index], "{op:?} at {at}");
@@ -206,7 +206,7 @@ proptest! {
         for cpu in Cpu::variants() {
             let layout = PackedLayout::new(cpu, stored(dtype, k, n, transposed)).unwrap();
             let (mut plain, mut noise) = (vec![0u8; dtype.size() * k * n], Random::new(1));
-            let mut packed = Guarded::new(&plain);
+            let mut packed = Guarded::new(&vec![0; layout.size()]);
 
             for &(a, b, skew, whole_values) in &edits {
                 let grid = if whole_values { dtype.size() } else { 1 };

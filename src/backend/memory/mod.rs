@@ -1,11 +1,35 @@
-//! A byte buffer on the host or on a device.
+//! Who owns bytes. An [`Array`] is a layout over a [`Buffer`], which sessions can share. A buffer
+//! has a copy of its bytes in the [`Memory`] of each device that has needed them.
+
+mod allocator;
+mod array;
+mod buffer;
+mod buffer_type;
+mod bytes;
+mod host;
+mod lock;
+mod mapping;
+pub mod multi_lock;
+mod packing;
+mod pages;
+mod view;
 
 use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::buffer_type::BufferType;
-use super::host::{HostMemory, Pages};
+pub use allocator::{CachingAllocator, Limits};
+pub use array::Array;
+pub use buffer::{Buffer, Fetch, WeakBuffer};
+pub use buffer_type::BufferType;
+pub use bytes::{Bytes, BytesMut};
+pub use host::{HostMemory, PLAIN_COPY};
+pub use lock::{Access, BufferGuard, take_implicit_copies};
+#[cfg(feature = "toy")]
+pub use mapping::Mapping;
+pub use packing::{Packing, Preference};
+pub use pages::{Pages, read_only};
+
 use crate::error::{Result, error};
 use crate::tensor::Layout;
 
@@ -13,7 +37,7 @@ use crate::tensor::Layout;
 const BYTES_PER_CROSSING: usize = 32 << 10;
 
 /// A block of bytes of fixed size. A back end with memory of its own implements this, and gets its
-/// own type back from [`Bindings`](super::Bindings) through [`Any`].
+/// own type back from [`Bindings`](crate::backend::Bindings) through [`Any`].
 pub trait Memory: Any + Send + Sync {
     /// The size in bytes. Ranges that are passed in lie within it.
     fn size(&self) -> usize;
@@ -25,27 +49,26 @@ pub trait Memory: Any + Send + Sync {
     fn get(&self, offset: usize, data: &mut [u8]) -> Result<()>;
 
     /// Sets the first `size` bytes to zero.
-    #[doc(hidden)] // For the built-in back ends; not part of the stable interface.
     fn zero(&mut self, size: usize) -> Result<()> {
         static ZEROS: [u8; 1 << 14] = [0; _];
         let mut starts = (0..size).step_by(ZEROS.len());
         starts.try_for_each(|start| self.set(start, &ZEROS[..ZEROS.len().min(size - start)]))
     }
 
-    /// Copies `range` of `source` to the start of this, if that need not go through the host.
-    #[doc(hidden)] // As `zero`.
+    /// Copies `range` of `source` to the start of this, and says so, if that need not go
+    /// through the host.
     fn copy_directly(&mut self, _source: &dyn Memory, _range: Range<usize>) -> Result<bool> {
         Ok(false)
     }
 }
 
-/// The source of a device's [`Memory`].
+/// The source of a device's [`Memory`]. It is asked for each result that a caller keeps, so if
+/// that is slow, it should keep what is dropped in a [`CachingAllocator`].
 pub trait Allocator: Send + Sync + 'static {
     /// `size` bytes of zeros, aligned to 64.
     fn allocate(&self, size: usize) -> Result<Box<dyn Memory>>;
 
     /// The same with unspecified contents.
-    #[doc(hidden)] // As `Memory::zero`.
     fn allocate_unwritten(&self, size: usize) -> Result<Box<dyn Memory>> {
         self.allocate(size)
     }
@@ -65,7 +88,8 @@ impl dyn Memory {
 
     /// The bytes of `range`, if they lie on the host as they read.
     pub(crate) fn plain(&self, range: Range<usize>) -> Option<&[u8]> {
-        self.host()?.plain(range)
+        let host = self.host().filter(|host| host.is_plain(&range))?;
+        Some(&host.pages().bytes()[if range.is_empty() { 0..0 } else { range }])
     }
 
     /// Shows `read` the bytes of `range`, where they lie if that is possible.
@@ -91,16 +115,11 @@ impl dyn Memory {
         let target =
             Arc::get_mut(&mut copy).ok_or_else(|| error!(Internal, "new memory is shared"))?;
         if let Some(host) = target.host_mut() {
-            self.get(range.start, host.bytes_mut()?)?;
+            self.get(range.start, host.pages_mut().bytes_mut()?)?;
         } else if !target.copy_directly(self, range.clone())? {
             self.with_plain(range, |bytes| target.set(0, bytes))?;
         }
         Ok(copy)
-    }
-
-    /// Drops any packing, with no care for the contents.
-    pub(crate) fn discard(&mut self) {
-        self.host_mut().map(HostMemory::discard);
     }
 
     /// A copy of a view's whole span, if that is a device's and crosses sooner than the pieces of

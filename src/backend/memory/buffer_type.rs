@@ -3,9 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::buffer::Buffer;
-use super::host::{Copier, HostMemory, PLAIN_COPY, Pages};
-use super::{Allocator, Memory};
+use super::host::{Copier, HostMemory, PLAIN_COPY};
+use super::{Allocator, Buffer, Memory, Pages};
 use crate::error::{Result, ensure, error};
 
 /// A kind of memory. It stands apart from back ends: each one on the host computes on host, pinned
@@ -61,7 +60,7 @@ impl BufferType {
 
     /// A buffer of `size` zero bytes.
     pub fn allocate(&self, size: usize) -> Result<Buffer> {
-        Ok(Buffer::new(self.clone(), self.memory(size)?, 0, true))
+        Ok(Buffer::new(size, self.clone(), self.memory(size)?))
     }
 
     /// `size` zero bytes.
@@ -74,6 +73,14 @@ impl BufferType {
         self.new_memory(size, |allocator| allocator.allocate_unwritten(size))
     }
 
+    /// The same for an input or a result, from the device's caching allocator.
+    pub(crate) fn cached(&self, size: usize) -> Result<Arc<dyn Memory>> {
+        match self.0 {
+            Kind::Host(copy) => Ok(Arc::new(HostMemory::new(Pages::cached(size)?, copy))),
+            _ => self.unwritten(size),
+        }
+    }
+
     fn new_memory(
         &self,
         size: usize,
@@ -83,7 +90,7 @@ impl BufferType {
             Kind::Host(copy) => Arc::new(HostMemory::new(Pages::zeroed(size)?, *copy)),
             Kind::PinnedHost => {
                 #[cfg(feature = "cuda")]
-                let register = super::cuda::Registration::of;
+                let register = crate::backend::cuda::Registration::of;
                 #[cfg(not(feature = "cuda"))]
                 let register = drop;
                 Arc::new(HostMemory::new(Pages::locked(size, register)?, PLAIN_COPY))

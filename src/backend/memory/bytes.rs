@@ -4,11 +4,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use super::Memory;
-use super::array::Array;
-use super::buffer_type::BufferType;
-use super::host::Preference;
-use super::storage::{Access, Storage, StorageGuard};
+use super::{Access, Array, BufferGuard, BufferType, Memory};
 use crate::error::Result;
 use crate::tensor::TensorType;
 
@@ -25,7 +21,7 @@ pub struct Bytes {
 
 /// The bytes of an [`Array`], to write where they lie. Other threads' uses of the array wait until
 /// this is dropped, and this thread's fail.
-pub struct BytesMut(StorageGuard<Arc<Storage>>, usize);
+pub struct BytesMut(BufferGuard, usize);
 
 impl Array {
     /// Shows `read` the [`bytes`](Self::bytes).
@@ -37,23 +33,24 @@ impl Array {
     pub fn bytes(&self) -> Result<Bytes> {
         let host = BufferType::host();
         // Most readers make a copy. A large tensor that is still in its file is read for this
-        // reader alone, so that it does not stay resident beside that copy.
-        let memory = match self.nbytes() >= LARGE && self.is_in(&host)? {
-            true => self.snapshot()?.plain_in(&host),
-            false => self.plain_in(&host),
+        // reader alone, so that it does not stay resident beside that copy. So is a view.
+        let mut memory = match self.buffer.origin() {
+            Some(_) => self.gathered()?.host_memory()?,
+            None if self.unread_bytes() >= LARGE => self.snapshot()?.host_memory()?,
+            None => self.host_memory()?,
         };
-        Ok(Bytes { ty: self.ty(), memory: memory? })
+        if memory.plain(0..self.nbytes()).is_none() {
+            memory = memory.duplicate(0..self.nbytes(), &host)?;
+        }
+        Ok(Bytes { ty: self.ty(), memory })
     }
 
     /// The bytes on the host, to write. If a plan had packed them, they stay unpacked from now on,
     /// so for a matmul's weights prefer [`assign`](Self::assign).
     pub fn bytes_mut(&self) -> Result<BytesMut> {
-        let mut guard =
-            StorageGuard::new(self.storage.clone(), Some(&BufferType::host()), Access::Write)?;
-        let host = guard.memory_mut().host_mut().expect("it is on the host");
-        host.arrange(0..self.nbytes(), &Preference::Plain)?;
-        // Read-only bytes fail now, where that can be reported.
-        host.bytes_mut()?;
+        self.check_writable()?;
+        let mut guard = self.buffer.guard(Some(&BufferType::host()), Access::Write)?;
+        guard.memory_mut().host_mut().expect("it is on the host").unpack(&self.range())?;
         Ok(BytesMut(guard, self.nbytes()))
     }
 }
@@ -83,7 +80,8 @@ impl Deref for BytesMut {
 
 impl DerefMut for BytesMut {
     fn deref_mut(&mut self) -> &mut [u8] {
-        let bytes = self.0.memory_mut().host_mut().and_then(|host| host.bytes_mut().ok());
+        let bytes =
+            self.0.memory_mut().host_mut().and_then(|host| host.pages_mut().bytes_mut().ok());
         &mut bytes.expect("it is on the host")[..self.1]
     }
 }

@@ -3,16 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::Memory;
-use super::buffer_type::BufferType;
-use super::host::{HostMemory, PLAIN_COPY, Pages};
-use super::multi_lock;
-use super::storage::{Access, Source, Storage, StorageGuard};
+use super::view::SMALL;
+use super::{
+    Access, Buffer, BufferType, Fetch, HostMemory, Memory, PLAIN_COPY, Pages, multi_lock, read_only,
+};
 use crate::error::{Result, ensure, error};
 use crate::fallible;
 use crate::process::has_room_for;
 use crate::process::interrupt;
-use crate::tensor::{DType, Element, Shape, TensorType};
+use crate::tensor::{DType, Element, Layout, Shape, TensorType};
 
 /// A tensor's value, which belongs to no session. Clones are the same array, and any thread may use
 /// one.
@@ -21,8 +20,10 @@ use crate::tensor::{DType, Element, Shape, TensorType};
 /// and that copy is kept until a write makes it stale.
 #[derive(Clone)]
 pub struct Array {
-    ty: TensorType,
-    pub(crate) storage: Arc<Storage>,
+    pub(crate) buffer: Buffer,
+    /// The byte of the first value. Only a view or a placed weight does not fill its buffer.
+    pub(crate) start: usize,
+    pub(super) layout: Layout,
 }
 
 impl Array {
@@ -69,61 +70,66 @@ impl Array {
 
     /// The length of each axis.
     pub fn shape(&self) -> Shape {
-        self.ty.shape
+        self.ty().shape
     }
 
     /// The element type.
     pub fn dtype(&self) -> DType {
-        self.ty.dtype
+        self.ty().dtype
     }
 
     /// The size of the elements, in bytes.
     pub fn nbytes(&self) -> usize {
-        self.ty.bytes()
+        self.ty().bytes()
     }
 
     /// Copies the elements out, in row-major order.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         let count = self.shape().elements();
-        self.ty.check_values::<T>(count)?;
+        self.ty().check_values::<T>(count)?;
         let mut values = fallible::with_capacity(count)
-            .map_err(|_| error!(Memory, "out of memory for a copy of {}", self.ty))?;
+            .map_err(|_| error!(Memory, "out of memory for a copy of {}", self.ty()))?;
         self.with_bytes(|bytes| values.extend_from_slice(bytemuck::cast_slice(bytes)))?;
         Ok(values)
     }
 
     /// Overwrites the value with one of the same shape and type.
     pub fn assign(&self, value: &Self) -> Result<()> {
-        value.check_type(self.ty)?;
+        value.check_type(self.ty())?;
         self.set_bytes(0, &value.bytes()?)
     }
 
     /// Writes bytes from `offset` of the row-major form.
     pub fn set_bytes(&self, offset: usize, data: &[u8]) -> Result<()> {
-        self.ty.check_range(offset, data.len())?;
-        self.storage.write(|memory| memory.set(offset, data))
+        self.ty().check_range(offset, data.len())?;
+        self.check_writable()?;
+        self.buffer.write(self.range(), |memory| memory.set(self.start + offset, data))
     }
 
     /// Reads bytes from `offset` of the row-major form.
     pub fn get_bytes(&self, offset: usize, data: &mut [u8]) -> Result<()> {
-        self.ty.check_range(offset, data.len())?;
-        if self.storage.source()?.map_or(Ok(false), |source| source.part(offset, data))? {
+        self.ty().check_range(offset, data.len())?;
+        if self.buffer.source()?.map_or(Ok(false), |source| source.part(offset, data))? {
             return Ok(());
         }
-        let host = StorageGuard::new(&*self.storage, Some(&BufferType::host()), Access::Read)?;
-        host.memory().get(offset, data)
+        let own = if self.layout.is_dense() || data.len() <= SMALL { self } else { self.dense()? };
+        let host = own.buffer.guard(Some(&BufferType::host()), Access::Read)?;
+        host.memory().gather((own.start, &own.layout), offset, data)
     }
 
     /// Another array with the present value. They share memory until one of them is written.
     pub fn snapshot(&self) -> Result<Self> {
-        ensure!(has_room_for(size_of::<Storage>()), Memory, "out of memory for another array");
-        Ok(Self { ty: self.ty, storage: Arc::new(self.storage.twin()?) })
+        ensure!(has_room_for(Buffer::OVERHEAD), Memory, "out of memory for another array");
+        match self.buffer.origin() {
+            Some(_) => self.gathered(),
+            None => Ok(Self::filling(self.buffer.twin()?, self.ty())),
+        }
     }
 
     /// A count that goes up with every write.
     #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
     pub fn version(&self) -> u64 {
-        self.storage.version()
+        self.buffer.version()
     }
 
     /// A [`snapshot`](Self::snapshot) of each of `arrays`, all at one moment, so that no plan or
@@ -135,7 +141,7 @@ impl Array {
     /// Overwrites the first of each pair with the second, all at one moment, or else changes
     /// nothing. A plan sees all of the old values or all of the new.
     pub fn assign_all(pairs: &[(&Self, &Self)]) -> Result<()> {
-        pairs.iter().try_for_each(|(array, value)| value.check_type(array.ty))?;
+        pairs.iter().try_for_each(|(array, value)| value.check_type(array.ty()))?;
         let values = Self::snapshot_all(&fallible::collect(pairs.iter().map(|pair| pair.1))?)?;
         let writes = pairs.iter().zip(values).map(|(pair, value)| Ok((pair.0, value.bytes()?)));
         multi_lock::assign(&writes.collect::<Result<Vec<_>>>()?)
@@ -143,7 +149,7 @@ impl Array {
 
     /// The row-major indices of the values that are true or not 0, as an int32 vector.
     pub fn flat_nonzero(&self) -> Result<Self> {
-        let (ty, bytes) = (self.ty, self.bytes()?);
+        let (ty, bytes) = (self.ty(), self.bytes()?);
         let count = ty.shape.elements();
         ensure!(count <= 1 << 31, Shape, "int32 cannot index all of {ty}; take it in parts");
         let indices = || (0..=i32::MAX).zip(bytes.numbers()).filter(|&(_, value)| value != 0.0);
@@ -153,29 +159,30 @@ impl Array {
 
     /// Makes sure now that there is a copy which a back end on `buffer_type` can use.
     pub fn copy_to(&self, buffer_type: &BufferType) -> Result<()> {
-        self.storage.snapshot(Some(buffer_type)).map(drop)
+        self.memory_in(buffer_type).map(drop)
     }
 
     /// Whether a back end on `buffer_type` could use the value without moving it.
     pub fn is_in(&self, buffer_type: &BufferType) -> Result<bool> {
-        Ok(self.storage.buffer_types()?.iter().any(|own| buffer_type.reaches(own)))
+        self.dense_if_made().unwrap_or(self).buffer.is_in(buffer_type)
     }
 
     /// Releases every copy now, for all clones. Any later use of the value is an error, but a plan
     /// that is running finishes, and [`Bytes`](crate::Bytes) stay valid. A second call does nothing.
     pub fn free(&self) {
-        self.storage.free();
+        self.buffer.free();
+        self.dense_if_made().map(Self::free);
     }
 
     /// Another array of this shape and type, which has been freed.
     #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
     pub fn freed_like(&self) -> Result<Self> {
-        Pages::zeroed(0).map(|none| Self::over(self.ty, none)).inspect(Self::free)
+        Ok(Self::over(self.ty(), Pages::empty())).inspect(Self::free)
     }
 
     /// Whether [`free`](Self::free) has been called.
     pub fn is_freed(&self) -> bool {
-        self.storage.is_freed()
+        self.buffer.is_freed()
     }
 
     /// Whether `other` has the same shape, and each `|self - other|` is at most
@@ -188,18 +195,36 @@ impl Array {
         Ok(self.shape() == other.shape() && own.numbers().zip(others.numbers()).all(close))
     }
 
-    /// The value as it is now, unpacked, in memory that `buffer_type` reaches.
-    pub(crate) fn plain_in(&self, buffer_type: &BufferType) -> Result<Arc<dyn Memory>> {
-        let ((_, memory), all) = (self.storage.snapshot(Some(buffer_type))?, 0..self.nbytes());
-        match buffer_type.is_host() && memory.plain(all.clone()).is_none() {
-            true => memory.duplicate(all, buffer_type),
-            false => Ok(memory),
-        }
+    /// The value as it is now, at the start of memory that `buffer_type` reaches.
+    pub(crate) fn memory_in(&self, buffer_type: &BufferType) -> Result<Arc<dyn Memory>> {
+        Ok(self.dense()?.buffer.snapshot(Some(buffer_type))?.1)
+    }
+
+    /// A [`snapshot`](Self::snapshot) there. This array keeps any copy that had to be made.
+    pub(crate) fn snapshot_on(&self, buffer_type: &BufferType) -> Result<Self> {
+        Ok(Self::sharing(self.ty(), buffer_type.clone(), self.memory_in(buffer_type)?))
     }
 
     /// The same array under another shape with as many values.
     pub(crate) fn reshaped(&self, shape: &[usize]) -> Result<Self> {
-        Ok(Self { ty: TensorType::new(self.dtype(), shape)?, storage: Arc::clone(&self.storage) })
+        Ok(Self::filling(self.dense()?.buffer.clone(), TensorType::new(self.dtype(), shape)?))
+    }
+
+    /// The dense array at byte `start` of `buffer`.
+    pub(crate) fn within(buffer: Buffer, start: usize, ty: TensorType) -> Self {
+        Self { buffer, start, layout: Layout::dense(ty) }
+    }
+
+    fn filling(buffer: Buffer, ty: TensorType) -> Self {
+        Self::within(buffer, 0, ty)
+    }
+
+    fn dense_if_made(&self) -> Option<&Self> {
+        self.buffer.origin()?.dense.get()
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        if self.buffer.is_writable() { Ok(()) } else { Err(read_only()) }
     }
 
     /// An array whose value fills the start of `memory`.
@@ -208,7 +233,7 @@ impl Array {
         buffer_type: BufferType,
         memory: Arc<dyn Memory>,
     ) -> Self {
-        Self { ty, storage: Arc::new(Storage::new(ty.bytes(), buffer_type, memory)) }
+        Self::filling(Buffer::new(ty.bytes(), buffer_type, memory), ty)
     }
 
     pub(crate) fn filled_by(
@@ -225,17 +250,17 @@ impl Array {
     }
 
     /// An array that asks `source` for its value when that is first used.
-    pub(crate) fn deferred(ty: TensorType, source: Source) -> Self {
-        Self { ty, storage: Arc::new(Storage::deferred(ty.bytes(), source)) }
+    pub(crate) fn deferred(ty: TensorType, source: Arc<dyn Fetch>) -> Self {
+        Self::filling(Buffer::deferred(ty.bytes(), source), ty)
     }
 
     pub(crate) fn ty(&self) -> TensorType {
-        self.ty
+        self.layout.ty
     }
 
     /// Checks that this array can be the value of a tensor of type `wanted`.
     pub(crate) fn check_type(&self, wanted: TensorType) -> Result<()> {
-        let given = self.ty;
+        let given = self.ty();
         ensure!(
             given.dtype == wanted.dtype,
             DType,
@@ -255,6 +280,6 @@ impl Array {
 
 impl fmt::Debug for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Array({})", self.ty)
+        write!(f, "Array({})", self.ty())
     }
 }

@@ -1,4 +1,4 @@
-//! Turns the places of one step into slices.
+//! The operands and results of one step as slices, for a back end on the host.
 //!
 //! The borrow checker cannot see that a plan keeps a step's results apart from its operands, so
 //! that is checked here, on the addresses. A fault in the planner is then an error, not a race.
@@ -7,25 +7,26 @@
 use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::ptr;
+use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
-use super::Packing;
-use crate::backend::Bindings;
-use crate::backend::bindings::Slot;
+use super::bindings::{Bindings, Slot, UNPACKED};
+use super::memory::{BufferType, Packing, Preference};
 use crate::error::{Result, ensure, error};
-use crate::plan::{Indices, MAX_INPUTS, MAX_STAGES, Place, Step};
+use crate::plan::{Indices, MAX_INPUTS, MAX_STAGES, Place, Step, ValueId};
 
 const MAX_RESULTS: usize = 1 + MAX_STAGES;
 const MAX_READS: usize = MAX_INPUTS * MAX_RESULTS;
 
 /// All the memory that one step may touch. Each slice is the span of a value's layout, and is
 /// aligned for its type. Indices have been checked.
+#[non_exhaustive]
 pub struct StepMemory<'a> {
     /// In the order of [`Step::reads`]. The targets of an op that works in place are empty here,
     /// and so is the first operand of a step that accumulates.
     pub reads: &'a [&'a [u8]],
-    /// For the first two operands, the packing that the program's preference allowed, if any.
+    /// For each of the first two operands, the form that its bytes are in, unless they are plain.
     pub packings: [Option<&'a dyn Packing>; 2],
     /// In the order of [`Step::writes`]; `None` for a value that is not stored.
     pub results: &'a mut [Option<&'a mut [u8]>],
@@ -41,22 +42,24 @@ impl<'a> StepMemory<'a> {
 }
 
 impl Bindings<'_> {
-    /// Shows `kernel` the memory of `step`, for a back end on the host.
+    /// For a back end on the host: shows `kernel` the memory of `step`, without a copy. A packed
+    /// operand comes as it is if its `preference` accepts that, and otherwise as a plain copy.
     #[inline(always)]
-    pub(crate) fn with_frame<R>(
+    pub fn with_step<R>(
         &mut self,
         step: &Step,
+        preference: impl Fn(usize) -> Preference,
         kernel: impl FnOnce(StepMemory) -> R,
     ) -> Result<R> {
         let tables = self.tables;
-        let not_host = || error!(Backend, "this memory is not the host's; use get and set");
         if !step.committed {
             crate::process::interrupt::check()?;
         }
         self.busy_with = Some(step.result);
 
         let writable = |slot: Slot, range: Option<Range<usize>>, this: &mut Self| {
-            let all = this.slot_mut(slot)?.host_mut().ok_or_else(not_host)?.pages.pointer_mut()?;
+            let all =
+                this.slot_mut(slot)?.host_mut().ok_or_else(not_host)?.pages_mut().pointer_mut()?;
             Ok::<_, crate::Error>(range.map_or(all, |range| part(all, range).cast_mut()))
         };
         let scratch = writable(Slot::Scratch, None, self)?;
@@ -72,22 +75,35 @@ impl Bindings<'_> {
         }
 
         let mut reads = ArrayVec::<*const [u8], MAX_READS>::new();
-        let mut packings = [None; 2];
+        let (mut packings, mut to_unpack) = ([None; 2], ArrayVec::<_, MAX_READS>::new());
         for (position, value) in step.reads().enumerate() {
             if position < step.op.targets().max(step.accumulates.into()) {
                 reads.push(bytemuck::cast_slice::<u32, u8>(&[]));
                 continue;
             }
-            if let Place::Constant(bits) = &tables.values[tables.base(value)].place {
-                reads.push(&bytemuck::bytes_of(bits)[..tables.layout(value).span()]);
+            if let Some(bytes) = tables.constant(value) {
+                reads.push(bytes);
                 continue;
             }
             let (slot, range) = self.locate(value)?;
             let memory = self.slot(slot)?.host().ok_or_else(not_host)?;
-            if let Some(packing) = packings.get_mut(position) {
-                *packing = memory.packing(&range);
+            if range.is_empty() {
+                reads.push(part(memory.pages().pointer(), 0..0));
+            } else if memory.is_plain(&range) {
+                reads.push(part(memory.pages().pointer(), range));
+            } else if let Some((packing, bytes)) = memory.packed(&range)
+                && position < packings.len().min(step.operands.len())
+                && preference(position).accepts(packing)
+            {
+                packings[position] = Some(ptr::from_ref(packing));
+                reads.push(bytes);
+            } else {
+                to_unpack.push((position, value));
+                reads.push(&[]);
             }
-            reads.push(part(memory.pages.pointer(), range));
+        }
+        if !to_unpack.is_empty() {
+            self.unpack(&to_unpack, &mut reads)?;
         }
 
         for (position, span) in results.iter().enumerate() {
@@ -102,10 +118,10 @@ impl Bindings<'_> {
         let mut targets = ManuallyDrop::new(ArrayVec::<_, MAX_RESULTS>::new());
         // SAFETY: every span lies in memory that is lent for as long as `self` is borrowed. The
         // written ones are in memory that nothing else shares, and overlap no other span.
-        let scratch = unsafe {
+        let (scratch, packings) = unsafe {
             reads.iter().for_each(|&span| operands.push(&*span));
             results.iter().for_each(|span| targets.push(span.map(|span| &mut *span)));
-            &mut *scratch
+            (&mut *scratch, packings.map(|packing| packing.map(|packing| &*packing)))
         };
         if let Some(indices) = Indices::of_step(tables, step) {
             indices.check(bytemuck::cast_slice(operands[indices.operand]), 0)?;
@@ -113,8 +129,8 @@ impl Bindings<'_> {
         Ok(kernel(StepMemory { reads: &operands, packings, results: &mut targets, scratch }))
     }
 
-    /// For a back end on the host: shows `kernel` the operands and the result of `step`, without a
-    /// copy. Each slice is the [span](crate::backend::Layout::span) of its layout, and indices have
+    /// [`with_step`](Self::with_step), for a kernel that takes plain operands and has one result.
+    /// Each slice is the [span](crate::backend::Layout::span) of its layout, and indices have
     /// been checked. The target of an op that works in place comes as the result only.
     pub fn with_host<R>(
         &mut self,
@@ -123,8 +139,38 @@ impl Bindings<'_> {
     ) -> Result<R> {
         let name = step.op.name();
         ensure!(step.op.targets() < 2, Backend, "{name} has several targets; use memory_mut");
-        self.with_frame(step, |mut memory| kernel(memory.reads, memory.take_result()))
+        self.with_step(
+            step,
+            |_| Preference::Plain,
+            |mut memory| kernel(memory.reads, memory.take_result()),
+        )
     }
+
+    /// Points some `reads` at plain copies of their values.
+    #[cold]
+    fn unpack(&mut self, values: &[(usize, ValueId)], reads: &mut [*const [u8]]) -> Result<()> {
+        let room = |value| self.tables.layout(value).span().next_multiple_of(64);
+        let size = values.iter().map(|&(_, value)| room(value)).sum();
+        let mut copies = match self.arenas[UNPACKED].take().filter(|old| old.size() >= size) {
+            Some(memory) => memory,
+            None => BufferType::host().cached(size)?,
+        };
+        let host = Arc::get_mut(&mut copies).and_then(|memory| memory.host_mut());
+        let mut rest = host.ok_or_else(not_host)?.pages_mut().bytes_mut()?;
+        for &(position, value) in values {
+            let ((slot, range), own);
+            ((slot, range), (own, rest)) = (self.locate(value)?, rest.split_at_mut(room(value)));
+            self.slot(slot)?.get(range.start, &mut own[..range.len()])?;
+            reads[position] = &own[..range.len()];
+        }
+        self.arenas[UNPACKED] = Some(copies);
+        Ok(())
+    }
+}
+
+#[cold]
+fn not_host() -> crate::Error {
+    error!(Backend, "this memory is not the host's; use get and set")
 }
 
 fn part(all: *const [u8], range: Range<usize>) -> *const [u8] {

@@ -1,27 +1,12 @@
-//! Bytes that sessions share: a copy in each memory that has needed them, under a read-write lock.
+//! A buffer's copies on each device, and the read-write lock over them.
 
-use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Condvar};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::Memory;
-use super::buffer_type::BufferType;
-use super::host::{HostMemory, PLAIN_COPY, Pages};
-use super::strided::Strided;
+use super::{Buffer, BufferType, Fetch, HostMemory, Memory, PLAIN_COPY};
 use crate::error::{Result, ensure};
-use crate::process::{Caller, Shared, Turn, fork_count};
-
-/// A plan may hold any number of these and must not allocate, so it calls [`lock`](Self::lock) and
-/// [`unlock`](Self::unlock) itself. Others use a [`StorageGuard`].
-pub struct Storage {
-    pub size: usize,
-    state: Shared<State>,
-    returned: Condvar,
-    /// It changes only under the write lock, which is what orders it.
-    version: AtomicU64,
-    asked_to_pack: AtomicBool,
-    has_views: AtomicBool,
-}
+use crate::process::{Caller, Turn, fork_count};
 
 static IMPLICIT_COPIES: AtomicUsize = AtomicUsize::new(0);
 
@@ -46,24 +31,27 @@ pub enum Access {
 }
 
 #[derive(Default)]
-struct State {
+pub(super) struct State {
     /// The copies, all of the same bytes. A snapshot may share their memory, so they are
-    /// copy-on-write. The first is apart so that most storage needs no list.
+    /// copy-on-write. The first is apart so that most buffers need no list.
     first: Option<Replica>,
     others: Vec<Replica>,
     /// Until the bytes are first needed, this stands for them, and there is no copy.
-    source: Option<Source>,
+    source: Option<Arc<dyn Fetch>>,
+    /// The buffer, cut at both ends of each weight that is placed in it: the first byte of each
+    /// segment, and the version at which that segment was last written.
+    pub segments: Vec<(usize, u64)>,
     freed: bool,
-    readers: usize,
+    readers: u32,
     /// The thread that has it alone, and has taken its copy away.
     holder: Option<Caller>,
-    waiting: usize,
+    waiting: u32,
     /// New readers let one of these go first.
-    waiting_alone: usize,
-    /// Counts the turns that were had alone.
+    waiting_alone: u32,
+    /// Counts the times that it was had alone.
     round: u64,
     /// Readers who came in an earlier round. No one has it alone again before they have had it.
-    overdue: usize,
+    overdue: u32,
     /// The fork count at the last look.
     forks: u32,
     /// Locked at a fork, by a thread that this process does not have.
@@ -72,22 +60,11 @@ struct State {
 
 type Replica = (BufferType, Arc<dyn Memory>);
 
-/// Fetches bytes that have not been read yet, the same each time.
-pub trait Fetch: Send + Sync {
-    fn all(&self) -> Result<Pages>;
-
-    /// Fills `data` with the bytes from `offset` and says so, if that does not take all of them.
-    fn part(&self, offset: usize, data: &mut [u8]) -> Result<bool>;
-
-    /// Where the bytes lie, if they are a view of others.
-    fn view(&self) -> Option<&Strided> {
-        None
-    }
-}
-
-pub type Source = Arc<dyn Fetch>;
-
 impl State {
+    pub fn new(first: Option<Replica>, source: Option<Arc<dyn Fetch>>) -> Self {
+        Self { first, source, forks: fork_count(), ..Self::default() }
+    }
+
     fn copies(&self) -> impl Iterator<Item = &Replica> {
         self.first.iter().chain(&self.others)
     }
@@ -106,7 +83,7 @@ impl State {
 
     /// The host's copy if there is one, since that can be read where it lies.
     fn nearest(&self) -> &Replica {
-        self.copies().min_by_key(|copy| !copy.0.is_host()).expect("live storage has a copy")
+        self.copies().min_by_key(|copy| !copy.0.is_host()).expect("a live buffer has a copy")
     }
 
     /// The copy that `wanted` reaches, made now if need be, or with none the nearest.
@@ -125,80 +102,41 @@ impl State {
     }
 }
 
-impl Storage {
-    pub fn new(size: usize, buffer_type: BufferType, memory: Arc<dyn Memory>) -> Self {
-        Self::starting(size, State { first: Some((buffer_type, memory)), ..State::default() })
-    }
-
-    /// Storage on the host that asks `source` for its bytes when they are first needed.
-    pub fn deferred(size: usize, source: Source) -> Self {
-        Self::starting(size, State { source: Some(source), ..State::default() })
-    }
-
-    fn starting(size: usize, mut state: State) -> Self {
-        state.forks = fork_count();
-        let (returned, version, asked_to_pack, has_views) = Default::default();
-        Self { size, state: Shared::new(state), returned, version, asked_to_pack, has_views }
-    }
-
-    /// Other storage with the bytes as they are now. Nothing is copied, nor read from a source.
-    pub fn twin(&self) -> Result<Self> {
-        let state = self.turn(Access::Read)?;
+impl Buffer {
+    /// Another buffer with the bytes as they are now. Nothing is copied, nor read from a file.
+    pub(super) fn twin(&self) -> Result<Self> {
+        let state = self.wait_for(Access::Read)?;
         Ok(match state.source.clone() {
-            Some(source) => Self::deferred(self.size, source),
+            Some(source) => Self::deferred(self.size(), source),
             None => {
                 let (buffer_type, memory) = state.nearest().clone();
-                Self::new(self.size, buffer_type, memory)
+                Self::new(self.size(), buffer_type, memory)
             }
         })
     }
 
     /// What stands for the bytes, if they have never been needed. They have then never been written.
-    pub fn source(&self) -> Result<Option<Source>> {
+    pub(crate) fn source(&self) -> Result<Option<Arc<dyn Fetch>>> {
         Ok(self.state()?.source.clone())
     }
 
-    /// The order in which storage is locked, so that no two plans wait for each other.
-    pub fn id(&self) -> usize {
-        std::ptr::from_ref(self).addr()
-    }
-
-    /// How many times it has been written.
-    pub fn version(&self) -> u64 {
-        self.version.load(Relaxed)
-    }
-
-    /// Notes that an eager op would like it packed, and says whether one has before.
-    pub fn asked_to_pack_before(&self) -> bool {
-        self.asked_to_pack.swap(true, Relaxed)
-    }
-
-    /// Notes that a view shares its memory, and may outlive it.
-    pub fn note_view(&self) {
-        self.has_views.store(true, Relaxed);
-    }
-
-    /// For the holder of the write lock. A [`StorageGuard`] does this by itself.
-    pub fn count_write(&self) {
-        self.version.store(self.version() + 1, Relaxed);
-    }
-
     /// The bytes as they are now, in memory that `wanted` reaches. Later writes go elsewhere.
-    pub fn snapshot(&self, wanted: Option<&BufferType>) -> Result<Replica> {
-        self.turn(Access::Read)?.copy_in(wanted, self.size)
+    pub(crate) fn snapshot(&self, wanted: Option<&BufferType>) -> Result<Replica> {
+        self.wait_for(Access::Read)?.copy_in(wanted, self.size())
     }
 
-    pub fn buffer_types(&self) -> Result<Vec<BufferType>> {
-        let state = self.turn(Access::Read)?;
-        let unread = state.source.iter().map(|_| BufferType::host());
-        Ok(state.copies().map(|copy| copy.0.clone()).chain(unread).collect())
+    /// Whether `wanted` reaches a copy that there is.
+    pub(super) fn is_in(&self, wanted: &BufferType) -> Result<bool> {
+        let state = self.wait_for(Access::Read)?;
+        let is_unread = state.source.is_some() && wanted.is_host();
+        Ok(is_unread || state.copies().any(|copy| wanted.reaches(&copy.0)))
     }
 
     /// Drops every copy. One that is locked goes when it is unlocked.
-    pub fn free(&self) {
+    pub(super) fn free(&self) {
         if let Ok(mut state) = self.state() {
-            if self.has_views.swap(false, Relaxed) {
-                note_implicit_copy(self.size);
+            if self.0.has_views.swap(false, Relaxed) {
+                note_implicit_copy(self.size());
             }
             (state.freed, state.source) = (true, None);
             state.remove(|_| true);
@@ -206,30 +144,48 @@ impl Storage {
         }
     }
 
-    pub fn is_freed(&self) -> bool {
+    pub(super) fn is_freed(&self) -> bool {
         self.state().is_ok_and(|state| state.freed)
     }
 
-    pub fn read<R>(&self, read: impl FnOnce(&dyn Memory) -> Result<R>) -> Result<R> {
-        read(&**StorageGuard::new(self, None, Access::Read)?.memory())
+    pub(crate) fn read<R>(&self, read: impl FnOnce(&dyn Memory) -> Result<R>) -> Result<R> {
+        read(&**self.guard(None, Access::Read)?.memory())
     }
 
-    pub fn write<R>(&self, write: impl FnOnce(&mut dyn Memory) -> Result<R>) -> Result<R> {
-        write(StorageGuard::new(self, None, Access::Write)?.memory_mut())
+    /// Shows `write` the memory, of which it may change `range`.
+    pub(crate) fn write(
+        &self,
+        range: Range<usize>,
+        write: impl FnOnce(&mut dyn Memory) -> Result<()>,
+    ) -> Result<()> {
+        let mut guard = self.guard(None, Access::Write)?;
+        self.note_write(range).and_then(|()| write(guard.memory_mut()))
     }
 
-    /// Waits for the copy that `wanted` reaches, or with none the nearest.
-    pub fn lock(&self, wanted: Option<&BufferType>, access: Access) -> Result<Replica> {
-        let mut state = self.turn(access)?;
-        let (buffer_type, mut memory) = state.copy_in(wanted, self.size)?;
+    /// As [`lock`](Self::lock), until the guard is dropped.
+    pub(crate) fn guard(&self, wanted: Option<&BufferType>, access: Access) -> Result<BufferGuard> {
+        let mut guard = BufferGuard(self.clone(), Some(self.lock(wanted, access)?));
+        if access == Access::Write {
+            // Read-only bytes fail now, so that writing several buffers cannot fail halfway.
+            guard.memory_mut().host_mut().map(|host| host.pages_mut().bytes_mut()).transpose()?;
+            self.count_write();
+        }
+        Ok(guard)
+    }
+
+    /// Waits for the copy that `wanted` reaches, or with none the nearest. A plan may hold any
+    /// number of locks and must not allocate, so it has no guards, and unlocks each itself.
+    pub(crate) fn lock(&self, wanted: Option<&BufferType>, access: Access) -> Result<Replica> {
+        let mut state = self.wait_for(access)?;
+        let (buffer_type, mut memory) = state.copy_in(wanted, self.size())?;
         if access == Access::Read {
             state.readers += 1;
             return Ok((buffer_type, memory));
         }
         // The state has one reference, and this is another.
         if access == Access::Write && Arc::strong_count(&memory) > 2 {
-            memory = memory.duplicate(0..self.size, &buffer_type)?;
-            note_implicit_copy(self.size);
+            memory = memory.duplicate(0..self.size(), &buffer_type)?;
+            note_implicit_copy(self.size());
         }
         state.remove(|copy| access == Access::Write || buffer_type.reaches(&copy.0));
         state.holder = Some(Caller::current());
@@ -237,7 +193,7 @@ impl Storage {
     }
 
     /// One who had it alone may bring back other memory with the same bytes.
-    pub fn unlock(&self, copy: Replica) {
+    pub(crate) fn unlock(&self, copy: Replica) {
         let Ok(mut state) = self.state() else { return };
         if state.holder.is_some() {
             (state.round, state.overdue) = (state.round + 1, state.waiting - state.waiting_alone);
@@ -255,7 +211,7 @@ impl Storage {
     }
 
     /// Waits until `access` can be given.
-    fn turn(&self, access: Access) -> Result<Turn<'_, State>> {
+    fn wait_for(&self, access: Access) -> Result<Turn<'_, State>> {
         let (mut state, alone) = (self.state()?, access != Access::Read);
         let arrival = state.round;
         loop {
@@ -283,13 +239,13 @@ impl Storage {
                  make it again in the child"
             );
             state.waiting += 1;
-            state.waiting_alone += usize::from(alone);
+            state.waiting_alone += u32::from(alone);
             let round = state.round;
             let outcome;
-            (state, outcome) = state.wait(&self.returned);
-            state.overdue -= usize::from(!alone && state.round != round);
+            (state, outcome) = state.wait(&self.0.returned);
+            state.overdue -= u32::from(!alone && state.round != round);
             state.waiting -= 1;
-            state.waiting_alone -= usize::from(alone);
+            state.waiting_alone -= u32::from(alone);
             // Others may have been waiting only for this thread.
             outcome.inspect_err(|_| self.wake(&state))?;
         }
@@ -297,12 +253,12 @@ impl Storage {
 
     fn wake(&self, state: &State) {
         if state.waiting > 0 {
-            self.returned.notify_all();
+            self.0.returned.notify_all();
         }
     }
 
-    fn state(&self) -> Result<Turn<'_, State>> {
-        let mut state = self.state.lock_briefly()?;
+    pub(super) fn state(&self) -> Result<Turn<'_, State>> {
+        let mut state = self.0.state.lock_briefly()?;
         if std::mem::replace(&mut state.forks, fork_count()) != fork_count() {
             let is_other = |holder| holder != Caller::current();
             state.orphaned |= state.readers > 0 || state.holder.is_some_and(is_other);
@@ -312,21 +268,10 @@ impl Storage {
     }
 }
 
-/// Unlocks the storage even if its user panics.
-pub struct StorageGuard<S: Deref<Target = Storage>>(S, Option<Replica>);
+/// Unlocks the buffer even if its user panics.
+pub struct BufferGuard(Buffer, Option<Replica>);
 
-impl<S: Deref<Target = Storage>> StorageGuard<S> {
-    pub fn new(storage: S, wanted: Option<&BufferType>, access: Access) -> Result<Self> {
-        let copy = storage.lock(wanted, access)?;
-        let mut guard = Self(storage, Some(copy));
-        if access == Access::Write {
-            // Any copy-on-write happens now, so that writing several storages cannot fail halfway.
-            guard.memory_mut().host_mut().map(HostMemory::bytes_mut).transpose()?;
-            guard.0.count_write();
-        }
-        Ok(guard)
-    }
-
+impl BufferGuard {
     pub fn replica(&self) -> &Replica {
         self.1.as_ref().expect("it is locked")
     }
@@ -349,7 +294,7 @@ impl<S: Deref<Target = Storage>> StorageGuard<S> {
     }
 }
 
-impl<S: Deref<Target = Storage>> Drop for StorageGuard<S> {
+impl Drop for BufferGuard {
     fn drop(&mut self) {
         self.1.take().into_iter().for_each(|copy| self.0.unlock(copy));
     }

@@ -2,21 +2,27 @@
 #![allow(unsafe_code)]
 
 use std::any::Any;
+use std::num::NonZero;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use memmap2::MmapMut;
+use once_cell::race::OnceBox;
 
-use super::Mapping;
+use super::allocator::{CachingAllocator, Limits};
+use super::mapping::Mapping;
 use crate::error::{Result, error};
-use crate::process::{HUGE_PAGE, has_room_for, prefer_huge_pages};
+use crate::process::{HUGE_PAGE, Shared, Turn, give_back_pages, has_room_for, prefer_huge_pages};
 
 const CACHE_LINE: usize = 64;
 
 /// From this size memory is mapped: it costs nothing until touched, and all of it goes back to
 /// the system when dropped.
-pub const MAP_FROM: usize = 256 << 10;
+const MAP_FROM: usize = 256 << 10;
+
+/// A garbage collector frees results by the hundred, and their sizes vary with a text's length.
+const KEPT: Limits = Limits { bytes: 64 << 20, blocks: 256, age: 256, waste_divisor: 1 };
 
 pub struct Pages {
     bytes: NonNull<[u8]>,
@@ -24,12 +30,17 @@ pub struct Pages {
 }
 
 #[expect(dead_code, reason = "some fields are only kept alive")]
+#[derive(Default)]
 enum Owner {
+    #[default]
+    Nobody,
     Heap(Vec<u8>),
     Mapped(MmapMut),
+    /// With the bytes that it can hold. It goes back to the caching allocator.
+    Cached(MmapMut, usize),
     /// What is told of the bytes goes before they do.
     Locked(Box<dyn Any + Send + Sync>, MmapMut),
-    /// With where the bytes start in it. They are read-only, but move out to be packed.
+    /// With where the bytes start in it. They are read-only.
     File(Arc<Mapping>, usize),
     Caller {
         keeper: Box<dyn Any + Send + Sync>,
@@ -46,8 +57,35 @@ impl Pages {
     /// Zeros that start on a cache line.
     pub fn zeroed(size: usize) -> Result<Self> {
         let allocate = if size < MAP_FROM { heap } else { map };
-        let pages = has_room_for(size).then_some(size).and_then(allocate);
+        let attempt = || has_room_for(size).then_some(size).and_then(allocate);
+        let pages = attempt().or_else(|| {
+            let mut cache = cache()?;
+            while cache.oldest().is_some() {}
+            attempt()
+        });
         pages.ok_or_else(|| error!(Memory, "out of memory: cannot allocate {size} bytes"))
+    }
+
+    /// Unspecified bytes on a cache line, for a result: others of its size will soon be needed.
+    /// Small ones are left to `malloc`, which has a cache of its own.
+    pub fn cached(size: usize) -> Result<Self> {
+        if size < MAP_FROM {
+            return Self::zeroed(size);
+        }
+        let mut pages = match cache().and_then(|mut cache| cache.take(size)) {
+            Some(pages) => pages,
+            None => Self::zeroed(size)?,
+        };
+        let Owner::Mapped(map) = std::mem::take(&mut pages.owner) else {
+            unreachable!("it is large")
+        };
+        let bytes = NonNull::slice_from_raw_parts(pages.bytes.cast(), size);
+        Ok(Self { bytes, owner: Owner::Cached(map, pages.bytes.len()) })
+    }
+
+    pub fn empty() -> Self {
+        let start = NonNull::without_provenance(const { NonZero::new(CACHE_LINE).unwrap() });
+        Self { bytes: NonNull::slice_from_raw_parts(start, 0), owner: Owner::Nobody }
     }
 
     /// Zeros that the system may not page out. What `announce` gives is kept for as long as they.
@@ -83,28 +121,20 @@ impl Pages {
         matches!(self.owner, Owner::Caller { .. })
     }
 
-    pub fn is_in_file(&self) -> bool {
-        matches!(self.owner, Owner::File(..))
-    }
-
-    /// Moves to new memory, into which `store` puts each piece, given its offset. A file's pages do
-    /// not stay resident beside it.
-    pub fn relocate(&mut self, store: impl Fn(&mut [u8], usize, &[u8])) -> Result<()> {
-        let mut new = Self::zeroed(self.bytes.len())?;
-        let bytes = new.bytes_mut()?;
-        for start in (0..bytes.len()).step_by(HUGE_PAGE) {
-            let piece = start..bytes.len().min(start + HUGE_PAGE);
-            store(bytes, start, &self.bytes()[piece.clone()]);
-            self.release(piece);
-        }
-        *self = new;
-        Ok(())
-    }
-
-    /// Gives the pages of a file back to the system. A later read brings them in again.
-    fn release(&self, range: Range<usize>) {
-        if let Owner::File(mapping, start) = &self.owner {
-            mapping.release(start + range.start..start + range.end);
+    /// Gives the system back the pages within `unused`, of which only the last `new` bytes have not
+    /// been offered before. Their contents are unspecified afterwards.
+    pub fn release(&mut self, unused: Range<usize>, new: usize) {
+        // A page across the start of the new bytes was not whole the last time.
+        let range = unused.start.max((unused.end - new).saturating_sub(HUGE_PAGE))..unused.end;
+        match &self.owner {
+            Owner::File(mapping, start) => mapping.release(start + range.start..start + range.end),
+            Owner::Mapped(map) | Owner::Cached(map, _) => {
+                // The system would fill the gaps again to make huge pages.
+                refuse_huge_pages(map);
+                // SAFETY: the owner keeps the bytes alive, and `&mut self` keeps others away.
+                give_back_pages(&mut unsafe { self.bytes.as_mut() }[range]);
+            }
+            _ => {}
         }
     }
 
@@ -132,10 +162,25 @@ impl Pages {
 }
 
 impl Drop for Pages {
-    /// The file's other tensors may keep its mapping alive.
     fn drop(&mut self) {
-        self.release(0..self.bytes.len());
+        match std::mem::take(&mut self.owner) {
+            // The file's other tensors may keep its mapping alive.
+            Owner::File(mapping, start) => mapping.release(start..start + self.bytes.len()),
+            Owner::Cached(map, size) => {
+                let Some(mut cache) = cache() else { return };
+                let bytes = NonNull::slice_from_raw_parts(self.bytes.cast(), size);
+                cache.keep(Self { bytes, owner: Owner::Mapped(map) }, size);
+                while cache.excess().is_some() {}
+            }
+            _ => {}
+        }
     }
+}
+
+/// The host's caching allocator. No one waits for it, so neither a fork nor a collector can hang.
+fn cache() -> Option<Turn<'static, CachingAllocator<Pages>>> {
+    static CACHE: OnceBox<Shared<CachingAllocator<Pages>>> = OnceBox::new();
+    CACHE.get_or_init(|| Box::new(Shared::new(CachingAllocator::new(KEPT)))).try_lock().ok()?
 }
 
 pub fn read_only() -> crate::Error {
@@ -153,10 +198,14 @@ fn map(size: usize) -> Option<Pages> {
     let mut map = MmapMut::map_anon(size.checked_add(usize::from(huge) * HUGE_PAGE)?).ok()?;
     let start = if huge { map.as_ptr().align_offset(HUGE_PAGE) } else { 0 };
     // Huge pages spare a streamed weight its TLB misses. The padding must not get any.
-    #[cfg(target_os = "linux")]
     if huge {
-        let _ = map.advise(memmap2::Advice::NoHugePage);
+        refuse_huge_pages(&map);
     }
     prefer_huge_pages(&mut map[start..][..size]);
     Some(Pages { bytes: NonNull::from(&mut map[start..][..size]), owner: Owner::Mapped(map) })
+}
+
+fn refuse_huge_pages(_map: &MmapMut) {
+    #[cfg(target_os = "linux")]
+    let _ = _map.advise(memmap2::Advice::NoHugePage);
 }

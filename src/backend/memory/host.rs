@@ -1,0 +1,163 @@
+//! Host memory, which every back end on the host shares. Tensors in it may be packed for a kernel,
+//! and still read and write as plain bytes.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Memory, Packing, Pages};
+use crate::error::Result;
+use crate::fallible;
+use crate::process::HUGE_PAGE;
+
+/// Copies one slice to another of the same length.
+pub type Copier = fn(&[u8], &mut [u8]);
+
+pub const PLAIN_COPY: Copier = |from, to| to.copy_from_slice(from);
+
+pub struct HostMemory {
+    size: usize,
+    /// The plain bytes. Those of a packed tensor go back to the system, so that it is resident
+    /// once. If that is all of them, this is empty.
+    pages: Pages,
+    /// The tensors that are packed or once were, in order and apart.
+    regions: Vec<Region>,
+    copy: Copier,
+}
+
+struct Region {
+    range: Range<usize>,
+    /// With none it stays plain, so that a plan which writes it does not unpack it on every run.
+    packed: Option<(Arc<dyn Packing>, Pages)>,
+}
+
+impl HostMemory {
+    pub fn new(pages: Pages, copy: Copier) -> Self {
+        Self { size: pages.pointer().len(), pages, regions: Vec::new(), copy }
+    }
+
+    /// Only the parts that are plain mean anything.
+    pub fn pages(&self) -> &Pages {
+        &self.pages
+    }
+
+    pub fn pages_mut(&mut self) -> &mut Pages {
+        &mut self.pages
+    }
+
+    pub fn is_plain(&self, range: &Range<usize>) -> bool {
+        self.regions[self.overlapping(range)].iter().all(|region| region.packed.is_none())
+    }
+
+    /// Whether any of it is or has been packed, which ties it to its tensors' shapes.
+    pub fn has_regions(&self) -> bool {
+        !self.regions.is_empty()
+    }
+
+    /// The form and the bytes of the packed tensor that is exactly `range`.
+    pub fn packed(&self, range: &Range<usize>) -> Option<(&dyn Packing, &[u8])> {
+        let region = self.regions[self.overlapping(range)].first()?;
+        let (packing, pages) = region.packed.as_ref().filter(|_| region.range == *range)?;
+        Some((&**packing, pages.bytes()))
+    }
+
+    /// The first kernel to ask has its way. The owner of borrowed bytes looks at them directly.
+    pub fn can_pack(&self, range: &Range<usize>) -> bool {
+        !range.is_empty() && !self.pages.is_borrowed() && self.overlapping(range).is_empty()
+    }
+
+    /// Packs the tensor that fills `range`, if it [can](Self::can_pack). No value changes.
+    pub fn pack(&mut self, range: Range<usize>, packing: &Arc<dyn Packing>) -> Result<()> {
+        if !self.can_pack(&range) {
+            return Ok(());
+        }
+        fallible::make_room(&mut self.regions)?;
+        // Kernels take plain bytes too, so a want of memory only costs speed.
+        let mut packed = Pages::zeroed(packing.size()).ok();
+        if let Some(packed) = &mut packed {
+            let (to, step) =
+                (packed.bytes_mut()?, HUGE_PAGE.next_multiple_of(packing.band().max(1)));
+            for start in range.clone().step_by(step) {
+                let piece = start..range.end.min(start + step);
+                packing.write(to, start - range.start, &self.pages.bytes()[piece.clone()]);
+                self.pages.release(range.start..piece.end, piece.len());
+            }
+            if range.len() == self.size {
+                self.pages = Pages::empty();
+            }
+        }
+        let at = self.regions.partition_point(|region| region.range.end <= range.start);
+        let packed = packed.map(|pages| (Arc::clone(packing), pages));
+        self.regions.insert(at, Region { range, packed });
+        Ok(())
+    }
+
+    /// Makes the tensors that meet `range` plain for good, for a kernel that writes them.
+    pub fn unpack(&mut self, range: &Range<usize>) -> Result<()> {
+        for index in self.overlapping(range) {
+            let region = &mut self.regions[index];
+            let Some((packing, packed)) = &region.packed else { continue };
+            if self.pages.pointer().is_empty() {
+                self.pages = Pages::zeroed(self.size)?;
+            }
+            packing.read(packed.bytes(), 0, &mut self.pages.bytes_mut()?[region.range.clone()]);
+            region.packed = None;
+        }
+        Ok(())
+    }
+
+    /// The positions of the regions that share a byte with `range`.
+    fn overlapping(&self, range: &Range<usize>) -> Range<usize> {
+        let first = self.regions.partition_point(|region| region.range.end <= range.start);
+        let within = |region: &Region| region.range.start < range.end && !range.is_empty();
+        first..first + self.regions[first..].partition_point(within)
+    }
+
+    /// The first piece of `range` that is all plain, or else all within the packed region whose
+    /// position comes with it.
+    fn first_piece(&self, range: Range<usize>) -> (Range<usize>, Option<usize>) {
+        let packed = self.overlapping(&range).find(|&at| self.regions[at].packed.is_some());
+        match packed.map(|at| &self.regions[at].range) {
+            None => (range, None),
+            Some(region) if region.start > range.start => (range.start..region.start, None),
+            Some(region) => (range.start..range.end.min(region.end), packed),
+        }
+    }
+}
+
+impl Memory for HostMemory {
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn set(&mut self, mut offset: usize, mut data: &[u8]) -> Result<()> {
+        let end = offset + data.len();
+        while offset < end {
+            let (piece, region) = self.first_piece(offset..end);
+            let from;
+            ((from, data), offset) = (data.split_at(piece.len()), piece.end);
+            match region.map(|at| &mut self.regions[at]) {
+                Some(Region { range, packed: Some((packing, pages)) }) => {
+                    packing.write(pages.bytes_mut()?, piece.start - range.start, from);
+                }
+                _ => (self.copy)(from, &mut self.pages.bytes_mut()?[piece]),
+            }
+        }
+        Ok(())
+    }
+
+    fn get(&self, mut offset: usize, mut data: &mut [u8]) -> Result<()> {
+        let end = offset + data.len();
+        while offset < end {
+            let (piece, region) = self.first_piece(offset..end);
+            let to;
+            ((to, data), offset) = (data.split_at_mut(piece.len()), piece.end);
+            match region.map(|at| &self.regions[at]) {
+                Some(Region { range, packed: Some((packing, pages)) }) => {
+                    packing.read(pages.bytes(), piece.start - range.start, to);
+                }
+                _ => (self.copy)(&self.pages.bytes()[piece], to),
+            }
+        }
+        Ok(())
+    }
+}
