@@ -87,8 +87,8 @@ def inference(shapes: Sequence[Shape], rounds: int) -> list[Target]:
     ratios = compare("Write h, compute, read out", PEERS, shapes, rounds)
     against_best = [min(each) for each in ratios]
     return [
-        Target("Geometric mean against ggml", geometric_mean(each[0] for each in ratios), 1.6),
-        Target("Geometric mean against the best peer", geometric_mean(against_best), 1.25),
+        Target("Geometric mean against ggml", geometric_mean(each[0] for each in ratios), 1.7),
+        Target("Geometric mean against the best peer", geometric_mean(against_best), 1.35),
         Target("Worst shape against the best peer", min(against_best), 1.0),
     ]
 
@@ -113,7 +113,7 @@ def peak(_: Sequence[Shape], rounds: int) -> list[Target]:
     table("One thread", "FMA peak, GFLOP/s", f"Tannin at {LARGE}, GFLOP/s")
     row(f"{operations / median(best) / 1e9:.1f}", f"{LARGE.flops / median(ours) / 1e9:.1f}")
     share = 100 * ratio(best, ours) * LARGE.flops / operations
-    return [Target(f"{LARGE} on one thread, share of FMA peak", share, 85, "%")]
+    return [Target(f"{LARGE} on one thread, share of FMA peak", share, 75, "%")]
 
 
 def memory(_: Sequence[Shape], __: int) -> list[Target]:

@@ -26,10 +26,14 @@ ROOT = Path(__file__).resolve().parent.parent
 RUBY = ["ruby", f"-I{ROOT}/bindings/ruby/lib"]
 JOBS = [*RUBY, f"{ROOT}/benches/models_jobs.rb"]
 # Decoding goes round the positions that follow the prompt.
-PROMPT, TOKENS, WIDE_PROMPT = 128, 32, 256
+PROMPT, TOKENS, WIDE_PROMPT, LONG_PROMPT = 128, 32, 256, 4096
 WAYS = [["flash", "repack"], ["repack"], ["flash"], []]
 DECODING_TARGETS = {"q8_0": 1.05, "q4_0": 1.05, "f16": 1.05}
-PROMPT_TARGETS = {"q8_0": 1.0, "q4_0": 1.0, "q4_k_m": 1.0, "f32": 1.3}
+# In percent of the speed at which the file's bytes can merely be read.
+SHARE_TARGETS = {"wide_q8_0": 90, "wide_q4_k_m": 80, "q8_0": 88, "q4_0": 75}
+PROMPT_TARGETS = {"wide_q8_0": 2.2, "wide_q4_k_m": 1.8, "f32": 1.3}
+PROMPT_TARGETS |= dict.fromkeys(("q8_0", "q4_0", "q4_k_m"), 1.0)
+LONG_TARGETS = {"decoding": 1.3, "prompt": 1.6}
 
 
 def peer(name: str) -> Path:
@@ -44,6 +48,10 @@ class File(NamedTuple):
     @property
     def path(self) -> Path:
         return peer(f"smollm2/{self.type}.gguf")
+
+    @property
+    def is_wide(self) -> bool:
+        return self.type.startswith("wide")
 
 
 class Models(Suite):
@@ -78,7 +86,8 @@ def llama_cpp(
 ) -> dict[str, Program]:
     """Each of its ways, checked against our logits. Only quantized weights can be repacked."""
     programs = {}
-    for way in {"q": WAYS, "w": WAYS[:2]}.get(file.type[0], WAYS[2:]):
+    quantized = WAYS[:2] if file.is_wide or length == LONG_PROMPT else WAYS
+    for way in quantized if "q" in file.type else WAYS[2:]:
         command = [peer("models_llama"), job, file.path]
         program, logits = stack.enter_context(started(command, length, TOKENS, THREADS, *way))
         # Both round the activations that meet quantized weights, each in its own way.
@@ -102,7 +111,7 @@ def reader(stack: ExitStack, size: int) -> Program:
 
 def decoding(files: Sequence[File], rounds: int) -> list[Target]:
     columns = "Tannin", "llama.cpp", "Its best way", "Speed-up", "Memory, GB/s", "Tannin's share"
-    table(f"SmolLM2, tokens a second after a prompt of {PROMPT}", "File", *columns)
+    table(f"Tokens a second after a prompt of {PROMPT}", "File", *columns)
     targets = []
     for file in present(files):
         size = file.path.stat().st_size
@@ -115,21 +124,25 @@ def decoding(files: Sequence[File], rounds: int) -> list[Target]:
         row(file.type, *speeds, way, f"{speedup:.2f}x", *bandwidth)
         if bound := DECODING_TARGETS.get(file.type):
             targets.append(Target(f"Decoding in {file.type}, against llama.cpp", speedup, bound))
+        if bound := SHARE_TARGETS.get(file.type):
+            measure = f"Decoding in {file.type}, share of the memory's speed"
+            targets.append(Target(measure, 100 * ratio(read, ours), bound, "%"))
     return targets
 
 
 def prompt(files: Sequence[File], rounds: int) -> list[Target]:
-    columns = "File", "Tannin", "llama.cpp", "Its best way", "Speed-up"
-    table(f"SmolLM2, tokens a second of a prompt of {PROMPT}", *columns)
+    columns = "File", "Tokens", "Tannin", "llama.cpp", "Its best way", "Speed-up"
+    table("Tokens a second of a prompt", *columns)
     targets = []
     for file in present(files):
+        length = WIDE_PROMPT if file.is_wide else PROMPT
         with ExitStack() as stack:
-            program, logits = tannin(stack, "prompt", file)
-            way, rival = fastest(llama_cpp(stack, "prompt", file, logits), 3)
+            program, logits = tannin(stack, "prompt", file, length)
+            way, rival = fastest(llama_cpp(stack, "prompt", file, logits, length), 3)
             ours, theirs = race([program, rival], -(-rounds // 4))
         speedup = ratio(theirs, ours)
-        speeds = (f"{PROMPT / median(t):,.0f}" for t in (ours, theirs))
-        row(file.type, *speeds, way, f"{speedup:.2f}x")
+        speeds = (f"{length / median(t):,.0f}" for t in (ours, theirs))
+        row(file.type, length, *speeds, way, f"{speedup:.2f}x")
         if bound := PROMPT_TARGETS.get(file.type):
             targets.append(Target(f"A prompt in {file.type}, against llama.cpp", speedup, bound))
     return targets
@@ -146,7 +159,7 @@ def peak_of(program: Program) -> float:
 
 def peak_memory(files: Sequence[File], _rounds: int) -> list[Target]:
     columns = "File", "Its size", "Tannin, less Ruby", "llama.cpp", "llama.cpp, not repacked"
-    table("SmolLM2, peak resident MB over loading, the prompt and decoding", *columns)
+    table("Peak resident MB over loading, the prompt and decoding", *columns)
     if sys.platform != "linux":
         row("SKIPPED: it needs Linux")
         return []
@@ -166,20 +179,23 @@ def peak_memory(files: Sequence[File], _rounds: int) -> list[Target]:
     return [Target(measure, max(shares), 1.1, "x", True)] if shares else []
 
 
-def wide(_: Sequence[File], rounds: int) -> list[Target]:
-    columns = "File", "Work", "Tannin", "llama.cpp", "Its best way", "Speed-up"
-    table("The wide model, tokens a second", *columns)
-    jobs = ("decoding", 16, 1, 4), ("prompt", WIDE_PROMPT, WIDE_PROMPT, 14)
-    for file in present(WIDE):
-        for job, length, tokens, cost in jobs:
+def long_context(_: Sequence[File], rounds: int) -> list[Target]:
+    columns = "Work", "Tannin", "llama.cpp", "Its best way", "Speed-up"
+    table(f"SmolLM2 in q8_0, tokens a second at {LONG_PROMPT:,} of context", *columns)
+    jobs = ("decoding", "Decoding", 1, 3), ("prompt", "A prompt", LONG_PROMPT, 10)
+    targets = []
+    for file in present([SMALL]):
+        for job, work, tokens, cost in jobs:
             with ExitStack() as stack:
-                program, logits = tannin(stack, job, file, length)
-                way, rival = fastest(llama_cpp(stack, job, file, logits, length), 1)
+                program, logits = tannin(stack, job, file, LONG_PROMPT)
+                way, rival = fastest(llama_cpp(stack, job, file, logits, LONG_PROMPT), 1)
                 ours, theirs = race([program, rival], -(-rounds // cost))
-            speeds = (f"{tokens / median(t):.1f}" for t in (ours, theirs))
-            work = f"A prompt of {length}" if job == "prompt" else "Decoding"
-            row(file.type, work, *speeds, way, f"{ratio(theirs, ours):.2f}x")
-    return []
+            speedup = ratio(theirs, ours)
+            speeds = (f"{tokens / median(t):,.0f}" for t in (ours, theirs))
+            row(work, *speeds, way, f"{speedup:.2f}x")
+            measure = f"{work} at {LONG_PROMPT:,} tokens, against llama.cpp"
+            targets.append(Target(measure, speedup, LONG_TARGETS[job]))
+    return targets
 
 
 def measured(job: str, file: File, count: int) -> Any:
@@ -218,7 +234,7 @@ def second_turn(_: Sequence[File], rounds: int) -> list[Target]:
 
 def batching(_: Sequence[File], rounds: int) -> list[Target]:
     table("The wide model in q8_0, tokens a second", "One request", "Eight at once", "Speed-up")
-    for file in present(WIDE[:1]):
+    for file in present([WIDE]):
         one, eight = measured("batching", file, -(-rounds // 10))
         speedup = ratio(one, eight)
         row(*(f"{1 / median(t):.1f}" for t in (one, eight)), f"{speedup:.2f}x")
@@ -240,9 +256,9 @@ def flat_memory(_: Sequence[File], _rounds: int) -> list[Target]:
     return []
 
 
-FILES = [*map(File, ("q8_0", "q4_0", "q4_k_m", "f16", "f32"))]
-SMALL, WIDE = FILES[0], [File("wide_q8_0"), File("wide_q4_k_m")]
-PARTS = decoding, prompt, peak_memory, wide, sampling, second_turn, batching, flat_memory
+SMALL, WIDE = File("q8_0"), File("wide_q8_0")
+FILES = [WIDE, File("wide_q4_k_m"), SMALL, *map(File, ("q4_0", "q4_k_m", "f16", "f32"))]
+PARTS = decoding, prompt, peak_memory, long_context, sampling, second_turn, batching, flat_memory
 SUITE = Models("models", PARTS, "files", FILES, File)
 
 if __name__ == "__main__":

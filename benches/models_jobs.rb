@@ -33,7 +33,7 @@ end
 
 name, source, result, length, tokens = ARGV
 llm = Tannin::LLM.from_pretrained(source)
-*ids, following = (0..Integer(length)).map { 1000 + (37 * _1) }
+*ids, following = (0..Integer(length)).map { 1000 + (37 * _1 % 30_000) }
 # The logits of a whole prompt would count as its memory.
 checked = { "prompt" => ids, "decoding" => [*ids, following] }[name]
 File.binwrite(result, llm.logits(checked)[-1].tobytes) if checked

@@ -40,7 +40,7 @@ static void feed(llama_pos first, int count) {
     llama_memory_seq_rm(llama_get_memory(context), 0, first, -1);
     llama_batch_ext_clear(batch);
     llama_pos end = first + count;
-    for (llama_pos at = first; at < end; at++) add(1000 + 37 * at, at, at == end - 1);
+    for (llama_pos at = first; at < end; at++) add(1000 + 37 * at % 30000, at, at == end - 1);
     check(llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch) == 0, "run the model");
     logits = llama_get_logits_ith(context, -1);
 }
@@ -139,7 +139,8 @@ int main(int argc, char **argv) {
     struct llama_model *model = load(argv[2], given(argv, "repack"));
     struct llama_context_params params = llama_context_default_params();
     params.n_ctx = prompt_length + tokens;
-    params.n_batch = params.n_ubatch = prompt_length;
+    params.n_batch = prompt_length;
+    if (params.n_ubatch > params.n_batch) params.n_ubatch = params.n_batch;
     params.n_outputs_max = 1;
     params.n_threads = params.n_threads_batch = atoi(argv[6]);
     params.flash_attn_type =

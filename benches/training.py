@@ -20,7 +20,7 @@ from turns import race, ratio, worker
 
 LARGE = Text(vocabulary=4096, d_model=384, d_ff=1024, heads=6, layers=6, t=128)
 SMALL = Text(vocabulary=256, d_model=64, d_ff=256, heads=4, layers=2, t=32)
-BOUNDS = {LARGE: 1.2, SMALL: 5.0}
+BOUNDS = {LARGE: 1.6, SMALL: 6.0}
 # Batched, one long head, and ragged: a guard against tuning to the models above.
 OTHER_TEXTS = [
     Text(256, 128, 512, 4, 4, 64, batch=16),
@@ -35,17 +35,23 @@ MEMORY_STEPS = 10_000
 
 def compare(title: str, column: str, tasks: Sequence[Task], rounds: int) -> list[float]:
     """Prints a table, and returns our ratio to PyTorch, task by task."""
-    table(title, column, "Tannin, µs", "GFLOP/s", "PyTorch, µs", "Ratio")
+    table(title, column, "Tannin, µs", "GFLOP/s", "PyTorch, µs", "Its best way", "Ratio")
     ratios = []
-    with worker(THREADS) as tannin, worker(THREADS) as pytorch:
+    with worker(THREADS) as tannin, worker(THREADS) as eager, worker(THREADS) as compiled:
         for task in tasks:
             found = tannin.load(jobs.steps, "training_tannin", task)
-            expected = pytorch.load(jobs.steps, "training_pytorch", task)
-            np.testing.assert_allclose(found, expected, rtol=1e-4, err_msg=f"the losses of {task}")
-            ours, theirs = race([tannin, pytorch], rounds)
+            # Compiling takes a minute, so only the models with a target get it.
+            ways = {"eager": eager} | ({"compiled": compiled} if task in BOUNDS else {})
+            for way, peer in ways.items():
+                options = {"compiled": way == "compiled"}
+                expected = peer.load(jobs.steps, "training_pytorch", task, options)
+                np.testing.assert_allclose(found, expected, 1e-4, err_msg=f"the losses of {task}")
+            ours, *others = race([tannin, *ways.values()], rounds)
+            way, theirs = min(zip(ways, others, strict=True), key=lambda each: median(each[1]))
             ratios.append(ratio(theirs, ours))
             speed = f"{task.flops / median(ours) / 1e9:.0f}"
-            row(tuple(task), microseconds(ours), speed, microseconds(theirs), f"{ratios[-1]:.2f}x")
+            times = microseconds(ours), speed, microseconds(theirs)
+            row(tuple(task), *times, way, f"{ratios[-1]:.2f}x")
     return ratios
 
 

@@ -11,9 +11,12 @@ from turns import Job
 CHECKED_STEPS = 5
 
 
-def steps(cleanup: ExitStack, module: str, task: Task) -> tuple[list[float], Job]:
+def steps(
+    cleanup: ExitStack, module: str, task: Task, options: dict[str, bool] | None = None
+) -> tuple[list[float], Job]:
     """The note is the first losses. The module comes by name, so that no other library loads."""
-    step: Callable[[], float] = importlib.import_module(module).trainer(task, cleanup)
+    trainer = importlib.import_module(module).trainer
+    step: Callable[[], float] = trainer(task, cleanup, **options or {})
     return [step() for _ in range(CHECKED_STEPS)], step
 
 

@@ -1,7 +1,8 @@
-"""A training step in PyTorch: eager, with its fused AdamW."""
+"""A training step in PyTorch: eager or compiled, with its fused AdamW."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import Any
 
 import torch
 from torch import nn
@@ -44,6 +45,7 @@ def trainer(
     _: ExitStack,
     device: str = "cpu",
     capture: Callable[[Update], Update] | None = None,
+    compiled: bool = False,
 ) -> Callable[[], float]:
     torch.set_num_threads(THREADS)
     if isinstance(task, Block):
@@ -55,8 +57,14 @@ def trainer(
     )
     x, targets = inputs = [torch.tensor(part, device=device) for part in next(task.batches())]
 
+    def forward() -> torch.Tensor:
+        return functional.cross_entropy(model(x).flatten(0, -2), targets.flatten().long())
+
+    options: dict[str, Any] = {"cpp_wrapper": True, "compile_threads": 1}
+    loss_of = torch.compile(forward, dynamic=False, options=options) if compiled else forward
+
     def learn() -> torch.Tensor:
-        loss = functional.cross_entropy(model(x).flatten(0, -2), targets.flatten().long())
+        loss = loss_of()
         optimizer.zero_grad()
         torch.autograd.backward(loss)
         optimizer.step()
