@@ -61,7 +61,7 @@ pub use formats::{Format, Metadata, SaveOptions, TensorFile, TensorInfo, save};
 pub use graph::{PAGE_LEN, Pairing};
 pub use half::{bf16, f16};
 pub use process::interrupt::Interrupt;
-pub use process::{Shared, Turn};
+pub use process::{Shared, SharedGuard};
 pub use session::{Adam, ParameterGroup, RmsProp};
 pub use session::{
     AdamW, AttentionOptions, Checkpoint, Comparison, ConvOptions, CrossEntropyOptions, Ffn,

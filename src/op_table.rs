@@ -119,7 +119,7 @@ macro_rules! with_op_table {
                 rms_norm(x [weight]; eps: Real) -> ByHand,
 
                 /// The rows of `x [rows, ..]` that the int32 `index` names, as `[..index, ..]`. A row
-                /// is one place along the first axis. In this op and all others, an index that is
+                /// is one position along the first axis. In this op and all others, an index that is
                 /// negative or too large makes the compute fail.
                 get_rows(x, index) -> ByHand,
                 /// From each row of `x [.., n]`, the values that `index [.., k]` names.
@@ -141,7 +141,7 @@ macro_rules! with_op_table {
                 unflatten(x; dim: Axis, sizes: Wholes) -> Values,
                 /// A view whose axis `i` is axis `dims[i]` of `x`.
                 permute(x; dims: Axes) "permute_nd" -> ByHand,
-                /// A view in which two axes have changed places.
+                /// A view in which two axes are swapped.
                 transpose(x; dim0: Axis, dim1: Axis) "transpose_nd" -> Values,
                 /// A view of `x` through which no gradient passes.
                 detach(x) -> Values,
@@ -219,27 +219,27 @@ macro_rules! with_op_table {
                 /// `x` is `[.., k]` or `[.., chosen, k]`, and the result is `[.., chosen, n]`.
                 routed_linear(x, weight, experts [bias]) -> Values,
 
-                /// A view of `length` places along `dim`, from `start`.
+                /// A view of `length` positions along `dim`, from `start`.
                 narrow(x; dim: Axis, start: Whole, length: Count) "narrow_nd" -> Values,
                 /// A view repeated to fill `sizes`, where -1 keeps the length that an axis has now.
                 expand(x; sizes: Wholes) "expand_nd" -> ByHand,
                 /// Copies of `x` side by side, so many along each axis. More `sizes` add leading axes.
                 repeat(x; sizes: Wholes) "repeat_nd" -> ByHand,
-                /// Each place along one axis `dim`, or with none each value, `repeats` times in a row.
+                /// Each position along one axis `dim`, or with none each value, `repeats` times in a row.
                 repeat_interleave(x; repeats: Count, dim: Axes = ALL) "repeat_interleave_nd" -> Values,
                 /// `x` in reverse order along `dims`, or with none along all.
                 flip(x; dims: Axes = ALL) "flip_nd" -> ByHand,
                 /// `x` moved along each of `dims` by its shift, where what leaves at one end enters at
                 /// the other. With no `dims`, the values move in row-major order.
                 roll(x; shifts: Wholes, dims: Axes = ALL) "roll_nd" -> Values,
-                /// `x` with more places. `pad` has how many go before and after, for the last axis
-                /// first. Constant padding is `value` or 0, and cuts places off if it is negative.
+                /// `x` with more positions. `pad` has how many go before and after, for the last axis
+                /// first. Constant padding is `value` or 0, and cuts positions off if it is negative.
                 pad(x [value]; pad: Wholes, mode: Padding = CONSTANT) "pad_nd" -> ByHand,
                 /// The matrix that has a vector as its `diagonal`, or that diagonal of a matrix.
                 diag(x; diagonal: Whole = 0) -> Values,
                 /// For each int32 class in `x`, a row of int32 that is 1 at the class and 0 elsewhere.
                 one_hot(x; num_classes: Count) -> Values,
-                /// A copy of `x` in which each value of `src`, or a single one, is put at the place
+                /// A copy of `x` in which each value of `src`, or a single one, is put at the position
                 /// along `dim` that the int32 `index` has for it. Of repeats, the last stays.
                 scatter(x, index, src; dim: Axis) "scatter_nd" -> ByHand,
                 /// As `scatter`, for values that are added there. Repeats add up. Int32 with
@@ -256,7 +256,7 @@ macro_rules! with_op_table {
                 group_norm(x [weight, bias]; num_groups: Count, eps: Real = 1e-5) -> ByHand,
                 /// The transpose of `conv2d`, which spreads each pixel of `x [.., channels, height,
                 /// width]` over a window. `weight` is `[channels, filters / groups, rows, columns]`.
-                /// `output_padding`, which is less than the stride, adds places at the end.
+                /// `output_padding`, which is less than the stride, adds positions at the end.
                 conv_transpose2d(x, weight [bias];
                     stride: Pair = [1, 1], padding: Pair = [0, 0], output_padding: Pair = [0, 0],
                     groups: Count = 1, dilation: Pair = [1, 1]) -> Values,
@@ -275,7 +275,7 @@ macro_rules! with_op_table {
                 /// Floats that are 1 with the probabilities `x`, and otherwise 0. One that is not
                 /// from 0 to 1 makes the compute fail.
                 bernoulli(x; generator: Generator) -> ByHand,
-                /// From each row of weights in `x [.., n]`, `num_samples` int32 places, each drawn in
+                /// From each row of weights in `x [.., n]`, `num_samples` int32 positions, each drawn in
                 /// proportion to its weight, and with `replacement` perhaps again. The compute fails
                 /// if a weight is negative or not finite, or if too few are above 0.
                 multinomial(x; num_samples: Count, replacement: Flag, generator: Generator) -> ByHand,

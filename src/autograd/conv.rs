@@ -28,7 +28,7 @@ pub fn conv(
     // [batch, channels, height, width]
     let image = as_batch(w, x, spatial)?;
     let image = if spatial == 1 { w.regroup(image, [-1, -1], &[1, -1])? } else { image };
-    // [batch, filters, places], and then in groups.
+    // [batch, filters, positions], and then in groups.
     let flat = as_batch(w, dy, spatial).and_then(|dy| w.regroup(dy, [2, -1], &[-1]))?;
     let (whole, dy) = (dy, w.regroup(flat, [1, 1], &grouped)?);
 
@@ -54,8 +54,8 @@ pub fn conv(
         let mut pair = [dy, w.regroup(columns, [1, 1], &grouped)?];
         // A gradient for each image would be larger than its columns, so the product sums over the
         // batch itself, at the price of a copy. Either way is right after a resize.
-        let [count, places] = [1, 0].map(|back| dy_shape.length_from_end(back));
-        if count > places {
+        let [count, positions] = [1, 0].map(|back| dy_shape.length_from_end(back));
+        if count > positions {
             for x in &mut pair {
                 *x = permute(w, *x, [1, 2, 0, 3]).and_then(|x| w.regroup(x, [2, 3], &[-1]))?;
             }

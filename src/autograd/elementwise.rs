@@ -9,7 +9,7 @@ use crate::graph::{NodeId, Op, Unary};
 
 pub fn unary(w: &mut Writer, op: Unary, x: NodeId, y: NodeId, dy: NodeId) -> Result<()> {
     w.pass(x, |w| {
-        let slope = match op {
+        let derivative = match op {
             Unary::Neg => return w.op(Op::Unary(op), [dy]),
             Unary::Log => return w.binary(Div, dy, x),
             Unary::Log2 => return w.with(Mul, x, LN_2).and_then(|by| w.binary(Div, dy, by)),
@@ -47,7 +47,7 @@ pub fn unary(w: &mut Writer, op: Unary, x: NodeId, y: NodeId, dy: NodeId) -> Res
             Unary::GeluErf => w.op(Op::Unary(Unary::GeluErfSlope), [x]),
             Unary::SiluSlope | Unary::GeluSlope | Unary::GeluErfSlope => Err(no_gradient()),
         }?;
-        w.mul(dy, slope)
+        w.mul(dy, derivative)
     })
 }
 
@@ -65,11 +65,12 @@ pub fn binary(
             (Mul, _) => w.mul(dy, other),
             (Div, true) => w.binary(Div, dy, b),
             (Div, false) => {
-                let (slope, negated) = (w.binary(Div, y, b)?, w.op(Op::Unary(Unary::Neg), [dy])?);
-                w.mul(negated, slope)
+                let (derivative, negated) =
+                    (w.binary(Div, y, b)?, w.op(Op::Unary(Unary::Neg), [dy])?);
+                w.mul(negated, derivative)
             }
-            (Pow, true) => of_base(w, a, b).and_then(|slope| w.mul(dy, slope)),
-            (Pow, false) => of_exponent(w, a, b, y).and_then(|slope| w.mul(dy, slope)),
+            (Pow, true) => of_base(w, a, b).and_then(|derivative| w.mul(dy, derivative)),
+            (Pow, false) => of_exponent(w, a, b, y).and_then(|derivative| w.mul(dy, derivative)),
             (Binary::Maximum, _) => of_winner(w, Lt, x, other, dy),
             (Binary::Minimum, _) => of_winner(w, Gt, x, other, dy),
             (Eq | Binary::Ne | Lt | Le | Gt | Ge, _) => Err(no_gradient()),
@@ -99,19 +100,19 @@ fn complement(w: &mut Writer, x: NodeId) -> Result<NodeId> {
     w.scalar(1.0).and_then(|one| w.binary(Sub, one, x))
 }
 
-/// The slope of `a^b` along `a`. With an exponent of 0 it is flat, even at 0.
+/// The derivative of `a^b` along `a`. With an exponent of 0 it is flat, even at 0.
 fn of_base(w: &mut Writer, a: NodeId, b: NodeId) -> Result<NodeId> {
     let lowered = w.with(Sub, b, 1.0)?;
     let lowered = w.only_where(b, lowered)?;
     w.binary(Pow, a, lowered).and_then(|power| w.mul(power, b))
 }
 
-/// The slope of `y = a^b` along `b`. With a base of 0 it is flat, unless the exponent is negative.
+/// The derivative of `y = a^b` along `b`. With a base of 0 it is flat, unless the exponent is negative.
 fn of_exponent(w: &mut Writer, a: NodeId, b: NodeId, y: NodeId) -> Result<NodeId> {
     let base = w.as_f32(a)?;
-    let slope = w.op(Op::Unary(Unary::Log), [base]).and_then(|log| w.mul(y, log))?;
+    let derivative = w.op(Op::Unary(Unary::Log), [base]).and_then(|log| w.mul(y, log))?;
     let (is_zero, is_finite) = (w.with(Eq, a, 0.0)?, w.with(Ge, b, 0.0)?);
-    w.mul(is_zero, is_finite).and_then(|flat| w.except_where(flat, slope))
+    w.mul(is_zero, is_finite).and_then(|flat| w.except_where(flat, derivative))
 }
 
 /// Nothing where `x` `loses` to the other, and half where they tie.

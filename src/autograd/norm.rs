@@ -14,7 +14,7 @@ pub fn softmax(
     dy: NodeId,
 ) -> Result<()> {
     let (x, mask) = (operands[0], operands.get(1).copied());
-    // A hidden place counts for nothing, whatever comes back for it.
+    // A hidden position counts for nothing, whatever comes back for it.
     let dy = match mask {
         Some(mask) => {
             w.with(Eq, mask, f32::NEG_INFINITY).and_then(|hid| w.except_where(hid, dy))?

@@ -10,14 +10,14 @@ pub fn check_order(graph: &Graph, order: &[NodeId]) -> Result<()> {
     if order.iter().all(|&id| graph[id].targets().is_empty()) {
         return Ok(());
     }
-    let mut places = fallible::collect((0..graph.len()).map(|_| None))?;
-    order.iter().enumerate().for_each(|(place, &id)| places[id] = Some(place));
-    let overtakes = check_rereads(graph, order, &places)?;
+    let mut positions = fallible::collect((0..graph.len()).map(|_| None))?;
+    order.iter().enumerate().for_each(|(position, &id)| positions[id] = Some(position));
+    let overtakes = check_rereads(graph, order, &positions)?;
     for tape in &graph.tapes {
-        if let (Some(saved), Some(end)) = (&tape.stored, places[tape.result]) {
+        if let (Some(saved), Some(end)) = (&tape.stored, positions[tape.result]) {
             check_kept(graph, &order[..end], tape, saved)?;
         }
-        if overtakes && (tape.stored.is_some() || tape.nodes().any(|id| places[id].is_some())) {
+        if overtakes && (tape.stored.is_some() || tape.nodes().any(|id| positions[id].is_some())) {
             check_paths(graph, order, tape)?;
         }
     }
@@ -46,7 +46,7 @@ fn for_each_read(
 
 /// No gradient may read storage that was written after its own op had run. Also tells whether any
 /// op sees a write that was built after it.
-fn check_rereads(graph: &Graph, order: &[NodeId], places: &[Option<usize>]) -> Result<bool> {
+fn check_rereads(graph: &Graph, order: &[NodeId], positions: &[Option<usize>]) -> Result<bool> {
     let mut overtakes = false;
     let check = |id, operand, writes: &[Option<NodeId>]| {
         let base = graph.base(operand);
@@ -55,7 +55,7 @@ fn check_rereads(graph: &Graph, order: &[NodeId], places: &[Option<usize>]) -> R
         let Some(tape) = graph.tape_of(id).map(|tape| &graph.tapes[tape]) else { return Ok(()) };
         let served = tape.serves[id - tape.start];
         ensure!(
-            places[served].map_or(write < served, |place| places[write] < Some(place)),
+            positions[served].map_or(write < served, |position| positions[write] < Some(position)),
             State,
             "the gradient of {} needs {}, which {} has overwritten by then; \
              write after the gradient, or write to a copy",

@@ -12,8 +12,8 @@ pub fn view(w: &mut Writer, view: &View, operands: &[NodeId], dy: NodeId) -> Res
         View::Transpose(..) => w.pass(x, |w| w.view(view.clone(), dy)),
         View::Permute(ref axes) => {
             let mut inverse = axes.clone();
-            for (place, axis) in (0..).zip(axes) {
-                inverse[axis.index(axes.len())] = Axis::new(place)?;
+            for (position, axis) in (0..).zip(axes) {
+                inverse[axis.index(axes.len())] = Axis::new(position)?;
             }
             w.pass(x, |w| w.view(View::Permute(inverse), dy))
         }

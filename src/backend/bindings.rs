@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::memory::{Array, BufferType, Memory};
 use crate::error::{Result, error};
-use crate::plan::{Place, Space, Tables, ValueId};
+use crate::plan::{Location, Space, Tables, ValueId};
 
 pub type Slots = [Option<Arc<dyn Memory>>];
 
@@ -110,19 +110,21 @@ impl Bindings<'_> {
     /// The slot of `value`, and the bytes from its first element to its last.
     pub(crate) fn locate(&self, value: ValueId) -> Result<(Slot, Range<usize>)> {
         let own = self.tables.values.get(value).ok_or_else(unbound)?;
-        let (base, start, span) = match own.place {
-            Place::View(index) => {
+        let (base, start, span) = match own.location {
+            Location::View(index) => {
                 let window = &self.tables.windows[index];
                 (window.base, window.start(), window.layout.span())
             }
             _ => (value, 0, own.ty.bytes()),
         };
-        let (slot, offset) = match self.tables.values[base].place {
-            Place::Leaf | Place::Pinned => {
+        let (slot, offset) = match self.tables.values[base].location {
+            Location::Leaf | Location::Pinned => {
                 (Slot::Session(self.addresses[base].slot), self.addresses[base].offset)
             }
-            Place::Arena(space, offset) => (Slot::Arena(space), offset),
-            Place::Unplaced(_) | Place::View(_) | Place::Constant(_) => return Err(unbound()),
+            Location::Arena(space, offset) => (Slot::Arena(space), offset),
+            Location::Unallocated(_) | Location::View(_) | Location::Constant(_) => {
+                return Err(unbound());
+            }
         };
         Ok((slot, offset + start..offset + start + span))
     }

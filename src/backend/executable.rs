@@ -12,7 +12,7 @@ use super::{Backend, Program};
 use crate::error::{Result, catch_panic};
 use crate::fallible;
 use crate::plan::{
-    GraphKey, Indices, Operation, Options, Place, Plan, Runner, Step, Tables, Target, ValueId,
+    GraphKey, Indices, Location, Operation, Options, Plan, Runner, Step, Tables, Target, ValueId,
 };
 use crate::process::interrupt;
 
@@ -175,7 +175,7 @@ impl Needs {
         let (if_plain, mut is_packed) = (program.scratch_bytes(index, false), false);
         for (position, read) in step.reads().enumerate() {
             let value = tables.base(read);
-            if tables.values[value].place != Place::Leaf {
+            if tables.values[value].location != Location::Leaf {
                 continue;
             }
             let whole = read == value || {
@@ -236,7 +236,8 @@ fn effects(plan: &Plan) -> Result<(Vec<ValueId>, Vec<KnownIndices>)> {
             let value = tables.values[step.operands[indices.operand]].origin;
             seen.try_reserve(1).map_err(fallible::exhausted)?;
             let base = tables.base(value);
-            let is_stored = matches!(tables.values[base].place, Place::Leaf | Place::Pinned);
+            let is_stored =
+                matches!(tables.values[base].location, Location::Leaf | Location::Pinned);
             if is_stored && !written[base] && seen.insert((value, indices)) {
                 let user = tables.values[step.result].origin;
                 fallible::push(&mut known, KnownIndices { value, indices, user })?;
@@ -244,7 +245,7 @@ fn effects(plan: &Plan) -> Result<(Vec<ValueId>, Vec<KnownIndices>)> {
         }
         for base in step.writes().map(|value| tables.base(value)) {
             let first_time = !std::mem::replace(&mut written[base], true);
-            if first_time && tables.values[base].place == Place::Leaf {
+            if first_time && tables.values[base].location == Location::Leaf {
                 fallible::push(&mut mutated, base)?;
             }
         }

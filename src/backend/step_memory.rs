@@ -14,7 +14,7 @@ use arrayvec::ArrayVec;
 use super::bindings::{Bindings, Slot, UNPACKED};
 use super::memory::{BufferType, Packing, Preference};
 use crate::error::{Result, ensure, error};
-use crate::plan::{Indices, MAX_INPUTS, MAX_STAGES, Place, Step, ValueId};
+use crate::plan::{Indices, Location, MAX_INPUTS, MAX_STAGES, Step, ValueId};
 
 const MAX_RESULTS: usize = 1 + MAX_STAGES;
 const MAX_READS: usize = MAX_INPUTS * MAX_RESULTS;
@@ -65,8 +65,8 @@ impl Bindings<'_> {
         let scratch = writable(Slot::Scratch, None, self)?;
         let mut results = ArrayVec::<Option<*mut [u8]>, MAX_RESULTS>::new();
         for value in step.writes() {
-            results.push(match tables.values[value].place {
-                Place::Unplaced(_) => None,
+            results.push(match tables.values[value].location {
+                Location::Unallocated(_) => None,
                 _ => {
                     let (slot, range) = self.locate(value)?;
                     Some(writable(slot, Some(range), self)?)

@@ -8,7 +8,7 @@ use once_cell::race::OnceBox;
 
 use super::handle::{Handle, Kind, SERIALS, SLOTS};
 use crate::error::{Result, ensure, error};
-use crate::process::{Shared, Turn, has_room_for};
+use crate::process::{Shared, SharedGuard, has_room_for};
 
 const PAGE: usize = 256;
 
@@ -91,7 +91,7 @@ impl<T> Slots<T> {
         answer
     }
 
-    fn lock<K: Kind>(&self, pointer: *mut K) -> Result<(Handle, Turn<'_, Tenant<T>>)> {
+    fn lock<K: Kind>(&self, pointer: *mut K) -> Result<(Handle, SharedGuard<'_, Tenant<T>>)> {
         let handle = Handle::decode(pointer)?;
         let slot = &self.pages[handle.slot / PAGE].get().ok_or_else(K::freed)?[handle.slot % PAGE];
         let caller = slot.calling_back.load(Relaxed);

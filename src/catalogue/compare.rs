@@ -2,7 +2,7 @@
 
 use crate::DType;
 
-/// Whatever it is, integers must be equal, and NaNs and infinities must be in the same places.
+/// Whatever it is, integers must be equal, and NaNs and infinities must be in the same positions.
 #[derive(Clone, Copy)]
 pub enum Tolerance {
     /// The same bits, but for the payload of a NaN.

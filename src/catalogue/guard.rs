@@ -7,7 +7,7 @@ use crate::backend::bindings::Slot;
 use crate::backend::memory::Preference;
 use crate::backend::{Backend, Bindings, Memory, Op, Operation, Plan, Program};
 use crate::error::{Result, ensure};
-use crate::plan::{Fusion, Place, Space};
+use crate::plan::{Fusion, Location, Space};
 
 /// The bytes on each side of a tensor: several of the widest vectors.
 pub const GUARD: usize = 256;
@@ -72,7 +72,7 @@ impl Program for GuardedProgram {
         // For this run, each pinned result moves to the middle of larger memory.
         let (mut addresses, mut moved) = (bindings.addresses.to_vec(), Vec::new());
         let results = self.plan.steps().iter().flat_map(|step| step.results());
-        for value in results.filter(|&value| tables.values[value].place == Place::Pinned) {
+        for value in results.filter(|&value| tables.values[value].location == Location::Pinned) {
             let (slot, size) = (addresses[value].slot, tables.values[value].ty.bytes());
             let home = bindings.slots[slot].replace(self.buffer_type.memory(size + 2 * GUARD)?);
             self.spoil(bindings.slot_mut(Slot::Session(slot))?)?;

@@ -23,7 +23,7 @@ pub enum Form {
     Reversed,
     /// With a margin along every axis.
     Sliced,
-    /// At every other place along every axis.
+    /// At every other position along every axis.
     Stepped,
     /// Broadcast along the axis that is this many before the last.
     Repeated(usize),

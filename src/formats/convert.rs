@@ -54,7 +54,7 @@ fn each<From: Pod, To: Pod>(
 ) -> Result<()> {
     let out: &mut [To] = cast_slice_mut(out);
     let shape = if info.order.column_major { &*info.shape } else { &[out.len()] };
-    let mut places = ColumnMajor::new(shape);
+    let mut positions = ColumnMajor::new(shape);
     let mut buffer = Pages::zeroed(PIECE.min(info.range.len()))?;
     info.range.clone().step_by(PIECE).try_for_each(|start| {
         let piece = &mut buffer.bytes_mut()?[..PIECE.min(info.range.end - start)];
@@ -64,16 +64,16 @@ fn each<From: Pod, To: Pod>(
             if info.order.big_endian {
                 bytes_of_mut(&mut value).reverse();
             }
-            out[places.advance()] = convert(value)?;
+            out[positions.advance()] = convert(value)?;
         }
         Ok(())
     })
 }
 
-/// The row-major places of a tensor's values, with the first axis changing fastest.
+/// The row-major positions of a tensor's values, with the first axis changing fastest.
 struct ColumnMajor {
     axes: Vec<Axis>,
-    place: usize,
+    position: usize,
 }
 
 struct Axis {
@@ -86,18 +86,18 @@ impl ColumnMajor {
     fn new(shape: &[usize]) -> Self {
         let axis =
             |(axis, &length)| Axis { length, stride: shape[axis + 1..].iter().product(), index: 0 };
-        Self { axes: shape.iter().enumerate().map(axis).collect(), place: 0 }
+        Self { axes: shape.iter().enumerate().map(axis).collect(), position: 0 }
     }
 
-    /// Gives the present place, and moves to the next.
+    /// Gives the present position, and moves to the next.
     fn advance(&mut self) -> usize {
-        let present = self.place;
+        let present = self.position;
         for axis in &mut self.axes {
-            (axis.index, self.place) = (axis.index + 1, self.place + axis.stride);
+            (axis.index, self.position) = (axis.index + 1, self.position + axis.stride);
             if axis.index < axis.length {
                 break;
             }
-            (axis.index, self.place) = (0, self.place - axis.length * axis.stride);
+            (axis.index, self.position) = (0, self.position - axis.length * axis.stride);
         }
         present
     }

@@ -10,7 +10,7 @@ use super::{PER_TENSOR, TensorInfo, check_room, exhausted, push};
 use crate::backend::memory::{Array, Fetch, Pages};
 use crate::error::Result;
 use crate::fallible;
-use crate::process::{Shared, Turn, free_and_total_memory, interrupt};
+use crate::process::{Shared, SharedGuard, free_and_total_memory, interrupt};
 use crate::tensor::{DType, TensorType};
 
 /// From this many bytes a read takes too long for a caller that holds an interpreter's lock.
@@ -23,7 +23,7 @@ struct Deferred {
     ahead: Shared<Option<Pages>>,
 }
 
-fn all() -> Result<Turn<'static, Vec<Weak<Deferred>>>> {
+fn all() -> Result<SharedGuard<'static, Vec<Weak<Deferred>>>> {
     static ALL: OnceBox<Shared<Vec<Weak<Deferred>>>> = OnceBox::new();
     ALL.get_or_init(|| Box::new(Shared::new(Vec::new()))).lock_briefly()
 }

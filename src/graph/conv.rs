@@ -8,9 +8,9 @@ use crate::tensor::{Shape, TensorType};
 pub(super) fn im2col(x: &Operand, kernel: [u32; 2], sliding: Sliding) -> Result<TensorType> {
     let (batch, [channels, height, width]) = x.split("channels, height, width")?;
     let kernel = kernel.map(|length| length as usize);
-    let places = windows(x, [height, width], kernel, sliding)?;
+    let positions = windows(x, [height, width], kernel, sliding)?;
     let depth = Shape::new(&[channels, kernel[0], kernel[1]])?.elements();
-    Shape::from_parts(&[batch, &[depth, Shape::new(&places)?.elements()]]).map(floats)
+    Shape::from_parts(&[batch, &[depth, Shape::new(&positions)?.elements()]]).map(floats)
 }
 
 pub(super) fn conv(
@@ -42,13 +42,13 @@ pub(super) fn conv(
     }
     let plane =
         |lengths: &[usize]| [if spatial == 1 { 1 } else { lengths[0] }, lengths[spatial - 1]];
-    let places = windows(x, plane(&image[1..]), plane(&w.shape()[2..]), sliding)?;
-    Shape::from_parts(&[batch, &[filters], &places[2 - spatial..]]).map(floats)
+    let positions = windows(x, plane(&image[1..]), plane(&w.shape()[2..]), sliding)?;
+    Shape::from_parts(&[batch, &[filters], &positions[2 - spatial..]]).map(floats)
 }
 
 pub(super) fn pool(x: &Operand, kernel: [u32; 2], sliding: Sliding) -> Result<TensorType> {
     let (leading, image) = x.split("height, width")?;
-    let (places, padding) =
+    let (positions, padding) =
         (windows(x, image, kernel.map(|k| k as usize), sliding)?, sliding.padding);
     ensure!(
         (0..2).all(|i| padding[i] <= kernel[i] / 2 && image[i] > 0),
@@ -56,10 +56,10 @@ pub(super) fn pool(x: &Operand, kernel: [u32; 2], sliding: Sliding) -> Result<Te
         "with padding {padding:?}, a window of {kernel:?} could miss {x}; \
          pad by at most half the window, round an image that is not empty"
     );
-    Shape::from_parts(&[leading, &places]).map(floats)
+    Shape::from_parts(&[leading, &positions]).map(floats)
 }
 
-/// The places that the kernel takes along each axis of the image.
+/// The positions that the kernel takes along each axis of the image.
 fn windows(x: &Operand, image: [usize; 2], kernel: [usize; 2], s: Sliding) -> Result<[usize; 2]> {
     x.check_float()?;
     ensure!(

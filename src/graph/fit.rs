@@ -33,9 +33,9 @@ pub enum Fit {
     Along(Axis),
     /// No view of `x` at all: how many values of the model a reduction combines.
     Count(Axes),
-    /// Its first places along an axis, as many as the model has.
+    /// Its first positions along an axis, as many as the model has.
     Head(Axis),
-    /// The places after those.
+    /// The positions after those.
     Tail(Axis),
 }
 

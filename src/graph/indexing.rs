@@ -1,4 +1,4 @@
-//! Shape rules of ops that take indices as data. A row is one place along the first axis.
+//! Shape rules of ops that take indices as data. A row is one position along the first axis.
 
 use super::rules::{Operand, floats};
 use crate::error::{Result, ensure};

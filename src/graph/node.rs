@@ -38,7 +38,7 @@ pub struct Node {
     window: Option<Box<Window>>,
     /// For a view without a window, the op that makes its value.
     maker: Option<Box<Op>>,
-    /// The revisions at which the type, and the pin or the place in memory, last changed.
+    /// The revisions at which the type, and the pin or the location in memory, last changed.
     pub(super) typed_at: u64,
     pub(super) moved_at: u64,
 }

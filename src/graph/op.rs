@@ -174,9 +174,9 @@ pub enum Op {
     SliceAdd {
         /// The axis of the slice.
         axis: Axis,
-        /// Its first place, counted from the end if negative.
+        /// Its first position, counted from the end if negative.
         start: isize,
-        /// The distance between its places.
+        /// The distance between its positions.
         step: usize,
     },
     /// `base`, `indices`, `values`. A copy of `base`, with each value added where

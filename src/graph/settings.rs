@@ -120,7 +120,7 @@ impl Requirement {
 
 impl Unary {
     /// Whether it is the derivative of an activation.
-    pub(crate) fn is_slope(self) -> bool {
+    pub(crate) fn is_derivative(self) -> bool {
         matches!(self, Self::SiluSlope | Self::GeluSlope | Self::GeluErfSlope)
     }
 }

@@ -17,7 +17,7 @@ pub enum View {
     },
     Permute(ArrayVec<Axis, MAX_RANK>),
     Transpose(Axis, Axis),
-    /// Negative places count from the end. Without an end, it goes as far as there is.
+    /// Negative positions count from the end. Without an end, it goes as far as there is.
     Slice {
         axis: Axis,
         start: isize,
@@ -215,7 +215,7 @@ fn permute(old: Layout, source: impl Fn(usize) -> usize) -> Result<Layout> {
     Ok(old.restrided(Shape::new(&lengths)?, |axis| old.strides()[source(axis)]))
 }
 
-/// The first place, and the number of places.
+/// The first position, and the number of positions.
 pub(super) fn slice(
     x: &Operand,
     axis: usize,
@@ -225,8 +225,8 @@ pub(super) fn slice(
 ) -> Result<(usize, usize)> {
     ensure!(step > 0, Argument, "the step is 0; give at least 1");
     let length = x.shape()[axis];
-    let place = |at: isize| at.try_into().ok().or_else(|| length.checked_add_signed(at));
-    match (place(start), end.map_or(Some(length), place)) {
+    let position = |at: isize| at.try_into().ok().or_else(|| length.checked_add_signed(at));
+    match (position(start), end.map_or(Some(length), position)) {
         (Some(start), Some(end)) if start <= end && end <= length => {
             Ok((start, (end - start).div_ceil(step)))
         }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-use super::{Fusion, Options, Place, Space, Step, Tables};
+use super::{Fusion, Location, Options, Space, Step, Tables};
 use crate::error::{Result, error};
 use crate::fallible;
 use crate::graph::Op;
@@ -39,7 +39,7 @@ struct Life {
 }
 
 /// Gives an offset to every unplaced value that has to be stored.
-pub(super) fn place_temporaries(
+pub(super) fn allocate_temporaries(
     tables: &mut Tables,
     fusion: Fusion,
     options: Options,
@@ -61,7 +61,7 @@ pub(super) fn place_temporaries(
     let mut life_of = fallible::collect(tables.values.iter().map(|_| None))?;
     for (index, step) in tables.steps.iter().enumerate() {
         for (position, value) in step.results().map(|value| tables.base(value)).enumerate() {
-            let Place::Unplaced(space) = tables.values[value].place else { continue };
+            let Location::Unallocated(space) = tables.values[value].location else { continue };
             let lives: &mut Vec<Life> = &mut lives[space as usize];
             if step.accumulates {
                 life_of[value] = life_of[step.operands[0]];
@@ -89,14 +89,14 @@ pub(super) fn place_temporaries(
             placement = if other.end < placement.end { other } else { placement };
         }
         for (value, &life) in tables.values.iter_mut().zip(&life_of) {
-            if let Some(life) = life.filter(|_| value.place == Place::Unplaced(space)) {
-                value.place = Place::Arena(space, placement.offsets[life]);
+            if let Some(life) = life.filter(|_| value.location == Location::Unallocated(space)) {
+                value.location = Location::Arena(space, placement.offsets[life]);
             }
         }
         footprint.arenas[space as usize] = placement.end;
         footprint.peak += peak;
     }
-    let leaves = tables.values.iter().filter(|value| value.place == Place::Leaf);
+    let leaves = tables.values.iter().filter(|value| value.location == Location::Leaf);
     footprint.leaves = leaves.map(|leaf| leaf.ty.bytes()).fold(0, usize::saturating_add);
     tables.footprint = footprint;
     Ok(())
@@ -109,19 +109,19 @@ fn can_accumulate(tables: &Tables, step: &Step) -> bool {
         return false;
     }
     let [base, result] = [step.operands[0], step.result].map(|value| &tables.values[value]);
-    matches!(base.place, Place::Unplaced(_))
-        && (base.place, base.ty) == (result.place, result.ty)
+    matches!(base.location, Location::Unallocated(_))
+        && (base.location, base.ty) == (result.location, result.ty)
         && step.operands[1..].iter().all(|&other| tables.base(other) != step.operands[0])
 }
 
-struct Placement {
+struct Offsets {
     offsets: Vec<usize>,
     end: usize,
 }
 
-/// Places each temporary as an allocator would. Also returns the peak of live bytes, and the
+/// Allocates each temporary as an allocator would. Also returns the peak of live bytes, and the
 /// number of pairs that are alive together.
-fn in_order_of_birth(lives: &[Life]) -> Result<(Placement, usize, usize)> {
+fn in_order_of_birth(lives: &[Life]) -> Result<(Offsets, usize, usize)> {
     let (mut arena, mut offsets) = (Arena::default(), fallible::zeroed::<usize>(lives.len())?);
     let mut alive = BinaryHeap::<Reverse<(usize, usize)>>::new();
     let (mut bytes, mut peak, mut pairs) = (0, 0, 0);
@@ -138,12 +138,12 @@ fn in_order_of_birth(lives: &[Life]) -> Result<(Placement, usize, usize)> {
         bytes += life.size;
         peak = peak.max(bytes);
     }
-    Ok((Placement { offsets, end: arena.end }, peak, pairs))
+    Ok((Offsets { offsets, end: arena.end }, peak, pairs))
 }
 
-/// Places each temporary, the largest first, as low as those that are alive with it allow. Small
+/// Allocates each temporary, the largest first, as low as those that are alive with it allow. Small
 /// ones then fill the holes between large ones, instead of pinning them open.
-fn largest_first(lives: &[Life]) -> Result<Placement> {
+fn largest_first(lives: &[Life]) -> Result<Offsets> {
     let rank = |index: usize| (Reverse(lives[index].size), index);
     // Pairs that are alive together: the one that is placed later, and the other.
     let mut pairs = Vec::new();
@@ -167,7 +167,7 @@ fn largest_first(lives: &[Life]) -> Result<Placement> {
         offsets[index] = offset;
     }
     let ends = lives.iter().zip(&offsets).map(|(life, offset)| offset.saturating_add(life.size));
-    Ok(Placement { end: ends.max().unwrap_or(0), offsets })
+    Ok(Offsets { end: ends.max().unwrap_or(0), offsets })
 }
 
 /// A best-fit allocator of offsets, with its gaps indexed both ways to stay O(log n).

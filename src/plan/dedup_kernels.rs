@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use rustc_hash::{FxHashMap, FxHasher};
 
-use super::{Input, Place, Plan, Stage, Step, Tables, ValueId};
+use super::{Input, Location, Plan, Stage, Step, Tables, ValueId};
 use crate::error::Result;
 use crate::fallible;
 
@@ -55,9 +55,11 @@ impl Tables {
     }
 
     fn lie_alike(&self, a: ValueId, b: ValueId) -> bool {
-        match (self.values[a].place, self.values[b].place) {
-            (Place::View(a), Place::View(b)) => self.windows[a].layout == self.windows[b].layout,
-            (Place::View(_), _) | (_, Place::View(_)) => false,
+        match (self.values[a].location, self.values[b].location) {
+            (Location::View(a), Location::View(b)) => {
+                self.windows[a].layout == self.windows[b].layout
+            }
+            (Location::View(_), _) | (_, Location::View(_)) => false,
             _ => self.values[a].ty == self.values[b].ty,
         }
     }

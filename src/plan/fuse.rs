@@ -87,7 +87,7 @@ impl Fuser<'_> {
     fn goes_ahead(&self, step: &Step, next: &Step) -> bool {
         let helps = match (step.op, next.op) {
             (Op::MatMul { .. }, Op::Constant(_)) => self.takes_epilogue(step),
-            (Op::MatMul { .. }, Op::Unary(op)) => op.is_slope() && self.takes_epilogue(step),
+            (Op::MatMul { .. }, Op::Unary(op)) => op.is_derivative() && self.takes_epilogue(step),
             (_, Op::Constant(_) | Op::Cast(_)) => self.is_open_chain(step),
             _ => {
                 let is_smaller = self.shape(next).elements() < self.shape(step).elements();
@@ -140,7 +140,7 @@ impl Fuser<'_> {
             && next.operands.iter().all(is_ready)
     }
 
-    /// Whether each value of its result depends only on the same place in 4-byte operands.
+    /// Whether each value of its result depends only on the same position in 4-byte operands.
     fn is_elementwise(&self, step: &Step) -> bool {
         match step.op {
             Op::Unary(_) | Op::Binary(_) | Op::Where => true,

@@ -141,7 +141,7 @@ struct Tracer<'a> {
     graph: &'a Graph,
     key: GraphKey,
     owners: Vec<NodeId>,
-    /// By node: its place in the graph key, counted from 1.
+    /// By node: its index in the graph key, counted from 1.
     numbers: Vec<Option<NonZeroUsize>>,
     /// The nodes whose stored values are read.
     stored: Vec<NodeId>,
@@ -213,7 +213,7 @@ impl<'a> Tracer<'a> {
         fallible::push(&mut self.owners, owner)
     }
 
-    /// The place of `ty` among the graph key's types. Now and then one is listed twice.
+    /// The position of `ty` among the graph key's types. Now and then one is listed twice.
     fn list_type(&mut self, ty: &TensorType) -> Result<usize> {
         let digest = FxBuildHasher.hash_one(&*ty.shape) as usize % self.recent_types.len();
         let (types, recent) = (&mut self.key.types, &mut self.recent_types[digest]);

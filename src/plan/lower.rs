@@ -3,7 +3,7 @@
 
 use super::graph_key::Role;
 use super::simplify::{Simplified, Simplifier};
-use super::{GraphKey, Place, Space, Step, Tables, Value, ValueId};
+use super::{GraphKey, Location, Space, Step, Tables, Value, ValueId};
 use crate::error::Result;
 use crate::fallible;
 use crate::graph::{Op, Operands, Reduction, Window};
@@ -19,13 +19,13 @@ enum Strides {
 
 pub(super) fn steps(key: &GraphKey, simplifies: bool) -> Result<Tables> {
     let values = key.entries.iter().enumerate().map(|(origin, entry)| {
-        let place = match entry.role {
-            Role::Leaf => Place::Leaf,
-            Role::Pinned => Place::Pinned,
-            Role::Temporary => Place::Unplaced(Space::Own),
-            Role::View(index) => Place::View(index),
+        let location = match entry.role {
+            Role::Leaf => Location::Leaf,
+            Role::Pinned => Location::Pinned,
+            Role::Temporary => Location::Unallocated(Space::Own),
+            Role::View(index) => Location::View(index),
         };
-        Value { ty: *key.type_of(entry), place, origin }
+        Value { ty: *key.type_of(entry), location, origin }
     });
     let mut tables = Tables {
         values: fallible::collect(values)?,
@@ -50,7 +50,7 @@ pub(super) fn steps(key: &GraphKey, simplifies: bool) -> Result<Tables> {
             Some(Simplified::Same(earlier)) => {
                 let window = tables.window(earlier);
                 fallible::push(&mut tables.windows, window)?;
-                tables.values[result].place = Place::View(tables.windows.len() - 1);
+                tables.values[result].location = Location::View(tables.windows.len() - 1);
                 continue;
             }
             None => {}
@@ -65,7 +65,7 @@ pub(super) fn steps(key: &GraphKey, simplifies: bool) -> Result<Tables> {
 
 /// The base of a view that changes nothing, so that such a view does not stand in fusion's way.
 fn unaliased(tables: &Tables, value: ValueId) -> ValueId {
-    let Place::View(index) = tables.values[value].place else { return value };
+    let Location::View(index) = tables.values[value].location else { return value };
     let Window { base, ref layout, .. } = tables.windows[index];
     if layout.ty == tables.values[base].ty && layout.is_dense() { base } else { value }
 }
@@ -74,10 +74,12 @@ fn unaliased(tables: &Tables, value: ValueId) -> ValueId {
 fn conform(tables: &mut Tables, step: &Step, position: usize) -> Result<ValueId> {
     let operand = step.operands[position];
     let (dtype, strides) = needs(tables, step, position);
-    let Value { ref ty, place, .. } = tables.values[operand];
-    let arranged = match (place, strides) {
-        (Place::View(index), Strides::DenseRows) => tables.windows[index].layout.has_dense_rows(),
-        (Place::View(index), Strides::Dense) => tables.windows[index].layout.is_dense(),
+    let Value { ref ty, location, .. } = tables.values[operand];
+    let arranged = match (location, strides) {
+        (Location::View(index), Strides::DenseRows) => {
+            tables.windows[index].layout.has_dense_rows()
+        }
+        (Location::View(index), Strides::Dense) => tables.windows[index].layout.is_dense(),
         _ => true,
     };
     // A write could otherwise destroy what it has yet to read.
@@ -85,7 +87,8 @@ fn conform(tables: &mut Tables, step: &Step, position: usize) -> Result<ValueId>
     if arranged && ty.dtype == dtype && !endangered {
         return Ok(operand);
     }
-    let copy = tables.add(operand, TensorType { dtype, ..*ty }, Place::Unplaced(Space::Own))?;
+    let copy =
+        tables.add(operand, TensorType { dtype, ..*ty }, Location::Unallocated(Space::Own))?;
     let cast = Step::new(Op::Cast(dtype), [operand].into_iter().collect(), copy);
     fallible::push(&mut tables.steps, cast).map(|()| copy)
 }

@@ -31,7 +31,7 @@ use crate::tensor::{Layout, TensorType};
 /// Names a value of a [`Plan`].
 pub type ValueId = usize;
 
-/// Steps to run in order, over values that have been given places. It holds no address, and is
+/// Steps to run in order, over values that have been given locations. It holds no address, and is
 /// cheap to clone.
 #[derive(Debug, Clone)]
 pub struct Plan {
@@ -52,13 +52,13 @@ pub struct Tables {
 #[derive(Debug, Clone, Copy)]
 pub struct Value {
     pub ty: TensorType,
-    pub place: Place,
+    pub location: Location,
     /// The entry of the graph key that this is, or is a copy of.
     pub origin: ValueId,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Place {
+pub enum Location {
     /// An input or a weight. A back end may pack it.
     Leaf,
     /// A root or a pinned node, in memory of its own.
@@ -67,7 +67,7 @@ pub enum Place {
     Arena(Space, usize),
     /// A temporary with no offset. In a finished plan, it is passed straight to the next stage of
     /// its step and never stored.
-    Unplaced(Space),
+    Unallocated(Space),
     /// Part of another value, as the window with this index says.
     View(usize),
     /// A scalar with these bits, which kernels read from the plan.
@@ -119,7 +119,7 @@ impl Plan {
             fuse::join(&mut tables, target.fusion)?;
         }
         tables.commit_updates();
-        arena::place_temporaries(&mut tables, target.fusion, options)?;
+        arena::allocate_temporaries(&mut tables, target.fusion, options)?;
         Ok(Self { part: 0..tables.steps.len(), tables: Arc::new(tables) })
     }
 
@@ -155,8 +155,8 @@ impl Plan {
 
 impl Tables {
     pub fn window(&self, value: ValueId) -> Window {
-        match self.values[value].place {
-            Place::View(index) => self.windows[index],
+        match self.values[value].location {
+            Location::View(index) => self.windows[index],
             _ => Window::whole(value, self.values[value].ty),
         }
     }
@@ -167,22 +167,22 @@ impl Tables {
 
     /// The value whose storage holds `value`.
     pub fn base(&self, value: ValueId) -> ValueId {
-        match self.values[value].place {
-            Place::View(index) => self.windows[index].base,
+        match self.values[value].location {
+            Location::View(index) => self.windows[index].base,
             _ => value,
         }
     }
 
     /// The bytes of `value`, if it is a constant or a view of one.
     pub fn constant(&self, value: ValueId) -> Option<&[u8]> {
-        let Place::Constant(bits) = &self.values[self.base(value)].place else { return None };
+        let Location::Constant(bits) = &self.values[self.base(value)].location else { return None };
         Some(&bytemuck::bytes_of(bits)[..self.layout(value).span()])
     }
 
     /// The elements of its base that come before `value`.
     pub fn offset(&self, value: ValueId) -> usize {
-        match self.values[value].place {
-            Place::View(index) => self.windows[index].offset,
+        match self.values[value].location {
+            Location::View(index) => self.windows[index].offset,
             _ => 0,
         }
     }
@@ -221,9 +221,9 @@ impl Tables {
     }
 
     /// Adds a value that stands in for `original`.
-    fn add(&mut self, original: ValueId, ty: TensorType, place: Place) -> Result<ValueId> {
+    fn add(&mut self, original: ValueId, ty: TensorType, location: Location) -> Result<ValueId> {
         let origin = self.values[original].origin;
-        fallible::push(&mut self.values, Value { ty, place, origin })?;
+        fallible::push(&mut self.values, Value { ty, location, origin })?;
         Ok(self.values.len() - 1)
     }
 }

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use rustc_hash::{FxHashMap, FxHasher};
 
-use super::{Fusion, GraphKey, Place, Tables, ValueId};
+use super::{Fusion, GraphKey, Location, Tables, ValueId};
 use crate::error::Result;
 use crate::fallible;
 use crate::graph::{Binary, Number, Op, Unary};
@@ -66,7 +66,7 @@ impl<'a> Simplifier<'a> {
         let earlier = self.computed.entry(hasher.finish()).or_insert(id);
         // A pin has memory of its own to fill.
         let is_same = (self.last_write..id).contains(earlier)
-            && tables.values[id].place != Place::Pinned
+            && tables.values[id].location != Location::Pinned
             && self.key.entries[*earlier].op == Some(op)
             && tables.values[*earlier].ty == tables.values[id].ty
             && windows(*earlier).eq(windows(id));
@@ -108,9 +108,11 @@ pub(super) fn inline_constants(tables: &mut Tables, fusion: Fusion) -> Result<()
         operands.iter().for_each(|&operand| needs_memory[tables.base(operand)] = true);
     }
     let Tables { steps, values, .. } = tables;
-    steps.retain(|step| match (step.op, &mut values[step.result].place) {
-        (Op::Constant(number), place @ Place::Unplaced(_)) if !needs_memory[step.result] => {
-            *place = Place::Constant(number.to_bits());
+    steps.retain(|step| match (step.op, &mut values[step.result].location) {
+        (Op::Constant(number), location @ Location::Unallocated(_))
+            if !needs_memory[step.result] =>
+        {
+            *location = Location::Constant(number.to_bits());
             false
         }
         _ => true,

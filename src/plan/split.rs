@@ -1,6 +1,6 @@
 //! Hands the steps that a back end lacks to the CPU, and copies values between their memories.
 
-use super::{Place, Runner, Space, Step, Tables, Target, ValueId};
+use super::{Location, Runner, Space, Step, Tables, Target, ValueId};
 use crate::error::Result;
 use crate::fallible;
 use crate::graph::{Op, Operands, Window};
@@ -44,8 +44,8 @@ fn spare_copies(tables: &mut Tables) -> Result<()> {
     };
 
     // A value is copied if it is touched in both spaces. Leaves and pins stay in the back end's.
-    let resident = |place| usize::from(matches!(place, Place::Leaf | Place::Pinned));
-    let mut touches = fallible::collect(tables.values.iter().map(|v| [resident(v.place), 0]))?;
+    let resident = |location| usize::from(matches!(location, Location::Leaf | Location::Pinned));
+    let mut touches = fallible::collect(tables.values.iter().map(|v| [resident(v.location), 0]))?;
     let mut groups = Groups(fallible::collect(0..tables.steps.len())?);
     let mut light_maker = fallible::collect(tables.values.iter().map(|_| None))?;
     for (index, step) in tables.steps.iter().enumerate() {
@@ -118,7 +118,8 @@ fn insert_transfers(tables: &mut Tables) -> Result<()> {
             let mirror = match mirrors[base] {
                 Some(mirror) => mirror,
                 None => {
-                    let mirror = tables.add(base, tables.values[base].ty, Place::Unplaced(here))?;
+                    let mirror =
+                        tables.add(base, tables.values[base].ty, Location::Unallocated(here))?;
                     transfer(tables, base, mirror)?;
                     *mirrors[base].insert(mirror)
                 }
@@ -126,15 +127,17 @@ fn insert_transfers(tables: &mut Tables) -> Result<()> {
             *operand = rebased(tables, *operand, mirror)?;
         }
 
-        if let (Place::Unplaced(space), true) =
-            (&mut tables.values[written].place, written == step.result)
+        if let (Location::Unallocated(space), true) =
+            (&mut tables.values[written].location, written == step.result)
         {
             *space = here;
         }
         if home(tables, written) != here {
             let mirror = match mirrors[written] {
                 Some(mirror) => mirror,
-                None => tables.add(written, tables.values[written].ty, Place::Unplaced(here))?,
+                None => {
+                    tables.add(written, tables.values[written].ty, Location::Unallocated(here))?
+                }
             };
             mirrors[written] = Some(mirror);
             step.result = rebased(tables, step.result, mirror)?;
@@ -149,8 +152,8 @@ fn insert_transfers(tables: &mut Tables) -> Result<()> {
 }
 
 fn home(tables: &Tables, base: ValueId) -> Space {
-    match tables.values[base].place {
-        Place::Unplaced(space) => space,
+    match tables.values[base].location {
+        Location::Unallocated(space) => space,
         _ => Space::Own,
     }
 }
@@ -162,8 +165,8 @@ fn transfer(tables: &mut Tables, from: ValueId, to: ValueId) -> Result<()> {
 
 /// `value` as it lies in `base`, a copy of its own base.
 fn rebased(tables: &mut Tables, value: ValueId, base: ValueId) -> Result<ValueId> {
-    let Place::View(index) = tables.values[value].place else { return Ok(base) };
+    let Location::View(index) = tables.values[value].location else { return Ok(base) };
     let window = Window { base, ..tables.windows[index] };
     fallible::push(&mut tables.windows, window)?;
-    tables.add(value, window.layout.ty, Place::View(tables.windows.len() - 1))
+    tables.add(value, window.layout.ty, Location::View(tables.windows.len() - 1))
 }

@@ -38,8 +38,8 @@ fn view(graph: &mut Graph, view: View, x: NodeId) -> NodeId {
 fn describe(plan: &Plan) -> Vec<String> {
     let describe_step = |step: &Step| {
         let ops = std::iter::once(step.op.name()).chain(step.stages.iter().map(|s| s.op.name()));
-        let star = |id: ValueId| match plan.tables.values[id].place {
-            Place::Unplaced(_) => "",
+        let star = |id: ValueId| match plan.tables.values[id].location {
+            Location::Unallocated(_) => "",
             _ => "*",
         };
         let parts = ops.zip(step.results()).map(|(op, id)| format!("{op}{}", star(id)));

@@ -20,4 +20,4 @@ pub use host::without_signals;
 pub(crate) use host::{file_size_limit, fork_count, spawn_background};
 pub(crate) use memory::{HUGE_PAGE, free_and_total_memory, give_back_pages, prefer_huge_pages};
 pub use reservation::Reservation;
-pub use shared::{Shared, Turn};
+pub use shared::{Shared, SharedGuard};

@@ -9,7 +9,7 @@ use crate::error::{Result, error};
 
 /// A value, usually a [`Session`](crate::Session), that threads use in turn.
 ///
-/// If some thread holds the turn when the process forks, the child's copy is half-changed and
+/// If some thread holds the lock when the process forks, the child's copy is half-changed and
 /// its holder is gone, so the child gets an error. Otherwise the child carries on with its copy.
 #[derive(Debug)]
 pub struct Shared<T> {
@@ -21,7 +21,7 @@ pub struct Shared<T> {
 
 /// Exclusive use of a [`Shared`] value, until this is dropped.
 #[derive(Debug)]
-pub struct Turn<'a, T>(MutexGuard<'a, T>);
+pub struct SharedGuard<'a, T>(MutexGuard<'a, T>);
 
 const SOUND: u64 = 0;
 const EXAMINING: u64 = 1;
@@ -37,13 +37,13 @@ impl<T> Shared<T> {
         Self { value: Some(Mutex::new(value)), verdict: AtomicU64::new(in_this_process(SOUND)) }
     }
 
-    /// Waits for the turn.
-    pub fn lock(&self) -> Result<Turn<'_, T>> {
+    /// Waits for the lock.
+    pub fn lock(&self) -> Result<SharedGuard<'_, T>> {
         // The pauses grow slowly, so a short wait is not much longer than it has to be.
         let mut pause = interrupt::POLL / 100;
         loop {
-            if let Some(turn) = self.try_lock()? {
-                return Ok(turn);
+            if let Some(guard) = self.try_lock()? {
+                return Ok(guard);
             } else if !interrupt::must_poll()? {
                 return self.lock_briefly();
             }
@@ -52,16 +52,16 @@ impl<T> Shared<T> {
         }
     }
 
-    /// Waits for the turn, and nothing cuts that short. It is for values that no one holds long.
-    pub(crate) fn lock_briefly(&self) -> Result<Turn<'_, T>> {
+    /// Waits for the lock, and nothing cuts that short. It is for values that no one holds long.
+    pub(crate) fn lock_briefly(&self) -> Result<SharedGuard<'_, T>> {
         self.survived_forks()?;
         // A panic leaves a session usable: results are marked unreadable before a run starts.
         let guard = self.mutex().lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(Turn(guard))
+        Ok(SharedGuard(guard))
     }
 
-    /// Takes the turn if no one has it.
-    pub fn try_lock(&self) -> Result<Option<Turn<'_, T>>> {
+    /// Takes the lock if no one has it.
+    pub fn try_lock(&self) -> Result<Option<SharedGuard<'_, T>>> {
         self.survived_forks()?;
         Ok(self.if_free())
     }
@@ -70,10 +70,10 @@ impl<T> Shared<T> {
         self.value.as_ref().expect("the value is present")
     }
 
-    fn if_free(&self) -> Option<Turn<'_, T>> {
+    fn if_free(&self) -> Option<SharedGuard<'_, T>> {
         match self.mutex().try_lock() {
-            Ok(guard) => Some(Turn(guard)),
-            Err(TryLockError::Poisoned(poisoned)) => Some(Turn(poisoned.into_inner())),
+            Ok(guard) => Some(SharedGuard(guard)),
+            Err(TryLockError::Poisoned(poisoned)) => Some(SharedGuard(poisoned.into_inner())),
             Err(TryLockError::WouldBlock) => None,
         }
     }
@@ -114,8 +114,8 @@ impl<T> Drop for Shared<T> {
     }
 }
 
-impl<T> Turn<'_, T> {
-    /// Gives up the turn until `condition` may have been signalled, or the wait is cut short.
+impl<T> SharedGuard<'_, T> {
+    /// Gives up the lock until `condition` may have been signalled, or the wait is cut short.
     pub(crate) fn wait(self, condition: &Condvar) -> (Self, Result<()>) {
         let guard = match interrupt::must_poll() {
             Err(error) => return (self, Err(error)),
@@ -129,7 +129,7 @@ impl<T> Turn<'_, T> {
     }
 }
 
-impl<T> Deref for Turn<'_, T> {
+impl<T> Deref for SharedGuard<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -137,7 +137,7 @@ impl<T> Deref for Turn<'_, T> {
     }
 }
 
-impl<T> DerefMut for Turn<'_, T> {
+impl<T> DerefMut for SharedGuard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         &mut self.0
     }

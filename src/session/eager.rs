@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::run::place_of;
+use super::run::describe;
 use super::{Session, Tensor, Workspace};
 use crate::backend::bindings::{Address, Arenas, Bindings, SCRATCH, UNPACKED, grow};
 use crate::backend::executable::{Executable, Grain};
 use crate::backend::memory::{Array, BufferType, Memory};
 use crate::error::{Result, ensure};
 use crate::graph::{NodeId, Source, View, Window};
-use crate::plan::{Order, Place, Value, ValueId};
+use crate::plan::{Location, Order, Value, ValueId};
 use crate::process::{StandardFloats, interrupt};
 use crate::tensor::{Layout, TensorType};
 
@@ -38,7 +38,7 @@ struct Computed {
     leaves: Vec<Option<ValueId>>,
     /// By entry of the graph key: where it is, and how an error names it.
     addresses: Vec<Address>,
-    places: Vec<String>,
+    names: Vec<String>,
     /// During a call, the memory of the operands and then of the results.
     slots: Vec<Option<Arc<dyn Memory>>>,
     /// Each with its entry of the graph key.
@@ -84,7 +84,7 @@ impl Session {
         let tables = executable.plan.tables();
         let slot = |id: &NodeId| inputs.iter().chain(&roots).position(|own| own == id);
         let is_provided = |(id, value): (&NodeId, &Value)| {
-            !matches!(value.place, Place::Leaf | Place::Pinned) || slot(id).is_some()
+            !matches!(value.location, Location::Leaf | Location::Pinned) || slot(id).is_some()
         };
         ensure!(
             self.buffer_type().is_host()
@@ -106,7 +106,7 @@ impl Session {
             work: key.work,
             leaves: inputs.iter().map(entry).collect(),
             addresses: owners.iter().map(address).collect(),
-            places: owners.iter().map(|&id| place_of(&self.graph, id)).collect(),
+            names: owners.iter().map(|&id| describe(&self.graph, id)).collect(),
             slots: vec![None; inputs.len() + roots.len()],
             results,
             own: is_light.then(Arenas::default),
@@ -181,7 +181,7 @@ impl Computed {
         grow(&mut arenas[SCRATCH], scratch.max().unwrap_or(0), &host)?;
         for &(entry, ty) in &self.results {
             let memory =
-                host.cached(ty.bytes()).map_err(|error| error.within(&self.places[entry]))?;
+                host.cached(ty.bytes()).map_err(|error| error.within(&self.names[entry]))?;
             self.slots[self.addresses[entry].slot] = Some(memory);
         }
 
@@ -189,7 +189,7 @@ impl Computed {
         let (tables, addresses, slots) = (plan.tables(), &self.addresses, &mut self.slots);
         let mut bindings = Bindings { tables, addresses, slots, arenas, busy_with: None };
         self.executable.run(&mut bindings).map_err(|error| match bindings.busy_with {
-            Some(value) => error.within(&self.places[tables.values[value].origin]),
+            Some(value) => error.within(&self.names[tables.values[value].origin]),
             None => error,
         })?;
 

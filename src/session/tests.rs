@@ -8,7 +8,7 @@ use crate::backend::cpu::Cpu;
 use crate::backend::memory::Array;
 use crate::backend::reference::Reference;
 use crate::backend::{Bindings, Operation, Program};
-use crate::plan::{Fusion, Place, Plan, Space};
+use crate::plan::{Fusion, Location, Plan, Space};
 use crate::tensor::{DType, Random};
 
 /// Runs another back end a step at a time. It works out for itself which bytes are still needed.
@@ -48,7 +48,7 @@ impl Program for Stepwise {
             for value in past.iter().flat_map(|step| step.results()) {
                 let mut reads = future.iter().flat_map(|step| step.reads());
                 let needed = reads.any(|read| tables.base(read) == value);
-                if needed && let Place::Arena(_, offset) = tables.values[value].place {
+                if needed && let Location::Arena(_, offset) = tables.values[value].location {
                     arena.get(offset, &mut bytes[offset..][..tables.values[value].ty.bytes()])?;
                 }
             }

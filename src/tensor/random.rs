@@ -126,7 +126,7 @@ impl Random {
     }
 }
 
-/// Which values a dropout keeps. It is a function of each value's place, so that every back end and
+/// Which values a dropout keeps. It is a function of each value's position, so that every back end and
 /// any number of threads agree. Checkpoints rely on it never changing.
 #[derive(Debug, Clone, Copy)]
 pub struct Mask {

@@ -103,7 +103,7 @@ pub fn conv(
 
     let filters = Matrix::dense(weight.dtype(), shape[0] / groups, shape[1..].iter().product());
     let columns = match windows.are_pixels() {
-        true => Weights::Matrix(Matrix::dense(DType::F32, filters.columns, windows.places())),
+        true => Weights::Matrix(Matrix::dense(DType::F32, filters.columns, windows.positions())),
         false => Weights::Windows(windows),
     };
 

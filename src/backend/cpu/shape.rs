@@ -54,7 +54,7 @@ pub fn slice_add(
     let (axis, shape) = (axis.index(result.shape().len()), result.shape());
     let start = start.try_into().unwrap_or_else(|_| shape[axis].saturating_add_signed(start));
     let mut axes = Axis::all(part.shape(), [part.strides(), result.strides()]);
-    // A slice of one place may have any step, and an empty one any start.
+    // A slice of one position may have any step, and an empty one any start.
     axes[axis].strides[1] *= step.min(shape[axis]);
     let offset = start.saturating_mul(result.strides()[axis]).min(shape.elements());
     Box::new(SliceAdd { cpu, base: transfer(base, result), offset, part: Walk::new(&axes) })

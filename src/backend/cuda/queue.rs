@@ -34,7 +34,7 @@ pub struct Graph(&'static Gpu, Handle<CUgraphExec>);
 /// Which launch failed, counted from 0, where, and with which bits.
 pub struct Fault {
     pub launch: usize,
-    pub place: usize,
+    pub position: usize,
     pub value: u32,
 }
 
@@ -93,7 +93,7 @@ impl Queue {
         }
         let Some(launch) = (words[0] as usize).checked_sub(1) else { return Ok(None) };
         self.fault.zero(size_of_val(&words))?;
-        Ok(Some(Fault { launch, place: (!words[1] >> 32) as usize, value: !words[1] as u32 }))
+        Ok(Some(Fault { launch, position: (!words[1] >> 32) as usize, value: !words[1] as u32 }))
     }
 }
 

@@ -213,12 +213,12 @@ impl Argument for Guard {
 
 impl Failure {
     /// The error that the host gives for the same values.
-    pub fn explain(self, Fault { place, value, .. }: Fault) -> Error {
+    pub fn explain(self, Fault { position, value, .. }: Fault) -> Error {
         let on_host = match self {
             Self::Arithmetic => return Error::integer_overflow(),
             Self::Division => return Error::integer_division(),
             Self::Conversion(dtype) => return Error::cast_overflow(dtype),
-            Self::Index(indices) => indices.check(&[value as i32], place),
+            Self::Index(indices) => indices.check(&[value as i32], position),
             Self::Quantizing(dtype) => {
                 let values = [f32::from_bits(value); blocks::STRIP];
                 blocks::quantize(dtype, &values, &mut vec![0; dtype.block_bytes()])

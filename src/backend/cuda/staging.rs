@@ -1,5 +1,5 @@
 //! A graph holds its addresses, but a function's arguments and results lie elsewhere on each call.
-//! Small values that move are given a place in the scratch, and copied in or out around the graph.
+//! Small values that move get a fixed address in the scratch, and are copied around the graph.
 #![allow(unsafe_code)]
 
 use cudarc::driver::sys;
@@ -24,7 +24,7 @@ struct Staged {
     index: usize,
     /// Where it really is in the run at hand, and where the kernels find it.
     address: u64,
-    place: u64,
+    fixed: u64,
 }
 
 impl Staging {
@@ -47,7 +47,7 @@ impl Staging {
                 self.staged.truncate(kept);
                 break;
             }
-            fallible::push(&mut self.staged, Staged { index, address: 0, place: 0 })?;
+            fallible::push(&mut self.staged, Staged { index, address: 0, fixed: 0 })?;
         }
         Ok(())
     }
@@ -56,10 +56,10 @@ impl Staging {
         self.staged.iter().map(|staged| room(&values[staged.index])).sum()
     }
 
-    /// Gives the staged values places from `start`, and puts those among the addresses.
+    /// Gives the staged values addresses from `start`, and puts those among the addresses.
     pub fn redirect(&mut self, values: &[Value], addresses: &mut [u64], mut start: u64) {
         for staged in &mut self.staged {
-            staged.place = start;
+            staged.fixed = start;
             staged.address = std::mem::replace(&mut addresses[base(staged.index)], start);
             start += room(&values[staged.index]) as u64;
         }
@@ -71,10 +71,10 @@ impl Staging {
     /// The memory that was [redirected](Self::redirect) must be valid until the stream has finished.
     pub unsafe fn copy(&self, values: &[Value], which: Use, stream: &Stream) -> Result<()> {
         let mut chosen = self.staged.iter().filter(|staged| values[staged.index].used == which);
-        chosen.try_for_each(|&Staged { index, address, place }| {
+        chosen.try_for_each(|&Staged { index, address, fixed }| {
             let (to, from) = match which {
-                Use::Read => (place, address),
-                _ => (address, place),
+                Use::Read => (fixed, address),
+                _ => (address, fixed),
             };
             // SAFETY: the caller's promise.
             unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, values[index].bytes, stream.raw()) }

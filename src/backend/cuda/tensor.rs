@@ -80,7 +80,7 @@ impl Tensor {
         Ok(Self { layout: self.layout.restrided(Shape::new(&lengths)?, stride), ..*self })
     }
 
-    /// `count` places along `axis`, from `start` and `step` apart.
+    /// `count` positions along `axis`, from `start` and `step` apart.
     pub fn slice(&self, axis: usize, start: usize, step: usize, count: usize) -> Result<Self> {
         let strides = self.layout.strides();
         let stride = |at: usize| strides[at] * if at == axis && count > 1 { step } else { 1 };

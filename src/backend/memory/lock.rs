@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::{Buffer, BufferType, Fetch, HostMemory, Memory, PLAIN_COPY};
 use crate::error::{Result, ensure};
-use crate::process::{Caller, Turn, fork_count};
+use crate::process::{Caller, SharedGuard, fork_count};
 
 static IMPLICIT_COPIES: AtomicUsize = AtomicUsize::new(0);
 
@@ -211,7 +211,7 @@ impl Buffer {
     }
 
     /// Waits until `access` can be given.
-    fn wait_for(&self, access: Access) -> Result<Turn<'_, State>> {
+    fn wait_for(&self, access: Access) -> Result<SharedGuard<'_, State>> {
         let (mut state, alone) = (self.state()?, access != Access::Read);
         let arrival = state.round;
         loop {
@@ -257,7 +257,7 @@ impl Buffer {
         }
     }
 
-    pub(super) fn state(&self) -> Result<Turn<'_, State>> {
+    pub(super) fn state(&self) -> Result<SharedGuard<'_, State>> {
         let mut state = self.0.state.lock_briefly()?;
         if std::mem::replace(&mut state.forks, fork_count()) != fork_count() {
             let is_other = |holder| holder != Caller::current();

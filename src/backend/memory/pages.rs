@@ -13,7 +13,9 @@ use once_cell::race::OnceBox;
 use super::allocator::{CachingAllocator, Limits};
 use super::mapping::Mapping;
 use crate::error::{Result, error};
-use crate::process::{HUGE_PAGE, Shared, Turn, give_back_pages, has_room_for, prefer_huge_pages};
+use crate::process::{
+    HUGE_PAGE, Shared, SharedGuard, give_back_pages, has_room_for, prefer_huge_pages,
+};
 
 const CACHE_LINE: usize = 64;
 
@@ -178,7 +180,7 @@ impl Drop for Pages {
 }
 
 /// The host's caching allocator. No one waits for it, so neither a fork nor a collector can hang.
-fn cache() -> Option<Turn<'static, CachingAllocator<Pages>>> {
+fn cache() -> Option<SharedGuard<'static, CachingAllocator<Pages>>> {
     static CACHE: OnceBox<Shared<CachingAllocator<Pages>>> = OnceBox::new();
     CACHE.get_or_init(|| Box::new(Shared::new(CachingAllocator::new(KEPT)))).try_lock().ok()?
 }

@@ -92,7 +92,7 @@ pub fn backward(
 struct Scores<'a> {
     q: &'a Operand<'a>,
     k: &'a Operand<'a>,
-    /// From a place along the axes before the queries' heads to one along the keys'.
+    /// From a position along the axes before the queries' heads to one along the keys'.
     batch: Layout,
     mask: Option<Operand<'a>>,
     pages: Option<Operand<'a>>,
@@ -135,7 +135,7 @@ impl<'a> Scores<'a> {
     /// The tokens of the packed sequence that `query` is in, or none if it comes after the last.
     fn sequence(lengths: &Operand, query: usize, tokens: usize) -> Range<usize> {
         let mut all = (0..lengths.shape().elements()).scan(0, |end, index| {
-            let start = std::mem::replace(end, tokens.min(*end + lengths.place_at(index)));
+            let start = std::mem::replace(end, tokens.min(*end + lengths.offset_at(index)));
             Some(start..*end)
         });
         all.find(|own| own.contains(&query)).unwrap_or(query..query)
@@ -151,7 +151,7 @@ impl<'a> Scores<'a> {
         let pages = self.pages.as_ref().map(|table| (table, table.shape().length_from_end(0)));
         let row_of = move |key: usize| {
             let paged = |(table, count): (&Operand, usize)| {
-                table.place_at(item * count + key / PAGE_LEN) * PAGE_LEN + key % PAGE_LEN
+                table.offset_at(item * count + key / PAGE_LEN) * PAGE_LEN + key % PAGE_LEN
             };
             first + pages.map_or(key, paged)
         };

@@ -24,13 +24,13 @@ impl<'a> Windows<'a> {
     }
 
     /// How many windows fit along an axis.
-    fn places(&self, axis: usize) -> usize {
+    fn positions(&self, axis: usize) -> usize {
         let extent = (self.kernel[axis] - 1) * self.dilation[axis] + 1;
         (self.image[axis] + 2 * self.padding[axis] - extent) / self.stride[axis] + 1
     }
 
     fn count(&self) -> usize {
-        self.places(0) * self.places(1)
+        self.positions(0) * self.positions(1)
     }
 
     fn taps(&self) -> usize {
@@ -39,7 +39,7 @@ impl<'a> Windows<'a> {
 
     /// Where a window starts in the padded image.
     fn corner(&self, window: usize) -> [usize; 2] {
-        let across = self.places(1);
+        let across = self.positions(1);
         [window / across * self.stride[0], window % across * self.stride[1]]
     }
 

@@ -1,4 +1,4 @@
-//! Ops that take indices as data, by their definitions. A row is one place along the first axis.
+//! Ops that take indices as data, by their definitions. A row is one position along the first axis.
 
 use std::iter::once;
 
@@ -8,12 +8,12 @@ use crate::tensor::Shape;
 
 pub fn get_rows(table: &Operand, indices: &Operand, out: &mut Output) -> Result<()> {
     let width = row_width(table.shape());
-    out.fill(|index| table.at(indices.place_at(index / width) * width + index % width))
+    out.fill(|index| table.at(indices.offset_at(index / width) * width + index % width))
 }
 
 pub fn take_along(x: &Operand, indices: &Operand, out: &mut Output) -> Result<()> {
     let [n, k] = [x, indices].map(|x| x.shape().length_from_end(0));
-    out.fill(|index| x.at(index / k * n + indices.place_at(index)))
+    out.fill(|index| x.at(index / k * n + indices.offset_at(index)))
 }
 
 pub fn put_along(
@@ -32,7 +32,7 @@ pub fn index_add(
     out: &mut Output,
 ) -> Result<()> {
     (0..base.shape()[0]).try_for_each(|row| {
-        let naming = (0..indices.shape().elements()).filter(|&at| indices.place_at(at) == row);
+        let naming = (0..indices.shape().elements()).filter(|&at| indices.offset_at(at) == row);
         let terms = once((1.0, base, row)).chain(naming.map(|at| (1.0, rows, at)));
         out.set_weighted_sum(row, row_width(base.shape()), terms)
     })
@@ -55,19 +55,19 @@ fn along<'a>(
     let [n, k] = [base, indices].map(|x| x.shape().length_from_end(0));
     out.fill(|index| base.at(index))?;
     (0..values.shape().elements())
-        .try_for_each(|at| change(out, at / k * n + indices.place_at(at), values.at(at)))
+        .try_for_each(|at| change(out, at / k * n + indices.offset_at(at), values.at(at)))
 }
 
 pub fn set_rows(indices: &Operand, rows: &Operand, out: &mut Output) -> Result<()> {
     let (width, block) = (row_width(&out.shape()), out.dtype().block_len());
     if block > 1 {
         for index in (0..rows.shape().elements()).step_by(block) {
-            rows.copy_block(index, out, indices.place_at(index / width) * width + index % width);
+            rows.copy_block(index, out, indices.offset_at(index / width) * width + index % width);
         }
         return Ok(());
     }
     (0..rows.shape().elements()).try_for_each(|index| {
-        out.set(indices.place_at(index / width) * width + index % width, rows.at(index))
+        out.set(indices.offset_at(index / width) * width + index % width, rows.at(index))
     })
 }
 

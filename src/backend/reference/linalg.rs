@@ -27,7 +27,7 @@ pub fn routed_linear(
     out: &mut Output,
 ) -> Result<()> {
     let n = weight.shape()[1];
-    out.fill(|at| dot(x.row(at / n), weight.row(indices.place_at(at / n) * n + at % n)))
+    out.fill(|at| dot(x.row(at / n), weight.row(indices.offset_at(at / n) * n + at % n)))
 }
 
 pub fn routed_linear_backward(
@@ -38,7 +38,7 @@ pub fn routed_linear_backward(
 ) -> Result<()> {
     let [experts, n, k] = [0, 1, 2].map(|axis| out.shape()[axis]);
     (0..experts * n).try_for_each(|row| {
-        let routed = (0..indices.shape().elements()).filter(|&at| indices.place_at(at) == row / n);
+        let routed = (0..indices.shape().elements()).filter(|&at| indices.offset_at(at) == row / n);
         out.set_weighted_sum(row, k, routed.map(|at| (gradient.at(at * n + row % n), x, at)))
     })
 }

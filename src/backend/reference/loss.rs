@@ -47,7 +47,7 @@ fn weights<'a>(
     let (classes, targets) = (x.shape().length_from_end(0), *targets);
     (0..classes).map(move |class| match targets.dtype() {
         DType::I32 => {
-            (!is_ignored(&targets, row, ignored) && targets.place_at(row) == class).into()
+            (!is_ignored(&targets, row, ignored) && targets.offset_at(row) == class).into()
         }
         _ => targets.at(row * classes + class),
     })

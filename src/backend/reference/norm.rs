@@ -5,7 +5,7 @@ use super::{Operand, Output};
 use crate::error::Result;
 use crate::graph::Norm;
 
-/// In a mask, it hides a place, whatever that holds.
+/// In a mask, it hides a position, whatever that holds.
 pub const HIDDEN: f64 = f64::NEG_INFINITY;
 
 pub fn softmax(

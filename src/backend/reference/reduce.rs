@@ -14,7 +14,7 @@ pub fn reduce(op: Reduction, x: &Operand, axes: Axes, out: &mut Output) -> Resul
     let (count, is_integer) =
         (x.shape().elements() / out.shape().elements(), out.dtype() == DType::I32);
     out.fill(|index| {
-        let value = |place: usize| x.at(index * count + place);
+        let value = |position: usize| x.at(index * count + position);
         let values = (0..count).map(value);
         match op {
             // A long sum of integers could pass what an f64 holds exactly, and come back.
@@ -37,8 +37,8 @@ pub fn scan(product: bool, x: &Operand, axis: Axis, reverse: bool, out: &mut Out
     for line in 0..shape.elements() / len {
         let mut total = f64::from(product);
         for step in 0..len {
-            let place = if reverse { len - 1 - step } else { step };
-            let index = (line / inner * len + place) * inner + line % inner;
+            let position = if reverse { len - 1 - step } else { step };
+            let index = (line / inner * len + position) * inner + line % inner;
             total = if product { total * x.at(index) } else { total + x.at(index) };
             out.set(index, total)?;
         }
@@ -50,17 +50,17 @@ pub fn sum_squares(x: &Operand, out: &mut Output) -> Result<()> {
     out.set(0, sum((0..x.shape().elements()).map(|index| x.at(index).powi(2))))
 }
 
-/// Keeps each row of the result sorted, as the places of `x` are inserted one by one.
+/// Keeps each row of the result sorted, as the positions of `x` are inserted one by one.
 pub fn top_k(x: &Operand, descending: bool, out: &mut Output) -> Result<()> {
     let (n, k) = (x.shape().length_from_end(0), out.shape().length_from_end(0));
     let precedes = |a, b| if descending { exceeds(a, b) } else { exceeds(b, a) };
     for (row, best) in out.integers().chunks_mut(k).enumerate() {
-        for (place, value) in x.row(row).enumerate() {
+        for (position, value) in x.row(row).enumerate() {
             let stays_ahead = |&held: &i32| !precedes(value, x.at(row * n + held as usize));
-            let rank = best[..place.min(k)].partition_point(stays_ahead);
+            let rank = best[..position.min(k)].partition_point(stays_ahead);
             if rank < k {
-                best.copy_within(rank..place.min(k - 1), rank + 1);
-                best[rank] = place as i32;
+                best.copy_within(rank..position.min(k - 1), rank + 1);
+                best[rank] = position as i32;
             }
         }
     }

@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::graph::Axis;
 
 pub fn concat(parts: &[Operand], axis: Axis, out: &mut Output) -> Result<()> {
-    // For each place along the axes before `axis`, the parts give one block each, in turn.
+    // For each position along the axes before `axis`, the parts give one block each, in turn.
     let axis = axis.index(out.shape().len());
     let block = |shape: &[usize]| shape[axis..].iter().product::<usize>();
     let (whole, mut start) = (block(&out.shape()), 0);
@@ -33,8 +33,8 @@ pub fn slice_add(
     let start = start.try_into().unwrap_or_else(|_| length - start.unsigned_abs());
     out.fill(|index| base.at(index))?;
     (0..part.shape().elements()).try_for_each(|index| {
-        let (outer, place) = (index / inner / count, start + index / inner % count * step);
-        out.add((outer * length + place) * inner + index % inner, part.at(index))
+        let (outer, position) = (index / inner / count, start + index / inner % count * step);
+        out.add((outer * length + position) * inner + index % inner, part.at(index))
     })
 }
 

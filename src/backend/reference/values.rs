@@ -44,11 +44,11 @@ impl<'a> Operand<'a> {
     }
 
     /// The value of an index or a length, which is known to be in range.
-    pub fn place_at(&self, index: usize) -> usize {
+    pub fn offset_at(&self, index: usize) -> usize {
         self.at(index) as usize
     }
 
-    /// The values along the last axis, at one place along all the others.
+    /// The values along the last axis, at one position along all the others.
     pub fn row(&self, row: usize) -> impl Iterator<Item = f64> + Clone + use<'a> {
         let mut read = self.dtype().reader(self.bytes);
         let (length, stride) = self.layout.axes().next_back().unwrap_or((1, 0));

@@ -14,7 +14,7 @@ use super::values;
 use crate::capi::errors::{or_zero, status};
 use crate::capi::pointer;
 use crate::error::{Result, ensure};
-use crate::process::{Shared, Turn};
+use crate::process::{Shared, SharedGuard};
 
 struct Events {
     file: File,
@@ -22,7 +22,7 @@ struct Events {
     opened: Instant,
 }
 
-fn current() -> Result<Turn<'static, Option<Events>>> {
+fn current() -> Result<SharedGuard<'static, Option<Events>>> {
     static EVENTS: OnceBox<Shared<Option<Events>>> = OnceBox::new();
     EVENTS.get_or_init(|| Box::new(Shared::new(None))).lock_briefly()
 }

@@ -12,7 +12,7 @@ use crate::capi::errors::status;
 use crate::capi::graph::build;
 use crate::capi::{pointer, table, tnn_session, tnn_tensor};
 use crate::error::{Result, ensure, error};
-use crate::process::{Shared, Turn};
+use crate::process::{Shared, SharedGuard};
 use crate::tensor::{DType, TensorType};
 
 /// Bytes that have been attached to a session.
@@ -23,7 +23,7 @@ pub struct Region {
     file: Option<Arc<Mapping>>,
 }
 
-fn files() -> Result<Turn<'static, Vec<Weak<Mapping>>>> {
+fn files() -> Result<SharedGuard<'static, Vec<Weak<Mapping>>>> {
     static FILES: OnceBox<Shared<Vec<Weak<Mapping>>>> = OnceBox::new();
     FILES.get_or_init(|| Box::new(Shared::new(Vec::new()))).lock_briefly()
 }

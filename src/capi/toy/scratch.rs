@@ -165,7 +165,9 @@ pub extern "C" fn tnn_scratch_nan_count_f32(s: *mut tnn_session, n: c_int) -> c_
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_gelu_back_scratch(s: *mut tnn_session, n: c_int) {
     on_blocks(s, n, |s, [x, dh]| {
-        let dx = s.apply(Op::Unary(Unary::GeluSlope), [x]).and_then(|slope| s.mul(dh, slope))?;
+        let dx = s
+            .apply(Op::Unary(Unary::GeluSlope), [x])
+            .and_then(|derivative| s.mul(dh, derivative))?;
         Ok((dx, vec![(2, dx)]))
     });
 }

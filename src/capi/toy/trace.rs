@@ -11,7 +11,7 @@ use once_cell::race::OnceBox;
 use crate::capi::errors::{or_code, status};
 use crate::capi::pointer;
 use crate::error::{Result, ensure, error};
-use crate::process::{Shared, Turn};
+use crate::process::{Shared, SharedGuard};
 use crate::session::{PlanId, Session};
 use crate::{fallible, formats};
 
@@ -46,7 +46,7 @@ impl Trace {
     }
 }
 
-fn current() -> Result<Turn<'static, Option<Trace>>> {
+fn current() -> Result<SharedGuard<'static, Option<Trace>>> {
     static TRACE: OnceBox<Shared<Option<Trace>>> = OnceBox::new();
     TRACE.get_or_init(|| Box::new(Shared::new(None))).lock_briefly()
 }

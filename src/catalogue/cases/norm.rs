@@ -12,7 +12,7 @@ pub fn cases(c: &mut Cases) {
     gradient_cases(c, true);
 }
 
-/// A mask to add, which hides about a third of the places.
+/// A mask to add, which hides about a third of the positions.
 pub(super) fn mask(shape: &[usize]) -> Operand {
     floats(shape).map(|_, x| if x < -0.4 { -INF } else { x })
 }

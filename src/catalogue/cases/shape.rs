@@ -152,14 +152,15 @@ fn slice_add_cases(c: &mut Cases) {
     c.backward(1, |c| {
         c.close(
             [floats(&[9, 19]), ints(&[4], 0..9), ints(&[9, 3], 0..19)],
-            |s, [x, rows, places]| {
-                let mut total = s.take_along(x, places).and_then(|part| s.sum(part, &[], false))?;
+            |s, [x, rows, positions]| {
+                let mut total =
+                    s.take_along(x, positions).and_then(|part| s.sum(part, &[], false))?;
                 for start in 0..6 {
                     let part = s.slice(x, 0, start..start + 4)?;
                     let both = s.get_rows(x, rows).and_then(|rows| s.mul(rows, part))?;
                     total = s.add(total, both)?;
                 }
-                s.take_along(x, places)
+                s.take_along(x, positions)
                     .and_then(|last| s.sum(last, &[], false))
                     .and_then(|last| s.mul(total, last))
             },

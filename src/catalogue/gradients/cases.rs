@@ -179,12 +179,12 @@ fn composed(c: &mut Cases) {
     for (which, op) in ops.into_iter().enumerate() {
         c.close([apart(&[N, 4], 0.0)], move |s, [x]| op(s, x)).note(which);
     }
-    let places = ints(&[N, 2], 0..1).map(|index, _| (index % 4) as f64);
+    let positions = ints(&[N, 2], 0..1).map(|index, _| (index % 4) as f64);
     for op in [Session::scatter, Session::scatter_add] {
-        let operands = [floats(&[N, 4]), places.clone(), floats(&[N, 2])];
+        let operands = [floats(&[N, 4]), positions.clone(), floats(&[N, 2])];
         c.close(operands, move |s, [x, at, values]| op(s, x, at, values, 1));
     }
-    let operands = [floats(&[N, 5]), floats(&[4, 2, 5]), places, floats(&[4, 2])];
+    let operands = [floats(&[N, 5]), floats(&[4, 2, 5]), positions, floats(&[4, 2])];
     c.close(operands, |s, [x, weight, experts, bias]| s.routed_linear(x, weight, experts, bias));
 
     let image = || [floats(&[N, 4, 2, 5]), floats(&[4]), floats(&[4])];
@@ -257,7 +257,7 @@ fn conv(c: &mut Cases) {
         let operands = [floats(&[N, 4, 19]), floats(&[4, 4 / groups, 4])];
         c.close(operands, move |s, [x, w]| s.conv1d(x, w, None, line));
     }
-    // More filters than places.
+    // More filters than positions.
     c.close([floats(&[N, 4, 4, 2]), floats(&[12, 2, 2, 2])], |s, [x, w]| {
         s.conv2d(x, w, None, ConvOptions::default().groups(2))
     });

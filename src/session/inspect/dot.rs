@@ -3,7 +3,7 @@
 use super::text;
 use crate::backend::executable::{Executable, Grain};
 use crate::error::Result;
-use crate::plan::{Place, Runner};
+use crate::plan::{Location, Runner};
 use crate::process::Reservation;
 use crate::session::{PlanId, Session};
 
@@ -27,10 +27,10 @@ impl Session {
             // Graphviz would take an ampersand for the start of an entity.
             let rows = rows.iter().map(|row| text::quoted(&row.replace('&', "&amp;")));
             let label = rows.collect::<Vec<_>>().join(r#" + "\n" + "#);
-            let style = match value.place {
-                Place::Leaf => ", shape=oval",
-                Place::Pinned => ", peripheries=2",
-                Place::View(_) if node.work().0.is_none() => ", style=dashed",
+            let style = match value.location {
+                Location::Leaf => ", shape=oval",
+                Location::Pinned => ", peripheries=2",
+                Location::View(_) if node.work().0.is_none() => ", style=dashed",
                 _ => "",
             };
             lines.push(format!("n{entry} [label={label}{style}];"));

@@ -6,7 +6,7 @@ use super::text;
 use crate::backend::executable::{Executable, Grain};
 use crate::error::Result;
 use crate::graph::NodeId;
-use crate::plan::{Place, Runner, Space, Step, Tables};
+use crate::plan::{Location, Runner, Space, Step, Tables};
 use crate::process::Reservation;
 use crate::session::{PlanId, Session};
 
@@ -57,7 +57,7 @@ impl Session {
         let _memory = Reservation::for_items(tables.steps.len(), "for the summary")?;
         let count = |runner| tables.steps.iter().filter(|step| step.runner == runner).count();
         let results = tables.steps.iter().flat_map(Step::results);
-        let pins = results.filter(|&value| tables.values[value].place == Place::Pinned);
+        let pins = results.filter(|&value| tables.values[value].location == Location::Pinned);
         Ok(Summary {
             steps: tables.steps.iter().map(|step| self.summarize(tables, &owners, step)).collect(),
             fused: tables.steps.iter().map(|step| step.stages.len()).sum(),
@@ -78,8 +78,8 @@ impl Session {
         };
         let result = step.last_result();
         let stages = step.stages.iter().map(|stage| stage.op.name());
-        let ops = match (step.runner, tables.values[result].place) {
-            (Runner::Transfer, Place::Arena(Space::Host, _)) => "copy to host".into(),
+        let ops = match (step.runner, tables.values[result].location) {
+            (Runner::Transfer, Location::Arena(Space::Host, _)) => "copy to host".into(),
             (Runner::Transfer, _) => "copy to device".into(),
             _ => [step.op.name()].into_iter().chain(stages).collect::<Vec<_>>().join("+"),
         };

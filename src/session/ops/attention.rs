@@ -100,13 +100,13 @@ impl<T> AttentionOptions<T> {
         Self { bias: bias.into(), ..self }
     }
 
-    /// Sets how many of the keys are in use, as int32 data: one number, or one for each place along
+    /// Sets how many of the keys are in use, as int32 data: one number, or one for each position along
     /// the axes before the heads. The rest of a cache is never read, and costs nothing.
     pub fn length(self, length: impl Into<Option<T>>) -> Self {
         Self { length: length.into(), ..self }
     }
 
-    /// Sets a sliding window: a query sees only the keys that are less than `window` places from
+    /// Sets a sliding window: a query sees only the keys that are less than `window` positions from
     /// it, and the others cost nothing. Unless it is causal, query `i` stands at key `i`.
     pub fn window(self, window: impl Into<Option<usize>>) -> Self {
         Self { window: window.into(), ..self }

@@ -76,7 +76,7 @@ fn pool(op: Pooling, kernel: Pair, stride: Pair, padding: Pair) -> Result<Op> {
 
 impl Session {
     /// `x [.., channels, length]` and `weight [filters, channels / groups, size]` give
-    /// `[.., filters, places]`, plus `bias [filters]`.
+    /// `[.., filters, positions]`, plus `bias [filters]`.
     pub fn conv1d(
         &mut self,
         x: Tensor,
@@ -88,7 +88,7 @@ impl Session {
     }
 
     /// `x [.., channels, height, width]` and `weight [filters, channels / groups, rows, columns]`
-    /// give `[.., filters, places down, places across]`, plus `bias [filters]`.
+    /// give `[.., filters, positions down, positions across]`, plus `bias [filters]`.
     pub fn conv2d(
         &mut self,
         x: Tensor,
@@ -100,7 +100,7 @@ impl Session {
     }
 
     /// Every window of `x [.., channels, height, width]` as a column, as PyTorch's `unfold` has
-    /// it: `[.., channels * rows * columns, places]`. Groups make no difference.
+    /// it: `[.., channels * rows * columns, positions]`. Groups make no difference.
     pub fn im2col(
         &mut self,
         x: Tensor,

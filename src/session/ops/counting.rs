@@ -35,8 +35,8 @@ impl Array {
         let (shape, found) = (self.shape(), self.flat_nonzero()?.bytes()?);
         let (found, layout): (&[i32], _) = (cast_slice(&found), Layout::dense(self.ty()));
         Self::from_fn(&[found.len(), shape.len()], |index| {
-            let (place, axis) = (found[index / shape.len()] as usize, index % shape.len());
-            (place / layout.strides()[axis] % shape[axis]) as i32
+            let (position, axis) = (found[index / shape.len()] as usize, index % shape.len());
+            (position / layout.strides()[axis] % shape[axis]) as i32
         })
     }
 
@@ -90,8 +90,8 @@ impl Array {
             "bincount: the weights are {}, and the integers {ty}; give one weight for each",
             weights.ty()
         );
-        let places = classes.iter().map(|&class| class as usize);
-        totals("bincount", bins, places.zip(weights.bytes()?.numbers()))
+        let positions = classes.iter().map(|&class| class as usize);
+        totals("bincount", bins, positions.zip(weights.bytes()?.numbers()))
     }
 
     /// How many values lie in each of `bins` equal parts from `min` to `max`, as float32. If those

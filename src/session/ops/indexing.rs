@@ -1,4 +1,4 @@
-//! Ops that take int32 indices as data. A row is one place along the first axis. An index that is
+//! Ops that take int32 indices as data. A row is one position along the first axis. An index that is
 //! negative or too large makes the compute fail.
 
 use crate::error::Result;

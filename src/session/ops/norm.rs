@@ -32,7 +32,7 @@ impl<T> SoftmaxOptions<T> {
     }
 
     /// Sets a mask that broadcasts to the scores, and hides those where it is false or, as int32,
-    /// 0. A float mask is added, as a [`bias`](Self::bias) is. A place that is hidden, or has minus
+    /// 0. A float mask is added, as a [`bias`](Self::bias) is. A position that is hidden, or has minus
     /// infinity added, counts for nothing even if its score is NaN.
     pub fn mask(self, mask: impl Into<Option<T>>) -> Self {
         Self { mask: mask.into(), ..self }

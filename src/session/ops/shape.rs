@@ -38,7 +38,7 @@ pub fn copy_into(s: &mut Session, target: Tensor, source: Tensor) -> Result<Tens
 }
 
 impl Session {
-    /// A view of `range` along `axis`. Negative places count from the end, so `-1..` is the last.
+    /// A view of `range` along `axis`. Negative positions count from the end, so `-1..` is the last.
     /// A range that leaves the axis is an error.
     pub fn slice(
         &mut self,
@@ -49,7 +49,7 @@ impl Session {
         self.slice_by(x, axis, range, 1)
     }
 
-    /// A [`slice`](Self::slice) that takes every `step`-th place.
+    /// A [`slice`](Self::slice) that takes every `step`-th position.
     pub fn slice_by(
         &mut self,
         x: Tensor,

@@ -85,10 +85,10 @@ fn check_indices(
 
 /// Says which node, and so which op, an error arose at.
 pub fn blame(graph: &Graph, node: NodeId, error: Error) -> Error {
-    error.within(place_of(graph, node))
+    error.within(describe(graph, node))
 }
 
-pub fn place_of(graph: &Graph, node: NodeId) -> String {
+pub fn describe(graph: &Graph, node: NodeId) -> String {
     match graph[node].name() {
         Some(_) => format!("{} {}", graph[node].kind(), graph[node].label()),
         None => graph[node].label().to_string(),

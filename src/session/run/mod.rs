@@ -6,7 +6,7 @@ mod guard;
 mod route;
 
 use execute::provide;
-pub(super) use execute::{blame, execute, place_of, why_empty};
+pub(super) use execute::{blame, describe, execute, why_empty};
 pub(super) use route::Route;
 
 use super::cache::Ticket;

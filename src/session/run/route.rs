@@ -8,7 +8,7 @@ use crate::backend::memory::Buffer;
 use crate::error::Result;
 use crate::fallible;
 use crate::graph::NodeId;
-use crate::plan::{Place, Plan};
+use crate::plan::{Location, Plan};
 use crate::session::store::{SharedWeight, Store};
 
 pub struct Route {
@@ -66,15 +66,18 @@ impl Route {
                 continue;
             }
             let storage = (owner, value.ty.bytes());
-            match value.place {
-                Place::Pinned if computed[id] => fallible::push(&mut writes, storage)?,
-                Place::Pinned | Place::Leaf => fallible::push(&mut reads, storage)?,
-                Place::Arena(..) | Place::Unplaced(_) | Place::View(_) | Place::Constant(_) => {}
+            match value.location {
+                Location::Pinned if computed[id] => fallible::push(&mut writes, storage)?,
+                Location::Pinned | Location::Leaf => fallible::push(&mut reads, storage)?,
+                Location::Arena(..)
+                | Location::Unallocated(_)
+                | Location::View(_)
+                | Location::Constant(_) => {}
             }
         }
         let mut changes = Vec::new();
         for base in tables.steps.iter().flat_map(|step| step.writes()).map(|id| tables.base(id)) {
-            if matches!(tables.values[base].place, Place::Leaf | Place::Pinned) {
+            if matches!(tables.values[base].location, Location::Leaf | Location::Pinned) {
                 fallible::push(&mut changes, owners[base])?;
             }
         }

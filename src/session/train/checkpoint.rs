@@ -76,7 +76,7 @@ impl Checkpoint {
     }
 
     /// Adds an array that the run needs and the model does not, such as a scheduler's count or the
-    /// place in the data. Its name in the file is `tannin.state.OWNER.NAME`.
+    /// position in the data. Its name in the file is `tannin.state.OWNER.NAME`.
     pub fn state(mut self, owner: &str, name: &str, array: &Array) -> Self {
         self.state.push((format!("{STATE}{owner}.{name}"), array.clone()));
         self
@@ -230,7 +230,7 @@ impl Checkpoint {
         Ok(known)
     }
 
-    /// A run that went on without its scheduler, or from another place in its data, would differ
+    /// A run that went on without its scheduler, or from another position in its data, would differ
     /// with no sign of it.
     fn check_state(&self, file: &TensorFile) -> Result<()> {
         let saved: BTreeSet<_> = file.names().filter_map(state_owner).collect();

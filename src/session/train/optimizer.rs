@@ -226,8 +226,8 @@ impl Optimizer {
     fn write_lrs(&self, mut rates: impl Iterator<Item = f64> + Clone) -> Result<()> {
         rates.clone().try_for_each(|lr| check_amount("lr", lr))?;
         self.lr.buffer.write(self.lr.range(), |memory| {
-            let mut places = (0..).step_by(size_of::<f32>()).zip(&mut rates);
-            places.try_for_each(|(offset, lr)| memory.set(offset, &(lr as f32).to_ne_bytes()))
+            let mut offsets = (0..).step_by(size_of::<f32>()).zip(&mut rates);
+            offsets.try_for_each(|(offset, lr)| memory.set(offset, &(lr as f32).to_ne_bytes()))
         })
     }
 

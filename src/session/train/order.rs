@@ -1,4 +1,4 @@
-//! Which weight each place of an optimizer belongs to, so that no weight gets another's state.
+//! Which weight each position of an optimizer belongs to, so that no weight gets another's state.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -53,7 +53,7 @@ impl WeightOrder {
         Ok(())
     }
 
-    /// Remembers `weights`, unless one of them is known to have another place.
+    /// Remembers `weights`, unless one of them is known to have another position.
     pub fn adopt(&self, s: &Session, weights: &[Tensor]) -> Result<()> {
         let ids = weights.iter().map(|&weight| s.node(weight)).collect::<Result<Vec<_>>>()?;
         let (mut seen, mut repeated) = (BTreeSet::new(), BTreeSet::new());

@@ -20,9 +20,9 @@ impl Gate {
     pub const GELU: Self =
         Self { linear: SQRT_2 * FRAC_2_SQRT_PI, cubic: 0.044715 * SQRT_2 * FRAC_2_SQRT_PI };
 
-    /// The slopes at `x` and `-x` add up to 1, and at the negative one nothing overflows.
+    /// The derivatives at `x` and `-x` add up to 1, and at the negative one nothing overflows.
     #[inline(always)]
-    pub fn slopes<S: Simd, const N: usize>(self, simd: S, vectors: &mut [S::F32; N]) {
+    pub fn grads<S: Simd, const N: usize>(self, simd: S, vectors: &mut [S::F32; N]) {
         let (ops, x) = (simd.f32(), *vectors);
         let (mut low, mut square, mut u, mut rise, mut rest) = (x, x, x, x, x);
         stages! { i in N =>
@@ -52,7 +52,7 @@ pub(super) fn gelu_erf<S: Simd, const N: usize>(simd: S, x: &mut [S::F32; N]) {
     }
 }
 
-/// The slope at `x`, from the one at `-|x|`.
+/// The derivative at `x`, from the one at `-|x|`.
 #[inline(always)]
 fn mirrored<S: Simd>(simd: S, x: S::F32, low: S::F32) -> S::F32 {
     let ops = simd.f32();

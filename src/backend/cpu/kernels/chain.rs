@@ -99,9 +99,9 @@ impl Chain {
             self.fill_scalars(reads, registers);
             let registers = Disjoint::new(registers);
             for first in blocks.map(|block| block * BLOCK) {
-                let places = first..self.len.min(first + BLOCK);
+                let block = first..self.len.min(first + BLOCK);
                 // SAFETY: the pool gives out each block once.
-                verdict.note(unsafe { self.run_block(reads, results, &registers, places) });
+                verdict.note(unsafe { self.run_block(reads, results, &registers, block) });
             }
         });
         verdict.result()
@@ -135,15 +135,15 @@ impl Chain {
     }
 
     /// # Safety
-    /// Nothing else may touch the `registers`, or these `places` of the results.
+    /// Nothing else may touch the `registers`, or this `block` of the results.
     unsafe fn run_block(
         &self,
         reads: &[&[u8]],
         results: &[Option<Disjoint<u8>>],
         registers: &Disjoint<u8>,
-        places: Range<usize>,
+        block: Range<usize>,
     ) -> Outcome {
-        let (bytes, size) = (places.start * VALUE..places.end * VALUE, self.register_bytes());
+        let (bytes, size) = (block.start * VALUE..block.end * VALUE, self.register_bytes());
         let register = |index: usize| index * size..index * size + bytes.len();
         let home = |result: usize| match &results[result] {
             Some(stored) => (stored, bytes.clone()),
@@ -168,7 +168,7 @@ impl Chain {
                             None if walk.is_dense() => &reads[read][bytes.clone()],
                             None => {
                                 let to = registers.part(register(position));
-                                patch::gather(self.cpu.isa, walk, reads[read], places.clone(), to)
+                                patch::gather(self.cpu.isa, walk, reads[read], block.clone(), to)
                             }
                         },
                     };

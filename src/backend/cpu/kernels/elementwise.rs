@@ -79,7 +79,7 @@ pub fn run<const N: usize>(
     verdict.result()
 }
 
-/// Fills `out`, which starts at place `first` of the walk. Outlined for the sake of its buffers.
+/// Fills `out`, which starts at position `first` of the walk. Outlined for the sake of its buffers.
 #[inline(never)]
 fn in_blocks<const N: usize>(
     isa: Isa,
@@ -188,7 +188,7 @@ pub fn select(isa: Isa, significant: u32, operands: [&[u8]; 3], out: &mut [u8]) 
     Ok(())
 }
 
-/// `x`, times the factor that `mask` gives each place.
+/// `x`, times the factor that `mask` gives each position.
 pub fn dropout(cpu: Cpu, mask: Mask, x: &[f32], out: &mut [f32]) {
     cpu.for_each_part(width(cpu, out.len()), out, CHUNK, |offset, out| {
         with_simd!(cpu.isa, simd => simd.enter(#[inline(always)] move || {

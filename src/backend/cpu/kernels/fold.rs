@@ -13,10 +13,10 @@ pub(super) trait Fold {
 
     const NOTHING: Self::State;
 
-    /// The state of one value, at place 0.
+    /// The state of one value, at position 0.
     fn of(value: Self::Value) -> Self::State;
 
-    /// The state of the same values, `places` further on.
+    /// The state of the same values, `positions` further on.
     #[inline(always)]
     fn moved(state: Self::State, _places: usize) -> Self::State {
         state
@@ -24,12 +24,12 @@ pub(super) trait Fold {
 
     fn merge(a: Self::State, b: Self::State) -> Self::State;
 
-    /// The state of values from place 0 on. The compiler vectorises this if `merge` is exact.
+    /// The state of values from position 0 on. The compiler vectorises this if `merge` is exact.
     #[inline(always)]
     fn of_row(row: &[Self::Value]) -> Self::State {
         let mut state = Self::NOTHING;
-        for (place, &value) in row.iter().enumerate() {
-            state = Self::merge(state, Self::moved(Self::of(value), place));
+        for (position, &value) in row.iter().enumerate() {
+            state = Self::merge(state, Self::moved(Self::of(value), position));
         }
         state
     }
@@ -175,12 +175,12 @@ impl<T: Ranked> Fold for Max<T> {
     }
 }
 
-/// The state has a rank in its high half and the complement of a place in its low half, so the
-/// greatest state belongs to the first of the greatest values. Places are below 2^31.
+/// The state has a rank in its high half and the complement of a position in its low half, so the
+/// greatest state belongs to the first of the greatest values. Positions are below 2^31.
 pub(super) struct Argmax<T>(PhantomData<T>);
 
 impl<T> Argmax<T> {
-    pub fn place(state: i64) -> u32 {
+    pub fn position(state: i64) -> u32 {
         !(state as u32)
     }
 }
@@ -197,8 +197,8 @@ impl<T: Ranked> Fold for Argmax<T> {
     }
 
     #[inline(always)]
-    fn moved(state: i64, places: usize) -> i64 {
-        state - places as i64
+    fn moved(state: i64, positions: usize) -> i64 {
+        state - positions as i64
     }
 
     #[inline(always)]
@@ -208,6 +208,6 @@ impl<T: Ranked> Fold for Argmax<T> {
 
     #[inline(always)]
     fn finish(state: i64, _: f64) -> Result<u32, Overflow> {
-        Ok(Self::place(state))
+        Ok(Self::position(state))
     }
 }

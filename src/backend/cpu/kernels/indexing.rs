@@ -41,13 +41,14 @@ impl GetRows {
                 gather(table, self.stride, &indices[at], out);
             });
         }
-        for_each_stretch(cpu, out, walk.len, |row, places, out| {
+        for_each_stretch(cpu, out, walk.len, |row, positions, out| {
             let (origin, out) = (indices[row] as usize * self.stride, cast_slice_mut(out));
-            // The result starts `places.start` values before `out`.
-            let origin = [origin, places.start.wrapping_neg()];
+            // The result starts `positions.start` values before `out`.
+            let origin = [origin, positions.start.wrapping_neg()];
             // SAFETY: `out` is borrowed exclusively.
-            let outcome =
-                unsafe { self.row.run_part(cpu.isa, table, &Disjoint::new(out), origin, places) };
+            let outcome = unsafe {
+                self.row.run_part(cpu.isa, table, &Disjoint::new(out), origin, positions)
+            };
             outcome.expect("widening cannot overflow");
         });
     }
@@ -55,8 +56,8 @@ impl GetRows {
     /// [`run`](Self::run) for a dense table that only `fetch` can read.
     pub fn run_through(&self, cpu: Cpu, fetch: Fetch, indices: &[u32], out: &mut [u32]) {
         let (len, types, size) = (self.row.walk.len, self.row.types, self.row.types[0].size());
-        for_each_stretch(cpu, out, len, |row, places, out| {
-            let first = indices[row] as usize * len + places.start;
+        for_each_stretch(cpu, out, len, |row, positions, out| {
+            let first = indices[row] as usize * len + positions.start;
             if types[0] == types[1] {
                 return fetch(first * size, cast_slice_mut(out));
             }
@@ -85,22 +86,22 @@ impl SetRows {
         elementwise::width(cpu, self.sources.len * self.row.walk.len)
     }
 
-    /// Each place of the target belongs to one share of the work, which goes through all the
+    /// Each position of the target belongs to one share of the work, which goes through all the
     /// indices in order, so the last of any repeats stays. Shares take turns at the target's rows,
     /// or if those are long, take a part of each.
     pub fn run(&self, cpu: Cpu, rows: &[u8], indices: &[u32], target: &mut [u8]) -> Outcome {
         let (len, shares, verdict) = (self.row.walk.len, self.width(cpu), Verdict::default());
         let (by_turns, target) = (len < shares * CHUNK, Disjoint::new(target));
         cpu.pool.run(shares, shares, &|own, _| {
-            let places =
+            let positions =
                 if by_turns { 0..len } else { len * own.start / shares..len * own.end / shares };
             for (&index, source) in indices.iter().zip(self.sources.offsets()) {
                 let index = index as usize;
                 if !by_turns || own.contains(&(index % shares)) {
                     let origin = [source, index * self.stride];
-                    // SAFETY: no other share has these places of this row.
+                    // SAFETY: no other share has these positions of this row.
                     verdict.note(unsafe {
-                        self.row.run_part(cpu.isa, rows, &target, origin, places.clone())
+                        self.row.run_part(cpu.isa, rows, &target, origin, positions.clone())
                     });
                 }
             }
@@ -111,8 +112,8 @@ impl SetRows {
 
 /// From each row of `len` values, those that its `k` indices name.
 pub fn take_along(cpu: Cpu, [len, k]: [usize; 2], x: &[u32], indices: &[u32], out: &mut [u32]) {
-    for_each_stretch(cpu, out, k, |row, places, out| {
-        gather(&x[row * len..][..len], 1, &indices[row * k..][places], out);
+    for_each_stretch(cpu, out, k, |row, positions, out| {
+        gather(&x[row * len..][..len], 1, &indices[row * k..][positions], out);
     });
 }
 
@@ -175,7 +176,7 @@ fn gather(x: &[u32], stride: usize, indices: &[u32], out: &mut [u32]) {
 }
 
 /// Shares out a result whose rows have `len` values. Each call of `task` gets a row's number, some
-/// of its places, and that stretch of the result.
+/// of its positions, and that stretch of the result.
 fn for_each_stretch(
     cpu: Cpu,
     out: &mut [u32],

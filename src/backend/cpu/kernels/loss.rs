@@ -57,7 +57,7 @@ impl CrossEntropy {
             with_simd!(self.cpu.isa, simd => simd.enter(#[inline(always)] || {
                 for (row, out) in rows.zip(out.chunks_exact_mut(self.classes)) {
                     match self.target(targets, row) {
-                        Some(target) => slope(simd, self.row(x, row), target, gradient[row], out),
+                        Some(target) => row_grad(simd, self.row(x, row), target, gradient[row], out),
                         None => out.fill(0.0),
                     }
                 }
@@ -105,7 +105,7 @@ fn loss<S: Simd>(simd: S, x: &[f32], target: Target) -> f32 {
 }
 
 #[inline(always)]
-fn slope<S: Simd>(simd: S, x: &[f32], target: Target, gradient: f32, out: &mut [f32]) {
+fn row_grad<S: Simd>(simd: S, x: &[f32], target: Target, gradient: f32, out: &mut [f32]) {
     let (ops, (_, sum)) = (simd.f32(), exponentials(simd, x, Some(out)));
     let (total, weights) = match target {
         Target::Class(class) => {

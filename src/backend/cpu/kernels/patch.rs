@@ -59,7 +59,7 @@ impl Buffer {
 }
 
 impl<const N: usize> Patch<N> {
-    /// Pieces that fit a [`Buffer`], in row-major order. Long rows go singly, to be read in place.
+    /// Pieces that fit a [`Buffer`], in row-major order. Long rows go singly, to be read in position.
     pub(super) fn blocks(self) -> impl Iterator<Item = Self> {
         let single = self.rows.len == 1 || self.columns.len >= BLOCK / 8;
         self.pieces(if single { 1 } else { BLOCK / self.columns.len }, BLOCK)
@@ -71,18 +71,18 @@ impl<const N: usize> Patch<N> {
     }
 }
 
-/// The 4-byte values at some `places` of a walk through `from`. They are copied into `to` only if
+/// The 4-byte values at some `positions` of a walk through `from`. They are copied into `to` only if
 /// they are not dense where they are.
 pub(super) fn gather<'a>(
     isa: Isa,
     walk: &Walk<1>,
     from: &'a [u8],
-    places: Range<usize>,
+    positions: Range<usize>,
     to: &'a mut [u8],
 ) -> &'a [u8] {
     let mut done = 0;
-    for patch in walk.patches(places.clone()) {
-        if patch.len() == places.len() && patch.is_dense(0) {
+    for patch in walk.patches(positions.clone()) {
+        if patch.len() == positions.len() && patch.is_dense(0) {
             return &from[4 * patch.at[0]..][..to.len()];
         }
         // SAFETY: `to` is borrowed exclusively.
@@ -95,7 +95,7 @@ pub(super) fn gather<'a>(
 /// Copies `patch` from its first tensor to its second. Values have `size` bytes: 2 or 4.
 ///
 /// # Safety
-/// `to` must be writable, and nothing else may touch the patch's places in it.
+/// `to` must be writable, and nothing else may touch the patch's positions in it.
 pub(super) unsafe fn copy(isa: Isa, size: usize, from: &[u8], to: *mut [u8], patch: Patch<2>) {
     assert!(patch.span(0).end * size <= from.len() && patch.span(1).end * size <= to.len());
     assert!((from.as_ptr().addr() | to.addr()) & (size - 1) == 0);
@@ -114,11 +114,11 @@ pub(super) unsafe fn copy(isa: Isa, size: usize, from: &[u8], to: *mut [u8], pat
 }
 
 /// # Safety
-/// The patch must be in bounds on both sides, and nothing else may touch its places in `to`.
+/// The patch must be in bounds on both sides, and nothing else may touch its positions in `to`.
 #[inline(always)]
 unsafe fn copy_as<S: Simd, T: Copy>(simd: S, from: *const T, to: *mut T, patch: Patch<2>) {
     let Patch { rows, columns, .. } = patch;
-    // SAFETY: the caller's promise; every access is to a place of the patch.
+    // SAFETY: the caller's promise; every access is to a position of the patch.
     unsafe {
         match columns.strides {
             // A loop is only worth starting along the longer axis.
@@ -129,7 +129,7 @@ unsafe fn copy_as<S: Simd, T: Copy>(simd: S, from: *const T, to: *mut T, patch: 
             }
             [stride @ (0 | 1), 1] => {
                 for row in 0..rows.len {
-                    let [source, target] = patch.place(row, 0);
+                    let [source, target] = patch.position(row, 0);
                     let (from, to) = (from.add(source), to.add(target));
                     match stride {
                         0 => slice::from_raw_parts_mut(to.cast(), columns.len)
@@ -161,7 +161,7 @@ unsafe fn copy_as<S: Simd, T: Copy>(simd: S, from: *const T, to: *mut T, patch: 
 unsafe fn one_by_one<T: Copy>(from: *const T, to: *mut T, patch: Patch<2>) {
     for row in 0..patch.rows.len {
         for column in 0..patch.columns.len {
-            let [source, target] = patch.place(row, column);
+            let [source, target] = patch.position(row, column);
             // SAFETY: the caller's promise.
             unsafe { to.add(target).write(from.add(source).read()) };
         }

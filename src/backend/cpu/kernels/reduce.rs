@@ -1,6 +1,6 @@
 //! Reductions of a dense tensor over any of its axes.
 //!
-//! A unit of work is a tile of results over one segment of the reduced places. There are several
+//! A unit of work is a tile of results over one segment of the reduced positions. There are several
 //! segments only where there are too few tiles to share out. The shape alone fixes both, and with
 //! them the order of every sum.
 
@@ -125,30 +125,30 @@ impl Reduce {
         finish(totals, out)
     }
 
-    /// Merges the values at the reduced `places` into the `states` of the results from `first` on.
+    /// Merges the values at the reduced `positions` into the `states` of the results from `first` on.
     fn fold<F: Fold>(
         &self,
         isa: Isa,
         x: &[F::Value],
         first: usize,
-        places: Range<usize>,
+        positions: Range<usize>,
         mut states: &mut [F::State],
     ) {
         let long_rows = has_long_rows(&self.reduced);
         for results in self.kept.patches(first..first + states.len()) {
             let (own, rest) = states.split_at_mut(results.len());
-            let (stride, mut place) = (results.columns.strides[0], places.start);
-            for values in self.reduced.patches(places.clone()) {
+            let (stride, mut position) = (results.columns.strides[0], positions.start);
+            for values in self.reduced.patches(positions.clone()) {
                 with_simd!(isa, simd => simd.enter(#[inline(always)] || {
                     for (row, states) in own.chunks_mut(results.columns.len).enumerate() {
-                        let x = &x[results.place(row, 0)[0]..];
+                        let x = &x[results.position(row, 0)[0]..];
                         match long_rows {
-                            true => along::<F>(x, stride, values, place, states),
-                            false => across::<F>(x, stride, values, place, states),
+                            true => along::<F>(x, stride, values, position, states),
+                            false => across::<F>(x, stride, values, position, states),
                         }
                     }
                 }));
-                place += values.len();
+                position += values.len();
             }
             states = rest;
         }
@@ -160,22 +160,22 @@ fn has_long_rows(reduced: &Walk<1>) -> bool {
     reduced.inner.strides == [1] && reduced.inner.len >= LANES
 }
 
-/// Merges `values`, which start at `place` and have dense rows, into `states`. Each state's values
+/// Merges `values`, which start at `position` and have dense rows, into `states`. Each state's values
 /// lie `stride` after those of the one before.
 #[inline(always)]
 fn along<F: Fold>(
     x: &[F::Value],
     stride: usize,
     values: Patch<1>,
-    place: usize,
+    position: usize,
     states: &mut [F::State],
 ) {
     let len = values.columns.len;
     for row in 0..values.rows.len {
-        let x = &x[values.place(row, 0)[0]..];
+        let x = &x[values.position(row, 0)[0]..];
         for (index, state) in states.iter_mut().enumerate() {
             let of_row = F::of_row(&x[index * stride..][..len]);
-            *state = F::merge(*state, F::moved(of_row, place + row * len));
+            *state = F::merge(*state, F::moved(of_row, position + row * len));
         }
     }
 }
@@ -186,15 +186,15 @@ fn across<F: Fold>(
     x: &[F::Value],
     stride: usize,
     values: Patch<1>,
-    place: usize,
+    position: usize,
     states: &mut [F::State],
 ) {
     let (len, count) = (values.columns.len, states.len());
-    // Too few states to fill a vector take several places at once, if those are adjacent.
+    // Too few states to fill a vector take several positions at once, if those are adjacent.
     let narrow = count < LANES && stride == 1 && values.columns.strides == [count];
     let grouped = if narrow && len >= 4 * LANES { len / LANES * LANES } else { 0 };
     for row in 0..values.rows.len {
-        let (x, place) = (&x[values.place(row, 0)[0]..], place + row * len);
+        let (x, position) = (&x[values.position(row, 0)[0]..], position + row * len);
         if grouped > 0 {
             let wide = &mut [F::NOTHING; LANES * LANES][..LANES * count];
             for column in (0..grouped).step_by(LANES) {
@@ -202,25 +202,25 @@ fn across<F: Fold>(
             }
             for (lane, others) in wide.chunks(count).enumerate() {
                 for (state, &other) in states.iter_mut().zip(others) {
-                    *state = F::merge(*state, F::moved(other, place + lane));
+                    *state = F::merge(*state, F::moved(other, position + lane));
                 }
             }
         }
         for column in grouped..len {
-            take::<F>(&x[column * values.columns.strides[0]..], stride, place + column, states);
+            take::<F>(&x[column * values.columns.strides[0]..], stride, position + column, states);
         }
     }
 }
 
 #[inline(always)]
-fn take<F: Fold>(x: &[F::Value], stride: usize, place: usize, states: &mut [F::State]) {
+fn take<F: Fold>(x: &[F::Value], stride: usize, position: usize, states: &mut [F::State]) {
     if stride == 1 {
         for (state, &value) in states.iter_mut().zip(x) {
-            *state = F::merge(*state, F::moved(F::of(value), place));
+            *state = F::merge(*state, F::moved(F::of(value), position));
         }
     } else {
         for (index, state) in states.iter_mut().enumerate() {
-            *state = F::merge(*state, F::moved(F::of(x[index * stride]), place));
+            *state = F::merge(*state, F::moved(F::of(x[index * stride]), position));
         }
     }
 }

@@ -12,7 +12,7 @@ const LINES: usize = 64;
 pub struct Scan {
     pub cpu: Cpu,
     pub values: usize,
-    /// The length of the axis, and the distance between its places.
+    /// The length of the axis, and the distance between its positions.
     pub len: usize,
     pub inner: usize,
     pub product: bool,
@@ -51,18 +51,18 @@ impl Scan {
                 let (value, overflow) = narrow(*total);
                 (*out, overflowed) = (value, overflowed | overflow);
             };
-            let places =
+            let positions =
                 || (0..self.len).map(|at| if self.reverse { self.len - 1 - at } else { at });
             for (out, x) in out.chunks_mut(slab).zip(x[offset..].chunks(slab)) {
                 // A lone line keeps its total in a register.
                 if self.inner == 1 {
                     let mut total = self.product.into();
-                    places().for_each(|at| take(&mut total, x[at], &mut out[at]));
+                    positions().for_each(|at| take(&mut total, x[at], &mut out[at]));
                     continue;
                 }
                 for first in (0..self.inner).step_by(LINES) {
                     let totals = &mut [self.product.into(); LINES][..LINES.min(self.inner - first)];
-                    for at in places().map(|place| place * self.inner + first) {
+                    for at in positions().map(|position| position * self.inner + first) {
                         let lines = totals.iter_mut().zip(&x[at..]).zip(&mut out[at..]);
                         lines.for_each(|((total, &x), out)| take(total, x, out));
                     }

@@ -69,7 +69,7 @@ impl Softmax {
     #[inline(always)]
     fn normalise<S: Simd>(&self, simd: S, max: f32, sum: f32, out: &mut [f32]) {
         if sum == 0.0 {
-            // Every place is hidden, and holds its result already.
+            // Every position is hidden, and holds its result already.
             return;
         }
         let ops = simd.f32();

@@ -1,4 +1,4 @@
-//! The places of the greatest values in each row, in O(n + k log k).
+//! The positions of the greatest values in each row, in O(n + k log k).
 //!
 //! Values that beat the k-th best so far are collected as candidates, and whenever the room for
 //! those runs out they are cut back to k. Most of a long row is dismissed a group at a time.
@@ -53,7 +53,7 @@ impl TopK {
                 let flip = if descending { 0 } else { -1 << 32 };
                 candidates[..k].sort_unstable_by_key(|&state| Reverse(state ^ flip));
                 for (out, &state) in out.iter_mut().zip(&*candidates) {
-                    *out = Argmax::<f32>::place(state);
+                    *out = Argmax::<f32>::position(state);
                 }
             }
         });

@@ -18,7 +18,7 @@ use crate::tensor::{DType, MAX_RANK};
 
 const FEW_ROWS: usize = 128;
 
-/// A source and a target, in that order. No two of the target's values share a place.
+/// A source and a target, in that order. No two of the target's values share a position.
 pub struct Transfer {
     pub(super) walk: Walk<2>,
     pub(super) types: [DType; 2],
@@ -58,27 +58,27 @@ impl Transfer {
             _ => CHUNK,
         };
         cpu.pool.run(len.div_ceil(unit), self.width(cpu), &|units, _| {
-            let places = units.start * unit..len.min(units.end * unit);
+            let positions = units.start * unit..len.min(units.end * unit);
             // SAFETY: the pool gives out each unit once.
-            verdict.note(unsafe { self.run_part(cpu.isa, from, &to, [0, 0], places) });
+            verdict.note(unsafe { self.run_part(cpu.isa, from, &to, [0, 0], positions) });
         });
         verdict.result()
     }
 
-    /// Copies some `places` of the walk, for tensors that start `origin` values into the slices.
+    /// Copies some `positions` of the walk, for tensors that start `origin` values into the slices.
     /// An origin wraps round if its slice holds only a later part of the tensor.
     ///
     /// # Safety
-    /// Nothing else may touch those places of the target.
+    /// Nothing else may touch those positions of the target.
     pub(super) unsafe fn run_part(
         &self,
         isa: Isa,
         from: &[u8],
         to: &Disjoint<u8>,
         origin: [usize; 2],
-        places: Range<usize>,
+        positions: Range<usize>,
     ) -> Outcome {
-        for mut patch in self.walk.patches(places) {
+        for mut patch in self.walk.patches(positions) {
             patch.at = [0, 1].map(|side| patch.at[side].wrapping_add(origin[side]));
             // SAFETY: the caller's promise.
             let convert = |block| unsafe { self.convert(isa, from, to, block) };
@@ -95,7 +95,7 @@ impl Transfer {
     }
 
     /// # Safety
-    /// Nothing else may touch the block's places in `to`.
+    /// Nothing else may touch the block's positions in `to`.
     unsafe fn convert(&self, isa: Isa, from: &[u8], to: &Disjoint<u8>, block: Patch<2>) -> Outcome {
         let (mut before, mut after) = (Buffer::new(), Buffer::new());
         let from = before.gather(isa, (from, self.types[0].size()), &block, 0);
@@ -120,7 +120,7 @@ pub fn add_into(cpu: Cpu, walk: &Walk<2>, from: &[f32], to: &mut [f32]) {
         with_simd!(cpu.isa, simd => simd.enter(#[inline(always)] || {
             for patch in walk.patches(units.start * CHUNK..walk.len.min(units.end * CHUNK)) {
                 for row in patch.pieces(1, patch.columns.len) {
-                    // SAFETY: the pool gives out each unit once, and places in `to` only go up.
+                    // SAFETY: the pool gives out each unit once, and positions in `to` only go up.
                     let (from, to) = (&from[row.span(0)], unsafe { to.part(row.span(1)) });
                     match row.columns.strides {
                         [1, 1] => add_to(simd, from, to),

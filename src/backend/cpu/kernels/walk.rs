@@ -58,17 +58,17 @@ impl<const N: usize> Walk<N> {
         self.outer.is_empty() && self.inner.strides == [1; N]
     }
 
-    /// Patches that cover `places` in order. Division is paid for once a patch, not once a row.
+    /// Patches that cover `positions` in order. Division is paid for once a patch, not once a row.
     #[inline(always)]
-    pub(super) fn patches(&self, mut places: Range<usize>) -> impl Iterator<Item = Patch<N>> {
+    pub(super) fn patches(&self, mut positions: Range<usize>) -> impl Iterator<Item = Patch<N>> {
         std::iter::from_fn(move || {
-            let patch = (!places.is_empty()).then(|| self.first_patch(&places))?;
-            places.start += patch.len();
+            let patch = (!positions.is_empty()).then(|| self.first_patch(&positions))?;
+            positions.start += patch.len();
             Some(patch)
         })
     }
 
-    fn first_patch(&self, places: &Range<usize>) -> Patch<N> {
+    fn first_patch(&self, positions: &Range<usize>) -> Patch<N> {
         let inner = self.inner;
         let part_of_row = |at, column, len| Patch {
             at: inner.advance(at, column),
@@ -76,17 +76,17 @@ impl<const N: usize> Walk<N> {
             columns: Axis { len, ..inner },
         };
         let Some(&rows) = self.outer.first() else {
-            return part_of_row([0; N], places.start, places.len());
+            return part_of_row([0; N], positions.start, positions.len());
         };
-        let (row, column) = (places.start / inner.len, places.start % inner.len);
+        let (row, column) = (positions.start / inner.len, positions.start % inner.len);
         let (mut at, mut above) = ([0; N], row);
         for axis in &self.outer {
             (at, above) = (axis.advance(at, above % axis.len), above / axis.len);
         }
-        if column > 0 || places.len() < inner.len {
-            return part_of_row(at, column, places.len().min(inner.len - column));
+        if column > 0 || positions.len() < inner.len {
+            return part_of_row(at, column, positions.len().min(inner.len - column));
         }
-        let len = (places.len() / inner.len).min(rows.len - row % rows.len);
+        let len = (positions.len() / inner.len).min(rows.len - row % rows.len);
         Patch { at, rows: Axis { len, ..rows }, columns: inner }
     }
 }
@@ -100,7 +100,7 @@ impl Walk<1> {
     /// Where each value lies, in order.
     pub(super) fn offsets(&self) -> impl Iterator<Item = usize> {
         let rows = self.patches(0..self.len).flat_map(|patch| patch.pieces(1, patch.columns.len));
-        rows.flat_map(|row| (0..row.len()).map(move |column| row.place(0, column)[0]))
+        rows.flat_map(|row| (0..row.len()).map(move |column| row.position(0, column)[0]))
     }
 }
 
@@ -118,13 +118,13 @@ impl<const N: usize> Patch<N> {
     }
 
     #[inline(always)]
-    pub fn place(&self, row: usize, column: usize) -> [usize; N] {
+    pub fn position(&self, row: usize, column: usize) -> [usize; N] {
         self.columns.advance(self.rows.advance(self.at, row), column)
     }
 
-    /// The places from the first value to the last in tensor `side`.
+    /// The positions from the first value to the last in tensor `side`.
     pub fn span(&self, side: usize) -> Range<usize> {
-        self.at[side]..self.place(self.rows.len - 1, self.columns.len - 1)[side] + 1
+        self.at[side]..self.position(self.rows.len - 1, self.columns.len - 1)[side] + 1
     }
 
     /// Whether tensor `side` has these values in row-major order with no gaps.
@@ -144,7 +144,7 @@ impl<const N: usize> Patch<N> {
         let (mut top, mut left) = (0, 0);
         std::iter::from_fn(move || {
             let piece = (top < self.rows.len).then(|| Self {
-                at: self.place(top, left),
+                at: self.position(top, left),
                 rows: Axis { len: height.min(self.rows.len - top), ..self.rows },
                 columns: Axis { len: width.min(self.columns.len - left), ..self.columns },
             })?;

@@ -1,7 +1,7 @@
 // Ops that slide a window over the planes of an image. A thread makes one value.
 #include "threads.cuh"
 
-// Along the height or the width. Padding is unbounded, so places in it take 64 bits.
+// Along the height or the width. Padding is unbounded, so positions in it take 64 bits.
 struct Slide {
   unsigned image, kernel, stride, padding, dilation, places;
 

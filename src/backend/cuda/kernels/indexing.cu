@@ -46,14 +46,14 @@ extern "C" __global__ void add_integers_along(const int *values, const int *indi
   }
 }
 
-// Keys that sort the places of each list by their indices.
+// Keys that sort the positions of each list by their indices.
 extern "C" __global__ void key_indices(const int *indices, u64 *keys, unsigned count) {
   await_earlier_kernels();
   BY_THREAD(i, count) keys[i] = (u64)indices[i] << 32 | i;
 }
 
-// The places of the lists, in an order in which those with one index come as they were given. If
-// the lists are long it is that of their sorted keys, so that such places are neighbours.
+// The positions of the lists, in an order in which those with one index come as they were given. If
+// the lists are long it is that of their sorted keys, so that such positions are neighbours.
 struct Places {
   const int *indices;
   const u64 *keys;
@@ -79,11 +79,11 @@ struct Places {
   }
 };
 
-// In these two a warp takes one place, and blocks along y share its columns.
+// In these two a warp takes one position, and blocks along y share its columns.
 #define BY_COLUMN(c, width) \
   for (unsigned c = blockIdx.y * WARP + lane(); c < (width); c += gridDim.y * WARP)
 
-// Of the places that name one row, the last wins.
+// Of the positions that name one row, the last wins.
 extern "C" __global__ void set_rows(IN_PLACE View rows, Places places, IN_PLACE View to, unsigned k,
                                     unsigned width, Guard guard) {
   await_earlier_kernels();
@@ -95,7 +95,7 @@ extern "C" __global__ void set_rows(IN_PLACE View rows, Places places, IN_PLACE 
   }
 }
 
-// The first place that names a row adds them all, in order: atomics would vary the rounding.
+// The first position that names a row adds them all, in order: atomics would vary the rounding.
 extern "C" __global__ void add_rows(const float *rows, Places places, float *to, unsigned lists,
                                     unsigned n, unsigned k, unsigned width, Guard guard) {
   await_earlier_kernels();

@@ -52,7 +52,7 @@ constexpr unsigned TILE = 64, DEPTH = 32, SIDE = 16, EACH = TILE / SIDE;
 // The odd width keeps the threads that fill a column on different banks.
 typedef float Panel[DEPTH][TILE + 1];
 
-// Up to TILE of `count` rows from `first`, at DEPTH places from `deep`. Neighbouring threads read
+// Up to TILE of `count` rows from `first`, at DEPTH positions from `deep`. Neighbouring threads read
 // along whichever axis is dense.
 __device__ __forceinline__ void fill(Panel &panel, const Rows &x, unsigned first, unsigned count,
                                      unsigned deep) {

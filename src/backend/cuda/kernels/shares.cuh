@@ -5,7 +5,7 @@
 struct Shares {
   float top, total;
 
-  // Every thread of the block takes part. `score` gives the value at each of `n` places.
+  // Every thread of the block takes part. `score` gives the value at each of `n` positions.
   template <class Score> __device__ __forceinline__ Shares(unsigned n, Score score) {
     float own = minus_infinity(), sum = 0.0f;
     WITHIN_BLOCK(i, n) own = Greatest()(own, score(i));

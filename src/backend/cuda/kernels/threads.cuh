@@ -70,7 +70,7 @@ template <class T, class Join> __device__ T over_block(T value, Join join) {
   return value;
 }
 
-// The first launch of a run that has failed, and the first place at which it did.
+// The first launch of a run that has failed, and the first position at which it did.
 struct Fault {
   u64 launch, place_and_value;
 };

@@ -29,8 +29,8 @@ impl Argument for Windows {
             let [stride, padding, dilation] =
                 [stride, padding, dilation].map(|of| of[axis] as usize);
             let (image, kernel) = (self.image[axis], self.kernel[axis]);
-            let places = (image + 2 * padding - (kernel - 1) * dilation - 1) / stride + 1;
-            to.all(&[&image, &kernel, &stride, &padding, &dilation, &places]);
+            let positions = (image + 2 * padding - (kernel - 1) * dilation - 1) / stride + 1;
+            to.all(&[&image, &kernel, &stride, &padding, &dilation, &positions]);
         }
     }
 }
@@ -77,19 +77,19 @@ pub fn conv(
 ) -> Result<()> {
     let (image, weight, groups) = (&x[0], &x[1], groups as usize);
     let (filters, depth) = (weight.shape()[0], weight.shape()[1..].iter().product());
-    let places: usize = plane_of(to, spatial).iter().product();
-    let images = to.count() / (filters * places);
+    let positions: usize = plane_of(to, spatial).iter().product();
+    let images = to.count() / (filters * positions);
 
-    let columns = s.temporary(DType::F32, &[images * groups, depth, places])?;
+    let columns = s.temporary(DType::F32, &[images * groups, depth, positions])?;
     let (plane, kernel) = (plane_of(image, spatial), plane_of(weight, spatial));
     unfold(s, image, &Windows { image: plane, kernel, sliding }, &columns)?;
     let weights = Tensor::dense(weight.at, weight.dtype(), &[filters, depth])?;
     let weights = weights.broadcast_to(&Shape::new(&[images, filters, depth])?);
-    let sizes = [images * groups, filters / groups, places, depth];
+    let sizes = [images * groups, filters / groups, positions, depth];
     linalg::product(s, &weights, &columns.transposed()?, sizes, &Epilogue::plain(to.at))?;
 
     let Some(bias) = x.get(2) else { return Ok(()) };
-    let all = Tensor::dense(to.at, DType::F32, &[images, filters, places])?;
+    let all = Tensor::dense(to.at, DType::F32, &[images, filters, positions])?;
     elementwise::binary(
         s,
         Binary::Add,

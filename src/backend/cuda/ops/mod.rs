@@ -22,7 +22,7 @@ use super::tensor::{Pointer, Tensor};
 use crate::error::{Result, error};
 use crate::fallible;
 use crate::graph::{Op, Operands};
-use crate::plan::{EpilogueOp, Operation, Place, Plan, Tables, ValueId};
+use crate::plan::{EpilogueOp, Location, Operation, Plan, Tables, ValueId};
 use crate::tensor::{DType, Layout};
 
 #[derive(Default)]
@@ -128,14 +128,15 @@ impl Table<'_> {
     /// It is at null if the value is never stored.
     fn tensor(&mut self, value: ValueId, used: Use) -> Result<Tensor> {
         let window = self.tables.window(value);
-        if let Place::Unplaced(_) = self.tables.values[value].place {
+        if let Location::Unallocated(_) = self.tables.values[value].location {
             return Ok(Tensor { at: Pointer::NULL, layout: window.layout });
         }
         self.bases.try_reserve(1).map_err(fallible::exhausted)?;
         let index = *self.bases.entry(window.base).or_insert(self.values.len());
         if index == self.values.len() {
             let base = &self.tables.values[window.base];
-            let used = if matches!(base.place, Place::Arena(..)) { Use::Temporary } else { used };
+            let used =
+                if matches!(base.location, Location::Arena(..)) { Use::Temporary } else { used };
             let value = Value { id: window.base, bytes: base.ty.bytes(), used };
             fallible::push(&mut self.values, value)?;
         }

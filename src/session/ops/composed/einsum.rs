@@ -1,6 +1,6 @@
 //! Einstein's notation, as a product of each operand with those before it.
 
-use super::{column, describe, places};
+use super::{column, describe, positions};
 use crate::error::{Result, ensure, error};
 use crate::graph::Fit;
 use crate::session::{Session, Tensor};
@@ -110,11 +110,11 @@ fn broadcast(s: &mut Session, terms: Vec<Term>) -> Result<Vec<Term>> {
     terms.into_iter().map(reduce).collect()
 }
 
-/// The values whose places along two axes are equal, without the first of those.
+/// The values whose positions along two axes are equal, without the first of those.
 fn diagonal(s: &mut Session, x: Tensor, axes: [usize; 2]) -> Result<Tensor> {
     let (rank, zeros) = (s.shape(x)?.len(), s.zeros_like(x)?);
     let [first, second] = axes
-        .map(|axis| places(s, x, axis as isize).and_then(|own| column(s, own, rank - 1 - axis)));
+        .map(|axis| positions(s, x, axis as isize).and_then(|own| column(s, own, rank - 1 - axis)));
     let kept = s.equal(first?, second?).and_then(|is_on| s.select(is_on, x, zeros))?;
     s.sum(kept, &[axes[0] as isize], false)
 }

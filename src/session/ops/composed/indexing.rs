@@ -1,6 +1,6 @@
 //! Ops that take int32 indices as data.
 
-use super::{describe, length_of, measure, places, resized, swap_last};
+use super::{describe, length_of, measure, positions, resized, swap_last};
 use crate::error::{Result, ensure};
 use crate::graph::{Axis, Fit, Op};
 use crate::session::{Session, Tensor};
@@ -88,7 +88,7 @@ impl Session {
             let mut flat = s.scalar(0)?;
             for (axis, &index) in (0..).zip(indices) {
                 // Looking an index up fails if it leaves its own axis, which their sum would hide.
-                let all = check_indices(s, index).and_then(|()| places(s, x, axis))?;
+                let all = check_indices(s, index).and_then(|()| positions(s, x, axis))?;
                 let (checked, length) = (s.get_rows(all, index)?, length_of(s, x, axis)?);
                 flat = s.mul(flat, length).and_then(|earlier| s.add(earlier, checked))?;
             }

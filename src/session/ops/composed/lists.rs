@@ -1,6 +1,6 @@
 //! Ops that take or give a list of tensors, or that take none, and so have no row in the table.
 
-use super::{describe, measure, places, small};
+use super::{describe, measure, positions, small};
 use crate::error::{Result, ensure};
 use crate::fallible;
 use crate::session::{Session, Tensor};
@@ -51,7 +51,7 @@ impl Session {
         fallible::collect((0..count).map(|part| each.min(length - part * each)))
     }
 
-    /// A view of each place of `x` along `axis`, without that axis.
+    /// A view of each position of `x` along `axis`, without that axis.
     pub fn unbind(&mut self, x: Tensor, axis: isize) -> Result<Vec<Tensor>> {
         self.composing("unbind", |s| {
             let (_, length) = measure(s, x, axis)?;
@@ -71,7 +71,7 @@ impl Session {
     pub fn arange(&mut self, count: usize) -> Result<Tensor> {
         self.composing("arange", |s| {
             let zero = small("the count", count).and_then(|_| s.scalar(0))?;
-            s.broadcast_to(zero, &[count]).and_then(|model| places(s, model, 0))
+            s.broadcast_to(zero, &[count]).and_then(|model| positions(s, model, 0))
         })
     }
 
@@ -80,7 +80,7 @@ impl Session {
         self.composing("linspace", |s| {
             let (start, stop) = (s.scalar(start)?, s.scalar(stop)?);
             let last = s.scalar(steps.saturating_sub(1).max(1) as f32)?;
-            let shares = s.arange(steps).and_then(|places| s.div(places, last))?;
+            let shares = s.arange(steps).and_then(|positions| s.div(positions, last))?;
             s.lerp(start, stop, shares)
         })
     }

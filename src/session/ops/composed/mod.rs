@@ -87,7 +87,7 @@ fn resized(
     s.fit(Fit::Resize { axis: Axis::new(axis)?, times, plus }, value, model)
 }
 
-/// Zeros in the shape of `model`, but with `length` places along `axis`. They take no memory.
+/// Zeros in the shape of `model`, but with `length` positions along `axis`. They take no memory.
 fn with_length(s: &mut Session, model: Tensor, axis: isize, length: usize) -> Result<Tensor> {
     let (zero, length) = (s.scalar(0.0)?, length.try_into().unwrap_or(isize::MAX));
     resized(s, zero, model, axis, (0, length))
@@ -111,13 +111,13 @@ fn length_of(s: &mut Session, model: Tensor, axis: isize) -> Result<Tensor> {
     ones_along(s, model, axis).and_then(|ones| s.sum(ones, &[], false))
 }
 
-/// 0, 1, 2 and so on as int32, for each place along an axis of `model`.
-fn places(s: &mut Session, model: Tensor, axis: isize) -> Result<Tensor> {
+/// 0, 1, 2 and so on as int32, for each position along an axis of `model`.
+fn positions(s: &mut Session, model: Tensor, axis: isize) -> Result<Tensor> {
     let counts = ones_along(s, model, axis).and_then(|ones| s.cumsum(ones, 0))?;
     with(s, Binary::Sub, counts, 1)
 }
 
-/// The places along `axis` that a vector of `indices` names.
+/// The positions along `axis` that a vector of `indices` names.
 fn pick(s: &mut Session, x: Tensor, axis: isize, indices: Tensor) -> Result<Tensor> {
     let rows = s.transpose(x, axis, 0).and_then(|x| s.get_rows(x, indices))?;
     s.transpose(rows, axis, 0)

@@ -58,7 +58,7 @@ pub fn median(s: &mut Session, x: Tensor, axes: &[isize], keep: bool) -> Result<
         let middle = resized(s, middle, rows, -1, (0, 1))?;
         // A NaN is sorted to the end.
         let has_nan = s.slice(sorted, -1, -1..).and_then(|greatest| s.isnan(greatest))?;
-        s.select(has_nan, last, middle).and_then(|place| s.take_along(sorted, place))
+        s.select(has_nan, last, middle).and_then(|position| s.take_along(sorted, position))
     })
 }
 

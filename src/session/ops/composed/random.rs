@@ -75,7 +75,7 @@ fn like(s: &mut Session, of: Distribution, x: Tensor, from: &Generator) -> Resul
     s.spread_zeros(x).and_then(|model| s.draw(Op::Random(of), model, from))
 }
 
-/// Each place waits an exponential time at the rate of its weight, and the first to come are drawn.
+/// Each position waits an exponential time at the rate of its weight, and the first to come are drawn.
 fn race(s: &mut Session, weights: Tensor, samples: usize, from: &Generator) -> Result<Tensor> {
     // Half a step keeps a chance of 0 from a wait without end, which would tie with a weight of 0.
     let chances =

@@ -1,23 +1,23 @@
-//! Ops that copy the places of a tensor into another order, or among new ones.
+//! Ops that copy the positions of a tensor into another order, or among new ones.
 
-use super::{describe, fixed, length_of, measure, pick, places, resized, with, with_length};
+use super::{describe, fixed, length_of, measure, pick, positions, resized, with, with_length};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Axes, Binary, Fit};
 use crate::session::{Session, Tensor};
 use crate::tensor::Shape;
 
-/// What the new places of [`Session::pad`] hold.
+/// What the new positions of [`Session::pad`] hold.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Padding {
     /// One value.
     #[default]
     Constant,
-    /// The mirror image of the places inside, without the edge itself.
+    /// The mirror image of the positions inside, without the edge itself.
     Reflect,
     /// The nearest edge.
     Replicate,
-    /// The places at the other end.
+    /// The positions at the other end.
     Circular,
 }
 
@@ -64,7 +64,7 @@ pub fn flip(s: &mut Session, x: Tensor, axes: &[isize]) -> Result<Tensor> {
     let rank = s.sum(x, axes, true).and_then(|_| s.shape(x))?.len();
     let chosen = Axes::new(axes)?;
     (0..rank).rev().filter(|&axis| chosen.contains(axis, rank)).try_fold(x, |x, axis| {
-        let (axis, own) = (axis as isize, places(s, x, axis as isize)?);
+        let (axis, own) = (axis as isize, positions(s, x, axis as isize)?);
         let last = length_of(s, x, axis).and_then(|n| with(s, Binary::Sub, n, 1))?;
         s.sub(last, own).and_then(|mirrored| pick(s, x, axis, mirrored))
     })
@@ -82,7 +82,7 @@ pub fn roll(s: &mut Session, x: Tensor, shifts: &[isize], axes: &[isize]) -> Res
         return s.fit(Fit::Reshape, rolled, x);
     }
     shifts.iter().zip(axes).try_fold(x, |x, (&shift, &axis)| {
-        let (own, length) = (places(s, x, axis)?, length_of(s, x, axis)?);
+        let (own, length) = (positions(s, x, axis)?, length_of(s, x, axis)?);
         let moved = with(s, Binary::Sub, own, small("a shift", shift)?)?;
         s.remainder(moved, length).and_then(|sources| pick(s, x, axis, sources))
     })
@@ -160,7 +160,7 @@ fn pad_from_inside(
     let (zero, length) = (s.scalar(0)?, length_of(s, x, axis)?);
     let last = with(s, Binary::Sub, length, 1)?;
     let all = resized(s, zero, x, axis, (1, sides[0] + sides[1]))
-        .and_then(|model| places(s, model, axis))?;
+        .and_then(|model| positions(s, model, axis))?;
     let own = with(s, Binary::Sub, all, small("a padding", sides[0])?)?;
     let sources = match mode {
         Padding::Reflect => {
@@ -178,7 +178,7 @@ pub fn diag(s: &mut Session, x: Tensor, diagonal: i32) -> Result<Tensor> {
     ensure!(matches!(rank, 1 | 2), Shape, "{} is no vector or matrix; reshape it", describe(s, x)?);
     if rank == 1 {
         let values = s.pad(x, None, &[0, away as isize], Padding::Constant)?;
-        let (own, zeros) = (places(s, values, 0)?, s.zeros_like(values)?);
+        let (own, zeros) = (positions(s, values, 0)?, s.zeros_like(values)?);
         let above = s.unsqueeze(own, 1).and_then(|rows| s.sub(own, rows))?;
         let is_on = with(s, Binary::Eq, above, diagonal)?;
         let values = if diagonal >= 0 { s.unsqueeze(values, 1)? } else { values };
@@ -188,8 +188,8 @@ pub fn diag(s: &mut Session, x: Tensor, diagonal: i32) -> Result<Tensor> {
     let (x, columns) = fixed(s, x, 1)?;
     let [row, column] = if diagonal >= 0 { [0, away] } else { [away, 0] };
     let count = rows.saturating_sub(row).min(columns.saturating_sub(column));
-    let place = |at: usize| ((row + at) * columns + column + at) as isize;
-    let run = if count == 0 { 0..0 } else { place(0)..place(count - 1) + 1 };
+    let position = |at: usize| ((row + at) * columns + column + at) as isize;
+    let run = if count == 0 { 0..0 } else { position(0)..position(count - 1) + 1 };
     let y = s.reshape(x, &[-1]).and_then(|flat| s.slice_by(flat, 0, run, columns + 1))?;
     unshared(s, y, x)
 }

@@ -7,20 +7,20 @@ use crate::graph::Binary::{Add, Maximum, Minimum, Mul, Sub};
 use crate::session::{Session, Tensor};
 use crate::tensor::DType;
 
-/// How [`Session::interpolate`] finds the value of a new place. The arithmetic is PyTorch's.
+/// How [`Session::interpolate`] finds the value of a new position. The arithmetic is PyTorch's.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Interpolation {
-    /// That of the place in which it begins.
+    /// That of the position in which it begins.
     #[default]
     Nearest,
-    /// That of the place in which its centre lies.
+    /// That of the position in which its centre lies.
     NearestExact,
-    /// A straight line through two places along each axis, which for an image is bilinear.
+    /// A straight line through two positions along each axis, which for an image is bilinear.
     Linear,
-    /// A cubic through four places along each axis.
+    /// A cubic through four positions along each axis.
     Cubic,
-    /// The mean of the places that it touches.
+    /// The mean of the positions that it touches.
     Area,
 }
 
@@ -124,12 +124,13 @@ fn sample(
     align_corners: bool,
 ) -> Result<Tensor> {
     let half = if align_corners || mode == Interpolation::Nearest { 0.0 } else { 0.5 };
-    let centres = s.arange(m).and_then(|places| with(s, Add, places, half))?;
+    let centres = s.arange(m).and_then(|positions| with(s, Add, positions, half))?;
     let mut at = with(s, Mul, centres, step)?;
     let last = small("a length", n - 1)?;
-    let row = |s: &mut Session, place: Tensor| {
-        let place = s.cast(place, DType::I32).and_then(|place| with(s, Maximum, place, 0))?;
-        with(s, Minimum, place, last).and_then(|place| s.get_rows(rows, place))
+    let row = |s: &mut Session, position: Tensor| {
+        let position =
+            s.cast(position, DType::I32).and_then(|position| with(s, Maximum, position, 0))?;
+        with(s, Minimum, position, last).and_then(|position| s.get_rows(rows, position))
     };
     let offsets: &[f32] = match mode {
         Interpolation::Linear => &[0.0, 1.0],
@@ -142,9 +143,9 @@ fn sample(
     }
     let (first, after, mut total) = (s.floor(at)?, s.shape(rows)?.len() - 1, None);
     for &offset in offsets {
-        let place = with(s, Add, first, offset)?;
-        let distance = s.sub(at, place).and_then(|gap| s.abs(gap))?;
-        // Keys' cubic has one polynomial for the nearer two places, and one for the others.
+        let position = with(s, Add, first, offset)?;
+        let distance = s.sub(at, position).and_then(|gap| s.abs(gap))?;
+        // Keys' cubic has one polynomial for the nearer two positions, and one for the others.
         let coefficients: &[f32] = match offset {
             _ if mode == Interpolation::Linear => &[-1.0, 1.0],
             0.0 | 1.0 => &[1.25, -2.25, 0.0, 1.0],
@@ -154,7 +155,7 @@ fn sample(
         for &next in &coefficients[1..] {
             weight = s.mul(weight, distance).and_then(|higher| with(s, Add, higher, next))?;
         }
-        let (weight, values) = (column(s, weight, after)?, row(s, place)?);
+        let (weight, values) = (column(s, weight, after)?, row(s, position)?);
         let term = s.mul(weight, values)?;
         total = Some(total.map_or(Ok(term), |total| s.add(total, term))?);
     }
@@ -165,7 +166,7 @@ fn sample(
 /// to `(i + 1) * n / m` touches.
 fn window_means(s: &mut Session, rows: Tensor, [n, m]: [usize; 2]) -> Result<Tensor> {
     let (length, windows) = (small("a length", n)?, s.scalar(small("a size", m)?)?);
-    let scaled = s.arange(m).and_then(|places| with(s, Mul, places, length))?;
+    let scaled = s.arange(m).and_then(|positions| with(s, Mul, positions, length))?;
     let starts = s.floor_divide(scaled, windows)?;
     let ends = with(s, Add, scaled, length - 1).and_then(|last| s.floor_divide(last, windows))?;
     let counts = s.sub(ends, starts).and_then(|gap| with(s, Add, gap, 1))?;

@@ -24,16 +24,17 @@ const LEND_FROM: usize = 4096;
 
 /// The Strings that buffers use. It has no write barrier, so every collection marks it.
 #[derive(Default, TypedData)]
-#[magnus(class = "Tannin::Native::Loans", mark)]
-struct Loans(RefCell<Vec<(Opaque<RString>, Weak<()>)>>);
+#[magnus(class = "Tannin::Native::BorrowedStrings", mark)]
+struct BorrowedStrings(RefCell<Vec<(Opaque<RString>, Weak<()>)>>);
 
-static LOANS: Lazy<Obj<Loans>> = Lazy::new(|ruby| ruby.obj_wrap(Loans::default()));
+static BORROWED: Lazy<Obj<BorrowedStrings>> =
+    Lazy::new(|ruby| ruby.obj_wrap(BorrowedStrings::default()));
 
-impl DataTypeFunctions for Loans {
+impl DataTypeFunctions for BorrowedStrings {
     fn mark(&self, marker: &Marker) {
-        let mut loans = self.0.borrow_mut();
-        loans.retain(|(_, token)| token.strong_count() > 0);
-        loans.iter().for_each(|&(string, _)| marker.mark(string));
+        let mut strings = self.0.borrow_mut();
+        strings.retain(|(_, token)| token.strong_count() > 0);
+        strings.iter().for_each(|&(string, _)| marker.mark(string));
     }
 }
 
@@ -47,16 +48,17 @@ pub fn frozen_string(ruby: &Ruby, value: Value) -> Result<Buffer> {
     if string.len() < LEND_FROM {
         return Ok(Buffer::sharing(Arc::new(convert::copied_bytes(value)?)));
     }
-    let (loans, token) = (ruby.get_inner(&LOANS), Arc::new(()));
+    let (strings, token) = (ruby.get_inner(&BORROWED), Arc::new(()));
     // Even a frozen String can trade its bytes for others, as when it is interned. One that shares
     // them, and that no Ruby code ever sees, holds them where they are.
     let sharer = RString::new_shared(string);
-    loans.0.borrow_mut().push((sharer.into(), Arc::downgrade(&token)));
+    strings.0.borrow_mut().push((sharer.into(), Arc::downgrade(&token)));
     // SAFETY: the sharer is marked for as long as the token lives, and until it is collected Ruby
     // neither writes, moves nor frees the bytes that it shares.
     Ok(unsafe { Buffer::borrowed(NonNull::from(sharer.as_slice()), false, token) })
 }
 
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
-    define_class::<Loans>(ruby, native, "Loans").map(|_| Lazy::force(&LOANS, ruby))
+    define_class::<BorrowedStrings>(ruby, native, "BorrowedStrings")
+        .map(|_| Lazy::force(&BORROWED, ruby))
 }

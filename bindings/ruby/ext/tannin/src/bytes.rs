@@ -12,21 +12,21 @@ use crate::entry::{define_class, function, method};
 use crate::error::{Result, guard, refuse};
 use crate::tensor::Tensor;
 
-/// The object owns the loan, so the collector ends one whose block never does, as in a Fiber that
+/// The object owns the access, so the collector ends one whose block never does, as in a Fiber that
 /// is dropped.
 #[derive(TypedData)]
 #[magnus(class = "Tannin::Bytes", free_immediately, wb_protected)]
-pub struct Lent(RefCell<Loan>);
+pub struct RubyBytes(RefCell<Access>);
 
-impl DataTypeFunctions for Lent {}
+impl DataTypeFunctions for RubyBytes {}
 
-enum Loan {
+enum Access {
     Read(Bytes),
     Write(BytesMut),
     Ended,
 }
 
-impl Loan {
+impl Access {
     fn bytes(&self) -> Result<&[u8]> {
         match self {
             Self::Read(bytes) => Ok(bytes),
@@ -62,24 +62,24 @@ fn ended<T>() -> Result<T> {
     refuse(ErrorKind::Handle, "these bytes were lent to a block that has ended; use them inside it")
 }
 
-impl Lent {
-    /// Yields the bytes. Nothing that Ruby can raise comes between the block and the loan's end.
+impl RubyBytes {
+    /// Yields the bytes. Nothing that Ruby can raise comes between the block and the access's end.
     fn lend(ruby: &Ruby, tensor: &Tensor, writable: bool) -> Result<Value> {
-        let loan = match writable {
-            true => Loan::Write(tensor.run(ruby, Array::bytes_mut)?),
-            false => Loan::Read(tensor.bytes(ruby)?),
+        let access = match writable {
+            true => Access::Write(tensor.run(ruby, Array::bytes_mut)?),
+            false => Access::Read(tensor.bytes(ruby)?),
         };
-        let lent = ruby.obj_wrap(Self(loan.into()));
+        let lent = ruby.obj_wrap(Self(access.into()));
         let outcome = ruby.yield_value(lent);
-        lent.0.replace(Loan::Ended);
+        lent.0.replace(Access::Ended);
         Ok(outcome?)
     }
 
     /// The bytes, if they can safely outlive the block.
     pub fn shared(&self) -> Option<Bytes> {
         match &*self.0.borrow() {
-            Loan::Read(bytes) => Some(bytes.clone()),
-            Loan::Write(_) | Loan::Ended => None,
+            Access::Read(bytes) => Some(bytes.clone()),
+            Access::Write(_) | Access::Ended => None,
         }
     }
 
@@ -89,23 +89,23 @@ impl Lent {
 
     fn address(&self) -> Result<usize> {
         match &mut *self.0.borrow_mut() {
-            Loan::Write(bytes) => Ok(bytes.as_mut_ptr().expose_provenance()),
-            loan => Ok(loan.bytes()?.as_ptr().expose_provenance()),
+            Access::Write(bytes) => Ok(bytes.as_mut_ptr().expose_provenance()),
+            access => Ok(access.bytes()?.as_ptr().expose_provenance()),
         }
     }
 
     fn is_writable(&self) -> bool {
-        matches!(*self.0.borrow(), Loan::Write(_))
+        matches!(*self.0.borrow(), Access::Write(_))
     }
 
-    // A refused argument is described by Ruby code, so the loan is borrowed only after that.
+    // A refused argument is described by Ruby code, so the access is borrowed only after that.
     fn get(ruby: &Ruby, this: &Self, offset: Value, size: Option<Value>) -> Result<RString> {
         let offset = convert::count("offset", offset)?;
         let size = size.map(|size| convert::count("size", size)).transpose()?;
         guard(|| {
-            let loan = this.0.borrow();
-            let rest = loan.bytes()?.len().saturating_sub(offset);
-            convert::string(ruby, &loan.bytes()?[loan.range(offset, size.unwrap_or(rest))?])
+            let access = this.0.borrow();
+            let rest = access.bytes()?.len().saturating_sub(offset);
+            convert::string(ruby, &access.bytes()?[access.range(offset, size.unwrap_or(rest))?])
         })
     }
 
@@ -113,9 +113,9 @@ impl Lent {
         let offset = convert::count("offset", offset)?;
         let size = convert::with_bytes(data, |data| Ok(data.len()))?;
         guard(|| {
-            let mut loan = self.0.borrow_mut();
-            let range = loan.range(offset, size)?;
-            let target = &mut loan.bytes_mut()?[range];
+            let mut access = self.0.borrow_mut();
+            let range = access.range(offset, size)?;
+            let target = &mut access.bytes_mut()?[range];
             convert::with_bytes(data, |data| {
                 target.copy_from_slice(data);
                 Ok(())
@@ -129,12 +129,12 @@ pub fn define(
     tannin: RModule,
     native: RModule,
 ) -> std::result::Result<(), magnus::Error> {
-    native.define_singleton_method("lend_bytes", function!(Lent::lend, 2))?;
-    native.define_singleton_method("bytes_get", function!(Lent::get, 3))?;
-    native.define_singleton_method("bytes_set", function!(Lent::set, 3))?;
+    native.define_singleton_method("lend_bytes", function!(RubyBytes::lend, 2))?;
+    native.define_singleton_method("bytes_get", function!(RubyBytes::get, 3))?;
+    native.define_singleton_method("bytes_set", function!(RubyBytes::set, 3))?;
 
-    let class = define_class::<Lent>(ruby, tannin, "Bytes")?;
-    class.define_method("size", method!(Lent::len, 0))?;
-    class.define_method("address", method!(Lent::address, 0))?;
-    class.define_method("writable?", method!(Lent::is_writable, 0))
+    let class = define_class::<RubyBytes>(ruby, tannin, "Bytes")?;
+    class.define_method("size", method!(RubyBytes::len, 0))?;
+    class.define_method("address", method!(RubyBytes::address, 0))?;
+    class.define_method("writable?", method!(RubyBytes::is_writable, 0))
 }

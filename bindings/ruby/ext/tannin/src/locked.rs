@@ -1,7 +1,7 @@
 //! A session or a block that Ruby threads use in turn, and that can be freed early.
 
 use magnus::{RHash, Ruby};
-use tannin::{Error, ErrorKind, Shared, Stats, Turn};
+use tannin::{Error, ErrorKind, Shared, SharedGuard, Stats};
 
 use crate::error::Result;
 use crate::vm::{self, Footprint};
@@ -26,14 +26,14 @@ impl<T: Send> Locked<T> {
         Self { value: Shared::new(Some(value)), turnstile: Shared::new(()), stats, footprint }
     }
 
-    /// For a call that takes no time. It gives up the GVL only to wait for its turn.
+    /// For a call that takes no time. It gives up the GVL only to wait for the lock.
     pub fn quick<R: Send>(
         &self,
         ruby: &Ruby,
         call: impl FnOnce(&mut T) -> tannin::Result<R> + Send,
     ) -> Result<R> {
         match self.value.try_lock()? {
-            Some(mut turn) => Ok(tannin::catch_panic(|| call(live(&mut turn)?))?),
+            Some(mut guard) => Ok(tannin::catch_panic(|| call(live(&mut guard)?))?),
             None => self.slow(ruby, call),
         }
     }
@@ -45,20 +45,20 @@ impl<T: Send> Locked<T> {
         work: u64,
         mut call: impl FnMut(&mut T) -> tannin::Result<R> + Send,
     ) -> Result<R> {
-        self.counting(ruby, |bytes| vm::run(ruby, work, || self.in_turn(bytes, &mut call)))
+        self.counting(ruby, |bytes| vm::run(ruby, work, || self.with_lock(bytes, &mut call)))
     }
 
     /// Like [`run`](Self::run), when it takes the value to tell the work. While another thread has
-    /// the turn, the call counts as long.
+    /// the lock, the call counts as long.
     pub fn measured<R: Send>(
         &self,
         ruby: &Ruby,
         measure: impl FnOnce(&mut T) -> tannin::Result<u64>,
         call: impl FnMut(&mut T) -> tannin::Result<R> + Send,
     ) -> Result<R> {
-        let work = self.value.try_lock()?.map_or(u64::MAX, |mut turn| {
+        let work = self.value.try_lock()?.map_or(u64::MAX, |mut guard| {
             // The call will meet the same fault, and says better what it is.
-            tannin::catch_panic(|| measure(live(&mut turn)?)).unwrap_or(0)
+            tannin::catch_panic(|| measure(live(&mut guard)?)).unwrap_or(0)
         });
         self.run(ruby, work, call)
     }
@@ -69,7 +69,7 @@ impl<T: Send> Locked<T> {
         ruby: &Ruby,
         call: impl FnOnce(&mut T) -> tannin::Result<R> + Send,
     ) -> Result<R> {
-        self.counting(ruby, |bytes| vm::interruptibly(ruby, || self.in_turn(bytes, call)))
+        self.counting(ruby, |bytes| vm::interruptibly(ruby, || self.with_lock(bytes, call)))
     }
 
     /// Tells the collector of the bytes that `body` notes, even if it fails.
@@ -80,19 +80,19 @@ impl<T: Send> Locked<T> {
         outcome
     }
 
-    fn turn(&self) -> tannin::Result<Turn<'_, Option<T>>> {
+    fn lock(&self) -> tannin::Result<SharedGuard<'_, Option<T>>> {
         let _next = self.turnstile.lock()?;
         self.value.lock()
     }
 
-    /// The turn ends here, so it is never held while waiting for the GVL.
-    fn in_turn<R>(
+    /// The lock is released here, so it is never held while waiting for the GVL.
+    fn with_lock<R>(
         &self,
         bytes: &mut Option<usize>,
         call: impl FnOnce(&mut T) -> tannin::Result<R>,
     ) -> tannin::Result<R> {
-        let mut turn = self.turn()?;
-        let value = live(&mut turn)?;
+        let mut guard = self.lock()?;
+        let value = live(&mut guard)?;
         let outcome = call(value);
         *bytes = Some((self.stats)(value).bytes);
         outcome
@@ -101,7 +101,7 @@ impl<T: Send> Locked<T> {
     /// Frees the value if it can. It is meant for `ensure` clauses, so it never refuses.
     pub fn free(&self, ruby: &Ruby) -> Result<()> {
         let work = vm::copying(self.footprint.bytes());
-        if vm::run(ruby, work, || Ok(self.turn().map(|mut turn| *turn = None)))?.is_ok() {
+        if vm::run(ruby, work, || Ok(self.lock().map(|mut guard| *guard = None)))?.is_ok() {
             self.footprint.set(ruby, 0);
         }
         Ok(())

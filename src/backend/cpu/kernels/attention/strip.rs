@@ -64,7 +64,7 @@ impl<'a, S: Simd> Strip<'a, S> {
         self.cover::<false>(block_mask, scores, staging, transposed);
     }
 
-    /// Puts zeros in the places that [`hide`](Self::hide) hides, and leaves the others alone.
+    /// Puts zeros in the positions that [`hide`](Self::hide) hides, and leaves the others alone.
     #[inline(always)]
     pub fn wipe(
         &self,

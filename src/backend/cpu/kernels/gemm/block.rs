@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 use bytemuck::cast_slice;
 
 use super::super::simd::Simd;
-use super::epilogue::Place;
+use super::epilogue::Rect;
 use super::pack::{self, Form};
 use super::tile::Tile;
 use super::{DEPTH, Gemm, MAX_SIDE_BY_SIDE, Operands};
@@ -21,13 +21,13 @@ pub(super) struct Slab<'a> {
     pub depth: Range<usize>,
     /// The tiles one above another that cover the rows.
     pub passes: usize,
-    /// The weights start at this place of the batch.
+    /// The weights start at this position of the batch.
     pub operands: Operands<'a>,
     interrupt: Option<&'a Interrupt>,
 }
 
 impl Gemm {
-    /// Computes a rectangle of the result at one place of the batch.
+    /// Computes a rectangle of the result at one position of the batch.
     ///
     /// # Safety
     /// The operands must have passed `check`, and no other thread may have this rectangle.
@@ -108,7 +108,7 @@ impl Gemm {
                         resumes: depth.start > 0,
                         finishes: depth.end == k,
                         epilogue: slab.operands.epilogue,
-                        place: Place { n, row: slab.rows.start, column, columns: span },
+                        rect: Rect { n, row: slab.rows.start, column, columns: span },
                     });
                 }
                 let mut row = 0;

@@ -37,7 +37,7 @@ pub enum Other<'a> {
 
 /// Where a tile lies in a result whose rows are `n` long.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct Rect {
     pub n: usize,
     pub row: usize,
     pub column: usize,
@@ -64,7 +64,7 @@ impl Action<'_> {
     pub(in super::super) fn apply<S: Simd>(
         &self,
         simd: S,
-        at: Place,
+        at: Rect,
         sums: &mut [S::F32],
         across: usize,
     ) {
@@ -74,7 +74,7 @@ impl Action<'_> {
                 Self::Unary(op) => math::unary(simd, op, sums),
                 Self::Binary { op, other, swapped } => {
                     for (row, sums) in (at.row..).zip(sums.chunks_mut(across)) {
-                        other.combine(simd, op, swapped, Place { row, ..at }, sums);
+                        other.combine(simd, op, swapped, Rect { row, ..at }, sums);
                     }
                 }
                 Self::Store(_) => unreachable!("a tile stores itself"),
@@ -86,7 +86,7 @@ impl Action<'_> {
 impl Other<'_> {
     /// Applies `op` to one row of a tile.
     #[inline(always)]
-    fn combine<S: Simd>(self, simd: S, op: Binary, swapped: bool, at: Place, sums: &mut [S::F32]) {
+    fn combine<S: Simd>(self, simd: S, op: Binary, swapped: bool, at: Rect, sums: &mut [S::F32]) {
         let (ops, lanes) = (simd.f32(), S::TRAITS.lanes);
         let gathered: [f32; MAX_COLUMNS];
         let (values, repeated) = match self {

@@ -34,7 +34,7 @@ impl Tile<'_> {
     pub(super) unsafe fn choose_transposing<S: Simd>(&self, simd: S, row: usize, rows: usize) {
         macro_rules! variants {
             ($($rows:literal $ragged:literal,)*) => {
-                match (rows, self.place.columns < PANEL_VECTORS * S::TRAITS.lanes) {
+                match (rows, self.rect.columns < PANEL_VECTORS * S::TRAITS.lanes) {
                     $(($rows, $ragged) => simd.enter(
                         #[inline(always)]
                         // SAFETY: the caller's promise.
@@ -58,7 +58,7 @@ impl Tile<'_> {
     ) -> [[S::F32; PANEL_VECTORS]; ROWS] {
         let (ops, lanes, stride) = (simd.f32(), S::TRAITS.lanes, self.panels.column_stride);
         let (w, ahead) = (self.panels.start.cast::<f32>(), self.panels.ahead.cast::<f32>());
-        let (x, last) = (self.x.wrapping_add(row * self.x_stride), self.place.columns - 1);
+        let (x, last) = (self.x.wrapping_add(row * self.x_stride), self.rect.columns - 1);
         // A column is dense for a panel's width at a time, or throughout if the row stride is 1.
         let down = |k: usize| {
             let within = k % (PANEL_VECTORS * lanes);

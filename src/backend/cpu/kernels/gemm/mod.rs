@@ -18,7 +18,7 @@ mod tile;
 
 use std::ops::Range;
 
-pub(super) use epilogue::Place;
+pub(super) use epilogue::Rect;
 pub use epilogue::{Action, Other};
 pub use layout::PackedLayout;
 pub use product::{BatchAxis, Matrix, Product, Weights};

@@ -77,7 +77,7 @@ pub struct BatchAxis {
     pub strides: [usize; 2],
 }
 
-/// `x [m, k]` times weights `[k, n]` at each place of a batch. The results follow one another, as
+/// `x [m, k]` times weights `[k, n]` at each position of a batch. The results follow one another, as
 /// the rows of one dense matrix.
 #[derive(Debug, Clone)]
 pub struct Product {
@@ -125,12 +125,12 @@ impl Product {
     pub fn sizes(&self) -> [usize; 3] {
         let n = match &self.weights {
             Weights::Matrix(matrix) => matrix.columns,
-            Weights::Windows(windows) => windows.places(),
+            Weights::Windows(windows) => windows.positions(),
         };
         [self.x.rows, self.x.columns, n]
     }
 
-    /// The places in the batch that have anything to compute.
+    /// The positions in the batch that have anything to compute.
     pub fn batches(&self) -> usize {
         match self.sizes() {
             [0, _, _] | [_, _, 0] => 0,
@@ -144,7 +144,7 @@ impl Product {
         self.batch.iter().all(|axis| axis.strides[1] == 0).then_some(matrix)
     }
 
-    /// The bytes at which `x` and the weights start, at place `index` of the batch.
+    /// The bytes at which `x` and the weights start, at position `index` of the batch.
     pub fn offsets(&self, mut index: usize) -> [usize; 2] {
         let mut offsets = [0, 0];
         // Operands with no values have no bytes, whatever their strides say.

@@ -16,7 +16,7 @@ const SIDE_BY_SIDE_WEIGHTS: usize = 1 << 16;
 /// For each so many weights, a thread needs another row to repay its reading them all.
 const WEIGHTS_PER_ROW: usize = 1 << 16;
 
-/// A unit of work is a block of rows by a band of columns, at one place of the batch.
+/// A unit of work is a block of rows by a band of columns, at one position of the batch.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Split {
     pub row_blocks: usize,

@@ -4,7 +4,7 @@ use rten_simd::ops::{BitOps, NumOps};
 
 use super::super::simd::{Simd, Traits, prefetch};
 use super::super::widen::Float;
-use super::epilogue::Place;
+use super::epilogue::Rect;
 use super::panels::Panels;
 use super::product::with_float;
 use super::{Action, Matrix, Other, PANEL_VECTORS, Product};
@@ -52,7 +52,7 @@ pub struct Tile<'a> {
     pub finishes: bool,
     pub epilogue: &'a [Action<'a>],
     /// That of the first pass.
-    pub place: Place,
+    pub rect: Rect,
 }
 
 /// `ROWS` by `VECTORS` vectors, meant to live in registers. A `RAGGED` tile is cut short by the
@@ -66,8 +66,8 @@ impl Tile<'_> {
     /// panel wide or less, or else a whole number of panels.
     ///
     /// # Safety
-    /// Those rows of `x`, the panels, and the tile's place in each action must be in bounds, and
-    /// no other thread may touch that place.
+    /// Those rows of `x`, the panels, and the tile's rectangle in each action must be in bounds, and
+    /// no other thread may touch that rectangle.
     #[inline(always)]
     pub unsafe fn run<S: Simd>(&self, simd: S, row: usize, rows: usize, pass: usize) {
         if self.panels.column_stride != 1 {
@@ -80,7 +80,7 @@ impl Tile<'_> {
 
     #[inline(always)]
     unsafe fn choose<S: Simd, W: Float>(&self, simd: S, row: usize, rows: usize, pass: usize) {
-        let panels = self.place.columns / (PANEL_VECTORS * S::TRAITS.lanes);
+        let panels = self.rect.columns / (PANEL_VECTORS * S::TRAITS.lanes);
         // The guard keeps out the code of tiles that this instruction set never uses.
         macro_rules! variants {
             ($($rows:literal: $($panels:literal)*,)*) => {
@@ -93,7 +93,7 @@ impl Tile<'_> {
                             // SAFETY: the promise made to `run`.
                             unsafe {
                                 self.prefetch_results::<$rows>(row, VECTORS * S::TRAITS.lanes);
-                                let sums = if RAGGED && self.place.columns <= S::TRAITS.lanes {
+                                let sums = if RAGGED && self.rect.columns <= S::TRAITS.lanes {
                                     self.multiply::<S, W, $rows, VECTORS, 1>(simd, row, pass)
                                 } else {
                                     self.multiply::<S, W, $rows, VECTORS, VECTORS>(simd, row, pass)
@@ -130,7 +130,7 @@ impl Tile<'_> {
         // SAFETY: the promise made to `run` covers all that is read and written.
         unsafe {
             let mut sums = Sums::<S, ROWS, VECTORS, RAGGED>(sums);
-            let (Place { n, column, columns, .. }, corner) = (self.place, self.corner(row));
+            let (Rect { n, column, columns, .. }, corner) = (self.rect, self.corner(row));
             if self.resumes {
                 sums.add(simd, partial.start.add(corner), n, columns);
             }
@@ -147,8 +147,8 @@ impl Tile<'_> {
                     }
                     Action::Store(to) => sums.store(simd, to.start.add(corner), n, columns),
                     _ => {
-                        let place = Place { row: self.place.row + row, ..self.place };
-                        action.apply(simd, place, sums.0.as_flattened_mut(), VECTORS);
+                        let rect = Rect { row: self.rect.row + row, ..self.rect };
+                        action.apply(simd, rect, sums.0.as_flattened_mut(), VECTORS);
                     }
                 }
             }
@@ -172,7 +172,7 @@ impl Tile<'_> {
     /// The index in the result of the first value of the tile's `row`.
     #[inline(always)]
     fn corner(&self, row: usize) -> usize {
-        (self.place.row + row) * self.place.n + self.place.column
+        (self.rect.row + row) * self.rect.n + self.rect.column
     }
 
     /// The vectors of each row beyond the first `USED` are left as zeros.

@@ -7,7 +7,7 @@
 use bytemuck::cast_slice;
 use rten_simd::ops::{BitOps, NumOps};
 
-use super::super::gemm::{Action, Matrix, Place, Product};
+use super::super::gemm::{Action, Matrix, Product, Rect};
 use super::super::simd::{Simd, with_simd};
 use super::super::{Cpu, Disjoint};
 use super::convert::Source;
@@ -22,7 +22,7 @@ const TILE: (usize, usize) = (6, 4);
 /// The multiply-adds that are worth another thread.
 const GRAIN: usize = 1 << 18;
 
-/// A product cut into units of work: a block of rows by a band of columns, at one place of the
+/// A product cut into units of work: a block of rows by a band of columns, at one position of the
 /// batch.
 pub struct Expanding {
     cpu: Cpu,
@@ -75,7 +75,7 @@ impl Expanding {
                     }
                     with_simd!(self.cpu.isa, simd => self.add(simd, x, top, patch, sums));
                 }
-                let at = Place { n, row: batch * m + row, column, columns };
+                let at = Rect { n, row: batch * m + row, column, columns };
                 let sums = &mut sums[..rows * self.band];
                 // SAFETY: the pool gives out each unit once.
                 with_simd!(self.cpu.isa, simd => unsafe { self.finish(simd, epilogue, at, sums) });
@@ -83,7 +83,7 @@ impl Expanding {
         });
     }
 
-    /// Adds to `sums` the product of a `patch`, and the rows of `x` from place `top`.
+    /// Adds to `sums` the product of a `patch`, and the rows of `x` from position `top`.
     #[allow(clippy::needless_range_loop, reason = "the indices name registers")]
     fn add<S: Simd>(&self, simd: S, x: &[f32], top: usize, patch: &mut [f32], sums: &mut [f32]) {
         let (k, across) = (self.weights.rows, self.band / S::TRAITS.lanes);
@@ -124,7 +124,7 @@ impl Expanding {
 
     /// # Safety
     /// As for [`finish`].
-    unsafe fn finish<S: Simd>(&self, simd: S, epilogue: &[Action], at: Place, sums: &mut [f32]) {
+    unsafe fn finish<S: Simd>(&self, simd: S, epilogue: &[Action], at: Rect, sums: &mut [f32]) {
         // SAFETY: the caller's promise.
         unsafe { finish(simd, epilogue, at, vectors::<S>(sums), self.band / S::TRAITS.lanes) }
     }

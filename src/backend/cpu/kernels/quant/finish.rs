@@ -1,7 +1,7 @@
 //! The epilogue, for sums that wait in scratch.
 
 use super::super::batch::Batch;
-use super::super::gemm::{Action, Place};
+use super::super::gemm::{Action, Rect};
 use super::super::simd::Simd;
 
 /// `floats` as vectors. They must start on a cache line.
@@ -16,12 +16,12 @@ pub(super) fn vectors<S: Simd>(floats: &mut [f32]) -> &mut [S::F32] {
 /// Takes rows of `across` vectors, an even number, through the `epilogue`.
 ///
 /// # Safety
-/// No other thread may touch their place in the result.
+/// No other thread may touch their rectangle of the result.
 #[inline(never)]
 pub(super) unsafe fn finish<S: Simd>(
     simd: S,
     epilogue: &[Action],
-    at: Place,
+    at: Rect,
     sums: &mut [S::F32],
     across: usize,
 ) {

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::super::gemm::{Matrix, Operands, Place, Product};
+use super::super::gemm::{Matrix, Operands, Product, Rect};
 use super::super::{Cpu, Disjoint};
 use super::dot::{Dot, Engine, with_dot};
 use super::finish::{finish, vectors};
@@ -26,7 +26,7 @@ const GRAIN: usize = 1 << 18;
 /// The f32 values in a cache line.
 const LINE: usize = 16;
 
-/// A product cut into units of work: a block of rows by a panel, at one place of the batch.
+/// A product cut into units of work: a block of rows by a panel, at one position of the batch.
 pub struct Linear {
     cpu: Cpu,
     pub(super) engine: Engine,
@@ -128,7 +128,7 @@ impl Linear {
             round(dot, Coding::of::<D>(dtype), values, rows, x);
         }
         let at =
-            Place { n, row: batch * m + row, column, columns: self.panel.width.min(n - column) };
+            Rect { n, row: batch * m + row, column, columns: self.panel.width.min(n - column) };
         let panel = self.panel(&operands.weights[start..], operands.is_packed(), at, scratch.panel);
 
         let (x, sums) = (&*x, &mut vectors::<D::Simd>(scratch.sums)[..rows * PANEL_VECTORS]);
@@ -142,7 +142,7 @@ impl Linear {
     }
 
     /// The weights of some columns, interleaved: where they lie if they are so, or else in `spare`.
-    fn panel<'a>(&self, all: &'a [u8], packed: bool, at: Place, spare: &'a mut [u8]) -> &'a [u8] {
+    fn panel<'a>(&self, all: &'a [u8], packed: bool, at: Rect, spare: &'a mut [u8]) -> &'a [u8] {
         let Matrix { dtype, rows: k, strides: [_, stride], .. } = self.weights;
         let (row_bytes, len) = (dtype.bytes(k), dtype.bytes(k * self.panel.width));
         if k == 0 {

@@ -6,7 +6,7 @@ mod reductions;
 
 use super::walk::Axis;
 
-/// Where each place of a row-major walk over `axes` lies in each tensor.
+/// Where each position of a row-major walk over `axes` lies in each tensor.
 fn offsets<const N: usize>(axes: &[Axis<N>]) -> Vec<[usize; N]> {
     axes.iter().fold(vec![[0; N]], |starts, &Axis { len, strides }| {
         let along = |at: [usize; N]| {

@@ -55,17 +55,17 @@ impl Values {
 }
 
 /// Values for the whole span of tensor `side`.
-fn filling<const N: usize>(places: &[[usize; N]], side: usize, bound: u64) -> Vec<u32> {
-    scrambled(places.iter().map(|at| at[side] + 1).max().unwrap_or(0), bound).collect()
+fn filling<const N: usize>(positions: &[[usize; N]], side: usize, bound: u64) -> Vec<u32> {
+    scrambled(positions.iter().map(|at| at[side] + 1).max().unwrap_or(0), bound).collect()
 }
 
 #[test]
 fn a_transfer_converts_each_value_and_leaves_the_gaps_alone() {
     for &(shape, strides) in CASES {
-        let (axes, places) = (Axis::all(shape, strides), offsets(&Axis::all(shape, strides)));
-        let (source, before) = (filling(&places, 0, 251), filling(&places, 1, 7));
+        let (axes, positions) = (Axis::all(shape, strides), offsets(&Axis::all(shape, strides)));
+        let (source, before) = (filling(&positions, 0, 251), filling(&positions, 1, 7));
         let mut after = before.clone();
-        places.iter().for_each(|&[from, to]| after[to] = source[from]);
+        positions.iter().for_each(|&[from, to]| after[to] = source[from]);
         for types in [[F32, F32], [F16, F16], [F32, BF16], [F16, F32], [BF16, I32], [I32, F16]] {
             let (mut from, mut expected) =
                 (Values::new(types[0], &source), Values::new(types[1], &after));
@@ -81,12 +81,12 @@ fn a_transfer_converts_each_value_and_leaves_the_gaps_alone() {
 #[test]
 fn an_elementwise_op_pairs_the_right_values_whatever_their_strides() {
     for &(shape, strides) in CASES {
-        let (axes, places) = (Axis::all(shape, strides), offsets(&Axis::all(shape, strides)));
-        let (a, b) = (filling(&places, 0, 1000), filling(&places, 1, 997));
-        let expected: Vec<_> = places.iter().map(|&[i, j]| a[i] as f32 - b[j] as f32).collect();
+        let (axes, positions) = (Axis::all(shape, strides), offsets(&Axis::all(shape, strides)));
+        let (a, b) = (filling(&positions, 0, 1000), filling(&positions, 1, 997));
+        let expected: Vec<_> = positions.iter().map(|&[i, j]| a[i] as f32 - b[j] as f32).collect();
         let (mut a, mut b) = (Values::new(F32, &a), Values::new(F32, &b));
         for cpu in Cpu::variants() {
-            let mut out = vec![f32::NAN; places.len()];
+            let mut out = vec![f32::NAN; positions.len()];
             let (operands, sub) =
                 ([&*a.bytes(), b.bytes()], elementwise::Function::FloatBinary(Binary::Sub));
             elementwise::run(cpu, &Walk::new(&axes), operands, cast_slice_mut(&mut out), sub)
@@ -148,8 +148,8 @@ fn of_repeated_rows_the_last_is_set_and_all_are_added_in_order() {
         let base: Vec<_> = scrambled(rows * len, 99).map(|x| x as f32).collect();
         let (mut set, mut added) = (base.clone(), base.clone());
         for (at, value) in source.iter().enumerate() {
-            let place = indices[at / len] as usize * len + at % len;
-            (set[place], added[place]) = (*value, added[place] + value);
+            let position = indices[at / len] as usize * len + at % len;
+            (set[position], added[position]) = (*value, added[position] + value);
         }
         let kernel = SetRows {
             row: Transfer::new(&[Axis { len, strides: [1, 1] }], [F32, F32]),

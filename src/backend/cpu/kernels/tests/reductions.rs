@@ -41,10 +41,10 @@ fn every_set_of_axes_reduces_as_a_plain_loop_does() {
             scrambled(shape.iter().product(), 5000).map(|x| x as i32 - 4000).collect();
         let floats: Vec<_> = integers.iter().map(|&x| x as f32).collect();
         for axes in (0..1 << shape.len()).map(|reduced| split(shape, reduced)) {
-            let (places, mut sums, mut best, mut first) =
+            let (positions, mut sums, mut best, mut first) =
                 (offsets(&axes[1]), vec![], vec![], vec![]);
             for [start] in offsets(&axes[0]) {
-                let mut values = places.iter().map(|[at]| integers[start + at]);
+                let mut values = positions.iter().map(|[at]| integers[start + at]);
                 let greatest = values.clone().max().unwrap();
                 sums.push(values.clone().sum::<i32>());
                 best.push(greatest);
@@ -93,9 +93,9 @@ fn top_k_agrees_with_a_stable_sort() {
         x[..len].sort_by(f32::total_cmp);
         x[len + 3] = f32::NAN;
         let sorted = |row: &[f32]| {
-            let mut places: Vec<_> = (0..len as u32).collect();
-            places.sort_by(|&a, &b| row[b as usize].total_cmp(&row[a as usize]));
-            places.into_iter().take(k)
+            let mut positions: Vec<_> = (0..len as u32).collect();
+            positions.sort_by(|&a, &b| row[b as usize].total_cmp(&row[a as usize]));
+            positions.into_iter().take(k)
         };
         let (expected, kernel) = (
             x.chunks(len).flat_map(sorted).collect::<Vec<_>>(),

@@ -13,12 +13,13 @@ use crate::graph::Pooling;
 impl Windows {
     /// `base`, with each value of the matrix added to the pixel that it stands for.
     pub fn col2im(&self, cpu: Cpu, base: &[f32], matrix: &[f32], out: &mut [f32]) {
-        let (plane, rows) = (self.plane(), self.down.kernel * self.across.kernel * self.places());
+        let (plane, rows) =
+            (self.plane(), self.down.kernel * self.across.kernel * self.positions());
         cpu.for_each_band(Self::width(cpu, matrix.len()), out, plane, |planes, out| {
             with_simd!(cpu.isa, simd => simd.enter(#[inline(always)] || {
                 for (index, out) in planes.zip(out.chunks_exact_mut(plane)) {
                     out.copy_from_slice(&base[index * plane..][..plane]);
-                    let taps = matrix[index * rows..][..rows].chunks_exact(self.places());
+                    let taps = matrix[index * rows..][..rows].chunks_exact(self.positions());
                     for (tap, row) in taps.enumerate() {
                         self.add_tap(simd, tap, row, out);
                     }
@@ -36,8 +37,7 @@ impl Windows {
             return;
         }
         for line in down.on_image(tap[0], height) {
-            let pixel =
-                down.position(line, tap[0]) * across.image + across.position(seen.start, tap[1]);
+            let pixel = down.pixel(line, tap[0]) * across.image + across.pixel(seen.start, tap[1]);
             let (from, to) = (&row[line * length..][seen.clone()], &mut plane[pixel..]);
             match across.stride {
                 1 => add_to(simd, from, to),
@@ -50,16 +50,16 @@ impl Windows {
 impl Pooler {
     /// The gradient of `x`, from that of the result. It takes the same scratch as `run`.
     pub fn backward(&self, x: &[f32], gradient: &[f32], out: &mut [f32], scratch: &mut [f32]) {
-        let (plane, places) = (self.windows.plane(), self.windows.places());
+        let (plane, positions) = (self.windows.plane(), self.windows.positions());
         let (out, scratch) = (Disjoint::new(out), Disjoint::new(scratch));
         let share = self.scratch_len() / self.width;
-        self.cpu.pool.run(gradient.len() / places, self.width, &|planes, thread| {
+        self.cpu.pool.run(gradient.len() / positions, self.width, &|planes, thread| {
             // SAFETY: no two running tasks have the same thread index.
             let scratch = unsafe { scratch.part(thread * share..(thread + 1) * share) };
             with_simd!(self.cpu.isa, simd => simd.enter(#[inline(always)] || {
                 if self.halves() {
                     let pixels = planes.start * plane..planes.end * plane;
-                    let gradient = &gradient[planes.start * places..planes.end * places];
+                    let gradient = &gradient[planes.start * positions..planes.end * positions];
                     // SAFETY: the pool gives out each plane once.
                     let (x, out) = (&x[pixels.clone()], unsafe { out.part(pixels) });
                     return self.unhalve(simd, x, gradient, out);
@@ -68,7 +68,7 @@ impl Pooler {
                     let pixels = index * plane..(index + 1) * plane;
                     // SAFETY: the pool gives out each plane once.
                     let (x, out) = (&x[pixels.clone()], unsafe { out.part(pixels) });
-                    self.plane(simd, x, &gradient[index * places..][..places], out, scratch);
+                    self.plane(simd, x, &gradient[index * positions..][..positions], out, scratch);
                 }
             }));
         });
@@ -108,13 +108,13 @@ impl Pooler {
                 *best = Best::merge(*best, Best::moved(Best::of(x), row));
             }
         }
-        for (place, gradient) in gradient.iter().enumerate() {
+        for (position, gradient) in gradient.iter().enumerate() {
             let mut best = (Best::NOTHING, 0);
-            for column in covered(across, place) {
+            for column in covered(across, position) {
                 let own = (columns[column], column);
                 best = std::hint::select_unpredictable(own.0 > best.0, own, best);
             }
-            out[Best::place(best.0) as usize * across.image + best.1] += gradient;
+            out[Best::position(best.0) as usize * across.image + best.1] += gradient;
         }
     }
 
@@ -123,9 +123,9 @@ impl Pooler {
         let (across, area) = (&self.windows.across, self.area());
         let shares = &mut scratch[..across.image];
         shares.fill(0.0);
-        for (place, gradient) in gradient.iter().enumerate() {
+        for (position, gradient) in gradient.iter().enumerate() {
             let share = gradient / area;
-            shares[covered(across, place)].iter_mut().for_each(|sum| *sum += share);
+            shares[covered(across, position)].iter_mut().for_each(|sum| *sum += share);
         }
         for row in out.chunks_exact_mut(across.image) {
             add_to(simd, shares, row);

@@ -63,9 +63,9 @@ impl Depthwise {
         out: &mut [f32],
         scratch: &mut [f32],
     ) {
-        let (places, share) = (self.windows.places(), self.scratch_len() / self.width);
+        let (positions, share) = (self.windows.positions(), self.scratch_len() / self.width);
         let (planes, out, scratch) =
-            (out.len() / places, Disjoint::new(out), Disjoint::new(scratch));
+            (out.len() / positions, Disjoint::new(out), Disjoint::new(scratch));
         self.cpu.pool.run(planes, self.width, &|planes, thread| {
             // SAFETY: no two running tasks have the same thread index.
             let scratch = unsafe { scratch.part(thread * share..(thread + 1) * share) };
@@ -73,7 +73,7 @@ impl Depthwise {
             padded.fill(0.0);
             for plane in planes {
                 // SAFETY: the pool gives out each plane once.
-                let out = unsafe { out.part(plane * places..(plane + 1) * places) };
+                let out = unsafe { out.part(plane * positions..(plane + 1) * positions) };
                 let image = &x[plane / self.per_channel * self.windows.plane()..];
                 let filter = plane % self.filters;
                 let (taps, bias) = (self.taps(weights, filter), bias.map_or(0.0, |b| b[filter]));
@@ -105,7 +105,7 @@ impl Depthwise {
     }
 
     /// One run covers all the lines, so that narrow images fill the vectors too. The sums that fall
-    /// between the places are dropped.
+    /// between the positions are dropped.
     #[inline(always)]
     fn convolve<S: Simd>(
         &self,

@@ -1,5 +1,5 @@
 //! The windows of an image as a matrix: a row for each channel and *tap*, which is a position in
-//! the kernel, and a column for each *place* that the kernel takes.
+//! the kernel, and a column for each *position* that the kernel takes.
 
 mod backward;
 mod depthwise;
@@ -30,24 +30,24 @@ pub struct Slide {
 }
 
 impl Slide {
-    pub fn places(&self) -> usize {
+    pub fn positions(&self) -> usize {
         (self.image + 2 * self.padding - (self.kernel - 1) * self.dilation - 1) / self.stride + 1
     }
 
-    /// Those of the first `places` at which `tap` is on the image, and not on its padding.
+    /// Those of the first `positions` at which `tap` is on the image, and not on its padding.
     #[inline(always)]
-    fn on_image(&self, tap: usize, places: usize) -> Range<usize> {
+    fn on_image(&self, tap: usize, positions: usize) -> Range<usize> {
         let reaching = |edge: usize| match (edge.saturating_sub(tap * self.dilation), self.stride) {
-            (distance, 1) => distance.min(places),
-            (distance, stride) => distance.div_ceil(stride).min(places),
+            (distance, 1) => distance.min(positions),
+            (distance, stride) => distance.div_ceil(stride).min(positions),
         };
         reaching(self.padding)..reaching(self.padding + self.image)
     }
 
     /// The position in the image of a tap that is on it.
     #[inline(always)]
-    fn position(&self, place: usize, tap: usize) -> usize {
-        place * self.stride + tap * self.dilation - self.padding
+    fn pixel(&self, position: usize, tap: usize) -> usize {
+        position * self.stride + tap * self.dilation - self.padding
     }
 }
 
@@ -55,16 +55,16 @@ impl Slide {
 pub struct Windows {
     down: Slide,
     across: Slide,
-    /// The *lines* of places, and the places in a line.
+    /// The *lines* of positions, and the positions in a line.
     grid: [usize; 2],
 }
 
 impl Windows {
     pub fn new([down, across]: [Slide; 2]) -> Self {
-        Self { down, across, grid: [down.places(), across.places()] }
+        Self { down, across, grid: [down.positions(), across.positions()] }
     }
 
-    pub fn places(&self) -> usize {
+    pub fn positions(&self) -> usize {
         self.grid[0] * self.grid[1]
     }
 
@@ -85,13 +85,13 @@ impl Windows {
 
     /// The whole matrix. A batch of images is one image with more channels.
     pub fn im2col(&self, cpu: Cpu, image: &[f32], out: &mut [f32]) {
-        let places = self.places();
-        let chunk = CHUNK.div_ceil(places) * places;
+        let positions = self.positions();
+        let chunk = CHUNK.div_ceil(positions) * positions;
         cpu.for_each_part(Self::width(cpu, out.len()), out, chunk, |offset, part| {
             for (index, to) in part.chunks_mut(chunk).enumerate() {
-                let first = (offset + index * chunk) / places;
-                let rows = first..first + to.len() / places;
-                with_simd!(cpu.isa, simd => self.fill(simd, image, rows, 0..places, to));
+                let first = (offset + index * chunk) / positions;
+                let rows = first..first + to.len() / positions;
+                with_simd!(cpu.isa, simd => self.fill(simd, image, rows, 0..positions, to));
             }
         });
     }
@@ -102,19 +102,19 @@ impl Windows {
         simd: S,
         image: &[f32],
         rows: Range<usize>,
-        places: Range<usize>,
+        positions: Range<usize>,
         to: &mut [f32],
     ) {
-        let (taps, width) = (self.down.kernel * self.across.kernel, places.len());
+        let (taps, width) = (self.down.kernel * self.across.kernel, positions.len());
         let to = &mut to[..rows.len() * width];
-        let lines = places.start / self.grid[1]..places.end.div_ceil(self.grid[1]);
+        let lines = positions.start / self.grid[1]..positions.end.div_ceil(self.grid[1]);
         if self.down.padding > 0 || self.across.padding > 0 {
             to.fill(0.0);
         }
         simd.enter(
             #[inline(always)]
             move || {
-                // A tap meets the edges at the same places in every channel.
+                // A tap meets the edges at the same positions in every channel.
                 for (index, row) in rows.take(taps).enumerate() {
                     let (channel, tap) = (row / taps, row % taps);
                     let channels = Channels {
@@ -124,44 +124,44 @@ impl Windows {
                         to_step: taps * width,
                     };
                     let tap = [tap / self.across.kernel, tap % self.across.kernel];
-                    self.fill_tap(simd, tap, &lines, &places, channels);
+                    self.fill_tap(simd, tap, &lines, &positions, channels);
                 }
             },
         );
     }
 
-    /// Copies what `tap` sees of the image at `places`, which lie on `lines`.
+    /// Copies what `tap` sees of the image at `positions`, which lie on `lines`.
     #[inline(always)]
     fn fill_tap<S: Simd>(
         &self,
         simd: S,
         tap: [usize; 2],
         lines: &Range<usize>,
-        places: &Range<usize>,
+        positions: &Range<usize>,
         mut channels: Channels,
     ) {
-        let (Self { down, across, grid: [height, length] }, first) = (*self, places.start);
+        let (Self { down, across, grid: [height, length] }, first) = (*self, positions.start);
         let lines = overlap(down.on_image(tap[0], height), lines);
         let seen = across.on_image(tap[1], length);
         if lines.is_empty() || seen.is_empty() {
             return;
         }
-        // If the places are spaced as the pixels are, one run covers all the lines. It takes in
+        // If the positions are spaced as the pixels are, one run covers all the lines. It takes in
         // the pixels between them too, which are then wiped.
         let seamless = (down.stride, across.stride, length) == (1, 1, across.image);
         let together = if seamless { lines.len() } else { 1 };
         for line in lines.clone().step_by(together) {
             let whole = line * length + seen.start..(line + together - 1) * length + seen.end;
-            let run = overlap(whole, places);
+            let run = overlap(whole, positions);
             if !run.is_empty() {
-                let row = down.position(line, tap[0]) * across.image;
-                let pixel = row + across.position(run.start - line * length, tap[1]);
+                let row = down.pixel(line, tap[0]) * across.image;
+                let pixel = row + across.pixel(run.start - line * length, tap[1]);
                 channels.copy(simd, pixel, across.stride, run.start - first..run.end - first);
             }
         }
         for line in lines.start + 1..lines.start + together {
             let between = (line - 1) * length + seen.end..line * length + seen.start;
-            overlap(between, places).for_each(|place| channels.wipe(place - first));
+            overlap(between, positions).for_each(|position| channels.wipe(position - first));
         }
     }
 }

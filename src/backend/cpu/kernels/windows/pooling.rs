@@ -1,4 +1,4 @@
-//! Max and average pooling, a line of places at a time: first down the rows that the line's
+//! Max and average pooling, a line of positions at a time: first down the rows that the line's
 //! windows cover, and then across. Padding is never visited, however much there is.
 
 use std::ops::Range;
@@ -83,13 +83,19 @@ impl Pooler {
 
             if !close.is_empty() {
                 let sliding = &mut sliding[..(close.len() - 1) * across.stride + 1];
-                let left = across.position(close.start, 0);
+                let left = across.pixel(close.start, 0);
                 self.fold(simd, &columns[left..], 1, across.kernel, sliding);
                 pick(simd, sliding, across.stride, &mut out[close.clone()]);
             }
-            for place in (0..close.start).chain(close.end..length) {
-                let window = covered(&across, place);
-                self.fold(simd, &columns[window.start..], 1, window.len(), &mut out[place..=place]);
+            for position in (0..close.start).chain(close.end..length) {
+                let window = covered(&across, position);
+                self.fold(
+                    simd,
+                    &columns[window.start..],
+                    1,
+                    window.len(),
+                    &mut out[position..=position],
+                );
             }
         }
         if self.op == Pooling::Average {
@@ -120,9 +126,9 @@ impl Pooler {
     }
 }
 
-/// The part of the image under the window at `place`.
+/// The part of the image under the window at `position`.
 #[inline(always)]
-pub(super) fn covered(slide: &Slide, place: usize) -> Range<usize> {
-    let start = place * slide.stride;
+pub(super) fn covered(slide: &Slide, position: usize) -> Range<usize> {
+    let start = position * slide.stride;
     start.saturating_sub(slide.padding)..slide.image.min(start + slide.kernel - slide.padding)
 }

@@ -12,7 +12,7 @@ fn random(len: usize) -> Vec<f32> {
     (0..len).map(|_| random.uniform() - 0.75).collect()
 }
 
-/// For each place, the position of each tap in the image, or `None` on the padding.
+/// For each position, the position of each tap in the image, or `None` on the padding.
 fn positions(slide: Slide) -> Vec<Vec<Option<usize>>> {
     let padding = vec![None; slide.padding];
     let padded = [&padding[..], &Vec::from_iter((0..slide.image).map(Some)), &padding].concat();
@@ -20,7 +20,7 @@ fn positions(slide: Slide) -> Vec<Vec<Option<usize>>> {
     windows.map(|window| window.iter().copied().step_by(slide.dilation).collect()).collect()
 }
 
-/// For each place of one plane, the values in its window.
+/// For each position of one plane, the values in its window.
 fn contents([down, across]: [Slide; 2], plane: &[f32]) -> Vec<Vec<Option<f32>>> {
     let (lines, places, mut all) = (positions(down), positions(across), Vec::new());
     for (rows, columns) in lines.iter().flat_map(|rows| places.iter().map(move |c| (rows, c))) {
@@ -50,7 +50,7 @@ fn check_matrix(slides: [Slide; 2], channels: usize, filters: usize) {
             expected.extend(places.iter().map(|window| window[tap].unwrap_or(0.0)));
         }
     }
-    let (k, n) = (channels * taps, windows.places());
+    let (k, n) = (channels * taps, windows.positions());
     let [x, whole] = [(filters, k), (k, n)].map(|(m, n)| Matrix::dense(DType::F32, m, n));
     for cpu in Cpu::variants() {
         let (mut out, case) = (vec![f32::NAN; k * n], (cpu.isa.name(), slides));
@@ -64,7 +64,7 @@ fn check_matrix(slides: [Slide; 2], channels: usize, filters: usize) {
 
 fn pool(cpu: Cpu, op: Pooling, slides: [Slide; 2], image: &[f32]) -> Vec<f32> {
     let windows = Windows::new(slides);
-    let mut out = vec![f32::INFINITY; image.len() / windows.plane() * windows.places()];
+    let mut out = vec![f32::INFINITY; image.len() / windows.plane() * windows.positions()];
     let pooler = Pooler::new(cpu, op, windows, out.len());
     pooler.run(image, &mut out, &mut vec![f32::NAN; pooler.scratch_len()]);
     out

@@ -13,7 +13,7 @@ use rb_sys::ruby_memory_view_flags::{
 use rb_sys::{VALUE, rb_memory_view_entry_t, rb_memory_view_t};
 use tannin::{Array, Bytes, DType};
 
-use crate::bytes::Lent;
+use crate::bytes::RubyBytes;
 use crate::error::{Failure, Result, guard};
 use crate::number;
 use crate::tensor::Tensor;
@@ -38,7 +38,7 @@ impl Export {
 
     fn of(ruby: &Ruby, object: Value) -> Result<Option<Self>> {
         let Ok(tensor) = <&Tensor>::try_convert(object) else {
-            let bytes = <&Lent>::try_convert(object)?.shared();
+            let bytes = <&RubyBytes>::try_convert(object)?.shared();
             return Ok(bytes.map(|bytes| Self::new(bytes.clone(), None, 1, &[bytes.len()])));
         };
         let Some(format) = directive(&tensor.array) else { return Ok(None) };
@@ -110,7 +110,7 @@ unsafe extern "C" fn is_available(object: VALUE) -> bool {
     let object = unsafe { Value::from_raw(object) };
     match <&Tensor>::try_convert(object) {
         Ok(Tensor { array, .. }) => directive(array).is_some() && !array.is_freed(),
-        Err(_) => <&Lent>::try_convert(object).is_ok_and(|lent| lent.shared().is_some()),
+        Err(_) => <&RubyBytes>::try_convert(object).is_ok_and(|lent| lent.shared().is_some()),
     }
 }
 

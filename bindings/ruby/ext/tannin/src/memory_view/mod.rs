@@ -8,14 +8,14 @@ use magnus::prelude::*;
 use magnus::rb_sys::AsRawValue;
 use magnus::{RModule, Ruby, TypedData};
 
-use crate::bytes::Lent;
+use crate::bytes::RubyBytes;
 use crate::entry::function;
 use crate::tensor::Tensor;
 
 pub use import::import;
 
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
-    for class in [Tensor::class(ruby), Lent::class(ruby)] {
+    for class in [Tensor::class(ruby), RubyBytes::class(ruby)] {
         // SAFETY: it is a class, and the entry lives for ever.
         unsafe { rb_sys::rb_memory_view_register(class.as_raw(), &export::ENTRY) };
     }

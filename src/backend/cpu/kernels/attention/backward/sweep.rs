@@ -113,21 +113,21 @@ impl<'a, S: Simd> Sweep<'a, S> {
         }
         let sources = [Sources::new(simd, &rows, q), Sources::new(simd, &rows, dy)];
         for_each_block_mask!(block_mask, at => {
-            let (shares, slopes) = (&mut scores[at.clone()], &mut pulls[at]);
-            weights.differentiate(shares, slopes);
+            let (shares, grads) = (&mut scores[at.clone()], &mut pulls[at]);
+            weights.differentiate(shares, grads);
             // In a row that is NaN, even the hidden keys are by now.
             queries.wipe(&block_mask, shares, staging, transposed);
-            queries.wipe(&block_mask, slopes, staging, transposed);
+            queries.wipe(&block_mask, grads, staging, transposed);
             if of.of_scores {
                 for (lane, row) in rows.iter().enumerate() {
                     let outs = result(row)[block_mask.keys.clone()].iter_mut();
-                    outs.zip(slopes.chunks(Self::ROWS)).for_each(|(out, slopes)| *out = slopes[lane]);
+                    outs.zip(grads.chunks(Self::ROWS)).for_each(|(out, grads)| *out = grads[lane]);
                 }
                 continue;
             }
             let k = group.k.read(simd, &block_mask.keys, &mut room[..k_room]);
-            queries.accumulate(&block_mask, k, sizes.key_size, slopes);
-            sources[0].add_to_keys(simd, &block_mask, slopes, self.sums[0]);
+            queries.accumulate(&block_mask, k, sizes.key_size, grads);
+            sources[0].add_to_keys(simd, &block_mask, grads, self.sums[0]);
             sources[1].add_to_keys(simd, &block_mask, shares, self.sums[1]);
         });
         if !of.of_scores {

@@ -85,9 +85,9 @@ impl<S: Simd> Weights<S> {
             for i in 0..2 {
                 let (weights, pulls) = (&mut weights[i * lanes..], &mut pulls[i * lanes..]);
                 let weight = math::flushed(simd, ops.mul(ops.load(weights), share[i]));
-                let slope = math::flushed(simd, ops.mul(weight, ops.sub(ops.load(pulls), mean[i])));
+                let grad = math::flushed(simd, ops.mul(weight, ops.sub(ops.load(pulls), mean[i])));
                 ops.store(weight, weights);
-                ops.store(slope, pulls);
+                ops.store(grad, pulls);
             }
         }
     }

@@ -75,7 +75,7 @@ impl Guarded {
 
 pub struct Case {
     matrices: [Matrix; 2],
-    /// Where both operands start at each place of the batch, in values.
+    /// Where both operands start at each position of the batch, in values.
     starts: Vec<[usize; 2]>,
     product: Product,
     pub x: Guarded,

@@ -210,8 +210,8 @@ proptest! {
 
             for &(a, b, skew, whole_values) in &edits {
                 let grid = if whole_values { dtype.size() } else { 1 };
-                let place = |share| (share * plain.len() as f64) as usize / grid * grid;
-                let [start, end] = [a.min(b), a.max(b)].map(|at| place(at).min(plain.len()));
+                let position = |share| (share * plain.len() as f64) as usize / grid * grid;
+                let [start, end] = [a.min(b), a.max(b)].map(|at| position(at).min(plain.len()));
                 // A skew leaves the source unaligned, as the middle of a string can be.
                 let mut source = vec![0u32; k * n + 1];
                 let data = &mut cast_slice_mut::<_, u8>(&mut source)[skew / 3..][..end - start];
