@@ -93,10 +93,10 @@ pub(super) fn quantize(encoder: &Encoder, weights: &mut Loaded, texts: &[Encodin
     Ok(())
 }
 
-/// The layers that lead up to the first massive activations seldom tip them, so they keep 16 bits
-/// only if that leaves most of the model to 8. Those before unstable ones always do.
+/// The layers that lead up to the first massive activations can tip them, so they keep 16 bits.
+/// Late ones have too few layers after them to matter, unless they are unstable.
 fn first_rounded(inputs: &[Input]) -> usize {
-    let early = inputs[..inputs.len() / 2].iter().position(Input::is_massive);
+    let early = inputs[..inputs.len() * 2 / 3].iter().position(Input::is_massive);
     inputs.iter().rposition(|input| input.peak > UNSTABLE).or(early).unwrap_or(0)
 }
 

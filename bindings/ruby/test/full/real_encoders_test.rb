@@ -26,6 +26,7 @@ class RealEncodersTest < TanninTest
     *WORDS.product(["", "?", "!", "."]).map(&:join),
     *"42 1999 3.14 1/2 -1 1e9 ... ?! !!! ??? --- () :)".split,
     *"é ß Ω 你好 日本 한국어 да مرحبا שלום नमस्ते 🙂".split,
+    *%w[<s> </s> <pad> <mask> [CLS] [SEP] [MASK]].flat_map { [_1, _1 * 2, "a #{_1}"] },
     "thank you", "why not?", "is it?", "x y", "a b c d", "no no no no", "how do I deploy?"
   ].freeze
   PEERS = ENV.fetch("TANNIN_PEERS") { "#{Dir.home}/.cache/tannin/peers" }
