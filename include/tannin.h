@@ -730,7 +730,7 @@ tnn_tensor *tnn_layer_norm(tnn_session *s,
 tnn_tensor *tnn_rms_norm(tnn_session *s, tnn_tensor *x, tnn_tensor *weight, double eps);
 
 // The rows of `x [rows, ..]` that the int32 `index` names, as `[..index, ..]`. A row
-// is one place along the first axis. In this op and all others, an index that is
+// is one position along the first axis. In this op and all others, an index that is
 // negative or too large makes the compute fail.
 tnn_tensor *tnn_get_rows(tnn_session *s, tnn_tensor *x, tnn_tensor *index);
 
@@ -762,7 +762,7 @@ tnn_tensor *tnn_unflatten(tnn_session *s,
 // A view whose axis `i` is axis `dims[i]` of `x`.
 tnn_tensor *tnn_permute_nd(tnn_session *s, tnn_tensor *x, const int *dims, size_t count);
 
-// A view in which two axes have changed places.
+// A view in which two axes are swapped.
 tnn_tensor *tnn_transpose_nd(tnn_session *s, tnn_tensor *x, int dim0, int dim1);
 
 // A view of `x` through which no gradient passes.
@@ -879,7 +879,7 @@ tnn_tensor *tnn_routed_linear(tnn_session *s,
                               tnn_tensor *experts,
                               tnn_tensor *bias);
 
-// A view of `length` places along `dim`, from `start`.
+// A view of `length` positions along `dim`, from `start`.
 tnn_tensor *tnn_narrow_nd(tnn_session *s, tnn_tensor *x, int dim, int start, int64_t length);
 
 // A view repeated to fill `sizes`, where -1 keeps the length that an axis has now.
@@ -888,7 +888,7 @@ tnn_tensor *tnn_expand_nd(tnn_session *s, tnn_tensor *x, const int64_t *sizes, s
 // Copies of `x` side by side, so many along each axis. More `sizes` add leading axes.
 tnn_tensor *tnn_repeat_nd(tnn_session *s, tnn_tensor *x, const int64_t *sizes, size_t sizes_count);
 
-// Each place along one axis `dim`, or with none each value, `repeats` times in a row.
+// Each position along one axis `dim`, or with none each value, `repeats` times in a row.
 tnn_tensor *tnn_repeat_interleave_nd(tnn_session *s,
                                      tnn_tensor *x,
                                      int64_t repeats,
@@ -904,8 +904,8 @@ tnn_tensor *tnn_roll_nd(tnn_session *s,
                         const int64_t *shifts, size_t shifts_count,
                         const int *dims, size_t count);
 
-// `x` with more places. `pad` has how many go before and after, for the last axis
-// first. Constant padding is `value` or 0, and cuts places off if it is negative.
+// `x` with more positions. `pad` has how many go before and after, for the last axis
+// first. Constant padding is `value` or 0, and cuts positions off if it is negative.
 // TNN_NONE leaves an operand out.
 // `mode` is a TNN_PAD_*.
 tnn_tensor *tnn_pad_nd(tnn_session *s,
@@ -920,7 +920,7 @@ tnn_tensor *tnn_diag(tnn_session *s, tnn_tensor *x, int diagonal);
 // For each int32 class in `x`, a row of int32 that is 1 at the class and 0 elsewhere.
 tnn_tensor *tnn_one_hot(tnn_session *s, tnn_tensor *x, int64_t num_classes);
 
-// A copy of `x` in which each value of `src`, or a single one, is put at the place
+// A copy of `x` in which each value of `src`, or a single one, is put at the position
 // along `dim` that the int32 `index` has for it. Of repeats, the last stays.
 tnn_tensor *tnn_scatter_nd(tnn_session *s,
                            tnn_tensor *x,
@@ -962,7 +962,7 @@ tnn_tensor *tnn_group_norm(tnn_session *s,
 
 // The transpose of `conv2d`, which spreads each pixel of `x [.., channels, height,
 // width]` over a window. `weight` is `[channels, filters / groups, rows, columns]`.
-// `output_padding`, which is less than the stride, adds places at the end.
+// `output_padding`, which is less than the stride, adds positions at the end.
 // TNN_NONE leaves an operand out.
 tnn_tensor *tnn_conv_transpose2d(tnn_session *s,
                                  tnn_tensor *x,
@@ -1000,7 +1000,7 @@ tnn_tensor *tnn_randn_like(tnn_session *s, tnn_tensor *x, tnn_generator *generat
 // from 0 to 1 makes the compute fail.
 tnn_tensor *tnn_bernoulli(tnn_session *s, tnn_tensor *x, tnn_generator *generator);
 
-// From each row of weights in `x [.., n]`, `num_samples` int32 places, each drawn in
+// From each row of weights in `x [.., n]`, `num_samples` int32 positions, each drawn in
 // proportion to its weight, and with `replacement` perhaps again. The compute fails
 // if a weight is negative or not finite, or if too few are above 0.
 tnn_tensor *tnn_multinomial(tnn_session *s,
