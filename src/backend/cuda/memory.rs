@@ -30,6 +30,7 @@ pub fn caching_allocator(total: usize) -> CachingAllocator<Block> {
     CachingAllocator::new(Limits {
         bytes: total / 16,
         blocks: 4096,
+        searched: 4096,
         age: u64::MAX,
         waste_divisor: 8,
     })

@@ -12,6 +12,8 @@ pub struct Limits {
     pub bytes: usize,
     /// The most blocks.
     pub blocks: usize,
+    /// How many of the newest a request looks at.
+    pub searched: usize,
     /// The requests after which a block that has served none goes.
     pub age: u64,
     /// A block serves a request if the rest of it is at most the request over this.
@@ -48,7 +50,9 @@ impl<B> CachingAllocator<B> {
     pub fn take(&mut self, size: usize) -> Option<B> {
         self.requests += 1;
         let sizes = size..=size.saturating_add(size / self.limits.waste_divisor);
-        self.remove(self.freed.iter().rposition(|freed| sizes.contains(&freed.size))?)
+        let mut newest = self.freed.iter().rev().take(self.limits.searched);
+        let back = newest.position(|freed| sizes.contains(&freed.size))?;
+        self.remove(self.freed.len() - 1 - back)
     }
 
     /// Keeps a freed block. One that is too large to stay is the first to go, so that it pushes out no others.
@@ -81,7 +85,7 @@ impl<B> CachingAllocator<B> {
 mod tests {
     use super::*;
 
-    const LIMITS: Limits = Limits { bytes: 1000, blocks: 3, age: 5, waste_divisor: 2 };
+    const LIMITS: Limits = Limits { bytes: 1000, blocks: 3, searched: 3, age: 5, waste_divisor: 2 };
 
     fn keeping(sizes: &[usize]) -> CachingAllocator<usize> {
         let mut allocator = CachingAllocator::new(LIMITS);

@@ -23,12 +23,18 @@ const CACHE_LINE: usize = 64;
 /// the system when dropped.
 const MAP_FROM: usize = 256 << 10;
 
-/// A garbage collector frees results by the hundred, and their sizes vary with a text's length.
-const KEPT: Limits = Limits { bytes: 64 << 20, blocks: 256, age: 256, waste_divisor: 1 };
+/// What is kept of blocks from the heap, and of mapped ones. A garbage collector frees small results
+/// by the thousand, and the sizes of large ones vary with a text's length.
+const KEPT: [Limits; 2] = [
+    Limits { bytes: 32 << 20, blocks: 1 << 14, searched: 16, age: 1 << 14, waste_divisor: 8 },
+    Limits { bytes: 64 << 20, blocks: 256, searched: 256, age: 256, waste_divisor: 1 },
+];
 
 pub struct Pages {
     bytes: NonNull<[u8]>,
     owner: Owner,
+    /// The bytes that go back to the caching allocator, or 0.
+    cached: usize,
 }
 
 #[expect(dead_code, reason = "some fields are only kept alive")]
@@ -38,8 +44,6 @@ enum Owner {
     Nobody,
     Heap(Vec<u8>),
     Mapped(MmapMut),
-    /// With the bytes that it can hold. It goes back to the caching allocator.
-    Cached(MmapMut, usize),
     /// What is told of the bytes goes before they do.
     Locked(Box<dyn Any + Send + Sync>, MmapMut),
     /// With where the bytes start in it. They are read-only.
@@ -61,33 +65,37 @@ impl Pages {
         let allocate = if size < MAP_FROM { heap } else { map };
         let attempt = || has_room_for(size).then_some(size).and_then(allocate);
         let pages = attempt().or_else(|| {
-            let mut cache = cache()?;
-            while cache.oldest().is_some() {}
+            for mut cache in [0, MAP_FROM].into_iter().filter_map(cache) {
+                while cache.oldest().is_some() {}
+            }
             attempt()
         });
         pages.ok_or_else(|| error!(Memory, "out of memory: cannot allocate {size} bytes"))
     }
 
     /// Unspecified bytes on a cache line, for a result: others of its size will soon be needed.
-    /// Small ones are left to `malloc`, which has a cache of its own.
     pub fn cached(size: usize) -> Result<Self> {
-        if size < MAP_FROM {
-            return Self::zeroed(size);
-        }
-        let mut pages = match cache().and_then(|mut cache| cache.take(size)) {
-            Some(pages) => pages,
-            None => Self::zeroed(size)?,
-        };
-        let Owner::Mapped(map) = std::mem::take(&mut pages.owner) else {
-            unreachable!("it is large")
-        };
-        let bytes = NonNull::slice_from_raw_parts(pages.bytes.cast(), size);
-        Ok(Self { bytes, owner: Owner::Cached(map, pages.bytes.len()) })
+        let kept = cache(size).and_then(|mut cache| {
+            let kept = cache.take(size);
+            // So that odd sizes do not pile up. The heap gives the bytes out again.
+            if kept.is_none() && size < MAP_FROM {
+                cache.oldest();
+            }
+            kept
+        });
+        let mut pages = kept.map_or_else(|| Self::zeroed(size), Ok)?;
+        pages.cached = pages.bytes.len();
+        pages.bytes = NonNull::slice_from_raw_parts(pages.bytes.cast(), size);
+        Ok(pages)
+    }
+
+    fn new(bytes: NonNull<[u8]>, owner: Owner) -> Self {
+        Self { bytes, owner, cached: 0 }
     }
 
     pub fn empty() -> Self {
         let start = NonNull::without_provenance(const { NonZero::new(CACHE_LINE).unwrap() });
-        Self { bytes: NonNull::slice_from_raw_parts(start, 0), owner: Owner::Nobody }
+        Self::new(NonNull::slice_from_raw_parts(start, 0), Owner::Nobody)
     }
 
     /// Zeros that the system may not page out. What `announce` gives is kept for as long as they.
@@ -100,13 +108,13 @@ impl Pages {
             error!(Memory, "cannot pin {size} bytes: {reason}; raise the limit (ulimit -l)")
         })?;
         let bytes = NonNull::from(&mut map[..size]);
-        Ok(Self { bytes, owner: Owner::Locked(Box::new(announce(bytes.as_ptr())), map) })
+        Ok(Self::new(bytes, Owner::Locked(Box::new(announce(bytes.as_ptr())), map)))
     }
 
     /// A file's bytes where they lie, for a caller who has asked for a mapping.
     pub fn of_file(mapping: Arc<Mapping>, range: Range<usize>) -> Self {
         let start = range.start;
-        Self { bytes: NonNull::from(&mapping[range]), owner: Owner::File(mapping, start) }
+        Self::new(NonNull::from(&mapping[range]), Owner::File(mapping, start))
     }
 
     /// # Safety
@@ -116,7 +124,7 @@ impl Pages {
         writable: bool,
         keeper: Box<dyn Any + Send + Sync>,
     ) -> Self {
-        Self { bytes, owner: Owner::Caller { keeper, writable } }
+        Self::new(bytes, Owner::Caller { keeper, writable })
     }
 
     pub fn is_borrowed(&self) -> bool {
@@ -130,7 +138,7 @@ impl Pages {
         let range = unused.start.max((unused.end - new).saturating_sub(HUGE_PAGE))..unused.end;
         match &self.owner {
             Owner::File(mapping, start) => mapping.release(start + range.start..start + range.end),
-            Owner::Mapped(map) | Owner::Cached(map, _) => {
+            Owner::Mapped(map) => {
                 // The system would fill the gaps again to make huge pages.
                 refuse_huge_pages(map);
                 // SAFETY: the owner keeps the bytes alive, and `&mut self` keeps others away.
@@ -165,24 +173,25 @@ impl Pages {
 
 impl Drop for Pages {
     fn drop(&mut self) {
-        match std::mem::take(&mut self.owner) {
+        if let Owner::File(mapping, start) = &self.owner {
             // The file's other tensors may keep its mapping alive.
-            Owner::File(mapping, start) => mapping.release(start..start + self.bytes.len()),
-            Owner::Cached(map, size) => {
-                let Some(mut cache) = cache() else { return };
-                let bytes = NonNull::slice_from_raw_parts(self.bytes.cast(), size);
-                cache.keep(Self { bytes, owner: Owner::Mapped(map) }, size);
-                while cache.excess().is_some() {}
-            }
-            _ => {}
+            mapping.release(*start..start + self.bytes.len());
+        } else if self.cached > 0
+            && let Some(mut cache) = cache(self.cached)
+        {
+            let bytes = NonNull::slice_from_raw_parts(self.bytes.cast(), self.cached);
+            cache.keep(Self::new(bytes, std::mem::take(&mut self.owner)), self.cached);
+            while cache.excess().is_some() {}
         }
     }
 }
 
-/// The host's caching allocator. No one waits for it, so neither a fork nor a collector can hang.
-fn cache() -> Option<SharedGuard<'static, CachingAllocator<Pages>>> {
-    static CACHE: OnceBox<Shared<CachingAllocator<Pages>>> = OnceBox::new();
-    CACHE.get_or_init(|| Box::new(Shared::new(CachingAllocator::new(KEPT)))).try_lock().ok()?
+/// The host's caching allocator for blocks of `size`. No one waits for it, so neither a fork nor a
+/// collector can hang.
+fn cache(size: usize) -> Option<SharedGuard<'static, CachingAllocator<Pages>>> {
+    static CACHES: OnceBox<[Shared<CachingAllocator<Pages>>; 2]> = OnceBox::new();
+    let caches = CACHES.get_or_init(|| Box::new(KEPT.map(CachingAllocator::new).map(Shared::new)));
+    caches[usize::from(size >= MAP_FROM)].try_lock().ok()?
 }
 
 pub fn read_only() -> crate::Error {
@@ -192,7 +201,7 @@ pub fn read_only() -> crate::Error {
 fn heap(size: usize) -> Option<Pages> {
     let mut heap: Vec<u8> = bytemuck::allocation::try_zeroed_vec(size + CACHE_LINE).ok()?;
     let start = heap.as_ptr().align_offset(CACHE_LINE);
-    Some(Pages { bytes: NonNull::from(&mut heap[start..][..size]), owner: Owner::Heap(heap) })
+    Some(Pages::new(NonNull::from(&mut heap[start..][..size]), Owner::Heap(heap)))
 }
 
 fn map(size: usize) -> Option<Pages> {
@@ -204,7 +213,7 @@ fn map(size: usize) -> Option<Pages> {
         refuse_huge_pages(&map);
     }
     prefer_huge_pages(&mut map[start..][..size]);
-    Some(Pages { bytes: NonNull::from(&mut map[start..][..size]), owner: Owner::Mapped(map) })
+    Some(Pages::new(NonNull::from(&mut map[start..][..size]), Owner::Mapped(map)))
 }
 
 fn refuse_huge_pages(_map: &MmapMut) {

@@ -40,7 +40,7 @@ impl Ffn {
             "FFN: the weights were replaced after this forward; call backward before that, \
              or run the forward again"
         );
-        let h = &result.h;
+        let h = &result.h.to_array(&self.session);
         check_float("d_out", d_out, &h.shape())?;
         let function = match &mut self.backward {
             Some(function) => function,

@@ -2,10 +2,13 @@
 
 mod backward;
 
+use std::fmt;
+use std::sync::Arc;
+
 pub use backward::FfnGradients;
 
 use super::{Function, Session, Stats, Tensor, Workspace};
-use crate::backend::memory::{Array, WeakBuffer};
+use crate::backend::memory::{Array, Memory, WeakBuffer};
 use crate::error::{Result, ensure, error};
 use crate::tensor::{DType, TensorType};
 
@@ -98,10 +101,26 @@ pub struct FfnOutput {
     /// The second product and its bias, `[.., d_model]`.
     pub out: Array,
     /// The input as it was, and which block made these with which of its weights.
-    h: Array,
+    h: Input,
     origin: (u64, u64),
     /// Those of `pre` and of `hidden`, to tell them from arrays that were put in their place.
     buffers: [WeakBuffer; 2],
+}
+
+/// The value that `h` had. Unlike an array, it takes no allocation to keep.
+#[derive(Clone)]
+struct Input(TensorType, Arc<dyn Memory>);
+
+impl Input {
+    fn to_array(&self, session: &Session) -> Array {
+        Array::sharing(self.0, session.buffer_type().clone(), Arc::clone(&self.1))
+    }
+}
+
+impl fmt::Debug for Input {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
 }
 
 impl Ffn {
@@ -158,8 +177,8 @@ impl Ffn {
             "FFN: h has shape {shape}, but w1 takes rows of {d_model}; give h as [T, {d_model}]"
         );
         check_float("h", h, &shape)?;
-        let h = h.snapshot_on(session.buffer_type())?;
-        let results = session.call(&self.forward, std::slice::from_ref(&h), &self.workspace)?;
+        let h = Input(h.ty(), h.memory_in(session.buffer_type())?);
+        let results = session.call(&self.forward, &[h.to_array(session)], &self.workspace)?;
         let [pre, hidden, out] = <[Array; 3]>::try_from(results).expect("it has three results");
         let buffers = [&pre, &hidden].map(|array| array.buffer.downgrade());
         Ok(FfnOutput { pre, hidden, out, h, origin: (session.id, self.version), buffers })
