@@ -159,13 +159,13 @@ def peak_of(program: Program) -> float:
 
 def peak_memory(files: Sequence[File], _rounds: int) -> list[Target]:
     columns = "File", "Its size", "Tannin, less Ruby", "llama.cpp", "llama.cpp, not repacked"
-    table("Peak resident MB over loading, the prompt and decoding", *columns)
+    table("SmolLM2, peak resident MB over loading, the prompt and decoding", *columns)
     if sys.platform != "linux":
         row("SKIPPED: it needs Linux")
         return []
     bare = ["ruby", "-e", "puts File.read('/proc/self/status')"]
     interpreter, shares = peak(subprocess.check_output(bare, text=True)), []
-    for file in present(files):
+    for file in present([file for file in files if not file.is_wide]):
         with ExitStack() as stack:
             program, _ = tannin(stack, "peak_memory", file)
             race([program], 5)
