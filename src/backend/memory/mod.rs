@@ -25,7 +25,6 @@ pub use buffer_type::BufferType;
 pub use bytes::{Bytes, BytesMut};
 pub use host::{HostMemory, PLAIN_COPY};
 pub use lock::{Access, BufferGuard, take_implicit_copies};
-#[cfg(feature = "toy")]
 pub use mapping::Mapping;
 pub use packing::{Packing, Preference};
 pub use pages::{Pages, read_only};
