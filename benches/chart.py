@@ -1,20 +1,18 @@
-"""Draws docs/performance.svg from the table of targets in docs/performance.md."""
+"""Draws docs/performance.svg from the table of speeds in README.md."""
 
 import re
 from pathlib import Path
 from xml.sax.saxutils import escape
 
 DOCS = Path(__file__).parent.parent / "docs"
-PEERS = "ggml", "llama.cpp", "PyTorch", "ONNX Runtime", "best peer"
-LABELS, UNIT, ROW = 400, 55, 22
+LABELS, UNIT, ROW = 440, 55, 22
 
 
 def ratios() -> list[tuple[str, float]]:
-    """Each measure that compares speed with a peer."""
-    rows = re.findall(
-        r"^\| (.+?) \| ([\d.]+)x \| [\d.]+x or more", (DOCS / "performance.md").read_text(), re.M
-    )
-    return [(name, float(ratio)) for name, ratio in rows if any(peer in name for peer in PEERS)]
+    """Each kind of work with its peer, and our speed-up."""
+    readme = (DOCS.parent / "README.md").read_text()
+    rows = re.findall(r"^\| (.+?) \| `?(.+?)`? \| ([\d.]+)x \|$", readme, re.M)
+    return [(f"{work}, against {peer}", float(ratio)) for work, peer, ratio in rows]
 
 
 def bar(number: int, name: str, ratio: float) -> str:
