@@ -183,7 +183,7 @@ static void a_function_reuses_the_memory_of_a_freed_result(void) {
     CHECK(tnn_function_call(f, &a, 1, &result, 1) == 0);
     const void *address = address_of(result);
     tnn_array_free(result);
-    CHECK(tnn_session_stat(s, TNN_STAT_BYTES) >= 4000);
+    CHECK(tnn_session_stat(s, TNN_STAT_BYTES) < 4000); /* The process keeps it, not the session. */
     CHECK(tnn_function_call(f, &a, 1, &result, 1) == 0 && address_of(result) == address);
     tnn_array_free(a), tnn_array_free(result);
 }
