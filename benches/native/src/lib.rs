@@ -9,7 +9,7 @@ mod rten;
 #[path = "../../../src/error.rs"]
 mod error;
 #[allow(dead_code)]
-#[path = "../../../src/backend/cpu/pool.rs"]
+#[path = "../../../src/backend/cpu/pool/mod.rs"]
 mod pool;
 #[allow(dead_code, unused_imports)]
 #[path = "../../../src/process/mod.rs"]

@@ -18,9 +18,11 @@ mod shape;
 mod update;
 
 use std::env;
+use std::fs::File;
 
 pub use kernels::{Cpu, Isa};
 use once_cell::race::OnceBox;
+use pool::MAX_THREADS;
 pub use pool::Pool;
 use program::CpuProgram;
 
@@ -28,8 +30,7 @@ use super::memory::{BufferType, PLAIN_COPY};
 use super::{Backend, Program};
 use crate::error::{Result, error};
 use crate::plan::{Fusion, Operation, Plan};
-
-const MAX_THREADS: usize = 1024;
+use crate::process::performance_cores;
 
 impl Cpu {
     /// The process's pool and instruction set. The first call that succeeds fixes both.
@@ -38,7 +39,7 @@ impl Cpu {
         let (isa, pool) = CONFIGURED.get_or_try_init(|| -> Result<_> {
             let isa = choose_isa(setting("TANNIN_ISA"))?;
             let threads = choose_threads(setting("TANNIN_NUM_THREADS"))?;
-            Ok(Box::new((isa, Pool::new(threads))))
+            Ok(Box::new((isa, choose_pool(threads, setting("TANNIN_SIMULATION_LOG"))?)))
         })?;
         Ok(Self { isa: *isa, pool })
     }
@@ -61,9 +62,7 @@ fn choose_isa(asked: Option<String>) -> Result<Isa> {
 
 fn choose_threads(asked: Option<String>) -> Result<usize> {
     let Some(asked) = asked else {
-        // This counts the affinity mask and the cgroup's quota.
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        return Ok(cores.min(MAX_THREADS));
+        return Ok(performance_cores().min(MAX_THREADS));
     };
     let threads = asked.parse().ok().filter(|n| (1..=MAX_THREADS).contains(n));
     threads.ok_or_else(|| {
@@ -72,6 +71,15 @@ fn choose_threads(asked: Option<String>) -> Result<usize> {
             "TANNIN_NUM_THREADS is '{asked}'; unset it, or give a number from 1 to {MAX_THREADS}"
         )
     })
+}
+
+/// Only `benches/simulation.py` asks for a `log`.
+fn choose_pool(threads: usize, log: Option<String>) -> Result<Pool> {
+    let Some(path) = log else { return Ok(Pool::new(threads)) };
+    let log = File::create_new(&path).map_err(|why| {
+        error!(Backend, "TANNIN_SIMULATION_LOG is '{path}': {why}; unset it, or name a new file")
+    })?;
+    Ok(Pool::simulated(threads, log))
 }
 
 impl Backend for Cpu {
