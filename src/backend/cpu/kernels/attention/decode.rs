@@ -16,12 +16,19 @@ use super::tile::{Product, dots};
 use super::{FusedAttention, Group, Job, KEYS, MAX_LANES, carve};
 
 /// The units of work that spans aim for. Results depend on it, so it is not the thread count.
-const UNITS: usize = 32;
-const SHORTEST_SPAN: usize = 4 * KEYS;
+const UNITS: usize = 128;
+/// A span costs its start and its merging, so it has at least this many blocks, unless that would
+/// leave too few units.
+const SPAN_BLOCKS: usize = 4;
+const FEW_UNITS: usize = 16;
+/// The values whose merging is worth another thread.
+const MERGE_GRAIN: usize = 2 << 10;
 
 fn spans(of: &FusedAttention, length: usize) -> usize {
     // Sequences in a paged cache come and go, and must not change each other's bits.
-    UNITS.div_ceil(of.paged_groups.unwrap_or(of.groups.len)).min(length / SHORTEST_SPAN).max(1)
+    let (groups, blocks) = (of.paged_groups.unwrap_or(of.groups.len), length.div_ceil(KEYS));
+    let long = UNITS.div_ceil(groups).min(blocks / SPAN_BLOCKS);
+    long.max(blocks.min(FEW_UNITS / groups)).max(1)
 }
 
 /// What some rows have gathered from some keys.
@@ -61,16 +68,6 @@ impl<'a> Partial<'a> {
         }
         self.max[row] = self.max[row].max(max);
     }
-
-    #[inline(always)]
-    fn merge(&mut self, mut other: Partial, rows: usize, size: usize) {
-        for row in 0..rows {
-            self.raise(row, size, other.max[row]);
-            other.raise(row, size, self.max[row]);
-            self.sum[row] += other.sum[row];
-        }
-        self.values.iter_mut().zip(other.values).for_each(|(own, other)| *own += *other);
-    }
 }
 
 /// The lengths of the pieces of a thread's scratch: a [`Partial`], and what [`attend`] needs.
@@ -95,7 +92,8 @@ pub(super) fn run(job: &Job, longest: usize, scratch: &mut [f32]) {
     let (partials, partial_len) = (Disjoint::new(shared), Partial::len(of));
     let (scratch, share) = (Disjoint::new(scratch), pieces(of).iter().sum::<usize>());
 
-    of.cpu.pool.run(of.groups.len * most, of.width_for(longest), &|units, thread| {
+    let width = of.width_for(longest);
+    of.cpu.pool.run(of.groups.len * most, width, &|units, thread| {
         // SAFETY: no two running tasks have the same thread index.
         let scratch = unsafe { scratch.part(thread * share..(thread + 1) * share) };
         let [own, queries, products, weights, room] = carve(scratch, pieces(of));
@@ -104,29 +102,44 @@ pub(super) fn run(job: &Job, longest: usize, scratch: &mut [f32]) {
             let end = group.first.end;
             let start =
                 job.rows(&group, 0..1).fold(end, |end, row| end.min(row.start)) / KEYS * KEYS;
-            let span = (end - start).div_ceil(spans(of, end - start)).next_multiple_of(KEYS);
-            let keys = start + index * span..end.min(start + (index + 1) * span);
+            // A group that is shorter than the longest leaves its last spans empty.
+            let (blocks, spans) = ((end - start).div_ceil(KEYS), spans(of, end - start));
+            let edge = |index: usize| start + blocks * index / spans * KEYS;
+            let keys = edge(index)..end.min(edge(index + 1));
             let partial = match most {
                 1 => &mut *own,
                 // SAFETY: the pool gives out each unit once.
                 _ => unsafe { partials.part(unit * partial_len..(unit + 1) * partial_len) },
             };
-            with_simd!(of.cpu.isa, simd => {
-                let scratch = [&mut *queries, products, weights, room];
-                simd.enter(#[inline(always)] || {
-                    attend(simd, job, &group, keys, Partial::within(of, partial), scratch);
-                });
+            let scratch = [&mut *queries, products, weights, room];
+            with_simd!(of.cpu.isa, simd => simd.enter(#[inline(always)] || {
+                attend(simd, job, &group, keys, Partial::within(of, partial), scratch);
                 if most == 1 {
                     // SAFETY: this unit is the whole group.
-                    unsafe { finish(simd, job, &group, partial) };
+                    unsafe { finish(simd, job, &group, Partial::within(of, partial)) };
                 }
-            });
+            }));
         }
     });
-    for (group, partials) in shared.chunks_exact_mut(most * partial_len).enumerate() {
-        // SAFETY: the other threads are done.
-        with_simd!(of.cpu.isa, simd => unsafe { finish(simd, job, &job.group(group), partials) });
+    if most == 1 {
+        return;
     }
+
+    let (rows, size) = (of.groups.len * of.rows(), of.padded_sizes()[1]);
+    let width = width.min(of.cpu.width(rows * most * size, MERGE_GRAIN));
+    of.cpu.pool.run(rows, width, &|units, thread| {
+        // SAFETY: no two running tasks have the same thread index.
+        let values = unsafe { scratch.part(thread * share..thread * share + size) };
+        with_simd!(of.cpu.isa, simd => simd.enter(#[inline(always)] || {
+            for (group, index) in units.map(|unit| (unit / of.rows(), unit % of.rows())) {
+                let sum = merge(of, &shared[group * most * partial_len..], most, index, values);
+                for row in job.rows(&job.group(group), index..index + 1) {
+                    // SAFETY: the pool gives out each row once.
+                    unsafe { job.finish(simd, &row, values, sum) };
+                }
+            }
+        }));
+    });
 }
 
 /// Evaluates `$body` with the block that [`read`] gives, or with one of 16-bit floats in place.
@@ -239,25 +252,38 @@ fn accumulate<S: Simd, T: Float>(
         .run(simd, sums);
 }
 
-/// Merges the `partials` of a group into its result.
+/// Stores the rows of a `group` that was one span.
 ///
 /// # Safety
 /// No other thread may finish this group.
 #[inline(always)]
-unsafe fn finish<S: Simd>(simd: S, job: &Job, group: &Group, partials: &mut [f32]) {
-    simd.enter(
-        #[inline(always)]
-        || {
-            let (of, size) = (job.of, job.of.padded_sizes()[1]);
-            let (first, rest) = partials.split_at_mut(Partial::len(of));
-            let mut all = Partial::within(of, first);
-            for other in rest.chunks_exact_mut(Partial::len(of)) {
-                all.merge(Partial::within(of, other), of.rows(), size);
-            }
-            for (index, row) in job.rows(group, 0..of.rows()).enumerate() {
-                // SAFETY: the caller's promise.
-                unsafe { job.finish(simd, &row, &all.values[index * size..], all.sum[index]) };
-            }
-        },
-    );
+unsafe fn finish<S: Simd>(simd: S, job: &Job, group: &Group, all: Partial) {
+    let size = job.of.padded_sizes()[1];
+    for (index, row) in job.rows(group, 0..job.of.rows()).enumerate() {
+        // SAFETY: the caller's promise.
+        unsafe { job.finish(simd, &row, &all.values[index * size..], all.sum[index]) };
+    }
+}
+
+/// Adds up one `row` of the first `spans` of `partials`, in order, into `values`. It gives the sum
+/// of their weights.
+#[inline(always)]
+fn merge(
+    of: &FusedAttention,
+    partials: &[f32],
+    spans: usize,
+    row: usize,
+    values: &mut [f32],
+) -> f32 {
+    let [sums_at, sums_len, _] = Partial::pieces(of);
+    let spans = partials.chunks_exact(Partial::len(of)).take(spans);
+    let (max, mut all) = (spans.clone().fold(FLOOR, |max, span| max.max(span[row])), 0.0);
+    values.fill(0.0);
+    for span in spans {
+        let (sum, own) = (span[sums_at + row], &span[sums_at + sums_len + row * values.len()..]);
+        let fading = if max > span[row] { (span[row] - max).exp() } else { 1.0 };
+        all += sum * fading;
+        values.iter_mut().zip(own).for_each(|(value, own)| *value += own * fading);
+    }
+    all
 }

@@ -134,7 +134,9 @@ impl FusedAttention {
         // Below a few rows the time goes on loading keys and values, not on arithmetic.
         let seen = self.window.map_or(length, |window| length.min(2 * window));
         let sizes = [self.groups.len, self.rows().max(4), seen, self.key_size + self.value_size];
-        self.cpu.width(sizes.into_iter().fold(1, usize::saturating_mul), 1 << 17)
+        // A token's weights push the cache out to memory, so decoding repays a thread sooner.
+        let grain = if self.decodes() { 3 << 13 } else { 1 << 17 };
+        self.cpu.width(sizes.into_iter().fold(1, usize::saturating_mul), grain)
     }
 
     /// The sizes of a key and of a value, rounded up to whole pairs of vectors.
