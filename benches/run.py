@@ -14,6 +14,7 @@ import report
 import ruby
 import sass
 import scaling
+import simulation
 import toy
 import training
 import transformer
@@ -21,4 +22,4 @@ import transformer
 if __name__ == "__main__":
     SUITES = ffn.SUITE, transformer.SUITE, training.SUITE, ruby.SUITE, models.SUITE, toy.SUITE
     OTHERS = embedding.SUITE, ported.SUITE, eager.SUITE, scaling.SUITE, sass.SUITE
-    sys.exit(report.main(__doc__, *SUITES, *OTHERS))
+    sys.exit(report.main(__doc__, *SUITES, *OTHERS, simulation.SUITE))
