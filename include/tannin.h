@@ -1505,6 +1505,17 @@ tnn_array *tnn_array_new(int dtype,
                          const void *data,
                          size_t size);
 
+// Makes an array of `dtype` from `size` bytes of integers, such as an image's or a sound's. Each has
+// `bits` bits (8, 16, 32 or 64), in the machine's byte order, and is signed unless `is_signed` is 0.
+// One that the dtype cannot hold is an error. The caller frees it with tnn_array_free.
+tnn_array *tnn_array_from_integers(int dtype,
+                                   const int64_t *shape,
+                                   size_t rank,
+                                   const void *data,
+                                   size_t size,
+                                   int bits,
+                                   int is_signed);
+
 // tnn_array_new, with every element 0.
 tnn_array *tnn_array_zeros(int dtype, const int64_t *shape, size_t rank);
 

@@ -21,6 +21,19 @@ fn an_array_keeps_its_values_shape_and_type() -> tannin::Result<()> {
 }
 
 #[test]
+fn numbers_of_other_types_are_converted_or_refused() -> tannin::Result<()> {
+    assert_eq!(floats(&Array::from_numbers(DType::F32, &[2], [0u8, 255])?), [0.0, 255.0]);
+    let sound = Array::from_numbers(DType::I32, &[1, 2], [i16::MIN, i16::MAX])?;
+    assert_eq!(sound.to_vec::<i32>()?, [-32768, 32767]);
+    let half = Array::from_numbers(DType::F16, &[2], [1u16, u16::MAX]);
+    assert_refused(half, ErrorKind::DType, &["place 1", "65535", "float16"]);
+    assert_refused(Array::from_numbers(DType::I32, &[1], [0.5]), ErrorKind::DType, &["0.5"]);
+    assert_refused(Array::from_numbers(DType::F32, &[3], [1i8]), ErrorKind::Shape, &["3", "1"]);
+    assert_refused(Array::from_numbers(DType::Q8_0, &[32], [1i8; 32]), ErrorKind::DType, &["cast"]);
+    Ok(())
+}
+
+#[test]
 fn data_that_does_not_fit_is_refused() {
     assert_refused(Array::from_slice(&[2, 2], &[1.0f32; 3]), ErrorKind::Shape, &["4", "3"]);
     assert_refused(Array::from_bytes(DType::F32, &[2], &[0; 7]), ErrorKind::Shape, &["8", "7"]);

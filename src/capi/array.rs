@@ -2,11 +2,13 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
+use bytemuck::pod_read_unaligned;
+
 use super::errors::{or_code, or_null, status};
 use super::slots::Slots;
 use super::{device, number, pointer, tnn_array};
 use crate::backend::memory::Array;
-use crate::error::Result;
+use crate::error::{Result, ensure, error};
 use crate::tensor::DType;
 
 /// Sees the bytes of an array. The pointer lasts until it returns.
@@ -60,6 +62,44 @@ pub unsafe extern "C" fn tnn_array_new(
         let (shape, data) =
             unsafe { (pointer::shape(shape, rank)?, pointer::slice("data", data.cast(), size)?) };
         export(Array::from_bytes(DType::from_code(dtype)?, &shape, data)?)
+    })
+}
+
+/// Makes an array of `dtype` from `size` bytes of integers, such as an image's or a sound's. Each has
+/// `bits` bits (8, 16, 32 or 64), in the machine's byte order, and is signed unless `is_signed` is 0.
+/// One that the dtype cannot hold is an error. The caller frees it with tnn_array_free.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tnn_array_from_integers(
+    dtype: c_int,
+    shape: *const i64,
+    rank: usize,
+    data: *const c_void,
+    size: usize,
+    bits: c_int,
+    is_signed: c_int,
+) -> *mut tnn_array {
+    or_null(|| {
+        // SAFETY: the caller passes `rank` lengths and `size` bytes.
+        let (shape, data) =
+            unsafe { (pointer::shape(shape, rank)?, pointer::slice("data", data.cast(), size)?) };
+        let read: fn(&[u8]) -> f64 = match (bits, is_signed != 0) {
+            (8, false) => |bytes| pod_read_unaligned::<u8>(bytes).into(),
+            (8, true) => |bytes| pod_read_unaligned::<i8>(bytes).into(),
+            (16, false) => |bytes| pod_read_unaligned::<u16>(bytes).into(),
+            (16, true) => |bytes| pod_read_unaligned::<i16>(bytes).into(),
+            (32, false) => |bytes| pod_read_unaligned::<u32>(bytes).into(),
+            (32, true) => |bytes| pod_read_unaligned::<i32>(bytes).into(),
+            (64, false) => |bytes| pod_read_unaligned::<u64>(bytes) as f64,
+            (64, true) => |bytes| pod_read_unaligned::<i64>(bytes) as f64,
+            _ => return Err(error!(Argument, "bits is {bits}; give 8, 16, 32 or 64")),
+        };
+        let integers = data.chunks_exact(bits as usize / 8);
+        ensure!(
+            integers.remainder().is_empty(),
+            Shape,
+            "{size} bytes are no whole number of {bits}-bit integers; check the size"
+        );
+        export(Array::from_numbers(DType::from_code(dtype)?, &shape, integers.map(read))?)
     })
 }
 

@@ -46,6 +46,29 @@ static void an_array_describes_itself_and_moves_byte_ranges(void) {
     tnn_array_free(a), tnn_array_free(scalar);
 }
 
+static void integers_of_any_width_are_converted_or_refused(void) {
+    int64_t two[] = {2}, ids[] = {-7, INT64_C(1) << 31};
+    tnn_array *made[] = {
+        tnn_array_from_integers(TNN_F32, two, 1, (uint8_t[]){3, 255}, 2, 8, 0),
+        tnn_array_from_integers(TNN_F32, two, 1, (int8_t[]){3, -128}, 2, 8, 1),
+        tnn_array_from_integers(TNN_F32, two, 1, (uint16_t[]){3, 65535}, 4, 16, 0),
+        tnn_array_from_integers(TNN_F32, two, 1, (int16_t[]){3, -32768}, 4, 16, 1),
+        tnn_array_from_integers(TNN_F32, two, 1, (uint32_t[]){3, 1u << 31}, 8, 32, 0),
+        tnn_array_from_integers(TNN_F32, two, 1, ids, 16, 64, 1),
+    };
+    const char *expected[] = {"2: 3 255",    "2: 3 -128",       "2: 3 65535",
+                              "2: 3 -32768", "2: 3 2147483648", "2: -7 2147483648"};
+    for (int i = 0; i < 6; i++) {
+        CHECK(holds(made[i], expected[i]));
+        tnn_array_free(made[i]);
+    }
+    REFUSED(tnn_array_from_integers(TNN_I32, two, 1, ids, 16, 64, 1), NULL, "int32 cannot hold");
+    REFUSED(tnn_array_from_integers(TNN_I32, two, 1, ids, 16, 12, 1), NULL, "bits is 12");
+    REFUSED(tnn_array_from_integers(TNN_I32, two, 1, ids, 5, 16, 1), NULL, "no whole number");
+    REFUSED(tnn_array_from_integers(TNN_I32, two, 1, ids, 3, 8, 1), NULL, "takes 2 values");
+    REFUSED(tnn_array_from_integers(TNN_I32, two, 1, NULL, 2, 8, 1), NULL, "data is NULL");
+}
+
 static void impossible_arrays_are_refused(void) {
     REFUSED(tnn_array_new(TNN_F32, (int64_t[]){2}, 1, "abcd", 4), NULL, "takes 8 bytes");
     REFUSED(tnn_array_new(TNN_F32, (int64_t[]){1}, 1, NULL, 4), NULL, "data is NULL");
@@ -241,6 +264,7 @@ static void shapes_that_depend_on_values_come_from_arrays(void) {
 int main(void) {
     RUN(shapes_that_depend_on_values_come_from_arrays);
     RUN(an_array_describes_itself_and_moves_byte_ranges);
+    RUN(integers_of_any_width_are_converted_or_refused);
     RUN(impossible_arrays_are_refused);
     RUN(a_snapshot_shares_memory_until_either_is_written);
     RUN(raw_bytes_are_read_and_written_where_they_lie);

@@ -10,6 +10,7 @@ mod host;
 mod lock;
 mod mapping;
 pub mod multi_lock;
+mod numbers;
 mod packing;
 mod pages;
 mod view;

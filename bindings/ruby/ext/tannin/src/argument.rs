@@ -8,7 +8,6 @@ use tannin::{
 
 use crate::convert::{self, describe};
 use crate::error::{Result, refuse};
-use crate::number::FromNumber;
 use crate::session::Node;
 
 pub trait Argument: Sized {
@@ -71,7 +70,7 @@ impl Argument for f64 {
 
 impl Argument for f32 {
     fn read(name: &str, value: Value) -> Result<Self> {
-        match Self::from_number(f64::read(name, value)?) {
+        match tannin::Element::from_number(f64::read(name, value)?) {
             Some(number) => Ok(number),
             None => must_be(ErrorKind::DType, name, "within the range of float32", value),
         }

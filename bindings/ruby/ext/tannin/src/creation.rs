@@ -3,12 +3,12 @@
 use magnus::prelude::*;
 use magnus::{RModule, Ruby, Value};
 use tannin::backend::Distribution;
-use tannin::{Array, Random};
+use tannin::{Array, Element, Random};
 
 use crate::argument::Argument;
 use crate::entry::function;
 use crate::error::{Result, guard};
-use crate::number::{self, FromNumber, with_element};
+use crate::number::{self, with_element};
 use crate::packed::{Format, Items, Target};
 use crate::tensor::Tensor;
 use crate::train::Generator;
@@ -85,15 +85,8 @@ fn random(ruby: &Ruby, shape: Value, from: Value, normal: bool) -> Result<Tensor
 
 fn converted(ruby: &Ruby, other: &Tensor, dtype: Value) -> Result<Tensor> {
     let (array, dtype) = (&*other.array, convert::dtype(dtype)?);
-    made(ruby, || {
-        let work = number::work(&array.shape());
-        with_element!(dtype, To => match array.dtype().is_quantized() {
-            true => vm::run(ruby, work, || number::expanded::<To>(array)),
-            false => with_element!(array.dtype(), From => {
-                vm::run(ruby, work, || number::converted::<From, To>(array))
-            }),
-        })
-    })
+    let work = number::work(&array.shape());
+    made(ruby, || vm::run(ruby, work, || number::converted(array, dtype)))
 }
 
 fn reshaped(ruby: &Ruby, other: &Tensor, shape: Value) -> Result<Tensor> {

@@ -7,7 +7,6 @@ use tannin::{ErrorKind, Metadata};
 use crate::argument::Argument;
 use crate::convert::{self, describe};
 use crate::error::{Failure, Result, refuse};
-use crate::number::FromNumber;
 
 /// The names of the types, in the order of GGUF's numbers.
 const TYPES: [&str; 13] = [
@@ -233,7 +232,7 @@ fn single(ruby: &Ruby, value: Value, name: &str) -> Result<Metadata> {
         "int32" => integer(value).map(Metadata::I32),
         "uint64" => integer(value).map(Metadata::U64),
         "int64" => integer(value).map(Metadata::I64),
-        "float32" => real()?.and_then(f32::from_number).map(Metadata::F32),
+        "float32" => real()?.and_then(tannin::Element::from_number).map(Metadata::F32),
         "float64" => real()?.map(Metadata::F64),
         "bool" => bool::read("it", value).ok().map(Metadata::Bool),
         "string" => RString::from_value(value).map(utf8).transpose()?.map(Metadata::from),

@@ -6,11 +6,11 @@ use magnus::rb_sys::{AsRawValue, FromRawValue, protect};
 use magnus::value::Flonum;
 use magnus::{Fixnum, Float, Integer, RArray, Ruby, Value};
 use rb_sys::VALUE;
-use tannin::{Array, DType, ErrorKind, MAX_RANK, Shape};
+use tannin::{Array, DType, Element, ErrorKind, MAX_RANK, Shape};
 
 use crate::convert::{self, describe};
 use crate::error::{Result, refuse};
-use crate::number::{FromNumber, with_element};
+use crate::number::with_element;
 
 /// A shape without values takes no memory, so nothing else bounds the Arrays that it stands for.
 const MAX_EMPTY_ARRAYS: usize = 1 << 24;
@@ -73,7 +73,7 @@ struct Reader<'a, T> {
     next_interrupt: usize,
 }
 
-impl<T: FromNumber> Reader<'_, T> {
+impl<T: Element> Reader<'_, T> {
     fn item(&mut self, item: Value, depth: usize) -> Result<()> {
         match (self.shape.get(depth), RArray::from_value(item)) {
             (None, None) => self.number(item, depth),
@@ -196,7 +196,7 @@ const CHUNK: usize = 128;
 /// # Safety
 /// It needs the GVL. Ruby raises when memory runs out or it is interrupted, so no caller up to the
 /// nearest `protect` may own anything that has to be dropped.
-unsafe fn build<T: FromNumber>(shape: &[usize], values: &[T], chunk: &mut [VALUE; CHUNK]) -> VALUE {
+unsafe fn build<T: Element>(shape: &[usize], values: &[T], chunk: &mut [VALUE; CHUNK]) -> VALUE {
     // SAFETY: the caller's promise covers these calls, and `chunk` holds as many objects as is said.
     unsafe {
         let (len, inner) = (shape[0], &shape[1..]);
@@ -224,7 +224,7 @@ unsafe fn build<T: FromNumber>(shape: &[usize], values: &[T], chunk: &mut [VALUE
 
 /// # Safety
 /// As for [`build`].
-unsafe fn box_numbers<T: FromNumber>(values: &[T], objects: &mut [VALUE]) {
+unsafe fn box_numbers<T: Element>(values: &[T], objects: &mut [VALUE]) {
     // SAFETY: the caller has the GVL.
     let ruby = unsafe { Ruby::get_unchecked() };
     for (object, &value) in objects.iter_mut().zip(values) {

@@ -1,39 +1,8 @@
 //! Numbers as elements. One that a type cannot hold is refused, and never becomes infinity.
 
-use tannin::Bool;
-use tannin::{Array, DType, Element, Error, ErrorKind, Shape, bf16, f16};
+use tannin::{Array, DType, Element, Error, ErrorKind, Shape};
 
 use crate::error::Result;
-
-/// An element type that a Ruby number can become.
-pub trait FromNumber: Element + Default + Into<f64> {
-    fn from_number(number: f64) -> Option<Self>;
-}
-
-impl FromNumber for i32 {
-    fn from_number(number: f64) -> Option<Self> {
-        Some(number as i32).filter(|&integer| f64::from(integer) == number)
-    }
-}
-
-impl FromNumber for Bool {
-    fn from_number(number: f64) -> Option<Self> {
-        Some((number != 0.0).into())
-    }
-}
-
-macro_rules! floats {
-    ($($float:ty: $narrow:expr),*) => {
-        $(impl FromNumber for $float {
-            fn from_number(number: f64) -> Option<Self> {
-                Some($narrow(number as f32)).filter(|near| near.is_finite() || !number.is_finite())
-            }
-        })*
-    };
-}
-
-// By way of float32, so that a number rounds as it does in a cast, on every processor.
-floats!(f32: f32::from, f16: f16::from_f32, bf16: bf16::from_f32);
 
 pub fn no_elements(dtype: DType) -> Error {
     let advice = "work in float32, and convert with to(:float32), to(:q8_0) or to(:q4_0)";
@@ -60,46 +29,22 @@ macro_rules! with_element {
 }
 pub(crate) use with_element;
 
-pub fn fit<T: FromNumber>(number: f64) -> tannin::Result<T> {
+pub fn fit<T: Element>(number: f64) -> tannin::Result<T> {
     T::from_number(number).ok_or_else(|| {
         let message = format!("{} cannot hold {number:?}; use a type that can", T::DTYPE);
         Error::new(ErrorKind::DType, message)
     })
 }
 
-/// An array of the numbers that `number` gives for each row-major index, in order.
-pub fn collect<T: FromNumber>(
-    shape: &[usize],
-    mut number: impl FnMut(usize) -> f64,
-) -> tannin::Result<Array> {
-    let mut misfit = None;
-    let array = Array::from_fn(shape, |index| {
-        let number = number(index);
-        T::from_number(number).unwrap_or_else(|| {
-            misfit.get_or_insert((index, number));
-            T::default()
-        })
-    });
-    let Some((index, number)) = misfit else { return array };
-    let message = format!(
-        "the value at place {index} is {number:?}, which {} cannot hold; use a type that can",
-        T::DTYPE
-    );
-    Err(Error::new(ErrorKind::DType, message))
-}
-
-/// The values of `array`, whose elements are `From`, as `To`.
-pub fn converted<From: FromNumber, To: FromNumber>(array: &Array) -> tannin::Result<Array> {
-    let bytes = array.bytes()?;
-    let values = bytemuck::cast_slice::<_, From>(&bytes);
-    collect::<To>(&array.shape(), |index| values[index].into())
-}
-
-/// The values of `array`, whose elements may be blocks, as `To`.
-pub fn expanded<To: FromNumber>(array: &Array) -> tannin::Result<Array> {
-    let bytes = array.bytes()?;
-    let mut numbers = bytes.numbers();
-    collect::<To>(&array.shape(), |_| numbers.next().expect("there is one for each place"))
+/// The values of `array`, whose elements may be blocks, as `dtype`.
+pub fn converted(array: &Array, dtype: DType) -> tannin::Result<Array> {
+    let (bytes, shape) = (array.bytes()?, array.shape());
+    if array.dtype().is_quantized() {
+        return Array::from_numbers(dtype, &shape, bytes.numbers());
+    }
+    with_element!(array.dtype(), T => {
+        Array::from_numbers(dtype, &shape, bytemuck::cast_slice::<_, T>(&bytes).iter().copied())
+    })
 }
 
 /// The bytes that one element takes.

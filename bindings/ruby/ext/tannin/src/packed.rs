@@ -8,7 +8,7 @@ use tannin::{Array, DType, Error, ErrorKind, Shape};
 
 use crate::convert;
 use crate::error::{Result, refuse};
-use crate::number::{self, with_element};
+use crate::number;
 
 /// The shape and the type that the user asked for, if any.
 pub struct Target {
@@ -160,7 +160,7 @@ impl Items {
             offset += self.advance(&mut path);
             number
         };
-        with_element!(dtype, T => number::collect::<T>(&shape, next))
+        Array::from_numbers(dtype, &shape, (0..shape.elements()).map(next))
     }
 
     /// Steps `path` to the next item in row-major order, and says how many bytes away that is.

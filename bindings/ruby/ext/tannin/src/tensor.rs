@@ -160,7 +160,7 @@ impl Tensor {
     fn to_a(ruby: &Ruby, this: &Self) -> Result<Value> {
         let (shape, dtype) = (this.array.shape(), this.array.dtype());
         if dtype.is_quantized() {
-            let expand = || number::expanded::<f32>(&this.array);
+            let expand = || number::converted(&this.array, tannin::DType::F32);
             let floats = vm::run(ruby, number::work(&shape), expand)?;
             return guard(|| nested::arrays(floats.dtype(), &shape, &floats.bytes()?));
         }
