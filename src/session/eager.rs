@@ -135,9 +135,9 @@ impl EagerOp {
     }
 
     /// The results for these operands, which are read at one moment. It never unpacks one.
-    pub fn call(&mut self, operands: &[Array], workspace: &Workspace) -> Result<Vec<Array>> {
+    pub fn call(&mut self, operands: &[&Array], workspace: &Workspace) -> Result<Vec<Array>> {
         ensure!(
-            operands.iter().map(Array::layout).eq(&self.layouts),
+            operands.iter().copied().map(Array::layout).eq(&self.layouts),
             Argument,
             "this eager op was made for operands of other layouts"
         );
@@ -164,7 +164,7 @@ impl EagerOp {
 impl Computed {
     fn run(
         &mut self,
-        operands: &[Array],
+        operands: &[&Array],
         arenas: &mut Arenas,
         is_light: bool,
     ) -> Result<Vec<Array>> {
@@ -201,8 +201,8 @@ impl Computed {
     }
 
     /// Takes the operands' memory, again if one was written meanwhile.
-    fn snapshot(&mut self, operands: &[Array]) -> Result<()> {
-        let writes = || operands.iter().map(Array::version).fold(0, u64::wrapping_add);
+    fn snapshot(&mut self, operands: &[&Array]) -> Result<()> {
+        let writes = || operands.iter().copied().map(Array::version).fold(0, u64::wrapping_add);
         loop {
             let before = writes();
             for ((slot, leaf), operand) in self.slots.iter_mut().zip(&self.leaves).zip(operands) {
@@ -219,12 +219,12 @@ impl Computed {
     }
 
     /// Offers packing to a plain operand that is a product's weights, and says whether there was one.
-    fn prepack(&mut self, operands: &[Array]) -> Result<bool> {
+    fn prepack(&mut self, operands: &[&Array]) -> Result<bool> {
         let count = |operand: &Array| operand.layout().shape().elements();
-        let (all, mut any) = (operands.iter().map(count).sum::<usize>(), false);
+        let (all, mut any) = (operands.iter().copied().map(count).sum::<usize>(), false);
         for prepack in &self.executable.prepacks {
             let slot = self.addresses[prepack.value].slot;
-            let (operand, memory) = (&operands[slot], self.slots[slot].as_deref());
+            let (operand, memory) = (operands[slot], self.slots[slot].as_deref());
             let is_large = count(operand) / WEIGHT_RATIO >= all - count(operand);
             let host = memory.and_then(<dyn Memory>::host);
             if is_large && host.is_some_and(|host| host.can_pack(&operand.range())) {

@@ -18,13 +18,9 @@ module Tannin
     # Whole methods and not single ops, so that those of a method are fused.
     # Spelling's methods are left out: they only call others, whose views must stay views.
     # So are Counting's, which read values.
-    (Ops.instance_methods - [Ops::Spelling, Ops::Counting].flat_map(&:instance_methods) - WRITES -
-     DRAWS - %i[coerce to batch_norm] + %i[apply choose]).each do |name|
-      define_method(name) do |*arguments|
-        result = Native.replay(name, self, arguments, WORKSPACE) unless Trace.current
-        result.nil? ? evaluated(name, arguments) : result
-      end
-    end
+    names = Ops.instance_methods - [Ops::Spelling, Ops::Counting].flat_map(&:instance_methods) -
+            WRITES - DRAWS - %i[coerce to batch_norm] + %i[apply choose]
+    Native.define_ops(self, names.map(&:name), WORKSPACE, Trace::OPEN)
     private :apply, :choose
 
     WRITES.each do |name|
@@ -55,11 +51,15 @@ module Tannin
     def to(target)
       return on(target) if !Trace.current && Native.device_named(target)
 
-      (Native.replay(:to, self, [target], WORKSPACE) unless Trace.current) ||
-        evaluated(:to, [target])
+      dispatch(:to, [target])
     end
 
     private
+
+    def dispatch(name, arguments)
+      result = Native.replay(name, self, arguments, WORKSPACE) unless Trace.current
+      result.nil? ? evaluated(name, arguments) : result
+    end
 
     def evaluated(name, arguments)
       # A replay cannot tell keywords from a last Hash, so they mean the same here.

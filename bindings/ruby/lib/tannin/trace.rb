@@ -7,11 +7,16 @@ module Tannin
   # The recording of a {Tannin.compile} block, which takes every op while the block runs.
   # @api private
   class Trace < Recording
+    # Has the id of each trace whose block is running, in any thread. It is quick to find empty.
+    OPEN = {} # rubocop:disable Style/MutableConstant
+
     # @return [Guards] what has to stay as it is for the trace to be replayed
     attr_reader :guards
 
     # @return [Trace, nil] the one whose block is running
-    def self.current = Thread.current.thread_variable_get(:tannin_traces)&.find(&:live?)
+    def self.current
+      Thread.current.thread_variable_get(:tannin_traces)&.find(&:live?) unless OPEN.empty?
+    end
 
     # Refuses, inside a block, what a replay would not repeat.
     def self.forbid(action)
@@ -57,11 +62,13 @@ module Tannin
       end
       @fiber = Fiber.current
       @in_trap = Trap.inside?
+      OPEN.store(object_id, true)
       open << self
       yield
     ensure
       @fiber = nil
       open&.delete(self)
+      OPEN.delete(object_id)
     end
 
     # The block's own fiber is inside it, and so is one that it has resumed, such as an

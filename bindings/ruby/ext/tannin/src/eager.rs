@@ -1,6 +1,7 @@
 //! Ops on tensors outside a block. Ruby records a method once for each signature, and the op that
 //! it makes is kept here, so that the next such call is one native call.
 
+mod methods;
 mod signature;
 
 use std::collections::HashMap;
@@ -14,7 +15,7 @@ use once_cell::race::OnceBox;
 use rustc_hash::FxBuildHasher;
 use tannin::{Array, Bool, DType, EagerOp, Shared};
 
-use self::signature::Signature;
+use self::signature::{Signature, items};
 use crate::argument::Argument;
 use crate::entry::{define_class, function, method};
 use crate::error::Result;
@@ -72,11 +73,11 @@ impl Entry {
     fn call(
         &self,
         ruby: &Ruby,
-        operands: &[Array],
+        operands: &[&Array],
         workspace: &Workspace,
     ) -> Result<Option<Value>> {
         let Ok(Some(mut op)) = self.op.try_lock() else { return Ok(None) };
-        let (op, unread) = (&mut *op, operands.iter().map(Array::unread_bytes).sum());
+        let (op, unread) = (&mut *op, operands.iter().copied().map(Array::unread_bytes).sum());
         let work = self.policy.work().saturating_add(vm::copying(unread));
         let result =
             vm::run(ruby, work, || self.policy.time(|| op.call(operands, &workspace.core)));
@@ -123,7 +124,7 @@ fn replay(
     ruby: &Ruby,
     name: Value,
     receiver: Value,
-    arguments: RArray,
+    arguments: impl ExactSizeIterator<Item = Value>,
     workspace: &Workspace,
 ) -> Result<Option<Value>> {
     let mut signature = Signature::default();
@@ -136,6 +137,16 @@ fn replay(
         entry.inherit(ruby, result, &signature.tensors)?;
     }
     Ok(result)
+}
+
+fn replay_listed(
+    ruby: &Ruby,
+    name: Value,
+    receiver: Value,
+    arguments: RArray,
+    workspace: &Workspace,
+) -> Result<Option<Value>> {
+    replay(ruby, name, receiver, items(ruby, arguments), workspace)
 }
 
 /// A tensor's node in a recording, and its array.
@@ -160,7 +171,7 @@ fn evaluate(
     workspace: &Workspace,
 ) -> Result<Option<Value>> {
     let mut signature = Signature::default();
-    let has_signature = signature.read(ruby, name, receiver, arguments)?;
+    let has_signature = signature.read(ruby, name, receiver, items(ruby, arguments))?;
     let place =
         |tensor: Value| signature.tensors.iter().position(|own| own.as_raw() == tensor.as_raw());
     let mut operands = Vec::new();
@@ -185,7 +196,7 @@ fn evaluate(
     let parents = parents.into_iter().filter_map(RArray::from_value).map(bits).collect();
     let (policy, op) = (GvlPolicy::new(op.work()), Shared::new(op));
     let entry = Arc::new(Entry { op, policy, gives_array, parents });
-    let result = entry.call(ruby, &operands, workspace)?;
+    let result = entry.call(ruby, &Vec::from_iter(&operands), workspace)?;
     if is_kept {
         Cache::with(|cache| cache.insert(signature.key[..].into(), entry));
     }
@@ -197,7 +208,8 @@ fn node(operand: &Operand) -> Node {
 }
 
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
-    native.define_singleton_method("replay", function!(replay, 4))?;
+    native.define_singleton_method("define_ops", function!(methods::define_all, 4))?;
+    native.define_singleton_method("replay", function!(replay_listed, 4))?;
     define_class::<Operand>(ruby, native, "Operand")?.define_method("node", method!(node, 0))?;
     let session: RClass = native.const_get("Session")?;
     session.define_method("operand", method!(operand, 1))?;

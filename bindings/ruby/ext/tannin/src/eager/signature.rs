@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use arrayvec::ArrayVec;
-use magnus::prelude::*;
 use magnus::r_hash::ForEach;
 use magnus::rb_sys::{AsRawId, AsRawValue, FromRawValue};
 use magnus::value::{LazyId, ReprValue};
@@ -35,16 +34,21 @@ enum Tag {
 }
 
 #[derive(Default)]
-pub struct Signature {
+pub struct Signature<'a> {
     pub key: ArrayVec<u64, MAX_WORDS>,
     /// Each tensor once. They are on the stack, where the collector sees them.
     pub tensors: ArrayVec<Value, MAX_TENSORS>,
-    pub operands: ArrayVec<Array, MAX_TENSORS>,
+    pub operands: ArrayVec<&'a Array, MAX_TENSORS>,
     /// Whether any of them may be a parameter, or come from one.
     pub has_lineage: bool,
 }
 
-impl Signature {
+/// Each is read when it is needed, since the collector may move them.
+pub fn items(ruby: &Ruby, array: RArray) -> impl ExactSizeIterator<Item = Value> {
+    (0..array.len()).map(move |at| array.entry(at as isize).unwrap_or(ruby.qnil().as_value()))
+}
+
+impl Signature<'_> {
     /// Says whether the call has one. It has none if a tensor is on a device, or if it is given an
     /// object of some other class.
     pub fn read(
@@ -52,7 +56,7 @@ impl Signature {
         ruby: &Ruby,
         name: Value,
         receiver: Value,
-        arguments: RArray,
+        arguments: impl ExactSizeIterator<Item = Value>,
     ) -> Result<bool> {
         Ok(self.add(ruby, name)? && self.add(ruby, receiver)? && self.add_items(ruby, arguments)?)
     }
@@ -70,21 +74,25 @@ impl Signature {
         } else if Symbol::from_value(value).is_some() {
             // SAFETY: it is a Symbol. Unlike its address, its id stays its own.
             Ok(self.push(Tag::Symbol, unsafe { rb_sys::rb_sym2id(raw) }))
-        } else if let Some(items) = RArray::from_value(value) {
-            self.add_items(ruby, items)
+        } else if let Some(array) = RArray::from_value(value) {
+            self.add_items(ruby, items(ruby, array))
         } else if let Some(pairs) = RHash::from_value(value) {
             self.add_pairs(ruby, pairs)
         } else if value.is_kind_of(Tensor::class(ruby)) {
-            self.add_tensor(ruby, value)
+            Ok(self.add_tensor(ruby, value))
         } else {
             self.add_range(ruby, value)
         }
     }
 
-    fn add_items(&mut self, ruby: &Ruby, items: RArray) -> Result<bool> {
+    fn add_items(
+        &mut self,
+        ruby: &Ruby,
+        items: impl ExactSizeIterator<Item = Value>,
+    ) -> Result<bool> {
         let mut fits = self.push(Tag::Array, items.len() as u64);
-        for at in 0..items.len().min(MAX_WORDS) {
-            fits = fits && self.add(ruby, items.entry(at as isize)?)?;
+        for item in items.take(MAX_WORDS) {
+            fits = fits && self.add(ruby, item)?;
         }
         Ok(fits)
     }
@@ -122,9 +130,9 @@ impl Signature {
         Ok(fits)
     }
 
-    fn add_tensor(&mut self, ruby: &Ruby, tensor: Value) -> Result<bool> {
+    fn add_tensor(&mut self, ruby: &Ruby, tensor: Value) -> bool {
         if let Some(at) = self.tensors.iter().position(|own| own.as_raw() == tensor.as_raw()) {
-            return Ok(self.push(Tag::Again, at as u64));
+            return self.push(Tag::Again, at as u64);
         }
         let has = |name: &LazyId| {
             let name = LazyId::get_inner_with(name, ruby).as_raw();
@@ -132,11 +140,13 @@ impl Signature {
             rb_sys::TEST(unsafe { rb_sys::rb_attr_get(tensor.as_raw(), name) })
         };
         if device_of(ruby, tensor).is_some() || self.tensors.is_full() {
-            return Ok(false);
+            return false;
         }
         self.has_lineage |=
             has(&LINEAGE) || tensor.class().as_raw() != Tensor::class(ruby).as_raw();
-        let operand = <&Tensor>::try_convert(tensor)?.array.clone();
+        // SAFETY: it is a Tensor, all of which wrap one, and `tensors` keeps it alive.
+        let operand =
+            unsafe { &*(*rb_sys::RTYPEDDATA_GET_DATA(tensor.as_raw()).cast::<Tensor>()).array };
         let layout = operand.layout();
         let (tag, strides) = if layout.is_dense() {
             (Tag::Dense, &[][..])
@@ -148,6 +158,6 @@ impl Signature {
             && lengths.all(|&length| self.key.try_push(length as u64).is_ok());
         self.tensors.push(tensor);
         self.operands.push(operand);
-        Ok(fits)
+        fits
     }
 }
