@@ -16,11 +16,13 @@ pub(crate) struct Loaded {
     /// For a matrix whose columns have been scaled, the factors of its input that undo that.
     pub input_scales: HashMap<String, Array>,
     places: HashMap<String, usize>,
+    /// Weights that stand for several of `all`, which then have only their shapes and types.
+    joined: HashMap<String, Array>,
 }
 
 impl Loaded {
     pub fn get(&self, name: &str) -> Option<&Array> {
-        self.places.get(name).map(|&place| &self.all[place].1)
+        self.places.get(name).map(|&place| &self.all[place].1).or_else(|| self.joined.get(name))
     }
 
     pub fn insert(&mut self, name: &str, array: Array) {
@@ -38,6 +40,34 @@ impl Loaded {
         change(weight.clone()).map(|changed| *weight = changed)
     }
 
+    /// Joins some `layers` within `scope` for [`Scope::linears`](super::scope::Scope::linears), if
+    /// their matrices are of one type. One product has less to start and to wait for than several.
+    pub fn join(&mut self, scope: &str, layers: &[&str]) -> Result<()> {
+        let mut groups = Vec::new();
+        for kind in ["weight", "bias"] {
+            let place = |layer| self.places.get(&format!("{scope}.{layer}.{kind}")).copied();
+            let places = layers.iter().map(place).collect::<Option<Vec<_>>>();
+            groups.extend(places.map(|places| (kind, places)));
+        }
+        let dtype = |place: usize| self.all[place].1.dtype();
+        if groups.iter().any(|(_, places)| places.iter().any(|&at| dtype(at) != dtype(places[0]))) {
+            return Ok(());
+        }
+        for (kind, places) in groups {
+            let first = &self.all[places[0]].1;
+            let mut shape = first.shape().to_vec();
+            shape[0] = places.iter().map(|&place| self.all[place].1.shape()[0]).sum();
+            let (whole, mut offset) = (Array::zeros(first.dtype(), &shape)?, 0);
+            for place in places {
+                let part = &mut self.all[place].1;
+                whole.set_bytes(offset, &part.bytes()?)?;
+                (offset, *part) = (offset + part.nbytes(), part.freed_like()?);
+            }
+            self.joined.insert(format!("{scope}.{}.{kind}", layers.join("+")), whole);
+        }
+        Ok(())
+    }
+
     pub fn bytes(&self) -> usize {
         self.all.iter().map(|(_, array)| array.nbytes()).sum()
     }
@@ -51,6 +81,10 @@ impl Weights for Loaded {
     fn input(&self, s: &mut Session, name: &str, x: Tensor) -> Result<Tensor> {
         let Some(scales) = self.input_scales.get(name) else { return Ok(x) };
         s.bind(scales, false).and_then(|scales| s.mul(x, scales))
+    }
+
+    fn is_joined(&self, name: &str) -> bool {
+        self.joined.contains_key(name)
     }
 }
 

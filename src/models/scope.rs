@@ -3,6 +3,7 @@
 //! So one function says both what a model computes and which tensors it has. Its first trace loads
 //! them, and later ones find them in a session.
 
+use std::array;
 use std::fmt::Display;
 
 use super::Adapter;
@@ -24,6 +25,11 @@ pub(crate) trait Weights {
     /// What the matrix with this name multiplies, when its layer is given `x`.
     fn input(&self, _: &mut Session, _name: &str, x: Tensor) -> Result<Tensor> {
         Ok(x)
+    }
+
+    /// Whether the weight with this name stands for several, whose rows it has in turn.
+    fn is_joined(&self, _name: &str) -> bool {
+        false
     }
 }
 
@@ -66,6 +72,21 @@ impl<'w> Scope<'w> {
             product
         };
         self.adapt(x, y)
+    }
+
+    /// Several layers on the same `x`. If their weights have been joined, they are one product.
+    pub fn linears<'g, const N: usize>(
+        &self,
+        x: &Var<'g>,
+        (names, outputs): ([&str; N], [usize; N]),
+        bias: bool,
+    ) -> [Var<'g>; N] {
+        let whole = self.at(names.join("+"));
+        if !self.weights.is_joined(&whole.at("weight").name) {
+            return array::from_fn(|at| self.at(names[at]).linear(x, outputs[at], bias));
+        }
+        let parts = split(&whole.linear(x, outputs.iter().sum(), bias), outputs);
+        array::from_fn(|at| self.at(names[at]).adapt(x, parts[at].clone()))
     }
 
     /// `y`, which this layer makes of `x`, with what an adapter adds.

@@ -71,7 +71,10 @@ impl Decoder {
             &Pass { ids, positions, kept: Kept::All, cache: None },
         )
         .tensor()?;
-        let (weights, _) = loader.finish(is_spare)?;
+        let (mut weights, _) = loader.finish(is_spare)?;
+        for layer in 0..settings.layers.len() {
+            weights.join(&format!("layers.{layer}.self_attn"), &llama::QKV)?;
+        }
         Ok(Self { settings, generation, is_gguf, weights })
     }
 
