@@ -91,18 +91,20 @@ impl<'a, S: Simd> Sweep<'a, S> {
         }
         let (mut weights, [k_room, v_room]) =
             (Weights::new(simd), [key_size, value_size].map(|size| KEYS * size));
+        // This deep in a function the compiler would not inline the vector ops, so each loop of the
+        // weights is entered as a function of its own.
         for_each_block_mask!(block_mask, at => {
             let (scores, pulls) = (&mut scores[at.clone()], &mut pulls[at]);
             let k = group.k.read(simd, &block_mask.keys, &mut room[..k_room]);
             queries.score(&block_mask, k, sizes.key_size, scores);
             queries.hide(&block_mask, scores, staging, transposed);
-            weights.survey(scores);
+            simd.enter(#[inline(always)] || weights.survey(scores));
             let v = group.v.read(simd, &block_mask.keys, &mut room[..v_room]);
             gradients.score(&block_mask, v, sizes.value_size, pulls);
             gradients.wipe(&block_mask, pulls, staging, transposed);
         });
         for_each_block_mask!(_block_mask, at => {
-            weights.exponentiate(&mut scores[at.clone()], &pulls[at]);
+            simd.enter(#[inline(always)] || weights.exponentiate(&mut scores[at.clone()], &pulls[at]));
         });
 
         let len = if of.of_scores { sizes.keys } else { sizes.key_size };
@@ -114,7 +116,7 @@ impl<'a, S: Simd> Sweep<'a, S> {
         let sources = [Sources::new(simd, &rows, q), Sources::new(simd, &rows, dy)];
         for_each_block_mask!(block_mask, at => {
             let (shares, grads) = (&mut scores[at.clone()], &mut pulls[at]);
-            weights.differentiate(shares, grads);
+            simd.enter(#[inline(always)] || weights.differentiate(shares, grads));
             // In a row that is NaN, even the hidden keys are by now.
             queries.wipe(&block_mask, shares, staging, transposed);
             queries.wipe(&block_mask, grads, staging, transposed);
