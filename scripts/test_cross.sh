@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # From x86-64 Linux, checks the crate for macOS, and runs the op catalogue under qemu: on a CPU with
-# nothing beyond SSE, and on ARM with and without its dot products.
+# nothing beyond SSE, and on ARM with i8mm, with only its dot products, and with neither.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 . scripts/rust_env.sh
@@ -16,5 +16,6 @@ emulate() {
 }
 arm="qemu-aarch64 -L /usr/aarch64-linux-gnu"
 emulate aarch64-unknown-linux-gnu "$arm -cpu neoverse-n1" match_the_reference
+emulate aarch64-unknown-linux-gnu "$arm -cpu max,sve=off" quant
 emulate aarch64-unknown-linux-gnu "$arm -cpu cortex-a72" quantized_ops_match_the_reference
 emulate x86_64-unknown-linux-gnu "qemu-x86_64 -cpu Nehalem" match_the_reference

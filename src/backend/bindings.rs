@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::memory::{Array, BufferType, Memory};
 use crate::error::{Result, error};
-use crate::plan::{Location, Space, Tables, ValueId};
+use crate::plan::{Extent, Space, Tables, ValueId};
 
 pub type Slots = [Option<Arc<dyn Memory>>];
 
@@ -109,24 +109,20 @@ impl Bindings<'_> {
 
     /// The slot of `value`, and the bytes from its first element to its last.
     pub(crate) fn locate(&self, value: ValueId) -> Result<(Slot, Range<usize>)> {
-        let own = self.tables.values.get(value).ok_or_else(unbound)?;
-        let (base, start, span) = match own.location {
-            Location::View(index) => {
-                let window = &self.tables.windows[index];
-                (window.base, window.start(), window.layout.span())
+        self.tables.values.get(value).ok_or_else(unbound)?;
+        self.resolve(&self.tables.extent(value))
+    }
+
+    #[inline(always)]
+    pub(crate) fn resolve(&self, extent: &Extent) -> Result<(Slot, Range<usize>)> {
+        match extent {
+            Extent::Stored(base, range) => {
+                let Address { slot, offset } = self.addresses[*base];
+                Ok((Slot::Session(slot), offset + range.start..offset + range.end))
             }
-            _ => (value, 0, own.ty.bytes()),
-        };
-        let (slot, offset) = match self.tables.values[base].location {
-            Location::Leaf | Location::Pinned => {
-                (Slot::Session(self.addresses[base].slot), self.addresses[base].offset)
-            }
-            Location::Arena(space, offset) => (Slot::Arena(space), offset),
-            Location::Unallocated(_) | Location::View(_) | Location::Constant(_) => {
-                return Err(unbound());
-            }
-        };
-        Ok((slot, offset + start..offset + start + span))
+            Extent::Arena(space, range) => Ok((Slot::Arena(*space), range.clone())),
+            Extent::Constant(..) | Extent::None => Err(unbound()),
+        }
     }
 
     pub(crate) fn slot(&self, slot: Slot) -> Result<&(dyn Memory + 'static)> {

@@ -4,6 +4,7 @@
 //! that is checked here, on the addresses. A fault in the planner is then an error, not a race.
 #![allow(unsafe_code)]
 
+use std::borrow::Borrow;
 use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::ptr;
@@ -14,7 +15,7 @@ use arrayvec::ArrayVec;
 use super::bindings::{Bindings, Slot, UNPACKED};
 use super::memory::{BufferType, Packing, Preference};
 use crate::error::{Result, ensure, error};
-use crate::plan::{Indices, Location, MAX_INPUTS, MAX_STAGES, Step, ValueId};
+use crate::plan::{Extent, Indices, MAX_INPUTS, MAX_STAGES, Step};
 
 const MAX_RESULTS: usize = 1 + MAX_STAGES;
 const MAX_READS: usize = MAX_INPUTS * MAX_RESULTS;
@@ -45,10 +46,10 @@ impl Bindings<'_> {
     /// For a back end on the host: shows `kernel` the memory of `step`, without a copy. A packed
     /// operand comes as it is if its `preference` accepts that, and otherwise as a plain copy.
     #[inline(always)]
-    pub fn with_step<R>(
+    pub fn with_step<R, P: Borrow<Preference>>(
         &mut self,
         step: &Step,
-        preference: impl Fn(usize) -> Preference,
+        preference: impl Fn(usize) -> P,
         kernel: impl FnOnce(StepMemory) -> R,
     ) -> Result<R> {
         let tables = self.tables;
@@ -64,11 +65,12 @@ impl Bindings<'_> {
         };
         let scratch = writable(Slot::Scratch, None, self)?;
         let mut results = ArrayVec::<Option<*mut [u8]>, MAX_RESULTS>::new();
-        for value in step.writes() {
-            results.push(match tables.values[value].location {
-                Location::Unallocated(_) => None,
+        let [first, middle, end] = step.extents;
+        for extent in &tables.extents[first..middle] {
+            results.push(match extent {
+                Extent::None => None,
                 _ => {
-                    let (slot, range) = self.locate(value)?;
+                    let (slot, range) = self.resolve(extent)?;
                     Some(writable(slot, Some(range), self)?)
                 }
             });
@@ -76,16 +78,18 @@ impl Bindings<'_> {
 
         let mut reads = ArrayVec::<*const [u8], MAX_READS>::new();
         let (mut packings, mut to_unpack) = ([None; 2], ArrayVec::<_, MAX_READS>::new());
-        for (position, value) in step.reads().enumerate() {
-            if position < step.op.targets().max(step.accumulates.into()) {
-                reads.push(bytemuck::cast_slice::<u32, u8>(&[]));
-                continue;
-            }
-            if let Some(bytes) = tables.constant(value) {
-                reads.push(bytes);
-                continue;
-            }
-            let (slot, range) = self.locate(value)?;
+        for (position, extent) in tables.extents[middle..end].iter().enumerate() {
+            let (slot, range) = match extent {
+                Extent::None => {
+                    reads.push(bytemuck::cast_slice::<u32, u8>(&[]));
+                    continue;
+                }
+                Extent::Constant(bits, len) => {
+                    reads.push(&bytemuck::bytes_of(bits)[..*len]);
+                    continue;
+                }
+                _ => self.resolve(extent)?,
+            };
             let memory = self.slot(slot)?.host().ok_or_else(not_host)?;
             if range.is_empty() {
                 reads.push(part(memory.pages().pointer(), 0..0));
@@ -93,17 +97,17 @@ impl Bindings<'_> {
                 reads.push(part(memory.pages().pointer(), range));
             } else if let Some((packing, bytes)) = memory.packed(&range)
                 && position < packings.len().min(step.operands.len())
-                && preference(position).accepts(packing)
+                && preference(position).borrow().accepts(packing)
             {
                 packings[position] = Some(ptr::from_ref(packing));
                 reads.push(bytes);
             } else {
-                to_unpack.push((position, value));
+                to_unpack.push(position);
                 reads.push(&[]);
             }
         }
         if !to_unpack.is_empty() {
-            self.unpack(&to_unpack, &mut reads)?;
+            self.unpack(&to_unpack, &tables.extents[middle..end], &mut reads)?;
         }
 
         for (position, span) in results.iter().enumerate() {
@@ -146,20 +150,27 @@ impl Bindings<'_> {
         )
     }
 
-    /// Points some `reads` at plain copies of their values.
+    /// Points the `reads` at some `positions` at plain copies of their `extents`.
     #[cold]
-    fn unpack(&mut self, values: &[(usize, ValueId)], reads: &mut [*const [u8]]) -> Result<()> {
-        let room = |value| self.tables.layout(value).span().next_multiple_of(64);
-        let size = values.iter().map(|&(_, value)| room(value)).sum();
+    fn unpack(
+        &mut self,
+        positions: &[usize],
+        extents: &[Extent],
+        reads: &mut [*const [u8]],
+    ) -> Result<()> {
+        let room = |range: &Range<usize>| range.len().next_multiple_of(64);
+        let rooms = positions.iter().map(|&at| Ok(room(&self.resolve(&extents[at])?.1)));
+        let size = rooms.sum::<Result<_>>()?;
         let mut copies = match self.arenas[UNPACKED].take().filter(|old| old.size() >= size) {
             Some(memory) => memory,
             None => BufferType::host().cached(size)?,
         };
         let host = Arc::get_mut(&mut copies).and_then(|memory| memory.host_mut());
         let mut rest = host.ok_or_else(not_host)?.pages_mut().bytes_mut()?;
-        for &(position, value) in values {
-            let ((slot, range), own);
-            ((slot, range), (own, rest)) = (self.locate(value)?, rest.split_at_mut(room(value)));
+        for &position in positions {
+            let (slot, range) = self.resolve(&extents[position])?;
+            let own;
+            (own, rest) = rest.split_at_mut(room(&range));
             self.slot(slot)?.get(range.start, &mut own[..range.len()])?;
             reads[position] = &own[..range.len()];
         }

@@ -6,6 +6,7 @@
 
 mod arena;
 mod dedup_kernels;
+mod extent;
 mod fuse;
 mod graph_key;
 mod lower;
@@ -18,6 +19,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use arena::Footprint;
+pub use extent::Extent;
 pub use fuse::Fusion;
 pub use graph_key::{GraphKey, Order};
 pub use operation::{Indices, Operation};
@@ -46,6 +48,8 @@ pub struct Tables {
     pub values: Vec<Value>,
     pub windows: Vec<Window>,
     pub steps: Vec<Step>,
+    /// Those of each step's writes, and then of its reads.
+    pub extents: Vec<Extent>,
     pub footprint: Footprint,
 }
 
@@ -120,6 +124,7 @@ impl Plan {
         }
         tables.commit_updates();
         arena::allocate_temporaries(&mut tables, target.fusion, options)?;
+        tables.list_extents()?;
         Ok(Self { part: 0..tables.steps.len(), tables: Arc::new(tables) })
     }
 

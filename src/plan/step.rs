@@ -27,6 +27,8 @@ pub struct Step {
     pub(crate) committed: bool,
     /// Its result lies where its first operand did, and the kernel only adds to that.
     pub(crate) accumulates: bool,
+    /// In the plan's extents: where its writes start, where its reads do, and where those end.
+    pub(crate) extents: [usize; 3],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -68,8 +70,8 @@ pub enum EpilogueOp {
 
 impl Step {
     pub(super) fn new(op: Op, operands: Operands<ValueId>, result: ValueId) -> Self {
-        let (stages, runner) = (Vec::new(), Runner::Backend);
-        Self { op, operands, result, stages, runner, committed: false, accumulates: false }
+        let (stages, runner, extents) = (Vec::new(), Runner::Backend, [0; 3]);
+        Self { op, operands, result, stages, runner, committed: false, accumulates: false, extents }
     }
 
     /// The operands, in the order that the [`Op`] gives.

@@ -91,8 +91,8 @@ impl Kernel for GetRows {
     }
 
     /// An embedding that is also the output layer's weight can stay packed for its matmul.
-    fn preference(&self, operand: usize) -> Preference {
-        if operand == 0 && self.dense { Preference::Any } else { Preference::Plain }
+    fn preference(&self, operand: usize) -> &Preference {
+        if operand == 0 && self.dense { &Preference::Any } else { &Preference::Plain }
     }
 }
 

@@ -19,6 +19,9 @@ use crate::error::Result;
 use crate::plan::{EpilogueOp, MAX_EPILOGUE, Operation, Stage};
 use crate::tensor::{DType, Layout};
 
+/// Up to this many rows, a product takes less time for its arithmetic than for reading its weights.
+const FEW_ROWS: usize = 8;
+
 enum Method {
     Floats(Gemm),
     /// Quantized weights whose blocks run along k.
@@ -34,6 +37,8 @@ struct MatMul {
     stages: Box<[EpilogueOp]>,
     /// Whether the operands change places, as they do in a GEMV.
     swaps: bool,
+    /// Whether it waits for its weights to come from memory.
+    waits: bool,
     /// The columns of each product, and the values of all of them.
     n: usize,
     len: usize,
@@ -63,7 +68,8 @@ pub fn matmul(
     let product = Product::new(matrix(a), Weights::Matrix(weights), batch);
     let gemv = product.transposed_gemv().filter(|_| !b.dtype().is_quantized());
     let (swaps, product) = (gemv.is_some(), gemv.unwrap_or(product));
-    let [_, _, n] = product.sizes();
+    let [m, _, n] = product.sizes();
+    let waits = streams && m <= FEW_ROWS && product.batches() == 1;
     let (layout, method) = match (b.dtype().is_quantized(), transposed) {
         (false, _) => {
             let gemm = Gemm::new(cpu, product);
@@ -84,6 +90,7 @@ pub fn matmul(
         layout,
         stages: stages.iter().map(Stage::in_epilogue).collect(),
         swaps,
+        waits,
         n,
         len: result.elements(),
     })
@@ -173,8 +180,12 @@ impl Kernel for MatMul {
         self.scratch(true)
     }
 
-    fn preference(&self, operand: usize) -> Preference {
-        if operand == self.weights_operand() { self.layout.clone() } else { Preference::Plain }
+    fn preference(&self, operand: usize) -> &Preference {
+        if operand == self.weights_operand() { &self.layout } else { &Preference::Plain }
+    }
+
+    fn streamed(&self) -> Option<usize> {
+        (self.waits && matches!(self.layout, Preference::Packed(_))).then(|| self.weights_operand())
     }
 }
 

@@ -1,6 +1,7 @@
 //! A plan compiled for the CPU: one kernel for each kind of step.
 
 use super::kernels::Cpu;
+use super::pool::{Pool, Stream};
 use super::{
     attention, chain, conv, elementwise, indexing, linalg, loss, norm, reduce, routed, shape,
     update,
@@ -30,8 +31,13 @@ pub trait Kernel: Send + Sync {
         self.scratch_bytes()
     }
 
-    fn preference(&self, _operand: usize) -> Preference {
-        Preference::Plain
+    fn preference(&self, _operand: usize) -> &Preference {
+        &Preference::Plain
+    }
+
+    /// The operand that it reads once from memory, if that is what it waits for.
+    fn streamed(&self) -> Option<usize> {
+        None
     }
 }
 
@@ -40,6 +46,9 @@ pub struct CpuProgram {
     kernels: Vec<Box<dyn Kernel>>,
     /// By step: which of those runs it.
     kinds: Vec<usize>,
+    /// What its steps have streamed, in order, as the last run found it.
+    streams: Vec<Stream>,
+    pool: &'static Pool,
 }
 
 impl CpuProgram {
@@ -51,7 +60,9 @@ impl CpuProgram {
         if kernels.iter().any(|kernel| kernel.width() > 1) {
             cpu.pool.start();
         }
-        Ok(Self { plan, kernels, kinds })
+        let streams = kinds.iter().filter_map(|&kind| kernels[kind].streamed());
+        let streams = fallible::collect((0..streams.count()).map(|_| Stream::default()))?;
+        Ok(Self { plan, kernels, kinds, streams, pool: cpu.pool })
     }
 }
 
@@ -121,11 +132,19 @@ impl Program for CpuProgram {
     fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
         let mut steps =
             self.plan.steps().iter().zip(self.kinds.iter().map(|&kind| &self.kernels[kind]));
+        let (streams, mut seen) = (&mut self.streams, 0);
         steps.try_for_each(|(step, kernel)| {
             bindings.with_step(
                 step,
                 |operand| kernel.preference(operand),
-                |memory| interrupt::abandonable(step.must_finish(), || kernel.run(memory)),
+                |memory| {
+                    if let Some(operand) = kernel.streamed() {
+                        streams[seen] = Stream::new(memory.reads[operand], kernel.width());
+                        seen = (seen + 1) % streams.len();
+                        self.pool.expect(streams[seen]);
+                    }
+                    interrupt::abandonable(step.must_finish(), || kernel.run(memory))
+                },
             )?
         })
     }
@@ -136,6 +155,6 @@ impl Program for CpuProgram {
     }
 
     fn preference(&self, step: usize, operand: usize) -> Preference {
-        self.kernels[self.kinds[step]].preference(operand)
+        self.kernels[self.kinds[step]].preference(operand).clone()
     }
 }

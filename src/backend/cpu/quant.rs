@@ -70,8 +70,8 @@ impl Kernel for Expand {
         self.width
     }
 
-    fn preference(&self, operand: usize) -> Preference {
-        if operand == 0 { Preference::Any } else { Preference::Plain }
+    fn preference(&self, operand: usize) -> &Preference {
+        if operand == 0 { &Preference::Any } else { &Preference::Plain }
     }
 }
 

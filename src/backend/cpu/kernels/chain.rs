@@ -20,7 +20,7 @@ const BLOCK: usize = 1024;
 const LINE: usize = 16;
 
 /// From this many values, a chain would otherwise wait for memory in its first op and its last.
-const UNCACHED: usize = 1 << 18;
+const UNCACHED: usize = 1 << 16;
 
 pub enum Input {
     /// The result of an earlier op of the chain.

@@ -4,6 +4,7 @@
 mod activation_grad;
 pub mod attention;
 mod batch;
+mod cache;
 mod cast;
 pub mod chain;
 pub mod elementwise;
@@ -38,7 +39,8 @@ pub mod windows;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-pub use simd::Isa;
+pub use cache::fitted;
+pub use simd::{Isa, prefetch};
 
 use super::pool::Pool;
 

@@ -193,7 +193,7 @@ macro_rules! prefetch {
     ($(#[$doc:meta])* $name:ident, $x86:ident, $arm:literal) => {
         $(#[$doc])*
         #[inline(always)]
-        pub(super) fn $name(address: *const f32) {
+        pub fn $name(address: *const f32) {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: a prefetch never faults.
             unsafe {

@@ -7,6 +7,7 @@
 //! alone if no worker shows up.
 #![allow(unsafe_code)]
 
+mod lookahead;
 mod roster;
 mod share;
 mod simulation;
@@ -21,6 +22,8 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{hint, ptr, thread};
 
+pub use lookahead::Stream;
+use lookahead::{Cursor, Lookahead};
 use roster::{Roster, Team};
 use share::{End, MOST_UNITS, Share};
 use simulation::Simulation;
@@ -53,6 +56,7 @@ struct Crew {
     forks: u32,
     workers: Box<[Worker]>,
     roster: Apart<Roster>,
+    lookahead: Apart<Lookahead>,
 }
 
 /// On cache lines of its own, so that writing it slows no reader of its neighbours.
@@ -104,6 +108,14 @@ impl Pool {
     /// Starts the workers now, so that the first job does not have to.
     pub fn start(&self) {
         self.crew();
+    }
+
+    /// Names the weights that idle threads should prefetch.
+    pub fn expect(&self, stream: Stream) {
+        // SAFETY: the pointer is null or a leaked crew.
+        if let Some(crew) = unsafe { self.crew.load(Acquire).as_ref() } {
+            crew.lookahead.0.expect(stream);
+        }
     }
 
     /// Calls `task` on ranges that cover `0..units` once, on at most `width` threads. Calls that
@@ -171,6 +183,7 @@ impl Pool {
                 forks,
                 workers: (1..self.threads).map(|_| Worker::default()).collect(),
                 roster: Apart(Roster::new(self.threads)),
+                lookahead: Apart::default(),
             }));
             let fresh = ptr::from_ref(crew).cast_mut();
             if (self.crew.compare_exchange(current, fresh, Release, Relaxed)).is_ok() {
@@ -195,7 +208,8 @@ impl Crew {
 
         let is_finished = || job.unfinished.0.load(Acquire) == 0;
         self.take_part(team, 0, |_| Some(0), is_finished);
-        while !wait_briefly(is_finished) {
+        let mut cursor = Cursor::default();
+        while !wait_briefly(is_finished, || self.lookahead.0.advance(0, &mut cursor)) {
             thread::sleep(SPIN);
         }
         assert!(!job.panicked.load(Relaxed), "a kernel panicked");
@@ -203,9 +217,9 @@ impl Crew {
 
     fn serve(&self, worker: usize) {
         let (own, _floats) = (&self.workers[worker], StandardFloats::enter());
-        let has_work = || own.lane.0.has_work();
+        let (has_work, mut cursor) = (|| own.lane.0.has_work(), Cursor::default());
         loop {
-            if !wait_briefly(has_work) {
+            if !wait_briefly(has_work, || self.lookahead.0.advance(worker + 1, &mut cursor)) {
                 self.sleep(own);
             }
             // Its team may break up at any time, so each claim looks at whose the units are.
@@ -315,14 +329,15 @@ impl Lane {
     }
 }
 
-/// Waits up to [`STAY_AWAKE`] for `ready`, and says whether it came.
-fn wait_briefly(ready: impl Fn() -> bool) -> bool {
+/// Waits up to [`STAY_AWAKE`] for `ready`, and says whether it came. `meanwhile` must be quick.
+fn wait_briefly(ready: impl Fn() -> bool, mut meanwhile: impl FnMut()) -> bool {
     let mut start = None;
     loop {
         for _ in 0..16 {
             if ready() {
                 return true;
             }
+            meanwhile();
             hint::spin_loop();
         }
         match start.get_or_insert_with(Instant::now).elapsed() {

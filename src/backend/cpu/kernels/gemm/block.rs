@@ -8,7 +8,7 @@ use bytemuck::cast_slice;
 use super::super::simd::Simd;
 use super::epilogue::Rect;
 use super::pack::{self, Form};
-use super::tile::Tile;
+use super::tile::{Tile, is_tall};
 use super::{DEPTH, Gemm, MAX_SIDE_BY_SIDE, Operands};
 use crate::process::interrupt::{Interrupt, until_raised};
 
@@ -59,7 +59,11 @@ impl Gemm {
                 x_stride,
                 rows: batch * m + rows.start..batch * m + rows.end,
                 depth,
-                passes: rows.len().div_ceil(S::TRAITS.tile.0),
+                passes: if is_tall(m, S::TRAITS) {
+                    1
+                } else {
+                    rows.len().div_ceil(S::TRAITS.tile.0)
+                },
                 operands: Operands { weights, ..operands },
                 interrupt,
             };

@@ -109,24 +109,34 @@ fn gathering<S: Simd, A: Becomes<B>, B>(
     rows: usize,
     to: &mut [B],
 ) {
-    let (columns, [height, width]) = (to.len() / rows, A::patch::<S>());
+    let columns = to.len() / rows;
+    let [height, width] = A::patch::<S>(columns);
     assert!((rows - 1) * down + (columns - 1) * across < from.len());
-    let fast_rows = if down == 1 { rows - rows % height } else { 0 };
-    let fast_columns = columns - columns % width;
-
-    for top in (0..fast_rows).step_by(height) {
-        for left in (0..fast_columns).step_by(width) {
-            // SAFETY: the patch is within the matrix, which is within both slices.
-            unsafe {
-                let target = to.as_mut_ptr().add(top * columns + left);
-                A::transpose(simd, from.as_ptr().add(left * across + top), across, target, columns);
+    if down != 1 || rows < height || columns < width {
+        for column in 0..columns {
+            for row in 0..rows {
+                to[row * columns + column] = from[column * across + row * down].one();
             }
         }
+        return;
     }
-    for column in 0..columns {
-        let done = if column < fast_columns { fast_rows } else { 0 };
-        for row in done..rows {
-            to[row * columns + column] = from[column * across + row * down].one();
+    // The hardware does not follow so many short streams, so each band asks for the next.
+    let band = panel::<S>();
+    for first in (0..columns).step_by(band) {
+        // The last patch along each axis overlaps the one before it.
+        for top in (0..rows).step_by(height).map(|top| top.min(rows - height)) {
+            for left in (first..columns.min(first + band)).step_by(width) {
+                let left = left.min(columns - width);
+                let source = from.as_ptr().wrapping_add(left * across + top);
+                for column in band..band + width {
+                    prefetch(source.wrapping_add(column * across).cast());
+                }
+                // SAFETY: the patch is within the matrix, which is within both slices.
+                unsafe {
+                    let target = to.as_mut_ptr().add(top * columns + left);
+                    A::transpose(simd, width, source, across, target, columns);
+                }
+            }
         }
     }
 }
@@ -139,17 +149,18 @@ pub trait Becomes<To>: Pod + Sync {
     /// A panel's width of values must be in bounds at both pointers.
     unsafe fn row<S: Simd>(simd: S, from: *const Self, to: *mut To);
 
-    /// The rows and columns that [`transpose`](Self::transpose) writes.
-    fn patch<S: Simd>() -> [usize; 2] {
+    /// The rows and columns that [`transpose`](Self::transpose) writes, if there are so many `columns`.
+    fn patch<S: Simd>(_columns: usize) -> [usize; 2] {
         [panel::<S>(); 2]
     }
 
-    /// Fills a patch from a source whose rows are its columns. The strides count values.
+    /// Fills a patch of this `width` from a source whose rows are its columns. The strides count values.
     ///
     /// # Safety
     /// Both patches must be in bounds, and apart.
     unsafe fn transpose<S: Simd>(
         simd: S,
+        width: usize,
         from: *const Self,
         stride: usize,
         to: *mut To,
@@ -170,18 +181,34 @@ impl Becomes<f32> for f32 {
     }
 
     /// A cache line of each source row at a time: at strides of 4 KiB the rows evict each other.
-    fn patch<S: Simd>() -> [usize; 2] {
-        [LINE, S::SQUARE]
+    fn patch<S: Simd>(columns: usize) -> [usize; 2] {
+        [LINE, if columns >= S::TRAITS.lanes { S::TRAITS.lanes } else { S::SQUARE }]
     }
 
     #[inline(always)]
     unsafe fn transpose<S: Simd>(
         simd: S,
+        width: usize,
         from: *const f32,
         stride: usize,
         to: *mut f32,
         step: usize,
     ) {
+        if width > S::SQUARE {
+            for row in (0..LINE).step_by(4) {
+                // SAFETY: these four rows are within the patch.
+                unsafe {
+                    let four = simd.load_transposed(
+                        #[inline(always)]
+                        |lane| from.add(lane * stride + row),
+                    );
+                    for (row, vector) in (row..).zip(four) {
+                        simd.f32().store_ptr(vector, to.add(row * step));
+                    }
+                }
+            }
+            return;
+        }
         for row in (0..LINE).step_by(S::SQUARE) {
             // SAFETY: the square is within the patch.
             unsafe { simd.transpose(from.add(row), stride, to.add(row * step), step) };
@@ -204,6 +231,7 @@ impl Becomes<i16> for i16 {
     #[inline(always)]
     unsafe fn transpose<S: Simd>(
         simd: S,
+        _: usize,
         from: *const i16,
         stride: usize,
         to: *mut i16,
@@ -231,6 +259,7 @@ macro_rules! widens {
             #[inline(always)]
             unsafe fn transpose<S: Simd>(
                 simd: S,
+                _: usize,
                 from: *const Self,
                 stride: usize,
                 to: *mut f32,

@@ -1,5 +1,6 @@
 //! How a product is cut into units of work. None of this affects a result's bits.
 
+use super::super::fitted;
 use super::{DEPTH, Gemm, MAX_SIDE_BY_SIDE, Weights};
 
 /// The most rows in a unit of work, so that a block of `x` stays in the second-level cache.
@@ -44,8 +45,10 @@ impl Gemm {
         };
         let shares = if m / sharers >= enough_rows { sharers } else { 1 };
         let most_rows = match self.product.weights {
-            Weights::Matrix(_) if !packed => PACKING_ROWS.min(PACKING_VALUES / k.clamp(1, DEPTH)),
-            _ => BLOCK_ROWS,
+            Weights::Matrix(_) if !packed => {
+                PACKING_ROWS.min(fitted(PACKING_VALUES) / k.clamp(1, DEPTH))
+            }
+            _ => fitted(BLOCK_ROWS),
         };
         let bands = match self.reads_x_in_place() {
             true => groups,
@@ -62,7 +65,7 @@ impl Gemm {
         {
             row_blocks += 1;
         }
-        let in_cache = SIDE_BY_SIDE_WEIGHTS / (self.group * k.clamp(1, DEPTH));
+        let in_cache = fitted(SIDE_BY_SIDE_WEIGHTS) / (self.group * k.clamp(1, DEPTH));
         Split {
             row_blocks,
             band,

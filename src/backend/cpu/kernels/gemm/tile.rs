@@ -14,12 +14,19 @@ use crate::graph::Binary;
 /// as they are loaded. More rows share a block that has been widened once.
 pub const WIDENING_ROWS: usize = 4;
 
+/// Whether so many rows are more than the largest tile has, but fit one that is a panel wide. That
+/// reads the weights once, where two short tiles would each wait for them.
+pub const fn is_tall(rows: usize, traits: Traits) -> bool {
+    traits.lanes >= 16 && traits.tile.0 < rows && rows <= 8
+}
+
 /// The panels that a full tile of `rows` walks together. One or two rows of one panel are too few
 /// sums to hide the latency of a multiply-add.
 pub const fn panels_for(rows: usize, traits: Traits) -> usize {
     match rows {
         1 => 4,
         2 => 2,
+        _ if is_tall(rows, traits) => 1,
         _ => traits.tile.1,
     }
 }
@@ -38,7 +45,7 @@ const fn is_used<S: Simd, W>(rows: usize, panels: usize) -> bool {
     let full = panels == panels_for(rows, S::TRAITS);
     match size_of::<W>() {
         2 => rows <= WIDENING_ROWS && (panels == 1 || full),
-        _ => rows <= S::TRAITS.tile.0 && (panels <= 1 || full),
+        _ => (rows <= S::TRAITS.tile.0 || is_tall(rows, S::TRAITS)) && (panels <= 1 || full),
     }
 }
 
@@ -107,7 +114,7 @@ impl Tile<'_> {
             };
         }
         variants! {
-            1: 0 1 4, 2: 0 1 2, 3: 0 1 2, 4: 0 1 2, 5: 0 1 2, 6: 0 1 2,
+            1: 0 1 4, 2: 0 1 2, 3: 0 1 2, 4: 0 1 2, 5: 0 1 2, 6: 0 1 2, 7: 0 1, 8: 0 1,
         }
     }
 
@@ -155,15 +162,19 @@ impl Tile<'_> {
         }
     }
 
-    /// Asks for what the tile will store to. A result that a caller keeps is new memory each time,
-    /// and the stores would wait for it line by line.
+    /// Asks for what the epilogue will read and store to. A result that a caller keeps is new memory
+    /// each time, and the stores would wait for it line by line.
     #[inline(always)]
     fn prefetch_results<const ROWS: usize>(&self, row: usize, columns: usize) {
         const LINE: usize = 16;
         let skipped = if self.finishes { 0 } else { self.epilogue.len() - 1 };
         for action in &self.epilogue[skipped..] {
-            let Action::Store(to) = action else { continue };
-            for start in (row..row + ROWS).map(|row| to.start.wrapping_add(self.corner(row))) {
+            let all = match action {
+                Action::Store(to) => to.start.cast_const(),
+                Action::Binary { other: Other::Full(all), .. } => all.as_ptr(),
+                _ => continue,
+            };
+            for start in (row..row + ROWS).map(|row| all.wrapping_add(self.corner(row))) {
                 (0..columns).step_by(LINE).for_each(|column| prefetch(start.wrapping_add(column)));
             }
         }

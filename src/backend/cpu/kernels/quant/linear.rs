@@ -8,7 +8,7 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::super::gemm::{Matrix, Operands, Product, Rect};
-use super::super::{Cpu, Disjoint};
+use super::super::{Cpu, Disjoint, fitted};
 use super::dot::{Dot, Engine, with_dot};
 use super::finish::{finish, vectors};
 use super::round::Rounded;
@@ -54,12 +54,13 @@ impl Linear {
         let ([m, k, n], batches) = (product.sizes(), product.batches());
         // Below a few rows the time goes on loading the weights, not on arithmetic.
         let width = cpu.width((batches * m.max(8)).saturating_mul(k.max(1) * n), GRAIN);
-        let fitting = CACHED / (k / STRIP * size_of::<Rounded>()).max(1);
+        let fitting = fitted(CACHED) / (k / STRIP * size_of::<Rounded>()).max(1);
         let blocks = m.div_ceil(fitting.clamp(BLOCK_ROWS.start, BLOCK_ROWS.end)).max(1);
         let block_rows = m.div_ceil(blocks).next_multiple_of(tile::ROWS).min(m).max(1);
         let columns = PANEL_VECTORS * cpu.isa.traits().lanes;
         let panel = Interleaved::new(cpu.isa, weights.dtype, columns, k);
-        Self { cpu, engine: Engine::best(cpu.isa), product, weights, width, block_rows, panel }
+        let engine = Engine::best(cpu.isa, block_rows);
+        Self { cpu, engine, product, weights, width, block_rows, panel }
     }
 
     /// The form in which dense weights are best kept, if they have `rows` through the whole batch.

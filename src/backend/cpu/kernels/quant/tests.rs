@@ -37,10 +37,12 @@ fn every_engine_multiplies_the_most_extreme_quants_exactly() {
         let product = Product::new(Matrix::dense(F32, m, k), Weights::Matrix(matrix), []);
 
         for cpu in Cpu::variants() {
-            let [basic, best] = [Engine::basic, Engine::best].map(|engine| {
+            let engines =
+                [Engine::basic(cpu.isa), Engine::best(cpu.isa, 1), Engine::best(cpu.isa, m)];
+            let [basic, for_one, for_many] = engines.map(|engine| {
                 let (mut linear, mut out) =
                     (Linear::new(cpu, product.clone(), matrix), vec![0.0; m * n]);
-                linear.engine = engine(cpu.isa);
+                linear.engine = engine;
                 let mut scratch = Pages::zeroed(4 * linear.scratch_len(false)).unwrap();
                 let epilogue = &[Action::Store(Disjoint::new(&mut out))];
                 let operands =
@@ -48,7 +50,7 @@ fn every_engine_multiplies_the_most_extreme_quants_exactly() {
                 linear.run(operands, cast_slice_mut(scratch.bytes_mut().unwrap()));
                 out
             });
-            assert_eq!(basic, best, "{dtype} on {}", cpu.isa.name());
+            assert_eq!([&for_one, &for_many], [&basic; 2], "{dtype} on {}", cpu.isa.name());
             for (index, &found) in basic.iter().enumerate() {
                 let terms =
                     (0..k).map(|i| f64::from(x[index / n * k + i]) * values[index % n * k + i]);

@@ -3,6 +3,8 @@
 //! A strip of a panel is unpacked into registers once, and every row of `x` passes over it. The
 //! sums of floats wait in the first-level cache, since they are touched only once for each strip.
 
+use std::ops::Range;
+
 use rten_simd::Isa as _;
 use rten_simd::ops::{BitOps, NumOps, ToFloat};
 
@@ -16,7 +18,8 @@ use crate::tensor::blocks::STRIP;
 
 /// The rows whose sums of integers are under way together, to hide the latency of a step.
 pub const ROWS: usize = 4;
-/// How many bytes ahead the weights are prefetched.
+/// How many bytes beyond the next block the weights are prefetched. A block's first strip may read
+/// its last bytes.
 const AHEAD: usize = 2 << 10;
 
 /// One row of a tile.
@@ -36,10 +39,9 @@ pub(super) fn multiply<D: Dot>(
     sums.fill([dot.simd().f32().zero(); PANEL_VECTORS]);
     for bytes in panel.chunks_exact(size) {
         for s in 0..strips {
-            for line in 0..(size / strips).div_ceil(64) {
-                prefetch_near(
-                    bytes.as_ptr().wrapping_add(AHEAD + size / strips * s + 64 * line).cast(),
-                );
+            let ahead = bytes.as_ptr().wrapping_add(AHEAD + size + size / strips * s);
+            for line in (0..size / strips).step_by(64) {
+                prefetch_near(ahead.wrapping_add(line).cast());
             }
             let rows;
             (rows, x) = x.split_at(sums.len());
@@ -106,6 +108,13 @@ impl<D: Dot> Tile<D> {
                 wide[row] = [ops.splat(x[row].corrections[part]); 2];
             }
         }
+        if D::PAIRS && N > 1 {
+            return self.in_pairs(x, part * steps..(part + 1) * steps, wide);
+        }
+        let flips = D::FLIPS && coding.bits == 8 && N > 1;
+        if flips {
+            wide = [self.against_flips(); N];
+        }
         let mut sums = if D::NARROW { [[ops.zero(); 2]; N] } else { wide };
         // Spelt out, because the quants stay in registers only if this is unrolled.
         macro_rules! steps {
@@ -116,7 +125,10 @@ impl<D: Dot> Tile<D> {
                         let x = ops.splat(x[row].quants[at]);
                         for v in 0..D::SIDE_BY_SIDE {
                             let (sum, quants) = (&mut sums[row][v], self.strips[v].quants[at]);
-                            *sum = dot.step(coding.bits, *sum, quants, x);
+                            *sum = match flips {
+                                true => dot.flipped(quants, x),
+                                false => dot.step(coding.bits, *sum, quants, x),
+                            };
                             if D::NARROW && ($step + 1) % run == 0 {
                                 wide[row][v] = ops.add(wide[row][v], dot.widen(*sum));
                                 *sum = ops.zero();
@@ -128,5 +140,40 @@ impl<D: Dot> Tile<D> {
         }
         steps!(0 1 2 3 4 5 6 7);
         if D::NARROW { wide } else { sums }
+    }
+
+    /// What cancels the excess of [`Dot::flipped`] over the strip. All rows share it.
+    #[inline(always)]
+    fn against_flips(&self) -> [Ints<D>; 2] {
+        let (dot, ops) = (self.dot, self.dot.simd().i32());
+        let mut sums = [ops.zero(); 2];
+        for v in 0..D::SIDE_BY_SIDE {
+            for step in 0..STEPS {
+                let excess = dot.flipped(self.strips[v].quants[step], ops.zero());
+                sums[v] = ops.sub(sums[v], dot.widen(excess));
+            }
+        }
+        sums
+    }
+
+    /// Adds to `sums` the products of some `steps`, two rows at a time.
+    #[inline(always)]
+    fn in_pairs<const N: usize>(
+        &self,
+        x: &[Rounded; N],
+        steps: Range<usize>,
+        mut sums: [[Ints<D>; 2]; N],
+    ) -> [[Ints<D>; 2]; N] {
+        for row in (0..N / 2).map(|pair| 2 * pair) {
+            for four in steps.start / 4..steps.end / 4 {
+                let x = [x[row].quants.as_chunks().0[four], x[row + 1].quants.as_chunks().0[four]];
+                for v in 0..D::SIDE_BY_SIDE {
+                    let quants = self.strips[v].quants.as_chunks().0[four];
+                    [sums[row][v], sums[row + 1][v]] =
+                        self.dot.step_pair([sums[row][v], sums[row + 1][v]], quants, x);
+                }
+            }
+        }
+        sums
     }
 }

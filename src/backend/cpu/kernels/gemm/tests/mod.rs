@@ -29,7 +29,7 @@ fn every_remainder_of_rows_and_columns_is_right() {
 
 #[test]
 fn every_remainder_of_the_depth_is_right() {
-    check_all(F32, &[1, 2, 7], &Vec::from_iter(0..=35), &[41]);
+    check_all(F32, &[1, 2, 7, 8], &Vec::from_iter(0..=35), &[41]);
     check_all(F32, &[1, 2, 5, 9], &[DEPTH - 1, DEPTH, DEPTH + 1, 2 * DEPTH + 19], &[135]);
 }
 
@@ -68,8 +68,8 @@ fn blocks_of_rows_and_strips_of_columns_are_right() {
 #[test]
 fn sixteen_bit_weights_are_right_whether_the_tile_or_a_block_widens_them() {
     for dtype in [F16, BF16] {
-        check_all(dtype, &[1, 2, 3, 4, 5, 50], &[0, 3, 67], &[1, 31, 32, 128, 171]);
-        check_all(dtype, &[1, 4, 27], &[DEPTH + 35], &[165]);
+        check_all(dtype, &[1, 2, 3, 4, 5, 7, 8, 50], &[0, 3, 67], &[1, 31, 32, 128, 171]);
+        check_all(dtype, &[1, 4, 8, 27], &[DEPTH + 35], &[165]);
     }
 }
 

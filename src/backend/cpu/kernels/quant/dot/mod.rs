@@ -24,6 +24,10 @@ pub(super) trait Dot: Copy {
     const SIGNED: bool;
     /// Whether [`step`](Self::step) keeps a lane as two 16-bit sums, not as one of 32 bits.
     const NARROW: bool;
+    /// Whether several rows are quicker through [`flipped`](Self::flipped).
+    const FLIPS: bool = false;
+    /// Whether they are quicker through [`step_pair`](Self::step_pair).
+    const PAIRS: bool = false;
 
     fn simd(self) -> Self::Simd;
 
@@ -36,6 +40,22 @@ pub(super) trait Dot: Copy {
     /// Adds to each lane the products of its four `quants`, of `bits` bits, and its four `x`,
     /// none of which is -128.
     fn step(self, bits: usize, sums: Ints<Self>, quants: Ints<Self>, x: Ints<Self>) -> Ints<Self>;
+
+    /// The narrow products of one step of eight-bit `quants`. They are too great by what it gives
+    /// for an `x` of zeros.
+    fn flipped(self, _quants: Ints<Self>, _x: Ints<Self>) -> Ints<Self> {
+        unreachable!("only an engine that flips is asked")
+    }
+
+    /// Four steps for each of two rows.
+    fn step_pair(
+        self,
+        _sums: [Ints<Self>; 2],
+        _quants: [Ints<Self>; 4],
+        _x: [[i32; 4]; 2],
+    ) -> [Ints<Self>; 2] {
+        unreachable!("only an engine for pairs is asked")
+    }
 
     /// Adds up the halves of each lane.
     #[inline(always)]
@@ -77,6 +97,8 @@ pub enum Engine {
     #[cfg(target_arch = "x86_64")]
     Avx2(rten_simd::isa::Avx2Isa),
     #[cfg(target_arch = "aarch64")]
+    I8mm(arm::I8mm),
+    #[cfg(target_arch = "aarch64")]
     Dotprod(arm::Dotprod),
     #[cfg(target_arch = "aarch64")]
     Neon(rten_simd::isa::ArmNeonIsa),
@@ -95,6 +117,8 @@ macro_rules! with_dot {
             Engine::Vnni256($dot) => $body,
             #[cfg(target_arch = "x86_64")]
             Engine::Avx2($dot) => $body,
+            #[cfg(target_arch = "aarch64")]
+            Engine::I8mm($dot) => $body,
             #[cfg(target_arch = "aarch64")]
             Engine::Dotprod($dot) => $body,
             #[cfg(target_arch = "aarch64")]
@@ -119,15 +143,19 @@ impl Engine {
         }
     }
 
-    /// The fastest that this CPU has for the vectors of `isa`.
-    pub fn best(isa: Isa) -> Self {
+    /// The fastest that this CPU has for the vectors of `isa`, and for so many `rows`.
+    #[cfg_attr(not(target_arch = "aarch64"), expect(unused_variables))]
+    pub fn best(isa: Isa, rows: usize) -> Self {
         let extended = match isa {
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512(simd) => x86::Vnni512::new(simd).map(Self::Vnni512),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2(simd) => x86::Vnni256::new(simd).map(Self::Vnni256),
             #[cfg(target_arch = "aarch64")]
-            Isa::Neon(simd) => arm::Dotprod::new(simd).map(Self::Dotprod),
+            Isa::Neon(simd) => arm::Dotprod::new(simd).map(|dot| match arm::I8mm::new(dot) {
+                Some(pairs) if rows >= super::tile::ROWS => Self::I8mm(pairs),
+                _ => Self::Dotprod(dot),
+            }),
             Isa::Portable(_) => None,
         };
         extended.unwrap_or(Self::basic(isa))

@@ -69,6 +69,7 @@ impl Dot for Avx2Isa {
     const SIDE_BY_SIDE: usize = 1;
     const SIGNED: bool = true;
     const NARROW: bool = true;
+    const FLIPS: bool = true;
 
     #[inline(always)]
     fn simd(self) -> Self {
@@ -84,6 +85,18 @@ impl Dot for Avx2Isa {
                 (quants, x) = (_mm256_abs_epi8(quants), _mm256_sign_epi8(x, quants));
             }
             _mm256_add_epi16(ymm(sums), _mm256_maddubs_epi16(quants, x)).into()
+        }
+    }
+
+    /// Where a quant is negative, `x` has its bits flipped and is not negated. Any of the vector
+    /// units can do that, while `vpsignb` competes with the multiplications.
+    #[inline(always)]
+    fn flipped(self, quants: Ints<Self>, x: Ints<Self>) -> Ints<Self> {
+        // SAFETY: `self` shows that the CPU has AVX2.
+        unsafe {
+            let negative = _mm256_cmpgt_epi8(_mm256_setzero_si256(), ymm(quants));
+            let x = _mm256_xor_si256(ymm(x), negative);
+            _mm256_maddubs_epi16(_mm256_abs_epi8(ymm(quants)), x).into()
         }
     }
 

@@ -1,0 +1,29 @@
+//! Fits the sizes of blocks to the caches of the CPU at hand. No result depends on them.
+
+use std::num::NonZero;
+
+use once_cell::race::OnceNonZeroUsize;
+
+/// The second-level cache, in KiB, that sizes are written for. Larger blocks gain nothing in a larger one.
+const USUAL: usize = 512;
+
+/// `size`, or less in proportion if a core's second-level cache is small.
+pub fn fitted(size: usize) -> usize {
+    static FOUND: OnceNonZeroUsize = OnceNonZeroUsize::new();
+    let find = || NonZero::new(second_level().clamp(USUAL / 4, USUAL)).expect("it is clamped");
+    size * FOUND.get_or_init(find).get() / USUAL
+}
+
+#[cfg(target_arch = "x86_64")]
+fn second_level() -> usize {
+    // A virtual machine may report none.
+    Some(std::arch::x86_64::__cpuid(0x8000_0006).ecx as usize >> 16)
+        .filter(|&size| size > 0)
+        .unwrap_or(USUAL)
+}
+
+/// Apple's and Arm's server cores have at least that, and no instruction tells a program.
+#[cfg(not(target_arch = "x86_64"))]
+fn second_level() -> usize {
+    USUAL
+}
