@@ -225,17 +225,18 @@ fn converted<A: Element + Pod, B: Element + Pod>(isa: Isa, x: &[A]) -> Result<Ve
 
 /// Widens every value, and narrows the floats at, just below and just above every possible tie.
 fn assert_converts<T: Element + Pod + Into<f32>>(narrow: fn(f32) -> T) {
+    let wide = <T as Into<f32>>::into;
     let halves: Vec<T> = (0..=u16::MAX).map(bytemuck::cast).collect();
     let ties = (0..=u32::MAX).step_by(1 << 12).map(f32::from_bits);
     let floats = ties.flat_map(|x| [x.next_down(), x, x.next_up()]).chain(whole_range(65521));
     let (beyond, floats): (Vec<_>, Vec<_>) =
-        floats.partition(|&x| x.is_finite() && narrow(x).into().is_infinite());
+        floats.partition(|&x| x.is_finite() && wide(narrow(x)).is_infinite());
     for isa in Isa::available() {
         for (&x, y) in halves.iter().zip(converted::<T, f32>(isa, &halves).unwrap()) {
-            assert_eq!(ulps(y, x.into().into()), 0.0, "{}: {y:e}", isa.name());
+            assert_eq!(ulps(y, wide(x).into()), 0.0, "{}: {y:e}", isa.name());
         }
         for (&x, y) in floats.iter().zip(converted::<f32, T>(isa, &floats).unwrap()) {
-            assert_eq!(ulps(y.into(), narrow(x).into().into()), 0.0, "{}: {x:e}", isa.name());
+            assert_eq!(ulps(y.into(), wide(narrow(x)).into()), 0.0, "{}: {x:e}", isa.name());
         }
         for &x in &beyond {
             assert!(converted::<f32, T>(isa, &[x]).is_err(), "{}: {x:e}", isa.name());
