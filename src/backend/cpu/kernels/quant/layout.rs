@@ -7,7 +7,7 @@ use std::ptr;
 use bytemuck::{bytes_of, pod_read_unaligned};
 
 use super::super::simd::prefetch;
-use super::super::{Isa, transpose};
+use super::super::{Cpu, transpose};
 use super::{PANEL_VECTORS, with_type};
 use crate::backend::Packing;
 use crate::tensor::DType;
@@ -15,12 +15,15 @@ use crate::tensor::blocks::fields;
 
 /// The least number of bytes ahead that plain rows are prefetched.
 const AHEAD: usize = 4 << 10;
+/// The bytes whose packing is worth another thread.
+const GRAIN: usize = 32 << 10;
 
 /// Rows in *panels* of `width`. A panel has the first block of all its rows, then the second, and
 /// so on. Within those, each 16-bit float and each word of other bytes lies beside the same one of
 /// the other rows. The last panel is padded with rows of zeros.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub struct Interleaved {
+    cpu: Cpu,
     dtype: DType,
     row_bytes: usize,
     /// With the padding.
@@ -30,9 +33,23 @@ pub struct Interleaved {
 
 impl Interleaved {
     /// For `rows` of `k` values.
-    pub(super) fn new(isa: Isa, dtype: DType, rows: usize, k: usize) -> Self {
-        let width = PANEL_VECTORS * isa.traits().lanes;
-        Self { dtype, row_bytes: dtype.bytes(k), rows: rows.next_multiple_of(width), width }
+    pub(super) fn new(cpu: Cpu, dtype: DType, rows: usize, k: usize) -> Self {
+        let width = PANEL_VECTORS * cpu.isa.traits().lanes;
+        Self { cpu, dtype, row_bytes: dtype.bytes(k), rows: rows.next_multiple_of(width), width }
+    }
+
+    /// [`Packing::write`] on this thread.
+    pub(super) fn write_alone(&self, packed: &mut [u8], offset: usize, data: &[u8]) {
+        let (bytes, band) = (self.checked(packed, offset, data), (4 * self.row_bytes).max(1));
+        let start = bytes.start.next_multiple_of(band).min(bytes.end);
+        let end = (bytes.end / band * band).max(start);
+        let (before, rest) = data.split_at(start - offset);
+        let (bands, after) = rest.split_at(end - start);
+        self.write_pieces(packed, offset, before);
+        for (rows, first) in bands.chunks_exact(band).zip((start / band * 4..).step_by(4)) {
+            with_type!(self.dtype, DTYPE => self.write_four(DTYPE, packed, first, rows));
+        }
+        self.write_pieces(packed, end, after);
     }
 
     /// Stores four `rows` from the `first`, transposing their words a square at a time.
@@ -120,17 +137,23 @@ impl Packing for Interleaved {
         self.width * self.row_bytes
     }
 
+    /// A panel has the same bytes packed as plain, so each thread writes some as a tensor of its own.
     fn write(&self, packed: &mut [u8], offset: usize, data: &[u8]) {
-        let (bytes, band) = (self.checked(packed, offset, data), (4 * self.row_bytes).max(1));
-        let start = bytes.start.next_multiple_of(band).min(bytes.end);
-        let end = (bytes.end / band * band).max(start);
-        let (before, rest) = data.split_at(start - offset);
-        let (bands, after) = rest.split_at(end - start);
-        self.write_pieces(packed, offset, before);
-        for (rows, first) in bands.chunks_exact(band).zip((start / band * 4..).step_by(4)) {
-            with_type!(self.dtype, DTYPE => self.write_four(DTYPE, packed, first, rows));
+        let (bytes, band) = (self.checked(packed, offset, data), self.band());
+        if bytes.is_empty() {
+            return;
         }
-        self.write_pieces(packed, end, after);
+        let first = bytes.start / band * band;
+        let panels = &mut packed[first..bytes.end.next_multiple_of(band)];
+        self.cpu.for_each_part(self.cpu.width(data.len(), GRAIN), panels, band, |at, part| {
+            let (start, layout) = (first + at, Self { rows: part.len() / self.row_bytes, ..*self });
+            let own = bytes.start.max(start)..bytes.end.min(start + part.len());
+            layout.write_alone(
+                part,
+                own.start - start,
+                &data[own.start - offset..own.end - offset],
+            );
+        });
     }
 
     fn read(&self, packed: &[u8], offset: usize, data: &mut [u8]) {
@@ -142,6 +165,8 @@ impl Packing for Interleaved {
     }
 
     fn same_as(&self, other: &dyn Packing) -> bool {
-        (other as &dyn Any).downcast_ref() == Some(self)
+        let key =
+            |&Self { dtype, row_bytes, rows, width, .. }: &Self| (dtype, row_bytes, rows, width);
+        (other as &dyn Any).downcast_ref().map(key) == Some(key(self))
     }
 }

@@ -3,6 +3,7 @@
 //! Each strip of `x` is rounded to eight bits. A strip's products are summed exactly, and the
 //! strips are added in order, so the bits of a result depend on nothing but its row and its weights.
 
+use std::mem;
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -14,7 +15,6 @@ use super::finish::{finish, vectors};
 use super::round::Rounded;
 use super::unpack::Coding;
 use super::{Interleaved, PANEL_VECTORS, tile, with_type};
-use crate::backend::Packing;
 use crate::tensor::blocks::STRIP;
 
 /// The most rows in a unit of work, and the fewest that repay a pass over the weights.
@@ -23,6 +23,8 @@ const BLOCK_ROWS: Range<usize> = 32..64;
 const CACHED: usize = 512 << 10;
 /// The multiply-adds that are worth another thread.
 const GRAIN: usize = 1 << 18;
+/// The values in a unit of rounding, which are also worth another thread.
+const ROUNDING_GRAIN: usize = 8 << 10;
 /// The f32 values in a cache line.
 const LINE: usize = 16;
 
@@ -36,15 +38,24 @@ pub struct Linear {
     /// The threads that it uses.
     pub width: usize,
     block_rows: usize,
+    /// Whether all of `x` is rounded first, for the threads to share. If not, each rounds its own.
+    pub(super) rounds_first: bool,
     /// The layout of one panel.
     panel: Interleaved,
 }
 
+/// Some rows of `x`, at one position of the batch.
+#[derive(Clone, Copy)]
+struct Block {
+    batch: usize,
+    row: usize,
+    rows: usize,
+}
+
 /// What one thread keeps.
 struct Scratch<'a> {
-    /// Which block of rows is in `x`, counted from 1 through the whole batch.
+    /// Which block of rows it has rounded, counted from 1 through the whole batch.
     held: &'a mut usize,
-    x: &'a mut [Rounded],
     sums: &'a mut [f32],
     panel: &'a mut [u8],
 }
@@ -58,54 +69,128 @@ impl Linear {
         let blocks = m.div_ceil(fitting.clamp(BLOCK_ROWS.start, BLOCK_ROWS.end)).max(1);
         let block_rows = m.div_ceil(blocks).next_multiple_of(tile::ROWS).min(m).max(1);
         let columns = PANEL_VECTORS * cpu.isa.traits().lanes;
-        let panel = Interleaved::new(cpu.isa, weights.dtype, columns, k);
+        let panel = Interleaved::new(cpu, weights.dtype, columns, k);
         let engine = Engine::best(cpu.isa, block_rows);
-        Self { cpu, engine, product, weights, width, block_rows, panel }
+        // With more threads than blocks, several would round each. Two gain nothing by sharing.
+        let rounds_first =
+            width > (batches * m.div_ceil(block_rows)).max(2) && m * k >= 2 * ROUNDING_GRAIN;
+        Self { cpu, engine, product, weights, width, block_rows, rounds_first, panel }
     }
 
     /// The form in which dense weights are best kept, if they have `rows` through the whole batch.
     pub fn packed_layout(&self, rows: usize) -> Option<Interleaved> {
         let Matrix { dtype, rows: k, columns: n, .. } = self.weights;
         let fits = rows == n || n.is_multiple_of(self.panel.width);
-        fits.then(|| Interleaved::new(self.cpu.isa, dtype, rows, k))
+        fits.then(|| Interleaved::new(self.cpu, dtype, rows, k))
     }
 
     /// The values of scratch that [`run`](Self::run) needs.
     pub fn scratch_len(&self, packed: bool) -> usize {
-        self.width * self.scratch_parts(packed).iter().sum::<usize>()
+        self.width * (self.slot_len() + self.scratch_parts(packed).iter().sum::<usize>())
+    }
+
+    /// The values in a *slot*, which holds a rounded block. There is one for each thread.
+    fn slot_len(&self) -> usize {
+        let strips = self.block_rows * (self.weights.rows / STRIP);
+        (strips * size_of::<Rounded>() / 4).next_multiple_of(LINE)
+    }
+
+    /// Where some of a slot's strips lie among all the slots.
+    fn in_slot(&self, slot: usize, strips: Range<usize>) -> Range<usize> {
+        let at = |strip: usize| slot * self.slot_len() + strip * size_of::<Rounded>() / 4;
+        at(strips.start)..at(strips.end)
     }
 
     /// The lengths of the fields of a [`Scratch`].
-    fn scratch_parts(&self, packed: bool) -> [usize; 4] {
+    fn scratch_parts(&self, packed: bool) -> [usize; 3] {
         let (Matrix { dtype, rows: k, .. }, columns) = (self.weights, self.panel.width);
         let panel = if packed { 0 } else { dtype.bytes(columns * k) };
-        let x = self.block_rows * (k / STRIP) * size_of::<Rounded>();
-        [1, x / 4, self.block_rows * columns, panel / 4].map(|len| len.next_multiple_of(LINE))
+        [1, self.block_rows * columns, panel / 4].map(|len| len.next_multiple_of(LINE))
     }
 
     pub fn run(&self, operands: Operands, scratch: &mut [f32]) {
-        let ([m, _, n], batches) = (self.product.sizes(), self.product.batches());
+        let ([m, k, n], batches) = (self.product.sizes(), self.product.batches());
         if batches == 0 {
             return;
         }
+        let (slots, scratch) = scratch.split_at_mut(self.width * self.slot_len());
         let parts = self.scratch_parts(operands.is_packed());
         let share = parts.iter().sum();
+        let (blocks, panels) =
+            (batches * m.div_ceil(self.block_rows), n.div_ceil(self.panel.width));
+        let slots = Disjoint::new(slots);
+        if self.rounds_first {
+            self.round_all(operands.x, blocks, &slots);
+        }
         for own in scratch.chunks_exact_mut(share).take(self.width) {
             *Scratch::new(own, parts).held = 0;
         }
-        let (scratch, panels) = (Disjoint::new(scratch), n.div_ceil(self.panel.width));
 
-        let units = batches * m.div_ceil(self.block_rows) * panels;
-        self.cpu.pool.run(units, self.width, &|units, thread| {
+        let scratch = Disjoint::new(scratch);
+        self.cpu.pool.run(blocks * panels, self.width, &|units, thread| {
             // SAFETY: no two running tasks have the same thread index.
             let own = unsafe { scratch.part(thread * share..(thread + 1) * share) };
             let own = &mut Scratch::new(own, parts);
             for unit in units {
-                let (block, column) = (unit / panels, unit % panels * self.panel.width);
-                // SAFETY: the pool gives out each unit once.
-                with_dot!(self.engine, dot => unsafe { self.unit(dot, operands, block, column, own) });
+                let (index, column) = (unit / panels, unit % panels * self.panel.width);
+                let (block, slot) =
+                    (self.block(index), if self.rounds_first { index } else { thread });
+                let slot = self.in_slot(slot, 0..block.rows * (k / STRIP));
+                // SAFETY: a slot is this thread's, or else only read. The pool gives out each unit once.
+                with_dot!(self.engine, dot => unsafe {
+                    if !self.rounds_first && mem::replace(own.held, index + 1) != index + 1 {
+                        self.round(dot, operands.x, block, 0, slots.part(slot.clone()));
+                    }
+                    self.unit(dot, operands, block, cast_slice(slots.read(slot)), column, own);
+                });
             }
         });
+    }
+
+    /// The block with this `index` in the whole batch.
+    fn block(&self, index: usize) -> Block {
+        let [m, ..] = self.product.sizes();
+        let blocks = m.div_ceil(self.block_rows);
+        let (batch, row) = (index / blocks, index % blocks * self.block_rows);
+        Block { batch, row, rows: self.block_rows.min(m - row) }
+    }
+
+    /// Rounds each of the `blocks` into the slot of its own index.
+    fn round_all(&self, x: &[u8], blocks: usize, slots: &Disjoint) {
+        let (strips, step) =
+            (self.weights.rows / STRIP, (ROUNDING_GRAIN / STRIP).div_ceil(self.block_rows));
+        let pieces = strips.div_ceil(step);
+        self.cpu.pool.run(blocks * pieces, self.width, &|units, _| {
+            for (index, first) in units.map(|unit| (unit / pieces, unit % pieces * step)) {
+                let (block, end) = (self.block(index), strips.min(first + step));
+                // SAFETY: the pool gives out each unit once.
+                let out = unsafe {
+                    slots.part(self.in_slot(index, first * block.rows..end * block.rows))
+                };
+                with_dot!(self.engine, dot => self.round(dot, x, block, first, out));
+            }
+        });
+    }
+
+    /// Fills `out` with a block's strips from the `first`, rounded, in the order that a tile reads.
+    fn round<D: Dot>(&self, dot: D, x: &[u8], block: Block, first: usize, out: &mut [f32]) {
+        let (Block { batch, row, rows }, k) = (block, self.weights.rows);
+        let (coding, [start, _]) =
+            (Coding::of::<D>(self.weights.dtype), self.product.offsets(batch));
+        let values: &[f32] = &cast_slice(&x[start..])[row * k..][..rows * k];
+        let out: &mut [Rounded] = cast_slice_mut(out);
+        dot.enter(
+            #[inline(always)]
+            move || {
+                let (values, strips) = (values.as_chunks().0, out.len() / rows);
+                for row in 0..rows {
+                    let own = &values[row * (k / STRIP) + first..][..strips];
+                    for (strip, values) in own.iter().enumerate() {
+                        out[strip * rows + row] = Rounded::new(dot.simd(), values, coding);
+                    }
+                }
+            },
+        );
     }
 
     /// # Safety
@@ -114,25 +199,18 @@ impl Linear {
         &self,
         dot: D,
         operands: Operands,
-        block: usize,
+        Block { batch, row, rows }: Block,
+        x: &[Rounded],
         column: usize,
         scratch: &mut Scratch,
     ) {
-        let ([m, k, n], dtype) = (self.product.sizes(), self.weights.dtype);
-        let blocks = m.div_ceil(self.block_rows);
-        let (batch, row) = (block / blocks, block % blocks * self.block_rows);
-        let (rows, [x_start, start]) = (self.block_rows.min(m - row), self.product.offsets(batch));
-
-        let x = &mut scratch.x[..rows * (k / STRIP)];
-        if std::mem::replace(scratch.held, block + 1) != block + 1 {
-            let values = &cast_slice(&operands.x[x_start..])[row * k..][..rows * k];
-            round(dot, Coding::of::<D>(dtype), values, rows, x);
-        }
+        let ([m, _, n], dtype) = (self.product.sizes(), self.weights.dtype);
+        let [_, start] = self.product.offsets(batch);
         let at =
             Rect { n, row: batch * m + row, column, columns: self.panel.width.min(n - column) };
         let panel = self.panel(&operands.weights[start..], operands.is_packed(), at, scratch.panel);
 
-        let (x, sums) = (&*x, &mut vectors::<D::Simd>(scratch.sums)[..rows * PANEL_VECTORS]);
+        let sums = &mut vectors::<D::Simd>(scratch.sums)[..rows * PANEL_VECTORS];
         let tile = sums.as_chunks_mut().0;
         with_type!(dtype, DTYPE => dot.enter(
             #[inline(always)]
@@ -155,34 +233,16 @@ impl Linear {
         let together = if stride == k { at.columns } else { 1 };
         for lane in (0..at.columns).step_by(together) {
             let rows = &all[dtype.bytes((at.column + lane) * stride)..][..together * row_bytes];
-            self.panel.write(spare, lane * row_bytes, rows);
+            self.panel.write_alone(spare, lane * row_bytes, rows);
         }
         &spare[..len]
     }
 }
 
-/// Rounds `values`, which are dense `rows`, into the order that a tile reads.
-fn round<D: Dot>(dot: D, coding: Coding, values: &[f32], rows: usize, out: &mut [Rounded]) {
-    dot.enter(
-        #[inline(always)]
-        move || {
-            let (values, strips) = (values.as_chunks().0, out.len() / rows);
-            for row in 0..rows {
-                for (strip, values) in values[row * strips..][..strips].iter().enumerate() {
-                    out[strip * rows + row] = Rounded::new(dot.simd(), values, coding);
-                }
-            }
-        },
-    );
-}
-
 impl<'a> Scratch<'a> {
-    fn new(all: &'a mut [f32], [held, x, sums, _]: [usize; 4]) -> Self {
+    fn new(all: &'a mut [f32], [held, sums, _]: [usize; 3]) -> Self {
         let (held, rest) = all.split_at_mut(held);
-        let (x, rest) = rest.split_at_mut(x);
         let (sums, panel) = rest.split_at_mut(sums);
-        let whole = x.len() - x.len() % (size_of::<Rounded>() / 4);
-        let (held, x) = (&mut cast_slice_mut(held)[0], cast_slice_mut(&mut x[..whole]));
-        Self { held, x, sums, panel: cast_slice_mut(panel) }
+        Self { held: &mut cast_slice_mut(held)[0], sums, panel: cast_slice_mut(panel) }
     }
 }
