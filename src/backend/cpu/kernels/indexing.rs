@@ -92,12 +92,14 @@ impl SetRows {
     pub fn run(&self, cpu: Cpu, rows: &[u8], indices: &[u32], target: &mut [u8]) -> Outcome {
         let (len, shares, verdict) = (self.row.walk.len, self.width(cpu), Verdict::default());
         let (by_turns, target) = (len < shares * CHUNK, Disjoint::new(target));
+        // Short rows go a few at a turn, so that threads seldom share a cache line or a page fault.
+        let turn_bits = (CHUNK / len.max(1)).clamp(1, LINE).ilog2();
         cpu.pool.run(shares, shares, &|own, _| {
             let positions =
                 if by_turns { 0..len } else { len * own.start / shares..len * own.end / shares };
             for (&index, source) in indices.iter().zip(self.sources.offsets()) {
                 let index = index as usize;
-                if !by_turns || own.contains(&(index % shares)) {
+                if !by_turns || own.contains(&((index >> turn_bits) % shares)) {
                     let origin = [source, index * self.stride];
                     // SAFETY: no other share has these positions of this row.
                     verdict.note(unsafe {

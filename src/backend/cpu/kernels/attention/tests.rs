@@ -34,8 +34,14 @@ enum Cache {
 fn cases() -> impl Iterator<Item = Case> {
     let window = |query, key| if (query + 70..query + 200).contains(&key) { 0.0 } else { HIDDEN };
     let holes = |query, key| if (query + key) % 5 == 0 { HIDDEN } else { (key % 7) as f32 };
-    let shapes =
-        [(1, 1, 1100, 64), (2, 2, 800, 21), (3, 5, 140, 32), (1, 270, 270, 8), (3, 37, 30, 40)];
+    let shapes = [
+        (1, 1, 1100, 64),
+        (4, 1, 2600, 64),
+        (2, 2, 800, 21),
+        (3, 5, 140, 32),
+        (1, 270, 270, 8),
+        (3, 37, 30, 40),
+    ];
     let settings: [(_, Option<Mask>, _); 4] = [
         (true, None, Cache::Dense),
         (false, Some(window), Cache::Narrow),

@@ -94,7 +94,8 @@ impl Gemm {
         self.share_out(8);
         // So that a narrow product, such as one head's, still has a share for each thread.
         let [m, _, n] = self.product.sizes();
-        if m <= 2 && self.product.batches() * n.div_ceil(self.group) < self.width {
+        let has_few_rows = m < 2 * self.cpu.isa.traits().tile.0;
+        if has_few_rows && self.product.batches() * n.div_ceil(self.group) < self.width {
             self.group = self.panel;
             self.share_out(8);
         }

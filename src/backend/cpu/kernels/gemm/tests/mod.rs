@@ -4,8 +4,10 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use case::{Case, Guarded, stored};
 use proptest::prelude::*;
 
+use super::super::Isa;
 use super::split::{BLOCK_ROWS, PACKING_ROWS};
 use super::*;
+use crate::backend::cpu::Pool;
 use crate::graph::Binary;
 use crate::tensor::DType::{BF16, F16, F32};
 use crate::tensor::Random;
@@ -22,7 +24,7 @@ fn check_all(dtype: DType, ms: &[usize], ks: &[usize], ns: &[usize]) {
 
 #[test]
 fn every_remainder_of_rows_and_columns_is_right() {
-    let names: Vec<_> = super::super::Isa::available().map(|isa| isa.name()).collect();
+    let names: Vec<_> = Isa::available().map(|isa| isa.name()).collect();
     println!("instruction sets under test: {names:?}");
     check_all(F32, &Vec::from_iter(0..=13), &[5], &Vec::from_iter(0..=66));
 }
@@ -52,10 +54,28 @@ fn a_few_rows_by_dense_columns_are_right_whatever_lies_between_those() {
 fn one_row_by_narrow_weights_from_memory_has_a_band_for_each_thread() {
     let (x, w) = (stored(F32, 1, 2000, false), stored(F32, 2000, 96, true));
     Case::new(x, w, &[]).check();
+    Case::new(stored(F32, 7, 2000, false), w, &[]).check();
     for cpu in Cpu::variants() {
         let gemm = Gemm::new(cpu, Product::new(x, Weights::Matrix(w), [])).streaming();
         assert_eq!(gemm.width, cpu.pool.threads());
         assert!(w.columns.div_ceil(gemm.split(true).band) >= gemm.width);
+    }
+}
+
+#[test]
+fn sixteen_threads_share_out_the_columns_of_a_narrow_product_and_are_all_busy() {
+    static POOL: Pool = Pool::new(16);
+    for isa in Isa::available() {
+        for (m, n) in [(1, 960), (8, 384), (32, 576), (128, 384), (128, 768), (256, 960)] {
+            let (x, w) = (stored(F32, m, 1536, false), stored(F32, 1536, n, true));
+            let product = Product::new(x, Weights::Matrix(w), []);
+            let gemm = Gemm::new(Cpu { isa, pool: &POOL }, product).streaming();
+            let Split { row_blocks, band, .. } = gemm.split(true);
+            let case = format!("{}, {m} by {n}: {row_blocks} blocks, bands of {band}", isa.name());
+            // With a block of rows for each thread, each would read all the weights.
+            assert!(row_blocks <= 8, "{case}");
+            assert!(row_blocks * n.div_ceil(band) >= 12, "{case}");
+        }
     }
 }
 
