@@ -1,6 +1,6 @@
-"""Times work on the CPU at each power of two of threads, and prints a Markdown table.
+"""Times work on the CPU at each power of two of threads and on all, and prints a Markdown table.
 
-It is for machines with many cores, and has no targets.
+It is for machines with many cores, and has no targets. simulation.py is for those with few.
 """
 
 import sys
@@ -61,5 +61,5 @@ def speed_up(counts: Sequence[Threads], rounds: int) -> list[Target]:
 
 
 if __name__ == "__main__":
-    COUNTS = [Threads(1 << power) for power in range(1, CORES.bit_length())]
+    COUNTS = [Threads(n) for n in range(2, CORES + 1) if n.bit_count() == 1 or n == CORES]
     sys.exit(main(__doc__, Suite("threads", [speed_up], "threads", COUNTS, Threads)))
