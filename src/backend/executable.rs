@@ -219,10 +219,10 @@ impl Needs {
 }
 
 impl Prepack {
-    /// The scratch that its readers need beyond the plan's own, if it lies at `range` of `memory`.
-    pub fn scratch(&self, memory: &HostMemory, range: &Range<usize>) -> usize {
+    /// The scratch that its readers need, unless it is packed where it lies, at `range` of `memory`.
+    pub fn scratch(&self, memory: &HostMemory, range: &Range<usize>) -> Option<usize> {
         let is_done = memory.packed(range).is_some_and(|(own, _)| self.packing.same_as(own));
-        if is_done { 0 } else { self.scratch_otherwise }
+        (!is_done).then_some(self.scratch_otherwise)
     }
 }
 

@@ -176,7 +176,7 @@ impl Computed {
         self.executable.grow_arenas(arenas, &host)?;
         let scratch = self.executable.prepacks.iter().filter_map(|prepack| {
             let slot = self.addresses[prepack.value].slot;
-            Some(prepack.scratch(self.slots[slot].as_deref()?.host()?, &operands[slot].range()))
+            prepack.scratch(self.slots[slot].as_deref()?.host()?, &operands[slot].range())
         });
         grow(&mut arenas[SCRATCH], scratch.max().unwrap_or(0), &host)?;
         for &(entry, ty) in &self.results {

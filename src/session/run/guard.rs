@@ -9,7 +9,7 @@ use rustc_hash::FxBuildHasher;
 use super::route::{Route, Use};
 use crate::backend::Bindings;
 use crate::backend::bindings::{Address, SCRATCH, grow};
-use crate::backend::executable::Executable;
+use crate::backend::executable::{Executable, Prepack};
 use crate::backend::memory::{Access, BufferType, HostMemory};
 use crate::error::Result;
 use crate::graph::{Graph, NodeId};
@@ -22,7 +22,9 @@ impl Store {
     pub fn lock<'a>(&'a mut self, route: &'a Route, plan: &Executable) -> Result<RunGuard<'a>> {
         let mut guard = RunGuard { store: self, route, _floats: StandardFloats::enter() };
         guard.lock(Access::Read)?;
-        if plan.prepacks.iter().any(|prepack| guard.can_pack(prepack.value)) {
+        let mut is_packed =
+            plan.prepacks.iter().all(|prepack| guard.scratch_for(prepack).is_none());
+        if !is_packed && plan.prepacks.iter().any(|prepack| guard.can_pack(prepack.value)) {
             guard.unlock();
             guard.lock(Access::Arrange)?;
             for prepack in &plan.prepacks {
@@ -35,13 +37,14 @@ impl Store {
         for &value in &plan.mutated {
             if guard.on_host(value).is_some_and(|(host, range)| !host.is_plain(&range)) {
                 guard.change(value, |host, range| host.unpack(&range))?;
+                is_packed = false;
             }
         }
-        let scratch = plan.prepacks.iter().filter_map(|prepack| {
-            guard.on_host(prepack.value).map(|(host, range)| prepack.scratch(host, &range))
-        });
-        let scratch_bytes = scratch.max().unwrap_or(0);
-        grow(&mut guard.store.arenas[SCRATCH], scratch_bytes, &BufferType::host())?;
+        if !is_packed {
+            let scratch =
+                plan.prepacks.iter().filter_map(|prepack| guard.scratch_for(prepack)).max();
+            grow(&mut guard.store.arenas[SCRATCH], scratch.unwrap_or(0), &BufferType::host())?;
+        }
         Ok(guard)
     }
 }
@@ -131,6 +134,10 @@ impl RunGuard<'_> {
     fn on_host(&self, value: ValueId) -> Option<(&HostMemory, Range<usize>)> {
         let (slot, range) = self.locate(value);
         Some((self.store.slots.get(slot)?.as_deref()?.host()?, range))
+    }
+
+    fn scratch_for(&self, prepack: &Prepack) -> Option<usize> {
+        self.on_host(prepack.value).and_then(|(host, range)| prepack.scratch(host, &range))
     }
 
     fn can_pack(&self, value: ValueId) -> bool {

@@ -9,7 +9,7 @@ use super::super::simd::Simd;
 use super::epilogue::Rect;
 use super::pack::{self, Form};
 use super::tile::{Tile, is_tall};
-use super::{DEPTH, Gemm, MAX_SIDE_BY_SIDE, Operands};
+use super::{DEPTH, Gemm, MAX_SIDE_BY_SIDE, Operands, divided};
 use crate::process::interrupt::{Interrupt, until_raised};
 
 /// Some rows of `x` over some blocks of k, as float32, and the weights that they meet.
@@ -42,7 +42,8 @@ impl Gemm {
     ) {
         let ([m, k, _], [x, weights]) = (self.product.sizes(), self.product.offsets(batch));
         let (x, weights) = (&operands.x[x..], &operands.weights[weights..]);
-        let (copy, scratch) = scratch.split_at_mut(self.scratch_for_x(operands.is_packed()));
+        let (copy, scratch) =
+            scratch.split_at_mut(self.scratch[usize::from(operands.is_packed())][0]);
         let (matrix, in_place) = (self.product.x, k > 0 && self.reads_x_in_place());
 
         // A block of `x` that has to be copied serves all of the columns before the next.
@@ -86,15 +87,16 @@ impl Gemm {
         scratch: &mut [f32],
     ) {
         let ([_, k, n], per_tile) =
-            (self.product.sizes(), self.scratch_per_tile(slab.operands.is_packed()));
-        let (short, longer) = (slab.rows.len() / slab.passes, slab.rows.len() % slab.passes);
+            (self.product.sizes(), self.scratch[usize::from(slab.operands.is_packed())][1]);
+        let (short, longer) = divided(slab.rows.len(), slab.passes);
         let group = if self.transposes(slab.operands.packed) { self.panel } else { self.group };
 
         while !columns.is_empty() {
             // A last group that is not whole goes panel by panel.
             let span = if columns.len() >= group { group } else { columns.len().min(self.panel) };
+            let most = self.split(slab.operands.is_packed()).side_by_side;
             let side_by_side =
-                self.split(slab.operands.is_packed()).side_by_side.min(columns.len() / span);
+                if most * span <= columns.len() { most } else { columns.len() / span };
 
             for depth in until_raised(slab.interrupt, blocks(slab.depth.clone(), DEPTH)) {
                 let mut tiles = ArrayVec::<Tile, MAX_SIDE_BY_SIDE>::new();

@@ -51,6 +51,8 @@ pub struct Gemm {
     group: usize,
     /// For weights that are plain, and for those that are packed.
     splits: [Split; 2],
+    /// For the same two: the values of a thread's scratch for `x`, and for each tile.
+    scratch: [[usize; 2]; 2],
 }
 
 /// How the weights lie.
@@ -84,7 +86,8 @@ impl Gemm {
         let traits = cpu.isa.traits();
         let panel = PANEL_VECTORS * traits.lanes;
         let group = tile::panels_for_product(&product, traits) * panel;
-        let mut gemm = Self { cpu, product, width: 1, panel, group, splits: Default::default() };
+        let (splits, scratch) = Default::default();
+        let mut gemm = Self { cpu, product, width: 1, panel, group, splits, scratch };
         gemm.share_out(4);
         gemm
     }
@@ -107,6 +110,8 @@ impl Gemm {
         let rows = self.product.batches() * self.product.x.rows.max(few);
         self.width = self.cpu.width(rows.saturating_mul(self.weights()), GRAIN);
         self.splits = [false, true].map(|packed| self.choose_split(packed));
+        self.scratch =
+            [false, true].map(|packed| [self.scratch_for_x(packed), self.scratch_per_tile(packed)]);
     }
 
     /// Those of one product, in whole panels.
@@ -130,7 +135,8 @@ impl Gemm {
     }
 
     fn scratch_per_thread(&self, packed: bool) -> usize {
-        self.scratch_for_x(packed) + self.split(packed).side_by_side * self.scratch_per_tile(packed)
+        let [for_x, per_tile] = self.scratch[usize::from(packed)];
+        for_x + self.split(packed).side_by_side * per_tile
     }
 
     fn scratch_for_x(&self, packed: bool) -> usize {
@@ -169,8 +175,8 @@ impl Gemm {
             // SAFETY: no two running tasks have the same thread index.
             let scratch = unsafe { scratch.part(thread * share..(thread + 1) * share) };
             while !units.is_empty() {
-                let (block, first) = (units.start / bands, units.start % bands);
-                let (batch, block) = (block / row_blocks, block % row_blocks);
+                let (block, first) = divided(units.start, bands);
+                let (batch, block) = divided(block, row_blocks);
                 let count = units.len().min(bands - first);
                 let rows = share_of(m, block, row_blocks);
                 let columns = first * band..n.min((first + count) * band);
@@ -201,9 +207,19 @@ impl Gemm {
     }
 }
 
+/// The quotient and the remainder. A tiny product would spend much of its time dividing.
+#[inline(always)]
+fn divided(count: usize, by: usize) -> (usize, usize) {
+    match by {
+        1 => (count, 0),
+        _ if count < by => (0, count),
+        _ => (count / by, count % by),
+    }
+}
+
 /// Part `index` of `0..len` cut into `parts` whose lengths differ by at most one.
 fn share_of(len: usize, index: usize, parts: usize) -> Range<usize> {
-    let (short, longer) = (len / parts, len % parts);
+    let (short, longer) = divided(len, parts);
     let start = index * short + index.min(longer);
     start..start + short + usize::from(index < longer)
 }

@@ -2,7 +2,7 @@
 
 use rten_simd::ops::{BitOps, NumOps};
 
-use super::super::simd::{Simd, Traits, prefetch};
+use super::super::simd::{Simd, Traits, prefetch, prefetch_near};
 use super::super::widen::Float;
 use super::epilogue::Rect;
 use super::panels::Panels;
@@ -206,13 +206,17 @@ impl Tile<'_> {
         let mut ahead =
             panels.ahead.cast::<W>().wrapping_byte_add(pass * self.depth * panels.ahead_step);
 
+        // These tiles are as a rule the only pass, which moves on by a whole row of two cache lines.
+        let each_line =
+            const { S::TRAITS.lanes * size_of::<W>() == 64 && matches!(ROWS, 3 | 4 | 7 | 8) };
+
         macro_rules! accumulate {
             ($($fetch:literal),*) => {$(
                 let mut weights = [ops.zero(); USED];
                 for (v, weight) in weights.iter_mut().enumerate() {
                     let panel = v / PANEL_VECTORS * panels.panel_stride;
-                    if $fetch && v % PANEL_VECTORS == 0 {
-                        prefetch(ahead.wrapping_add(panel).cast());
+                    if $fetch && (v % PANEL_VECTORS == 0 || each_line) {
+                        prefetch_near(ahead.wrapping_add(panel + v % PANEL_VECTORS * lanes).cast());
                     }
                     // SAFETY: the promise made to `run`.
                     *weight = unsafe { W::load(simd, w.add(panel + v % PANEL_VECTORS * lanes)) };
