@@ -14,6 +14,9 @@ use crate::graph::Op;
 use crate::plan::{Plan, Step};
 use crate::process::interrupt;
 
+/// A step that streams no more bytes than this is over too soon to be worth cutting into time slices.
+const BRIEF: usize = 32 << 20;
+
 /// One step, with everything decided that its layouts allow.
 pub trait Kernel: Send + Sync {
     /// It allocates nothing, unless it fails.
@@ -138,12 +141,14 @@ impl Program for CpuProgram {
                 step,
                 |operand| kernel.preference(operand),
                 |memory| {
-                    if let Some(operand) = kernel.streamed() {
-                        streams[seen] = Stream::new(memory.reads[operand], kernel.width());
+                    let weights = kernel.streamed().map(|operand| memory.reads[operand]);
+                    if let Some(weights) = weights {
+                        streams[seen] = Stream::new(weights, kernel.width());
                         seen = (seen + 1) % streams.len();
                         self.pool.expect(streams[seen]);
                     }
-                    interrupt::abandonable(step.must_finish(), || kernel.run(memory))
+                    let is_brief = weights.is_some_and(|weights| weights.len() <= BRIEF);
+                    interrupt::abandonable(step.must_finish() || is_brief, || kernel.run(memory))
                 },
             )?
         })
