@@ -1,5 +1,7 @@
 PREFIX ?= /usr/local
-FEATURES ?= default
+# 1 adds Metal and Vulkan to the C library and to the gem, and 0 leaves them out.
+WGPU ?= $(if $(filter Darwin,$(shell uname)),1,0)
+FEATURES ?= default$(if $(filter 1,$(WGPU)), wgpu)
 RUBY ?= ruby
 PYTHON ?= python3
 FUZZ_SECONDS ?= 600
@@ -11,6 +13,8 @@ export CARGO_TARGET_DIR TANNIN_PEERS
 
 RELEASE := $(CARGO_TARGET_DIR)/release
 KIT := $(CARGO_TARGET_DIR)/cuda-kit
+GPU_TESTS := $(CARGO_TARGET_DIR)/gpu-tests
+SHARED := libtannin.$(if $(filter Darwin,$(shell uname)),dylib,so)
 NATIVE_BENCH := --manifest-path benches/native/Cargo.toml
 FUZZER := --manifest-path fuzz/Cargo.toml
 RUBY_RUN := "$(RUBY)" -w -Ibindings/ruby/lib
@@ -20,7 +24,8 @@ GEM_LIB := $(CURDIR)/bindings/ruby/lib
 LIBRARY := build
 
 .PHONY: build ruby header install demo bench peers lint test test-rust test-c test-ruby test-full
-.PHONY: test-rubies cuda-kit gpu-kit test-cuda test-emulated bench-cuda test-cross test-sanitizers fuzz
+.PHONY: test-rubies cuda-kit gpu-kit test-cuda test-emulated test-wgpu bench-cuda bench-gpu
+.PHONY: test-cross test-sanitizers fuzz
 .NOTPARALLEL:
 
 # The C library, shared and static.
@@ -32,7 +37,8 @@ build:
 ruby:
 	@scripts/setup.sh ruby
 	@mkdir -p "$(CARGO_TARGET_DIR)/gem"
-	@cd "$(CARGO_TARGET_DIR)/gem" && "$(RUBY)" "$(CURDIR)/bindings/ruby/ext/tannin/extconf.rb" && \
+	@cd "$(CARGO_TARGET_DIR)/gem" && "$(RUBY)" "$(CURDIR)/bindings/ruby/ext/tannin/extconf.rb" \
+		--$(if $(filter 1,$(WGPU)),enable,disable)-wgpu && \
 		$(MAKE) --silent install sitearchdir="$(GEM_LIB)"
 
 header:
@@ -59,8 +65,8 @@ bench: ruby peers
 	cargo build --release --locked $(NATIVE_BENCH)
 	"$(TANNIN_PEERS)/venv/bin/python" benches/run.py $(ARGS)
 
-# It needs a Python with NumPy, and a PyTorch that was built for CUDA.
-bench-cuda: $(LIBRARY)
+# It needs a Python with NumPy, and a PyTorch that was built for the GPU.
+bench-gpu bench-cuda: $(LIBRARY)
 	$(PYTHON) benches/gpu.py $(ARGS)
 
 lint:
@@ -68,7 +74,7 @@ lint:
 	cargo fmt --all --check
 	cargo fmt $(NATIVE_BENCH) --check
 	cargo fmt $(FUZZER) --check
-	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	cargo clippy --locked --workspace --all-targets --features tannin/wgpu -- --deny warnings
 	cargo clippy --locked --no-default-features -- --deny warnings
 	cargo clippy --locked $(NATIVE_BENCH) -- --deny warnings
 	cargo clippy --locked $(FUZZER) -- --deny warnings
@@ -78,6 +84,7 @@ lint:
 
 # These give the same results on every machine, so they are shown no GPU.
 test-rust test-c test-ruby: export CUDA_VISIBLE_DEVICES =
+test-rust test-c test-ruby test-rubies test-full: export WGPU_BACKEND = none
 
 test-rust:
 	@scripts/setup.sh test
@@ -94,18 +101,28 @@ test-ruby: ruby
 # The CUDA tests, in a folder that also runs on a machine without Rust.
 cuda-kit:
 	@scripts/setup.sh test
-	tests/cuda/pack.sh "$(KIT)"
+	tests/gpu/pack.sh "$(KIT)"
 
-# Those and the benchmarks, as one archive.
-gpu-kit: cuda-kit $(LIBRARY)
-	tests/cuda/archive.sh "$(KIT)" "$(RELEASE)/libtannin.so" "$(CARGO_TARGET_DIR)/gpu-kit.tar.xz"
+# The tests of every GPU back end and the benchmarks, as one archive.
+gpu-kit:
+	@scripts/setup.sh test
+	tests/gpu/pack.sh "$(GPU_TESTS)" --features wgpu
+	@$(MAKE) --no-print-directory build WGPU=1
+	tests/gpu/archive.sh "$(GPU_TESTS)" "$(RELEASE)/$(SHARED)" "$(CARGO_TARGET_DIR)/gpu-kit.tar.xz"
 
 test-cuda: cuda-kit
-	"$(KIT)/run.sh"
+	tests/gpu/with_models.sh "$(KIT)/run.sh"
 
 test-emulated: cuda-kit
 	@scripts/setup.sh c python
 	tests/cuda/emulate.sh "$(KIT)" "$(CARGO_TARGET_DIR)/standin" $(SIZES)
+
+# On the first GPU that wgpu finds, or else on Mesa's software Vulkan, with the system's validation on.
+test-wgpu:
+	@scripts/setup.sh vulkan
+	tests/gpu/with_models.sh tests/gpu/validated.sh \
+		cargo test --locked --no-default-features --features models,wgpu --lib -- \
+		--include-ignored wgpu::tests
 
 # The same on newer Rubies, which micromamba fetches.
 test-rubies:
@@ -134,6 +151,7 @@ test:
 # What takes minutes or large downloads.
 test-full: test peers
 	@$(MAKE) --no-print-directory test-emulated SIZES=large
+	@$(MAKE) --no-print-directory test-wgpu
 	cargo test --locked --no-default-features --test backends --test ffn
 	PROPTEST_CASES=5000 cargo test --release --locked --lib -- --include-ignored --skip cuda::
 	$(RUBY_RUN) -e 'Dir["bindings/ruby/test/full/*_test.rb"].each { require "./#{_1}" }'

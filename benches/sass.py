@@ -16,10 +16,10 @@ from typing import NamedTuple
 from report import Suite, Target, main, row, table
 from session import constants
 
-KERNELS = Path(__file__).resolve().parent.parent / "src/backend/cuda/kernels"
+KERNELS = Path(__file__).resolve().parent.parent / "src/backend/gpu/cuda/kernels"
 TOOLKIT = Path(sysconfig.get_path("purelib")) / "nvidia/cu13"
-# The weights that a thread takes in one pass: two rounds, four columns, and a chunk of each.
-WEIGHTS = {"F32": 32, "F16": 64, "Q8_0": 64, "Q4_0": 128, "Q4_K": 128, "Q6_K": 128}
+# The weights that a thread takes in one pass: one round or two, of a chunk of four columns.
+WEIGHTS = {"F32": 32, "F16": 64, "Q8_0": 128, "Q4_0": 128, "Q4_K": 128, "Q6_K": 128}
 BOUNDS = {"F16": 4, "Q8_0": 3, "Q4_K": 3}
 
 
@@ -45,10 +45,14 @@ def listing(dtype: int, sm: int) -> str:
         return subprocess.check_output([TOOLKIT / "bin/nvdisasm", "-c", file.name], text=True)
 
 
+def multiply_adds(sass: str) -> int:
+    return sass.count("FFMA") + 4 * sass.count("IDP.4A")
+
+
 def main_loop(sass: str) -> int:
     """The length of the loop, among those with no label inside, that has the most multiply-adds."""
     loops = re.finditer(r"^(\.L_\w+):\n(?:(?!\.L_).*\n)*?.*BRA.*\(\1\)", sass, re.M)
-    return max((loop[0] for loop in loops), key=lambda text: text.count("FFMA")).count("\n")
+    return max((loop[0] for loop in loops), key=multiply_adds).count("\n")
 
 
 def instructions(architectures: Sequence[Architecture], _: int) -> list[Target]:

@@ -45,6 +45,14 @@ for group in "$@"; do
   test)
     need graphviz graphviz has dot
     ;;
+  vulkan)
+    # macOS has Metal.
+    if [ "$(uname)" != Darwin ]; then
+      need mesa-vulkan-drivers - compgen -G '/usr/share/vulkan/icd.d/lvp_icd*.json'
+      need vulkan-validationlayers - compgen -G '/usr/share/vulkan/explicit_layer.d/*validation.json'
+    fi
+    need curl curl has curl
+    ;;
   server)
     # Homebrew has no Puma. Its test is skipped until `gem install puma`.
     if has apt-get >/dev/null; then need puma - has puma && need ruby-rack - ruby -rrack -e 0; fi

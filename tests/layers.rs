@@ -9,7 +9,7 @@ const MODULES: [&str; 15] = [
 ];
 /// The modules that a user can name. Those from `text` on import no others, which proves that API.
 const PUBLIC: [&str; 5] = ["backend", "nn", "text", "models", "generate"];
-const BACKENDS: [&str; 3] = ["cpu", "cuda", "reference"];
+const BACKENDS: [&str; 3] = ["cpu", "gpu", "reference"];
 
 fn sources(path: PathBuf) -> Vec<PathBuf> {
     match fs::read_dir(&path) {
@@ -86,7 +86,7 @@ fn each_kind_of_trespass_is_found() {
         ("session/run.rs", "use crate::capi::table;", "capi::table"),
         ("text/mod.rs", "use crate::process::Reservation;", "process::Reservation"),
         ("text/files.rs", "use crate::models::Model;", "models::Model"),
-        ("backend/cuda/mod.rs", "use super::cpu::Cpu;", "backend::cpu::Cpu"),
+        ("backend/gpu/mod.rs", "use super::cpu::Cpu;", "backend::cpu::Cpu"),
     ] {
         assert_eq!(trespasses(text, Path::new(file)), [found]);
     }

@@ -52,9 +52,9 @@
 
 pub(crate) mod bindings;
 pub(crate) mod cpu;
-#[cfg(feature = "cuda")]
-mod cuda;
 pub(crate) mod executable;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+mod gpu;
 pub(crate) mod memory;
 pub(crate) mod reference;
 pub(crate) mod registry;

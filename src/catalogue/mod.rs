@@ -20,6 +20,8 @@ mod trial;
 use std::sync::Arc;
 
 pub use case::{Case, Cases};
+#[cfg(feature = "wgpu")]
+pub use compare::Tolerance;
 use trial::{Outcome, Trial};
 
 use crate::backend::Backend;

@@ -133,7 +133,8 @@ impl Session {
         }
     }
 
-    /// The kind of back end: `"cpu"`, `"cuda"`, `"ref"`, or that of a registered one.
+    /// The kind of back end: `"cpu"`, `"cuda"`, `"metal"`, `"vulkan"`, `"ref"`, or that of a
+    /// registered one.
     pub fn backend_name(&self) -> &str {
         self.backend_kind().to_str().unwrap_or_default()
     }

@@ -9,14 +9,16 @@ use super::c_calls::session_new;
 use super::common::*;
 
 #[test]
-#[ignore = "needs a CUDA device or the stand-in; see run.sh"]
+#[ignore = "needs a CUDA device or the stand-in; see docs/gpu.md"]
 fn a_device_is_listed_and_opens_by_each_of_its_names() -> Result<()> {
+    Session::open("cuda")?;
     assert_eq!(tannin::backend_names()[..3], ["CPU", "REF", "CUDA0"]);
     let Device { description, buffer_type, free_bytes, total_bytes, .. } = Device::named("cuda")?;
     assert!(description.contains("sm_") && !buffer_type.is_host());
     assert!(0 < free_bytes && free_bytes <= total_bytes);
-    for name in ["CUDA0", "cuda:0", "Cuda"] {
+    for name in ["CUDA0", "cuda:0", "Cuda", "gpu"] {
         assert_eq!(Session::open(name)?.backend_name(), "cuda");
+        assert_eq!(tannin::backend_key(name).unwrap(), "cuda0");
     }
     assert_refused(Session::open("cuda:99"), ErrorKind::Backend, &["'cuda:99'", "CUDA0"]);
     assert_refused(buffer_type.allocate(1 << 50), ErrorKind::Memory, &["1125899906842624 bytes"]);
@@ -24,14 +26,14 @@ fn a_device_is_listed_and_opens_by_each_of_its_names() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs a CUDA device or the stand-in; see run.sh"]
+#[ignore = "needs a CUDA device or the stand-in; see docs/gpu.md"]
 fn a_c_session_of_kind_1_takes_the_device_and_kind_0_does_not() {
     assert_eq!(session_new(1), ["cuda", ""]);
     assert_eq!(session_new(0), ["cpu", ""]);
 }
 
 #[test]
-#[ignore = "needs a CUDA device or the stand-in; see run.sh"]
+#[ignore = "needs a CUDA device or the stand-in; see docs/gpu.md"]
 fn sessions_on_several_threads_capture_and_replay_side_by_side() {
     let devices: Vec<_> = tannin::backend_names().split_off(2);
     thread::scope(|threads| {
@@ -47,7 +49,7 @@ fn sessions_on_several_threads_capture_and_replay_side_by_side() {
 }
 
 #[test]
-#[ignore = "needs a CUDA device or the stand-in; see run.sh"]
+#[ignore = "needs a CUDA device or the stand-in; see docs/gpu.md"]
 fn a_product_in_tf32_is_near_the_true_one() -> Result<()> {
     if !super::standin::run_in_child(&[("TANNIN_CUDA_TF32", "1".into())]) {
         assert_close(&Layer::on("cuda")?.run(256, 0)?, &Layer::on("REF")?.run(256, 0)?, 1e-3);
@@ -56,7 +58,7 @@ fn a_product_in_tf32_is_near_the_true_one() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs a CUDA device or the stand-in; see run.sh"]
+#[ignore = "needs a CUDA device or the stand-in; see docs/gpu.md"]
 fn results_that_are_held_keep_their_values_through_later_replays() -> Result<()> {
     let (w1, w2) = (random(&[24, 50], 1), random(&[50, 24], 2));
     let block = |name| Ffn::with_options(&w1, &w2, FfnOptions::default().backend(name));
@@ -74,7 +76,7 @@ fn results_that_are_held_keep_their_values_through_later_replays() -> Result<()>
 }
 
 #[test]
-#[ignore = "needs a CUDA device or the stand-in; see run.sh"]
+#[ignore = "needs a CUDA device or the stand-in; see docs/gpu.md"]
 fn a_bad_index_that_the_plan_computes_stops_all_later_writes() -> Result<()> {
     let s = &mut Session::open("cuda")?;
     let (at, one) = (s.input(DType::I32, &[2])?, s.scalar(1)?);
@@ -96,7 +98,7 @@ fn a_bad_index_that_the_plan_computes_stops_all_later_writes() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs a CUDA device or the stand-in; see run.sh"]
+#[ignore = "needs a CUDA device or the stand-in; see docs/gpu.md"]
 fn a_small_write_is_not_read_back_after_a_plan_has_changed_it() -> Result<()> {
     let s = &mut Session::open("cuda")?;
     let w = s.weight(DType::F32, &[2])?;

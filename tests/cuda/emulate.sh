@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Tests the CUDA back end without a GPU: emulate.sh KIT FOLDER [large]
-# KIT is what pack.sh has made. The stand-in driver is built in FOLDER.
+# KIT is what tests/gpu/pack.sh has made. The stand-in driver is built in FOLDER.
 set -euo pipefail
 
 kit=$1 standin=$2 sizes=${3:-small}
@@ -22,7 +22,7 @@ LD_LIBRARY_PATH=$cache/wheel/nvidia/cu13/lib "$kit/tannin" --quiet --ignored cud
 
 "$here/standin/build.sh" "$standin"
 "$here/standin/build.sh" "$standin" --test
-export LD_LIBRARY_PATH=$standin TANNIN_STANDIN=$standin
+export LD_LIBRARY_PATH=$standin TANNIN_STANDIN=$standin WGPU_BACKEND=none
 "$kit/cuda" --quiet --ignored
 STANDIN_DEVICES=1 "$kit/run.sh" "$sizes"
 

@@ -9,7 +9,7 @@ use tannin::{Device, ErrorKind, Result, Session};
 use super::Layer;
 use super::c_calls::session_new;
 use super::common::*;
-use super::standin::{control, count, function, isolated, without};
+use super::standin::{control, count, function, isolated, with_decoys, without};
 
 fn check_absent(reason: &str) -> Result<()> {
     assert_refused(Session::open("cuda:0"), ErrorKind::Backend, &[reason, "use one of CPU, REF"]);
@@ -43,6 +43,11 @@ isolated! {
     #[env("LD_LIBRARY_PATH" = without("nvrtc"))]
     fn a_missing_nvrtc_is_named() {
         check_missing("nvrtc", "NVRTC (libnvrtc.so.12 or .13) was not found")
+    }
+
+    #[env("LD_LIBRARY_PATH" = with_decoys())]
+    fn an_unversioned_library_does_not_hide_a_versioned_one() {
+        Layer::on("cuda")?.check(20, 0)
     }
 
     #[env("STANDIN_DEVICES" = "0")]

@@ -1,4 +1,5 @@
-//! The CUDA back end from outside. `run.sh` gives these a device, or the stand-in for one.
+//! The CUDA back end from outside. `make test-cuda` gives these a device, and
+//! `make test-emulated` the stand-in for one.
 #![cfg(all(feature = "cuda", feature = "toy"))]
 
 mod c_calls;

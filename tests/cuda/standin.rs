@@ -11,7 +11,7 @@ use std::{env, fs, mem, thread};
 macro_rules! isolated {
     ($($(#[env($($name:literal = $value:expr),*)])? fn $test:ident() $body:block)*) => {$(
         #[test]
-        #[ignore = "needs the stand-in driver; see run.sh"]
+        #[ignore = "needs the stand-in driver; see docs/gpu.md"]
         fn $test() -> tannin::Result<()> {
             match $crate::standin::run_in_child(&[$($(($name, $value.into())),*)?]) {
                 true => Ok(()),
@@ -40,17 +40,32 @@ pub fn run_in_child(variables: &[(&str, PathBuf)]) -> bool {
     true
 }
 
-/// A folder with all of the stand-in's libraries but one.
-pub fn without(missing: &str) -> PathBuf {
-    let all = PathBuf::from(env::var_os("TANNIN_STANDIN").unwrap());
-    let folder = all.join(format!("without-{missing}"));
+/// The stand-in's libraries.
+const FILES: [&str; 3] = ["libcuda.so.1", "libnvrtc.so.13", "libcublas.so.13"];
+
+/// A folder of links, each with its name and its target.
+fn folder<'a>(name: &str, links: impl Iterator<Item = (&'a str, PathBuf)>) -> PathBuf {
+    let folder = PathBuf::from(env::var_os("TANNIN_STANDIN").unwrap()).join(name);
     fs::create_dir_all(&folder).unwrap();
-    for name in ["cuda", "nvrtc", "cublas"].into_iter().filter(|&name| name != missing) {
-        let file = format!("lib{name}.so");
+    for (file, target) in links {
         // It is there already after an earlier run.
-        let _ = std::os::unix::fs::symlink(all.join(&file), folder.join(&file));
+        let _ = std::os::unix::fs::symlink(target, folder.join(file));
     }
     folder
+}
+
+/// A folder with all of the stand-in's libraries but one.
+pub fn without(missing: &str) -> PathBuf {
+    let kept = FILES.into_iter().filter(|file| !file.starts_with(&format!("lib{missing}.")));
+    folder(&format!("lacking-{missing}"), kept.map(|file| (file, "../libstandin.so".into())))
+}
+
+/// A folder with all of them, and under their unversioned names a library of no use.
+pub fn with_decoys() -> PathBuf {
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    let libc = maps.split_whitespace().find(|word| word.contains("/libc.so")).unwrap();
+    let decoys = ["libcuda.so", "libnvrtc.so", "libcublas.so"].map(|file| (file, libc.into()));
+    folder("decoys", FILES.map(|file| (file, "../libstandin.so".into())).into_iter().chain(decoys))
 }
 
 /// # Safety
@@ -58,7 +73,7 @@ pub fn without(missing: &str) -> PathBuf {
 pub unsafe fn function<F>(name: &CStr) -> F {
     // SAFETY: the caller's promise. The library is never closed.
     unsafe {
-        let library = libc::dlopen(c"libcuda.so".as_ptr(), libc::RTLD_NOW);
+        let library = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW);
         let found = libc::dlsym(library, name.as_ptr());
         assert!(!library.is_null() && !found.is_null(), "there is no stand-in");
         mem::transmute_copy(&found)

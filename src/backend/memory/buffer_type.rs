@@ -90,7 +90,7 @@ impl BufferType {
             Kind::Host(copy) => Arc::new(HostMemory::new(Pages::zeroed(size)?, *copy)),
             Kind::PinnedHost => {
                 #[cfg(feature = "cuda")]
-                let register = crate::backend::cuda::Registration::of;
+                let register = crate::backend::gpu::cuda::Registration::of;
                 #[cfg(not(feature = "cuda"))]
                 let register = drop;
                 Arc::new(HostMemory::new(Pages::locked(size, register)?, PLAIN_COPY))

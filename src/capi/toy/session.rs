@@ -37,7 +37,7 @@ pub extern "C" fn tnn_session_new_on(kind: c_int, device: c_int) -> *mut tnn_ses
 /// The number of CUDA back ends.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_cuda_get_device_count() -> c_int {
-    registry::entries().filter(|entry| entry.kind == c"cuda").count() as c_int
+    registry::count_of("cuda") as c_int
 }
 
 /// Checks that `nodes` is above 0. Graphs grow as they need, so there is no limit to raise.

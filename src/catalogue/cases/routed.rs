@@ -1,4 +1,4 @@
-//! Products with routed experts. CUDA leaves them to the CPU, so they are a family of their own.
+//! Products with routed experts.
 
 use super::*;
 

@@ -29,8 +29,8 @@ if stale libstandin.so; then
   mv libstandin.new libstandin.so
   echo "$stamp" > libstandin.so.stamp
 fi
-for name in cuda nvrtc cublas; do
-  [ -L "lib$name.so" ] || ln -s libstandin.so "lib$name.so"
+for name in libcuda.so libcuda.so.1 libnvrtc.so.13 libcublas.so.13; do
+  [ -L $name ] || ln -s libstandin.so $name
 done
 
 [ $# = 2 ] || exit 0

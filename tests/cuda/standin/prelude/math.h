@@ -68,6 +68,12 @@ inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) {
   return ((unsigned long)high << 32 | low) >> (by & 31);
 }
 
+// Under the real NVRTC this is inline PTX.
+inline int dot_bytes(unsigned a, unsigned b, int sum) {
+  for (int i = 0; i < 32; i += 8) sum += (signed char)(a >> i) * (signed char)(b >> i);
+  return sum;
+}
+
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned pattern) {
   unsigned long bytes = (unsigned long)high << 32 | low, result = 0;
   for (int i = 0; i < 4; i++) result |= (bytes >> 8 * (pattern >> 4 * i & 7) & 255) << 8 * i;

@@ -20,7 +20,7 @@ fn devices(ruby: &Ruby) -> Result<RArray> {
 }
 
 /// The one Symbol for all the ways to write a device's name, or nil for any other name. Unlike the
-/// lists, it does not start CUDA.
+/// lists, it starts a GPU only to learn which `:gpu` is.
 fn device_named(ruby: &Ruby, name: Value) -> Result<Option<Symbol>> {
     Ok(tannin::backend_key(&convert::text(name)?).map(|key| ruby.to_symbol(key)))
 }

@@ -51,7 +51,9 @@ pub fn run<T: Send>(
 pub fn work_on(backend: &str, work: u64) -> u64 {
     match backend {
         _ if backend.eq_ignore_ascii_case("cpu") => work,
-        _ if backend.eq_ignore_ascii_case("cuda") => work.max(MIDDLING),
+        _ if ["cuda", "metal", "vulkan"].iter().any(|gpu| backend.eq_ignore_ascii_case(gpu)) => {
+            work.max(MIDDLING)
+        }
         _ => work.saturating_mul(1024),
     }
 }

@@ -1,0 +1,124 @@
+// What comes before and after a product, and the product for operands that cuBLAS cannot take.
+#include "blocks.cuh"
+#include "epilogue.cuh"
+
+// Rounds activations to eight bits as the CPU does, with a scale for each strip of 32, which a warp
+// takes. Each half of a strip gets that scale, and the sum of its rounded values.
+extern "C" __global__ void round_strips(const float *x, signed char *quants, float2 *factors,
+                                        unsigned strips) {
+  await_earlier_kernels();
+  BY_WARP(strip, strips) {
+    unsigned at = strip * WARP + lane();
+    // The least magnitude keeps the inverse of the scale finite.
+    float greatest = over_warp(Greatest()(fabsf(x[at]), 1e-35f), Greatest());
+    bool finite = isfinite(greatest);
+    int quant = finite ? (int)rintf(x[at] * (127.0f / greatest)) : 0;
+    float scale = finite ? greatest * (1.0f / 127.0f) : __uint_as_float(0x7fc00000);
+    int sum = over_warp<WARP / 2>(quant, Sum());
+    quants[at] = quant;
+    if (lane() % 16 == 0) factors[at / 16] = make_float2(scale, scale * sum);
+  }
+}
+
+extern "C" __global__ void finish_product(const float *product,
+                                          IN_PLACE Epilogue epilogue, unsigned count) {
+  await_earlier_kernels();
+  BY_FOURS(i, count) epilogue.finish(i, Four::from(product + i, count - i), count - i);
+}
+
+// With a scale of this or more, a row has a value from 2^32, beside which float16 parts would lose
+// ordinary ones.
+constexpr float WIDE_ROW = 262144.0f;
+
+// For the `width` columns from `first`, of `n`: adds the products of the parts that split.cu has
+// made of `a` and `b`, each [m, width] and the greatest first. Columns may have no scales.
+extern "C" __global__ void finish_split(IN_PLACE Rows a, IN_PLACE Rows b, const float *terms,
+                                        const float *row_scales, const float *column_scales,
+                                        IN_PLACE Epilogue epilogue, unsigned count, unsigned half,
+                                        unsigned m, unsigned n, unsigned first, unsigned width) {
+  await_earlier_kernels();
+  unsigned runs = (width + 3) / 4;
+  BY_THREAD(run, m * runs) {
+    unsigned row = run / runs, column = run % runs * 4, left = width - column;
+    const float *own = terms + row * width + column;
+    Four x = Four::from(own, left), rest = {}, scales = {1.0f, 1.0f, 1.0f, 1.0f};
+    if (column_scales) scales = Four::from(column_scales + column, left);
+    for (unsigned term = 1; term < count; term++)
+      rest = binary(ADD, rest, Four::from(own + term * m * width, left));
+    float scale = row_scales[row];
+    UNROLLED(j, 4) {
+      // Beside an infinity, the lesser terms are NaN.
+      if (!isinf(x[j])) x[j] += rest[j] * (1.0f / lesser_factor(half));
+      x[j] = x[j] * scales[j] * scale;
+    }
+    if (scale >= WIDE_ROW) {
+      const float *values = a.row(row);
+      UNROLLED(j, 4) {
+        unsigned start = b.starts.offset(column + min(j, left - 1));
+        x[j] = 0.0f;
+#pragma unroll 1
+        for (unsigned at = 0; at < b.length; at++)
+          x[j] += values[at] * value_of(b.starts.dtype, b.starts.data, start + at * b.step);
+      }
+    }
+    epilogue.finish(row * n + first + column, x, left);
+  }
+}
+
+constexpr unsigned TILE = 64, DEPTH = 32, SIDE = 16, EACH = TILE / SIDE;
+
+// The odd width keeps the threads that fill a column on different banks.
+typedef float Panel[DEPTH][TILE + 1];
+
+// Up to TILE of `count` rows from `first`, at DEPTH positions from `deep`. Neighbouring threads read
+// along whichever axis is dense.
+__device__ __forceinline__ void fill(Panel &panel, const Rows &x, unsigned first, unsigned count,
+                                     unsigned deep) {
+  WITHIN_BLOCK(i, TILE * DEPTH) {
+    unsigned row = x.step == 1 ? i / DEPTH : i % TILE, at = x.step == 1 ? i % DEPTH : i / TILE;
+    float value = 0.0f;
+    if (row < count && deep + at < x.length) {
+      unsigned offset = x.starts.offset(first + row) + (deep + at) * x.step;
+      value = value_of(x.starts.dtype, x.starts.data, offset);
+    }
+    panel[at][row] = value;
+  }
+}
+
+// `a` is [batch, m, k] and `b` is [batch, n, k], of any types and strides. A block makes one tile
+// of the result, and expands only a panel of `b` at a time, on the chip.
+extern "C" __global__ void __launch_bounds__(SIDE * SIDE)
+multiply_tiles(IN_PLACE Rows a, IN_PLACE Rows b, IN_PLACE Epilogue epilogue, unsigned batch,
+                   unsigned m, unsigned n) {
+  __shared__ Panel left, right;
+  await_earlier_kernels();
+  unsigned down = (m + TILE - 1) / TILE, across = (n + TILE - 1) / TILE;
+  unsigned x = threadIdx.x % SIDE, y = threadIdx.x / SIDE;
+  BY_BLOCK(tile, batch * down * across) {
+    unsigned item = tile / (down * across);
+    unsigned top = tile % down * TILE, start = tile / down % across * TILE;
+    float sums[EACH][EACH] = {};
+    for (unsigned deep = 0; deep < b.length; deep += DEPTH) {
+      fill(left, a, item * m + top, m - top, deep);
+      fill(right, b, item * n + start, n - start, deep);
+      __syncthreads();
+#pragma unroll 8
+      for (unsigned at = 0; at < DEPTH; at++) {
+#pragma unroll
+        for (unsigned i = 0; i < EACH * EACH; i++)
+          sums[i / EACH][i % EACH] +=
+              left[at][y + i / EACH * SIDE] * right[at][x + i % EACH * SIDE];
+      }
+      __syncthreads();
+    }
+#pragma unroll 1
+    for (unsigned i = 0; i < EACH * EACH; i++) {
+      unsigned row = top + y + i / EACH * SIDE, column = start + x + i % EACH * SIDE;
+      // Picked without a variable index, which would move the sums out of their registers.
+      float sum = 0.0f;
+#pragma unroll
+      for (unsigned j = 0; j < EACH * EACH; j++) sum = j == i ? sums[j / EACH][j % EACH] : sum;
+      if (row < m && column < n) epilogue.finish((item * m + row) * n + column, Floats<1>{sum});
+    }
+  }
+}

@@ -1,0 +1,101 @@
+//! The CUDA driver. NVIDIA's libraries are loaded when a device is first asked for.
+
+mod api;
+mod blas;
+mod device;
+mod modules;
+mod products;
+mod split;
+mod start;
+mod status;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+pub use blas::Gemm;
+use device::CudaDevice;
+pub use device::Registration;
+
+use super::driver::Gpu;
+use super::ops::linalg::Epilogue;
+use super::script::{Lowering, Script};
+use super::tensor::Tensor;
+use super::{is_set, ops, program};
+use crate::backend::memory::BufferType;
+use crate::backend::{Backend, Program};
+use crate::error::Result;
+use crate::plan::{Fusion, Operation, Plan};
+
+/// One session's use of one device.
+pub struct Cuda {
+    gpu: &'static Gpu<CudaDevice>,
+    tf32: bool,
+    bfloat16: Bfloat16,
+}
+
+/// When cuBLAS is given products in bfloat16.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Bfloat16 {
+    /// Never, since the device has no tensor cores for it.
+    Widened,
+    /// If an operand has that type.
+    AsGiven,
+    /// Float32 operands are rounded to it too.
+    Always,
+}
+
+/// How many devices there are, or else why there is none.
+pub fn count() -> Result<usize> {
+    device::all().map(<[_]>::len)
+}
+
+impl Cuda {
+    /// The device with this number, which is below the [`count`].
+    pub fn open(number: usize) -> Result<Self> {
+        let gpu = &device::all()?[number];
+        let bfloat16 = match (gpu.driver.architecture >= 80, is_set("TANNIN_CUDA_BF16")?) {
+            (false, _) => Bfloat16::Widened,
+            (true, false) => Bfloat16::AsGiven,
+            (true, true) => Bfloat16::Always,
+        };
+        Ok(Self { gpu, tf32: is_set("TANNIN_CUDA_TF32")?, bfloat16 })
+    }
+}
+
+impl Lowering for Cuda {
+    fn product(
+        &self,
+        s: &mut Script,
+        operands: [&Tensor; 2],
+        sizes: [usize; 4],
+        epilogue: &Epilogue,
+    ) -> Result<()> {
+        products::product(self, s, operands, sizes, epilogue)
+    }
+
+    fn attention_rows(&self) -> usize {
+        4
+    }
+}
+
+impl Backend for Cuda {
+    fn description(&self) -> String {
+        format!("{}, sm_{}", self.gpu.driver.name, self.gpu.driver.architecture)
+    }
+
+    fn buffer_type(&self) -> BufferType {
+        self.gpu.buffer_type()
+    }
+
+    fn supports(&self, operation: &Operation) -> bool {
+        ops::supports(operation, self)
+    }
+
+    fn fusion(&self) -> Fusion {
+        Fusion::Epilogues
+    }
+
+    fn compile(&self, plan: Plan) -> Result<Box<dyn Program>> {
+        program::compile(self.gpu, self, &plan)
+    }
+}

@@ -1,0 +1,46 @@
+//! The op catalogue and the models on a device, and the kernels under NVIDIA's compiler.
+//! `tests/gpu/run.sh` runs them, on hardware or on the stand-in driver.
+
+use std::sync::Arc;
+
+use super::products::GEMV;
+use super::split::SPLIT;
+use super::{Cuda, api, modules};
+use crate::backend::gpu::tests::{Alone, driver_tests};
+use crate::catalogue::{Cases, check_backend};
+use crate::tensor::DType;
+
+/// CUDA's arithmetic is IEEE's, so it takes the cases as they are.
+fn adapt(_family: &str, _cases: &mut Cases) {}
+
+fn check(family: fn(&mut Cases)) {
+    check_backend(family, Arc::new(Alone { backend: Cuda::open(0).unwrap(), lacks: |_| false }));
+}
+
+#[cfg(feature = "models")]
+fn check_models(name: &'static str, test: fn(&str) -> crate::Result<()>) -> crate::Result<()> {
+    test(crate::backend::gpu::tests::strict(name, Cuda::open(0)?))
+}
+
+driver_tests!(check, "cuda", "needs a CUDA device or the stand-in; see docs/gpu.md");
+
+#[test]
+#[ignore = "needs NVIDIA's NVRTC; see tests/cuda/emulate.sh"]
+fn nvrtc_makes_machine_code_of_every_kernel() {
+    assert!(api::NVRTC.load([13, 12]).unwrap());
+    std::thread::scope(|threads| {
+        for architecture in [75, 80, 90] {
+            threads.spawn(move || {
+                let types =
+                    DType::ALL.into_iter().filter(|own| own.is_float() || own.is_quantized());
+                let typed = types.map(|dtype| [dtype.code() as u32, 1]);
+                let typed = typed.flat_map(|values| [GEMV.with(values), SPLIT.with(values)]);
+                // The variants are alike for every architecture.
+                for module in modules::all().chain(typed.filter(|_| architecture == 90)) {
+                    let image = modules::compile(module, architecture).unwrap();
+                    assert_eq!(image[0].to_le_bytes()[..4], *b"\x7fELF", "{}", module.name);
+                }
+            });
+        }
+    });
+}

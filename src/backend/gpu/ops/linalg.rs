@@ -1,0 +1,71 @@
+//! Matrix products, up to where a driver chooses their kernels.
+
+use arrayvec::ArrayVec;
+
+use crate::backend::gpu::script::{Argument, Arguments, Script};
+use crate::backend::gpu::tensor::{Pointer, Tensor};
+use crate::error::Result;
+use crate::plan::{EpilogueOp, MAX_EPILOGUE};
+use crate::tensor::Shape;
+
+/// Where a product goes, and what is done to it on the way. Null stands for "not stored".
+pub struct Epilogue {
+    pub product: Pointer,
+    pub stages: ArrayVec<Stage, MAX_EPILOGUE>,
+}
+
+#[derive(Clone)]
+pub struct Stage {
+    pub op: EpilogueOp,
+    pub other: Option<Tensor>,
+    pub to: Pointer,
+}
+
+impl Epilogue {
+    pub fn plain(product: Pointer) -> Self {
+        Self { product, stages: ArrayVec::new() }
+    }
+}
+
+impl Argument for Epilogue {
+    fn put(&self, to: &mut Arguments) {
+        self.product.put(to);
+        for stage in (0..MAX_EPILOGUE).map(|at| self.stages.get(at)) {
+            let (kind, op) = match stage.map(|stage| stage.op) {
+                None => (0, 0),
+                Some(EpilogueOp::Unary(op)) => (1, op as u32),
+                Some(EpilogueOp::Binary { op, swapped, .. }) => (2 + u32::from(swapped), op as u32),
+            };
+            let other = stage.and_then(|stage| stage.other.as_ref());
+            let result = stage.map_or(Pointer::NULL, |stage| stage.to);
+            let period = other.map_or(1, Tensor::count) as u64;
+            to.all(&[&super::optional(other), &result, &kind, &op, &period]);
+        }
+    }
+}
+
+pub fn matmul(
+    s: &mut Script,
+    a: &Tensor,
+    b: &Tensor,
+    transposed: bool,
+    to: &Tensor,
+    epilogue: &Epilogue,
+) -> Result<()> {
+    let b = &if transposed || b.shape().len() < 2 { *b } else { b.transposed()? };
+    let batch = &to.shape()[..a.shape().len().max(b.shape().len()).saturating_sub(2)];
+    let ([m, n], k) = ([a, b].map(|x| x.shape().length_from_end(1)), a.shape().length_from_end(0));
+    let items = batch.iter().product();
+    let spread = |x: &Tensor, batch, rows| {
+        Shape::from_parts(&[batch, &[rows, k]]).map(|shape| x.broadcast_to(&shape))
+    };
+    let a = spread(a, batch, m)?;
+    // With one `b` for all of the batch, that is just more rows.
+    let (b, sizes) = match b.count() == n * k {
+        true => {
+            (spread(b, &b.shape()[..b.shape().len().saturating_sub(2)], n)?, [1, items * m, n, k])
+        }
+        false => (spread(b, batch, n)?, [items, m, n, k]),
+    };
+    s.lowering.product(s, [&a, &b], sizes, epilogue)
+}

@@ -1,0 +1,120 @@
+// Copies and conversions.
+
+// Rounded to the nearest even, as the host does. WGSL's `pack2x16float` may round either way.
+#template narrowing
+fn without_bits(value: u32, dropped: u32) -> u32 {
+  return (value + (1u << (dropped - 1u)) - 1u + ((value >> dropped) & 1u)) >> dropped;
+}
+
+fn half_of(bits: u32) -> u32 {
+  let sign = (bits >> 16u) & 0x8000u;
+  let size = bits & MAGNITUDE;
+  if size > INFINITE { return sign | 0x7e00u | ((bits >> 13u) & 0x3ffu); }
+  if size >= (113u << 23u) { return sign | min(without_bits(size - (112u << 23u), 13u), 0x7c00u); }
+  return sign | without_bits(mantissa_of(size), min(126u - (size >> 23u), 31u));
+}
+
+fn brain_of(bits: u32) -> u32 {
+  return select(without_bits(bits, 16u), (bits >> 16u) | 0x40u, (bits & MAGNITUDE) > INFINITE);
+}
+
+// One value, from `x` of any type to `to` of any that is not quantized. The indices are row-major.
+#template move_value
+#use values(x)
+#use narrowing
+fn move_value(source: u32, destination: u32) {
+  const IS_WIDE = to_dtype == F32 || to_dtype == I32 || to_dtype == BOOL;
+  let at = x_offset(source);
+  let place = to_offset(destination);
+  if x_dtype == to_dtype {
+    if IS_WIDE { to_put(place, x_word(at)); } else { to_put_half(place, x_half(at)); }
+    return;
+  }
+  var bits = bits_of(x_load(at));
+  // A GPU may give one NaN for all. The host keeps the bits.
+  if x_dtype == F16 && (x_half(at) & 0x7fffu) > 0x7c00u {
+    bits = ((x_half(at) & 0x8000u) << 16u) | NOT_A_NUMBER | ((x_half(at) & 0x3ffu) << 13u);
+  }
+  let size = bits & MAGNITUDE;
+  if !IS_WIDE {
+    // These are the least magnitudes that round to infinity.
+    if size >= select(0x7f7f8000u, 0x477ff000u, to_dtype == F16) && size < INFINITE {
+      fail(source, 0u);
+    }
+    else { to_put_half(place, select(brain_of(bits), half_of(bits), to_dtype == F16)); }
+  } else if to_dtype == F32 {
+    to_put(place, bits);
+  } else if to_dtype == BOOL {
+    to_put(place, u32(size != 0u));
+  } else if size < 0x4f000000u || bits == 0xcf000000u {
+    to_put(place, u32(i32(float_of(bits))));
+  } else {
+    fail(source, 0u);
+  }
+}
+
+#template copy
+#takes x: view, to: written_view, count: u32
+#use guard
+#use move_value
+fn run() {
+  if tripped() { return; }
+  for (var i = grid_thread; i < count; i += grid_threads) { move_value(i, i); }
+}
+
+#kernel copy_values 256
+#use copy
+
+#kernel narrow_floats 256
+#use copy
+
+// The same where both have one 4-byte type.
+#kernel copy_words 256
+#takes x: view, to: view, count: u32
+#use guard
+fn run() {
+  if tripped() { return; }
+  for (var i = grid_thread; i < count; i += grid_threads) { to_put(to_offset(i), x_element(i)); }
+}
+
+// A thread makes a block of Q8_0 or Q4_0.
+#kernel quantize 256
+#takes x: words, to: halves, dtype: const, count: u32
+#use guard
+#use dtypes
+#use narrowing
+#use division
+fn quantized_byte(at: u32, inverse: f32) -> u32 {
+  let level = settled(x_float(at) * inverse);
+  if dtype == Q8_0 { return u32(i32(level) + i32(2.0 * settled(level - trunc(level)))) & 255u; }
+  let levels = vec2f(level, settled(x_float(at + 16u) * inverse));
+  let nibbles = min(vec2u(levels + 8.5), vec2u(15u));
+  return nibbles.x | (nibbles.y << 4u);
+}
+
+fn run() {
+  const PAIRS = select(8u, 16u, dtype == Q8_0);
+  if tripped() { return; }
+  for (var number = grid_thread; number < count; number += grid_threads) {
+    // As integers, magnitudes keep their order, and NaN is the greatest.
+    var extreme = x_word(32u * number);
+    for (var i = 1u; i < 32u; i++) {
+      let bits = x_word(32u * number + i);
+      extreme = select(extreme, bits, (bits & MAGNITUDE) > (extreme & MAGNITUDE));
+    }
+    let top = float_of(select(extreme, extreme & MAGNITUDE, dtype == Q8_0));
+    let scale = divide(top, select(-8.0, 127.0, dtype == Q8_0));
+    let stored = half_of(bits_of(scale));
+    if (stored & 0x7c00u) == 0x7c00u {
+      fail(number, extreme);
+      continue;
+    }
+    let inverse = select(divide(1.0, scale), 0.0, is_zero(scale));
+    to_put_half(number * (PAIRS + 1u), stored);
+    for (var pair = 0u; pair < PAIRS; pair++) {
+      let at = 32u * number + 2u * pair;
+      let both = quantized_byte(at, inverse) | (quantized_byte(at + 1u, inverse) << 8u);
+      to_put_half(number * (PAIRS + 1u) + 1u + pair, both);
+    }
+  }
+}
