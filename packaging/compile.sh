@@ -22,7 +22,7 @@ PATH=$HOME/.cargo/bin:$PATH
 command -v rustup >/dev/null ||
   curl -fsSL https://sh.rustup.rs | sh -s -- -y --default-toolchain none
 rustup toolchain install "$rust" --profile minimal
-RUSTUP_TOOLCHAIN=$rust make ruby GEM_LIB="$PWD/pkg/compiled"
+RUSTUP_TOOLCHAIN=$rust make ruby WGPU=1 GEM_LIB="$PWD/pkg/compiled"
 
 packaging/install.sh target/release /usr/local "$PWD/target/root"
 tar -czf "pkg/libtannin-$platform.tar.gz" -C target/root/usr/local include lib

@@ -13,6 +13,10 @@ root=${3:-}$prefix
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' "$here/../Cargo.toml")
 plain=libtannin.so shared=libtannin.so.0
 [ "$(uname)" != Darwin ] || plain=libtannin.dylib shared=libtannin.0.dylib
+# What the static library needs for Metal.
+frameworks=
+[ "$(uname)" != Darwin ] ||
+  frameworks=$(printf ' -framework %s' Metal Foundation QuartzCore CoreGraphics CoreFoundation)
 
 # fill TEMPLATE FOLDER
 fill() {
@@ -20,6 +24,7 @@ fill() {
   text=$(<"$here/$1.in")
   text=${text//@PREFIX@/"${prefix// /\\ }"}
   text=${text//@VERSION@/$version}
+  text=${text//@FRAMEWORKS@/$frameworks}
   printf '%s\n' "${text//@SHARED@/$shared}" >"$2/$1"
 }
 

@@ -8,7 +8,7 @@ export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}/cross
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
 export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=cc
 
-RUSTFLAGS=-Dwarnings cargo check --locked --target aarch64-apple-darwin
+RUSTFLAGS=-Dwarnings cargo check --locked --features wgpu --target aarch64-apple-darwin
 
 # emulate TARGET QEMU FILTER
 emulate() {

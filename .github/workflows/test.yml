@@ -33,6 +33,18 @@ jobs:
         run: brew install graphviz open-mpi
       - run: .ci/run
 
+  # Metal on macOS, and Mesa's software Vulkan on Linux.
+  wgpu:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-24.04, macos-15]
+    runs-on: ${{ matrix.os }}
+    steps:
+      - uses: actions/checkout@v6
+      - run: rustup toolchain install 1.95.0 && rustup default 1.95.0
+      - run: make test-wgpu
+
   workflows:
     runs-on: ubuntu-24.04
     steps:

@@ -16,14 +16,14 @@ class ExtconfTest < TanninTest
   def script(path, body) = path.tap { File.write(path, "#!/bin/sh\n#{body}", perm: 0o755) }
 
   # @return [String, nil] the complaint, without its sudo
-  def configure(tools, os: "linux-gnu", headers: RbConfig::CONFIG["rubyhdrdir"], **env)
+  def configure(tools, *flags, os: "linux-gnu", headers: RbConfig::CONFIG["rubyhdrdir"], **env)
     bin = Dir.mktmpdir(nil, @folder)
     tools.each { |name, body| script("#{bin}/#{name}", body) }
     env = { PATH: bin, LIBCLANG_PATH: @folder, CARGO: nil, CC: nil, MAKE: nil, **env }
     source = 'RbConfig::CONFIG.update("host_os" => ARGV[0], "rubyhdrdir" => ARGV[1]); load ARGV[2]'
     output, status = Open3.capture2e(env.transform_keys(&:name), RbConfig.ruby, "-w", "-e", source,
                                      os, headers, "#{ROOT}/bindings/ruby/ext/tannin/extconf.rb",
-                                     chdir: @folder)
+                                     *flags, chdir: @folder)
     assert_equal status.success?, File.exist?("#{@folder}/Makefile"), output
     output.gsub("sudo ", "") unless status.success?
   end
@@ -60,6 +60,14 @@ class ExtconfTest < TanninTest
     tools = { "my-cargo" => TOOLS["cargo"], "gmake" => ":", "clang" => ":" }
     assert_nil configure(tools, CARGO: "my-cargo", MAKE: "gmake -j4", CC: "clang -O2",
                                 LIBCLANG_PATH: nil, LIBRARY_PATH: @folder)
+  end
+
+  def test_wgpu_is_built_on_macos_or_when_asked_for
+    [["darwin24", [], true], ["darwin24", ["--disable-wgpu"], false], ["linux-gnu", [], false],
+     ["linux-gnu", ["--enable-wgpu"], true]].each do |os, flags, expected|
+      assert_nil configure(TOOLS, *flags, os:)
+      assert_equal expected, File.read("#{@folder}/Makefile").include?("--features tannin/wgpu")
+    end
   end
 
   def test_cargo_links_dynamically_on_musl_and_keeps_the_users_flags

@@ -1,6 +1,7 @@
 # frozen_string_literal: true
 
-# Writes a Makefile that builds the extension and the C library with cargo.
+# Writes a Makefile that builds the extension and the C library with cargo. With --enable-wgpu they
+# have Metal or Vulkan, as by default on macOS, and with --disable-wgpu they do not.
 
 require "rbconfig"
 require "shellwords"
@@ -22,6 +23,10 @@ end
 # One run for both, so that the core is compiled once.
 build = ["env", *variables, Prerequisites::CARGO, "build", "--release", "--locked", "--workspace",
          "--manifest-path", File.join(__dir__, "Cargo.toml"), "--target-dir", target]
+wgpu = ARGV.grep(/\A--(en|dis)able-wgpu\z/).last
+if wgpu ? wgpu == "--enable-wgpu" : config["host_os"].include?("darwin")
+  build += %w[--features tannin/wgpu]
+end
 # A program that links the library looks for it by the name that the library records.
 rename = %(install_name_tool -id @rpath/#{library} "$(folder)/#{library}")
 soname = %(ln -sf #{library} "$(folder)/#{library}.0")
