@@ -14,7 +14,7 @@ class CudaTest < TanninTest
   def on_standin(script) = assert_ruby("-e", script, env: { "LD_LIBRARY_PATH" => STANDIN })
 
   def test_the_example_gives_what_it_says
-    assert_empty on_standin(checked_examples("docs/cuda.md"))
+    assert_empty on_standin(checked_examples("docs/gpu.md"))
   end
 
   def test_a_tensor_moves_between_devices_and_a_block_runs_on_the_second

@@ -4,9 +4,9 @@ require_relative "test_helper"
 
 # The Ruby in the documentation runs, and no block in another language is without its test.
 class DocsTest < TanninTest
-  # The CUDA page runs on the stand-in, in cuda_test.rb, and those that download models in full/.
+  # The GPU page runs on the stand-in, in cuda_test.rb, and those that download models in full/.
   def test_the_examples_give_what_they_say
-    pages = pages_with("ruby") - %w[cuda chat hub models server web].map { "docs/#{_1}.md" }
+    pages = pages_with("ruby") - %w[chat gpu hub models server web].map { "docs/#{_1}.md" }
     pages.each { assert_ruby("-e", checked_examples(_1, except: /Tannin\.pipeline/)) }
   end
 

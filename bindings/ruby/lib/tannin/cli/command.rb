@@ -9,7 +9,7 @@ module Tannin
     class Command
       LOADING = {
         revision: ["NAME", "A branch, a tag or a commit on the hub"],
-        device: ["NAME", "Such as cpu or cuda (default: cpu)"],
+        device: ["NAME", "Such as cpu or gpu (default: cpu)"],
         quantize: ["TYPE", %i[int8 q8_0 q4_0], "int8, q8_0 or q4_0"],
         adapter: ["PATH", "A LoRA adapter for the language model"],
         context: ["TOKENS", OptionParser::DecimalInteger, "The most in a prompt and its reply"],
