@@ -110,11 +110,13 @@ fn run() {
       continue;
     }
     let inverse = select(divide(1.0, scale), 0.0, is_zero(scale));
+    // On the host such a scale is subnormal. Its inverse is infinite, and its levels are zeros.
+    let vanishes = is_zero(scale) && (extreme & MAGNITUDE) > 4u;
     to_put_half(number * (PAIRS + 1u), stored);
     for (var pair = 0u; pair < PAIRS; pair++) {
       let at = 32u * number + 2u * pair;
       let both = quantized_byte(at, inverse) | (quantized_byte(at + 1u, inverse) << 8u);
-      to_put_half(number * (PAIRS + 1u) + 1u + pair, both);
+      to_put_half(number * (PAIRS + 1u) + 1u + pair, select(both, 0u, vanishes));
     }
   }
 }

@@ -75,6 +75,7 @@ macro_rules! on_a_device {
 on_a_device! {
     fn a_device_is_listed_and_opens_by_each_of_its_names() {
         let (kind, first) = (API.to_lowercase(), format!("{}0", API.to_uppercase()));
+        Session::open(API)?;
         assert!(crate::backend_names().contains(&first));
         for name in [&first, &kind, &format!("{kind}:0")] {
             assert_eq!(Session::open(name)?.backend_name(), kind);
