@@ -45,6 +45,22 @@ class CudaTest < TanninTest
     RUBY
   end
 
+  def test_a_decoded_token_is_one_graph_launch_with_no_allocation_and_no_thread
+    assert_equal "[0, 0, 20, 0]\n", on_standin(<<~RUBY)
+      require "tannin"
+      require "fiddle"
+      llm = Tannin::LLM.from_pretrained("#{__dir__}/fixtures/models/llama-q8_0.gguf", device: :gpu)
+      count = Fiddle::Function.new(Fiddle.dlopen("libcuda.so")["standin_count"], [Fiddle::TYPE_VOIDP], Fiddle::TYPE_LONG)
+      counts = -> { %w[launches allocations graph_launches threads].map { count.call(_1) } }
+      *, short, long = [30, 30, 30, 30, 10, 30].map do |max_tokens|
+        before = counts.call
+        llm.generate("Hello", max_tokens:, temperature: 0, ignore_eos: true)
+        counts.call.zip(before).map { _1 - _2 }
+      end
+      p long.zip(short).map { _1 - _2 }
+    RUBY
+  end
+
   def test_a_worker_can_use_cuda_only_if_its_parent_has_not
     assert_match(/\A\[2.0\]\n\[2.0\]\n.*forked/, on_standin(<<~RUBY))
       require "tannin"
