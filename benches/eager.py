@@ -37,7 +37,7 @@ class Matrix(NamedTuple):
 # What each job of eager_jobs.rb makes of the matrix and the row.
 EXPECTED: dict[str, Callable[[Any, Any], Any]] = {
     "add": lambda w, _: 3 * w,
-    **dict.fromkeys(("chain", "chain_freed"), lambda w, _: np.exp(np.maximum(w * 2 + 1, 0) * w)),
+    "chain": lambda w, _: np.exp(np.maximum(w * 2 + 1, 0) * w),
     "reshape": lambda w, _: w,
     "t": lambda w, _: w.T,
     "slice": lambda w, _: w[1:, 1:],
@@ -100,8 +100,6 @@ def eager_ops(_: Sequence[Matrix], rounds: int) -> list[Target]:
     table("Elementwise ops from Ruby", "Job", "Shape", "Tannin, µs", "PyTorch, µs", "Its best way")
     add = against_pytorch("add", Matrix(4, 4), rounds)
     chains = [against_pytorch("chain", Matrix(side, side), rounds) for side in (256, 2048)]
-    for side in 256, 2048:
-        against_pytorch("chain_freed", Matrix(side, side), rounds)
     return [
         Target("A 4x4 eager add, time over PyTorch's", 1 / add, 1.5, at_most=True),
         Target("A fused chain, worst against PyTorch", min(chains), 1.0),

@@ -18,14 +18,9 @@ if name == "product_after_read"
   w.sum
 end
 
-last = nil
 job = {
   "add" => proc { a + b },
   "chain" => proc { chain.call(a) },
-  "chain_freed" => proc do
-    last&.free
-    last = chain.call(a)
-  end,
   "reshape" => proc { a.reshape(-1) },
   "t" => proc { a.t },
   "slice" => proc { a[1.., 1..] },

@@ -90,6 +90,13 @@ impl Cpu {
     }
 }
 
+/// How far apart the threads' parts of `scratch` lie, if each needs `least` values. They are spread
+/// evenly, so that a thread finds the same cache lines from step to step, and none from another core.
+fn scratch_stride(scratch: &[f32], width: usize, least: usize) -> usize {
+    const LINE: usize = 16;
+    if width == 1 { least } else { (scratch.len() / width / LINE * LINE).max(least) }
+}
+
 /// A slice that several threads write at once, each to elements that no other touches.
 pub struct Disjoint<'a, T = f32> {
     start: *mut T,

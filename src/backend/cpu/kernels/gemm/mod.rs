@@ -25,7 +25,7 @@ pub use product::{BatchAxis, Matrix, Product, Weights};
 use split::Split;
 
 use super::simd::with_simd;
-use super::{Cpu, Disjoint};
+use super::{Cpu, Disjoint, scratch_stride};
 use crate::backend::Packing;
 use crate::process::interrupt;
 use crate::tensor::DType;
@@ -164,8 +164,9 @@ impl Gemm {
             return;
         }
         self.check(operands, batches);
-        let (scratch, share) =
-            (Disjoint::new(scratch), self.scratch_per_thread(operands.is_packed()));
+        let share =
+            scratch_stride(scratch, self.width, self.scratch_per_thread(operands.is_packed()));
+        let scratch = Disjoint::new(scratch);
 
         let Split { row_blocks, band, .. } = self.split(operands.is_packed());
         let bands = n.div_ceil(band);

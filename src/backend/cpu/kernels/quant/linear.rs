@@ -9,7 +9,7 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::super::gemm::{Matrix, Operands, Product, Rect};
-use super::super::{Cpu, Disjoint, fitted};
+use super::super::{Cpu, Disjoint, fitted, scratch_stride};
 use super::dot::{Dot, Engine, with_dot};
 use super::finish::{finish, vectors};
 use super::round::Rounded;
@@ -89,16 +89,10 @@ impl Linear {
         self.width * (self.slot_len() + self.scratch_parts(packed).iter().sum::<usize>())
     }
 
-    /// The values in a *slot*, which holds a rounded block. There is one for each thread.
+    /// The values in a *slot*, which holds a rounded block. Each thread's scratch starts with one.
     fn slot_len(&self) -> usize {
         let strips = self.block_rows * (self.weights.rows / STRIP);
         (strips * size_of::<Rounded>() / 4).next_multiple_of(LINE)
-    }
-
-    /// Where some of a slot's strips lie among all the slots.
-    fn in_slot(&self, slot: usize, strips: Range<usize>) -> Range<usize> {
-        let at = |strip: usize| slot * self.slot_len() + strip * size_of::<Rounded>() / 4;
-        at(strips.start)..at(strips.end)
     }
 
     /// The lengths of the fields of a [`Scratch`].
@@ -113,35 +107,33 @@ impl Linear {
         if batches == 0 {
             return;
         }
-        let (slots, scratch) = scratch.split_at_mut(self.width * self.slot_len());
-        let parts = self.scratch_parts(operands.is_packed());
-        let share = parts.iter().sum();
+        let (slot_len, parts) = (self.slot_len(), self.scratch_parts(operands.is_packed()));
+        let share = slot_len + parts.iter().sum::<usize>();
+        let stride = scratch_stride(scratch, self.width, share);
+        for own in scratch.chunks_exact_mut(stride).take(self.width) {
+            *Scratch::new(&mut own[slot_len..share], parts).held = 0;
+        }
         let (blocks, panels) =
             (batches * m.div_ceil(self.block_rows), n.div_ceil(self.panel.width));
-        let slots = Disjoint::new(slots);
-        if self.rounds_first {
-            self.round_all(operands.x, blocks, &slots);
-        }
-        for own in scratch.chunks_exact_mut(share).take(self.width) {
-            *Scratch::new(own, parts).held = 0;
-        }
-
         let scratch = Disjoint::new(scratch);
+        if self.rounds_first {
+            self.round_all(operands.x, blocks, &scratch, stride);
+        }
         self.cpu.pool.run(blocks * panels, self.width, &|units, thread| {
             // SAFETY: no two running tasks have the same thread index.
-            let own = unsafe { scratch.part(thread * share..(thread + 1) * share) };
+            let own = unsafe { scratch.part(thread * stride + slot_len..thread * stride + share) };
             let own = &mut Scratch::new(own, parts);
             for unit in units {
                 let (index, column) = (unit / panels, unit % panels * self.panel.width);
                 let (block, slot) =
                     (self.block(index), if self.rounds_first { index } else { thread });
-                let slot = self.in_slot(slot, 0..block.rows * (k / STRIP));
+                let slot = in_slot(slot * stride, 0..block.rows * (k / STRIP));
                 // SAFETY: a slot is this thread's, or else only read. The pool gives out each unit once.
                 with_dot!(self.engine, dot => unsafe {
                     if !self.rounds_first && mem::replace(own.held, index + 1) != index + 1 {
-                        self.round(dot, operands.x, block, 0, slots.part(slot.clone()));
+                        self.round(dot, operands.x, block, 0, scratch.part(slot.clone()));
                     }
-                    self.unit(dot, operands, block, cast_slice(slots.read(slot)), column, own);
+                    self.unit(dot, operands, block, cast_slice(scratch.read(slot)), column, own);
                 });
             }
         });
@@ -156,7 +148,7 @@ impl Linear {
     }
 
     /// Rounds each of the `blocks` into the slot of its own index.
-    fn round_all(&self, x: &[u8], blocks: usize, slots: &Disjoint) {
+    fn round_all(&self, x: &[u8], blocks: usize, slots: &Disjoint, stride: usize) {
         let (strips, step) =
             (self.weights.rows / STRIP, (ROUNDING_GRAIN / STRIP).div_ceil(self.block_rows));
         let pieces = strips.div_ceil(step);
@@ -165,7 +157,7 @@ impl Linear {
                 let (block, end) = (self.block(index), strips.min(first + step));
                 // SAFETY: the pool gives out each unit once.
                 let out = unsafe {
-                    slots.part(self.in_slot(index, first * block.rows..end * block.rows))
+                    slots.part(in_slot(index * stride, first * block.rows..end * block.rows))
                 };
                 with_dot!(self.engine, dot => self.round(dot, x, block, first, out));
             }
@@ -237,6 +229,12 @@ impl Linear {
         }
         &spare[..len]
     }
+}
+
+/// Where some strips lie in a slot that begins at `start`.
+fn in_slot(start: usize, strips: Range<usize>) -> Range<usize> {
+    let at = |strip: usize| start + strip * size_of::<Rounded>() / 4;
+    at(strips.start)..at(strips.end)
 }
 
 impl<'a> Scratch<'a> {
