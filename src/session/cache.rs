@@ -22,7 +22,7 @@ pub fn plans_to_keep(bytes: impl IntoIterator<Item = usize>) -> usize {
 
 /// About what a plan of `nodes` takes: its graph key, its tables and its kernels.
 pub(super) fn plan_bytes(nodes: usize) -> usize {
-    2048 + 640 * nodes
+    2048 + 720 * nodes
 }
 
 #[derive(Default)]
