@@ -66,8 +66,10 @@ bench: ruby peers
 	"$(TANNIN_PEERS)/venv/bin/python" benches/run.py $(ARGS)
 
 # It needs a Python with NumPy, and a PyTorch that was built for the GPU.
-bench-gpu bench-cuda: $(LIBRARY)
+bench-gpu: $(LIBRARY)
 	$(PYTHON) benches/gpu.py $(ARGS)
+
+bench-cuda: bench-gpu
 
 lint:
 	@scripts/setup.sh ruby lint python
