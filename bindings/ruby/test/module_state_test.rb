@@ -89,6 +89,50 @@ class ModuleStateTest < TanninTest
     end
   end
 
+  # Its settings are in collections, and it has a method besides +forward+.
+  class Mixer < Tannin::NN::Module
+    attr_accessor :shares, :options, :mode, :beta, :log
+
+    def initialize
+      super
+      @gain = Tannin.parameter([1])
+      @shares = [1.0]
+      @options = { factors: [1] }
+      @mode = +"a"
+      @beta = 1
+      @log = []
+    end
+
+    def forward(x) = x * @gain * (shares.sum * options[:factors].sum * mode.size * beta)
+
+    def loss(x) = forward(x).tap { log << x.shape }
+  end
+
+  def test_it_follows_settings_in_collections_and_those_of_a_module_that_it_does_not_call
+    %i[call loss].each do |entry|
+      model = Mixer.new
+      f = Tannin.compile { model.public_send(entry, _1) }
+      { -> {} => 1, -> { model.beta = 2 } => 2, -> { model.shares = [2.0] } => 4,
+        -> { model.shares << 1.0 } => 6, -> { model.options[:factors][0] = 2 } => 12,
+        -> { model.options = { factors: [3] } } => 18, -> { model.mode << "b" } => 36,
+        -> { model.shares = [2.0, 1.0] } => 36 }.each do |change, expected|
+        change.call
+        2.times { assert_equal [expected], f.call(one).to_a }
+      end
+      assert_equal 7, f.stats[:misses]
+    end
+  end
+
+  def test_a_collection_that_is_large_or_holds_itself_is_watched_only_for_replacement
+    model = Mixer.new.tap { _1.shares = [1] * 5000 }
+    model.options[:self] = model.options
+    f = Tannin.compile { model.call(_1) }
+    assert_equal [5000], f.call(one).to_a
+    model.shares = [2] * 5000
+    2.times { assert_equal [10_000], f.call(one).to_a }
+    assert_equal 2, f.stats[:misses]
+  end
+
   def test_what_the_block_does_not_depend_on_needs_no_new_trace
     model = Stack.new(linear(2))
     f = Tannin.compile { model.call(_1) }

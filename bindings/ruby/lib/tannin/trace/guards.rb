@@ -1,30 +1,28 @@
 # frozen_string_literal: true
 
 require_relative "holders"
+require_relative "settings"
 
 module Tannin
   class Trace < Recording
     # What a trace took from Ruby's objects, which must stay as it is for a replay to be right: the
-    # {Flag}s that it read, the settings of the modules that it called, and whatever leads to a
+    # {Flag}s that it read, the {Settings} of the modules that it used, and whatever leads to a
     # tensor or a module that it used.
     class Guards
       def initialize
-        # Triples for +Native.variables_hold?+. Settings may come back, as a module's mode does.
-        @settings = []
+        @settings = Settings.new
+        # Triples for +Native.variables_hold?+.
         @members = []
         @checks = []
         @flags = {}.compare_by_identity
-        @called = {}.compare_by_identity
         @scopes = []
       end
 
       # Notes that the block has found a {Flag} as it is now.
-      def flag(owner, name)
-        @flags[owner] ||= @settings.push(owner, name, owner.instance_variable_get(name))
-      end
+      def flag(owner, name) = @flags[owner] ||= @settings.pin(owner, name)
 
       # Notes that the block is about to call a module.
-      def enter(layer) = @called[layer] ||= Members.variables(layer)
+      def enter(layer) = @settings.enter(layer)
 
       # Notes that a block whose variables are in this Binding is part of the trace.
       def scope(binding) = @scopes << binding
@@ -32,15 +30,16 @@ module Tannin
       # Ends the trace, which has used these +tensors+.
       # @return [Holders] theirs
       def finish(tensors)
-        holders = Holders.new(tensors + @called.keys)
+        holders = Holders.new(tensors + @settings.called)
         holders.each { |holder| watch(holder, holders) }
-        @called.each { |layer, variables| watch_settings(layer, variables, holders) }
+        # A member that another thread has replaced during the trace is caught here.
+        @settings.finish(holders) { |*old| @members.push(*old) if holders.include?(old.last) }
         @scopes.uniq.each { watch_scope(_1, holders) }
-        @flags = @called = @scopes = nil
+        @flags = @scopes = nil
         holders
       end
 
-      def valid? = Native.variables_hold?(@settings) && !stale?
+      def valid? = @settings.unchanged? && !stale?
 
       # Whether a member has been replaced, so that the trace only keeps old weights alive.
       def stale? = !(Native.variables_hold?(@members) && @checks.all?(&:call))
@@ -75,18 +74,6 @@ module Tannin
         members = entries.any? { _1.last in Parameter | NN::Module }
         @checks << -> { hash.size == entries.size } if members
         @checks << -> { used.all? { |key, value| hash.fetch(key, nil).equal?(value) } }
-      end
-
-      # What the block itself has changed, such as a count of calls, is no setting. A member that
-      # another thread has replaced meanwhile is caught here.
-      def watch_settings(layer, variables, holders)
-        variables.each do |name, value|
-          if layer.instance_variable_get(name).equal?(value)
-            @settings.push(layer, name, value) unless value in nil | Ops | NN::Module | Array | Hash
-          elsif holders.include?(value)
-            @members.push(layer, name, value)
-          end
-        end
       end
 
       def watch_scope(scope, holders)
