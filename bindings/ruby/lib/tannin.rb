@@ -2,6 +2,7 @@
 
 require_relative "tannin/errors"
 require_relative "tannin/library"
+require_relative "tannin/setting"
 require_relative "tannin/creation"
 require_relative "tannin/lineage"
 require_relative "tannin/serializable"

@@ -1,7 +1,5 @@
 # frozen_string_literal: true
 
-require_relative "nn/setting"
-
 module Tannin
   # Batches of the rows of some tensors. Each pass is an epoch, in an order that depends only on the
   # seed and the epoch's number, so a {Checkpoint} can hold the place in it.
@@ -28,8 +26,8 @@ module Tannin
       @data = data.is_a?(Tensor) ? data : data.dup
       @rows = count_rows
       @batch_size = Setting.integer("batch_size", batch_size, 1)
-      @shuffle = Flag.boolean("shuffle", shuffle)
-      @drop_last = Flag.boolean("drop_last", drop_last)
+      @shuffle = Setting.boolean("shuffle", shuffle)
+      @drop_last = Setting.boolean("drop_last", drop_last)
       share(num_replicas, rank)
       @seed = checked_seed(seed || (shuffle && num_replicas == 1 ? Generator.any_seed : 0))
       @epoch = @used = 0

@@ -22,13 +22,6 @@ module Tannin
 
         owner.instance_variable_set(name, nil)
       end
-
-      # In Ruby 0 is true, which is seldom what its writer means.
-      def boolean(name, value)
-        return value if value in true | false
-
-        raise InvalidArgumentError, "#{name} must be true or false, not #{Native.describe(value)}"
-      end
     end
   end
   private_constant :Flag

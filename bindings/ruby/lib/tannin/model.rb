@@ -21,10 +21,7 @@ module Tannin
     #   has one for just these labels. {Tannin.manual_seed} governs the new values.
     # @return [Model]
     def self.from_pretrained(source, labels: nil, revision: nil, device: nil, quantize: nil)
-      unless labels.nil? || labels.is_a?(Array)
-        raise InvalidArgumentError, "labels must be an Array, not #{Native.describe(labels)}"
-      end
-
+      Setting.check("labels", labels, Array, "an Array") unless labels.nil?
       names = labels&.map { Utf8.from(_1.to_s) }
       arguments = Pretrained.arguments(source, revision:, device:, quantize:)
       new(Native::Model.new(*arguments, names, Generator.any_seed), device).eval

@@ -37,7 +37,7 @@ module Tannin
     # With +false+, freezes it: optimizers compute no gradient for it and leave it alone, from the
     # next call of any compiled function. A copy starts as frozen as its original.
     def requires_grad=(value)
-      Flag.write(identity, :@untrained, !Flag.boolean("requires_grad", value), "requires_grad=")
+      Flag.write(identity, :@untrained, !Setting.boolean("requires_grad", value), "requires_grad=")
     end
 
     # Ruby's own +freeze+, which leaves the values and {requires_grad=} free to change.

@@ -34,12 +34,6 @@ module Tannin
 
     # The block gets an Array, and gives a result for each item. One String gets its one result.
     def one_or_many(input) = input.is_a?(Array) ? yield(input) : yield([input])[0]
-
-    def check_top_k(count)
-      return count if count.is_a?(Integer) && !count.negative?
-
-      raise InvalidArgumentError, "top_k must be 0 or more, not #{Native.describe(count)}"
-    end
   end
 
   # @example

@@ -14,7 +14,7 @@ module Tannin
         @epochs = Setting.integer("epochs", epochs, 1)
         @batch_size = Setting.integer("batch_size", batch_size, 1)
         @schedule = SCHEDULES.fetch(Setting.choice("schedule", schedule, SCHEDULES.keys))
-        @is_shown = progress.nil? ? $stderr.tty? : Flag.boolean("progress", progress)
+        @is_shown = progress.nil? ? $stderr.tty? : Setting.boolean("progress", progress)
       end
 
       # @param step [Proc] takes a batch and the share of the learning rate, and gives the loss

@@ -12,7 +12,7 @@ module Tannin
           Trace.forbid("register_buffer")
           valid = -> { (_1 in String | Symbol) && _1.match?(/\A[[:alpha:]_]\w*\z/) }
           name = Setting.check("name", name, valid, "that of a variable, without its @").to_s
-          registry = of(layer).merge(name => Flag.boolean("persistent", persistent))
+          registry = of(layer).merge(name => Setting.boolean("persistent", persistent))
           layer.instance_variable_set(:"@#{name}", value.nil? ? nil : make(value))
           layer.instance_variable_set(REGISTRY, registry.freeze)
         end

@@ -139,12 +139,7 @@ module Tannin
       # @param generator [Generator, nil] by default, {Tannin.default_generator}
       def initialize(p: 0.5, generator: nil)
         super()
-        unless p.is_a?(Numeric) && p.real? && (0..1).cover?(p)
-          raise InvalidArgumentError, "the probability of dropout must be from 0 to 1, not " \
-                                      "#{Native.describe(p)}"
-        end
-
-        @p = p
+        @p = Setting.number("the probability of dropout", p, 0..1)
         @generator = generator
       end
 

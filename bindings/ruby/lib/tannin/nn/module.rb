@@ -104,14 +104,14 @@ module Tannin
       # @return [Hash{Symbol => Array<String>}] the +:missing_keys+ and the +:unexpected_keys+
       def load_state_dict(state, strict: true)
         Trace.forbid("load_state_dict")
-        State.new(Slots.state(self), state).load(Flag.boolean("strict", strict))
+        State.new(Slots.state(self), state).load(Setting.boolean("strict", strict))
       end
 
       # Sets the mode of this module and all that are inside it. A compiled function follows from
       # its next call, and keeps a trace for each mode.
       # @return [self]
       def train(mode = true) # rubocop:disable Style/OptionalBooleanParameter
-        evaluating = !Flag.boolean("mode", mode)
+        evaluating = !Setting.boolean("mode", mode)
         tap { modules.each { Flag.write(_1, :@evaluating, evaluating, "train or eval") } }
       end
 

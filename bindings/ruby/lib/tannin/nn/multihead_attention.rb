@@ -26,7 +26,7 @@ module Tannin
         @out_proj = Linear.new(embed_dim, embed_dim, bias:).tap { _1.bias&.copy!(0) }
         @dropout = Dropout.new(p: dropout, generator:)
         @heads = [num_heads, embed_dim / num_heads]
-        @batch_first = Flag.boolean("batch_first", batch_first)
+        @batch_first = Setting.boolean("batch_first", batch_first)
       end
 
       # Each of the three is a batch, or one sequence, +[length, embed_dim]+.
@@ -64,7 +64,7 @@ module Tannin
       def attend(q, k, v, causal, **masks)
         return q.attention(k, v, causal:, **masks) unless @dropout.p.positive? && training?
 
-        scores = Flag.boolean("causal", causal) ? q.linear(k).causal_mask : q.linear(k)
+        scores = Setting.boolean("causal", causal) ? q.linear(k).causal_mask : q.linear(k)
         @dropout.call(scores.softmax(scale: 1 / Math.sqrt(@heads.last), **masks)).matmul(v)
       end
     end

@@ -15,8 +15,8 @@ module Tannin
       def initialize(size, eps: 1e-5, elementwise_affine: true, bias: true)
         super()
         Setup.sizes(size:)
-        @weight = (Setup.full(size, 1) if Flag.boolean("elementwise_affine", elementwise_affine))
-        @bias = (Setup.full(size, 0) if Flag.boolean("bias", bias) && elementwise_affine)
+        @weight = (Setup.full(size, 1) if Setting.boolean("elementwise_affine", elementwise_affine))
+        @bias = (Setup.full(size, 0) if Setting.boolean("bias", bias) && elementwise_affine)
         @eps = eps
       end
 
@@ -36,7 +36,7 @@ module Tannin
       def initialize(size, eps: 2.0**-23, elementwise_affine: true)
         super()
         Setup.sizes(size:)
-        @weight = (Setup.full(size, 1) if Flag.boolean("elementwise_affine", elementwise_affine))
+        @weight = (Setup.full(size, 1) if Setting.boolean("elementwise_affine", elementwise_affine))
         @eps = eps
       end
 
@@ -86,7 +86,7 @@ module Tannin
         super()
         Setup.sizes(num_features:)
         @weight, @bias = Setup.scale_and_shift(num_features, affine)
-        tracks = Flag.boolean("track_running_stats", track_running_stats)
+        tracks = Setting.boolean("track_running_stats", track_running_stats)
         { running_mean: Tannin.zeros(num_features), running_var: Tannin.ones(num_features),
           num_batches_tracked: Tannin.tensor(0, dtype: :int32) }.each do |name, value|
           register_buffer(name, (value if tracks))

@@ -28,10 +28,10 @@ module Tannin
         @input_size = input_size
         @hidden_size = hidden_size
         @num_layers = num_layers
-        @batch_first = Flag.boolean("batch_first", batch_first)
-        @bidirectional = Flag.boolean("bidirectional", bidirectional)
+        @batch_first = Setting.boolean("batch_first", batch_first)
+        @bidirectional = Setting.boolean("bidirectional", bidirectional)
         @dropout = Dropout.new(p: dropout, generator:)
-        make_weights(Flag.boolean("bias", bias))
+        make_weights(Setting.boolean("bias", bias))
       end
 
       # @param input a batch, or one sequence, +[length, input_size]+

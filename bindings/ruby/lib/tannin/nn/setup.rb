@@ -1,7 +1,5 @@
 # frozen_string_literal: true
 
-require_relative "setting"
-
 module Tannin
   module NN
     # The settings and the first weights of a layer.
@@ -10,12 +8,7 @@ module Tannin
         # Every layer with weights begins here.
         def sizes(**sizes)
           Trace.forbid("making a layer")
-          sizes.each do |name, size|
-            next if size.is_a?(Integer) && size.positive?
-
-            raise InvalidArgumentError, "#{name} must be a positive Integer, not " \
-                                        "#{Native.describe(size)}"
-          end
+          sizes.each { |name, size| Setting.integer(name, size, 1) }
         end
 
         def check_multiple(divisor_name, divisor, **sizes)
@@ -41,7 +34,7 @@ module Tannin
         def full(size, value) = Tannin.parameter(Tannin.full([size], value))
 
         def scale_and_shift(size, affine)
-          Flag.boolean("affine", affine) ? [full(size, 1), full(size, 0)] : [nil, nil]
+          Setting.boolean("affine", affine) ? [full(size, 1), full(size, 0)] : [nil, nil]
         end
 
         # The rows and the columns of a kernel, which may be given as one number.
@@ -50,7 +43,7 @@ module Tannin
         # Of a product that sums over all but the first axis of +shape+.
         def weight_and_bias(shape, bias, outputs = shape.first)
           bound = 1 / Math.sqrt(shape.drop(1).reduce(:*))
-          [uniform(shape, bound), (uniform(outputs, bound) if Flag.boolean("bias", bias))]
+          [uniform(shape, bound), (uniform(outputs, bound) if Setting.boolean("bias", bias))]
         end
 
         private

@@ -32,7 +32,7 @@ module Tannin
         @activation = callable(activation)
         @nhead = nhead
         @batch_first = batch_first
-        @norm_first = Flag.boolean("norm_first", norm_first)
+        @norm_first = Setting.boolean("norm_first", norm_first)
       end
 
       # The masks have PyTorch's names and so its meaning: a bool one hides where it is *true*, and
@@ -43,7 +43,7 @@ module Tannin
       # @param is_causal [Boolean] hides later keys, with or without a +src_mask+
       # @return the shape of +src+
       def forward(src, src_mask: nil, src_key_padding_mask: nil, is_causal: false)
-        causal = Flag.boolean("is_causal", is_causal)
+        causal = Setting.boolean("is_causal", is_causal)
         masks = attention_masks(*batch_and_length(src), src_mask, src_key_padding_mask)
         h = residual(src, norm1) { self_attn.call(_1, causal:, **masks) }
         residual(h, norm2) { linear2.call(@dropout.call(@activation.call(linear1.call(_1)))) }

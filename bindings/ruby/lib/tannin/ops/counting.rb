@@ -22,7 +22,7 @@ module Tannin
       # @return [Tensor, Array<Tensor>] the different values, least first
       def unique(return_inverse: false, return_counts: false)
         check_values("unique", "sort")
-        wanted = { return_inverse:, return_counts: }.map { |name, is| Flag.boolean(name.name, is) }
+        wanted = { return_inverse:, return_counts: }.map { |name, is| Setting.boolean(name, is) }
         values, *others = Native.unique(self).map { counted(_1) }
         wanted.any? ? [values, *others.select { wanted.shift }] : values
       end

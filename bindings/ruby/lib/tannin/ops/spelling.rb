@@ -63,22 +63,10 @@ module Tannin
 
       private
 
-      def whole(name, value)
-        return value if value.is_a?(Integer)
-
-        raise InvalidArgumentError, "#{name} is of class #{value.class}; give an Integer"
-      end
-
-      def positive(name, value)
-        return value if whole(name, value).positive?
-
-        raise InvalidArgumentError, "#{name} is #{value}; give 1 or more"
-      end
-
       def lengths_of(sizes, length)
-        return sizes.each { whole("a size", _1) } if sizes.is_a?(Array)
+        return sizes.each { Setting.integer("a size", _1) } if sizes.is_a?(Array)
 
-        count, rest = length.divmod(positive("the size", sizes))
+        count, rest = length.divmod(Setting.integer("the size", sizes, 1))
         ([sizes] * count) + (rest.zero? && count.positive? ? [] : [rest])
       end
 

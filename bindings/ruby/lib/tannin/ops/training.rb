@@ -9,7 +9,7 @@ module Tannin
       # @param generator [Generator] what the masks are drawn from
       # @param training [Boolean] with +false+, the values stay as they are
       def dropout(p: 0.5, training: true, generator: Tannin.default_generator)
-        return contiguous unless Flag.boolean("training", training)
+        return contiguous unless Setting.boolean("training", training)
 
         apply(:dropout, self, p, Generator.native(generator))
       end

@@ -1,7 +1,5 @@
 # frozen_string_literal: true
 
-require_relative "../nn/setting"
-
 module Tannin
   module Optim
     # PyTorch's schedulers. Each sets the rate of every parameter group from the rate that the group

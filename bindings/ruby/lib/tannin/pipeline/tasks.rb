@@ -21,7 +21,7 @@ module Tannin
         prompt = prompt_name ? @native.prompt(prompt_name) : prompt && Utf8.from(prompt)
         one_or_many(input) do |list|
           vectors = @native.embed(texts(list, "input"), prompt)
-          Flag.boolean("tensor", tensor) ? vectors : vectors.to_a.tap { vectors.free }
+          Setting.boolean("tensor", tensor) ? vectors : vectors.to_a.tap { vectors.free }
         end
       end
 
@@ -46,7 +46,7 @@ module Tannin
       # @param return_documents [Boolean] adds each one's +:text+
       # @return [Array<Hash>] +{ doc_id:, score: }+, best first
       def call(query, documents, top_k: nil, return_documents: false)
-        check_top_k(top_k) if top_k
+        Setting.integer("top_k", top_k, 0) if top_k
         ranked = @native.rank(Utf8.from(query), texts(documents, "documents"))
         ranked.first([top_k, ranked.size].compact.min).map do |doc_id, score|
           return_documents ? { doc_id:, score:, text: documents[doc_id] } : { doc_id:, score: }
@@ -64,7 +64,7 @@ module Tannin
       # @param top_k [Integer, nil] other than 1, gives a list of so many labels, or with nil of all
       # @return [Hash, Array] +{ label:, score: }+, or one for each text
       def call(input, text_pair: nil, top_k: 1)
-        count = [check_top_k(top_k || labels.size), labels.size].min
+        count = [Setting.integer("top_k", top_k || labels.size, 0), labels.size].min
         one_or_many(input) do |list|
           @native.classify(texts(list, "input"), pairs(text_pair, list), count).map do |ranked|
             found = ranked.map { |index, score| { label: labels[index], score: } }

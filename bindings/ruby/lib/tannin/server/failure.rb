@@ -13,12 +13,8 @@ module Tannin
           when InvalidArgumentError
             new(error.message, code: ("context_length_exceeded" if LLM.overflow?(error)))
           when StateError then new(error.message, status: 503, headers: { "retry-after" => "1" })
-          else if stopping?(error)
-                 new("the server is stopping",
-                     status: 503)
-               else
-                 unexpected(error, log)
-               end
+          when method(:stopping?) then new("the server is stopping", status: 503)
+          else unexpected(error, log)
           end
         end
 

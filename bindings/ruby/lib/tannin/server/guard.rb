@@ -11,12 +11,8 @@ module Tannin
     # only to its own origin, and if it points its own name at this machine, the Host shows that.
     class Guard
       def initialize(api_key, max_body_bytes)
-        unless max_body_bytes.is_a?(Integer) && max_body_bytes.positive?
-          raise InvalidArgumentError, "max_body_bytes must be an Integer, 1 or more"
-        end
-
         @key = digest(checked(api_key)) unless api_key.nil?
-        @limit = max_body_bytes
+        @limit = Setting.integer("max_body_bytes", max_body_bytes, 1)
       end
 
       def admit(env) = @key ? check_key(env["HTTP_AUTHORIZATION"]) : check_local(env)

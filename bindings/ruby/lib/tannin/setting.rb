@@ -1,8 +1,7 @@
 # frozen_string_literal: true
 
 module Tannin
-  # Checks of the settings of layers and schedules. Each gives the value back, or raises an error
-  # that names the setting.
+  # Checks of arguments. Each gives the value back, or raises an error that names the argument.
   module Setting
     class << self
       # +value+, which must match +pattern+. The error says that it must be +wanted+.
@@ -12,6 +11,9 @@ module Tannin
         shown = (value in String | Symbol) ? value.inspect : Native.describe(value)
         raise InvalidArgumentError, "#{name} must be #{wanted}, not #{shown}"
       end
+
+      # In Ruby 0 is true, which is seldom what its writer means.
+      def boolean(name, value) = check(name, value, -> { _1 in true | false }, "true or false")
 
       def integer(name, value, least = nil)
         fits = -> { _1.is_a?(Integer) && (least.nil? || _1 >= least) }
