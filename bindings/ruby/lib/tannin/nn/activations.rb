@@ -10,11 +10,6 @@ module Tannin
       end
 
       def forward(x) = activate(Ops.receiver("x", x))
-
-      private
-
-      # Unlike +clamp+, it passes no gradient at either bound.
-      def saturate(x, min, max) = Tannin.where((x > min) & (x < max), x, x.detach.clamp(min, max))
     end
     private_constant :Activation
 
@@ -29,7 +24,7 @@ module Tannin
     class ReLU6 < Activation
       private
 
-      def activate(x) = saturate(x, 0, 6)
+      def activate(x) = x.clamp(0, 6)
     end
 
     # +x+ above 0, and +negative_slope * x+ elsewhere.
@@ -141,21 +136,21 @@ module Tannin
 
       private
 
-      def activate(x) = saturate(x, @min_val, @max_val)
+      def activate(x) = x.clamp(@min_val, @max_val)
     end
 
     # +relu6(x + 3) / 6+.
     class Hardsigmoid < Activation
       private
 
-      def activate(x) = (saturate(x, -3, 3) + 3) / 6
+      def activate(x) = (x.clamp(-3, 3) + 3) / 6
     end
 
     # +x * relu6(x + 3) / 6+.
     class Hardswish < Activation
       private
 
-      def activate(x) = x * (saturate(x, -3, 3) + 3) / 6
+      def activate(x) = x * (x.clamp(-3, 3) + 3) / 6
     end
 
     # +log(1 + exp(beta * x)) / beta+, or +x+ itself where +beta * x+ is above +threshold+.
