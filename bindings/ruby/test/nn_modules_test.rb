@@ -87,6 +87,28 @@ class NNModulesTest < TanninTest
     assert_like_pytorch(:conv1d_plain, Conv1d.new(3, 2, 2, bias: false, padding_mode: "zeros"))
   end
 
+  def test_a_convolution_is_padded_by_name
+    assert_like_pytorch(:conv1d_same, Conv1d.new(4, 2, 4, padding: :same, dilation: 3))
+    assert_like_pytorch(:conv2d_same, Conv2d.new(2, 2, [3, 2], padding: "same", dilation: [2, 1]))
+    assert_like_pytorch(:conv2d_valid, Conv2d.new(2, 1, 3, stride: 2, padding: "valid"))
+    x = Tannin.ones(1, 3)
+    results = (%w[same valid] * 2).map { x.conv1d(Tannin.ones(1, 1, 2), padding: _1).to_a }
+    assert_equal [[[2, 2, 1]], [[2, 2]]] * 2, results
+  end
+
+  def test_upsample
+    assert_like_pytorch(:upsample, Upsample.new(scale_factor: 2))
+    layer = Upsample.new(size: [4, 7], mode: "bilinear", align_corners: true)
+    assert_like_pytorch(:upsample_bilinear, layer)
+  end
+
+  def test_smooth_l1_loss
+    assert_like_pytorch(:smooth_l1, Identity.new) do |_, x|
+      each = [0, 2.5].map { x[0].smooth_l1_loss(x[1], reduction: :none, beta: _1) }
+      [x[0].smooth_l1_loss(x[1]), *each]
+    end
+  end
+
   def test_the_padding_row_starts_as_zeros_and_gets_no_gradient
     layer = Embedding.new(5, 2, padding_idx: -2)
     assert_equal [3, [0, 0]], [layer.padding_idx, layer.call(Tannin.tensor(3, dtype: :int32)).to_a]
@@ -133,6 +155,13 @@ class NNModulesTest < TanninTest
     one = GRU.new(4, 2, num_layers: 4, bias: false)
     assert_like_pytorch(:gru_one, one) { |layer, x, h| layer.call(x, h[true, 0]) }
     assert_like_pytorch(:gru_deep, GRU.new(4, 2, num_layers: 2, bidirectional: true))
+  end
+
+  def test_cells_take_one_step_from_zeros_or_from_a_state
+    assert_like_pytorch(:lstm_cell, LSTMCell.new(4, 2)) { |cell, x| cell.call(x, cell.call(x)) }
+    assert_like_pytorch(:gru_cell, GRUCell.new(4, 2, bias: false)) do |cell, x|
+      cell.call(x[1], hx: cell.call(x[0]))
+    end
   end
 
   def test_recurrent_dropout_is_only_between_layers
@@ -186,7 +215,9 @@ class NNModulesTest < TanninTest
      [MaxPool2d, [2], { ceil_mode: true }], [MaxPool1d, [2], { dilation: 2 }],
      [AvgPool2d, [2], { count_include_pad: false }], [AvgPool1d, [2], { padding: 2 }],
      [AvgPool2d, [2], { stride: [1, 2, 3] }], [AdaptiveMaxPool2d, [1], { return_indices: true }],
-     [Conv1d, [1, 1, 1], { padding: "same" }], [Conv1d, [1, 1, 1], { padding_mode: :reflect }],
+     [Conv1d, [1, 1, 1], { padding: "full" }], [Conv1d, [1, 1, 1], { padding_mode: :reflect }],
+     [Conv2d, [1, 1, 1], { stride: 2, padding: :same }], [Conv2d, [1, 1, 1], { padding: [1, -1] }],
+     [Conv2d, [1, 1, 1], { padding_mode: :reflect }], [Upsample, [], { size: 2, scale_factor: 2 }],
      [Embedding, [2, 2], { padding_idx: 2 }], [Embedding, [2, 2], { max_norm: 1 }],
      [LSTM, [2, 2], { proj_size: 1 }], [GRU, [2, 2], { num_layers: 0 }],
      [Flatten, [], { start_dim: nil }],
@@ -202,6 +233,7 @@ class NNModulesTest < TanninTest
       "at least 1" => -> { GRU.new(4, 2).call(x[0...0]) },
       "[1, 2, 2]" => -> { GRU.new(4, 2).call(x, h) },
       "[h, c]" => -> { LSTM.new(4, 2).call(x, h) },
+      "give [3, 2]" => -> { GRUCell.new(4, 2).call(x[true, 0], h) },
       "twice" => -> { GRU.new(4, 2).call(x, h, hx: h) },
       "[2, 3]" => -> { encoder.call(x, src_key_padding_mask: TENSORS["later"]) },
       "bool" => -> { encoder.call(x, src_mask: TENSORS["later"].to(:int32)) },

@@ -35,6 +35,7 @@ class ParamGroupsTest < TanninTest
 
   def test_schedulers_give_each_group_pytorchs_rates
     { "step" => -> { StepLR.new(_1, step_size: 5) },
+      "multi_step" => -> { MultiStepLR.new(_1, [7, 2, 7], gamma: 0.5) },
       "exponential" => -> { ExponentialLR.new(_1, 0.8) },
       "cosine" => -> { CosineAnnealingLR.new(_1, t_max: 8, eta_min: 0.01) },
       "linear" => -> { LinearLR.new(_1, end_factor: 0.75) },
@@ -72,6 +73,7 @@ class ParamGroupsTest < TanninTest
       "lr is -1" => -> { RMSprop.new([{ params: a, lr: -1 }]) },
       "momentum" => -> { optimizer.param_groups.first[:momentum] = 0.9 },
       "step_size" => -> { StepLR.new(optimizer) }, "optimizer" => -> { StepLR.new(a, 1) },
+      "an Array of Integers" => -> { MultiStepLR.new(optimizer, 3) },
       "lr_lambda" => -> { LambdaLR.new(optimizer) { -1 } },
       "milestones" => -> { SequentialLR.new(optimizer, [first, first], []) },
       "schedulers" => -> { SequentialLR.new(SGD.new(b), [first], []) } }.each do |phrase, call|

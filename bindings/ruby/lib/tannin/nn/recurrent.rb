@@ -6,9 +6,6 @@ module Tannin
     #
     # Each layer +K+ has +weight_ih_lK+, +weight_hh_lK+, +bias_ih_lK+ and +bias_hh_lK+, and the same
     # with +_reverse+ for its second direction. Each has a reader and a writer.
-    #
-    # A subclass has a private +gate_count+, +state_size+ and +named_state+, and +cell+, which
-    # makes the next state.
     class Recurrent < Module
       KINDS = %w[weight_ih weight_hh bias_ih bias_hh].freeze
       private_constant :KINDS
@@ -41,10 +38,8 @@ module Tannin
       # @return [Array] the last layer's output at each step, with +directions * hidden_size+ in
       #   place of +input_size+, and the last state
       def forward(input, state = nil, hx: nil)
-        raise InvalidArgumentError, "the state is given twice; leave out hx:" if state && hx
-
         x = time_major(checked(input))
-        output, states = run_layers(x, first_states(state || hx, x))
+        output, states = run_layers(x, first_states(one_state(state, hx), x))
         last = states.transpose.map { Tannin.stack(_1) }
         [time_major(output), last.size == 1 ? last.first : last]
       end
@@ -109,14 +104,6 @@ module Tannin
         Array.new(count) { |index| parts.map { _1[index] } }
       end
 
-      def state_parts(given, shape)
-        named_state(given).map do |name, part|
-          next part if Ops.receiver(name, part).shape == shape
-
-          raise ShapeError, "#{name} has shape #{part.shape}; for this input, give #{shape}"
-        end
-      end
-
       def run_layers(x, first)
         last = []
         first.each_slice(directions).with_index do |states, layer|
@@ -144,8 +131,6 @@ module Tannin
       def weights(*which) = names(*which).map { instance_variable_get(:"@#{_1}") }
 
       def times(length, direction) = direction.zero? ? length.times : (length - 1).downto(0)
-
-      def gates(x) = x.chunk(gate_count, -1)
     end
     private_constant :Recurrent
 
@@ -155,25 +140,14 @@ module Tannin
     # @example
     #   output, (h, c) = LSTM.new(8, 16, batch_first: true).call(Tannin.randn(2, 5, 8))
     class LSTM < Recurrent
-      private
+      include LSTMGates
 
-      def gate_count = 4
-      def state_size = 2
+      private
 
       # Both biases go to every gate alike, so they are added once and not at each step.
       def weights(*)
         w_ih, w_hh, *biases = super
         [w_ih, w_hh, biases.compact.reduce(:+), nil]
-      end
-
-      def named_state(state)
-        %w[h c].zip(Setting.check("the state", state, -> { _1 in [_, _] }, "[h, c]"))
-      end
-
-      def cell(from_input, from_state, _h, c)
-        input, forget, candidate, output = gates(from_input + from_state)
-        c = (forget.sigmoid * c) + (input.sigmoid * candidate.tanh)
-        [output.sigmoid * c.tanh, c]
       end
     end
 
@@ -183,18 +157,7 @@ module Tannin
     # @example
     #   output, h = GRU.new(8, 16, batch_first: true).call(Tannin.randn(2, 5, 8))
     class GRU < Recurrent
-      private
-
-      def gate_count = 3
-      def state_size = 1
-      def named_state(state) = [["h", state]]
-
-      def cell(from_input, from_state, h)
-        *both, (new_input, new_state) = gates(from_input).zip(gates(from_state))
-        reset, update = both.map { _1.reduce(:+).sigmoid }
-        candidate = (new_input + (reset * new_state)).tanh
-        [candidate + (update * (h - candidate))]
-      end
+      include GRUGates
     end
   end
 end

@@ -40,6 +40,13 @@ module Tannin
         # The rows and the columns of a kernel, which may be given as one number.
         def kernel(size) = ((size in [_, _]) ? size : [size, size]).each { sizes(kernel_size: _1) }
 
+        # That of a convolution: one number, one for each axis, or a name.
+        def padding(padding, stride)
+          return Ops::Conv.padding_name(padding, stride) if padding in String | Symbol
+
+          padding.tap { [padding].flatten.each { Setting.integer("padding", _1, 0) } }
+        end
+
         # Of a product that sums over all but the first axis of +shape+.
         def weight_and_bias(shape, bias, outputs = shape.first)
           bound = 1 / Math.sqrt(shape.drop(1).reduce(:*))

@@ -18,6 +18,13 @@ module Tannin
 
         apply(:cross_entropy_with, self, targets, weight, reduction, ignore_index, label_smoothing)
       end
+
+      # +huber_loss+ over +beta+: quadratic below +beta+, and with a slope of 1 beyond it.
+      def smooth_l1_loss(target, reduction: :mean, beta: 1)
+        return l1_loss(target, reduction:) if Setting.number("beta", beta, 0..).zero?
+
+        huber_loss(target, reduction:, delta: beta) / beta
+      end
     end
   end
 end

@@ -85,6 +85,16 @@ module Tannin
         end
       end
 
+      # Multiplies the rates by +gamma+ as the count reaches each of the +milestones+.
+      class MultiStepLR < Base
+        def initialize(optimizer, counts = nil, milestones: counts, gamma: 0.1)
+          counts = Setting.check("milestones", milestones, Array, "an Array of Integers")
+                          .map { Setting.integer("milestones", _1, 0) }
+          Setting.number("gamma", gamma, 0..)
+          super(optimizer) { |base, count| base * (gamma.to_f**counts.count { _1 <= count }) }
+        end
+      end
+
       # Multiplies the rates by +gamma+ at every step.
       class ExponentialLR < StepLR
         def initialize(optimizer, factor = nil, gamma: factor) = super(optimizer, 1, gamma:)
