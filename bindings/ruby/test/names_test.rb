@@ -17,6 +17,20 @@ class NamesTest < TanninTest
     assert_empty Tannin::NN::Module.private_instance_methods(false)
   end
 
+  # Loaders, debuggers and type checkers ask every module in the process for its name or ancestors.
+  def test_no_module_replaces_a_method_that_all_modules_have
+    Tannin.constants.each { Tannin.const_get(_1) }
+    require "tannin/cli"
+    name = Module.instance_method(:name)
+    own = ObjectSpace.each_object(Module).select { name.bind_call(_1)&.start_with?("Tannin::") }
+    replaced = [Tannin, *own].flat_map do |mod|
+      meta = mod.singleton_class
+      names = meta.instance_methods(false) + meta.private_instance_methods(false)
+      (names & Module.instance_methods).map { "#{name.bind_call(mod)}.#{_1}" }
+    end
+    assert_empty replaced.grep_v(/Module\.attr_(writer|accessor)|(Reply|Encoding|Entry)\.inspect/)
+  end
+
   def test_every_device_is_named_by_a_symbol
     w = Tannin.ones(1, 1, device: "REF")
     owners = [w, Tannin::FFN.new(w, w, device: "REF"), Tannin::Session.new(device: "REF"),

@@ -94,12 +94,12 @@ module Tannin
       private
 
       def pairs(hash, what)
-        return hash.to_h.map { |key, value| [name(key), value] } if hash in Hash | nil
+        return hash.to_h.map { |key, value| [key_text(key), value] } if hash in Hash | nil
 
         raise InvalidArgumentError, "#{what} must be a Hash, not #{Native.describe(hash)}"
       end
 
-      def name(key)
+      def key_text(key)
         text = key.to_s if key in String | Symbol
         text = text&.encoding == Encoding::BINARY ? text.dup.force_encoding("UTF-8") : text
         return text if text&.valid_encoding?

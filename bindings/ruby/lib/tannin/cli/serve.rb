@@ -44,7 +44,7 @@ module Tannin
       def check(sources, host, port, key)
         raise UsageError, "give a source, such as #{LLM::DEFAULT_MODEL}" if sources.empty?
         raise UsageError, "the port must be from 0 to 65535" unless port.between?(0, 65_535)
-        return if key || Loopback.include?(host)
+        return if key || Loopback.host?(host)
 
         raise UsageError, "other machines can reach #{host}, so set TANNIN_API_KEY or --api-key"
       end

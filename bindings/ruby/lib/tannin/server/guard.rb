@@ -50,7 +50,7 @@ module Tannin
       def check_local(env)
         host = (env["HTTP_HOST"] || env["SERVER_NAME"]).to_s.b.sub(/:\d+\z/, "")
         peers = [*env["REMOTE_ADDR"], *env["HTTP_X_FORWARDED_FOR"]&.b&.split(",")]
-        return if [host, *peers].all? { Loopback.include?(_1.strip) }
+        return if [host, *peers].all? { Loopback.host?(_1.strip) }
 
         raise Failure.new("this server has no API key, so it answers only its own machine, under " \
                           "the Host localhost or 127.0.0.1; start it with a key", status: 403)
