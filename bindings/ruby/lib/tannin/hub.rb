@@ -1,6 +1,7 @@
 # frozen_string_literal: true
 
 require_relative "errors"
+require_relative "utf8"
 require_relative "hub/names"
 require_relative "hub/settings"
 require_relative "hub/cache"
@@ -42,7 +43,7 @@ module Tannin
       end
 
       def absent(path, source)
-        shown = Utf8.bytes?(path) ? String.new(path, encoding: Encoding::UTF_8) : path
+        shown = Utf8.bytes?(path) ? Names.utf8(path) : path
         problem = "there is no folder or file #{shown.inspect}"
         problem += " in #{Dir.pwd.inspect}" unless File.absolute_path?(path)
         return "#{problem}; expand the ~ with File.expand_path" if path.start_with?("~")

@@ -17,6 +17,9 @@ module Tannin
                                     "encoding, or scrub it"
       end
 
+      # For a message or a terminal: the same bytes, with any that are not UTF-8 replaced.
+      def scrub(text) = String.new(text, encoding: Encoding::UTF_8).scrub
+
       # Whether it is read as UTF-8, although Ruby indexes it by bytes. Under the C locale, UTF-8
       # from files and the command line comes labelled as one of these.
       def bytes?(text) = text.encoding == Encoding::BINARY || text.encoding == Encoding::US_ASCII

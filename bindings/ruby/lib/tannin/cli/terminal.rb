@@ -26,9 +26,7 @@ module Tannin
 
         private
 
-        def printable(text)
-          String.new(text, encoding: Encoding::UTF_8).scrub.delete("\r").gsub(CONTROLS, "\uFFFD")
-        end
+        def printable(text) = Utf8.scrub(text).delete("\r").gsub(CONTROLS, "\uFFFD")
 
         # Under Bundler, a newer Ruby has Reline only if the Gemfile names it.
         def editor?

@@ -11,7 +11,7 @@ module Tannin
 
       def initialize(path)
         path = Files.path(path)
-        @name = String.new(path, encoding: Encoding::UTF_8).scrub
+        @name = Utf8.scrub(path)
         @text = read(path)
       end
 

@@ -41,12 +41,12 @@ module Tannin
       def check_path
         return File.open(@path, "wx") { File.delete(@path) } unless File.exist?(@path)
 
-        raise Errno::EACCES unless places_to_write.all? { File.writable?(_1) }
+        raise Errno::EACCES unless paths_to_write.all? { File.writable?(_1) }
       rescue SystemCallError => e
         raise FileError, "cannot write #{name}: #{e.class.new.message}; give another path"
       end
 
-      def places_to_write
+      def paths_to_write
         return [@path] if File.directory?(@path) && Dir.empty?(@path)
 
         file = File.directory?(@path) ? File.join(@path, "adapter_model.safetensors") : @path
@@ -61,7 +61,7 @@ module Tannin
         false
       end
 
-      def name = String.new(@path, encoding: Encoding::UTF_8).scrub
+      def name = Utf8.scrub(@path)
     end
   end
 end
