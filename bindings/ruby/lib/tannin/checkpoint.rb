@@ -2,8 +2,8 @@
 
 module Tannin
   # All that a run needs to go on bit for bit, in one safetensors file: the weights and buffers;
-  # the optimizer's state, step counts, learning rates and scheduler; the generator; and the place
-  # in the data.
+  # the optimizer's state, step counts, learning rates and scheduler; the generator; and the
+  # position in the data.
   #
   # @example
   #   checkpoint = Tannin::Checkpoint.new(model, optimizer:)

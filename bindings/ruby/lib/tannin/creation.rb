@@ -53,7 +53,7 @@ module Tannin
     def ones(*shape, dtype: :float32, device: nil) = full(unsplat(shape), 1, dtype:, device:)
 
     # @param dtype [Symbol, nil] by default, as for {tensor}
-    # @return [Tensor] +value+ in every place
+    # @return [Tensor] +value+ everywhere
     def full(shape, value, dtype: nil, device: nil)
       return full(shape, value ? 1 : 0, dtype: dtype || :bool, device:) if value in true | false
 

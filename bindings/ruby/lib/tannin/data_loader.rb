@@ -2,7 +2,7 @@
 
 module Tannin
   # Batches of the rows of some tensors. Each pass is an epoch, in an order that depends only on the
-  # seed and the epoch's number, so a {Checkpoint} can hold the place in it.
+  # seed and the epoch's number, so a {Checkpoint} can hold the position in it.
   #
   # @example
   #   loader = Tannin::DataLoader.new([images, labels], batch_size: 64, shuffle: true)

@@ -59,7 +59,7 @@ module Tannin
 
       def by_name(layer) = variables(layer).transform_keys { _1[1..] }
 
-      # As in PyTorch, a layer's name is its place alone.
+      # As in PyTorch, a layer's name is its index alone.
       def numbered(named) = named_parts(named["layers"]).to_h.merge(named.except("layers"))
     end
   end

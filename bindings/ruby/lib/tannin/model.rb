@@ -35,7 +35,7 @@ module Tannin
       super()
       @native = native
       @tokenizer = Tokenizer.__send__(:new, native.tokenizer)
-      places.zip(native.parameters(Parameter)) do |(part, name), parameter|
+      slots.zip(native.parameters(Parameter)) do |(part, name), parameter|
         parameter.requires_grad = false unless parameter.dtype == :float32
         parts = instance_variable_get(part) || instance_variable_set(part, {})
         parts[name] = device ? parameter.to(device) : parameter
@@ -104,9 +104,9 @@ module Tannin
     private
 
     # The variable and the key of each parameter, which make its name.
-    def places = @native.names.map { _1.split(".", 2) }.map { |part, name| [:"@#{part}", name] }
+    def slots = @native.names.map { _1.split(".", 2) }.map { |part, name| [:"@#{part}", name] }
 
-    def weights = places.map { |part, name| instance_variable_get(part).fetch(name) }
+    def weights = slots.map { |part, name| instance_variable_get(part).fetch(name) }
 
     def trace(*inputs)
       dropout = Generator.native(Tannin.default_generator) if training?

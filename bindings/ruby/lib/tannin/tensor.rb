@@ -60,7 +60,7 @@ module Tannin
     # @return [Integer] the only value, rounded towards zero
     def to_i = number.to_i
 
-    # Yields each place along the first axis.
+    # Yields each slice along the first axis.
     # @return [self, Enumerator]
     def each(&) = block_given? ? tap { unbind.each(&) } : enum_for(:each) { size(0) }
 

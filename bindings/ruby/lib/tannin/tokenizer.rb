@@ -61,7 +61,7 @@ module Tannin
       @native.encode(input(text, pair), add_special_tokens, max_length)
     end
 
-    # As {#encode}, with each token's type and its place in the text.
+    # As {#encode}, with each token's type and its offsets in the text.
     # @return [Encoding]
     def tokenize(text, pair = nil, add_special_tokens: true, max_length: nil)
       fields = @native.tokenize([input(text, pair)], add_special_tokens, max_length, nil)

@@ -112,7 +112,7 @@ module Tannin
       def forward(x) = Ops.receiver("x", x).unflatten(@dim, @sizes)
     end
 
-    # Layers that run one after another. They are named by their places.
+    # Layers that run one after another. They are named by their indices.
     #
     # @example
     #   Sequential.new(Linear.new(2, 8), :relu, Linear.new(8, 1))
@@ -120,8 +120,8 @@ module Tannin
       # @param layers [Array<Module, Proc, Symbol>] a Symbol names an op
       def initialize(*layers)
         super()
-        if (place = layers.index { !(_1 in Module | Proc | Symbol) })
-          raise InvalidArgumentError, "layer #{place} is #{Native.describe(layers[place])}; give " \
+        if (index = layers.index { !(_1 in Module | Proc | Symbol) })
+          raise InvalidArgumentError, "layer #{index} is #{Native.describe(layers[index])}; give " \
                                       "modules, Procs and the names of ops, one by one"
         end
 
@@ -129,7 +129,7 @@ module Tannin
       end
 
       # @return [Module, Proc, Symbol, nil]
-      def [](place) = @layers[place]
+      def [](index) = @layers[index]
 
       # The result of the last layer.
       def forward(x) = @layers.reduce(x) { |h, layer| layer.to_proc.call(h) }

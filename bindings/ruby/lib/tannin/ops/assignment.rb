@@ -6,9 +6,9 @@ module Tannin
     module Assignment
       # Overwrites what {Indexing#[]} would select from a {Parameter} with +value+, broadcast and
       # cast to fit. In {Tannin.compile}, a mask must be the only selector, and +value+ the same for
-      # each place that it selects.
+      # each value that it selects.
       def []=(*selectors, value)
-        if selectors.none? { places?(_1) }
+        if selectors.none? { indices?(_1) }
           self[*selectors].copy!(value)
         else
           value = apply(:cast, as_source(value), dtype)
@@ -36,10 +36,10 @@ module Tannin
         copy!(choose(apply(:reshape, mask, mask.shape + ([1] * (ndim - mask.ndim))), value, self))
       end
 
-      # The selectors pick from the row-major places, which are then written.
+      # The selectors pick from the row-major indices, which are then written.
       def put(selectors, value)
-        places = apply(:arange, numel).reshape(shape)[*selectors]
-        reshape(-1).index_copy!(0, places, value.broadcast_to(places.shape))
+        indices = apply(:arange, numel).reshape(shape)[*selectors]
+        reshape(-1).index_copy!(0, indices, value.broadcast_to(indices.shape))
       end
 
       def become(result)

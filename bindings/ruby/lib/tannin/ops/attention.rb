@@ -27,7 +27,7 @@ module Tannin
       # @param causal [Boolean] hides later keys; the last query stands at the last key in use
       # @param mask as for {Norm#softmax}, and broadcast to +[.., heads, queries, keys]+
       # @param bias floats that broadcast likewise, and are added to the scores
-      # @param length how many keys are in use, as int32: one number, or one for each place along
+      # @param length how many keys are in use, as int32: one number, or one for each index along
       #   the axes before the heads. The rest of a cache is never read.
       # @param window [Integer, nil] a query sees only the keys that are less than this far from it
       def attention(key, value, scale: nil, causal: false, mask: nil, bias: nil, length: nil,

@@ -14,21 +14,21 @@ module Tannin
       end
 
       # +[.., channels, length]+ and +weight [filters, channels / groups, size]+ give
-      # +[.., filters, places]+, plus +bias [filters]+.
+      # +[.., filters, new length]+, plus +bias [filters]+.
       def conv1d(weight, bias: nil, stride: 1, padding: 0, dilation: 1, groups: 1)
         x, padding = padded(padding, weight, stride, dilation)
         apply(:conv1d, x, weight, bias, stride, padding, dilation, groups)
       end
 
       # +[.., channels, height, width]+ and +weight [filters, channels / groups, rows, columns]+
-      # give +[.., filters, places down, places across]+, plus +bias [filters]+.
+      # give +[.., filters, new height, new width]+, plus +bias [filters]+.
       def conv2d(weight, bias: nil, stride: 1, padding: 0, dilation: 1, groups: 1)
         x, padding = padded(padding, weight, stride, dilation)
         apply(:conv2d, x, weight, bias, stride, padding, dilation, groups)
       end
 
       # Every window of +[.., channels, height, width]+ as a column:
-      # +[.., channels * rows * columns, places]+.
+      # +[.., channels * rows * columns, windows]+.
       def im2col(kernel_size, stride: 1, padding: 0, dilation: 1)
         apply(:im2col, self, kernel_size, stride, padding, dilation)
       end

@@ -38,7 +38,7 @@ module Tannin
       # @return [Tensor] how many values lie in each of +bins+ equal parts from +min+ to +max+, as
       #   floats. If those are equal, the parts go from the least value to the greatest.
       def histc(bins: 100, min: 0, max: 0)
-        check_values("histc", "zeros(bins).index_add(0, places, ones)")
+        check_values("histc", "zeros(bins).index_add(0, indices, ones)")
         # A count has no gradient to lose.
         Native.histc(self, bins, min, max).placed(device)
       end

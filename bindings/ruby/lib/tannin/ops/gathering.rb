@@ -2,7 +2,7 @@
 
 module Tannin
   module Ops
-    # Selecting by lists of places in {Indexing#[]}.
+    # Selecting by lists of indices in {Indexing#[]}.
     module Gathering
       private
 
@@ -28,11 +28,11 @@ module Tannin
         picked.permute(axes.insert(dim, *axes.shift(axes.size - last)))
       end
 
-      def index_of(places, dim)
-        return check_index(places) unless places.is_a?(Array)
+      def index_of(indices, dim)
+        return check_index(indices) unless indices.is_a?(Array)
 
         lengths = shape
-        integers(places.map { check_place(_1, dim, lengths) % lengths[dim] })
+        integers(indices.map { check_bounds(_1, dim, lengths) % lengths[dim] })
       end
 
       def check_index(index)

@@ -5,7 +5,7 @@ require_relative "masking"
 
 module Tannin
   module Ops
-    # Ops that pick places. An +index+ is int32 data, and one that is negative or too large makes
+    # Ops that take indices. An +index+ is int32 data, and one that is negative or too large makes
     # the compute fail. Along axis 0 it may have any shape; along another it is read as a vector.
     module Indexing
       include Gathering
@@ -14,10 +14,10 @@ module Tannin
       # Takes one selector for each of the leading axes: an Integer, which drops its axis; a Range,
       # as for {Shape#slice}; or +true+, for all of it. +nil+ adds an axis. That gives a view.
       # A selector may instead be an int32 +index+ or an Array of Integers, which gathers those
-      # places as an embedding does. Integers count from the end if they are negative. Or it may be
+      # rows as an embedding does. Integers count from the end if they are negative. Or it may be
       # a bool mask, which selects where it is true: as an Array anywhere, and as a tensor outside
       # {Tannin.compile}. Indices on several axes broadcast against each other and pick one value
-      # for each of their places, as in PyTorch.
+      # for each of their elements, as in PyTorch.
       #
       # @example
       #   x[-1]                   # the last row
@@ -34,7 +34,7 @@ module Tannin
         dim ? masked(selectors, dim) : picked(selectors)
       end
 
-      # The places along +dim+ that +index+ names.
+      # The slices along +dim+ that +index+ names.
       def index_select(dim, index) = by_rows(:get_rows, dim, index)
 
       # From each row along +dim+, the values that the same row of +index+ names. The other axes of
@@ -46,15 +46,15 @@ module Tannin
         apply(:take_along, *transposed).transpose(dim, -1)
       end
 
-      # A copy, with each place of +source+ along +dim+ added where +index+ says. Repeats add up.
+      # A copy, with each slice of +source+ along +dim+ added where +index+ says. Repeats add up.
       def index_add(dim, index, source) = by_rows(:index_add, dim, index, source)
 
-      # Overwrites the places along +dim+ that +index+ names; of repeats, the last stays. It is a
+      # Overwrites the slices along +dim+ that +index+ names; of repeats, the last stays. It is a
       # write, like {Shape#copy!}, and its result is all of the receiver.
       def index_copy!(dim, index, source) = by_rows(:set_rows, dim, index, source)
 
-      # A copy, with each value of +src+, or one number, put at the place along +dim+ that +index+
-      # has for it. Of repeats, the last stays.
+      # A copy, with each value of +src+, or one number, put at the position along +dim+ that
+      # +index+ has for it. Of repeats, the last stays.
       def scatter(dim, index, src) = apply(:scatter, self, index, operand(src), dim)
 
       # As {scatter}, for values that are added there. Repeats add up.
@@ -69,7 +69,7 @@ module Tannin
       end
 
       def picked(selectors)
-        dims = selectors.each_index.select { places?(selectors[_1]) }
+        dims = selectors.each_index.select { indices?(selectors[_1]) }
         view = viewed(selectors)
         dims.empty? ? view : listed(view, selectors, dims)
       end
@@ -85,13 +85,13 @@ module Tannin
       # from the last, so that dropping an axis does not renumber those that are left to do.
       def viewed(selectors)
         integers, others = selectors.each_with_index.partition { |own, _| own.is_a?(Integer) }
-        view = integers.reverse.reduce(self) { |base, (place, dim)| view_along(base, dim, place) }
+        view = integers.reverse.reduce(self) { |base, (index, dim)| view_along(base, dim, index) }
         others.each_with_index.reduce(view) do |base, ((selector, _), dim)|
-          selector.equal?(true) || places?(selector) ? base : view_along(base, dim, selector)
+          selector.equal?(true) || indices?(selector) ? base : view_along(base, dim, selector)
         end
       end
 
-      def places?(selector) = selector.is_a?(Ops) || selector.is_a?(Array)
+      def indices?(selector) = selector.is_a?(Ops) || selector.is_a?(Array)
 
       def check_selectors(selectors)
         return if selectors.size <= shape.size
@@ -103,7 +103,7 @@ module Tannin
         case selector
         when Range, Enumerator::ArithmeticSequence then base.slice(selector, dim:)
         when Integer
-          check_place(selector, dim, shape)
+          check_bounds(selector, dim, shape)
           base.slice(selector..selector, dim:).unflatten(dim, [])
         else
           raise InvalidArgumentError, "cannot index by a value of class #{selector.class}; give " \
@@ -111,14 +111,14 @@ module Tannin
         end
       end
 
-      def check_place(place, dim, lengths)
-        unless place.is_a?(Integer)
-          raise InvalidArgumentError, "an Array of places holds a value of class " \
-                                      "#{place.class}; give Integers, or an int32 tensor"
+      def check_bounds(index, dim, lengths)
+        unless index.is_a?(Integer)
+          raise InvalidArgumentError, "an Array of indices holds a value of class " \
+                                      "#{index.class}; give Integers, or an int32 tensor"
         end
-        return place if place.between?(-lengths[dim], lengths[dim] - 1)
+        return index if index.between?(-lengths[dim], lengths[dim] - 1)
 
-        raise ShapeError, "index #{place} is outside axis #{dim} of shape #{lengths}; " \
+        raise ShapeError, "index #{index} is outside axis #{dim} of shape #{lengths}; " \
                           "keep it within #{-lengths[dim]}...#{lengths[dim]}"
       end
 

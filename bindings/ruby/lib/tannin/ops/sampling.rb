@@ -9,8 +9,8 @@ module Tannin
         apply(:bernoulli, self, Generator.native(generator))
       end
 
-      # From each row of weights, +num_samples+ int32 places, drawn in proportion to those.
-      # @param replacement [Boolean] whether a place can be drawn again
+      # From each row of weights, +num_samples+ int32 indices, drawn in proportion to those.
+      # @param replacement [Boolean] whether an index can be drawn again
       def multinomial(num_samples, replacement: false, generator: Tannin.default_generator)
         apply(:multinomial, self, num_samples, replacement, Generator.native(generator))
       end

@@ -21,7 +21,7 @@ module Tannin
         raise ShapeError, "t is for a matrix, not shape #{shape}; name two axes with transpose"
       end
 
-      # A view of +range+ along +dim+. Negative places count from the end, and a range that leaves
+      # A view of +range+ along +dim+. Negative indices count from the end, and a range that leaves
       # the axis is an error.
       # @param range [Range, Enumerator::ArithmeticSequence] such as +1..+ or +(0...8).step(2)+
       def slice(range, dim: 0)
@@ -49,9 +49,9 @@ module Tannin
       # A copy in reverse order along +dims+, by default all.
       def flip(*axes, dims: nil) = apply(:flip, self, Ops.dim((unsplat(axes) if axes.any?), dims))
 
-      # A copy with more places.
+      # A copy with padding.
       # @param pad [Array<Integer>] how many go before and after, for the last axis first. Constant
-      #   padding cuts places off where these are negative.
+      #   padding cuts values off where these are negative.
       # @param mode [Symbol] +:constant+, +:reflect+, +:replicate+ or +:circular+
       # @param value [Numeric, nil] that of constant padding, by default 0
       def pad(pad, mode: :constant, value: nil) = apply(:pad, self, operand(value), pad, mode)

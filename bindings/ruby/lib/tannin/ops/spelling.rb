@@ -49,7 +49,7 @@ module Tannin
         split(Native.chunk_sizes(size(Ops.dim(axis, dim, 0)), chunks), axis, dim:)
       end
 
-      # @return [Array] a view of each place along +dim+, without that axis
+      # @return [Array] a view of each index along +dim+, without that axis
       def unbind(axis = nil, dim: nil)
         dim = Ops.dim(axis, dim, 0)
         Array.new(size(dim)) { slice(_1.._1, dim:).unflatten(dim, []) }

@@ -17,7 +17,7 @@ module Tannin
         # @return [Array<Float>] the rate that each group began with
         attr_reader :base_lrs
 
-        # The block gives a group's rate from its first one, the count, and the group's place.
+        # The block gives a group's rate from its first one, the count, and the group's index.
         # @api private
         def initialize(optimizer, &rate)
           Trace.forbid("making a scheduler")
@@ -141,9 +141,9 @@ module Tannin
       class SequentialLR < Base
         def initialize(optimizer, parts = nil, counts = nil, schedulers: parts, milestones: counts)
           check(optimizer, schedulers, milestones)
-          turns = schedulers.map { _1.rate }.zip([0, *milestones]) # rubocop:disable Style/SymbolProc
+          phases = schedulers.map { _1.rate }.zip([0, *milestones]) # rubocop:disable Style/SymbolProc
           super(optimizer) do |base, count, group|
-            own, start = turns.reverse_each.find { |_, first| first <= count }
+            own, start = phases.reverse_each.find { |_, first| first <= count }
             own.call(base, count - start, group)
           end
         end

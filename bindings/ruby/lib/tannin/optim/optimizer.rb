@@ -27,8 +27,8 @@ module Tannin
         Trace.forbid("making an optimizer")
         groups = ParamGroup.settings(parameters, defaults)
         @weights = Weights.join(groups.map { _1[:params] })
-        spared = @weights.places(no_decay || [], "no_decay")
-        @native = Native::Optimizer.new(groups.map { native_group(rule, _1) }, max_norm, spared)
+        undecayed = @weights.indices(no_decay || [], "no_decay")
+        @native = Native::Optimizer.new(groups.map { native_group(rule, _1) }, max_norm, undecayed)
         @param_groups = Array.new(groups.size) { ParamGroup.new(native, _1, groups[_1]) }.freeze
       end
 
@@ -123,7 +123,7 @@ module Tannin
       def add(op, absent, *operands)
         Trace.forbid("training a session's weights") if @weights.nodes?
         Trace.current&.keep(self)
-        own = native.with_frozen(@weights.frozen_places | absent)
+        own = native.with_frozen(@weights.frozen_indices | absent)
         # A traced loss knows whether its block is still running.
         base = operands.grep(Ops).first || @weights.list.first
         node = base.__send__(:apply, op, own, @weights.list, *operands)

@@ -10,22 +10,22 @@ module Tannin
       def self.settings(given, defaults)
         return [defaults.merge(params: given)] unless given.is_a?(Array) && given.any?(Hash)
 
-        given.map.with_index { |group, place| defaults.merge(checked(group, place, defaults.keys)) }
+        given.map.with_index { |group, index| defaults.merge(checked(group, index, defaults.keys)) }
       end
 
-      def self.checked(group, place, known)
+      def self.checked(group, index, known)
         own = group.transform_keys { _1.to_s.to_sym } if group.is_a?(Hash)
         return own if own && own.keys - known == [:params]
 
-        raise InvalidArgumentError, "parameter group #{place} must be a Hash with params: and " \
+        raise InvalidArgumentError, "parameter group #{index} must be a Hash with params: and " \
                                     "any of #{known}; it #{own ? "has #{own.keys}" : "is no Hash"}"
       end
       private_class_method :checked
 
       # @api private
-      def initialize(native, place, settings)
+      def initialize(native, index, settings)
         @native = native
-        @place = place
+        @index = index
         @settings = settings.merge(params: Gradients.items(settings[:params]).dup.freeze).freeze
       end
 
@@ -35,13 +35,13 @@ module Tannin
       # @return [Float] the learning rate, which is kept as a float32
       def lr
         Trace.forbid("reading lr")
-        @native.rates[@place]
+        @native.rates[@index]
       end
 
       # Sets this group's learning rate. It is data, so it needs no new trace.
       def lr=(lr)
         Trace.forbid("lr=")
-        @native.set_rates(@native.rates.tap { _1[@place] = lr })
+        @native.set_rates(@native.rates.tap { _1[@index] = lr })
       end
 
       # @return [Hash{Symbol => Object}] the settings and the +:params+
@@ -60,7 +60,7 @@ module Tannin
         self.lr = value
       end
 
-      def inspect = "#<#{self.class} of #{params.size} parameters, lr: #{@native.rates[@place]}>"
+      def inspect = "#<#{self.class} of #{params.size} parameters, lr: #{@native.rates[@index]}>"
     end
   end
 end

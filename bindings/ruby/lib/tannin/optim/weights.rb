@@ -16,26 +16,26 @@ module Tannin
       def initialize(group)
         @list = Gradients.list(group, "parameters").dup.freeze
         @names = group.keys if group.is_a?(Hash)
-        @places = list.each_with_index.reverse_each.to_h
+        @indices = list.each_with_index.reverse_each.to_h
         check_kinds unless nodes?
-        list.each_with_index { |weight, place| check(weight, place) }
+        list.each_with_index { |weight, index| check(weight, index) }
       end
 
       # The key that one was given under, if any.
-      def name_of(weight) = @names&.fetch(@places[weight]).to_s
+      def name_of(weight) = @names&.fetch(@indices[weight]).to_s
 
       def nodes? = list.all?(Session::Node)
 
-      # The places of some of them. Those that are not among them are an error.
-      def places(group, name)
+      # The indices of some of them. Those that are not among them are an error.
+      def indices(group, name)
         Gradients.items(group).map do |item|
-          @places[item] ||
+          @indices[item] ||
             raise(InvalidArgumentError, "#{name} has #{Native.describe(item)} that is not among " \
                                         "the parameters; give an Array of some of them")
         end
       end
 
-      def frozen_places = nodes? ? [] : list.each_index.reject { list[_1].requires_grad? }
+      def frozen_indices = nodes? ? [] : list.each_index.reject { list[_1].requires_grad? }
 
       # One gradient or +nil+ for each weight, in order.
       def align(gradients)
@@ -50,23 +50,23 @@ module Tannin
 
       private
 
-      def label(place) = "parameter #{(@names ? @names[place] : place).inspect}"
+      def label(index) = "parameter #{(@names ? @names[index] : index).inspect}"
 
       def check_kinds
-        return unless (place = list.index { !_1.is_a?(Parameter) })
+        return unless (index = list.index { !_1.is_a?(Parameter) })
 
-        raise InvalidArgumentError, "#{label(place)} is a #{list[place].class}; make each with " \
+        raise InvalidArgumentError, "#{label(index)} is a #{list[index].class}; make each with " \
                                     "Tannin.parameter, or else each with Session#weight"
       end
 
-      def check(weight, place)
+      def check(weight, index)
         unless weight.dtype == :float32
-          raise DTypeError, "#{label(place)} is #{weight.dtype}; train float32 ones, and leave " \
+          raise DTypeError, "#{label(index)} is #{weight.dtype}; train float32 ones, and leave " \
                             "the others out"
         end
-        return if @places[weight] == place
+        return if @indices[weight] == index
 
-        raise InvalidArgumentError, "#{label(place)} is also #{label(@places[weight])}; give " \
+        raise InvalidArgumentError, "#{label(index)} is also #{label(@indices[weight])}; give " \
                                     "each once"
       end
 

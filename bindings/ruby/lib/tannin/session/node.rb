@@ -2,7 +2,7 @@
 
 module Tannin
   class Session
-    # A place in a session's graph. Its {Ops} add nodes; {Session#download} gives its value.
+    # A node of a session's graph. Its {Ops} add nodes; {Session#download} gives its value.
     class Node
       include Ops
 
@@ -39,7 +39,7 @@ module Tannin
         @name = name&.to_s
       end
 
-      # Whether the two are the same place in one graph; {eq} compares values.
+      # Whether the two are the same node of one graph; {eq} compares values.
       def ==(other) = other.is_a?(Node) && id.eql?(Node.id_of(other))
       alias eql? ==
 

@@ -23,7 +23,7 @@ module Tannin
 
     # The values that fit on a screen, in aligned rows.
     class Excerpt
-      # How many places to show at each end of an axis: of a small tensor, or by the number of axes.
+      # How many values to show at each end of an axis: of a small tensor, or by the number of axes.
       SMALL = 100
       SMALL_EDGE = 5
       EDGES = Hash.new(1).merge(1 => 3, 2 => 3, 3 => 2).freeze
@@ -31,7 +31,7 @@ module Tannin
       def initialize(tensor)
         edge = tensor.numel > SMALL ? EDGES[tensor.ndim] : SMALL_EDGE
         @axes = tensor.shape.map { shown(_1, edge) }
-        @cells = Native.take(tensor, places(tensor.shape)).to_a.map { text(_1) }
+        @cells = Native.take(tensor, offsets(tensor.shape)).to_a.map { text(_1) }
         @width = @cells.map(&:size).max
       end
 
@@ -44,9 +44,9 @@ module Tannin
         length > 2 * edge ? [*0...edge, nil, *(length - edge)...length] : [*0...length]
       end
 
-      def places(shape)
+      def offsets(shape)
         shape.zip(@axes).reduce([0]) do |outer, (length, indices)|
-          outer.product(indices.compact).map { |place, index| (place * length) + index }
+          outer.product(indices.compact).map { |offset, index| (offset * length) + index }
         end
       end
 

@@ -11,7 +11,7 @@ module Tannin
 
       def initialize(used)
         @parents = {}.compare_by_identity
-        @places = {}.compare_by_identity
+        @owners = {}.compare_by_identity
         Members.all_modules.each { explore(_1) unless @parents.key?(_1) }
         @found = {}.compare_by_identity
         until used.empty?
@@ -35,7 +35,7 @@ module Tannin
       # A tensor's dotted name in the outermost module that holds it, if any does. A member may
       # lead back to a module that it is inside of.
       def name_of(item, below = [])
-        holder, name = @places[item]
+        holder, name = @owners[item]
         return if holder.nil? || below.any? { _1.equal?(holder) }
 
         [name_of(holder, [*below, item]), name].compact.join(".")
@@ -48,7 +48,7 @@ module Tannin
         pending = [root]
         while (holder = pending.pop)
           Members.parts(holder).each do |name, part|
-            @places[part] ||= [holder, name]
+            @owners[part] ||= [holder, name]
             pending << part unless @parents.key?(part)
             (@parents[part] ||= []) << holder
           end
