@@ -1,6 +1,6 @@
 //! The transposed convolution: a product of the filters with each pixel, added into its window.
 
-use super::{check_floats, column, describe, resized, small, with_length};
+use super::{check_floats, column, describe, resized, to_i32, with_length};
 use crate::error::{Result, ensure};
 use crate::graph::{Fit, Op, Sliding};
 use crate::session::{Session, Tensor};
@@ -38,7 +38,7 @@ pub fn conv_transpose2d(
         Argument,
         "output_padding is {output_padding:?} and the stride {stride:?}; keep it below the stride"
     );
-    let plane = |name, [a, b]: [usize; 2]| Ok([small(name, a)? as u32, small(name, b)? as u32]);
+    let plane = |name, [a, b]: [usize; 2]| Ok([to_i32(name, a)? as u32, to_i32(name, b)? as u32]);
     let kernel = plane("a kernel's size", [shape[2], shape[3]])?;
     let sliding = Sliding {
         stride: plane("the stride", stride)?,

@@ -1,10 +1,9 @@
 //! Ops that take int32 indices as data.
 
-use super::{describe, length_of, measure, positions, resized, swap_last};
+use super::{check_indices, describe, length_of, measure, positions, resized, swap_last};
 use crate::error::{Result, ensure};
 use crate::graph::{Axis, Fit, Op};
 use crate::session::{Session, Tensor};
-use crate::tensor::DType;
 
 pub fn one_hot(s: &mut Session, x: Tensor, classes: usize) -> Result<Tensor> {
     let index = check_indices(s, x).and_then(|()| s.unsqueeze(x, -1))?;
@@ -71,12 +70,6 @@ fn scatter_by(
     }
     let [x, index, src] = [x, index, src].map(|x| swap_last(s, x, axis));
     s.apply(op, [x?, index?, src?]).and_then(|rows| swap_last(s, rows, axis))
-}
-
-fn check_indices(s: &mut Session, x: Tensor) -> Result<()> {
-    let dtype = s.dtype(x)?;
-    ensure!(dtype == DType::I32, DType, "{} holds {dtype}; give int32 indices", describe(s, x)?);
-    Ok(())
 }
 
 impl Session {

@@ -1,6 +1,6 @@
 //! Ops that take or give a list of tensors, or that take none, and so have no row in the table.
 
-use super::{describe, measure, positions, small};
+use super::{describe, measure, positions, to_i32};
 use crate::error::{Result, ensure};
 use crate::fallible;
 use crate::session::{Session, Tensor};
@@ -70,7 +70,7 @@ impl Session {
     /// The int32 vector of the `count` integers from 0.
     pub fn arange(&mut self, count: usize) -> Result<Tensor> {
         self.composing("arange", |s| {
-            let zero = small("the count", count).and_then(|_| s.scalar(0))?;
+            let zero = to_i32("the count", count).and_then(|_| s.scalar(0))?;
             s.broadcast_to(zero, &[count]).and_then(|model| positions(s, model, 0))
         })
     }

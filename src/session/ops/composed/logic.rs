@@ -1,7 +1,7 @@
 //! Ops that give bool.
 
-use super::with;
-use crate::error::{Result, ensure};
+use super::{check_bool, with};
+use crate::error::Result;
 use crate::graph::{Binary, Op};
 use crate::session::{Session, Tensor};
 use crate::tensor::DType;
@@ -54,11 +54,4 @@ fn count_against_zero(
 fn logical(s: &mut Session, op: Binary, operands: [Tensor; 2]) -> Result<Tensor> {
     operands.iter().try_for_each(|&x| check_bool(s, x))?;
     s.apply(Op::Binary(op), operands)
-}
-
-/// On integers, other libraries' `&` and `~` work bit by bit, so neither meaning is assumed.
-pub fn check_bool(s: &mut Session, x: Tensor) -> Result<()> {
-    let (dtype, label) = (s.dtype(x)?, s.graph[s.node(x)?].label());
-    ensure!(dtype == DType::Bool, DType, "{label} holds {dtype}; compare it, or cast it to bool");
-    Ok(())
 }

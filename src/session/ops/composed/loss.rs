@@ -1,6 +1,6 @@
 //! Losses. Their arithmetic and their defaults are PyTorch's.
 
-use super::{check_axes, length_of, ones_along, with};
+use super::{check_axes, check_floats, length_of, ones_along, with};
 use crate::error::{Result, ensure};
 use crate::graph::{Binary, Op};
 use crate::session::{LossReduction, Session, Tensor};
@@ -128,10 +128,4 @@ fn difference(s: &mut Session, x: Tensor, target: Tensor) -> Result<Tensor> {
 /// against `[n, 1]` is a common way to train on nonsense.
 fn paired(s: &mut Session, x: Tensor, target: Tensor) -> Result<Tensor> {
     check_floats(s, x).and_then(|()| s.shaped_like(target, x))
-}
-
-pub fn check_floats(s: &mut Session, x: Tensor) -> Result<()> {
-    let (dtype, label) = (s.dtype(x)?, s.graph[s.node(x)?].label());
-    ensure!(dtype.is_float(), DType, "{label} holds {dtype}; cast it to float32");
-    Ok(())
 }

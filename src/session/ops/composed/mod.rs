@@ -1,6 +1,7 @@
 //! The op table's composed rows. Each is a function here, made of other ops, and so has its gradient
 //! and every back end for nothing.
 
+mod checks;
 mod conv;
 mod einsum;
 mod elementwise;
@@ -17,6 +18,7 @@ mod reduce;
 mod resample;
 mod shape;
 
+use checks::{check_axes, check_bool, check_floats, check_indices, describe, to_i32};
 pub(super) use conv::*;
 pub(super) use elementwise::*;
 pub(super) use indexing::*;
@@ -56,24 +58,11 @@ fn with(s: &mut Session, op: Binary, x: Tensor, number: impl Into<Number>) -> Re
     s.scalar(number).and_then(|number| s.apply(Op::Binary(op), [x, number]))
 }
 
-/// So that a refusal names the caller's tensor, and not a node on the way.
-fn check_axes(s: &mut Session, x: Tensor, axes: &[isize]) -> Result<()> {
-    // Asking for the type settles any resize.
-    let id = s.dtype(x).and_then(|_| s.node(x))?;
-    axes.iter().try_for_each(|&axis| s.graph.check_axis(id, axis))
-}
-
 /// The position of `axis` in `x`, and the length that it has now.
 fn measure(s: &mut Session, x: Tensor, axis: isize) -> Result<(usize, usize)> {
     let shape = check_axes(s, x, &[axis]).and_then(|()| s.shape(x))?;
     let position = Axis::new(axis)?.index(shape.len());
     Ok((position, shape[position]))
-}
-
-/// How a message names `x`: its label and its shape.
-fn describe(s: &mut Session, x: Tensor) -> Result<String> {
-    let shape = s.shape(x)?;
-    Ok(format!("{} {shape}", s.graph[s.node(x)?].label()))
 }
 
 /// One `value` in the shape of `model`, but with a length that is multiplied and then added to.

@@ -1,7 +1,7 @@
 //! Random ops beyond the plain distributions. Each run draws new values, and so advances the
 //! generator.
 
-use super::{check_floats, describe, fixed, small, with, with_length};
+use super::{check_floats, describe, fixed, to_i32, with, with_length};
 use crate::error::{Result, ensure};
 use crate::graph::{Binary, Op, Requirement};
 use crate::session::{Generator, Session, Tensor};
@@ -35,15 +35,18 @@ pub fn multinomial(
     ensure!(
         needed <= n,
         Shape,
-        "the rows of {} have too few places; ask for fewer samples, or for replacement",
+        "the rows of {} have too few values; ask for fewer samples, or for replacement",
         describe(s, x)?
     );
     let (finite, not_negative) = (s.isfinite(x)?, with(s, Binary::Ge, x, 0.0)?);
     let is_weight = s.logical_and(finite, not_negative)?;
     let possible = with(s, Binary::Gt, x, 0.0).and_then(|above| s.sum(above, &[-1], true))?;
-    let enough = with(s, Binary::Ge, possible, small("the number of samples", needed)?)?;
-    let drawn =
-        if replacement { search(s, x, [n, samples], from) } else { race(s, x, samples, from) }?;
+    let enough = with(s, Binary::Ge, possible, to_i32("the number of samples", needed)?)?;
+    let drawn = if replacement {
+        search(s, x, [n, samples], from)
+    } else {
+        gumbel_top_k(s, x, samples, from)
+    }?;
     let drawn = provided(s, drawn, is_weight, Requirement::Weights)?;
     provided(s, drawn, enough, Requirement::EnoughWeights)
 }
@@ -75,14 +78,19 @@ fn like(s: &mut Session, of: Distribution, x: Tensor, from: &Generator) -> Resul
     s.spread_zeros(x).and_then(|model| s.draw(Op::Random(of), model, from))
 }
 
-/// Each position waits an exponential time at the rate of its weight, and the first to come are drawn.
-fn race(s: &mut Session, weights: Tensor, samples: usize, from: &Generator) -> Result<Tensor> {
-    // Half a step keeps a chance of 0 from a wait without end, which would tie with a weight of 0.
+/// Sampling without replacement: the greatest log-weights, once Gumbel noise has been added to each.
+fn gumbel_top_k(
+    s: &mut Session,
+    weights: Tensor,
+    samples: usize,
+    from: &Generator,
+) -> Result<Tensor> {
+    // Half a step keeps a draw of 0 from giving minus infinity, which would tie with a weight of 0.
     let chances =
         s.rand_like(weights, from).and_then(|x| with(s, Binary::Maximum, x, f32::EPSILON / 4.0))?;
-    let waits = s.log(chances).and_then(|x| s.neg(x)).and_then(|x| s.log(x))?;
-    let speeds = s.log(weights).and_then(|rates| s.sub(rates, waits))?;
-    s.apply(Op::TopK(samples), [speeds])
+    let noise = s.log(chances).and_then(|x| s.neg(x)).and_then(|x| s.log(x))?;
+    let scores = s.log(weights).and_then(|logs| s.sub(logs, noise))?;
+    s.apply(Op::TopK(samples), [scores])
 }
 
 /// A binary search for how many of the running sums lie at or below a random share of the total.
@@ -97,7 +105,7 @@ fn search(
     let (total, model) = (s.slice(sums, -1, -1..)?, with_length(s, weights, -1, samples)?);
     let targets = s.rand_like(model, from).and_then(|shares| s.mul(shares, total))?;
     let mut found = s.scalar(0).and_then(|zero| s.everywhere(zero, model))?;
-    let last = small("a row's length", n)? - 1;
+    let last = to_i32("a row's length", n)? - 1;
     for step in (0..=n.ilog2()).rev().map(|power| 1 << power) {
         let probe = with(s, Binary::Add, found, step - 1)
             .and_then(|x| with(s, Binary::Minimum, x, last))?;

@@ -1,6 +1,8 @@
 //! Ops that copy the positions of a tensor into another order, or among new ones.
 
-use super::{describe, fixed, length_of, measure, pick, positions, resized, with, with_length};
+use super::{
+    describe, fixed, length_of, measure, pick, positions, resized, to_i32, with, with_length,
+};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Axes, Binary, Fit};
 use crate::session::{Session, Tensor};
@@ -83,7 +85,7 @@ pub fn roll(s: &mut Session, x: Tensor, shifts: &[isize], axes: &[isize]) -> Res
     }
     shifts.iter().zip(axes).try_fold(x, |x, (&shift, &axis)| {
         let (own, length) = (positions(s, x, axis)?, length_of(s, x, axis)?);
-        let moved = with(s, Binary::Sub, own, small("a shift", shift)?)?;
+        let moved = with(s, Binary::Sub, own, to_i32("a shift", shift)?)?;
         s.remainder(moved, length).and_then(|sources| pick(s, x, axis, sources))
     })
 }
@@ -154,14 +156,14 @@ fn pad_from_inside(
     ensure!(
         sides.iter().all(|side| (0..=most).contains(side)),
         Shape,
-        "axis {axis} of {} cannot be padded by {sides:?} from its own places; stay within 0..={most}",
+        "axis {axis} of {} cannot be padded by {sides:?} from its own values; stay within 0..={most}",
         describe(s, x)?
     );
     let (zero, length) = (s.scalar(0)?, length_of(s, x, axis)?);
     let last = with(s, Binary::Sub, length, 1)?;
     let all = resized(s, zero, x, axis, (1, sides[0] + sides[1]))
         .and_then(|model| positions(s, model, axis))?;
-    let own = with(s, Binary::Sub, all, small("a padding", sides[0])?)?;
+    let own = with(s, Binary::Sub, all, to_i32("a padding", sides[0])?)?;
     let sources = match mode {
         Padding::Reflect => {
             let from_last = s.abs(own).and_then(|own| s.sub(last, own)).and_then(|x| s.abs(x))?;
@@ -198,9 +200,4 @@ pub fn diag(s: &mut Session, x: Tensor, diagonal: i32) -> Result<Tensor> {
 fn unshared(s: &mut Session, y: Tensor, x: Tensor) -> Result<Tensor> {
     let is_view = s.graph.base(s.node(y)?) == s.graph.base(s.node(x)?);
     if is_view { s.dtype(y).and_then(|dtype| s.cast(y, dtype)) } else { Ok(y) }
-}
-
-/// A setting that is to become an int32.
-pub fn small(name: &str, value: impl TryInto<i32> + Copy + std::fmt::Display) -> Result<i32> {
-    value.try_into().map_err(|_| error!(Argument, "{name} is {value}; stay within int32"))
 }

@@ -1,7 +1,7 @@
 //! Ops that resample an image, one axis at a time. They rely on its height and width, so a resize
 //! of those is a conflict.
 
-use super::{check_axes, check_floats, column, describe, fixed, small, with};
+use super::{check_axes, check_floats, column, describe, fixed, to_i32, with};
 use crate::error::{Result, ensure};
 use crate::graph::Binary::{Add, Maximum, Minimum, Mul, Sub};
 use crate::session::{Session, Tensor};
@@ -58,9 +58,9 @@ pub fn interpolate(
         ensure!(
             m >= 1.0,
             Argument,
-            "{n} places would become {m}; give a greater size or scale_factor"
+            "a length of {n} would become {m}; give a greater size or scale_factor"
         );
-        let m = small("a size", m as usize)? as usize;
+        let m = to_i32("a size", m as usize)? as usize;
         let step = match factor {
             _ if align_corners => (n - 1) as f32 / (m - 1).max(1) as f32,
             Some(factor) => factor.recip() as f32,
@@ -126,7 +126,7 @@ fn sample(
     let half = if align_corners || mode == Interpolation::Nearest { 0.0 } else { 0.5 };
     let centres = s.arange(m).and_then(|positions| with(s, Add, positions, half))?;
     let mut at = with(s, Mul, centres, step)?;
-    let last = small("a length", n - 1)?;
+    let last = to_i32("a length", n - 1)?;
     let row = |s: &mut Session, position: Tensor| {
         let position =
             s.cast(position, DType::I32).and_then(|position| with(s, Maximum, position, 0))?;
@@ -165,7 +165,7 @@ fn sample(
 /// The means of `m` windows on `n` rows. Window `i` has every row that the stretch from `i * n / m`
 /// to `(i + 1) * n / m` touches.
 fn window_means(s: &mut Session, rows: Tensor, [n, m]: [usize; 2]) -> Result<Tensor> {
-    let (length, windows) = (small("a length", n)?, s.scalar(small("a size", m)?)?);
+    let (length, windows) = (to_i32("a length", n)?, s.scalar(to_i32("a size", m)?)?);
     let scaled = s.arange(m).and_then(|positions| with(s, Mul, positions, length))?;
     let starts = s.floor_divide(scaled, windows)?;
     let ends = with(s, Add, scaled, length - 1).and_then(|last| s.floor_divide(last, windows))?;

@@ -56,7 +56,7 @@ pub fn narrow(
     ensure!(
         start >= -own && end <= if start < 0 { 0 } else { own },
         Shape,
-        "{length} places from {start} leave axis {axis} of {}; keep them inside it",
+        "{length} positions from {start} leave axis {axis} of {}; keep them inside it",
         describe(s, x)?
     );
     if start < 0 && end == 0 { s.slice(x, axis, start..) } else { s.slice(x, axis, start..end) }
