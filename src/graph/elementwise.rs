@@ -1,11 +1,9 @@
 //! Shape rules of elementwise ops.
 
-use arrayvec::ArrayVec;
-
 use super::rules::{Operand, floats};
 use super::{Binary, Real, Unary};
 use crate::error::{Result, ensure, error};
-use crate::tensor::{DType, MAX_RANK, Shape, TensorType};
+use crate::tensor::{DType, Shape, TensorType};
 
 pub(super) fn unary(op: Unary, x: &Operand) -> Result<TensorType> {
     if !matches!(op, Unary::Neg | Unary::Abs) {
@@ -66,27 +64,18 @@ pub(super) fn promoted(a: DType, b: DType) -> DType {
     }
 }
 
-/// NumPy's rule, on axes of `a` and `b`: they pair off from the last, and a length of 1 stretches
-/// to its partner's.
+/// [`Shape::broadcast`] of `left` and `right`, which are axes of `a` and `b`.
 pub(super) fn broadcast(
     left: &[usize],
     right: &[usize],
     a: &Operand,
     b: &Operand,
 ) -> Result<Shape> {
-    let mut lengths = ArrayVec::<_, MAX_RANK>::new();
-    for back in (0..left.len().max(right.len())).rev() {
-        lengths.push(match [left, right].map(|s| s.iter().rev().nth(back).copied().unwrap_or(1)) {
-            [1, length] | [length, 1] => length,
-            [x, y] if x == y => x,
-            _ => {
-                return Err(error!(
-                    Shape,
-                    "cannot broadcast {a} against {b}; counting from the end of {left:?} and \
-                     {right:?}, make each pair of lengths equal or one of them 1"
-                ));
-            }
-        });
-    }
-    Shape::new(&lengths)
+    Shape::broadcast(left, right).ok_or_else(|| {
+        error!(
+            Shape,
+            "cannot broadcast {a} against {b}; counting from the end of {left:?} and \
+             {right:?}, make each pair of lengths equal or one of them 1"
+        )
+    })?
 }

@@ -57,6 +57,21 @@ impl Shape {
         Self::new(&lengths)
     }
 
+    /// NumPy's broadcasting: axes pair off from the last, and a length of 1 stretches to its
+    /// partner's. It gives `None` if a pair differs otherwise.
+    pub(crate) fn broadcast(left: &[usize], right: &[usize]) -> Option<Result<Self>> {
+        let mut lengths = ArrayVec::<_, MAX_RANK>::new();
+        for back in (0..left.len().max(right.len())).rev() {
+            let pair = [left, right].map(|own| own.iter().rev().nth(back).copied().unwrap_or(1));
+            lengths.push(match pair {
+                [1, length] | [length, 1] => length,
+                [length, other] if length == other => length,
+                _ => return None,
+            });
+        }
+        Some(Self::new(&lengths))
+    }
+
     /// This shape with one length changed.
     pub(crate) fn with_length(&self, axis: usize, length: usize) -> Result<Self> {
         Self::from_parts(&[&self[..axis], &[length], &self[axis + 1..]])
@@ -80,7 +95,7 @@ impl Shape {
         }
     }
 
-    /// The length of the axis `back` places before the last; a missing axis has length 1.
+    /// The length of the axis that is `back` from the last; a missing axis has length 1.
     pub(crate) fn length_from_end(&self, back: usize) -> usize {
         self.iter().rev().nth(back).copied().unwrap_or(1)
     }

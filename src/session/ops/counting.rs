@@ -135,16 +135,13 @@ impl Array {
 }
 
 fn broadcast(own: Shape, mask: Shape) -> Result<Shape> {
-    let length = |back| match [own, mask].map(|shape| shape.length_from_end(back)) {
-        [1, length] | [length, 1] => Ok(length),
-        [length, other] if length == other => Ok(length),
-        _ => Err(error!(
+    Shape::broadcast(&own, &mask).ok_or_else(|| {
+        error!(
             Shape,
             "masked_select: cannot broadcast {own} against the mask's {mask}; counting from the \
              end, make each pair of lengths equal or one of them 1"
-        )),
-    };
-    Shape::new(&(0..own.len().max(mask.len())).rev().map(length).collect::<Result<Vec<_>>>()?)
+        )
+    })?
 }
 
 fn check_countable(op: &str, shape: Shape) -> Result<()> {
