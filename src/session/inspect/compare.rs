@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::ControlFlow;
 
-use super::rehearsal::Stepper;
+use super::dry_run::Stepper;
 use super::text;
 use crate::backend::memory::Array;
 use crate::backend::registry;
@@ -45,7 +45,7 @@ impl Session {
     ) -> Result<()> {
         let (own, other) = (self.backend.clone(), registry::find(backend)?.backend()?);
         let traced = self.trace_plan(plan.into())?;
-        let [own, other] = self.rehearsals(&traced, [&*own, &*other], true)?;
+        let [own, other] = self.dry_runs(&traced, [&*own, &*other], true)?;
         let (key, owners) = traced;
 
         own.run(&self.graph, |own| {
@@ -103,7 +103,7 @@ impl Session {
             Some(_) => squares / energy,
         };
         let (node, description) = (&self.graph[id], text::description(&self.graph, id));
-        let (tensor, op) = (self.tensor_handle(node.serial), node.kind());
+        let (tensor, op) = (self.handle_of(id), node.kind());
         Ok(Comparison { tensor, op, description, own, other, error, worst: worst.1 })
     }
 }

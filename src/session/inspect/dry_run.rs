@@ -12,13 +12,13 @@ use crate::session::Session;
 use crate::session::run::{Route, blame, execute};
 use crate::session::store::Store;
 
-pub struct Rehearsal {
+pub struct DryRun {
     store: Store,
     route: Route,
     executable: Executable,
 }
 
-/// A rehearsal that is under way.
+/// A dry run that is under way.
 pub struct Stepper<'a, 'b> {
     graph: &'a Graph,
     owners: &'a [NodeId],
@@ -30,12 +30,12 @@ pub struct Stepper<'a, 'b> {
 impl Session {
     /// One for each back end, all on the data of one moment. Every value that the plan computes is
     /// stored, and can be read just after its step.
-    pub(super) fn rehearsals<const N: usize>(
+    pub(super) fn dry_runs<const N: usize>(
         &mut self,
         (key, owners): &(GraphKey, Vec<NodeId>),
         backends: [&dyn Backend; N],
         fuse: bool,
-    ) -> Result<[Rehearsal; N]> {
+    ) -> Result<[DryRun; N]> {
         let options = Options { fuse, store_all: true, ..self.options };
         let mut all = ArrayVec::<_, N>::new();
         for backend in backends {
@@ -43,23 +43,23 @@ impl Session {
             let mut store = Store::new(backend.buffer_type());
             store.follow(&self.graph)?;
             let route = Route::new(owners.clone(), Vec::new(), &executable, &store)?;
-            all.push(Rehearsal { store, route, executable });
+            all.push(DryRun { store, route, executable });
         }
 
         let locks = self.lock_together(owners.iter().copied(), [].into_iter(), Access::Read)?;
         for (node, bytes) in all[0].route.reads.clone() {
             if self.store.is_filled(node) {
                 let copy = self.copy_locked(node, &locks)?.bytes()?;
-                for Rehearsal { store, .. } in &mut all {
+                for DryRun { store, .. } in &mut all {
                     store.write(node, bytes, |memory, _| memory.set(0, &copy))?;
                 }
             }
         }
-        all.into_inner().map_err(|_| error!(Internal, "a back end has no rehearsal"))
+        all.into_inner().map_err(|_| error!(Internal, "a back end has no dry run"))
     }
 }
 
-impl Rehearsal {
+impl DryRun {
     pub fn run<R>(mut self, graph: &Graph, direct: impl FnOnce(Stepper) -> Result<R>) -> Result<R> {
         let owners = &self.route.owners;
         execute(

@@ -3,9 +3,9 @@
 
 mod compare;
 mod dot;
+mod dry_run;
 mod non_finite;
 mod profile;
-mod rehearsal;
 mod summary;
 mod text;
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::rehearsal::Stepper;
+use super::dry_run::Stepper;
 use super::text;
 use crate::error::Result;
 use crate::graph::Op;
@@ -38,8 +38,8 @@ impl Session {
         plan: impl Into<Option<PlanId>>,
     ) -> Result<Option<NonFinite>> {
         let (traced, backend) = (self.trace_plan(plan.into())?, self.backend.clone());
-        let [rehearsal] = self.rehearsals(&traced, [&*backend], false)?;
-        rehearsal.run(&self.graph, |mut stepper| {
+        let [dry_run] = self.dry_runs(&traced, [&*backend], false)?;
+        dry_run.run(&self.graph, |mut stepper| {
             while let Some(step) = stepper.upcoming()? {
                 if let Some(found) = self.run_and_examine(&mut stepper, step)? {
                     return Ok(Some(found));
@@ -77,7 +77,7 @@ impl Session {
         });
         let id = stepper.node(step.result);
         Ok(found.map(|(index, value)| NonFinite {
-            tensor: self.tensor_handle(self.graph[id].serial),
+            tensor: self.handle_of(id),
             op: self.graph[id].kind(),
             description: text::description(&self.graph, id),
             position: text::position(&stepper.bindings.tables.values[step.result].ty.shape, index),

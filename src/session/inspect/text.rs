@@ -1,7 +1,5 @@
 //! The wording that the reports share. A tensor's name stays text in all of them, whatever is in it.
 
-use std::fmt::Write;
-
 use crate::graph::{Graph, NodeId};
 
 /// A node's label, on one line.
@@ -27,15 +25,7 @@ pub fn description(graph: &Graph, id: NodeId) -> String {
 
 /// One line as a JSON string, which Graphviz reads too.
 pub fn quoted(line: &str) -> String {
-    let mut quoted = String::from('"');
-    for c in line.chars() {
-        let _ = match c {
-            '"' | '\\' => write!(quoted, "\\{c}"),
-            _ if c < ' ' => write!(quoted, "\\u{:04x}", u32::from(c)),
-            _ => quoted.write_char(c),
-        };
-    }
-    quoted + "\""
+    serde_json::Value::from(line).to_string()
 }
 
 /// Such as `1.50 MiB`.
@@ -50,8 +40,8 @@ pub fn size(bytes: usize) -> String {
 /// The position along each axis of the value with this row-major index.
 pub fn position(shape: &[usize], mut index: usize) -> Vec<usize> {
     let mut position = shape.to_vec();
-    for place in position.iter_mut().rev() {
-        (*place, index) = (index % *place, index / *place);
+    for axis in position.iter_mut().rev() {
+        (*axis, index) = (index % *axis, index / *axis);
     }
     position
 }
