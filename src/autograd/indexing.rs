@@ -10,7 +10,7 @@ pub fn index_add(w: &mut Writer, operands: &[NodeId], dy: NodeId) -> Result<()> 
     w.pass(rows, |w| w.op(Op::GetRows, [dy, indices]))
 }
 
-/// As in PyTorch, a value that a later one overwrites gets the gradient of its place all the same.
+/// As in PyTorch, a value that a later one overwrites still gets its position's gradient.
 pub fn put_along(w: &mut Writer, operands: &[NodeId], dy: NodeId) -> Result<()> {
     let [base, indices, values] = [0, 1, 2].map(|position| operands[position]);
     w.pass(base, |w| {

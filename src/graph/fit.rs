@@ -73,7 +73,7 @@ impl Fit {
                 if !axes.is_empty() {
                     let sum =
                         Op::Reduce { op: Reduction::Sum, axes: Axes::new(&axes)?, keep: true };
-                    return Ok((floats(shape), Form::Made(sum)));
+                    return Ok((floats(shape), Form::Computed(sum)));
                 }
                 reshape(&shape)
             }
@@ -85,7 +85,7 @@ impl Fit {
                 let layout = from.layout.reshaped(kept).filter(|_| fits);
                 ensure!(layout.is_some(), Shape, "{x} is no reduction of {model}");
                 let layout = layout.unwrap_or(from.layout).broadcast_to(shape);
-                return Ok(Form::seen(Window { layout, ..from }));
+                return Ok(Form::window(Window { layout, ..from }));
             }
             Self::Resize { axis, times, plus } => {
                 let axis = axis.of(model)?;
@@ -96,7 +96,7 @@ impl Fit {
             Self::Count(axes) => {
                 let lengths = (0..shape.len()).filter(|&axis| combined(axes, axis));
                 let count = lengths.map(|axis| shape[axis]).product::<usize>() as f32;
-                return Ok((floats(Shape::new(&[])?), Form::Made(Op::Constant(count.into()))));
+                return Ok((floats(Shape::new(&[])?), Form::Computed(Op::Constant(count.into()))));
             }
             Self::Head(axis) | Self::Tail(axis) => {
                 let cut = shape[axis.of(model)?] as isize;

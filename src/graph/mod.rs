@@ -249,7 +249,7 @@ impl Graph {
         }
         match source {
             Source::Computed(op, ids) if op.is_in_place() => rules::infer(op, &operands)
-                .and_then(|ty| Ok((ty, Form::Seen(Box::new(self.written_window(op, ids)?))))),
+                .and_then(|ty| Ok((ty, Form::Window(Box::new(self.written_window(op, ids)?))))),
             Source::Computed(op, _) => rules::infer(op, &operands).map(|ty| (ty, Form::Own)),
             Source::View(view, ids) => {
                 let from = self.window(ids[0])?;

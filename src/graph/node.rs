@@ -89,9 +89,9 @@ impl Node {
         (self.window, self.maker) = (None, None);
         self.ty = inferred.map(|(ty, form)| {
             match form {
-                Form::Seen(_) if self.stored => self.maker = Some(Box::new(Op::Cast(ty.dtype))),
-                Form::Seen(window) => self.window = Some(window),
-                Form::Made(op) => self.maker = Some(Box::new(op)),
+                Form::Window(_) if self.stored => self.maker = Some(Box::new(Op::Cast(ty.dtype))),
+                Form::Window(window) => self.window = Some(window),
+                Form::Computed(op) => self.maker = Some(Box::new(op)),
                 Form::Own => {}
             }
             ty

@@ -30,7 +30,7 @@ impl Graph {
         ensure!(
             !window.layout.repeats(),
             Argument,
-            "{label} is broadcast, so its values share places; write to what it repeats"
+            "{label} is broadcast, so its values share memory; write to what it repeats"
         );
         ensure!(
             !window.layout.overlaps(),

@@ -46,17 +46,17 @@ pub(super) enum Form {
     /// As its source says.
     Own,
     /// It lies in other storage.
-    Seen(Box<Window>),
+    Window(Box<Window>),
     /// It is a view that strides cannot express, so this op stands in.
-    Made(Op),
+    Computed(Op),
 }
 
 impl Form {
-    pub fn seen(window: Window) -> (TensorType, Self) {
+    pub fn window(window: Window) -> (TensorType, Self) {
         let ty = window.layout.ty;
         // With no elements, the offset could lie past the end of the base.
         let window = if ty.shape.elements() == 0 { Window::whole(window.base, ty) } else { window };
-        (ty, Self::Seen(Box::new(window)))
+        (ty, Self::Window(Box::new(window)))
     }
 }
 
@@ -120,7 +120,10 @@ impl View {
                 let shape = reshape(x, axes, lengths)?;
                 check_blocks(x, shape.length_from_end(0), true)?;
                 let Some(layout) = old.reshaped(shape) else {
-                    return Ok((TensorType { shape, ..old.ty }, Form::Made(Op::Cast(old.dtype()))));
+                    return Ok((
+                        TensorType { shape, ..old.ty },
+                        Form::Computed(Op::Cast(old.dtype())),
+                    ));
                 };
                 layout
             }
@@ -166,7 +169,7 @@ impl View {
         };
         let in_order = layout.has_dense_rows() && offset.is_multiple_of(x.ty.dtype.block_len());
         check_blocks(x, layout.shape().length_from_end(0), in_order)?;
-        Ok(Form::seen(Window { base: from.base, offset, layout }))
+        Ok(Form::window(Window { base: from.base, offset, layout }))
     }
 }
 

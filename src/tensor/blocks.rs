@@ -37,19 +37,19 @@ pub fn strip(dtype: DType, blocks: &[u8], index: usize) -> [f32; STRIP] {
     let half = |at: usize| f16::from_le_bytes([block[at], block[at + 1]]).to_f32();
     // This leaves every value as it is, even a negative zero.
     let no_offset = [-0.0; 2];
-    let (levels, zero, scales, offsets) = match dtype {
+    let (quants, zero, scales, offsets) = match dtype {
         DType::Q8_0 => (each(|i| block[2 + i] ^ 0x80), 128, [half(0); 2], no_offset),
         DType::Q4_0 => (nibbles(&block[2..]), 8, [half(0); 2], no_offset),
         DType::Q4_1 => (nibbles(&block[4..]), 0, [half(0); 2], [half(2); 2]),
         DType::Q5_0 => (five_bits(&block[2..]), 16, [half(0); 2], no_offset),
         DType::Q5_1 => (five_bits(&block[4..]), 0, [half(0); 2], [half(2); 2]),
         DType::Q4_K | DType::Q5_K => {
-            let mut levels = field(&block[block.len() - 128 + s / 2 * STRIP..], s % 2 * 4, 4);
+            let mut quants = field(&block[block.len() - 128 + s / 2 * STRIP..], s % 2 * 4, 4);
             if dtype == DType::Q5_K {
-                levels = joined(levels, field(&block[16..], s, 1));
+                quants = joined(quants, field(&block[16..], s, 1));
             }
             let [scale, least] = six_bit_pair(&block[4..16], s).map(f32::from);
-            (levels, 0, [half(0) * scale; 2], [-(half(2) * least); 2])
+            (quants, 0, [half(0) * scale; 2], [-(half(2) * least); 2])
         }
         DType::Q6_K => {
             let low = field(&block[s / 4 * 64 + s % 2 * STRIP..], s % 4 / 2 * 4, 4);
@@ -85,29 +85,29 @@ pub fn strip(dtype: DType, blocks: &[u8], index: usize) -> [f32; STRIP] {
     };
     let mut values = [0.0; STRIP];
     for i in 0..STRIP {
-        values[i] = scales[i / 16] * (i32::from(levels[i]) - zero) as f32 + offsets[i / 16];
+        values[i] = scales[i / 16] * (i32::from(quants[i]) - zero) as f32 + offsets[i / 16];
     }
     values
 }
 
 /// Unlike `from_fn`, this is sure to be compiled for its caller's instruction set.
 #[inline(always)]
-fn each(level: impl Fn(usize) -> u8) -> [u8; STRIP] {
-    let mut levels = [0; STRIP];
-    for (i, to) in levels.iter_mut().enumerate() {
-        *to = level(i);
+fn each(quant: impl Fn(usize) -> u8) -> [u8; STRIP] {
+    let mut quants = [0; STRIP];
+    for (i, to) in quants.iter_mut().enumerate() {
+        *to = quant(i);
     }
-    levels
+    quants
 }
 
 /// The low halves of 16 bytes, and then their high halves.
 #[inline(always)]
 fn nibbles(bytes: &[u8]) -> [u8; STRIP] {
-    let mut levels = [0; STRIP];
+    let mut quants = [0; STRIP];
     for (i, byte) in bytes[..16].iter().enumerate() {
-        (levels[i], levels[16 + i]) = (byte & 15, byte >> 4);
+        (quants[i], quants[16 + i]) = (byte & 15, byte >> 4);
     }
-    levels
+    quants
 }
 
 /// The [`IQ4_VALUES`] that some [`nibbles`] name, plus 128.
@@ -164,18 +164,18 @@ pub fn quantize(dtype: DType, values: &[f32], blocks: &mut [u8]) -> Result<()> {
             DType,
             "{dtype} cannot hold {extreme}; bring the values into range, or keep them as floats"
         );
-        let (head, levels) = block.split_at_mut(2);
+        let (head, quants) = block.split_at_mut(2);
         head.copy_from_slice(&stored.to_le_bytes());
         let inverse = if scale == 0.0 { 0.0 } else { 1.0 / scale };
         if inverse.is_infinite() {
-            levels.fill(0);
+            quants.fill(0);
         } else if dtype == DType::Q8_0 {
-            for (level, value) in levels.iter_mut().zip(values) {
-                *level = (value * inverse).round() as i8 as u8;
+            for (quant, value) in quants.iter_mut().zip(values) {
+                *quant = (value * inverse).round() as i8 as u8;
             }
         } else {
             let nibble = |i: usize| ((values[i] * inverse + 8.5) as u8).min(15);
-            for (i, pair) in levels.iter_mut().enumerate() {
+            for (i, pair) in quants.iter_mut().enumerate() {
                 *pair = nibble(i) | (nibble(16 + i) << 4);
             }
         }

@@ -11,10 +11,10 @@ pub(crate) struct Batch<'g> {
     /// `[tokens]`, or `[sequences, longest]` if padded, like the next.
     pub ids: Var<'g>,
     pub type_ids: Var<'g>,
-    /// Each token's place in its sequence. They broadcast to the ids.
+    /// Each token's position in its sequence. They broadcast to the ids.
     pub positions: Var<'g>,
-    /// The places in the longest sequence, in order.
-    pub places: Var<'g>,
+    /// 0, 1, 2 and so on, up to the length of the longest sequence.
+    pub arange: Var<'g>,
     layout: Layout<'g>,
 }
 
@@ -28,20 +28,20 @@ enum Layout<'g> {
 impl<'g> Batch<'g> {
     /// Inputs for the arrays that [`pack`](Self::pack) makes.
     pub fn packed(graph: &'g Graph) -> Self {
-        let [ids, type_ids, positions, places, lengths, starts, owners] =
+        let [ids, type_ids, positions, arange, lengths, starts, owners] =
             std::array::from_fn(|_| graph.input(DType::I32, &[1]));
         Self {
             ids,
             type_ids,
             positions,
-            places,
+            arange,
             layout: Layout::Packed { lengths, starts, owners },
         }
     }
 
     /// Those of a [`packed`](Self::packed) batch.
     pub fn inputs(&self) -> Vec<&Var<'g>> {
-        let mut all = vec![&self.ids, &self.type_ids, &self.positions, &self.places];
+        let mut all = vec![&self.ids, &self.type_ids, &self.positions, &self.arange];
         if let Layout::Packed { lengths, starts, owners } = &self.layout {
             all.extend([lengths, starts, owners]);
         }
@@ -61,21 +61,21 @@ impl<'g> Batch<'g> {
             positions.extend(0..sequence.ids.len() as i32);
             owners.resize(ids.len(), owner);
         }
-        let places = (0..lengths.iter().copied().max().unwrap_or(0)).collect();
-        let all = [ids, types, positions, places, lengths, starts, owners];
+        let arange = (0..lengths.iter().copied().max().unwrap_or(0)).collect();
+        let all = [ids, types, positions, arange, lengths, starts, owners];
         all.iter().map(|values| Array::from_slice(&[values.len()], values)).collect()
     }
 
     pub fn padded(ids: Var<'g>, type_ids: Option<Var<'g>>, mask: Option<Var<'g>>) -> Result<Self> {
         let longest = ids.shape()?.last().copied().unwrap_or(0);
-        let places = ids.lift(Array::from_fn(&[longest], |place| place as i32)?);
+        let arange = ids.lift(Array::from_fn(&[longest], |index| index as i32)?);
         let (type_ids, mask) =
             (type_ids.unwrap_or_else(|| ids.lift(0)), mask.map(|mask| mask.cast(DType::Bool)));
         Ok(Self {
             ids,
             type_ids,
-            positions: places.clone(),
-            places,
+            positions: arange.clone(),
+            arange,
             layout: Layout::Padded { mask },
         })
     }

@@ -71,9 +71,9 @@ impl Stack {
         batch: &Batch<'g>,
         positions: &Var<'g>,
     ) -> Result<Var<'g>> {
-        let [words, places] = [config.get("vocab_size")?, config.get("max_position_embeddings")?];
+        let [words, longest] = [config.get("vocab_size")?, config.get("max_position_embeddings")?];
         Ok(w.at("embeddings.word_embeddings").embedding(&batch.ids, [words, self.width])
-            + w.at("embeddings.position_embeddings").embedding(positions, [places, self.width]))
+            + w.at("embeddings.position_embeddings").embedding(positions, [longest, self.width]))
     }
 
     /// From embeddings to hidden states. Any `bias` is added to attention's scores.

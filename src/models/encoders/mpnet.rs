@@ -31,7 +31,7 @@ fn hidden<'g>(config: &Config, w: &Scope, batch: &Batch<'g>) -> Result<Var<'g>> 
     let shape = [config.or("relative_attention_num_buckets", 32)?, stack.heads];
     let by_distance =
         w.at("encoder.relative_attention_bias").embedding(&embeddings.lift(buckets), shape);
-    let distances = (&batch.places - batch.places.unsqueeze(1)).clamp(-FAR, FAR) + FAR;
+    let distances = (&batch.arange - batch.arange.unsqueeze(1)).clamp(-FAR, FAR) + FAR;
     // One dense copy serves every layer.
     let bias = by_distance.get_rows(distances).permute(&[2, 0, 1]).cast(DType::F32);
     Ok(stack.forward(w, batch, &embeddings, Some(&bias)))

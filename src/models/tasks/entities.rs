@@ -15,7 +15,7 @@ use crate::models::pretrained::Pretrained;
 /// Some whole words that name one thing.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Entity {
-    /// Its place among the [`groups`](EntityRecognizer::groups).
+    /// Its index among the [`groups`](EntityRecognizer::groups).
     pub group: usize,
     /// The mean of its words' probabilities.
     pub score: f32,

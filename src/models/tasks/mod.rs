@@ -24,7 +24,7 @@ use crate::{Error, ErrorKind, Result};
 /// A label or a document, and its score.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Ranked {
-    /// Its place among the labels or the documents.
+    /// Its index among the labels or the documents.
     pub index: usize,
     /// Higher is better.
     pub score: f32,

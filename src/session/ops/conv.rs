@@ -49,14 +49,14 @@ impl<const N: usize> ConvOptions<N> {
     }
 }
 
-fn small(name: &str, value: usize) -> Result<u32> {
+fn to_u32(name: &str, value: usize) -> Result<u32> {
     value.try_into().map_err(|_| error!(Argument, "{name} {value} is too large; stay below 2^32"))
 }
 
 /// A setting for height and width. Along one axis, the height gets the `neutral` value.
 fn plane<const N: usize>(name: &str, values: [usize; N], neutral: u32) -> Result<[u32; 2]> {
-    let height = if N == 1 { neutral } else { small(name, values[0])? };
-    Ok([height, small(name, values[N - 1])?])
+    let height = if N == 1 { neutral } else { to_u32(name, values[0])? };
+    Ok([height, to_u32(name, values[N - 1])?])
 }
 
 type Pair = [usize; 2];
@@ -117,7 +117,7 @@ impl Session {
         bias: Option<Tensor>,
         options: ConvOptions<N>,
     ) -> Result<Tensor> {
-        let (sliding, groups) = (options.sliding()?, small("groups", options.groups)?);
+        let (sliding, groups) = (options.sliding()?, to_u32("groups", options.groups)?);
         self.apply(
             Op::Conv { spatial: N as u8, sliding, groups },
             [x, weight].into_iter().chain(bias),

@@ -71,11 +71,11 @@ impl WeightOrder {
         let mut known = self.0.lock_briefly()?;
         for (position, (new, old)) in given.iter().zip(&*known).enumerate() {
             if !new.is(old)
-                && let Some(place) = known.iter().position(|other| new.is(other))
+                && let Some(expected) = known.iter().position(|other| new.is(other))
             {
                 return Err(error!(
                     Argument,
-                    "{} is given as weight {position}, but its state is that of weight {place}; \
+                    "{} is given as weight {position}, but its state is that of weight {expected}; \
                      give the same weights in the same order",
                     s.graph[ids[position]].label()
                 ));

@@ -159,7 +159,7 @@ rule_from!(Sgd AdamW Adam RmsProp);
 
 /// The values of one step that are data.
 #[derive(Clone, Copy)]
-pub(super) struct Moment {
+pub(super) struct StepValues {
     /// One for all the weights, or a column with each one's.
     pub lr: Tensor,
     /// What gradients are multiplied by.
@@ -262,7 +262,7 @@ impl OptimizerRule {
 /// all of one kind, and its weight decay. The number of ops does not grow with the weights.
 pub(super) fn settings(
     s: &mut Session,
-    now: Moment,
+    now: StepValues,
     weights: &[(OptimizerRule, f64)],
 ) -> Result<Tensor> {
     let (rows, rules) = (weights.len(), weights.iter().map(|own| own.0));
@@ -279,7 +279,7 @@ pub(super) fn settings(
         let one = constant(s, &[], &[1.0f32])?;
         decay = s.mul(now.lr, decay).and_then(|lost| s.sub(one, lost))?;
     }
-    let factors = debiasing(s, rules.filter_map(|rule| rule.betas()).collect(), steps)?;
+    let factors = bias_correction(s, rules.filter_map(|rule| rule.betas()).collect(), steps)?;
     let rate = s.slice(factors, 1, ..1).and_then(|factor| s.mul(now.lr, factor))?;
     let correction = s.slice(factors, 1, 1..).and_then(|factor| s.sqrt(factor))?;
     let (shares, eps) = (s.slice(fixed, 1, ..3)?, s.slice(fixed, 1, 3..)?);
@@ -288,7 +288,7 @@ pub(super) fn settings(
 
 /// `1 / (1 - beta^step)`, as `(1 + coth(-step log(beta) / 2)) / 2`, in which nothing cancels. The
 /// result has a row for each weight, and a column for each of its betas.
-fn debiasing(s: &mut Session, betas: Vec<[f64; 2]>, steps: Tensor) -> Result<Tensor> {
+fn bias_correction(s: &mut Session, betas: Vec<[f64; 2]>, steps: Tensor) -> Result<Tensor> {
     // A beta of 0 would give infinity, and tanh is 1 long before this.
     let rates = betas.as_flattened().iter().map(|beta| (-beta.ln() / 2.0).min(100.0));
     let rates = matrix(s, betas.len(), rates)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::optimizer::{Optimizer, Parameter};
-use super::rule::{self, Moment, constant};
+use super::rule::{self, StepValues, constant};
 use crate::error::{Result, ensure};
 use crate::graph::Op;
 use crate::process::Reservation;
@@ -102,7 +102,11 @@ impl Optimizer {
         let (wanted, given) = (self.parameters.len(), weights.len());
         ensure!(given == wanted, Argument, "it trains {wanted} weights, not {given}");
         let idle = self.parameters.iter().all(|parameter| parameter.frozen);
-        ensure!(!idle, Argument, "every weight is frozen, so there is nothing to train; thaw one");
+        ensure!(
+            !idle,
+            Argument,
+            "every weight is frozen, so there is nothing to train; unfreeze one"
+        );
         let mut seen = BTreeSet::new();
         for (&weight, Parameter { shape, .. }) in weights.iter().zip(&self.parameters) {
             let (ty, id) = (s.type_of(weight)?, s.node(weight)?);
@@ -197,7 +201,7 @@ impl Optimizer {
         // Each counter, with the value that it is to have.
         let (steps, one) = (s.bind(&self.steps, true)?, constant(s, &[], &[1])?);
         let mut counters = vec![(steps, s.add(steps, one)?)];
-        let mut now = Moment { lr: self.rates(s)?, scale, steps: None };
+        let mut now = StepValues { lr: self.rates(s)?, scale, steps: None };
         if let Some(counts) = &self.weight_steps {
             let counts = s.bind(counts, true).and_then(|all| s.reshape(all, &[-1, 1]))?;
             let mut next = *now.steps.insert(s.add(counts, one)?);
