@@ -97,7 +97,7 @@ class ModuleStateTest < TanninTest
       super
       @gain = Tannin.parameter([1])
       @shares = [1.0]
-      @options = { factors: [1] }
+      @options = { factors: [1] }.freeze
       @mode = +"a"
       @beta = 1
       @log = []
@@ -125,7 +125,7 @@ class ModuleStateTest < TanninTest
 
   def test_a_collection_that_is_large_or_holds_itself_is_watched_only_for_replacement
     model = Mixer.new.tap { _1.shares = [1] * 5000 }
-    model.options[:self] = model.options
+    model.log << model.log
     f = Tannin.compile { model.call(_1) }
     assert_equal [5000], f.call(one).to_a
     model.shares = [2] * 5000

@@ -16,7 +16,8 @@ module Tannin
         Setup.refuse(self, others, padding_mode: :zeros)
         Setup.sizes(in_channels:, out_channels:, kernel_size:, stride:, dilation:, groups:)
         Setup.check_multiple("groups", groups, in_channels:, out_channels:)
-        @settings = { stride:, padding: Setup.padding(padding, stride), dilation:, groups: }
+        padding = Setup.padding(padding, stride)
+        @settings = { stride:, padding:, dilation:, groups: }.freeze
         shape = [out_channels, in_channels / groups, kernel_size]
         @weight, @bias = Setup.weight_and_bias(shape, bias)
       end
@@ -42,7 +43,8 @@ module Tannin
         Setup.check_multiple("groups", groups, in_channels:, out_channels:)
         shape = [out_channels, in_channels / groups, *Setup.kernel(kernel_size)]
         @weight, @bias = Setup.weight_and_bias(shape, bias)
-        @settings = { stride:, padding: Setup.padding(padding, stride), dilation:, groups: }
+        padding = Setup.padding(padding, stride)
+        @settings = { stride:, padding:, dilation:, groups: }.freeze
       end
 
       # +[.., in_channels, height, width]+ gives +[.., out_channels, new height, new width]+.
@@ -67,7 +69,7 @@ module Tannin
         Setup.check_multiple("groups", groups, in_channels:, out_channels:)
         shape = [in_channels, out_channels / groups, *Setup.kernel(kernel_size)]
         @weight, @bias = Setup.weight_and_bias(shape, bias, out_channels)
-        @settings = { stride:, padding:, output_padding:, groups:, dilation: }
+        @settings = { stride:, padding:, output_padding:, groups:, dilation: }.freeze
       end
 
       # +[.., in_channels, height, width]+ gives +[.., out_channels, new height, new width]+.
@@ -83,7 +85,7 @@ module Tannin
           raise InvalidArgumentError, "#{self.class} needs one of size and scale_factor"
         end
 
-        @settings = { size:, scale_factor:, mode:, align_corners: }.compact
+        @settings = { size:, scale_factor:, mode:, align_corners: }.compact.freeze
       end
 
       # +[batch, channels, ..]+ gives the same axes, with new lengths after the channels.

@@ -21,7 +21,7 @@ module Tannin
 
       # A setting for each axis, from one for all or an Array of them.
       def per_axis(value, &)
-        (value.is_a?(Array) && value.size == axes ? value : [value] * axes).map(&)
+        (value.is_a?(Array) && value.size == axes ? value : [value] * axes).map(&).freeze
       end
 
       def on_image(values, row) = axes == 1 ? [row, *values] : values

@@ -58,11 +58,20 @@ module Tannin
 
       def snapshot(layer)
         Members.variables(layer).transform_values do |value|
-          next [value, value] unless value in Array | Hash | String
+          next [value, value] unless mutable?(value)
 
           @items = 0
           [value, catch(:data) { copy(value, 0) } || value]
         end
+      end
+
+      # Comparing contents costs far more on each call than comparing objects does.
+      def mutable?(value)
+        return false unless value in Array | Hash | String
+        return true unless value.frozen?
+
+        items = value.is_a?(Hash) ? value.values : value
+        items.is_a?(Array) && items.any? { _1 in Array | Hash | String }
       end
 
       # A collection with plain tensors is most likely a cache, whose new entries change nothing.
