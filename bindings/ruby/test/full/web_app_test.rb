@@ -19,7 +19,8 @@ class WebAppTest < TanninTest
   def test_forked_workers_stream_answers_that_fit_the_schema
     skip "Puma is not installed for this Ruby" if Gem::Specification.find_all_by_name("puma").empty?
     serving do |port|
-      ["/", "/?q=%FF"].each { assert_equal "400", get(port, _1).first }
+      refused = ["/", "/?q=%FF", "/?q[]=a", "/?q=#{"a" * 501}"]
+      refused.each { assert_equal "400", get(port, _1).first }
 
       clients = Array.new(4) { Thread.new { get(port, "/?q=Where+is+the+office") } }
       clients.map(&:value).each do |status, pieces|
