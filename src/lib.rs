@@ -82,5 +82,5 @@ pub use {
 
 /// Runs the examples of the manual.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../docs/ops.md"), include_str!("../docs/backends.md"), include_str!("../docs/files.md"), include_str!("../docs/gradients.md"))]
+#[doc = concat!(include_str!("../docs/rust.md"), include_str!("../docs/ops.md"), include_str!("../docs/backends.md"), include_str!("../docs/files.md"), include_str!("../docs/gradients.md"))]
 struct Manual;

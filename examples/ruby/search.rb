@@ -21,8 +21,8 @@ begin
 
   embed = Tannin.pipeline("embedding", options[:model])
   asked, known = [queries, lines].map { embed.call(_1, tensor: true).normalize }
-  cosines, places = asked.linear(known).topk(options[:top].clamp(1, lines.size)).map(&:to_a)
-  queries.zip(cosines, places) do |query, scores, rows|
+  cosines, indices = asked.linear(known).topk(options[:top].clamp(1, lines.size)).map(&:to_a)
+  queries.zip(cosines, indices) do |query, scores, rows|
     puts query, (scores.zip(rows).map { |score, row| "#{format("%7.2f", score)}  #{lines[row]}" })
   end
 rescue Tannin::Error, OptionParser::ParseError => e
