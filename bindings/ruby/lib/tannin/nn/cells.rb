@@ -65,7 +65,7 @@ module Tannin
     private_constant :Gates, :LSTMGates, :GRUGates
 
     # What {LSTMCell} and {GRUCell} share.
-    class Cell < Module
+    class RecurrentCell < Module
       # @!attribute weight_ih
       #   @return [Parameter] +[gates * hidden_size, input_size]+
       # @!attribute weight_hh
@@ -107,15 +107,15 @@ module Tannin
         given ? state_parts(given, shape) : [Tannin.zeros(shape, device: input.device)] * state_size
       end
     end
-    private_constant :Cell
+    private_constant :RecurrentCell
 
     # One step of an {LSTM}. Its state is +[h, c]+.
-    class LSTMCell < Cell
+    class LSTMCell < RecurrentCell
       include LSTMGates
     end
 
     # One step of a {GRU}. Its state is +h+ alone.
-    class GRUCell < Cell
+    class GRUCell < RecurrentCell
       include GRUGates
     end
   end
