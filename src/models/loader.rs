@@ -42,7 +42,7 @@ impl Loaded {
 
     /// Joins some `layers` within `scope` for [`Scope::linears`](super::scope::Scope::linears), if
     /// their matrices are of one type. One product has less to start and to wait for than several.
-    pub fn join(&mut self, scope: &str, layers: &[&str]) -> Result<()> {
+    fn merge(&mut self, scope: &str, layers: &[&str]) -> Result<()> {
         let mut groups = Vec::new();
         for kind in ["weight", "bias"] {
             let place = |layer| self.places.get(&format!("{scope}.{layer}.{kind}")).copied();
@@ -161,6 +161,15 @@ impl<'a> Loader<'a> {
         tensors.check_all_taken().map(|()| (loaded, work))
     }
 
+    /// Reads a weight, unless it has been read.
+    fn fetch(&self, state: &mut State, name: &str, shape: &[usize], role: Role) -> Result<()> {
+        if state.loaded.get(name).is_none() {
+            let array = self.load(state, name, shape, role)?;
+            state.loaded.insert(name, array);
+        }
+        Ok(())
+    }
+
     fn load(&self, state: &mut State, name: &str, shape: &[usize], role: Role) -> Result<Array> {
         let name = name.strip_prefix(self.prefix).unwrap_or(name);
         let is_head = (self.is_head)(name);
@@ -192,14 +201,32 @@ impl<'a> Loader<'a> {
 impl Weights for Loader<'_> {
     fn tensor(&self, s: &mut Session, name: &str, shape: &[usize], role: Role) -> Result<Tensor> {
         let state = &mut *self.state.borrow_mut();
-        if state.loaded.get(name).is_none() {
-            let array = self.load(state, name, shape, role)?;
-            state.loaded.insert(name, array);
-        }
+        self.fetch(state, name, shape, role)?;
         if role == Role::Matrix {
             state.work += shape.iter().product::<usize>() as u64;
         }
         state.loaded.tensor(s, name, shape, role)
+    }
+
+    fn is_joined(&self, name: &str) -> bool {
+        self.state.borrow().loaded.is_joined(name)
+    }
+
+    /// At once, so that the next layer's parts reuse the memory of these, and leave no holes.
+    fn join(&self, scope: &str, layers: &[(&str, usize)], inputs: usize, bias: bool) -> Result<()> {
+        let state = &mut *self.state.borrow_mut();
+        for &(layer, outputs) in layers {
+            self.fetch(
+                state,
+                &format!("{scope}.{layer}.weight"),
+                &[outputs, inputs],
+                Role::Matrix,
+            )?;
+            if bias {
+                self.fetch(state, &format!("{scope}.{layer}.bias"), &[outputs], Role::Bias)?;
+            }
+        }
+        state.loaded.merge(scope, &Vec::from_iter(layers.iter().map(|layer| layer.0)))
     }
 }
 

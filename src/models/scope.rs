@@ -31,6 +31,18 @@ pub(crate) trait Weights {
     fn is_joined(&self, _name: &str) -> bool {
         false
     }
+
+    /// Says that `layers` within `scope` read the same `inputs`, so that they may be joined.
+    /// Each has a name and a number of outputs.
+    fn join(
+        &self,
+        _scope: &str,
+        _layers: &[(&str, usize)],
+        _inputs: usize,
+        _bias: bool,
+    ) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// The weights whose names begin in one way.
@@ -81,6 +93,8 @@ impl<'w> Scope<'w> {
         (names, outputs): ([&str; N], [usize; N]),
         bias: bool,
     ) -> [Var<'g>; N] {
+        let (layers, inputs) = (array::from_fn::<_, N, _>(|at| (names[at], outputs[at])), width(x));
+        let x = &x.apply(|_, x| self.weights.join(&self.name, &layers, inputs, bias).map(|()| x));
         let whole = self.at(names.join("+"));
         if !self.weights.is_joined(&whole.at("weight").name) {
             return array::from_fn(|at| self.at(names[at]).linear(x, outputs[at], bias));

@@ -5,8 +5,6 @@ use super::settings::{Experts, Layer, Settings};
 use crate::models::scope::{Role, Scope, split};
 use crate::nn::{NONE, Var};
 
-pub(super) const QKV: [&str; 3] = ["q_proj", "k_proj", "v_proj"];
-
 /// From embeddings to the hidden states that are kept.
 pub(super) fn hidden<'g>(
     model: &Settings,
@@ -56,7 +54,7 @@ fn attention<'g>(
     let widths = [model.heads, model.groups, model.groups].map(|heads| heads * model.head_size);
     let qkv = match model.model_type {
         "phi3" => split(&w.at("qkv_proj").linear(x, widths.iter().sum(), false), widths),
-        _ => w.linears(x, (QKV, widths), model.qkv_bias),
+        _ => w.linears(x, (["q_proj", "k_proj", "v_proj"], widths), model.qkv_bias),
     };
     let [q, k, v] = qkv.map(|x| x.unflatten(-1, &[-1, model.head_size as isize]));
     let [q, k] = [(q, "q_norm"), (k, "k_norm")].map(|(x, norm)| {

@@ -62,22 +62,12 @@ impl Decoder {
         // A router is small, and a wrong choice of expert costs much.
         let is_router = |name: &str| name.ends_with(".mlp.gate.weight");
         let loader = Loader::new(tensors, options)?.naming("", &is_router).reading(&read);
-        // The session ends here, or it would keep the matrices that are joined below.
-        {
-            let mut session = Session::new()?;
-            let graph = Graph::new(&mut session);
-            let [ids, positions] = [(); 2].map(|()| graph.input(DType::I32, &[1, 1]));
-            logits(
-                &settings,
-                &Scope::new(&loader, None),
-                &Pass { ids, positions, kept: Kept::All, cache: None },
-            )
-            .tensor()?;
-        }
-        let (mut weights, _) = loader.finish(is_spare)?;
-        for layer in 0..settings.layers.len() {
-            weights.join(&format!("layers.{layer}.self_attn"), &llama::QKV)?;
-        }
+        let mut session = Session::new()?;
+        let graph = Graph::new(&mut session);
+        let [ids, positions] = [(); 2].map(|()| graph.input(DType::I32, &[1, 1]));
+        let pass = Pass { ids, positions, kept: Kept::All, cache: None };
+        logits(&settings, &Scope::new(&loader, None), &pass).tensor()?;
+        let (weights, _) = loader.finish(is_spare)?;
         Ok(Self { settings, generation, is_gguf, weights })
     }
 
