@@ -69,9 +69,9 @@ impl Bindings<'_> {
     /// A copy of `value` on the host, in row-major order.
     pub fn get(&self, value: ValueId) -> Result<Array> {
         let layout = self.tables.layout(value);
-        if let Some(bytes) = self.tables.constant(value) {
+        if let Extent::Constant(bits, len) = self.tables.extent(value) {
             return Array::filled_by(layout.ty, |to| {
-                layout.gather(bytes, to);
+                layout.gather(&bits.to_ne_bytes()[..len], to);
                 Ok(())
             });
         }

@@ -178,12 +178,6 @@ impl Tables {
         }
     }
 
-    /// The bytes of `value`, if it is a constant or a view of one.
-    pub fn constant(&self, value: ValueId) -> Option<&[u8]> {
-        let Location::Constant(bits) = &self.values[self.base(value)].location else { return None };
-        Some(&bytemuck::bytes_of(bits)[..self.layout(value).span()])
-    }
-
     /// The elements of its base that come before `value`.
     pub fn offset(&self, value: ValueId) -> usize {
         match self.values[value].location {

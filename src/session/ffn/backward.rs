@@ -5,7 +5,7 @@ use crate::backend::memory::Array;
 use crate::error::{Result, ensure};
 use crate::graph::{Op, Unary};
 use crate::session::{Function, Session, Tensor};
-use crate::tensor::DType;
+use crate::tensor::{DType, TensorType};
 
 /// The results of one [`Ffn::backward`], each shaped like what it is the gradient of.
 #[derive(Debug, Clone)]
@@ -40,7 +40,12 @@ impl Ffn {
             "FFN: the weights were replaced after this forward; call backward before that, \
              or run the forward again"
         );
-        let h = &result.h.to_array(&self.session);
+        // So that `pre` has the shape that the forward gave it.
+        result.check_unwritten()?;
+        let mut shape = result.pre.shape().to_vec();
+        *shape.last_mut().expect("it has rows") = self.d_model;
+        let ty = TensorType::new(DType::F32, &shape)?;
+        let h = &Array::sharing(ty, self.session.buffer_type().clone(), result.h.clone());
         check_float("d_out", d_out, &h.shape())?;
         let function = match &mut self.backward {
             Some(function) => function,

@@ -91,7 +91,7 @@ impl<'a> FfnOptions<'a> {
 }
 
 /// The results of one [`Ffn::forward`]. A later one does not change them.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct FfnOutput {
     /// The first product and its bias, `[.., d_ff]`.
@@ -100,26 +100,17 @@ pub struct FfnOutput {
     pub hidden: Array,
     /// The second product and its bias, `[.., d_model]`.
     pub out: Array,
-    /// The input as it was, and which block made these with which of its weights.
-    h: Input,
+    /// The input as it was. Unlike an array, it takes no allocation to keep.
+    h: Arc<dyn Memory>,
+    /// Which block made these, with which of its weights.
     origin: (u64, u64),
     /// Those of `pre` and of `hidden`, to tell them from arrays that were put in their place.
     buffers: [WeakBuffer; 2],
 }
 
-/// The value that `h` had. Unlike an array, it takes no allocation to keep.
-#[derive(Clone)]
-struct Input(TensorType, Arc<dyn Memory>);
-
-impl Input {
-    fn to_array(&self, session: &Session) -> Array {
-        Array::sharing(self.0, session.buffer_type().clone(), Arc::clone(&self.1))
-    }
-}
-
-impl fmt::Debug for Input {
+impl fmt::Debug for FfnOutput {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        f.debug_tuple("FfnOutput").field(&self.pre).field(&self.hidden).field(&self.out).finish()
     }
 }
 
@@ -177,8 +168,9 @@ impl Ffn {
             "FFN: h has shape {shape}, but w1 takes rows of {d_model}; give h as [T, {d_model}]"
         );
         check_float("h", h, &shape)?;
-        let h = Input(h.ty(), h.memory_in(session.buffer_type())?);
-        let results = session.call(&self.forward, &[h.to_array(session)], &self.workspace)?;
+        let (ty, h) = (h.ty(), h.memory_in(session.buffer_type())?);
+        let argument = Array::sharing(ty, session.buffer_type().clone(), Arc::clone(&h));
+        let results = session.call(&self.forward, &[argument], &self.workspace)?;
         let [pre, hidden, out] = <[Array; 3]>::try_from(results).expect("it has three results");
         let buffers = [&pre, &hidden].map(|array| array.buffer.downgrade());
         Ok(FfnOutput { pre, hidden, out, h, origin: (session.id, self.version), buffers })
