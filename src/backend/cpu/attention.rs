@@ -48,8 +48,8 @@ pub fn rope(cpu: Cpu, settings: Rope, operation: &Operation) -> Box<dyn Kernel> 
 impl Kernel for Rotary {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let (out, reads) = (cast_slice_mut(memory.take_result()), memory.reads);
-        let (factors, scratch) = (reads.get(2).copied().map(cast_slice), memory.scratch);
-        let scratch = cast_slice_mut(&mut scratch[..self.scratch_bytes()]);
+        let (factors, scratch) =
+            (reads.get(2).copied().map(cast_slice), cast_slice_mut(memory.scratch));
         self.run(cast_slice(reads[0]), cast_slice(reads[1]), factors, out, scratch);
         Ok(())
     }
@@ -152,7 +152,7 @@ impl Kernel for AttentionStep {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let (out, reads) = (cast_slice_mut(memory.take_result()), memory.reads);
         let operands = operands(self.settings, self.dtypes, reads);
-        let scratch = cast_slice_mut(&mut memory.scratch[..self.scratch_bytes()]);
+        let scratch = cast_slice_mut(memory.scratch);
         self.kernel.run(&operands, out, scratch);
         Ok(())
     }
@@ -175,7 +175,7 @@ impl Kernel for BackwardStep {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let (out, reads) = (cast_slice_mut(memory.take_result()), memory.reads);
         let operands = operands(self.settings, [DType::F32; 2], reads);
-        let scratch = cast_slice_mut(&mut memory.scratch[..self.scratch_bytes()]);
+        let scratch = cast_slice_mut(memory.scratch);
         self.kernel.run(&operands, cast_slice(reads[3]), out, scratch);
         Ok(())
     }

@@ -91,19 +91,22 @@ impl Chain {
         if self.len == 0 {
             return Ok(());
         }
-        let (scratch, verdict) = (Disjoint::new(scratch), Verdict::default());
-        let share = self.registers * self.register_bytes();
-        self.cpu.pool.run(self.len.div_ceil(BLOCK), self.width, &|blocks, thread| {
-            // SAFETY: no two running tasks have the same thread index.
-            let registers = unsafe { scratch.part(thread * share..(thread + 1) * share) };
-            self.fill_scalars(reads, registers);
-            let registers = Disjoint::new(registers);
-            for first in blocks.map(|block| block * BLOCK) {
-                let block = first..self.len.min(first + BLOCK);
-                // SAFETY: the pool gives out each block once.
-                verdict.note(unsafe { self.run_block(reads, results, &registers, block) });
-            }
-        });
+        let (scratch, verdict) =
+            ((scratch, self.registers * self.register_bytes()), Verdict::default());
+        self.cpu.with_scratch(
+            self.len.div_ceil(BLOCK),
+            self.width,
+            scratch,
+            |blocks, registers| {
+                self.fill_scalars(reads, registers);
+                let registers = Disjoint::new(registers);
+                for first in blocks.map(|block| block * BLOCK) {
+                    let block = first..self.len.min(first + BLOCK);
+                    // SAFETY: the pool gives out each block once.
+                    verdict.note(unsafe { self.run_block(reads, results, &registers, block) });
+                }
+            },
+        );
         verdict.result()
     }
 

@@ -88,13 +88,28 @@ impl Cpu {
             task(part.start, unsafe { out.part(part) });
         });
     }
+
+    /// As [`Pool::run`], but `task` gets `len` values of `scratch` that are its thread's own.
+    fn with_scratch<T: Send>(
+        self,
+        units: usize,
+        width: usize,
+        (scratch, len): (&mut [T], usize),
+        task: impl Fn(Range<usize>, &mut [T]) + Sync,
+    ) {
+        let (stride, scratch) = (scratch_stride(scratch, width, len), Disjoint::new(scratch));
+        self.pool.run(units, width, &|units, thread| {
+            // SAFETY: no two running tasks have the same thread index.
+            task(units, unsafe { scratch.part(thread * stride..thread * stride + len) });
+        });
+    }
 }
 
 /// How far apart the threads' parts of `scratch` lie, if each needs `least` values. They are spread
 /// evenly, so that a thread finds the same cache lines from step to step, and none from another core.
-fn scratch_stride(scratch: &[f32], width: usize, least: usize) -> usize {
-    const LINE: usize = 16;
-    if width == 1 { least } else { (scratch.len() / width / LINE * LINE).max(least) }
+fn scratch_stride<T>(scratch: &[T], width: usize, least: usize) -> usize {
+    let line = 64 / size_of::<T>();
+    if width == 1 { least } else { (scratch.len() / width / line * line).max(least) }
 }
 
 /// A slice that several threads write at once, each to elements that no other touches.

@@ -75,12 +75,12 @@ impl Rotary {
         self.fill_speeds(factors, speeds);
 
         let operands = Operands { x, positions, speeds, out: Disjoint::new(out) };
-        let (tables, share, count) = (Disjoint::new(tables), self.table_len(), self.rows.len);
-        self.cpu.pool.run(count.div_ceil(UNIT), self.width(), &|units, thread| {
+        let (tables, count) = ((tables, self.table_len()), self.rows.len);
+        self.cpu.with_scratch(count.div_ceil(UNIT), self.width(), tables, |units, table| {
             let rows = units.start * UNIT..count.min(units.end * UNIT);
-            // SAFETY: no two running tasks have the same thread index, or the same rows.
+            // SAFETY: the pool gives out each unit once.
             with_simd!(self.cpu.isa, simd => simd.enter(#[inline(always)] || unsafe {
-                self.rotate(simd, &operands, rows, tables.part(thread * share..(thread + 1) * share));
+                self.rotate(simd, &operands, rows, table);
             }));
         });
     }

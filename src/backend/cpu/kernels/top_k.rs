@@ -36,14 +36,11 @@ impl TopK {
             return;
         }
         let (&Self { rows, len, k, descending }, room) = (self, self.room());
-        let scratch = Disjoint::new(cast_slice_mut(&mut scratch[..self.scratch_bytes(cpu)]));
+        let scratch = (cast_slice_mut(&mut scratch[..self.scratch_bytes(cpu)]), room);
         let out = Disjoint::new(out);
-        cpu.pool.run(rows, self.width(cpu), &|rows, thread| {
-            // SAFETY: calls that overlap have different threads, and each row is given out once.
-            let (candidates, out) = unsafe {
-                let own = scratch.part(thread * room..(thread + 1) * room);
-                (own, out.part(rows.start * k..rows.end * k))
-            };
+        cpu.with_scratch(rows, self.width(cpu), scratch, |rows, candidates| {
+            // SAFETY: the pool gives out each row once.
+            let out = unsafe { out.part(rows.start * k..rows.end * k) };
             for (row, out) in x[rows.start * len..].chunks(len).zip(out.chunks_mut(k)) {
                 with_simd!(cpu.isa, simd => simd.enter(
                     #[inline(always)]

@@ -90,12 +90,9 @@ pub(super) fn run(job: &Job, longest: usize, scratch: &mut [f32]) {
     let (of, most) = (job.of, spans(job.of, longest));
     let (shared, scratch) = scratch.split_at_mut(shared_len(of, most));
     let (partials, partial_len) = (Disjoint::new(shared), Partial::len(of));
-    let (scratch, share) = (Disjoint::new(scratch), pieces(of).iter().sum::<usize>());
 
-    let width = of.width_for(longest);
-    of.cpu.pool.run(of.groups.len * most, width, &|units, thread| {
-        // SAFETY: no two running tasks have the same thread index.
-        let scratch = unsafe { scratch.part(thread * share..(thread + 1) * share) };
+    let (width, own) = (of.width_for(longest), pieces(of).iter().sum());
+    of.cpu.with_scratch(of.groups.len * most, width, (scratch, own), |units, scratch| {
         let [own, queries, products, weights, room] = carve(scratch, pieces(of));
         for unit in units {
             let (group, index) = (job.group(unit / most), unit % most);
@@ -127,9 +124,7 @@ pub(super) fn run(job: &Job, longest: usize, scratch: &mut [f32]) {
 
     let (rows, size) = (of.groups.len * of.rows(), of.padded_sizes()[1]);
     let width = width.min(of.cpu.width(rows * most * size, MERGE_GRAIN));
-    of.cpu.pool.run(rows, width, &|units, thread| {
-        // SAFETY: no two running tasks have the same thread index.
-        let values = unsafe { scratch.part(thread * share..thread * share + size) };
+    of.cpu.with_scratch(rows, width, (scratch, size), |units, values| {
         with_simd!(of.cpu.isa, simd => simd.enter(#[inline(always)] || {
             for (group, index) in units.map(|unit| (unit / of.rows(), unit % of.rows())) {
                 let sum = merge(of, &shared[group * most * partial_len..], most, index, values);

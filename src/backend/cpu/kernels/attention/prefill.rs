@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 
-use super::super::Disjoint;
 use super::super::simd::{Simd, with_simd};
 use super::block_mask::{BlockMask, Row};
 use super::strip::Strip;
@@ -56,10 +55,8 @@ pub(super) fn run(job: &Job, longest: usize, scratch: &mut [f32]) {
     let ends = find_ends(job, unit_rows, table);
     let group_units = ends.last().map_or(of.rows().div_ceil(unit_rows), |end| end[1]);
 
-    let (scratch, share) = (Disjoint::new(scratch), pieces(of).iter().sum::<usize>());
-    of.cpu.pool.run(groups * group_units, width, &|units, thread| {
-        // SAFETY: no two running tasks have the same thread index.
-        let scratch = unsafe { scratch.part(thread * share..(thread + 1) * share) };
+    let scratch = (scratch, pieces(of).iter().sum());
+    of.cpu.with_scratch(groups * group_units, width, scratch, |units, scratch| {
         for unit in units {
             let (group, own) = (unit / group_units, unit % group_units);
             let (group, index) = if ends.is_empty() {

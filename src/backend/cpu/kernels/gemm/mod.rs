@@ -24,8 +24,8 @@ pub use layout::PackedLayout;
 pub use product::{BatchAxis, Matrix, Product, Weights};
 use split::Split;
 
+use super::Cpu;
 use super::simd::with_simd;
-use super::{Cpu, Disjoint, scratch_stride};
 use crate::backend::Packing;
 use crate::process::interrupt;
 use crate::tensor::DType;
@@ -164,17 +164,13 @@ impl Gemm {
             return;
         }
         self.check(operands, batches);
-        let share =
-            scratch_stride(scratch, self.width, self.scratch_per_thread(operands.is_packed()));
-        let scratch = Disjoint::new(scratch);
+        let scratch = (scratch, self.scratch_per_thread(operands.is_packed()));
 
         let Split { row_blocks, band, .. } = self.split(operands.is_packed());
         let bands = n.div_ceil(band);
         let units = batches * row_blocks * bands;
         let interrupt = interrupt::abandoned_by();
-        self.cpu.pool.run(units, self.width, &|mut units, thread| {
-            // SAFETY: no two running tasks have the same thread index.
-            let scratch = unsafe { scratch.part(thread * share..(thread + 1) * share) };
+        self.cpu.with_scratch(units, self.width, scratch, |mut units, scratch| {
             while !units.is_empty() {
                 let (block, first) = divided(units.start, bands);
                 let (batch, block) = divided(block, row_blocks);

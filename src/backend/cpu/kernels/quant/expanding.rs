@@ -7,9 +7,9 @@
 use bytemuck::cast_slice;
 use rten_simd::ops::{BitOps, NumOps};
 
+use super::super::Cpu;
 use super::super::gemm::{Action, Matrix, Product, Rect};
 use super::super::simd::{Simd, with_simd};
-use super::super::{Cpu, Disjoint};
 use super::convert::Source;
 use super::finish::{finish, vectors};
 
@@ -52,10 +52,8 @@ impl Expanding {
     pub fn run(&self, x: &[u8], weights: Source, epilogue: &[Action], scratch: &mut [f32]) {
         let ([m, k, n], share) = (self.product.sizes(), self.scratch_len() / self.width);
         let (blocks, bands) = (m.div_ceil(self.block_rows), n.div_ceil(self.band));
-        let scratch = Disjoint::new(scratch);
-        self.cpu.pool.run(self.product.batches() * blocks * bands, self.width, &|units, thread| {
-            // SAFETY: no two running tasks have the same thread index.
-            let own = unsafe { scratch.part(thread * share..(thread + 1) * share) };
+        let units = self.product.batches() * blocks * bands;
+        self.cpu.with_scratch(units, self.width, (scratch, share), |units, own| {
             let (patch, sums) = own.split_at_mut(DEPTH * self.band);
             for unit in units {
                 let (block, column) = (unit / bands, unit % bands * self.band);

@@ -51,11 +51,8 @@ impl Pooler {
     /// The gradient of `x`, from that of the result. It takes the same scratch as `run`.
     pub fn backward(&self, x: &[f32], gradient: &[f32], out: &mut [f32], scratch: &mut [f32]) {
         let (plane, positions) = (self.windows.plane(), self.windows.positions());
-        let (out, scratch) = (Disjoint::new(out), Disjoint::new(scratch));
-        let share = self.scratch_len() / self.width;
-        self.cpu.pool.run(gradient.len() / positions, self.width, &|planes, thread| {
-            // SAFETY: no two running tasks have the same thread index.
-            let scratch = unsafe { scratch.part(thread * share..(thread + 1) * share) };
+        let (out, scratch) = (Disjoint::new(out), (scratch, self.scratch_len() / self.width));
+        self.cpu.with_scratch(gradient.len() / positions, self.width, scratch, |planes, scratch| {
             with_simd!(self.cpu.isa, simd => simd.enter(#[inline(always)] || {
                 if self.halves() {
                     let pixels = planes.start * plane..planes.end * plane;

@@ -64,11 +64,8 @@ impl Depthwise {
         scratch: &mut [f32],
     ) {
         let (positions, share) = (self.windows.positions(), self.scratch_len() / self.width);
-        let (planes, out, scratch) =
-            (out.len() / positions, Disjoint::new(out), Disjoint::new(scratch));
-        self.cpu.pool.run(planes, self.width, &|planes, thread| {
-            // SAFETY: no two running tasks have the same thread index.
-            let scratch = unsafe { scratch.part(thread * share..(thread + 1) * share) };
+        let (planes, out) = (out.len() / positions, Disjoint::new(out));
+        self.cpu.with_scratch(planes, self.width, (scratch, share), |planes, scratch| {
             let (padded, sums) = scratch.split_at_mut(share / 2);
             padded.fill(0.0);
             for plane in planes {

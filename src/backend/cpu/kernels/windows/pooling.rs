@@ -42,14 +42,11 @@ impl Pooler {
     }
 
     pub fn run(&self, x: &[f32], out: &mut [f32], scratch: &mut [f32]) {
-        let (out, scratch) = (Disjoint::new(out), Disjoint::new(scratch));
-        let (length, share) = (self.windows.grid[1], self.scratch_len() / self.width);
-        self.cpu.pool.run(self.lines, self.width, &|lines, thread| {
-            // SAFETY: the pool gives out each line once, and each thread index to one task.
-            let (out, scratch) = unsafe {
-                let out = out.part(lines.start * length..lines.end * length);
-                (out, scratch.part(thread * share..(thread + 1) * share))
-            };
+        let (out, length) = (Disjoint::new(out), self.windows.grid[1]);
+        let scratch = (scratch, self.scratch_len() / self.width);
+        self.cpu.with_scratch(self.lines, self.width, scratch, |lines, scratch| {
+            // SAFETY: the pool gives out each line once.
+            let out = unsafe { out.part(lines.start * length..lines.end * length) };
             with_simd!(self.cpu.isa, simd => simd.enter(
                 #[inline(always)]
                 || self.pool(simd, x, lines, out, scratch)

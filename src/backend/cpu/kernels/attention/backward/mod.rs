@@ -12,7 +12,7 @@ use super::super::batch::add_to;
 use super::super::simd::{Simd, with_simd};
 use super::super::walk::Walk;
 use super::super::{Disjoint, elementwise};
-use super::{FusedAttention, Job, Operands, carve};
+use super::{FusedAttention, Job, MAX_LANES, Operands};
 use sweep::Sweep;
 
 /// Parts are added until there are this many units, each with at least `STRIPS`.
@@ -46,7 +46,9 @@ impl AttentionBackward {
         }
         let others =
             (self.parts() - 1) * self.owners.len * self.sum_lengths().iter().sum::<usize>();
-        self.width().saturating_mul(self.scratch_per_thread()).saturating_add(others)
+        self.width()
+            .saturating_mul(self.scratch_per_thread())
+            .saturating_add(others.next_multiple_of(MAX_LANES))
     }
 
     pub fn run(&self, operands: &Operands, gradient: &[f32], out: &mut [f32], scratch: &mut [f32]) {
@@ -57,19 +59,20 @@ impl AttentionBackward {
         let [of_k, of_v] = self.sum_lengths();
         let whole = self.owners.len * (of_k + of_v);
         let (rows, sums) = out.split_at_mut(out.len() - whole);
-        let [own, others] = carve(scratch, [self.width() * share, (parts - 1) * whole]);
+        let others = ((parts - 1) * whole).next_multiple_of(MAX_LANES);
+        let (others, scratch) = scratch.split_at_mut(others);
+        let others = &mut others[..(parts - 1) * whole];
 
         let job = Job::new(of, operands, rows);
-        let (own, first, later) = (Disjoint::new(own), Disjoint::new(sums), Disjoint::new(others));
-        of.cpu.pool.run(self.units(), self.width(), &|units, thread| {
+        let (first, later) = (Disjoint::new(sums), Disjoint::new(others));
+        of.cpu.with_scratch(self.units(), self.width(), (scratch, share), |units, scratch| {
             for unit in units {
                 let (owner, part) = (unit / parts, unit % parts);
                 let (all, start) =
                     if part == 0 { (&first, 0) } else { (&later, (part - 1) * whole) };
                 let [k, v] = [start + owner * of_k, start + self.owners.len * of_k + owner * of_v];
-                // SAFETY: the pool gives out each unit once, and each thread index to one task.
+                // SAFETY: the pool gives out each unit once.
                 with_simd!(of.cpu.isa, simd => simd.enter(#[inline(always)] || unsafe {
-                    let scratch = own.part(thread * share..(thread + 1) * share);
                     let mut sweep = Sweep::new(simd, self, &job, gradient, scratch);
                     self.unit(&mut sweep, owner, part);
                     sweep.finish([all.part(k..k + of_k), all.part(v..v + of_v)]);

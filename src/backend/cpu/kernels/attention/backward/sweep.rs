@@ -67,12 +67,19 @@ impl<'a, S: Simd> Sweep<'a, S> {
             carve(self.scratch, lengths);
 
         let [key_size, value_size] = sizes.padded_sizes();
-        for (index, row) in rows.iter().enumerate() {
-            let [start] = of.gradient_rows.start(row.index);
-            job.read_query(simd, row, &mut q[index * key_size..][..key_size]);
-            let own = &gradient[start..][..sizes.value_size];
-            pad(simd, own, 1.0, &mut dy[index * value_size..][..value_size]);
-        }
+        // This deep in a function the compiler would not inline the vector ops, so each loop over
+        // them is entered as a function of its own.
+        simd.enter(
+            #[inline(always)]
+            || {
+                for (index, row) in rows.iter().enumerate() {
+                    let [start] = of.gradient_rows.start(row.index);
+                    job.read_query(simd, row, &mut q[index * key_size..][..key_size]);
+                    let own = &gradient[start..][..sizes.value_size];
+                    pad(simd, own, 1.0, &mut dy[index * value_size..][..value_size]);
+                }
+            },
+        );
         let mut queries = Strip::new(simd, &rows, q, [q_across, dq]);
         let gradients = Strip::new(simd, &rows, dy, [dy_across, &mut []]);
 
@@ -91,8 +98,6 @@ impl<'a, S: Simd> Sweep<'a, S> {
         }
         let (mut weights, [k_room, v_room]) =
             (Weights::new(simd), [key_size, value_size].map(|size| KEYS * size));
-        // This deep in a function the compiler would not inline the vector ops, so each loop of the
-        // weights is entered as a function of its own.
         for_each_block_mask!(block_mask, at => {
             let (scores, pulls) = (&mut scores[at.clone()], &mut pulls[at]);
             let k = group.k.read(simd, &block_mask.keys, &mut room[..k_room]);
@@ -134,9 +139,14 @@ impl<'a, S: Simd> Sweep<'a, S> {
         });
         if !of.of_scores {
             queries.transpose_back(q);
-            for (index, row) in rows.iter().enumerate() {
-                copy_scaled(simd, &q[index * key_size..][..len], sizes.scale, result(row));
-            }
+            simd.enter(
+                #[inline(always)]
+                || {
+                    for (index, row) in rows.iter().enumerate() {
+                        copy_scaled(simd, &q[index * key_size..][..len], sizes.scale, result(row));
+                    }
+                },
+            );
         }
     }
 
@@ -147,7 +157,7 @@ impl<'a, S: Simd> Sweep<'a, S> {
         for (out, sums) in outs.into_iter().zip(self.sums).filter(|(out, _)| !out.is_empty()) {
             let (size, padded) = (out.len() / keys, sums.len() / keys);
             for (out, sums) in out.chunks_exact_mut(size).zip(sums.chunks_exact(padded)) {
-                copy_scaled(self.simd, &sums[..size], 1.0, out);
+                out.copy_from_slice(&sums[..size]);
             }
         }
     }
