@@ -1,7 +1,7 @@
 //! A plan compiled for the CPU: one kernel for each kind of step.
 
 use super::kernels::Cpu;
-use super::pool::{Pool, Stream};
+use super::pool::{Pool, Stream, Throttle};
 use super::{
     attention, chain, conv, elementwise, indexing, linalg, loss, norm, reduce, routed, shape,
     update,
@@ -52,6 +52,7 @@ pub struct CpuProgram {
     /// What its steps have streamed, in order, as the last run found it.
     streams: Vec<Stream>,
     pool: &'static Pool,
+    throttle: Option<Throttle>,
 }
 
 impl CpuProgram {
@@ -65,7 +66,8 @@ impl CpuProgram {
         }
         let streams = kinds.iter().filter_map(|&kind| kernels[kind].streamed());
         let streams = fallible::collect((0..streams.count()).map(|_| Stream::default()))?;
-        Ok(Self { plan, kernels, kinds, streams, pool: cpu.pool })
+        let throttle = cpu.pool.throttle(kinds.iter().map(|&kind| kernels[kind].width()));
+        Ok(Self { plan, kernels, kinds, streams, pool: cpu.pool, throttle })
     }
 }
 
@@ -133,25 +135,33 @@ fn pick(cpu: Cpu, streams: bool, plan: &Plan, step: &Step) -> Box<dyn Kernel> {
 
 impl Program for CpuProgram {
     fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
-        let mut steps =
+        let steps =
             self.plan.steps().iter().zip(self.kinds.iter().map(|&kind| &self.kernels[kind]));
         let (streams, mut seen) = (&mut self.streams, 0);
-        steps.try_for_each(|(step, kernel)| {
-            bindings.with_step(
-                step,
-                |operand| kernel.preference(operand),
-                |memory| {
-                    let weights = kernel.streamed().map(|operand| memory.reads[operand]);
-                    if let Some(weights) = weights {
-                        streams[seen] = Stream::new(weights, kernel.width());
-                        seen = (seen + 1) % streams.len();
-                        self.pool.expect(streams[seen]);
-                    }
-                    let is_brief = weights.is_some_and(|weights| weights.len() <= BRIEF);
-                    interrupt::abandonable(step.must_finish() || is_brief, || kernel.run(memory))
-                },
-            )?
-        })
+        let run = || {
+            steps.into_iter().try_for_each(|(step, kernel)| {
+                bindings.with_step(
+                    step,
+                    |operand| kernel.preference(operand),
+                    |memory| {
+                        let weights = kernel.streamed().map(|operand| memory.reads[operand]);
+                        if let Some(weights) = weights {
+                            streams[seen] = Stream::new(weights, kernel.width());
+                            seen = (seen + 1) % streams.len();
+                            self.pool.expect(streams[seen]);
+                        }
+                        let is_brief = weights.is_some_and(|weights| weights.len() <= BRIEF);
+                        interrupt::abandonable(step.must_finish() || is_brief, || {
+                            kernel.run(memory)
+                        })
+                    },
+                )?
+            })
+        };
+        match &mut self.throttle {
+            Some(throttle) => throttle.run(run),
+            None => run(),
+        }
     }
 
     fn scratch_bytes(&self, step: usize, packed: bool) -> usize {

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::super::kernels::{fitted, prefetch};
+use super::throttle;
 
 /// The bytes that a thread asks for between two looks for work, and in all.
 const BURST: usize = 512;
@@ -23,6 +24,7 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(weights: &[u8], width: usize) -> Self {
+        let width = width.min(throttle::limit());
         Self { start: weights.as_ptr().addr(), share: weights.len() / width, width }
     }
 }

@@ -13,6 +13,7 @@ mod share;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod throttle;
 
 use std::fs::File;
 use std::ops::Range;
@@ -27,6 +28,7 @@ use lookahead::{Cursor, Lookahead};
 use roster::{Roster, Team};
 use share::{End, MOST_UNITS, Share};
 use simulation::Simulation;
+pub use throttle::Throttle;
 
 use crate::error::{catch_panic, silence_guarded_panics};
 use crate::process::{StandardFloats, fork_count, interrupt, spawn_background};
@@ -110,6 +112,11 @@ impl Pool {
         self.crew();
     }
 
+    /// For a plan whose steps ask for `widths` threads. A simulation's are never limited.
+    pub fn throttle(&self, widths: impl Iterator<Item = usize> + Clone) -> Option<Throttle> {
+        Throttle::new(widths).filter(|_| self.simulation.is_none())
+    }
+
     /// Names the weights that idle threads should prefetch.
     pub fn expect(&self, stream: Stream) {
         // SAFETY: the pointer is null or a leaked crew.
@@ -145,7 +152,7 @@ impl Pool {
     }
 
     fn share_out(&self, units: usize, width: usize, task: Task) {
-        let width = width.min(self.threads).min(units);
+        let width = width.min(self.threads).min(units).min(throttle::limit());
         if width <= 1 {
             return task(0..units, 0);
         }
