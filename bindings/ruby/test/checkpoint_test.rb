@@ -113,7 +113,10 @@ class CheckpointTest < TanninTest
   def test_a_checkpoint_of_version_3_still_resumes
     run = FullRun.new(2)
     run.checkpoint.load("#{ROOT}/tests/fixtures/checkpoint_v3.safetensors")
-    assert_close FullRun.new(1).finish.drop(4), Tannin.tensor(run.finish)
+    # The file's loader has a seed of 64 bits, which a new one would fold.
+    whole = FullRun.new(1)
+    whole.loader.instance_variable_set(:@seed, run.loader.instance_variable_get(:@seed))
+    assert_close whole.finish.drop(4), Tannin.tensor(run.finish)
   end
 
   def test_a_run_with_other_groups_or_without_a_saved_part_is_refused

@@ -37,6 +37,27 @@ class DataLoaderTest < TanninTest
     assert_equal [whole.to_a, 2], [left.to_a, left.epoch]
   end
 
+  def test_no_seed_gives_two_epochs_one_order
+    [0, 1, 1 << 32, (1 << 62) + 5, (1 << 64) - 1].each do |seed|
+      rows = loader(batch_size: 10, shuffle: true, seed:)
+      assert_equal 4, Array.new(4) { rows.map(&:to_a) }.uniq.size
+    end
+  end
+
+  def test_a_pass_inside_another_leaves_the_position_that_a_checkpoint_saves
+    rows, resumed = Array.new(2) { loader(batch_size: 4, shuffle: true, seed: 1) }
+    checkpoint = ->(own) { Tannin::Checkpoint.new({ w: Tannin.parameter(1) }, loader: own) }
+    Dir.mktmpdir do |folder|
+      seen = rows.each_with_index.map do |batch, index|
+        assert_equal [3, [4]], [rows.count, rows.first.shape]
+        checkpoint.call(rows).save("#{folder}/run") if index.zero?
+        batch
+      end
+      checkpoint.call(resumed).load("#{folder}/run")
+      assert_equal [seen.drop(1), 1, 1], [resumed.to_a, resumed.epoch, rows.epoch]
+    end
+  end
+
   def test_replicas_share_equally_the_batches_of_one_process
     shares = Array.new(3) { loader(batch_size: 2, shuffle: true, num_replicas: 3, rank: _1) }
     whole = loader(batch_size: 6, shuffle: true, seed: 0).map(&:to_a)

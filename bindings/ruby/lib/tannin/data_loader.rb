@@ -40,12 +40,15 @@ module Tannin
       return enum_for(:each) { size } unless block_given?
 
       Trace.forbid("a loader's each")
-      begin_pass.drop(@used / @replicas).each_slice(@batch_size) do |rows|
-        # A checkpoint that the block saves goes on after this batch.
-        @used += rows.size * @replicas
-        yield batch(rows)
+      pass do
+        begin_pass.drop(@used / @replicas).each_slice(@batch_size) do |rows|
+          # A checkpoint that the block saves goes on after this batch.
+          @used += rows.size * @replicas
+          yield batch(rows)
+        end
+        end_pass
       end
-      tap { end_pass }
+      self
     end
 
     # @return [Integer] the number of batches in an epoch
@@ -75,11 +78,25 @@ module Tannin
                                   "replicas; give more rows, or a smaller batch without drop_last"
     end
 
+    # It is folded to 32 bits. Ruby drops the top word of a seed if that is 1, so a longer one would
+    # give epoch 1 the order of epoch 0. A checkpoint's seed is used as it was saved.
     def checked_seed(seed)
       Setting.check("seed", Setting.integer("seed", seed), 0...(1 << 64), "from 0 to 2**64 - 1")
+      seed.divmod(1 << 32).reduce(:^)
     end
 
     def rows_per_rank = (@rows / @replicas).then { @drop_last ? _1 - (_1 % @batch_size) : _1 }
+
+    # A pass inside another, such as an evaluation in the middle of an epoch, leaves the position
+    # as it was.
+    def pass
+      outer = @fiber
+      position = [@epoch, @used] if outer.equal?(@fiber = Fiber.current)
+      yield
+    ensure
+      @fiber = (outer if position)
+      @epoch, @used = position if position
+    end
 
     # This rank's rows, in order. A pass that was left halfway is not taken up again.
     def begin_pass
