@@ -15,7 +15,7 @@ module Tannin
   # Tensors that the block captures are shared, not copied, and each call sees a {Parameter} as it
   # is then. Writes to parameters happen on every call, in the order in which they were written.
   # The block is traced again when something that it depends on changes: a module's mode, members
-  # or settings, what is frozen, or a variable that holds a captured tensor.
+  # or settings, what is frozen, or a variable that it reads.
   #
   # @example
   #   w = Tannin.parameter([[1, 2], [3, 4]])

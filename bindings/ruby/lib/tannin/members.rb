@@ -4,6 +4,8 @@ module Tannin
   # Finds what is inside a {NN::Module}. It stands apart, since a subclass may use any method name.
   module Members
     MODULES = ObjectSpace::WeakMap.new
+    # A longer Array or Hash is a data set, which would take long to look through.
+    LONGEST_LIST = 4096
 
     class << self
       def register(layer) = MODULES[layer] = layer
@@ -25,6 +27,13 @@ module Tannin
       # @return [Array<Array>] the name and the object of whatever in +item+ may be or hold a member
       def parts(item)
         named_parts(item).select { |_, part| part?(part) }
+      end
+
+      # @return [Array] what an Array or a Hash holds, unless it is so long as to be a data set
+      def items(list)
+        return [] unless (list in Array | Hash) && list.size <= LONGEST_LIST
+
+        list.is_a?(Hash) ? list.values : list
       end
 
       # The Binding of a block, unless it has none, as one that was made of a Symbol.

@@ -35,7 +35,7 @@ module Tannin
 
       # Whatever wants a plain number, as Math.sqrt does, names the class that it got and no more.
       def run(arguments, keywords)
-        Trace.current.guards.scope(@scope) if @scope
+        Trace.current.guards.run(self, @block, receiver) if @scope
         return @block.call(*arguments, **keywords) unless @receiver
 
         @receiver.instance_exec(*arguments, **keywords, &@block)

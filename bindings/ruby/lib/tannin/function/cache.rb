@@ -9,6 +9,10 @@ module Tannin
     class Cache
       # How long to wait between two looks at another thread's trace, in seconds.
       POLL = 0.001
+      # The most programs for one key. A call may check the guards of them all.
+      VARIANTS = 32
+      # So many new traces in a row of shapes that are known earn a warning.
+      RETRACES = 20
 
       attr_reader :capacity, :hits, :misses
 
@@ -21,7 +25,7 @@ module Tannin
         @programs = {}.freeze
         # Oldest first: a key, and the thread and the fiber that mean to make its program.
         @claims = {}.compare_by_identity
-        @hits = @misses = 0
+        @hits = @misses = @retraces = @hits_at_retrace = 0
       end
 
       def programs = @programs.values.flatten
@@ -80,8 +84,23 @@ module Tannin
       def add(key, program)
         program.last_used = @hits + (@misses += 1)
         program.key_bytes = Nest.bytes_of(key)
-        @programs = without(evicted_by(program)).merge(key => [program]) { |_, old, new| old + new }
+        note_retrace(@programs[key]&.first)
+        @programs = without(evicted_by(program)).merge(key => [program]) do |_, old, new|
+          new + old.max_by(VARIANTS - 1, &:last_used)
+        end
         program
+      end
+
+      def note_retrace(earlier)
+        return if earlier.nil? || @retraces == RETRACES
+
+        @retraces = @hits == @hits_at_retrace ? @retraces + 1 : 1
+        @hits_at_retrace = @hits
+        return if @retraces < RETRACES
+
+        warn "Tannin: a compiled block is traced again on every call, which is slow, because " \
+             "#{earlier.trace.guards.changed || "a member"} keeps changing; pass it as a Float " \
+             "or a tensor argument, or keep it where the block does not read it"
       end
 
       def evicted_by(program)

@@ -1,13 +1,15 @@
 # frozen_string_literal: true
 
+require_relative "contents"
 require_relative "holders"
+require_relative "reach"
 require_relative "settings"
 
 module Tannin
   class Trace < Recording
     # What a trace took from Ruby's objects, which must stay as it is for a replay to be right: the
-    # {Flag}s that it read, the {Settings} of the modules that it used, and whatever leads to a
-    # tensor or a module that it used.
+    # {Flag}s that it read, the {Settings} of the modules that it used, the {Variable}s in its
+    # {Reach}, and whatever leads to a tensor or a module that it used.
     class Guards
       def initialize
         @settings = Settings.new
@@ -15,7 +17,10 @@ module Tannin
         @members = []
         @checks = []
         @flags = {}.compare_by_identity
-        @scopes = []
+        @reach = Reach.new
+        @blocks = {}.compare_by_identity
+        @values = []
+        @objects = []
       end
 
       # Notes that the block has found a {Flag} as it is now.
@@ -24,8 +29,11 @@ module Tannin
       # Notes that the block is about to call a module.
       def enter(layer) = @settings.enter(layer)
 
-      # Notes that a block whose variables are in this Binding is part of the trace.
-      def scope(binding) = @scopes << binding
+      # Notes that a block is about to run as part of the trace, with +receiver+ as its +self+.
+      def run(body, block, receiver)
+        @reach.add(block, receiver) unless @blocks.key?(body)
+        @blocks[body] = receiver
+      end
 
       # Ends the trace, which has used these +tensors+.
       # @return [Holders] theirs
@@ -34,15 +42,26 @@ module Tannin
         holders.each { |holder| watch(holder, holders) }
         # A member that another thread has replaced during the trace is caught here.
         @settings.finish(holders) { |*old| @members.push(*old) if holders.include?(old.last) }
-        @scopes.uniq.each { watch_scope(_1, holders) }
-        @flags = @scopes = nil
+        watch_reach(holders)
+        watch_paths(holders)
+        @flags = @reach = @blocks = nil
         holders
       end
 
-      def valid? = @settings.unchanged? && !stale?
+      def valid? = @values.all?(&:unchanged?) && @settings.unchanged? && !stale?
 
       # Whether a member has been replaced, so that the trace only keeps old weights alive.
-      def stale? = !(Native.variables_hold?(@members) && @checks.all?(&:call))
+      def stale?
+        return true if @single_use
+
+        !(Native.variables_hold?(@members) && @objects.all?(&:same?) && @checks.all?(&:call))
+      end
+
+      # The name of what has changed, if it is known.
+      def changed
+        variable = @values.find { !_1.unchanged? } || @objects.find { !_1.same? }
+        @single_use || variable&.name || @settings.changed
+      end
 
       private
 
@@ -76,16 +95,29 @@ module Tannin
         @checks << -> { used.all? { |key, value| hash.fetch(key, nil).equal?(value) } }
       end
 
-      def watch_scope(scope, holders)
-        scope.local_variables.each do |name|
-          next unless holders.leads_on?(value = scope.local_variable_get(name))
-
-          @checks << -> { scope.local_variable_get(name).equal?(value) }
-          watch(value, holders) unless value in NN::Module
-        end
-        watch_receiver(scope.receiver, holders) unless scope.receiver in NN::Module
+      def watch_reach(holders)
+        kept, replaced = @reach.variables.partition(&:same?)
+        kept.each { watch_variable(_1, holders) unless holders.include?(_1.owner) }
+        # The name of something that the block has changed, and that its next run would depend on.
+        @single_use = replaced.find { _1.carried? || holders.include?(_1.value) }&.name
+        @single_use ||= "a random number of Ruby's" if @reach.drew?
       end
 
+      # A collection that the block itself has changed, such as a log, is no setting.
+      def watch_variable(variable, holders)
+        return unless variable.unchanged?
+
+        @values << variable if variable.setting?
+        @objects << variable if !variable.setting? || holders.leads_on?(variable.value)
+      end
+
+      def watch_paths(holders)
+        lists = @reach.collections.select { holders.leads_on?(_1) && !holders.include?(_1) }
+        lists.each { watch(_1, holders) }
+        @blocks.each_value { watch_receiver(_1, holders) unless _1 in NN::Module }
+      end
+
+      # The block may reach a member by a name that it computes, as with +send+.
       def watch_receiver(receiver, holders)
         Members.variables(receiver).each do |name, value|
           next unless holders.leads_on?(value)

@@ -6,9 +6,6 @@ module Tannin
     # and Hashes on the way. A block can reach a member without any call that Tannin would see, as
     # in +x.linear(layer.weight)+, so this looks through all the modules there are.
     class Holders
-      # A longer Array in a block's variable is a data set, which would take long to look through.
-      LONGEST_LIST = 4096
-
       def initialize(used)
         @parents = {}.compare_by_identity
         @owners = {}.compare_by_identity
@@ -29,7 +26,7 @@ module Tannin
       def leads_on?(item)
         return include?(item) unless item in Array | Hash
 
-        item.size <= LONGEST_LIST && Members.parts(item).any? { |_, part| include?(part) }
+        Members.items(item).any? { include?(_1) }
       end
 
       # A tensor's dotted name in the outermost module that holds it, if any does. A member may

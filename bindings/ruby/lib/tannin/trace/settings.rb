@@ -5,10 +5,6 @@ module Tannin
     # The instance variables of modules that may have decided which ops a block recorded. A replay
     # is right only while they have the same values, and they may come back to those.
     class Settings
-      # A larger or deeper collection is taken for data, and only its replacement is noticed.
-      MAX_ITEMS = 4096
-      MAX_DEPTH = 8
-
       # A block can run a module's methods without +call+, so all modules are noted at its start.
       def initialize
         @at_start = {}.compare_by_identity
@@ -46,6 +42,12 @@ module Tannin
           @equal.all? { |layer, name, copy| copy.eql?(layer.instance_variable_get(name)) }
       end
 
+      # The name of a variable that has changed, if any has.
+      def changed
+        (@identical.each_slice(3) + @equal)
+          .find { |owner, name, old| !old.eql?(owner.instance_variable_get(name)) }&.at(1)
+      end
+
       private
 
       # Tensors and modules are members, which {Guards} watches.
@@ -56,41 +58,7 @@ module Tannin
         @equal << [layer, name, copy] if copy.eql?(value)
       end
 
-      def snapshot(layer)
-        Members.variables(layer).transform_values do |value|
-          next [value, value] unless mutable?(value)
-
-          @items = 0
-          [value, catch(:data) { copy(value, 0) } || value]
-        end
-      end
-
-      # Comparing contents costs far more on each call than comparing objects does.
-      def mutable?(value)
-        return false unless value in Array | Hash | String
-        return true unless value.frozen?
-
-        items = value.is_a?(Hash) ? value.values : value
-        items.is_a?(Array) && items.any? { _1 in Array | Hash | String }
-      end
-
-      # A collection with plain tensors is most likely a cache, whose new entries change nothing.
-      def copy(value, depth)
-        case value
-        when String then value.dup
-        when Array then items(value, depth).map { copy(_1, depth + 1) }
-        when Hash then items(value, depth).to_h.transform_values { copy(_1, depth + 1) }
-        when Parameter then value
-        else value.is_a?(Ops) ? throw(:data) : value
-        end
-      end
-
-      # Another thread could not add to a Hash while a block went through it.
-      def items(collection, depth)
-        throw :data if (@items += collection.size) > MAX_ITEMS || depth > MAX_DEPTH
-
-        collection.to_a
-      end
+      def snapshot(layer) = Members.variables(layer).transform_values { [_1, Contents.of(_1)] }
     end
   end
 end
