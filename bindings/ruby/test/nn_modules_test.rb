@@ -109,6 +109,37 @@ class NNModulesTest < TanninTest
     end
   end
 
+  def test_binary_cross_entropy_is_bounded_at_zero_and_one_as_pytorchs_is
+    assert_like_pytorch(:binary_cross_entropy, Identity.new) do |_, x|
+      %i[none mean sum].map { x.binary_cross_entropy(TENSORS["truths"], reduction: _1) }
+    end
+    assert_like_pytorch(:binary_cross_entropy_target, Identity.new) do |_, x|
+      (x[0].view_as(x[1].t) / 10).sigmoid.binary_cross_entropy(x[1].t.sigmoid)
+    end
+    # A replay takes each call's own target: -ln 0.25, and then -ln 0.75.
+    losses = [1, 0].map { Tannin.tensor([0.25]).binary_cross_entropy(Tannin.tensor([_1])) }
+    assert_close [1.386294, 0.287682], Tannin.stack(losses)
+    outside = Tannin.tensor([-0.5, 1.5]).binary_cross_entropy(Tannin.ones(2), reduction: :none)
+    assert_equal [true, true], outside.isnan.to_a
+  end
+
+  def test_instance_norm
+    assert_like_pytorch(:instance_norm, InstanceNorm2d.new(2))
+    assert_like_pytorch(:instance_norm_one, InstanceNorm2d.new(2, eps: 0.5, affine: true))
+  end
+
+  def test_dropout2d_drops_whole_channels_and_other_ones_on_each_call
+    assert_like_pytorch(:dropout2d_eval, Dropout2d.new.eval)
+    assert_like_pytorch(:dropout2d_all, Dropout2d.new(p: 1))
+    layer = Dropout2d.new(p: 0.75, generator: Tannin::Generator.new(seed: 0))
+    [layer, Tannin.compile(&layer)].each do |f|
+      first, second = Array.new(2) { f.call(Tannin.ones(20, 50, 2, 3)).view(1000, 6).to_a }
+      assert_equal [[0] * 6, [4] * 6], first.uniq.sort
+      assert_in_delta 750, first.count([0] * 6), 50
+      refute_equal first, second
+    end
+  end
+
   def test_the_padding_row_starts_as_zeros_and_gets_no_gradient
     layer = Embedding.new(5, 2, padding_idx: -2)
     assert_equal [3, [0, 0]], [layer.padding_idx, layer.call(Tannin.tensor(3, dtype: :int32)).to_a]
@@ -157,6 +188,13 @@ class NNModulesTest < TanninTest
     assert_like_pytorch(:gru_deep, GRU.new(4, 2, num_layers: 2, bidirectional: true))
   end
 
+  def test_rnn
+    assert_like_pytorch(:rnn, RNN.new(4, 2, batch_first: true))
+    deep = RNN.new(4, 2, num_layers: 2, nonlinearity: "relu", bidirectional: true)
+    assert_like_pytorch(:rnn_deep, deep)
+    assert_like_pytorch(:rnn_cell, RNNCell.new(4, 2)) { |cell, x| cell.call(x, cell.call(x)) }
+  end
+
   def test_cells_take_one_step_from_zeros_or_from_a_state
     assert_like_pytorch(:lstm_cell, LSTMCell.new(4, 2)) { |cell, x| cell.call(x, cell.call(x)) }
     assert_like_pytorch(:gru_cell, GRUCell.new(4, 2, bias: false)) do |cell, x|
@@ -202,6 +240,25 @@ class NNModulesTest < TanninTest
     end
   end
 
+  def decoder(**options)
+    TransformerDecoderLayer.new(4, 2, dim_feedforward: 3, dropout: 0, **options)
+  end
+
+  def test_decoders_attend_to_a_memory_of_another_length
+    assert_like_pytorch(:decoder, decoder) do |layer, x, memory, *masks|
+      tgt_mask, own, other = masks
+      layer.call(x, memory, tgt_mask:, tgt_key_padding_mask: own, memory_key_padding_mask: other)
+    end
+    one = decoder(activation: :gelu, batch_first: true, norm_first: true, bias: false)
+    assert_like_pytorch(:decoder_one, one) do |layer, x, memory|
+      layer.call(x, memory[true, 0], memory_mask: memory[true, 1, ...3].t)
+    end
+    stack = TransformerDecoder.new(decoder, 2, norm: LayerNorm.new(4))
+    assert_like_pytorch(:decoder_stack, stack) do |layer, x, memory|
+      layer.call(x, memory, tgt_is_causal: true)
+    end
+  end
+
   def test_a_transformer_layer_drops_both_of_its_parts_only_in_training_mode
     layer = encoder(dropout: 1, norm_first: true)
     x = TENSORS["batch"]
@@ -220,7 +277,8 @@ class NNModulesTest < TanninTest
      [Conv2d, [1, 1, 1], { padding_mode: :reflect }], [Upsample, [], { size: 2, scale_factor: 2 }],
      [Embedding, [2, 2], { padding_idx: 2 }], [Embedding, [2, 2], { max_norm: 1 }],
      [LSTM, [2, 2], { proj_size: 1 }], [GRU, [2, 2], { num_layers: 0 }],
-     [Flatten, [], { start_dim: nil }],
+     [Flatten, [], { start_dim: nil }], [RNN, [2, 2], { nonlinearity: :gelu }],
+     [InstanceNorm2d, [2], { track_running_stats: true }],
      [TransformerEncoderLayer, [4, 2], { activation: :tanh }]].each do |kind, sizes, option|
       name = option.keys.first.name
       assert_refused(Tannin::InvalidArgumentError, name) { kind.new(*sizes, **option) }
@@ -238,6 +296,10 @@ class NNModulesTest < TanninTest
       "[2, 3]" => -> { encoder.call(x, src_key_padding_mask: TENSORS["later"]) },
       "bool" => -> { encoder.call(x, src_mask: TENSORS["later"].to(:int32)) },
       "two axes" => -> { encoder.call(x[0, 0]) },
+      "one batch" => -> { decoder.call(x, x[true, ..0]) },
+      "height, width]" => -> { Dropout2d.new.call(x) },
+      "2 channels" => -> { InstanceNorm2d.new(2).call(Tannin.ones(1, 4, 2, 2)) },
+      "give it as [3, 2, 4]" => -> { x.binary_cross_entropy(x[0]) },
       "axis 1" => -> { PReLU.new(num_parameters: 4).call(x) },
       "even" => -> { GLU.new(dim: 0).call(x) },
       "too few" => -> { MaxPool2d.new(1).call(x[0, 0]) } }.each do |phrase, call|

@@ -22,6 +22,19 @@ class ParamGroupsTest < TanninTest
     SequentialLR.new(optimizer, [rise, CosineAnnealingLR.new(optimizer, 9, eta_min: 0.001)], [3])
   end
 
+  def three_phase(optimizer)
+    OneCycleLR.new(optimizer, max_lr: [0.05, 0.01, 0.02], epochs: 3, steps_per_epoch: 4,
+                              pct_start: 0.4, anneal_strategy: "linear", div_factor: 5,
+                              final_div_factor: 10, three_phase: true, cycle_momentum: false)
+  end
+
+  def test_a_cycle_refuses_a_step_past_its_end
+    scheduler = three_phase(grouped("SGD"))
+    12.times { scheduler.step }
+    assert_refused(Tannin::StateError, "total_steps") { scheduler.step }
+    assert_equal 12, scheduler.last_epoch
+  end
+
   def test_each_optimizer_follows_pytorch_with_groups_and_a_scheduler_in_one_trace
     FACTS["weights"].to_a.product(Tannin.backends) do |(rule, expected), device|
       setup
@@ -40,6 +53,8 @@ class ParamGroupsTest < TanninTest
       "cosine" => -> { CosineAnnealingLR.new(_1, t_max: 8, eta_min: 0.01) },
       "linear" => -> { LinearLR.new(_1, end_factor: 0.75) },
       "lambda" => ->(own) { LambdaLR.new(own) { |count| 1.0 / (1 + count) } },
+      "one_cycle" => -> { OneCycleLR.new(_1, 0.05, total_steps: 12, cycle_momentum: false) },
+      "three_phase" => method(:three_phase),
       "warm_cosine" => method(:warm_cosine) }.each do |name, make|
       scheduler = make.call(grouped("SGD"))
       rates = Array.new(12) { scheduler.last_lr.tap { scheduler.step } }
@@ -74,6 +89,9 @@ class ParamGroupsTest < TanninTest
       "momentum" => -> { optimizer.param_groups.first[:momentum] = 0.9 },
       "step_size" => -> { StepLR.new(optimizer) }, "optimizer" => -> { StepLR.new(a, 1) },
       "an Array of Integers" => -> { MultiStepLR.new(optimizer, 3) },
+      "cycle_momentum: false" => -> { OneCycleLR.new(optimizer, 1, total_steps: 9) },
+      "total_steps" => -> { OneCycleLR.new(optimizer, 1, cycle_momentum: false) },
+      "max_lr" => -> { OneCycleLR.new(optimizer, [1, 2], total_steps: 9, cycle_momentum: false) },
       "lr_lambda" => -> { LambdaLR.new(optimizer) { -1 } },
       "milestones" => -> { SequentialLR.new(optimizer, [first, first], []) },
       "schedulers" => -> { SequentialLR.new(SGD.new(b), [first], []) } }.each do |phrase, call|

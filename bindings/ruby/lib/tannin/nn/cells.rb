@@ -4,9 +4,12 @@ module Tannin
   # Single steps of the recurrent layers.
   module NN
     # The arithmetic of one recurrent step, which a cell and a layer share. Each kind has
-    # +gate_count+, +state_size+, +named_state+, and +cell+, which gives the next state's parts.
+    # +gate_count+, and +cell+, which gives the next state's parts. By default that is +h+ alone.
     module Gates
       private
+
+      def state_size = 1
+      def named_state(state) = [["h", state]]
 
       def gates(x) = x.chunk(gate_count, -1)
 
@@ -52,8 +55,6 @@ module Tannin
       private
 
       def gate_count = 3
-      def state_size = 1
-      def named_state(state) = [["h", state]]
 
       def cell(from_input, from_state, h)
         *both, (new_input, new_state) = gates(from_input).zip(gates(from_state))
@@ -62,9 +63,26 @@ module Tannin
         [candidate + (update * (h - candidate))]
       end
     end
-    private_constant :Gates, :LSTMGates, :GRUGates
 
-    # What {LSTMCell} and {GRUCell} share.
+    # No gate but one activation, as in Elman's network.
+    module RNNGates
+      include Gates
+
+      # @param nonlinearity [Symbol, String] +:tanh+ or +:relu+
+      def initialize(input_size, hidden_size, nonlinearity: :tanh, **options)
+        super(input_size, hidden_size, **options)
+        @nonlinearity = Setting.choice("nonlinearity", nonlinearity, %i[tanh relu])
+      end
+
+      private
+
+      def gate_count = 1
+
+      def cell(from_input, from_state, _h) = [(from_input + from_state).public_send(@nonlinearity)]
+    end
+    private_constant :Gates, :LSTMGates, :GRUGates, :RNNGates
+
+    # What {RNNCell}, {LSTMCell} and {GRUCell} share.
     class RecurrentCell < Module
       # @!attribute weight_ih
       #   @return [Parameter] +[gates * hidden_size, input_size]+
@@ -108,6 +126,11 @@ module Tannin
       end
     end
     private_constant :RecurrentCell
+
+    # One step of an {RNN}. Its state is +h+ alone.
+    class RNNCell < RecurrentCell
+      include RNNGates
+    end
 
     # One step of an {LSTM}. Its state is +[h, c]+.
     class LSTMCell < RecurrentCell

@@ -81,6 +81,17 @@ module Tannin
       end
     end
 
+    # {Dropout} of whole channels.
+    class Dropout2d < Dropout
+      # +[batch, channels, height, width]+ gives the same shape.
+      def forward(x)
+        Setup.check_axes(self, x, %w[batch channels height width])
+        return x unless p.positive? && training?
+
+        x * super(Tannin.ones(*x.shape.first(2), 1, 1, device: x.device))
+      end
+    end
+
     # Gives its input back, in place of a layer that a model leaves out.
     class Identity < Module
       # As in PyTorch, it takes the arguments of whichever layer it stands in for.

@@ -66,6 +66,27 @@ module Tannin
       def forward(x) = Ops.receiver("x", x).group_norm(@num_groups, weight:, bias:, eps: @eps)
     end
 
+    # Normalises each channel of each image by itself: {GroupNorm} with a group for each channel.
+    class InstanceNorm2d < GroupNorm
+      def initialize(num_features, eps: 1e-5, affine: false, **others)
+        Setup.refuse(self, others, track_running_stats: false, momentum: 0.1)
+        Setup.sizes(num_features:)
+        super(num_features, num_features, eps:, affine:)
+      end
+
+      # +[batch, num_features, height, width]+, or one image, gives the same shape.
+      def forward(x)
+        Setup.check_axes(self, x, %w[batch channels height width], %w[channels height width])
+        channels, *plane = x.shape.last(3)
+        unless channels == @num_groups && plane != [1, 1]
+          raise ShapeError, "the input has shape #{x.shape}; give #{@num_groups} channels of " \
+                            "more than one value each"
+        end
+
+        x.dim == 4 ? super : super(x.unsqueeze(0)).squeeze(0)
+      end
+    end
+
     # What {BatchNorm1d} and {BatchNorm2d} share. In training mode, each call normalises by its
     # batch, and moves the running statistics towards that. In evaluation mode it uses those.
     class BatchNorm < Module
@@ -96,20 +117,11 @@ module Tannin
       end
 
       def forward(x)
-        check_axes(Ops.receiver("x", x).shape)
+        Setup.check_axes(self, x, *layouts)
         y = x.batch_norm(running_mean, running_var, weight:, bias:, momentum: @momentum, eps: @eps,
                                                     training: training? || !running_mean)
         num_batches_tracked&.add!(1) if training?
         y
-      end
-
-      private
-
-      def check_axes(shape)
-        return if layouts.any? { _1.size == shape.size }
-
-        wanted = layouts.map { "[#{_1.join(", ")}]" }.join(" or ")
-        raise ShapeError, "the input has shape #{shape}; give #{self.class} #{wanted}"
       end
     end
     private_constant :BatchNorm

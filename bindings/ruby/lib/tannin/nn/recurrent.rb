@@ -2,7 +2,7 @@
 
 module Tannin
   module NN
-    # What {LSTM} and {GRU} share. The loop over time is unrolled, so each length is traced anew.
+    # What {RNN}, {LSTM} and {GRU} share. The loop is unrolled, so each length is traced anew.
     #
     # Each layer +K+ has +weight_ih_lK+, +weight_hh_lK+, +bias_ih_lK+ and +bias_hh_lK+, and the same
     # with +_reverse+ for its second direction. Each has a reader and a writer.
@@ -133,6 +133,14 @@ module Tannin
       def times(length, direction) = direction.zero? ? length.times : (length - 1).downto(0)
     end
     private_constant :Recurrent
+
+    # The plain recurrent layer. Its state is +h+ alone, and +nonlinearity:+ is +:tanh+ or +:relu+.
+    #
+    # @example
+    #   output, h = RNN.new(8, 16, batch_first: true).call(Tannin.randn(2, 5, 8))
+    class RNN < Recurrent
+      include RNNGates
+    end
 
     # Long short-term memory. Its state is +[h, c]+, and the rows of its weights are the input,
     # forget, cell and output gates.

@@ -29,6 +29,15 @@ module Tannin
           raise InvalidArgumentError, "#{layer.class} takes #{cure}; leave it out"
         end
 
+        # Each of +layouts+ names the axes of an input that the layer takes.
+        def check_axes(layer, x, *layouts)
+          shape = Ops.receiver("x", x).shape
+          return if layouts.any? { _1.size == shape.size }
+
+          wanted = layouts.map { "[#{_1.join(", ")}]" }.join(" or ")
+          raise ShapeError, "the input has shape #{shape}; give #{layer.class} #{wanted}"
+        end
+
         def uniform(shape, bound) = Tannin.parameter((Tannin.rand(shape) - 0.5) * (2 * bound))
 
         def full(size, value) = Tannin.parameter(Tannin.full([size], value))

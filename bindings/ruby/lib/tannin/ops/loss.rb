@@ -25,6 +25,35 @@ module Tannin
 
         huber_loss(target, reduction:, delta: beta) / beta
       end
+
+      # The cross-entropy of these probabilities against others of the same shape. As in PyTorch,
+      # a logarithm stops at -100 and the gradient at 1e12, so both are finite at 0 and at 1. A
+      # value outside that range gives NaN. +binary_cross_entropy_with_logits+ is more exact.
+      def binary_cross_entropy(target, reduction: :mean)
+        reduction = Setting.choice("reduction", reduction, %i[mean sum none])
+        unless Ops.receiver("target", target).shape == shape
+          raise ShapeError, "the target has shape #{target.shape}; give it as #{shape}"
+        end
+
+        each = bounded_cross_entropy(target)
+        reduction == :none ? each : each.public_send(reduction)
+      end
+
+      private
+
+      # Where the gradient is at its bound, it comes from a term whose value is 0.
+      def bounded_cross_entropy(target)
+        fixed = detach
+        inside = (fixed * (1 - fixed)) > 1e-12
+        slope = Tannin.where(inside, 0, (self - target).detach * 1e12)
+        Tannin.where(inside, self, fixed).then { log_loss(_1, target) } + ((self - fixed) * slope)
+      end
+
+      # An eager call records only the ops of its receiver, so +target+ comes second in each.
+      def log_loss(p, target)
+        if_true, if_false = [p.log, (-p).log1p].map { _1.maximum(-100) }
+        (if_false * (p.ones_like - target)).neg - (if_true * target)
+      end
     end
   end
 end

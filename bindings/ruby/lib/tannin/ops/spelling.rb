@@ -28,6 +28,9 @@ module Tannin
       # As {Shape#reshape}.
       def view(*shape) = reshape(*shape)
 
+      # As {Shape#reshape}, to the shape of +other+.
+      def view_as(other) = reshape(Ops.receiver("other", other).shape)
+
       # As {Shape#broadcast_to}, where -1 keeps an axis as it is.
       def expand(*sizes) = apply(:expand, self, unsplat(sizes))
 

@@ -137,6 +137,76 @@ module Tannin
         end
       end
 
+      # Rises from +max_lr / div_factor+ to +max_lr+, and then falls to that first rate over
+      # +final_div_factor+. The optimizer's own rates do not matter. Step it after each update.
+      class OneCycleLR < Base
+        # @param max_lr [Numeric, Array<Numeric>] one for all the groups, or one for each
+        # @param total_steps [Integer, nil] by default, +epochs * steps_per_epoch+
+        # @param pct_start [Numeric] the share of the steps in which the rate rises
+        # @param anneal_strategy [Symbol] +:cos+ or +:linear+
+        # @param three_phase [Boolean] falls back to the first rate as it rose, and then to the last
+        # @param cycle_momentum [Boolean] must be given as +false+, since only a rate can change
+        def initialize(optimizer, peak = nil, max_lr: peak, total_steps: nil, epochs: nil,
+                       steps_per_epoch: nil, pct_start: 0.3, anneal_strategy: :cos,
+                       div_factor: 25, final_div_factor: 1e4, three_phase: false,
+                       cycle_momentum: true)
+          refuse_momentum if Setting.boolean("cycle_momentum", cycle_momentum)
+          peaks = peaks(optimizer, max_lr)
+          @total_steps = length(total_steps, epochs, steps_per_epoch)
+          @linear = Setting.choice("anneal_strategy", anneal_strategy, %i[cos linear]) == :linear
+          first = reciprocal("div_factor", div_factor)
+          last = first * reciprocal("final_div_factor", final_div_factor)
+          @corners = corners(pct_start, first, last, Setting.boolean("three_phase", three_phase))
+          super(optimizer) { |_, count, group| peaks[group] * share(count) }
+        end
+
+        private
+
+        def refuse_momentum
+          raise InvalidArgumentError, "an optimizer's momentum cannot change, and PyTorch's " \
+                                      "OneCycleLR cycles it by default; give cycle_momentum: false"
+        end
+
+        def peaks(optimizer, max_lr)
+          groups = Optimizer.native(optimizer).rates.size
+          peaks = max_lr.is_a?(Array) ? max_lr : [max_lr] * groups
+          Setting.check("max_lr", peaks, -> { _1.size == groups }, "one rate, or #{groups} of them")
+          peaks.map { Setting.number("max_lr", _1, 0..) }
+        end
+
+        def length(total_steps, epochs, steps_per_epoch)
+          return Setting.integer("total_steps", total_steps, 1) if total_steps || epochs.nil?
+
+          { epochs:, steps_per_epoch: }.map { |name, own| Setting.integer(name, own, 1) }.reduce(:*)
+        end
+
+        def reciprocal(name, factor)
+          1.0 / Setting.check(name, Setting.number(name, factor), :positive?.to_proc, "above 0")
+        end
+
+        # The counts at which the phases begin and end, each with its share of the peak.
+        def corners(pct_start, first, last, three_phase)
+          top = (Setting.number("pct_start", pct_start, 0..1) * @total_steps) - 1.0
+          [[0, first], [top, 1], *([[2 * top, first]] if three_phase), [@total_steps - 1, last]]
+        end
+
+        def share(count)
+          if count > @total_steps
+            raise StateError, "the cycle's #{@total_steps} steps are over; give more total_steps"
+          end
+
+          phases = @corners.each_cons(2).to_a
+          (start, from), (stop, to) = phases.find { |_, (own, _)| count <= own } || phases.last
+          anneal(from, to, stop == start ? 1 : (count - start).fdiv(stop - start))
+        end
+
+        # The step after the last update goes past the end, where a line is below 0.
+        def anneal(from, to, done)
+          done = (1 - Math.cos(Math::PI * done)) / 2 unless @linear
+          [from + ((to - from) * done), 0].max
+        end
+      end
+
       # Some +schedulers+ in turn. Each but the first begins, from its own step 0, at a milestone.
       class SequentialLR < Base
         def initialize(optimizer, parts = nil, counts = nil, schedulers: parts, milestones: counts)
