@@ -24,7 +24,10 @@ class CapturesTest < TanninTest
     def initialize(config = nil)
       super()
       @config = config
+      @weight = Tannin.parameter([1])
     end
+
+    def by_item(x) = x * @weight * gain.item
 
     def forward(x) = x * @config.gain
   end
@@ -96,11 +99,28 @@ class CapturesTest < TanninTest
     assert_follows(-> { text << "c" }) { _1 * text.size }
     list = [1, 1]
     assert_follows(-> { list << 1 }) { _1 * list.sum }
+    set = Set[:a, :b]
+    assert_follows(-> { set << :c }) { _1 * set.size }
     hash = { loss: { gain: 2 }, masks: [one] }
     assert_follows(-> { hash[:loss][:gain] = 3 }) { _1 * hash.dig(:loss, :gain) }
     nested = [[one * 2]]
     assert_follows(-> { nested[0][0] = one * 3 }) { _1 * nested.first.first }
     assert_follows(-> { OPTIONS[:gain] = 3 }) { _1 * OPTIONS[:gain] }
+  end
+
+  def test_the_length_of_a_data_set_or_of_a_hash_of_tensors
+    rows = [1] * 5002
+    assert_follows(-> { rows << 1 }) { _1 * (rows.size - 5000) }
+    terms = { a: one }
+    assert_follows(-> { terms[:b] = one }) { terms.values.sum(_1) }
+  end
+
+  def test_a_cache_that_the_block_fills_costs_no_trace
+    masks = {}
+    f = Tannin.compile { _1 * (masks[_1.size(1)] ||= Tannin.ones(_1.size(1))) }
+    2.times { [1, 2].product([1, 2]).each { f.call(Tannin.ones(_1)) } }
+    [[1, 3], [2, 1]].each { f.call(Tannin.ones(_1)) }
+    assert_equal 5, f.stats[:misses]
   end
 
   def test_the_attributes_of_other_objects
@@ -182,6 +202,8 @@ class CapturesTest < TanninTest
   def test_a_tensor_that_is_only_read_and_a_new_optimizer
     gain = Tannin.tensor(2)
     assert_follows(-> { gain = Tannin.tensor(3) }) { _1 * gain.item }
+    model = Scaled.new.tap { _1.gain = Tannin.tensor(2) }
+    assert_follows(-> { model.gain = Tannin.tensor(3) }) { model.by_item(_1) }
     w = Tannin.parameter([0])
     sgd = nil
     step = Tannin.compile { sgd.minimize(w.sum) }
@@ -224,14 +246,21 @@ class CapturesTest < TanninTest
     f = Tannin.compile { model.warm_up(_1) }
     assert_equal [1, 2, 3, 3], Array.new(4) { f.call(one).item }
     count = 0
-    f = Tannin.compile { _1 * (count += 1) }
-    assert_equal [1, 2, 3], Array.new(3) { f.call(one).item }
+    state = { step: 0 }
+    config = Config.new(0, 0)
+    [proc { _1 * (count += 1) }, proc { (state[:step] += 1) && (_1 * state[:step]) },
+     proc { (config.step += 1) && (_1 * config.step) }].each do |block|
+      f = Tannin.compile(&block)
+      assert_equal [1, 2, 3], Array.new(3) { f.call(one).item }
+    end
   end
 
   def test_a_tensor_that_the_block_leaves_for_its_next_run_is_refused
     model = Stateful.new
     total = one
-    [Tannin.compile { model.recur(_1) }, Tannin.compile { total += _1 }].each do |f|
+    state = { h: one }
+    [Tannin.compile { model.recur(_1) }, Tannin.compile { total += _1 },
+     Tannin.compile { state[:h] = state[:h].tanh + _1 }].each do |f|
       f.call(one)
       assert_refused(Tannin::TraceError, "outside", "return it") { f.call(one) }
     end

@@ -42,6 +42,6 @@ class NamesTest < TanninTest
     signatures = Dir["#{ROOT}/bindings/ruby/sig/*.rbs"].map { File.read(_1) }.join
     declared = signatures.scan(/^ *(?:class |module )?([A-Z]\w*)/).flatten
     constants = [Tannin, Tannin::NN, Tannin::Optim].flat_map(&:constants)
-    assert_empty constants.map(&:name) - declared
+    assert_empty constants.map(&:name) - declared - ["CLI"] # Only the command loads it.
   end
 end

@@ -81,6 +81,14 @@ class PipelineTest < TanninTest
     end
   end
 
+  def test_an_encoding_that_spans_cannot_index_is_refused
+    ner, answerer = %w[ner question-answering].map { pipeline_of("bert #{_1}") }
+    %w[UTF-16 UTF8-MAC].map { "Zoë à São Paulo".encode(_1) }.each do |text|
+      assert_refused(Tannin::InvalidArgumentError, "encode it") { ner.call(text) }
+      assert_refused(Tannin::InvalidArgumentError, "encode it") { answerer.call("Who?", text) }
+    end
+  end
+
   def test_entities_are_whole_words_in_order_up_to_the_end_of_a_long_text
     text = TEXTS.join(" ") * 20
     entities = pipeline_of("bert ner").call(text)

@@ -17,6 +17,16 @@ module Tannin
                                     "encoding, or scrub it"
       end
 
+      # The same, for a text into which spans will point.
+      # @return [Array(String, Boolean)] with whether they count {bytes?}
+      def indexed(text)
+        utf8 = from(text)
+        return [utf8, bytes?(text)] if bytes?(text) || utf8.size == text.size
+
+        raise InvalidArgumentError, "spans cannot index this text in #{text.encoding}, which " \
+                                    "counts characters in another way; encode it as UTF-8"
+      end
+
       # For a message or a terminal: the same bytes, with any that are not UTF-8 replaced.
       def scrub(text) = String.new(text, encoding: Encoding::UTF_8).scrub
 

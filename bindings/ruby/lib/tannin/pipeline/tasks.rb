@@ -100,8 +100,8 @@ module Tannin
       def call(input)
         groups = @native.labels
         one_or_many(input) do |list|
-          texts(list, "input").zip(list).map do |utf8, text|
-            @native.recognize(utf8, Utf8.bytes?(text)).map do |group, score, start, stop|
+          list.map { Utf8.indexed(_1) }.zip(list).map do |indexed, text|
+            @native.recognize(*indexed).map do |group, score, start, stop|
               { entity_group: groups[group].dup, score:, word: text[start...stop], start:,
                 end: stop }
             end
@@ -119,7 +119,7 @@ module Tannin
       # @return [Hash] +{ answer:, score:, start:, end: }+, where
       #   <tt>context[start...end] == answer</tt>
       def call(first = nil, second = nil, question: first, context: second)
-        found = @native.answer(Utf8.from(question), Utf8.from(context), Utf8.bytes?(context))
+        found = @native.answer(Utf8.from(question), *Utf8.indexed(context))
         score, start, stop = found
         { answer: context[start...stop], score:, start:, end: stop }
       end

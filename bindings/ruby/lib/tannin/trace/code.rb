@@ -39,6 +39,9 @@ module Tannin
       # Whether it may call a method of +self+ by a name that it computes.
       def sends? = @own_calls.intersect?(SENDS - [:method])
 
+      # How many times it calls a method of this name, on any object.
+      def count(name) = @calls.count(name) + @own_calls.count(name)
+
       def yields? = @calls.include?(nil)
 
       # Whether it may draw from Ruby's own generator.
@@ -77,7 +80,7 @@ module Tannin
         case [op, *operands]
         in [:putself] then @selves += 1
         in [:putobject, Symbol => name] then @symbols << name
-        in [:getconstant | :opt_getconstant_path, path, *] then @constants.concat(Array(path))
+        in [:getconstant | :opt_getconstant_path, path, *] then @constants += Array(path) - [:""]
         in [_, { mid:, flag: Integer => flag, orig_argc: _ }, *]
           (flag.anybits?(FCALL) ? @own_calls : @calls) << mid
         else nil
@@ -90,6 +93,8 @@ module Tannin
           @list = list
           @at = at
         end
+
+        def read? = !write?
 
         def write? = op(0).start_with?("set")
 

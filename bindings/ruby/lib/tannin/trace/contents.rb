@@ -1,8 +1,10 @@
 # frozen_string_literal: true
 
+require "set"
+
 module Tannin
   class Trace < Recording
-    # Deep copies of Strings, Arrays and Hashes, by which a later change inside one is noticed.
+    # Deep copies of Strings and collections, by which a later change inside one is noticed.
     class Contents
       # A larger or deeper collection is taken for data, and only its replacement is noticed.
       MAX_ITEMS = 4096
@@ -13,11 +15,11 @@ module Tannin
 
       # Comparing contents costs far more on each call than comparing objects does.
       def self.mutable?(value)
-        return false unless value in Array | Hash | String
+        return false unless value in Array | Hash | Set | String
         return true unless value.frozen?
 
         items = value.is_a?(Hash) ? value.values : value
-        items.is_a?(Array) && items.any? { _1 in Array | Hash | String }
+        items.is_a?(Array) && items.any? { _1 in Array | Hash | Set | String }
       end
       private_class_method :mutable?
 
@@ -27,6 +29,7 @@ module Tannin
         case value
         when String then value.dup
         when Array then copies(value.dup, depth) || value
+        when Set then value.size > MAX_ITEMS ? throw(:data) : value.dup
         when Hash then copy_hash(value, depth)
         else value
         end

@@ -95,18 +95,24 @@ module Tannin
         @checks << -> { used.all? { |key, value| hash.fetch(key, nil).equal?(value) } }
       end
 
+      # A collection that the block itself has changed, such as a log, is no setting.
       def watch_reach(holders)
         kept, replaced = @reach.variables.partition(&:same?)
-        kept.each { watch_variable(_1, holders) unless holders.include?(_1.owner) }
+        kept.each { watch_variable(_1, holders) if _1.unchanged? }
         # The name of something that the block has changed, and that its next run would depend on.
-        @single_use = replaced.find { _1.carried? || holders.include?(_1.value) }&.name
+        @single_use = replaced.find { _1.carried?(@reach) || holders.include?(_1.value) }&.name
         @single_use ||= "a random number of Ruby's" if @reach.drew?
       end
 
-      # A collection that the block itself has changed, such as a log, is no setting.
+      # A module's settings and members are watched already, but not a tensor that no op has taken.
       def watch_variable(variable, holders)
-        return unless variable.unchanged?
+        @checks << variable.method(:sized?) if variable.sized? && !@reach.fills?
+        if !holders.include?(variable.owner) then watch_value(variable, holders)
+        elsif (variable.value in Ops) && !holders.include?(variable.value) then @objects << variable
+        end
+      end
 
+      def watch_value(variable, holders)
         @values << variable if variable.setting?
         @objects << variable if !variable.setting? || holders.leads_on?(variable.value)
       end

@@ -12,6 +12,7 @@ module Tannin
     class Reach
       # The most objects and methods to look at, nearest first.
       MAX_STEPS = 20_000
+      FILLS = %i[[]= store << push].freeze
 
       def initialize
         @variables, @objects, @followed, @codes = Array.new(4) { {}.compare_by_identity }
@@ -30,6 +31,12 @@ module Tannin
 
       # Whether one of Ruby's random generators has moved since it was reached.
       def drew? = @generators.any? { |random, state| Reflection.state_of(random) != state }
+
+      # How many times the code calls a method of this name.
+      def count(name) = @codes.each_value.sum { _1.count(name) }
+
+      # Whether the code may add to a collection, as to a cache.
+      def fills? = @calls.intersect?(FILLS)
 
       # Adds what +block+ may read, with +receiver+ as its +self+.
       def add(block, receiver)
@@ -57,8 +64,7 @@ module Tannin
 
         code = @codes[iseq] ||= Code.new(iseq)
         code.variables.each { |name, accesses| mention(name, accesses, receiver, scope) }
-        constants = Reflection.constants_named(receiver, code.constants)
-        constants.each { |name, value| watch(nil, name) { value } }
+        Reflection.each_constant(receiver, code.constants) { |name, own| watch(nil, name) { own } }
         note_generator(Random) if code.draws?
         note_calls(code, receiver)
         code
@@ -79,19 +85,17 @@ module Tannin
         owner, read = Reflection.variable(name, receiver, scope)
         return if read.nil?
 
-        keys = accesses.map(&:key)
-        return keys.each { watch_item(owner, name, _1, read) } if keys.all? && table?(read.call)
-
-        watch(owner, name, &read).mentions << accesses
+        keyed = Variable.table?(read.call) ? accesses.select(&:key) : []
+        keyed.each { watch_item(owner, name, _1, read) }
+        watch(owner, name, &read).mentions << accesses if keyed.size < accesses.size
       end
 
       # Another item of the collection may be a counter.
-      def watch_item(owner, name, key, read)
-        watch(owner, "#{name}[#{key.inspect}]") { table?(all = read.call) ? all[key] : all }
+      def watch_item(owner, name, access, read)
+        key = access.key
+        item = watch(owner, "#{name}[#{key.inspect}]") { Variable.item(read.call, key) }
+        item.mentions << [access]
       end
-
-      # Looking one item up in it runs no other code.
-      def table?(value) = (value in Array | Hash) && !(value.is_a?(Hash) && value.default_proc)
 
       def watch(owner, name, &)
         (@variables[owner] ||= {})[name] ||= Variable.new(owner, name, &).tap { visit(_1.value) }

@@ -26,13 +26,13 @@ module Tannin
           end
         end
 
-        # @return [Hash{String => Object}] each constant with one of the +names+ in the modules
-        #   around +receiver+'s class, or in a module that is an earlier one of them
-        def constants_named(receiver, names)
+        # Yields the path and the value of each constant with one of the +names+, in the modules
+        # around +receiver+'s class or in a module that is an earlier one of them.
+        def each_constant(receiver, names)
           homes = around(module_of(receiver)) if names.any?
-          names.compact.each_with_object({}) do |name, found|
+          names.each do |name|
             homes.select { loaded?(_1, name) }.each do |home|
-              value = found["#{MODULE_NAME.bind_call(home)}::#{name}"] = home.const_get(name, false)
+              yield "#{MODULE_NAME.bind_call(home)}::#{name}", (value = home.const_get(name, false))
               homes |= [value] if value in Module
             end
           end

@@ -9,12 +9,18 @@ module Tannin
       # For each block or method that mentions it, the {Code::Access}es.
       attr_reader :mentions
 
+      # Whether +value+ is a collection in which a lookup runs no other code.
+      def self.table?(value) = (value in Array) || ((value in Hash) && !value.default_proc)
+
+      def self.item(value, key) = table?(value) ? value[key] : value
+
       # The block reads it.
       def initialize(owner, name, &read)
         @owner = owner
         @name = name
         @read = read
         @copy = Contents.of(@value = read.call)
+        @size = size
         @mentions = []
       end
 
@@ -29,22 +35,32 @@ module Tannin
         !@copy.equal?(@value) || (@value in Numeric | Symbol | String | Range | true | false | nil)
       end
 
+      # Whether it is a collection that has no copy, and that is still as long as it was.
+      def sized? = !@size.nil? && size == @size
+
       # Whether the block, having set it, would find the new value on its next run. That is not so
       # if it only counts its runs, or sets the variable before it reads it, or memoizes a tensor.
-      def carried?
+      def carried?(reach)
+        return attribute_used?(reach) if mentions.empty?
         return false if mentions.any? { _1.first.write? }
-        return mentions.any? { used_before_write?(_1) } if traced?(@read.call)
 
-        accesses = mentions.flatten
-        accesses.count { !_1.write? } > accesses.count(&:count?)
+        traced? ? mentions.any? { used_before_write?(_1) } : used?(mentions.flatten)
       end
 
       private
 
-      def traced?(value) = Members.items(value).any?(Traced) || (value in Traced)
+      # A Hash that makes its own entries is a cache.
+      def size = (value.size if !setting? && Variable.table?(value))
+
+      # An attribute is read and written by calls.
+      def attribute_used?(reach) = !traced? && reach.count(name) > reach.count(:"#{name}=")
+
+      def traced? = @read.call.then { (_1 in Traced) || Members.items(_1).any?(Traced) }
+
+      def used?(accesses) = accesses.count(&:read?) > accesses.count(&:count?)
 
       def used_before_write?(accesses)
-        accesses.take(accesses.rindex(&:write?) || 0).any? { !_1.write? && !_1.test? }
+        accesses.take(accesses.rindex(&:write?) || 0).any? { _1.read? && !_1.test? }
       end
     end
   end
