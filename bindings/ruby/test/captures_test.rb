@@ -99,6 +99,7 @@ class CapturesTest < TanninTest
     assert_follows(-> { text << "c" }) { _1 * text.size }
     list = [1, 1]
     assert_follows(-> { list << 1 }) { _1 * list.sum }
+    assert_follows(-> { list[0] = 2 }) { _1 * (list.is_a?(Hash) ? list[:a] : list[0..1].sum) }
     set = Set[:a, :b]
     assert_follows(-> { set << :c }) { _1 * set.size }
     hash = { loss: { gain: 2 }, masks: [one] }

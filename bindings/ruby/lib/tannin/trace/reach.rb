@@ -85,7 +85,7 @@ module Tannin
         owner, read = Reflection.variable(name, receiver, scope)
         return if read.nil?
 
-        keyed = Variable.table?(read.call) ? accesses.select(&:key) : []
+        keyed = accesses.select { Variable.table?(read.call, _1.key) }
         keyed.each { watch_item(owner, name, _1, read) }
         watch(owner, name, &read).mentions << accesses if keyed.size < accesses.size
       end

@@ -9,10 +9,16 @@ module Tannin
       # For each block or method that mentions it, the {Code::Access}es.
       attr_reader :mentions
 
-      # Whether +value+ is a collection in which a lookup runs no other code.
-      def self.table?(value) = (value in Array) || ((value in Hash) && !value.default_proc)
+      # Whether +value+ is a collection in which looking +key+ up runs no other code.
+      def self.table?(value, key = 0)
+        case [value, key]
+        in [Array, Integer] then value.instance_of?(Array)
+        in [Hash, Integer | Symbol | String] then value.instance_of?(Hash) && !value.default_proc
+        else false
+        end
+      end
 
-      def self.item(value, key) = table?(value) ? value[key] : value
+      def self.item(value, key) = table?(value, key) ? value[key] : value
 
       # The block reads it.
       def initialize(owner, name, &read)
