@@ -70,6 +70,12 @@ class ExtconfTest < TanninTest
     end
   end
 
+  def test_a_build_for_a_named_target_is_installed_from_that_targets_folder
+    assert_nil configure(TOOLS, CARGO_TARGET_DIR: "/built", CARGO_BUILD_TARGET: "some-triple")
+    assert_equal ["/built/some-triple/release"] * 2,
+                 File.read("#{@folder}/Makefile").scan(%r{install (\S+)/lib}).flatten
+  end
+
   def test_cargo_links_dynamically_on_musl_and_keeps_the_users_flags
     flags = "-C link-arg=$ORIGIN"
     cargo = script("#{@folder}/cargo", 'echo "cargo 1.100.0 <$RUSTFLAGS>"')

@@ -12,7 +12,9 @@ Prerequisites.check
 config = RbConfig::CONFIG
 target = File.expand_path(ENV.fetch("CARGO_TARGET_DIR", "target"))
 library = "libtannin.#{config["SOEXT"]}"
-built = ->(name) { File.join(target, "release", name).shellescape }
+# Cargo gives a target that is named a folder of its own.
+release = File.join(target, ENV.fetch("CARGO_BUILD_TARGET", ""), "release")
+built = ->(name) { File.join(release, name).shellescape }
 
 variables = ["RUBY=#{RbConfig.ruby}"]
 # On musl, rustc links statically by default, and so makes no shared library.
