@@ -27,27 +27,31 @@ module LibraryUsers
     print values.unpack("f*")
   RUBY
 
-  THROUGH_A_COMPILER = <<~'RUBY'
+  IN_C = <<~C
+    #include <stdio.h>
+    #include <tannin.h>
+
+    int main(void) {
+        float values[2] = {0};
+        tnn_session *s = tnn_session_new(0);
+        tnn_tensor *y = tnn_softmax(s, tnn_weight_nd(s, TNN_F32, (int64_t[]){2}, 1));
+        if (tnn_realize(s, y) || tnn_compute(s) || tnn_download_f32(s, y, values, 2)) return 1;
+        printf("[%g, %g]", values[0], values[1]);
+    }
+  C
+
+  THROUGH_A_COMPILER = <<~RUBY.freeze
     require "tannin"
     require "tmpdir"
 
     Dir.mktmpdir do |folder|
-      File.write("#{folder}/main.c", <<~C)
-        #include <stdio.h>
-        #include <tannin.h>
-
-        int main(void) {
-            float values[2] = {0};
-            tnn_session *s = tnn_session_new(0);
-            tnn_tensor *y = tnn_softmax(s, tnn_weight_nd(s, TNN_F32, (int64_t[]){2}, 1));
-            if (tnn_realize(s, y) || tnn_compute(s) || tnn_download_f32(s, y, values, 2)) return 1;
-            printf("[%g, %g]", values[0], values[1]);
-        }
-      C
-      lib = File.dirname(Tannin.library_path)
-      system("cc", "#{folder}/main.c", "-o", "#{folder}/main", "-I#{Tannin.include_path}",
-             "-L#{lib}", "-ltannin", "-Wl,-rpath,#{lib}", exception: true)
-      system("#{folder}/main", exception: true)
+      Dir.chdir(folder) do
+        File.write("main.c", #{IN_C.dump})
+        lib = File.dirname(Tannin.library_path)
+        system("cc", "main.c", "-I", Tannin.include_path, "-L", lib, "-ltannin", "-Wl,-rpath," + lib,
+               exception: true)
+        system("./a.out", exception: true)
+      end
     end
   RUBY
 end

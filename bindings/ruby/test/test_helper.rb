@@ -4,11 +4,11 @@ require "minitest/autorun"
 require "open3"
 require "tannin"
 require "tmpdir"
+require_relative "pages_helper"
 
 # What the gem's tests share.
 class TanninTest < Minitest::Test
-  ROOT = File.expand_path("../../..", __dir__)
-  PAGES = Dir["*.md", "docs/*.md", base: ROOT].freeze
+  include Pages
 
   def assert_close(expected, tensor, tolerance = 1e-5)
     expected = Tannin.tensor(expected)
@@ -34,13 +34,6 @@ class TanninTest < Minitest::Test
     output
   end
 
-  # The Ruby of a Markdown file, as a script that fails unless its `# =>` comments are true.
-  def checked_examples(path, except: nil)
-    source = code_blocks(path, "ruby").grep_v(except).join
-    source.gsub(/^(\s*)(.+?) +# => (.+)$/, '\1abort %q(\2) unless (\2) == \3')
-          .tap { refute_equal source, _1 }
-  end
-
   # Runs lines of shell in +folder+, where `ruby` is this one and can load the gem.
   def assert_shell(script, folder)
     env = { "RUBYLIB" => "#{ROOT}/bindings/ruby/lib",
@@ -62,11 +55,4 @@ class TanninTest < Minitest::Test
   rescue Tannin::FileError => e
     skip e.message
   end
-
-  def read_page(path) = File.read(File.join(ROOT, path), encoding: "UTF-8")
-
-  def pages_with(language) = PAGES.select { code_blocks(_1, language).any? }
-
-  # The blocks of one language in a Markdown file.
-  def code_blocks(path, language) = read_page(path).scan(/^```#{language}\n(.*?)^```/m).flatten
 end

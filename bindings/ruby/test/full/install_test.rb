@@ -1,14 +1,13 @@
 # frozen_string_literal: true
 
 require_relative "../test_helper"
-require_relative "../library_helper"
+require_relative "../install_helper"
 
 # The gem as its users get it: each test installs it into an empty home outside the checkout.
 class InstallTest < TanninTest
-  include LibraryUsers
+  include Installing
 
-  GEM = [RbConfig.ruby, "-rrubygems/gem_runner", "-e", "Gem::GemRunner.new.run(ARGV)", "--"].freeze
-  INSTALL = [*GEM, "install", "--local", "--no-document"].freeze
+  INSTALL = [RbConfig.ruby, *GEM_INSTALL].freeze
   BUNDLE = [RbConfig.ruby, Gem.bin_path("bundler", "bundle")].freeze
   RAKE = [RbConfig.ruby, "-rrake", "-e", "Rake.application.run", "--"].freeze
   # A Ruby of a later minor version, as far as RubyGems and the gem can tell.
@@ -18,17 +17,9 @@ class InstallTest < TanninTest
     def Gem.ruby_version = Gem::Version.new(RUBY_VERSION)
   RUBY
 
-  def setup
-    @folder = File.realpath(Dir.mktmpdir)
-    @home = "#{@folder}/home"
-    @env = { "GEM_HOME" => @home, "RUBYLIB" => nil, "CARGO_TARGET_DIR" => nil }
-  end
-
-  def teardown = FileUtils.remove_entry(@folder)
-
   def test_the_source_gem_builds_itself_and_leaves_no_build_tree
     user!(*INSTALL, build_gem("source"))
-    assert_runs_the_readme
+    assert_runs_the_readme RbConfig.ruby
     assert_carries_the_library
     assert_empty Dir.glob("**/{target,*.rlib,*.a,*.o}", base: @home)
   end
@@ -39,14 +30,14 @@ class InstallTest < TanninTest
     target = File.expand_path(ENV.fetch("CARGO_TARGET_DIR", "target"), ROOT)
     @env["CARGO_TARGET_DIR"] = "#{target}/bundler"
     user!(*BUNDLE, "install")
-    assert_runs_the_readme "-rbundler/setup"
+    assert_runs_the_readme RbConfig.ruby, "-rbundler/setup"
     assert_equal HALVES, user!(RbConfig.ruby, "-rbundler/setup", "-e", THROUGH_A_COMPILER)
   end
 
   def test_the_platform_gem_installs_and_runs_with_nothing_on_the_path
     @env["PATH"] = "#{@folder}/empty"
     user!(*INSTALL, build_gem("platform"))
-    assert_runs_the_readme
+    assert_runs_the_readme RbConfig.ruby
     @env.delete("PATH")
     assert_carries_the_library
   end
@@ -61,14 +52,6 @@ class InstallTest < TanninTest
   end
 
   private
-
-  def run!(*command, chdir:)
-    output, status = Open3.capture2e(*command, chdir:)
-    assert_predicate status, :success?, output
-    output
-  end
-
-  def user!(*command) = run!(@env, *command, chdir: @folder)
 
   def assert_fails(phrase, *command)
     output, status = Open3.capture2e(@env, *command, chdir: @folder)
@@ -90,13 +73,6 @@ class InstallTest < TanninTest
     run!(*git, "add", "--all", chdir: ROOT)
     run!(*git, "commit", "--no-gpg-sign", "--message=Tannin", chdir: ROOT)
     repository
-  end
-
-  def assert_runs_the_readme(*options)
-    script = "#{code_blocks("README.md", "ruby").join}\nputs $LOADED_FEATURES.grep(/tannin/)"
-    loaded = user!(RbConfig.ruby, *options, "-e", script).lines.grep(%r{\A/})
-    refute_empty loaded
-    loaded.each { assert _1.start_with?(@home), "#{_1} is not of the installed gem" }
   end
 
   def assert_carries_the_library
