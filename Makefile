@@ -6,6 +6,7 @@ RUBY ?= ruby
 PYTHON ?= python3
 FUZZ_SECONDS ?= 600
 OTHER_RUBIES ?= 3.4 4.0
+ARCHS ?= x86_64 aarch64
 CARGO_TARGET_DIR ?= target
 TANNIN_PEERS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tannin/peers
 override CARGO_TARGET_DIR := $(abspath $(CARGO_TARGET_DIR))
@@ -26,6 +27,7 @@ LIBRARY := build
 .PHONY: build ruby header install demo bench peers lint test test-rust test-c test-ruby test-full
 .PHONY: test-rubies cuda-kit gpu-kit test-cuda test-emulated test-wgpu bench-cuda bench-gpu
 .PHONY: test-cross test-sanitizers fuzz
+.PHONY: gems test-gems
 .NOTPARALLEL:
 
 # The C library, shared and static.
@@ -48,6 +50,16 @@ header:
 # Under sudo there is often no cargo, so a library that `make build` left behind will do.
 install: $(if $(shell command -v cargo || test -e "$(RELEASE)/libtannin.a" || echo missing),$(LIBRARY))
 	packaging/install.sh "$(RELEASE)" "$(PREFIX)" "$(DESTDIR)"
+
+# A release's gems and C tarballs for glibc, into pkg/.
+gems:
+	@scripts/setup.sh ruby
+	@for arch in $(ARCHS); do packaging/glibc_gem.sh $$arch || exit; done
+
+# Installs and runs what `make gems` left there.
+test-gems:
+	@scripts/setup.sh ruby gems
+	"$(RUBY)" -w bindings/ruby/test/release/glibc_test.rb --verbose --name "/$(subst $() ,|,$(ARCHS))/"
 
 demo: ruby
 	@$(RUBY_RUN) examples/ruby/distilgpt2_ffn.rb

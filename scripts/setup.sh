@@ -13,9 +13,10 @@ need() {
 
 has() { command -v "$1"; }
 
+# shellcheck disable=SC2329 # `need` calls it.
 has_libclang() {
   [ -n "${LIBCLANG_PATH:-}" ] || [ "$(uname)" = Darwin ] ||
-    compgen -G '/usr/lib/llvm-*/lib/libclang.so' || compgen -G '/usr/lib*/libclang.so'
+    compgen -G '/usr/lib/llvm*/lib/libclang.so' || compgen -G '/usr/lib*/libclang.so'
 }
 
 has cargo >/dev/null || {
@@ -66,6 +67,11 @@ for group in "$@"; do
     need qemu-user - has qemu-aarch64
     need gcc-aarch64-linux-gnu - has aarch64-linux-gnu-gcc
     need libc6-dev-arm64-cross - test -e /usr/aarch64-linux-gnu/lib/crt1.o
+    ;;
+  gems)
+    need qemu-user - has qemu-aarch64
+    need mmdebstrap - has mmdebstrap
+    need debian-archive-keyring - test -e /usr/share/keyrings/debian-archive-keyring.gpg
     ;;
   python)
     need python3-venv python python3 -c 'import ensurepip'

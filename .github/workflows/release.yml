@@ -10,19 +10,35 @@ permissions:
   contents: read
 
 jobs:
-  # Each platform is compiled natively. The cross-compiling images of rb-sys have a glibc newer
-  # than 2.28.
-  compile:
-    strategy: &everywhere
+  # The images of rb-sys have a glibc newer than 2.28, so these two link against conda-forge's.
+  glibc:
+    strategy:
       fail-fast: false
       matrix:
-        ruby: ["3.1", "3.2", "3.3", "3.4", "4.0"]
+        arch: [x86_64, aarch64]
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v6
+      - uses: mamba-org/setup-micromamba@v3
+        with:
+          init-shell: none
+      - run: make gems ARCHS=${{ matrix.arch }}
+      - uses: actions/upload-artifact@v6
+        with:
+          name: release-${{ matrix.arch }}-linux-gnu
+          path: pkg
+          if-no-files-found: error
+
+  # The others are compiled natively, once for each Ruby.
+  compile:
+    strategy:
+      fail-fast: false
+      matrix:
+        ruby: &rubies ["3.1", "3.2", "3.3", "3.4", "4.0"]
         target:
-          - { platform: x86_64-linux-gnu, os: ubuntu-24.04 }
-          - { platform: aarch64-linux-gnu, os: ubuntu-24.04-arm }
-          - { platform: x86_64-linux-musl, os: ubuntu-24.04 }
-          - { platform: aarch64-linux-musl, os: ubuntu-24.04-arm }
-          - { platform: arm64-darwin, os: macos-15 }
+          - &x86_64-musl { platform: x86_64-linux-musl, os: ubuntu-24.04 }
+          - &aarch64-musl { platform: aarch64-linux-musl, os: ubuntu-24.04-arm }
+          - &darwin { platform: arm64-darwin, os: macos-15 }
     runs-on: ${{ matrix.target.os }}
     env: &target
       PLATFORM: ${{ matrix.target.platform }}
@@ -35,11 +51,9 @@ jobs:
         with:
           ruby-version: ${{ matrix.ruby }}
       - run: |
-          inside() { docker run --rm -v "$PWD:/tannin" -w /tannin "$@"; }
-          compile=(packaging/compile.sh "$PLATFORM" "$VERSION")
+          compile=(packaging/compile.sh "$PLATFORM")
           case $PLATFORM in
-          *-gnu) inside "quay.io/pypa/manylinux_2_28_${PLATFORM%%-*}" "${compile[@]}" ;;
-          *-musl) inside "ruby:$VERSION-alpine" "${compile[@]}" ;;
+          *-musl) docker run --rm -v "$PWD:/tannin" -w /tannin "ruby:$VERSION-alpine" "${compile[@]}" ;;
           *) "${compile[@]}" ;;
           esac
       - uses: actions/upload-artifact@v6
@@ -58,6 +72,7 @@ jobs:
           ruby-version: "3.4"
       - uses: actions/download-artifact@v7
         with:
+          pattern: compiled-*
           path: parts
       # The C library comes from the oldest Ruby's job, whose Alpine is the oldest too.
       - run: |
@@ -71,20 +86,32 @@ jobs:
           done
       - uses: actions/upload-artifact@v6
         with:
-          name: release
+          name: release-others
           path: pkg
+          if-no-files-found: error
 
   # On Linux, in images that have no compiler.
   install:
-    needs: package
-    strategy: *everywhere
+    needs: [glibc, package]
+    strategy:
+      fail-fast: false
+      matrix:
+        ruby: *rubies
+        target:
+          - { platform: x86_64-linux-gnu, os: ubuntu-24.04 }
+          - { platform: aarch64-linux-gnu, os: ubuntu-24.04-arm }
+          - *x86_64-musl
+          - *aarch64-musl
+          - *darwin
     runs-on: ${{ matrix.target.os }}
     env: *target
     steps:
       - *ruby-on-macos
-      - uses: actions/download-artifact@v7
+      - &release
+        uses: actions/download-artifact@v7
         with:
-          name: release
+          pattern: release-*
+          merge-multiple: true
       - run: |
           check="gem install --local tannin-*-$PLATFORM.gem && tannin --version &&
             ruby -rtannin -e 'exit Tannin.ones(2).sum.item == 2 && File.file?(Tannin.library_path)'"
@@ -102,9 +129,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v7
-        with:
-          name: release
+      - *release
       - name: The tag must be the gem's version
         run: test -f "tannin-${GITHUB_REF_NAME#v}.gem"
       - run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes ./*.gem ./*.tar.gz

@@ -50,6 +50,29 @@ class PlatformGemTest < TanninTest
     refute musl.required_rubygems_version.satisfied_by?(Gem::Version.new("3.3.15"))
   end
 
+  # The complaints about a library of some C that was linked against a glibc of one function.
+  def glibc_check(source, version, *flags)
+    File.write("#{@folder}/versions", "GLIBC_#{version} { global: f; };")
+    { "libm.so" => ["void f(void) {}", "-Wl,--version-script=versions"],
+      "checked.so" => [source, "-L.", "-lm", *flags] }.each do |name, (code, *words)|
+      File.write("#{@folder}/code.c", code)
+      system(*%W[cc -shared -fPIC code.c -o #{name}], *words, chdir: @folder, exception: true)
+    end
+    output, status = Open3.capture2e("#{ROOT}/packaging/check_glibc.sh", "2.28", "checked.so",
+                                     chdir: @folder)
+    output.tap { assert_equal output.empty?, status.success? }
+  end
+
+  def test_a_library_that_an_old_glibc_could_not_load_is_caught
+    skip "this system has no glibc" unless RUBY_PLATFORM.match?(/linux(-gnu)?\z/)
+    calls = "void f(void), NAME(void); void g(void) { f(); NAME(); }"
+    assert_empty glibc_check(calls, "2.28", "-DNAME=rb_gc")
+    assert_empty glibc_check(calls, "2.3", "-DNAME=rb_gc")
+    assert_match(/needs f \(?GLIBC_2.29/, glibc_check(calls, "2.29", "-DNAME=rb_gc"))
+    assert_includes glibc_check(calls, "2.28", "-DNAME=newer"), "needs newer"
+    assert_includes glibc_check(calls, "2.28", "-DNAME=rb_gc", "-Wl,-rpath,/build"), "in /build"
+  end
+
   def test_a_gem_that_would_install_where_it_cannot_load_is_not_built
     assert_includes rake("x86_64-linux", RUBIES), "no platform gem"
     assert_includes rake("x86_64-linux-gnu", RUBIES - %w[3.2]), "lacks Ruby 3.2"
