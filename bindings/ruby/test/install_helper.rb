@@ -10,9 +10,9 @@ module Installing
   include LibraryUsers
   include Pages
 
-  # Ruby's arguments for `gem install`.
+  # Ruby's arguments for `gem install`. A gemrc could send the gem to another home.
   GEM_INSTALL = %w[-rrubygems/gem_runner -e Gem::GemRunner.new.run(ARGV)
-                   -- install --local --no-document].freeze
+                   -- install --norc --local --no-document].freeze
 
   def setup
     @folder = File.realpath(Dir.mktmpdir)
