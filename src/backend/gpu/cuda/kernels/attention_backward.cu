@@ -12,6 +12,18 @@ struct Summary {
   }
 };
 
+// The thread's queries against its keys, of the 64 from `key`. Every thread of the block takes part.
+struct Meeting {
+  Pairs scores, pulls;
+  bool sees[EACH][4];
+
+  __device__ __forceinline__ Meeting(const Scores &s, const Rows &gradient, Tiles &tiles,
+                                     const Queries &own, unsigned key) {
+    own.score(s, tiles, key, scores, sees);
+    dots(tiles, {gradient, own.row, own.count}, own.keys(s, s.v, key), pulls);
+  }
+};
+
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
 summarise_rows(IN_PLACE Scores s, IN_PLACE Rows gradient, Summary *summaries, Guard guard) {
   __shared__ Tiles tiles;
@@ -22,10 +34,7 @@ summarise_rows(IN_PLACE Scores s, IN_PLACE Rows gradient, Summary *summaries, Gu
     Summary rows[EACH];
     UNROLLED(i, EACH) rows[i].running.start(), rows[i].mean_pull = 0.0f;
     for (unsigned key = own.start; key < own.reach; key += MET) {
-      Pairs scores, pulls;
-      bool sees[EACH][4];
-      own.score(s, tiles, key, scores, sees);
-      dots(tiles, {gradient, own.row, own.count}, own.keys(s, s.v, key), pulls);
+      auto [scores, pulls, sees] = Meeting(s, gradient, tiles, own, key);
       UNROLLED(i, EACH) {
         rows[i].mean_pull *= rows[i].running.raise(greatest_of(scores[i]));
         UNROLLED(j, 4) {
@@ -46,7 +55,7 @@ summarise_rows(IN_PLACE Scores s, IN_PLACE Rows gradient, Summary *summaries, Gu
 // Writes the gradient of the queries, or that of the scores over zeros.
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
 pull_queries(IN_PLACE Scores s, IN_PLACE Rows gradient, const Summary *summaries, float *to,
-                 unsigned of_scores, Guard guard) {
+             unsigned of_scores, Guard guard) {
   __shared__ Tiles tiles;
   await_earlier_kernels();
   if (guard.tripped()) return;
@@ -54,10 +63,7 @@ pull_queries(IN_PLACE Scores s, IN_PLACE Rows gradient, const Summary *summaries
     Queries own(s, tile);
     Sums sums = {};
     for (unsigned key = own.start; key < own.reach; key += MET) {
-      Pairs scores, pulls;
-      bool sees[EACH][4];
-      own.score(s, tiles, key, scores, sees);
-      dots(tiles, {gradient, own.row, own.count}, own.keys(s, s.v, key), pulls);
+      auto [scores, pulls, sees] = Meeting(s, gradient, tiles, own, key);
       UNROLLED(i, EACH) {
         unsigned row = own.row + min(owned_row(i), own.count - 1);
         Summary summary = summaries[row];
@@ -78,7 +84,7 @@ pull_queries(IN_PLACE Scores s, IN_PLACE Rows gradient, const Summary *summaries
 // of the `stored` items of the keys each item of the batch uses.
 extern "C" __global__ void __launch_bounds__(THREADS, EACH * STRETCHES > 4 ? 1 : 2)
 pull_keys(IN_PLACE Scores s, IN_PLACE Rows gradient, const Summary *summaries,
-              IN_PLACE View owners, float *of_k, float *of_v, unsigned stored, Guard guard) {
+          IN_PLACE View owners, float *of_k, float *of_v, unsigned stored, Guard guard) {
   __shared__ Tiles tiles;
   await_earlier_kernels();
   if (guard.tripped()) return;
