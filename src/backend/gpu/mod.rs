@@ -4,6 +4,7 @@
 //! binds that to a session's memory and a queue, and replays it from a recording. A driver supplies
 //! the kernels, the matrix products and the calls into its library.
 
+mod compiled;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod driver;

@@ -14,6 +14,8 @@ pub const MAX_COUNT: usize = i32::MAX as usize;
 
 pub const WARP: usize = 32;
 const BLOCK: usize = 256;
+/// The side of a tile of a product, as in the kernels.
+pub const TILE: usize = 64;
 /// Work is cut finer until it has about this many blocks, or warps: those of a large device.
 pub const FULL_BLOCKS: usize = 264;
 pub const FULL_WARPS: usize = 4096;
@@ -194,6 +196,11 @@ impl Grid {
     /// A block for each row, with a thread for every few of its `length` values.
     pub fn rows(count: usize, length: usize) -> Self {
         Self::blocks(count, length.div_ceil(4).next_multiple_of(WARP).clamp(WARP, 2 * BLOCK))
+    }
+
+    /// A block for each tile of `items` matrices of `m` by `n`.
+    pub fn tiles([items, m, n]: [usize; 3]) -> Self {
+        Self::blocks(items * m.div_ceil(TILE) * n.div_ceil(TILE), BLOCK)
     }
 
     /// With `count` blocks along y for each one along x.

@@ -132,7 +132,9 @@ impl Status for cublasStatus_t {
             Self::CUBLAS_STATUS_ALLOC_FAILED => {
                 Err(error!(Memory, "cuBLAS could not {doing}: out of memory; free some tensors"))
             }
-            _ => Err(error!(Backend, "cuBLAS could not {doing}: {self:?}")),
+            _ => {
+                Err(error!(Backend, "cuBLAS ({}) could not {doing}: {self:?}", api::CUBLAS.path()))
+            }
         }
     }
 }

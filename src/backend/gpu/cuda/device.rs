@@ -3,7 +3,6 @@
 
 use std::ffi::CStr;
 use std::ptr;
-use std::sync::Mutex;
 
 use cudarc::driver::sys::{
     self, CUcontext, CUdevice, CUdevice_attribute as Attribute, CUfunction, CUresult, CUstream,
@@ -11,11 +10,11 @@ use cudarc::driver::sys::{
 use once_cell::race::OnceBox;
 
 use super::api;
-use super::modules::Modules;
+use super::modules::{self, Modules};
 use super::start::{self, guarded};
 use super::status::{Status, fetch};
 use super::stream::CudaStream;
-use crate::backend::gpu::driver::{Driver, Gpu, lock};
+use crate::backend::gpu::driver::{Driver, Gpu};
 use crate::backend::gpu::script::Command;
 use crate::error::Result;
 use crate::fallible;
@@ -24,6 +23,9 @@ use crate::process::without_signals;
 /// `CU_STREAM_PER_THREAD`. Copies go here, where they hold up no session's stream.
 const THIS_THREAD: CUstream = ptr::without_provenance_mut(2);
 
+/// A kernel may load all of the aligned 16 bytes in which a tensor ends.
+const WIDEST_LOAD: usize = 16;
+
 pub struct CudaDevice {
     id: CUdevice,
     pub name: String,
@@ -31,7 +33,7 @@ pub struct CudaDevice {
     pub architecture: i32,
     /// Whether a kernel may start while the one before it still runs.
     pub overlaps_launches: bool,
-    modules: Mutex<Modules>,
+    modules: Modules,
     /// The primary context, which other libraries in the process share. It is kept for good.
     context: OnceBox<Handle<CUcontext>>,
 }
@@ -77,7 +79,7 @@ fn describe(number: i32) -> Result<Gpu<CudaDevice>> {
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
     // SAFETY: it writes the count.
     let total_bytes = unsafe { fetch(DOING, |to| api::cuDeviceTotalMem_v2(to, id)) }?;
-    let (architecture, (modules, context)) = (10 * major + minor, Default::default());
+    let (architecture, modules, context) = (10 * major + minor, Modules::new(), OnceBox::new());
     // Older drivers cannot capture such launches.
     let overlaps_launches = architecture >= 90 && start::version()? >= 12_030;
     let device = CudaDevice { id, name, architecture, overlaps_launches, modules, context };
@@ -139,8 +141,9 @@ impl Driver for CudaDevice {
     }
 
     fn allocate(&self, size: usize) -> Result<u64> {
+        let padded = size.checked_next_multiple_of(WIDEST_LOAD).unwrap_or(size);
         // SAFETY: it writes the address.
-        unsafe { fetch(&format!("allocate {size} bytes"), |to| api::cuMemAlloc_v2(to, size)) }
+        unsafe { fetch(&format!("allocate {size} bytes"), |to| api::cuMemAlloc_v2(to, padded)) }
     }
 
     unsafe fn free(&self, address: u64) {
@@ -192,10 +195,9 @@ impl Driver for CudaDevice {
 
     fn load(&self, commands: &[Command]) -> Result<Vec<Handle<CUfunction>>> {
         let mut functions = fallible::collect(commands.iter().map(|_| Handle(ptr::null_mut())))?;
-        let mut modules = lock(&self.modules);
         for (command, function) in commands.iter().zip(&mut functions) {
             let Some(launch) = command.launch() else { continue };
-            function.0 = modules.function(launch.kernel, self.architecture)?;
+            function.0 = modules::function(&self.modules, launch.kernel, self.architecture)?;
         }
         Ok(functions)
     }

@@ -1,16 +1,15 @@
 //! The kernels' source, compiled by NVRTC for each device when it is first needed.
 #![allow(unsafe_code)]
 
-use std::collections::hash_map::Entry;
 use std::ffi::{CStr, CString, c_char};
 
 use cudarc::driver::sys::{CUfunction, CUmodule};
 use cudarc::nvrtc::sys::{nvrtcProgram, nvrtcResult};
-use rustc_hash::FxHashMap;
 
 use super::api;
 use super::device::Handle;
 use super::status::{Status, fetch};
+use crate::backend::gpu::compiled::Compiled;
 use crate::backend::gpu::script::{Kernel, Module};
 use crate::error::{Result, error};
 
@@ -73,7 +72,7 @@ pub fn all() -> impl Iterator<Item = Module> {
     })
 }
 
-static HEADERS: [Source; 9] = [
+static HEADERS: [Source; 10] = [
     source!("blocks.cuh"),
     source!("chunks.cuh"),
     source!("epilogue.cuh"),
@@ -82,29 +81,25 @@ static HEADERS: [Source; 9] = [
     source!("scores.cuh"),
     source!("shares.cuh"),
     source!("threads.cuh"),
+    source!("tiles.cuh"),
     source!("view.cuh"),
 ];
 
-/// What one device has loaded, by file and macros. Nothing is ever unloaded.
-#[derive(Default)]
-pub struct Modules(FxHashMap<Module, Handle<CUmodule>>);
+/// What one device has loaded, by file and macros.
+pub type Modules = Compiled<Module, Handle<CUmodule>>;
 
-impl Modules {
-    /// The device, which has this `architecture`, must be current.
-    pub fn function(&mut self, (module, name): Kernel, architecture: i32) -> Result<CUfunction> {
-        let module = match self.0.entry(module) {
-            Entry::Occupied(loaded) => loaded.get().0,
-            Entry::Vacant(place) => {
-                let image = compile(module, architecture)?;
-                // SAFETY: the image is a whole cubin, or PTX with its NUL. It writes the module.
-                let load = |to| unsafe { api::cuModuleLoadData(to, image.as_ptr().cast()) };
-                // SAFETY: as above.
-                place.insert(Handle(unsafe { fetch("load its kernels", load) }?)).0
-            }
+/// The device, which has this `architecture`, must be current.
+pub fn function(all: &Modules, (module, name): Kernel, architecture: i32) -> Result<CUfunction> {
+    let Handle(module) = all.get(&module, || {
+        let image = compile(module, architecture)?;
+        // SAFETY: the image is a whole cubin, or PTX with its NUL. It writes the module.
+        let loaded = unsafe {
+            fetch("load its kernels", |to| api::cuModuleLoadData(to, image.as_ptr().cast()))
         };
-        // SAFETY: it writes the function.
-        unsafe { fetch("find a kernel", |to| api::cuModuleGetFunction(to, module, name.as_ptr())) }
-    }
+        loaded.map(Handle).map_err(|error| error.within(api::NVRTC.path()))
+    })?;
+    // SAFETY: it writes the function.
+    unsafe { fetch("find a kernel", |to| api::cuModuleGetFunction(to, module, name.as_ptr())) }
 }
 
 /// Machine code if this NVRTC knows the architecture, since a driver refuses PTX that is newer than
@@ -151,7 +146,8 @@ fn nearest_known(architecture: i32) -> Result<i32> {
         api::nvrtcGetSupportedArchs(known.as_mut_ptr()).check(DOING).map(|()| known)?
     };
     known.into_iter().filter(|&known| known <= architecture).max().ok_or_else(|| {
-        error!(Backend, "this NVRTC cannot compile for sm_{architecture}; install an older one")
+        let path = api::NVRTC.path();
+        error!(Backend, "NVRTC ({path}) cannot compile for sm_{architecture}; install an older one")
     })
 }
 
@@ -185,7 +181,7 @@ impl Status for nvrtcResult {
     fn check(self, doing: &str) -> Result<()> {
         match self {
             Self::NVRTC_SUCCESS => Ok(()),
-            _ => Err(error!(Backend, "NVRTC could not {doing}: {self:?}")),
+            _ => Err(error!(Backend, "NVRTC ({}) could not {doing}: {self:?}", api::NVRTC.path())),
         }
     }
 }

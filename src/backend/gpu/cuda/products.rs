@@ -2,22 +2,19 @@
 
 use super::blas::{Gemm, Matrices};
 use super::{Bfloat16, Cuda, split};
-use crate::backend::gpu::ops::linalg::Epilogue;
+use crate::backend::gpu::ops::linalg::{self, Epilogue, LINALG};
 use crate::backend::gpu::ops::shape;
-use crate::backend::gpu::script::{Command, FULL_WARPS, Grid, Module, Script, WARP};
+use crate::backend::gpu::script::{Command, FULL_WARPS, Grid, Module, Script, TILE, WARP};
 use crate::backend::gpu::tensor::{Pointer, Tensor};
 use crate::error::{Result, error};
 use crate::tensor::DType;
 
 pub const GEMV: Module = Module::named("gemv");
-pub const LINALG: Module = Module::named("linalg");
 
 /// As in the kernels.
 const FEW_ROWS: usize = 8;
 const GEMV_COLUMNS: usize = 4;
 const GEMV_WARPS: usize = 8;
-const TILE: usize = 64;
-const TILE_THREADS: usize = 256;
 
 /// How many times longer than wide float32 weights may be, for the kernel for a few rows.
 const LONGEST: usize = 16;
@@ -35,7 +32,7 @@ pub fn product(
     [items, m, n, k]: [usize; 4],
     epilogue: &Epilogue,
 ) -> Result<()> {
-    let has_rows = b.layout.has_dense_rows() && k % b.dtype().block_len() == 0;
+    let has_rows = linalg::has_dense_rows(b);
     let has_cores = b.dtype() != DType::BF16 || bfloat16 != Bfloat16::Widened;
     let is_narrow = has_cores && b.dtype() != DType::F32 && b.dtype() != a.dtype();
     // A block for every few columns fills a device only if there are many.
@@ -59,9 +56,7 @@ pub fn product(
         return split::product(s, a, &b, m, epilogue);
     }
     if k == 0 || is_quantized && (m < TILE || b.count() > MOST_COPIED) {
-        let grid = Grid::blocks(items * m.div_ceil(TILE) * n.div_ceil(TILE), TILE_THREADS);
-        let kernel = (LINALG, c"multiply_tiles");
-        return s.launch(kernel, grid, &[&a.rows(), &b.rows(), epilogue, &items, &m, &n]);
+        return linalg::tiles(s, [a, b], [items, m, n], epilogue);
     }
 
     // Two operands of one 16-bit type go to the tensor cores. Otherwise nothing is rounded unasked.
@@ -94,7 +89,6 @@ fn gemv(
     let (chunk, is_integer) = match b.dtype() {
         DType::F32 => (4, false),
         DType::F16 | DType::BF16 => (8, false),
-        DType::Q8_0 => (16, true),
         DType::Q2_K | DType::Q3_K | DType::IQ4_NL | DType::IQ4_XS => (16, false),
         _ => (32, true),
     };

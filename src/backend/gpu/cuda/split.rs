@@ -2,8 +2,8 @@
 //! is split into parts that do, and the parts' products are added.
 
 use super::blas::Gemm;
-use super::products::{LINALG, for_blas};
-use crate::backend::gpu::ops::linalg::Epilogue;
+use super::products::for_blas;
+use crate::backend::gpu::ops::linalg::{Epilogue, LINALG};
 use crate::backend::gpu::ops::shape;
 use crate::backend::gpu::script::{Command, Grid, MAX_COUNT, Module, Script};
 use crate::backend::gpu::tensor::{Pointer, Tensor};

@@ -42,14 +42,16 @@ impl Lists {
 
     /// The keys of a kernel's `Places`.
     fn keys(&self, s: &mut Script, indices: &Tensor) -> Result<Pointer> {
-        if self.k <= SHORT {
-            return Ok(Pointer::NULL);
-        }
-        let (kernel, count) = ((INDEXING, c"key_indices"), self.lists * self.k);
-        sort::sorted(s, [self.lists, self.k], |s, keys| {
-            s.launch(kernel, Grid::threads(count), &[&indices.at, &keys, &count])
-        })
+        if self.k <= SHORT { Ok(Pointer::NULL) } else { sorted(s, [self.lists, self.k], indices) }
     }
+}
+
+/// A key for each of `lists` of `k` indices, with the index above its position, sorted by list.
+pub fn sorted(s: &mut Script, [lists, k]: [usize; 2], indices: &Tensor) -> Result<Pointer> {
+    let (kernel, count) = ((INDEXING, c"key_indices"), lists * k);
+    sort::sorted(s, [lists, k], |s, keys| {
+        s.launch(kernel, Grid::threads(count), &[&indices.at, &keys, &count])
+    })
 }
 
 impl Argument for Lists {

@@ -2,11 +2,13 @@
 
 use arrayvec::ArrayVec;
 
-use crate::backend::gpu::script::{Argument, Arguments, Script};
+use crate::backend::gpu::script::{Argument, Arguments, Grid, Module, Script};
 use crate::backend::gpu::tensor::{Pointer, Tensor};
 use crate::error::Result;
 use crate::plan::{EpilogueOp, MAX_EPILOGUE};
 use crate::tensor::Shape;
+
+pub const LINALG: Module = Module::named("linalg");
 
 /// Where a product goes, and what is done to it on the way. Null stands for "not stored".
 pub struct Epilogue {
@@ -68,4 +70,24 @@ pub fn matmul(
         false => (spread(b, batch, n)?, [items, m, n, k]),
     };
     s.lowering.product(s, [&a, &b], sizes, epilogue)
+}
+
+/// Whether each row is whole blocks, with no gaps.
+pub fn has_dense_rows(x: &Tensor) -> bool {
+    x.layout.has_dense_rows() && x.shape().length_from_end(0).is_multiple_of(x.dtype().block_len())
+}
+
+/// The product that every driver has, for operands of any types and strides.
+pub fn tiles(
+    s: &mut Script,
+    [a, b]: [&Tensor; 2],
+    [items, m, n]: [usize; 3],
+    epilogue: &Epilogue,
+) -> Result<()> {
+    let [a_is_dense, b_is_dense] = &[a, b].map(has_dense_rows);
+    s.launch(
+        (LINALG, c"multiply_tiles"),
+        Grid::tiles([items, m, n]),
+        &[&a.rows(), &b.rows(), epilogue, &items, &m, &n, a_is_dense, b_is_dense],
+    )
 }

@@ -2,10 +2,9 @@
 #![allow(unsafe_code)]
 
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 
-use rustc_hash::FxHashMap;
 use wgpu::{
     Adapter, COPY_BUFFER_ALIGNMENT as WORD, DeviceDescriptor, DeviceType, Features, Limits,
     MemoryHints,
@@ -17,7 +16,8 @@ use super::connection::{Connection, on_own_thread, ready};
 use super::pipeline::Pipeline;
 use super::shaders::{self, Traits, Variant};
 use super::stream::WgpuStream;
-use crate::backend::gpu::driver::{Driver, Gpu, lock};
+use crate::backend::gpu::compiled::Compiled;
+use crate::backend::gpu::driver::{Driver, Gpu};
 use crate::backend::gpu::script::Command;
 use crate::error::{Result, error};
 use crate::fallible;
@@ -35,8 +35,7 @@ pub struct WgpuDevice {
     pub most_bindings: usize,
     pub most_bound_bytes: usize,
     traits: Traits,
-    /// None is ever dropped.
-    pub pipelines: Mutex<FxHashMap<Variant, Arc<Pipeline>>>,
+    pub pipelines: Compiled<Variant, Arc<Pipeline>>,
     /// The bytes that have been uploaded since the last wait for them.
     staged: AtomicUsize,
     #[cfg(test)]
@@ -75,7 +74,7 @@ impl WgpuDevice {
             // A binding starts a little before its tensor.
             most_bound_bytes: binding.saturating_sub(ALIGNMENT + WORD) as usize,
             traits,
-            pipelines: Mutex::default(),
+            pipelines: Compiled::new(),
             staged: AtomicUsize::new(0),
             #[cfg(test)]
             recordings: AtomicUsize::new(0),
@@ -84,13 +83,8 @@ impl WgpuDevice {
     }
 
     pub fn pipeline(&self, variant: Variant) -> Result<Arc<Pipeline>> {
-        let mut pipelines = lock(&self.pipelines);
-        if let Some(known) = pipelines.get(&variant) {
-            return Ok(Arc::clone(known));
-        }
-        let pipeline = Arc::new(Pipeline::new(&self.connection, &variant, self.traits)?);
-        pipelines.insert(variant, Arc::clone(&pipeline));
-        Ok(pipeline)
+        let compile = || Pipeline::new(&self.connection, &variant, self.traits).map(Arc::new);
+        self.pipelines.get(&variant, compile)
     }
 
     fn most_staged(&self) -> usize {

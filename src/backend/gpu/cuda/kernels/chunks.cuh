@@ -86,20 +86,35 @@ template <unsigned TYPE> struct Halves {
 template <> struct Chunk<F16> : Halves<F16> {};
 template <> struct Chunk<BF16> : Halves<BF16> {};
 
-template <> struct Chunk<Q8_0> : Pieces<Chunk<Q8_0>, 1, false> {
+// A chunk is a block. Its 34 bytes start at any even address, so they always lie in three aligned
+// loads of 16, and are then shifted into place.
+template <> struct Chunk<Q8_0> : Pieces<Chunk<Q8_0>, 2, false> {
   static constexpr unsigned ALIGN = 2;
-  Words<4> bytes;
-  float step;
+  uint4 loaded[3];
+  unsigned offset;
 
-  __device__ static unsigned start(unsigned chunk, unsigned) { return 16 * chunk; }
+  __device__ static unsigned start(unsigned chunk, unsigned half) { return 32 * chunk + 16 * half; }
 
   __device__ void load(const byte *row, unsigned chunk) {
-    const byte *block = row + chunk / 2 * 34;
-    bytes.load(block + 2 + chunk % 2 * 16), step = half_at(block);
+    const byte *block = row + chunk * 34;
+    offset = (u64)block % sizeof(uint4);
+    UNROLLED(i, 3) loaded[i] = ((const uint4 *)(block - offset))[i];
   }
 
-  __device__ Piece piece(unsigned, unsigned) const {
-    return {{bytes.at[0], bytes.at[1], bytes.at[2], bytes.at[3]}, step, 0.0f};
+  __device__ Piece piece(unsigned, unsigned half) const {
+    unsigned words[12];
+    UNROLLED(i, 3) {
+      words[4 * i] = loaded[i].x, words[4 * i + 1] = loaded[i].y;
+      words[4 * i + 2] = loaded[i].z, words[4 * i + 3] = loaded[i].w;
+    }
+    UNROLLED(i, 10) words[i] = offset & 8 ? words[i + 2] : words[i];
+    UNROLLED(i, 9) words[i] = offset & 4 ? words[i + 1] : words[i];
+    Piece own = {{}, half_to_float(words[0] >> 8 * (offset & 2)), 0.0f};
+    UNROLLED(i, 4) {
+      unsigned at = 4 * half + i;
+      own.quants[i] = __byte_perm(words[at], words[at + 1], offset & 2 ? 0x7654 : 0x5432);
+    }
+    return own;
   }
 };
 

@@ -1,6 +1,6 @@
 // What comes before and after a product, and the product for operands that cuBLAS cannot take.
-#include "blocks.cuh"
 #include "epilogue.cuh"
+#include "tiles.cuh"
 
 // Rounds activations to eight bits as the CPU does, with a scale for each strip of 32, which a warp
 // takes. Each half of a strip gets that scale, and the sum of its rounded values.
@@ -65,60 +65,19 @@ extern "C" __global__ void finish_split(IN_PLACE Rows a, IN_PLACE Rows b, const 
   }
 }
 
-constexpr unsigned TILE = 64, DEPTH = 32, SIDE = 16, EACH = TILE / SIDE;
-
-// The odd width keeps the threads that fill a column on different banks.
-typedef float Panel[DEPTH][TILE + 1];
-
-// Up to TILE of `count` rows from `first`, at DEPTH positions from `deep`. Neighbouring threads read
-// along whichever axis is dense.
-__device__ __forceinline__ void fill(Panel &panel, const Rows &x, unsigned first, unsigned count,
-                                     unsigned deep) {
-  WITHIN_BLOCK(i, TILE * DEPTH) {
-    unsigned row = x.step == 1 ? i / DEPTH : i % TILE, at = x.step == 1 ? i % DEPTH : i / TILE;
-    float value = 0.0f;
-    if (row < count && deep + at < x.length) {
-      unsigned offset = x.starts.offset(first + row) + (deep + at) * x.step;
-      value = value_of(x.starts.dtype, x.starts.data, offset);
-    }
-    panel[at][row] = value;
-  }
-}
-
-// `a` is [batch, m, k] and `b` is [batch, n, k], of any types and strides. A block makes one tile
-// of the result, and expands only a panel of `b` at a time, on the chip.
+// `a` is [batch, m, k] and `b` is [batch, n, k]. A block makes one tile of the result.
 extern "C" __global__ void __launch_bounds__(SIDE * SIDE)
 multiply_tiles(IN_PLACE Rows a, IN_PLACE Rows b, IN_PLACE Epilogue epilogue, unsigned batch,
-                   unsigned m, unsigned n) {
-  __shared__ Panel left, right;
+               unsigned m, unsigned n, unsigned a_is_dense, unsigned b_is_dense) {
   await_earlier_kernels();
   unsigned down = (m + TILE - 1) / TILE, across = (n + TILE - 1) / TILE;
-  unsigned x = threadIdx.x % SIDE, y = threadIdx.x / SIDE;
   BY_BLOCK(tile, batch * down * across) {
     unsigned item = tile / (down * across);
-    unsigned top = tile % down * TILE, start = tile / down % across * TILE;
-    float sums[EACH][EACH] = {};
-    for (unsigned deep = 0; deep < b.length; deep += DEPTH) {
-      fill(left, a, item * m + top, m - top, deep);
-      fill(right, b, item * n + start, n - start, deep);
-      __syncthreads();
-#pragma unroll 8
-      for (unsigned at = 0; at < DEPTH; at++) {
-#pragma unroll
-        for (unsigned i = 0; i < EACH * EACH; i++)
-          sums[i / EACH][i % EACH] +=
-              left[at][y + i / EACH * SIDE] * right[at][x + i % EACH * SIDE];
-      }
-      __syncthreads();
-    }
-#pragma unroll 1
-    for (unsigned i = 0; i < EACH * EACH; i++) {
-      unsigned row = top + y + i / EACH * SIDE, column = start + x + i % EACH * SIDE;
-      // Picked without a variable index, which would move the sums out of their registers.
-      float sum = 0.0f;
-#pragma unroll
-      for (unsigned j = 0; j < EACH * EACH; j++) sum = j == i ? sums[j / EACH][j % EACH] : sum;
-      if (row < m && column < n) epilogue.finish((item * m + row) * n + column, Floats<1>{sum});
-    }
+    unsigned top = tile % down * TILE, left = tile / down % across * TILE;
+    multiply_tile({a, a_is_dense, item * m + top, m - top, nullptr},
+                  {b, b_is_dense, item * n + left, n - left, nullptr},
+                  [&](unsigned row, unsigned column, float sum) {
+                    epilogue.finish(row * n + left + column, Floats<1>{sum});
+                  });
   }
 }

@@ -114,45 +114,54 @@ fn $X_fill(start: u32, deep: u32) {
   else { $X_panel[thread % 64u][thread / 64u] = $X_strided_run(start, deep + thread / 64u * 4u); }
 }
 
-// Any types and strides. A block makes a tile of 64 by 64, of which a thread has four by four.
+// A block makes a tile of 64 by 64, of which a thread has four by four.
+#template tile
+#use panel(a)
+#use panel(b)
+// Where in the tile the thread's sum of this number lies: its row, and its column.
+fn place_in_tile(i: u32) -> vec2u {
+  return vec2u(thread / 16u * 4u + i / 4u, thread % 16u + i % 4u * 16u);
+}
+
+// Each thread gives the offsets of its own rows in the panels. Only `count` rows of `a` matter.
+fn tile_sums(a_start: u32, b_start: u32, count: u32) -> mat4x4f {
+  let y = place_in_tile(0u).x;
+  let x = place_in_tile(0u).y;
+  var sums = mat4x4f();
+  for (var deep = 0u; deep < b_length; deep += 16u) {
+    a_fill(a_start, deep);
+    b_fill(b_start, deep);
+    workgroupBarrier();
+    for (var part = 0u; part < select(0u, 4u, y < count); part++) {
+      let own = mat4x4f(a_panel[y][part], a_panel[y + 1u][part], a_panel[y + 2u][part],
+                        a_panel[y + 3u][part]);
+      let columns = mat4x4f(b_panel[x][part], b_panel[x + 16u][part], b_panel[x + 32u][part],
+                            b_panel[x + 48u][part]);
+      sums += transpose(columns) * own;
+    }
+    workgroupBarrier();
+  }
+  return sums;
+}
+
+// Any types and strides.
 #kernel multiply_tiles 256
 #takes a: rows, b: rows
 #use epilogue
 #takes items: u32, m: u32, n: u32
-#use panel(a)
-#use panel(b)
+#use tile
 fn run() {
   let down = (m + 63u) / 64u;
   let across = (n + 63u) / 64u;
-  let x = thread % 16u;
-  let y = thread / 16u * 4u;
   for (var tile = block; tile < items * down * across; tile += blocks) {
     let item = tile / (down * across);
-    let top = tile % down * 64u;
-    let left = tile / down % across * 64u;
-    let a_start = a_offset(item * m + min(top + a_own_row(), m - 1u));
-    let b_start = b_offset(item * n + min(left + b_own_row(), n - 1u));
-    var sums = mat4x4f();
-    for (var deep = 0u; deep < b_length; deep += 16u) {
-      a_fill(a_start, deep);
-      b_fill(b_start, deep);
-      workgroupBarrier();
-      for (var part = 0u; part < select(0u, 4u, top + y < m); part++) {
-        let rows = mat4x4f(a_panel[y][part], a_panel[y + 1u][part], a_panel[y + 2u][part],
-                           a_panel[y + 3u][part]);
-        let columns =
-          mat4x4f(b_panel[x][part], b_panel[x + 16u][part], b_panel[x + 32u][part],
-                  b_panel[x + 48u][part]);
-        sums += transpose(columns) * rows;
-      }
-      workgroupBarrier();
-    }
-    // A loop that cannot be unrolled, over a copy, so that the sums stay in registers until here.
-    var results = sums;
+    let corner = vec2u(tile % down, tile / down % across) * 64u;
+    var sums = tile_sums(a_offset(item * m + min(corner.x + a_own_row(), m - 1u)),
+                         b_offset(item * n + min(corner.y + b_own_row(), n - 1u)), m - corner.x);
+    // A loop that cannot be unrolled, which keeps the shader small.
     for (var i = zero; i < 16u; i++) {
-      let row = top + y + i / 4u;
-      let column = left + x + i % 4u * 16u;
-      if row < m && column < n { finish((item * m + row) * n + column, results[i / 4u][i % 4u]); }
+      let at = corner + place_in_tile(i);
+      if at.x < m && at.y < n { finish((item * m + at.x) * n + at.y, sums[i / 4u][i % 4u]); }
     }
   }
 }

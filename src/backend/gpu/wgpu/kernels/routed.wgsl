@@ -26,16 +26,61 @@ fn run() {
   }
 }
 
+// `keys` sort the rows by expert.
+#template by_expert
+#takes keys: words
+fn row_of(rank: u32) -> u32 { return keys_word(2u * rank); }
+fn expert_of(rank: u32) -> u32 { return keys_word(2u * rank + 1u); }
+
+// Of the ranks from `first` to `end`, the first whose expert is not below this one.
+fn first_of(first: u32, end: u32, expert: u32) -> u32 {
+  var low = first;
+  var high = end;
+  while low < high {
+    let middle = (low + high) / 2u;
+    if expert_of(middle) < expert { low = middle + 1u; } else { high = middle; }
+  }
+  return low;
+}
+
+// A block takes a tile of the sorted rows, and those of one expert share the loads of its weights.
+#kernel routed_tiles 256
+#takes a: rows, b: rows
+#use by_expert
+#takes to: words, rows: u32, n: u32
+#use tile
+#use guard
+fn run() {
+  if tripped() { return; }
+  let down = (rows + 63u) / 64u;
+  for (var tile = block; tile < down * ((n + 63u) / 64u); tile += blocks) {
+    var top = tile % down * 64u;
+    let bottom = min(top + 64u, rows);
+    let left = tile / down * 64u;
+    while top < bottom {
+      let expert = expert_of(top);
+      let end = first_of(top + 1u, bottom, expert + 1u);
+      var sums = tile_sums(a_offset(row_of(min(top + a_own_row(), end - 1u))),
+                           b_offset(expert * n + min(left + b_own_row(), n - 1u)), end - top);
+      for (var i = 0u; i < 16u; i++) {
+        let at = vec2u(top, left) + place_in_tile(i);
+        if at.x < end && at.y < n { to_put_float(row_of(at.x) * n + at.y, sums[i / 4u][i % 4u]); }
+      }
+      top = end;
+    }
+  }
+}
+
 // A thread takes one weight, and adds the rows of its expert in order.
 #kernel routed_backward 256
-#takes experts: words, x: words, gradient: words, to: words, count: u32, rows: u32, n: u32, k: u32
+#use by_expert
+#takes x: words, gradient: words, to: words, count: u32, rows: u32, n: u32, k: u32
 fn run() {
   for (var i = grid_thread; i < count; i += grid_threads) {
+    let expert = i / k / n;
     var sum = 0.0;
-    for (var row = 0u; row < rows; row++) {
-      if experts_word(row) == i / k / n {
-        sum += gradient_float(row * n + i / k % n) * x_float(row * k + i % k);
-      }
+    for (var rank = first_of(0u, rows, expert); rank < rows && expert_of(rank) == expert; rank++) {
+      sum += gradient_float(row_of(rank) * n + i / k % n) * x_float(row_of(rank) * k + i % k);
     }
     to_put_float(i, sum);
   }

@@ -6,6 +6,7 @@ mod device;
 use std::sync::{Arc, Mutex};
 
 use naga::valid::{Capabilities, ValidationFlags, Validator};
+use rustc_hash::{FxBuildHasher, FxHashSet};
 use wgpu::{Features, Limits};
 
 use super::device::WgpuDevice;
@@ -94,12 +95,10 @@ fn translate_to_metal(variant: &Variant, has_subgroups: bool) {
 
 /// Every variant that the device has compiled, unless that has been done.
 fn translate_all_of(device: &WgpuDevice) {
-    static DONE: Mutex<Vec<Variant>> = Mutex::new(Vec::new());
-    let (mut done, all) = (lock(&DONE), Vec::from_iter(lock(&device.pipelines).keys().cloned()));
-    for variant in all {
-        if !done.contains(&variant) {
+    static TAKEN: Mutex<FxHashSet<Variant>> = Mutex::new(FxHashSet::with_hasher(FxBuildHasher));
+    for variant in device.pipelines.keys() {
+        if lock(&TAKEN).insert(variant.clone()) {
             translate_to_metal(&variant, true);
-            done.push(variant);
         }
     }
 }
