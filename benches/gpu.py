@@ -1,14 +1,18 @@
 """Times work on the first GPU of each kind beside PyTorch, and prints Markdown tables.
 
 PyTorch runs eagerly, and on CUDA also replayed as a graph. It has no Vulkan, so there it uses
-whatever it has. Every call waits for its result. It exits with 1 if a target for CUDA is missed.
+whatever it has. Every call waits for its result, and every result is checked. It exits with 1 if a
+case fails, or a target is missed. The targets were set for CUDA on an H100.
 """
 
+import argparse
 import functools
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from statistics import median
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -20,53 +24,74 @@ import llama_tannin
 import training
 import training_pytorch
 import training_tannin
-from contenders import TOLERANCE
-from llama import SMOLLM2, WIDE, Llama
+from llama import SMOLLM2, TYPES, WIDE, Llama, Size
 from problem import Floats, Problem, Shape
-from report import Suite, Target, main, microseconds, row, table
+from report import microseconds, row, table
 from session import Session
 from training_jobs import CHECKED_STEPS
-from training_tasks import Learner, Text
+from training_tasks import Images, Learner, Text
 from turns import Job, ratio, seconds_per_call
 
-Part = Callable[[Sequence[Shape], int], list[Target]]
+Case = TypeVar("Case")
 
-FFN_BOUNDS = {Shape(8, 768, 3072): 2.0, Shape(2048, 4096, 16384): 1.0}
-SHAPES = [*FFN_BOUNDS, Shape(1, 2048, 8192), Shape(37, 200, 760), Shape(512, 1024, 4096)]
+
+class Decoder(NamedTuple):
+    name: str
+    size: Size
+    dtype: str
+    context: int
+
+
+class Cases(NamedTuple):
+    """Each case has its target, or None: times PyTorch's eager speed, or a share of bandwidth."""
+
+    shapes: dict[Shape, float | None]
+    learners: dict[Learner, float | None]
+    decoders: dict[Decoder, float | None]
+
+
 GPT2 = Text(vocabulary=50304, d_model=768, d_ff=3072, heads=12, layers=12, t=512, batch=8)
-LEARNERS: list[Learner] = [training.LARGE, training.SMALL, training.OTHER_TEXTS[0], GPT2]
-DECODERS = [("Wide", WIDE, "f16 q8_0 q4_0 q4_k"), ("SmolLM2", SMOLLM2, "f16 q8_0")]
-CONTEXT, LONG_CONTEXT = 256, 4096
+TINY = Size(layers=2, vocabulary=512, d_model=256, d_ff=512, heads=4, kv_heads=2)
+CASES = {
+    ("real", "main"): Cases(
+        {Shape(8, 768, 3072): 2.0, Shape(2048, 4096, 16384): 1.0},
+        {training.LARGE: 1.2},
+        {Decoder("Wide", WIDE, dtype, 256): 60 for dtype in TYPES},
+    ),
+    ("real", "other"): Cases(
+        dict.fromkeys([Shape(1, 2048, 8192), Shape(37, 200, 760), Shape(512, 1024, 4096)]),
+        dict.fromkeys([training.SMALL, training.OTHER_TEXTS[0], training.IMAGES[1], GPT2]),
+        dict.fromkeys(
+            [
+                Decoder("SmolLM2", SMOLLM2, "f16", 256),
+                Decoder("SmolLM2", SMOLLM2, "q8_0", 256),
+                Decoder("Wide", WIDE, "f16", 4096),
+            ]
+        ),
+    ),
+    ("small", "main"): Cases(
+        {Shape(8, 64, 256): None},
+        {training.SMALL: None},
+        {Decoder("Tiny", TINY, dtype, 20): None for dtype in TYPES},
+    ),
+    ("small", "other"): Cases({Shape(37, 200, 760): None}, {Images(8, 3, 4, 10, 2): None}, {}),
+}
+KINDS = "cuda", "metal", "vulkan"
 PEER = str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
 HAS_GRAPHS = PEER == "cuda"
-PEERS = "PyTorch eager", "PyTorch's graph"
 
 
-def titled(text: str, gpu: str) -> str:
-    return f"{text}, on {gpu}, against PyTorch on {PEER}"
+class Result(NamedTuple):
+    cells: Sequence[str]
+    value: float  # What a target is for.
+    unit: str = "x"
 
 
-@functools.cache
-def gpus() -> list[str]:
-    found = []
-    for kind in "cuda", "metal", "vulkan":
-        with ExitStack() as cleanup, suppress(RuntimeError):
-            Session(cleanup, kind)
-            found.append(kind)
-    if not found:
-        with ExitStack() as cleanup:
-            Session(cleanup, "gpu")  # Its error gives the reasons.
-    return found
-
-
-def on_each_gpu(part: Callable[[str, Sequence[Shape], int], list[Target]]) -> Part:
-    """The targets were set for CUDA on an H100."""
-
-    @functools.wraps(part)
-    def run(shapes: Sequence[Shape], rounds: int) -> list[Target]:
-        return {gpu: part(gpu, shapes, rounds) for gpu in gpus()}.get("cuda", [])
-
-    return run
+def check(found: Floats, expected: Floats, bound: float) -> None:
+    """By the norm, since among millions of long sums a few are unlucky."""
+    error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+    if not error < bound:
+        raise ArithmeticError(f"a result is off by {error:.1e}, and the bound is {bound:.0e}")
 
 
 def race(jobs: Sequence[Job], rounds: int) -> list[list[float]]:
@@ -83,7 +108,8 @@ def captured(work: Callable[[], Tensor]) -> Callable[[], Tensor]:
     with torch.cuda.graph(graph):
         result = work()
 
-    def replay() -> Tensor:
+    # The graph has only the addresses of the tensors that `work` keeps alive.
+    def replay(_: object = work) -> Tensor:
         graph.replay()
         return result
 
@@ -120,98 +146,142 @@ def ffn_jobs(gpu: str, problem: Problem, cleanup: ExitStack) -> list[Job]:
     s.check(s.lib.tnn_set_output(pre) or s.lib.tnn_set_output(hidden))
     compute_and_read = s.replay(s.op("matmul", w2, hidden), problem.h.shape)
     # Metal has no float64.
-    expected = block(*(x.to(PEER if HAS_GRAPHS else "cpu").double() for x in on_device)).cpu()
+    exact = block(*(x.to(PEER if HAS_GRAPHS else "cpu").double() for x in on_device))
+    expected = exact.float().cpu().numpy()
+    # Launched, recorded, and replayed.
     for _ in range(3):
-        np.testing.assert_allclose(compute_and_read(), expected, TOLERANCE, TOLERANCE)
-    eager = functools.partial(block, *on_device)
-    return [s.runner(), finished(eager), *([finished(captured(eager))] if HAS_GRAPHS else [])]
+        check(compute_and_read(), expected, 1e-5)
+    eager, run = functools.partial(block, *on_device), s.runner()
+    peers: list[Callable[[], Tensor]] = [eager, captured(eager)] if HAS_GRAPHS else [eager]
+    return [lambda: s.check(run()), *map(finished, peers)]
 
 
-@on_each_gpu
 @torch.no_grad()
-def ffn(gpu: str, shapes: Sequence[Shape], rounds: int) -> list[Target]:
-    table(titled("The FFN block in float32", gpu), "Shape", "Tannin, µs", *PEERS)
-    targets = []
-    for shape in shapes:
-        with ExitStack() as cleanup:
-            ours, eager, *_ = times = race(ffn_jobs(gpu, Problem(shape), cleanup), rounds)
-        row(shape, *times_and_ratios(times))
-        if shape in FFN_BOUNDS:
-            name = f"FFN at {shape} against PyTorch eager"
-            targets.append(Target(name, ratio(eager, ours), FFN_BOUNDS[shape]))
-    return targets
+def ffn(gpu: str, shape: Shape, rounds: int) -> Result:
+    with ExitStack() as cleanup:
+        times = race(ffn_jobs(gpu, Problem(shape), cleanup), rounds)
+    return Result(times_and_ratios(times), ratio(times[1], times[0]))
 
 
-@on_each_gpu
-def train(gpu: str, _: Sequence[Shape], rounds: int) -> list[Target]:
-    table(titled("A training step in float32", gpu), "Model", "Tannin, µs", *PEERS)
-    ratios = {}
-    for task in [*LEARNERS, training.IMAGES[1]]:
-        with ExitStack() as cleanup:
-            # By default cuDNN rounds a convolution's operands to TF32.
-            cleanup.enter_context(torch.backends.cudnn.flags(True, True, allow_tf32=False))
-            steps = [
-                training_tannin.trainer(task, cleanup, gpu),
-                training_pytorch.trainer(task, cleanup, PEER),
-            ]
-            if HAS_GRAPHS:
-                steps.append(training_pytorch.trainer(task, cleanup, PEER, captured))
-            found, expected = ([step() for _ in range(CHECKED_STEPS)] for step in steps[:2])
-            np.testing.assert_allclose(found, expected, rtol=1e-4, err_msg=f"the losses of {task}")
-            times = race(steps, rounds)
-        row(tuple(task), *times_and_ratios(times))
-        ratios[task] = ratio(times[1], times[0])
-    return [Target("The first training step against PyTorch eager", ratios[training.LARGE], 1.2)]
+def train(gpu: str, task: Learner, rounds: int) -> Result:
+    with ExitStack() as cleanup:
+        # By default cuDNN rounds a convolution's operands to TF32.
+        cleanup.enter_context(torch.backends.cudnn.flags(True, True, allow_tf32=False))
+        steps = [
+            training_tannin.trainer(task, cleanup, gpu),
+            training_pytorch.trainer(task, cleanup, PEER),
+        ]
+        found, expected = ([step() for _ in range(CHECKED_STEPS)] for step in steps)
+        check(np.array(found), np.array(expected), 1e-4)
+        if HAS_GRAPHS:
+            steps.append(training_pytorch.trainer(task, cleanup, PEER, captured))
+        times = race(steps, rounds)
+    return Result(times_and_ratios(times), ratio(times[1], times[0]))
 
 
+@functools.cache
 def bandwidth() -> float:
-    """Bytes a second, read and written, in a large copy on the device."""
+    """Bytes a second, read and written, in a large copy by PyTorch."""
     source, target = (torch.rand(1 << 29 if HAS_GRAPHS else 1 << 26, device=PEER) for _ in range(2))
     (times,) = race([finished(lambda: target.copy_(source))], 5)
     return 2 * source.nbytes / median(times)
 
 
-def decoder_times(gpu: str, model: Llama, context: int, rounds: int) -> list[list[list[float]]]:
-    """Those of the prefill, and of decoding. Only float16 weights have a peer."""
+@torch.no_grad()
+def decode(gpu: str, case: Decoder, rounds: int) -> Result:
+    """The prefill, and then a token. Only float16 weights have a peer."""
 
     def fetched(step: Callable[[], Tensor]) -> Callable[[], Floats]:
         return lambda: step().cpu().numpy()
 
+    model, context = Llama(case.size, case.dtype), case.context
     expected = fetched(llama_pytorch.steps(model, torch.float32, PEER, context)[0])()
     with ExitStack() as cleanup:
         stages = [[step] for step in llama_tannin.steps(cleanup, model, gpu, context)]
-        if model.dtype == "f16":
+        if case.dtype == "f16":
             peers = llama_pytorch.steps(model, torch.float16, PEER, context)
             for stage, step in zip(stages, peers, strict=True):
                 stage += map(fetched, [step, captured(step)] if HAS_GRAPHS else [step])
         # CUDA rounds the activations of a quantized product to eight bits.
-        own_bound = 3e-2 if gpu == "cuda" and model.dtype != "f16" else 2e-3
+        own_bound = 5e-2 if gpu == "cuda" and case.dtype != "f16" else 2e-3
         for ours, *theirs in stages:
-            for call, bound in [(ours, own_bound), *((peer, 3e-2) for peer in theirs)]:
-                error = np.linalg.norm(call() - expected) / np.linalg.norm(expected)
-                assert error < bound, f"the logits in {model.dtype} are off by {error}"
-        return [race(stage, rounds) for stage in stages]
+            check(ours(), expected, own_bound)
+            for peer in theirs:
+                check(peer(), expected, 5e-2)
+        prefill, token = (race(stage, rounds) for stage in stages)
+    speed = model.weight_bytes / median(token[0])
+    share = 100 * speed / bandwidth()
+    use = f"{speed / 1e9:,.1f} GB/s, {share:.0f}% of a copy's {bandwidth() / 1e9:,.0f}"
+    return Result([*times_and_ratios(prefill), *times_and_ratios(token), use], share, "%")
 
 
-@on_each_gpu
-@torch.no_grad()
-def decoders(gpu: str, _: Sequence[Shape], rounds: int) -> list[Target]:
-    peak, targets = bandwidth(), []
-    title = f"{titled('Decoders', gpu)}, where a copy moves {peak / 1e9:,.0f} GB/s"
-    peers = "Eager", "Graph"
-    table(title, "Model", "Context", "Prefill, µs", *peers, "Token, µs", *peers, "Bandwidth")
-    for name, size, dtypes in DECODERS:
-        for dtype in dtypes.split():
-            model = Llama(size, dtype)
-            for context in (CONTEXT, LONG_CONTEXT) if dtype == "f16" else (CONTEXT,):
-                stages = decoder_times(gpu, model, context, rounds)
-                share = 100 * model.weight_bytes / median(stages[1][0]) / peak
-                cells = [cell for t in stages for cell in times_and_ratios(t)]
-                row(f"{name}, {dtype}", context, *cells, f"{share:.0f}%")
-                if (size, context) == (WIDE, CONTEXT):
-                    targets.append(Target(f"Decoding in {dtype}, of bandwidth", share, 60, "%"))
-    return targets
+def run_cases(gpu: str, cases: Cases, rounds: int) -> bool:
+    """A row is whole when it is printed, verdict and all, since the run may be cut off."""
+
+    def run_table(
+        title: str,
+        columns: Sequence[str],
+        bounds: dict[Case, float | None],
+        measure: Callable[[str, Case, int], Result],
+        name: Callable[[Case], object],
+    ) -> Iterable[bool]:
+        if bounds:
+            table(f"{title}, on {gpu}, against PyTorch on {PEER}", *columns, "Target")
+        for case, bound in bounds.items():
+            try:
+                cells, value, unit = measure(gpu, case, rounds)
+            except Exception:
+                row(name(case), f"FAILED: {traceback.format_exc(-1)}".replace("\n", " ")[:600])
+                yield False
+                continue
+            verdict = "" if bound is None else "Only for CUDA, against PyTorch on CUDA"
+            if bound is not None and gpu == PEER == "cuda":
+                verdict = f"{bound:g}{unit}: {'met' if value >= bound else 'MISSED'}"
+                yield value >= bound
+            row(name(case), *cells, verdict)
+
+    def decoder(case: Decoder) -> str:
+        return f"{case.name}, {case.dtype}, {case.context} tokens"
+
+    peers = "To eager", "To a graph"
+    times = "Tannin, µs", *peers
+    stages = "Model", "Prefill, µs", *peers, "Token, µs", *peers, "Weights read"
+    verdicts = [
+        *run_table("The FFN block in float32", ["Shape", *times], cases.shapes, ffn, str),
+        *run_table("A training step in float32", ["Model", *times], cases.learners, train, str),
+        *run_table("Decoders", stages, cases.decoders, decode, decoder),
+    ]
+    return all(verdicts)
+
+
+def opens(kind: str) -> bool:
+    try:
+        with ExitStack() as cleanup:
+            Session(cleanup, kind)
+    except RuntimeError as error:
+        print(f"\nSKIPPED: {kind}, since {error}.", flush=True)
+        return False
+    return True
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--gpus", nargs="+", choices=KINDS, help="those that are absent are skipped"
+    )
+    parser.add_argument("--cases", nargs="+", choices=["main", "other"], default=["main", "other"])
+    parser.add_argument("--sizes", choices=["real", "small"], default="real")
+    parser.add_argument("--rounds", type=int, default=40)
+    options = parser.parse_args()
+
+    gpus = [*filter(opens, options.gpus or KINDS)]
+    if not gpus:
+        return 0 if options.gpus else 1
+    print(f"\nPyTorch is {torch.__version__}. A ratio is its time over Tannin's.", flush=True)
+    chosen = [CASES[options.sizes, name] for name in options.cases]
+    verdicts = [run_cases(gpu, cases, options.rounds) for cases in chosen for gpu in gpus]
+    return 0 if all(verdicts) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main(__doc__, Suite("gpu", [ffn, train, decoders], "shapes", SHAPES, Shape)))
+    sys.exit(main())

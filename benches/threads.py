@@ -5,6 +5,7 @@ It is for machines with many cores, and has no targets. simulation.py is for tho
 
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -52,9 +53,11 @@ def speed_up(counts: Sequence[Threads], rounds: int) -> list[Target]:
     table("Speed-up by threads", "Work", "One thread, µs", *(str(n) for (n,) in counts))
     with ExitStack() as stack:
         workers = [stack.enter_context(worker(n)) for (n,) in (Threads(1), *counts)]
+        pool = stack.enter_context(ThreadPoolExecutor(len(workers)))
         for name, prepare, arguments in WORK:
-            for each in workers:
-                each.load(prepare, *arguments)
+            # Making the weights takes longer than the race.
+            for loading in [pool.submit(each.load, prepare, *arguments) for each in workers]:
+                loading.result()
             alone, *others = race(workers, rounds)
             row(name, microseconds(alone), *(f"{ratio(alone, times):.1f}x" for times in others))
     return []
