@@ -5,15 +5,13 @@ set -euo pipefail
 
 kit=$1 fixtures=bindings/ruby/test/fixtures
 cd "$(dirname "$0")/../.."
-# Besides `cuda`, these hold every back end that they find to the same results.
-suites=(cuda aliasing autograd ffn functions graph optimizers quantized storage transformer views)
 
 rm -rf "$kit" && mkdir -p "$kit/$fixtures"
-cargo test --locked --no-run --message-format=json-render-diagnostics "${@:2}" --lib "${suites[@]/#/--test=}" |
+cargo test --locked --no-run --message-format=json-render-diagnostics "${@:2}" --lib --test cuda --test gpu |
   sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' |
   while read -r program; do
     name=$(basename "$program")
     strip -o "$kit/${name%-*}" "$program"
   done
 cp -R "$fixtures"/{decoders,encoders,models} "$kit/$fixtures"
-cp tests/gpu/{run,with_models}.sh "$kit"
+cp tests/gpu/{run,until,with_models}.sh "$kit"

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs a command with MiniLM and SmolLM2 at hand for the GPU tests: with_models.sh COMMAND...
-# They are 360 MB, and are kept in the user's cache. Without a network their tests say that they skip.
+# They are 360 MB, and are kept in the user's cache. Without a network, or with HF_HUB_OFFLINE=1,
+# the tests of one that is not there say that they skip.
 set -euo pipefail
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/tannin/gpu-models
 
@@ -9,6 +10,7 @@ fetch() {
   local folder=$cache/$2 file
   for file in config.json tokenizer.json tokenizer_config.json model.safetensors "${@:3}"; do
     [ ! -e "$folder/$file" ] || continue
+    [ "${HF_HUB_OFFLINE:-}" != 1 ] || return 0
     curl -fsSL --connect-timeout 10 --create-dirs -o "$folder/$file.part" \
       "${HF_ENDPOINT:-https://huggingface.co}/$2/resolve/main/$file" || return 0
     mv "$folder/$file.part" "$folder/$file"
