@@ -71,6 +71,13 @@ impl Error {
         Self::new(ErrorKind::DType, format!("{dtype} cannot hold one of the values; {advice}"))
     }
 
+    /// The refusal to take a quantized type's values one at a time.
+    #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
+    pub fn no_elements(dtype: impl std::fmt::Display) -> Self {
+        let advice = "work in float32, and convert that to q8_0 or q4_0";
+        Self::new(ErrorKind::DType, format!("{dtype} holds blocks, not single numbers; {advice}"))
+    }
+
     /// Says where the error arose, ahead of what it is.
     #[cold]
     pub(crate) fn within(self, place: impl std::fmt::Display) -> Self {

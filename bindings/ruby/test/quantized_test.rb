@@ -44,7 +44,7 @@ class QuantizedTest < TanninTest
   def test_what_blocks_cannot_do_is_refused
     assert_refused(Tannin::DTypeError, "NaN") { Tannin.full(32, Float::NAN).to(:q4_0) }
     assert_refused(Tannin::ShapeError, "multiple of 32") { Tannin.ones(33).to(:q8_0) }
-    assert_refused(Tannin::DTypeError, "to(:q8_0)") { Tannin.tensor(VALUES, dtype: :q8_0) }
+    assert_refused(Tannin::DTypeError, "convert that") { Tannin.tensor(VALUES, dtype: :q8_0) }
     assert_refused(Tannin::DTypeError, "blocks") { quantized.strides }
     assert_refused(Tannin::DTypeError, "linear") { quantized.transpose(0, 1) }
     assert_raises(ArgumentError) { Fiddle::MemoryView.new(quantized) }

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 
 use super::Array;
-use crate::error::{Result, ensure, error};
+use crate::error::{Error, Result, ensure, error};
 use crate::tensor::{Bool, DType, Element, Shape};
 
 impl Array {
@@ -30,10 +30,7 @@ impl Array {
             DType::BF16 => collect::<bf16>(&shape, numbers),
             DType::I32 => collect::<i32>(&shape, numbers),
             DType::Bool => collect::<Bool>(&shape, numbers),
-            _ => Err(error!(
-                DType,
-                "{dtype} holds blocks, not single numbers; make float32, and cast that to q8_0 or q4_0"
-            )),
+            _ => Err(Error::no_elements(dtype)),
         }
     }
 }

@@ -4,11 +4,6 @@ use tannin::{Array, DType, Element, Error, ErrorKind, Shape};
 
 use crate::error::Result;
 
-pub fn no_elements(dtype: DType) -> Error {
-    let advice = "work in float32, and convert with to(:float32), to(:q8_0) or to(:q4_0)";
-    Error::new(ErrorKind::DType, format!("{dtype} holds blocks, not single numbers; {advice}"))
-}
-
 /// Evaluates `$body` with `$T` as the element type of `$dtype`.
 macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
@@ -23,7 +18,7 @@ macro_rules! with_element {
                 type $T = $type;
                 $body
             })*
-            other => Err($crate::number::no_elements(other).into()),
+            other => Err(tannin::Error::no_elements(other).into()),
         }
     };
 }
