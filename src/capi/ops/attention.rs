@@ -137,9 +137,8 @@ pub extern "C" fn tnn_capped_attention(
 ) -> *mut tnn_tensor {
     build(s, |open| {
         let [q, k, v] = [open.tensor(q)?, open.tensor(k)?, open.tensor(v)?];
-        let size = open.session.shape(q)?.length_from_end(0) as f64;
-        let scale = number::real_or_auto(scale).unwrap_or(size.sqrt().recip());
-        let options = SoftmaxOptions::default().scale(number::real("the scale", scale)?);
+        let scale = number::real_or_auto(scale).map(|scale| number::real("the scale", scale));
+        let options = SoftmaxOptions::default().scale(scale.transpose()?);
         let options = options.mask(open.optional(mask)?).bias(open.optional(bias)?);
         open.session.capped_attention([q, k, v], number::real("the cap", cap)?, options)
     })

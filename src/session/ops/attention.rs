@@ -217,8 +217,10 @@ impl Session {
         let grouped = |s: &mut Self, x, heads: usize| {
             s.unflatten(x, -3, &[groups as isize, (heads / groups) as isize])
         };
+        let size = self.shape(q)?.length_from_end(0).max(1) as f64;
+        let scale = options.scale.unwrap_or(size.sqrt().recip() as f32);
         let (q, k) = (grouped(self, q, heads)?, grouped(self, k, groups)?);
-        let scores = self.linear(q, k).and_then(|scores| self.scale(scores, options.scale))?;
+        let scores = self.linear(q, k).and_then(|scores| self.scale(scores, scale))?;
         let scores = self.soft_cap(scores, cap).and_then(|scores| self.flatten(scores, -4, -3))?;
         let shares = self.softmax_with(scores, options.scale(1.0))?;
         let (shares, v) = (grouped(self, shares, heads)?, grouped(self, v, groups)?);

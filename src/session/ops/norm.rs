@@ -8,7 +8,7 @@ use crate::session::{Session, Tensor};
 #[derive(Debug, Clone, Copy)]
 pub struct SoftmaxOptions<T = Tensor> {
     axis: isize,
-    pub(super) scale: f32,
+    pub(super) scale: Option<f32>,
     mask: Option<T>,
     bias: Option<T>,
     log: bool,
@@ -16,7 +16,7 @@ pub struct SoftmaxOptions<T = Tensor> {
 
 impl<T> Default for SoftmaxOptions<T> {
     fn default() -> Self {
-        Self { axis: -1, scale: 1.0, mask: None, bias: None, log: false }
+        Self { axis: -1, scale: None, mask: None, bias: None, log: false }
     }
 }
 
@@ -26,9 +26,10 @@ impl<T> SoftmaxOptions<T> {
         Self { axis, ..self }
     }
 
-    /// Sets the factor, which is 1 by default.
-    pub fn scale(self, scale: f32) -> Self {
-        Self { scale, ..self }
+    /// Sets the factor, which by default is 1, or in [`Session::capped_attention`] one over the
+    /// root of the head's size.
+    pub fn scale(self, scale: impl Into<Option<f32>>) -> Self {
+        Self { scale: scale.into(), ..self }
     }
 
     /// Sets a mask that broadcasts to the scores, and hides those where it is false or, as int32,
@@ -81,7 +82,7 @@ impl Session {
     /// [`softmax`](Self::softmax) with a scale, a mask and a bias.
     pub fn softmax_with(&mut self, x: Tensor, options: SoftmaxOptions) -> Result<Tensor> {
         let SoftmaxOptions { axis, scale, mask, bias, log } = options;
-        let op = Op::Softmax { scale: Real::new(scale), log };
+        let op = Op::Softmax { scale: Real::new(scale.unwrap_or(1.0)), log };
         let added = self.additive(mask, bias)?;
         if axis == -1 {
             return self.apply(op, [x].into_iter().chain(added));

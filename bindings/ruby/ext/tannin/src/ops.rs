@@ -97,7 +97,7 @@ ops! { s:
         s.attention(x, key, value, options.mask(mask).bias(bias).length(length))
     };
     capped_attention(
-        x: Tensor, key: Tensor, value: Tensor, cap: f32, scale: f32,
+        x: Tensor, key: Tensor, value: Tensor, cap: f32, scale: Option<f32>,
         mask: Option<Tensor>, bias: Option<Tensor>
     ) => {
         let options = SoftmaxOptions::default().scale(scale).mask(mask).bias(bias);

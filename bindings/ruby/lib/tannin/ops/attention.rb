@@ -39,7 +39,6 @@ module Tannin
       # As {attention}, with the scaled scores passed through +soft_cap+, as in Gemma 2. It needs an
       # axis of heads, and stores all the scores.
       def capped_attention(key, value, cap, scale: nil, mask: nil, bias: nil)
-        scale ||= 1 / Math.sqrt(size(-1))
         apply(:capped_attention, self, key, value, cap, scale, hiding(mask), bias)
       end
     end
