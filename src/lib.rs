@@ -74,10 +74,11 @@ pub use tensor::{Bool, DType, Element, MAX_RANK, Random, Shape};
 #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
 pub use {
     backend::memory::take_implicit_copies, backend::registry::backend_key, error::catch_panic,
-    formats::replace_file, process::Caller, process::Reservation, process::has_room_for,
-    process::has_room_for_thread, process::interrupt::without_waiting, process::thread_has_arena,
-    process::without_forks, process::without_signals, session::EagerOp, session::Gives,
-    session::OP_TABLE, session::Setting, session::TableOp, session::plans_to_keep,
+    formats::NumberFormat, formats::NumberKind, formats::replace_file, process::Caller,
+    process::Reservation, process::has_room_for, process::has_room_for_thread,
+    process::interrupt::without_waiting, process::thread_has_arena, process::without_forks,
+    process::without_signals, session::EagerOp, session::Gives, session::OP_TABLE,
+    session::Setting, session::TableOp, session::plans_to_keep,
 };
 
 /// Runs the examples of the manual.

@@ -2,13 +2,12 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use bytemuck::pod_read_unaligned;
-
 use super::errors::{or_code, or_null, status};
 use super::slots::Slots;
 use super::{device, number, pointer, tnn_array};
 use crate::backend::memory::Array;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
+use crate::formats::{NumberFormat, NumberKind};
 use crate::tensor::DType;
 
 /// Sees the bytes of an array. The pointer lasts until it returns.
@@ -82,18 +81,10 @@ pub unsafe extern "C" fn tnn_array_from_integers(
         // SAFETY: the caller passes `rank` lengths and `size` bytes.
         let (shape, data) =
             unsafe { (pointer::shape(shape, rank)?, pointer::slice("data", data.cast(), size)?) };
-        let read: fn(&[u8]) -> f64 = match (bits, is_signed != 0) {
-            (8, false) => |bytes| pod_read_unaligned::<u8>(bytes).into(),
-            (8, true) => |bytes| pod_read_unaligned::<i8>(bytes).into(),
-            (16, false) => |bytes| pod_read_unaligned::<u16>(bytes).into(),
-            (16, true) => |bytes| pod_read_unaligned::<i16>(bytes).into(),
-            (32, false) => |bytes| pod_read_unaligned::<u32>(bytes).into(),
-            (32, true) => |bytes| pod_read_unaligned::<i32>(bytes).into(),
-            (64, false) => |bytes| pod_read_unaligned::<u64>(bytes) as f64,
-            (64, true) => |bytes| pod_read_unaligned::<i64>(bytes) as f64,
-            _ => return Err(error!(Argument, "bits is {bits}; give 8, 16, 32 or 64")),
-        };
-        let integers = data.chunks_exact(bits as usize / 8);
+        ensure!(matches!(bits, 8 | 16 | 32 | 64), Argument, "bits is {bits}; give 8, 16, 32 or 64");
+        let kind = if is_signed == 0 { NumberKind::Unsigned } else { NumberKind::Signed };
+        let format = NumberFormat { kind, size: bits as usize / 8, big_endian: false };
+        let (integers, read) = (data.chunks_exact(format.size), |bytes| format.decode(bytes));
         ensure!(
             integers.remainder().is_empty(),
             Shape,

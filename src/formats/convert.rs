@@ -1,30 +1,33 @@
 //! Turns a file's elements into Tannin's, in row-major order and the machine's byte order.
 
-use bytemuck::{Pod, bytes_of_mut, cast_slice_mut, pod_read_unaligned};
+use bytemuck::{Pod, cast_slice_mut};
 
 use super::contents::{PIECE, Reader};
 use super::info::TensorInfo;
+use super::packed::{NumberFormat, NumberKind};
 use super::stored::{Number, Stored};
 use crate::backend::memory::Pages;
 use crate::error::{Result, ensure, error};
 
 /// Fills `out`, which has the size of the tensor as it is read.
 pub fn fill(file: Reader, info: &TensorInfo, out: &mut [u8]) -> Result<()> {
+    let (kind, size) = match info.stored {
+        Stored::Converted(number) => (number.kind(), number.size()),
+        _ if info.order.is_native() => return file.fill(info.range.start, out),
+        // Only the order of the bytes changes.
+        _ => (NumberKind::Unsigned, if info.stored.block() == Some((1, 2)) { 2 } else { 4 }),
+    };
+    let from = NumberFormat { kind, size, big_endian: info.order.big_endian };
     match info.stored {
-        Stored::Converted(Number::F64) => each(file, info, out, single),
-        Stored::Converted(Number::Bool) => {
-            each(file, info, out, |byte: u8| Ok(i32::from(byte != 0)))
+        Stored::Converted(Number::F64) => {
+            each(file, info, size, out, |own| single(from.decode(own)))
         }
-        Stored::Converted(Number::I8) => each(file, info, out, integer::<i8>),
-        Stored::Converted(Number::I16) => each(file, info, out, integer::<i16>),
-        Stored::Converted(Number::I64) => each(file, info, out, integer::<i64>),
-        Stored::Converted(Number::U8) => each(file, info, out, integer::<u8>),
-        Stored::Converted(Number::U16) => each(file, info, out, integer::<u16>),
-        Stored::Converted(Number::U32) => each(file, info, out, integer::<u32>),
-        Stored::Converted(Number::U64) => each(file, info, out, integer::<u64>),
-        _ if info.order.is_native() => file.fill(info.range.start, out),
-        _ if info.stored.block() == Some((1, 2)) => each::<u16, u16>(file, info, out, Ok),
-        _ => each::<u32, u32>(file, info, out, Ok),
+        Stored::Converted(Number::Bool) => {
+            each(file, info, size, out, |own| Ok(i32::from(own[0] != 0)))
+        }
+        Stored::Converted(_) => each(file, info, size, out, |own| integer(from.integer(own))),
+        _ if size == 2 => each(file, info, size, out, |own| Ok(from.bits(own) as u16)),
+        _ => each(file, info, size, out, |own| Ok(from.bits(own) as u32)),
     }
 }
 
@@ -39,18 +42,19 @@ pub fn single(value: f64) -> Result<f32> {
     Ok(narrow)
 }
 
-fn integer<T: Into<i128>>(value: T) -> Result<i32> {
-    let value = value.into();
+fn integer(value: i128) -> Result<i32> {
     i32::try_from(value).map_err(|_| {
         error!(DType, "it holds {value}, which does not fit int32; save it as float32")
     })
 }
 
-fn each<From: Pod, To: Pod>(
+/// Converts each element, which has `size` bytes in the file.
+fn each<To: Pod>(
     file: Reader,
     info: &TensorInfo,
+    size: usize,
     out: &mut [u8],
-    convert: impl Fn(From) -> Result<To>,
+    convert: impl Fn(&[u8]) -> Result<To>,
 ) -> Result<()> {
     let out: &mut [To] = cast_slice_mut(out);
     let shape = if info.order.column_major { &*info.shape } else { &[out.len()] };
@@ -59,12 +63,8 @@ fn each<From: Pod, To: Pod>(
     info.range.clone().step_by(PIECE).try_for_each(|start| {
         let piece = &mut buffer.bytes_mut()?[..PIECE.min(info.range.end - start)];
         file.fill(start, piece)?;
-        for element in piece.chunks_exact(size_of::<From>()) {
-            let mut value: From = pod_read_unaligned(element);
-            if info.order.big_endian {
-                bytes_of_mut(&mut value).reverse();
-            }
-            out[positions.advance()] = convert(value)?;
+        for element in piece.chunks_exact(size) {
+            out[positions.advance()] = convert(element)?;
         }
         Ok(())
     })

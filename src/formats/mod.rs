@@ -14,6 +14,7 @@ mod json;
 mod metadata;
 mod npy;
 mod output;
+mod packed;
 mod safetensors;
 mod save;
 mod sniff;
@@ -31,6 +32,7 @@ pub use metadata::Metadata;
 #[cfg(feature = "toy")]
 pub(crate) use output::replace;
 pub use output::replace_file;
+pub use packed::{NumberFormat, NumberKind};
 pub use save::{SaveOptions, save};
 
 use crate::error::{Error, Result, ensure, error};

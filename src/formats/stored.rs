@@ -4,6 +4,7 @@ use crate::error::Result;
 use crate::tensor::DType;
 
 use super::damaged;
+use super::packed::NumberKind;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Stored {
@@ -28,6 +29,18 @@ pub enum Number {
 }
 
 impl Number {
+    pub fn kind(self) -> NumberKind {
+        match self {
+            Self::F64 => NumberKind::Float,
+            Self::I8 | Self::I16 | Self::I64 => NumberKind::Signed,
+            _ => NumberKind::Unsigned,
+        }
+    }
+
+    pub fn size(self) -> usize {
+        self.facts().1
+    }
+
     /// Its name in NumPy, and its size.
     fn facts(self) -> (&'static str, usize) {
         match self {
@@ -109,7 +122,7 @@ impl Stored {
     pub fn block(&self) -> Option<(usize, usize)> {
         match self {
             Self::Native(dtype) => Some((dtype.block_len(), dtype.bytes(dtype.block_len()))),
-            Self::Converted(number) => Some((1, number.facts().1)),
+            Self::Converted(number) => Some((1, number.size())),
             Self::Other(_, block) => *block,
         }
     }

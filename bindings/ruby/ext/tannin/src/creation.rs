@@ -9,7 +9,7 @@ use crate::argument::Argument;
 use crate::entry::function;
 use crate::error::{Result, guard};
 use crate::number::{self, with_element};
-use crate::packed::{Format, Items, Target};
+use crate::packed::{Items, Target, parse_format};
 use crate::tensor::Tensor;
 use crate::train::Generator;
 use crate::{convert, memory_view, nested, vm};
@@ -37,7 +37,7 @@ fn from_packed(
     shape: Value,
     dtype: Value,
 ) -> Result<Tensor> {
-    let (format, own) = (Format::parse(&directive)?, convert::shape(own)?);
+    let (format, own) = (parse_format(&directive)?, convert::shape(own)?);
     let (items, target) = (Items::contiguous(format, own), Target::new(shape, dtype)?);
     made(ruby, || convert::with_bytes_meanwhile(ruby, data, |bytes| items.read(bytes, &target)))
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use magnus::Value;
 use magnus::prelude::*;
-use tannin::{Array, DType, Error, ErrorKind, Shape};
+use tannin::{Array, DType, Error, ErrorKind, NumberFormat, NumberKind, Shape};
 
 use crate::convert;
 use crate::error::{Result, refuse};
@@ -30,100 +30,54 @@ impl Target {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Float,
-    Signed,
-    Unsigned,
+/// From a directive of `Array#pack`.
+pub fn parse_format(directive: &str) -> Result<NumberFormat> {
+    let Some(format) = known_format(directive) else {
+        let message = format!(
+            "the items have the format {directive:?}, but a tensor needs one number in each; \
+             convert them to floats or integers first"
+        );
+        return refuse(ErrorKind::DType, message);
+    };
+    Ok(format)
 }
 
-/// How one number is stored.
-#[derive(Clone, Copy)]
-pub struct Format {
-    kind: Kind,
-    pub size: usize,
-    little_endian: bool,
-}
-
-const LITTLE_ENDIAN: bool = cfg!(target_endian = "little");
-
-impl Format {
-    /// From a directive of `Array#pack`.
-    pub fn parse(directive: &str) -> Result<Self> {
-        Self::known(directive).map_or_else(
-            || {
-                let message = format!(
-                    "the items have the format {directive:?}, but a tensor needs one number in \
-                     each; convert them to floats or integers first"
-                );
-                refuse(ErrorKind::DType, message)
-            },
-            Ok,
-        )
-    }
-
-    fn known(directive: &str) -> Option<Self> {
-        // A bar asks for C's alignment, which one number has anyway.
-        let mut letters = directive.trim_start_matches('|').chars();
-        let (letter, modifiers) = (letters.next()?, letters.as_str());
-        let size = match letter {
-            'c' | 'C' => 1,
-            's' | 'S' | 'n' | 'v' => 2,
-            'l' | 'L' if modifiers.contains(['!', '_']) => 8,
-            'l' | 'L' | 'i' | 'I' | 'N' | 'V' | 'f' | 'e' | 'g' => 4,
-            'q' | 'Q' | 'j' | 'J' | 'd' | 'E' | 'G' => 8,
-            _ => return None,
-        };
-        let kind = match letter {
-            'f' | 'e' | 'g' | 'd' | 'E' | 'G' => Kind::Float,
-            'c' | 's' | 'i' | 'l' | 'q' | 'j' => Kind::Signed,
-            _ => Kind::Unsigned,
-        };
-        let little_endian = match (letter, modifiers.trim_matches(['!', '_'])) {
-            ('e' | 'E' | 'v' | 'V', "") | (_, "<") => true,
-            ('g' | 'G' | 'n' | 'N', "") | (_, ">") => false,
-            (_, "") => LITTLE_ENDIAN,
-            _ => return None,
-        };
-        Some(Self { kind, size, little_endian })
-    }
-
-    fn dtype(self) -> DType {
-        if self.kind == Kind::Float { DType::F32 } else { DType::I32 }
-    }
-
-    fn is(self, dtype: DType) -> bool {
-        let is_plain = self.size == 4 && self.little_endian == LITTLE_ENDIAN;
-        is_plain && self.kind != Kind::Unsigned && self.dtype() == dtype
-    }
-
-    /// The number that begins `bytes`.
-    fn decode(self, bytes: &[u8]) -> f64 {
-        let append = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
-        let bits = match (self.little_endian, bytes[..self.size].iter()) {
-            (true, bytes) => bytes.rev().fold(0, append),
-            (false, bytes) => bytes.fold(0, append),
-        };
-        let spare = 64 - 8 * self.size;
-        match self.kind {
-            Kind::Float if self.size == 4 => f32::from_bits(bits as u32).into(),
-            Kind::Float => f64::from_bits(bits),
-            Kind::Signed => ((bits << spare) as i64 >> spare) as f64,
-            Kind::Unsigned => bits as f64,
-        }
-    }
+fn known_format(directive: &str) -> Option<NumberFormat> {
+    // A bar asks for C's alignment, which one number has anyway.
+    let mut letters = directive.trim_start_matches('|').chars();
+    let (letter, modifiers) = (letters.next()?, letters.as_str());
+    let size = match letter {
+        'c' | 'C' => 1,
+        's' | 'S' | 'n' | 'v' => 2,
+        'l' | 'L' if modifiers.contains(['!', '_']) => 8,
+        'l' | 'L' | 'i' | 'I' | 'N' | 'V' | 'f' | 'e' | 'g' => 4,
+        'q' | 'Q' | 'j' | 'J' | 'd' | 'E' | 'G' => 8,
+        _ => return None,
+    };
+    let kind = match letter {
+        'f' | 'e' | 'g' | 'd' | 'E' | 'G' => NumberKind::Float,
+        'c' | 's' | 'i' | 'l' | 'q' | 'j' => NumberKind::Signed,
+        _ => NumberKind::Unsigned,
+    };
+    // Tannin runs only on little-endian processors.
+    let big_endian = match (letter, modifiers.trim_matches(['!', '_'])) {
+        ('g' | 'G' | 'n' | 'N', "") | (_, ">") => true,
+        (_, "" | "<") => false,
+        _ => return None,
+    };
+    Some(NumberFormat { kind, size, big_endian })
 }
 
 /// Where numbers lie.
 pub struct Items {
-    format: Format,
+    format: NumberFormat,
     shape: Shape,
     /// In bytes, for each axis.
     pub strides: Vec<isize>,
 }
 
 impl Items {
-    pub fn contiguous(format: Format, shape: Shape) -> Self {
+    pub fn contiguous(format: NumberFormat, shape: Shape) -> Self {
         Self { format, shape, strides: number::strides(&shape, format.size) }
     }
 
@@ -145,13 +99,16 @@ impl Items {
 
     /// Copies the items from `bytes`, which are their [`extent`](Self::extent).
     pub fn read(&self, bytes: &[u8], target: &Target) -> tannin::Result<Array> {
-        let (shape, dtype) = (self.shape_for(target)?, target.dtype.unwrap_or(self.format.dtype()));
+        let NumberFormat { kind, size, big_endian } = self.format;
+        let own = if kind == NumberKind::Float { DType::F32 } else { DType::I32 };
+        let (shape, dtype) = (self.shape_for(target)?, target.dtype.unwrap_or(own));
+        let is_plain = dtype == own && size == 4 && !big_endian && kind != NumberKind::Unsigned;
         let (extent, given) = (self.extent(), bytes.len());
         if extent.len() != given {
             let (own, size) = (self.shape, extent.len());
             let message = format!("the data's shape {own} takes {size} bytes, but it has {given}");
             return Err(Error::new(ErrorKind::Shape, message));
-        } else if self.is_contiguous() && self.format.is(dtype) {
+        } else if self.is_contiguous() && is_plain {
             return Array::from_bytes(dtype, &shape, bytes);
         }
         let (mut path, mut offset) = (vec![0; self.shape.len()], -extent.start);

@@ -14,7 +14,7 @@ use rb_sys::{Qfalse, Qtrue, VALUE, rb_memory_view_t};
 use tannin::{Array, ErrorKind, Shape};
 
 use crate::error::{Result, refuse};
-use crate::packed::{Format, Items, Target};
+use crate::packed::{Items, Target, parse_format};
 
 pub fn is_offered(ruby: &Ruby, object: Value) -> Result<bool> {
     // Ruby's search for an exporter runs off the top of the hierarchy for a BasicObject.
@@ -74,7 +74,7 @@ impl Borrowed {
             // SAFETY: a format is a C string, which lives as long as its view.
             false => unsafe { CStr::from_ptr(view.format) }.to_string_lossy(),
         };
-        let format = Format::parse(&directive)?;
+        let format = parse_format(&directive)?;
         let vector = [view.byte_size / format.size as i64];
         let shape = match (self.per_axis(view.shape), view.ndim) {
             (Some(lengths), _) => Shape::from_signed(lengths)?,
