@@ -118,9 +118,7 @@ pub unsafe extern "C" fn tnn_buffer_borrow(
 /// in it. NULL is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_buffer_free(b: *mut tnn_buffer) {
-    if !b.is_null() {
-        status(|| BUFFERS.remove(b, |_| 1));
-    }
+    BUFFERS.free(b);
 }
 
 /// A buffer's size in bytes, or a negative error code.

@@ -62,9 +62,7 @@ pub unsafe extern "C" fn tnn_file_open(path: *const c_char) -> *mut tnn_file {
 /// call is harmless.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_file_free(f: *mut tnn_file) {
-    if !f.is_null() {
-        status(|| FILES.remove(f, |_| 1));
-    }
+    FILES.free(f);
 }
 
 /// The TNN_FORMAT_* that a file's content showed, or a negative error code.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::errors::{or_code, or_null, status};
-use super::pipeline::{optional_text, options};
+use super::errors::{or_code, or_null};
+use super::pipeline::options;
 use super::slots::Slots;
 use super::{array, pointer, tnn_array, tnn_llm, tnn_reply};
 use crate::error::{Result, error};
@@ -70,7 +70,7 @@ unsafe fn start(
         let llm = import(llm)?;
         // SAFETY: the caller's promise.
         let options = GenerateOptions::from_json(
-            unsafe { optional_text("options", options) }?.unwrap_or("{}"),
+            unsafe { pointer::optional_text("options", options) }?.unwrap_or("{}"),
         )?;
         let generation = start(&llm, &options)?;
         REPLIES.insert(|| Ok(Arc::new(Shared::new((generation, String::new())))))
@@ -86,7 +86,11 @@ impl tnn_llm_options {
         let (load, adapter, cache) = unsafe {
             let adapter =
                 (!self.adapter.is_null()).then(|| pointer::path(self.adapter)).transpose()?;
-            (options(self.backend, self.dtype)?, adapter, optional_text("cache", self.cache)?)
+            (
+                options(self.backend, self.dtype)?,
+                adapter,
+                pointer::optional_text("cache", self.cache)?,
+            )
         };
         Ok(LlmOptions {
             load,
@@ -108,7 +112,7 @@ impl tnn_message {
             (
                 pointer::exact_text("role", self.role)?,
                 pointer::exact_text("content", self.content)?,
-                optional_text("json", self.json)?,
+                pointer::optional_text("json", self.json)?,
             )
         };
         let mut fields: Map<_, _> = serde_json::from_str(json.unwrap_or("{}"))
@@ -141,9 +145,7 @@ pub unsafe extern "C" fn tnn_llm_open(
 /// Frees a model, once its replies are freed too. NULL is ignored, and a second call is harmless.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_llm_free(llm: *mut tnn_llm) {
-    if !llm.is_null() {
-        status(|| MODELS.remove(llm, |_| 1));
-    }
+    MODELS.free(llm);
 }
 
 /// Starts the reply to `count` messages. The caller frees it with tnn_reply_free. If the queue is
@@ -245,7 +247,5 @@ pub unsafe extern "C" fn tnn_reply_json(
 /// Ends a reply and frees its cache. NULL is ignored, and a second call is harmless.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_reply_free(reply: *mut tnn_reply) {
-    if !reply.is_null() {
-        status(|| REPLIES.remove(reply, |_| 1));
-    }
+    REPLIES.free(reply);
 }

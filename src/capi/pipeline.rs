@@ -7,7 +7,6 @@ use super::errors::{or_code, or_null, status};
 use super::slots::Slots;
 use super::{array, pointer, tnn_array, tnn_pipeline};
 use crate::error::{Result, ensure, error};
-use crate::fallible;
 use crate::models::{LoadOptions, Pipeline, Ranked};
 use crate::tensor::DType;
 
@@ -45,33 +44,8 @@ fn import(p: *mut tnn_pipeline) -> Result<Arc<Pipeline>> {
 pub(super) unsafe fn options(backend: *const c_char, dtype: c_int) -> Result<LoadOptions> {
     let quantize = Some(DType::from_code(dtype)?).filter(|&dtype| dtype != DType::F32);
     // SAFETY: the caller's promise.
-    let backend = unsafe { optional_text("backend", backend) }?.unwrap_or("CPU");
+    let backend = unsafe { pointer::optional_text("backend", backend) }?.unwrap_or("CPU");
     Ok(LoadOptions::default().device(backend).quantize(quantize))
-}
-
-/// # Safety
-/// `text` must be a C string, or NULL.
-pub(super) unsafe fn optional_text<'a>(name: &str, text: *const c_char) -> Result<Option<&'a str>> {
-    // SAFETY: the caller's promise.
-    (!text.is_null()).then(|| unsafe { pointer::exact_text(name, text) }).transpose()
-}
-
-/// # Safety
-/// `all` must point to `count` C strings.
-pub(super) unsafe fn texts<'a>(
-    name: &str,
-    all: *const *const c_char,
-    count: usize,
-) -> Result<Vec<&'a str>> {
-    // SAFETY: the caller's promise.
-    let all = unsafe { pointer::slice(name, all, count) }?;
-    let mut texts = fallible::with_capacity(count)?;
-    for (index, &text) in all.iter().enumerate() {
-        // SAFETY: the caller's promise.
-        let text = unsafe { pointer::exact_text(name, text) };
-        texts.push(text.map_err(|error| error.within(format_args!("text {index}")))?);
-    }
-    Ok(texts)
 }
 
 fn store(all: impl IntoIterator<Item = Ranked>, to: &mut [tnn_ranked]) {
@@ -104,9 +78,7 @@ pub unsafe extern "C" fn tnn_pipeline_open(
 /// Frees a pipeline. Calls that are using it finish. NULL is ignored, and a second call is harmless.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_pipeline_free(p: *mut tnn_pipeline) {
-    if !p.is_null() {
-        status(|| PIPELINES.remove(p, |_| 1));
-    }
+    PIPELINES.free(p);
 }
 
 /// The number of a classifier's labels or of the kinds of entity, or a negative error code.
@@ -146,8 +118,9 @@ pub unsafe extern "C" fn tnn_embed(
     or_null(|| {
         let pipeline = import(p)?;
         // SAFETY: the caller passes C strings.
-        let (texts, prompt) =
-            unsafe { (self::texts("texts", texts, count)?, optional_text("prompt", prompt)?) };
+        let (texts, prompt) = unsafe {
+            (pointer::texts("texts", texts, count)?, pointer::optional_text("prompt", prompt)?)
+        };
         array::export(pipeline.embedder()?.embed(&texts, prompt)?)
     })
 }
@@ -167,7 +140,7 @@ pub unsafe extern "C" fn tnn_rerank(
         let (query, documents, ranked) = unsafe {
             (
                 pointer::exact_text("query", query)?,
-                texts("documents", documents, count)?,
+                pointer::texts("documents", documents, count)?,
                 pointer::slice_mut("ranked", ranked, count)?,
             )
         };
@@ -195,8 +168,8 @@ pub unsafe extern "C" fn tnn_classify(
         // SAFETY: the caller passes C strings, and has room for the results.
         let (texts, pairs, ranked) = unsafe {
             (
-                self::texts("texts", texts, count)?,
-                self::texts("pairs", pairs, paired)?,
+                pointer::texts("texts", texts, count)?,
+                pointer::texts("pairs", pairs, paired)?,
                 pointer::slice_mut("ranked", ranked, count.saturating_mul(top_k))?,
             )
         };

@@ -71,6 +71,33 @@ pub unsafe fn exact_text<'a>(name: &str, pointer: *const c_char) -> Result<&'a s
 }
 
 /// # Safety
+/// `text` must be a C string, or NULL.
+#[cfg(feature = "models")]
+pub unsafe fn optional_text<'a>(name: &str, text: *const c_char) -> Result<Option<&'a str>> {
+    // SAFETY: the caller's promise.
+    (!text.is_null()).then(|| unsafe { exact_text(name, text) }).transpose()
+}
+
+/// # Safety
+/// `all` must point to `count` C strings.
+#[cfg(feature = "models")]
+pub unsafe fn texts<'a>(
+    name: &str,
+    all: *const *const c_char,
+    count: usize,
+) -> Result<Vec<&'a str>> {
+    // SAFETY: the caller's promise.
+    let all = unsafe { slice(name, all, count) }?;
+    let mut texts = crate::fallible::with_capacity(count)?;
+    for (index, &text) in all.iter().enumerate() {
+        // SAFETY: the caller's promise.
+        let text = unsafe { exact_text(name, text) };
+        texts.push(text.map_err(|error| error.within(format_args!("text {index}")))?);
+    }
+    Ok(texts)
+}
+
+/// # Safety
 /// As for [`slice()`]. Nothing is read if the rank is too high.
 pub unsafe fn shape(lengths: *const i64, rank: usize) -> Result<Shape> {
     Shape::check_rank(rank)?;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use once_cell::race::OnceBox;
 
+use super::errors::status;
 use super::handle::{Handle, Kind, SERIALS, SLOTS};
 use crate::error::{Result, ensure, error};
 use crate::process::{Shared, SharedGuard, has_room_for};
@@ -68,6 +69,13 @@ impl<T> Slots<T> {
         // The turn ends first, since the value's drop may run the caller's release callback.
         drop((tenant, value));
         Ok(())
+    }
+
+    /// All of a call that frees a handle with no parts. NULL is ignored.
+    pub fn free<K: Kind>(&self, pointer: *mut K) {
+        if !pointer.is_null() {
+            status(|| self.remove(pointer, |_| 1));
+        }
     }
 
     /// Runs `call` on the value that a handle names or is part of, with that value's own handle.

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 
-use super::errors::{or_code, or_null, status};
+use super::errors::{or_code, or_null};
 use super::slots::Slots;
 use super::{TNN_AUTO, pointer, tnn_tokenizer};
 use crate::error::{Result, error};
@@ -64,9 +64,7 @@ pub unsafe extern "C" fn tnn_tokenizer_open_json(path: *const c_char) -> *mut tn
 /// Frees a tokenizer. NULL is ignored, and a second call is harmless.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_tokenizer_free(t: *mut tnn_tokenizer) {
-    if !t.is_null() {
-        status(|| TOKENIZERS.remove(t, |_| 1));
-    }
+    TOKENIZERS.free(t);
 }
 
 /// Stores as many of the ids of `text`, which is UTF-8, as fit in `capacity`. Returns the number of
@@ -109,8 +107,7 @@ pub unsafe extern "C" fn tnn_tokenizer_tokenize(
         // SAFETY: the caller passes a C string.
         let (t, text) = (import(t)?, unsafe { pointer::exact_text("text", text) }?);
         // SAFETY: the caller passes a C string, or NULL.
-        let pair =
-            (!pair.is_null()).then(|| unsafe { pointer::exact_text("pair", pair) }).transpose()?;
+        let pair = unsafe { pointer::optional_text("pair", pair) }?;
         let negative =
             |_| error!(Argument, "max_length must be TNN_AUTO or a count, not {max_length}");
         let options = EncodeOptions {

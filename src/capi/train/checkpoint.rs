@@ -68,9 +68,7 @@ pub unsafe extern "C" fn tnn_checkpoint_new(
 /// Frees a checkpoint, and nothing that it stands for. NULL is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_checkpoint_free(c: *mut tnn_checkpoint) {
-    if !c.is_null() {
-        status(|| RUNS.remove(c, |_| 1));
-    }
+    RUNS.free(c);
 }
 
 /// Makes an optimizer part of a checkpoint: its state, its learning rate, its counts of steps and

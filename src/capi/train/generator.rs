@@ -31,9 +31,7 @@ pub extern "C" fn tnn_generator_reseed(g: *mut tnn_generator, seed: u64) -> c_in
 /// Frees a generator's handle. Graphs that draw from it go on working. NULL is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_generator_free(g: *mut tnn_generator) {
-    if !g.is_null() {
-        status(|| GENERATORS.remove(g, |_| 1));
-    }
+    GENERATORS.free(g);
 }
 
 /// TNN_F32 values from the uniform distribution on [0, 1), under `rank` lengths. Each run draws new

@@ -179,9 +179,7 @@ pub unsafe extern "C" fn tnn_optimizer_new_groups(
 /// Frees an optimizer's handle. The steps that it built go on working. NULL is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_optimizer_free(o: *mut tnn_optimizer) {
-    if !o.is_null() {
-        status(|| TRAINERS.remove(o, |_| 1));
-    }
+    TRAINERS.free(o);
 }
 
 /// Makes the steps that are built from now clip their gradients, as tnn_clip_grad_norm does.

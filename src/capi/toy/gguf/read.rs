@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
 
 use super::{FILES, File, Gguf, import, lend_text};
-use crate::capi::errors::{or_code, or_null, or_zero, status};
+use crate::capi::errors::{or_code, or_null, or_zero};
 use crate::capi::pointer;
 use crate::capi::toy::tensors::as_int;
 use crate::capi::toy::{mapped, tnn_gguf};
@@ -41,9 +41,7 @@ pub extern "C" fn tnn_gguf_load_empty() -> *mut tnn_gguf {
 /// Frees a handle and its strings. Persistents that came from it live on. NULL is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_gguf_free(g: *mut tnn_gguf) {
-    if !g.is_null() {
-        status(|| FILES.remove(g, |_| 1));
-    }
+    FILES.free(g);
 }
 
 /// The number of tensors. Their indices follow the file's order.

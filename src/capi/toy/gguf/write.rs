@@ -158,9 +158,7 @@ pub unsafe extern "C" fn tnn_gguf_w_finalize(
 /// Frees a writer. NULL is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_gguf_w_free(w: *mut tnn_gguf_writer) {
-    if !w.is_null() {
-        status(|| WRITERS.remove(w, |_| 1));
-    }
+    WRITERS.free(w);
 }
 
 /// Writes a file with one float32 tensor, "demo.tensor" [3, 2], which holds 1 to 6.
