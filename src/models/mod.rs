@@ -15,7 +15,6 @@
 mod activation;
 mod adapter;
 mod calibration;
-pub(crate) mod config;
 pub(crate) mod decoders;
 mod encoders;
 mod gguf;
@@ -35,6 +34,7 @@ pub use tasks::{
 };
 
 use crate::DType;
+pub(crate) use crate::text::config;
 
 /// How a model is loaded. By default it runs on the CPU, with its own numbers.
 #[derive(Debug, Clone)]

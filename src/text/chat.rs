@@ -2,6 +2,7 @@
 
 mod control;
 mod messages;
+mod print;
 mod python;
 mod sandbox;
 

@@ -180,7 +180,13 @@ impl fmt::Debug for Constraint {
 
 /// llguidance's messages go on with its state.
 fn first_line(error: impl fmt::Display) -> String {
-    format!("{:.300}", error.to_string().lines().next().unwrap_or_default())
+    let message = error.to_string();
+    // It would name an option of its own.
+    let message = match message.contains("coerce_one_of") {
+        true => "the parts of a oneOf may overlap; use anyOf",
+        false => message.lines().next().unwrap_or_default(),
+    };
+    format!("{message:.300}")
 }
 
 fn stuck(error: impl fmt::Display) -> Error {

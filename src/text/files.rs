@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{invalid, refusal, reserve};
 use crate::{Error, ErrorKind, Reservation, Result};
@@ -134,6 +134,15 @@ pub fn measure_json<'a>(
         Some(_) => Err(refusal(format!("{what} has over {limit} bytes; shorten it"))),
         None => Err(refusal(format!("{what} is nested over {MAX_DEPTH} deep"))),
     }
+}
+
+/// The items of a list, or the values of an object.
+pub fn children(value: &Value) -> impl Iterator<Item = &Value> {
+    value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .chain(value.as_object().into_iter().flat_map(Map::values))
 }
 
 /// Some JSON, cut into pieces that lie in turn outside and inside its strings.

@@ -2,6 +2,7 @@
 
 mod char_index;
 mod chat;
+pub(crate) mod config;
 mod constraint;
 mod files;
 mod tokenizer;
@@ -10,12 +11,12 @@ mod tool_calls;
 pub use char_index::CharIndex;
 pub use chat::{ChatOptions, ChatTemplate};
 pub use constraint::{Constraint, TokenTable};
-use files::measure_json;
 pub(crate) use files::{bytes_to_parse, read_json};
+use files::{children, measure_json};
 pub use tokenizer::{DecodeStream, EncodeOptions, Encoding, Tokenizer};
 pub use tool_calls::{ToolCall, ToolCallParser};
 
-use crate::{Error, ErrorKind, Result, has_room_for};
+use crate::{Error, ErrorKind, Result, catch_panic, has_room_for};
 
 /// The error for a file that is damaged, or that asks for what is not supported.
 fn invalid(message: impl Into<String>) -> Error {
@@ -24,6 +25,14 @@ fn invalid(message: impl Into<String>) -> Error {
 
 fn refusal(message: String) -> Error {
     Error::new(ErrorKind::Argument, message)
+}
+
+/// Other crates panic on some damaged tokenizers and templates, which is no fault of Tannin's.
+fn without_panics<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_panic(call).map_err(|error| match error.to_string().split_once(": ") {
+        Some((_, reason)) if error.kind() == ErrorKind::Internal => invalid(reason),
+        _ => error,
+    })
 }
 
 /// How many items both start with.

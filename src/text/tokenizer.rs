@@ -5,6 +5,7 @@
 
 mod added;
 mod ascii;
+mod bounds;
 mod class;
 mod decode;
 mod definition;
@@ -32,8 +33,8 @@ use self::encode::Token;
 use self::pipeline::Pipeline;
 use self::settings::Settings;
 use super::files::{self, blame};
-use super::{ChatTemplate, push, refusal, reserve};
-use crate::{Error, Reservation, Result};
+use super::{ChatTemplate, invalid, push, refusal, reserve};
+use crate::{Error, ErrorKind, Reservation, Result};
 
 /// The most bytes of text, and the most ids, in one call.
 const MAX_LENGTH: usize = 1 << 26;
@@ -326,6 +327,16 @@ impl Tokenizer {
 impl fmt::Debug for Tokenizer {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "Tokenizer of {} tokens", self.vocab_size())
+    }
+}
+
+/// Names the model in an error about what its files hold.
+fn cannot_load(path: &Path, error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Format => {
+            invalid(format!("cannot load the tokenizer of {}: {error}", path.display()))
+        }
+        _ => error,
     }
 }
 

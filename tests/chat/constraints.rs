@@ -96,6 +96,14 @@ fn a_schema_that_cannot_be_enforced_is_refused() {
         let all: Map<_, _> = (0..len).map(|at| (format!("p{at}"), json!({}))).collect();
         json!({ "type": "object", "properties": all })
     };
+    let merged = |parts: usize, part: fn(usize) -> Value| json!({ "allOf": Vec::from_iter((0..parts).map(part)) });
+    let required =
+        |part| json!({ "required": Vec::from_iter((0..250).map(|at| format!("{part}.{at}"))) });
+    let pattern = |at: usize| json!({ "type": "string", "pattern": at.to_string() });
+    let mut doubling = chain(30);
+    for link in doubling["$defs"].as_object_mut().unwrap().values_mut() {
+        *link = if *link == json!({}) { pattern(1) } else { json!({ "allOf": [link, link] }) };
+    }
     let endless =
         json!({ "type": "object", "required": ["a"], "properties": { "a": { "$ref": "#" } } });
     let refused = [
@@ -114,10 +122,27 @@ fn a_schema_that_cannot_be_enforced_is_refused() {
         (json!("object"), "an object or a boolean"),
         (endless, "nothing satisfies"),
         (chain(5000), "too many"),
+        (json!({ "$ref": "#/$defs/a/items", "$defs": { "a/items": {} } }), "not a part"),
         (wide(5000), "over 500"),
+        (json!({ "const": wide(20_000) }), "over 1000 names"),
+        (merged(8, required), "over 1000 names"),
+        (merged(200, pattern), "over 16 patterns"),
+        (doubling, "over 16 patterns"),
+        (json!({ "patternProperties": wide(3000)["properties"] }), "over 100 patternProperties"),
+        (json!({ "properties": { "a".repeat(5000): {} } }), "over 4096 bytes"),
+        (json!({ "oneOf": [{ "type": "number" }, { "type": "integer" }] }), "use anyOf"),
     ];
     let deep = (0..62).fold(json!({}), |inner, _| json!({ "type": "array", "items": inner }));
-    let taken = [chain(99), wide(500), deep, json!({ "minItems": 9000, "maxItems": 10_000 })];
+    let dates = Map::from_iter((0..40).map(|at| (format!("{at}"), json!({ "format": "date" }))));
+    let taken = [
+        chain(99),
+        wide(500),
+        deep,
+        json!({ "minItems": 9000, "maxItems": 10_000 }),
+        merged(4, required),
+        merged(4, pattern),
+        json!({ "properties": dates }),
+    ];
     on_a_small_stack(move || {
         let table = table(&byte_level());
         for (schema, phrase) in refused {

@@ -222,6 +222,23 @@ fn a_runaway_template_is_an_error() {
 }
 
 #[test]
+fn a_template_that_minijinja_cannot_run_is_called_unusable() {
+    for source in [
+        "{{ '{:.70000}'.format(1.5) }}",
+        "{{ '%(é' | format(1) }}",
+        "{% for a in [1] %}{{ loop.cycle() }}{% endfor %}",
+        "{% for a in [1] %}{% with b = 1 %}{% continue %}{% endwith %}{% endfor %}",
+        "{% for a in [1] %}{% set b %}{% break %}{% endset %}{% endfor %}lost",
+    ] {
+        assert_refused(render(source, &user("")), ErrorKind::Format, &["cannot be used"]);
+    }
+    let whole = "{% with %}{% for a in [1, 2, 3, 4] %}{% if a == 1 %}{% continue %}{% endif %}\
+        {% set b %}{{ a }}{% endset %}{{ b }}{% if a == 3 %}{% break %}{% endif %}{% else %}\
+        {% endfor %}{% endwith %}.";
+    assert_eq!(render(whole, &user("")).unwrap(), "23.");
+}
+
+#[test]
 fn a_long_conversation_is_within_the_limits() {
     let messages = json!(vec![json!({ "role": "user", "content": "word ".repeat(200) }); 4000]);
     assert!(render(CHATML, &messages).unwrap().len() > 4_000_000);

@@ -134,6 +134,6 @@ fn fill_content(inputs: &mut Object) -> bool {
 /// For a template that takes a call's arguments to be JSON text.
 fn quote_arguments(inputs: &mut Object) -> bool {
     let calls = each_message(inputs).filter_map(|one| one.get_mut("tool_calls")?.as_array_mut());
-    let quote = |value: &mut Value| *value = super::python::json_text(value).into();
+    let quote = |value: &mut Value| *value = super::print::json_text(value).into();
     calls.flatten().filter_map(arguments).map(quote).count() > 0
 }

@@ -18,7 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Map;
 
 use super::python;
-use crate::text::{invalid, refusal};
+use crate::text::{invalid, refusal, without_panics};
 use crate::{Reservation, Result, without_forks};
 
 const MAX_SOURCE: usize = 1 << 20;
@@ -140,6 +140,7 @@ impl<'a> Program<'a> {
         let mut generator = CodeGenerator::new("", source);
         generator.compile_stmt(&machinery::parse(source, "", syntax()?).map_err(faulty)?);
         let plain = generator.finish().0;
+        check_jumps(&plain)?;
 
         let (mut instructions, mut moved) = (Instructions::new("", source), Vec::new());
         let mut len = 0;
@@ -188,9 +189,11 @@ impl<'a> Program<'a> {
             let mut text = String::new();
             let out = &mut machinery::make_string_output(&mut text);
             let (program, root) = (&self.instructions, root.clone());
-            let outcome =
-                machinery::eval(&environment, program, root, &blocks, out, AutoEscape::None);
-            match outcome.map(drop) {
+            let run = || {
+                machinery::eval(&environment, program, root, &blocks, out, AutoEscape::None)
+                    .map(drop)
+            };
+            match without_panics(|| Ok(run())).map_err(|reason| unusable(&reason.to_string()))? {
                 Ok(()) if text.len() <= limits.bytes => return Ok(text),
                 Err(error) if error.kind() != ErrorKind::OutOfFuel => {
                     // An interrupt is told from other errors here.
@@ -205,6 +208,26 @@ impl<'a> Program<'a> {
         let message = "the chat template takes more time or memory than it is allowed; \
                        shorten the conversation, or use another template";
         Err(crate::Error::new(crate::ErrorKind::Memory, message))
+    }
+}
+
+/// minijinja's `break` and `continue` do not end the blocks that they leave, and text is then lost.
+fn check_jumps(program: &Instructions) -> Result<()> {
+    use Instruction::*;
+    let all = || (0..).map_while(|index| program.get(index));
+    let mut depths = vec![0];
+    for instruction in all() {
+        let change = match instruction {
+            PushLoop(_) | PushWith | BeginCapture(_) => 1,
+            PopLoopFrame | PopFrame | EndCapture => -1,
+            _ => 0,
+        };
+        depths.push(depths[depths.len() - 1] + change);
+    }
+    let leaves = |(instruction, depth): (&Instruction, &i32)| matches!(instruction, Jump(target) if depths.get(*target as usize) != Some(depth));
+    match all().zip(&depths).any(leaves) {
+        true => Err(unusable("break and continue cannot leave a with, a filter or a set")),
+        false => Ok(()),
     }
 }
 

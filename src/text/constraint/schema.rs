@@ -3,15 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use crate::text::{measure_json, refusal};
+use crate::text::{children, measure_json, refusal};
 use crate::{Error, Reservation, Result};
 
 const MAX_BYTES: usize = 1 << 20;
 /// llguidance recurses for each level of a chain of `$ref`s, and for each property of an object.
 const MAX_CHAIN: usize = 100;
 const MAX_PROPERTIES: usize = 500;
+/// It merges the schemas that apply to one value. The time for their regexes grows exponentially.
+const MAX_MERGED_NAMES: usize = 2 * MAX_PROPERTIES;
+const MAX_MERGED_PATTERNS: usize = 16;
+/// It compares each of an object's `patternProperties` with every other.
+const MAX_PATTERN_PROPERTIES: usize = 100;
+/// Each part's path is kept.
+const MAX_PATH: usize = 4096;
 /// It spells out each item that an array must have, or may have.
 const MAX_ITEMS: u64 = 10_000;
 /// It keeps a constant as a float.
@@ -40,12 +47,25 @@ pub fn prepare(schema: &Value) -> Result<(Value, Reservation)> {
 
     let mut chain = 0;
     for target in &survey.targets {
-        chain += survey.reach.get(target).ok_or_else(|| {
-            unusable(format!("the $ref {target:?} is not a part of it, such as \"#/$defs/name\""))
-        })?;
+        // llguidance reads escapes as they are, and so could follow it to another part.
+        chain +=
+            survey.reach.get(target).filter(|_| !target.contains(['%', '~'])).ok_or_else(|| {
+                unusable(format!(
+                    "the $ref {target:?} is not a part of it, such as \"#/$defs/name\""
+                ))
+            })?;
     }
     if chain > MAX_CHAIN {
         return Err(unusable("too many of its $refs lead to other $refs; write some out in place"));
+    }
+    let limits: [(Count, _, _); 2] = [
+        (names, MAX_MERGED_NAMES, "names of properties"),
+        (patterns, MAX_MERGED_PATTERNS, "patterns and formats"),
+    ];
+    for (count, limit, what) in limits {
+        if (Merger { root: &schema, count, known: BTreeMap::new() }).most(&schema) > limit {
+            return Err(unusable(format!("over {limit} {what} may apply to one value; use fewer")));
+        }
     }
     let mut finite = BTreeSet::new();
     while let Some(target) = survey.targets.iter().find(|target| {
@@ -66,6 +86,7 @@ struct Survey {
     /// For the path of each subschema, how many levels down its deepest `$ref` is, or 0.
     reach: BTreeMap<String, usize>,
     targets: BTreeSet<String>,
+    pattern_properties: usize,
 }
 
 impl Survey {
@@ -73,7 +94,14 @@ impl Survey {
     fn visit(&mut self, schema: &mut Value, path: &str) -> Result<usize> {
         let fault = |reason: &str| Err(unusable(format!("at {path:.200}, {reason}")));
         let mut reach = 0;
-        if let Value::Object(members) = schema {
+        self.pattern_properties += len(&schema["patternProperties"]);
+        if path.len() > MAX_PATH {
+            return fault(&format!("the names on the way have over {MAX_PATH} bytes"));
+        } else if self.pattern_properties > MAX_PATTERN_PROPERTIES {
+            return fault(&format!(
+                "there are over {MAX_PATTERN_PROPERTIES} patternProperties so far"
+            ));
+        } else if let Value::Object(members) = schema {
             members.retain(|key, value| {
                 let is_idle =
                     key == "uniqueItems" && *value == false || key == "$id" && path == "#";
@@ -110,7 +138,10 @@ impl Survey {
                     "properties" | "patternProperties" | "$defs" | "definitions",
                     Value::Object(all),
                 ) => {
-                    all.iter_mut().try_for_each(|(name, part)| visit(part, &format!("/{name}")))?;
+                    // As in a $ref, so that no two parts have one path.
+                    let step =
+                        |name: &str| format!("/{}", name.replace('~', "~0").replace('/', "~1"));
+                    all.iter_mut().try_for_each(|(name, part)| visit(part, &step(name)))?;
                 }
                 ("anyOf" | "oneOf" | "allOf" | "prefixItems" | "items", Value::Array(all)) => {
                     (0..).zip(all).try_for_each(|(at, part)| visit(part, &format!("/{at}")))?;
@@ -126,6 +157,67 @@ impl Survey {
         }
         self.reach.insert(path.into(), reach);
         Ok(reach)
+    }
+}
+
+/// How many of something one schema has by itself.
+type Count = fn(&Value) -> usize;
+
+fn len(value: &Value) -> usize {
+    value.as_object().map(Map::len).or(value.as_array().map(Vec::len)).unwrap_or(0)
+}
+
+fn names(schema: &Value) -> usize {
+    fn widest(constant: &Value) -> usize {
+        let own = constant.as_object().map_or(0, Map::len);
+        children(constant).map(widest).fold(own, usize::max)
+    }
+    let constants = widest(&schema["const"]) + widest(&schema["enum"]);
+    len(&schema["properties"]) + len(&schema["required"]) + constants
+}
+
+fn patterns(schema: &Value) -> usize {
+    ["pattern", "format"].iter().filter(|&key| schema.get(key).is_some()).count()
+}
+
+/// Adds up a count over the schemas that can apply to one value.
+struct Merger<'a> {
+    root: &'a Value,
+    count: Count,
+    /// For each target of a `$ref`.
+    known: BTreeMap<&'a str, usize>,
+}
+
+impl<'a> Merger<'a> {
+    /// A bound on the sum, for a value under `schema` and for any value inside that.
+    fn most(&mut self, schema: &'a Value) -> usize {
+        if !schema.is_object() {
+            return 0;
+        }
+        let listed = children(&schema["properties"]).chain(children(&schema["prefixItems"]));
+        let tuple = schema["items"].as_array().into_iter().flatten();
+        let others = ["items", "additionalItems", "additionalProperties"].map(|key| &schema[key]);
+        let inner = self.widest(listed.chain(tuple).chain(others));
+        let mut sum = inner.max((self.count)(schema));
+        for key in ["anyOf", "oneOf", "patternProperties"] {
+            sum = sum.saturating_add(self.widest(children(&schema[key])));
+        }
+        sum = children(&schema["allOf"]).fold(sum, |sum, part| sum.saturating_add(self.most(part)));
+        sum.saturating_add(schema["$ref"].as_str().map_or(0, |target| self.referred(target)))
+    }
+
+    fn widest(&mut self, parts: impl Iterator<Item = &'a Value>) -> usize {
+        parts.map(|part| self.most(part)).max().unwrap_or(0)
+    }
+
+    fn referred(&mut self, target: &'a str) -> usize {
+        if !self.known.contains_key(target) {
+            // A schema adds nothing to itself.
+            self.known.insert(target, 0);
+            let most = self.root.pointer(&target[1..]).map_or(0, |part| self.most(part));
+            self.known.insert(target, most);
+        }
+        self.known[target]
     }
 }
 

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokenizers::AddedToken;
 
 use super::class::Class;
 use super::definition::Definition;
-use super::pretrained::Config;
 use super::settings::Settings;
 use crate::Result;
+use crate::text::config::Config;
 use crate::text::invalid;
 
 /// In the order in which they get their ids, if the vocabulary lacks them.
@@ -30,9 +30,7 @@ pub fn gather(
     let named: HashSet<_> = roles.iter().map(|role| &role.1.content).collect();
 
     let mut listed = BTreeMap::new();
-    if let Some(all) = config.get("added_tokens_decoder") {
-        let all =
-            all.as_object().ok_or_else(|| config.wrong("added_tokens_decoder", "an object"))?;
+    if let Some(all) = config.optional::<&Map<_, _>>("added_tokens_decoder")? {
         for (id, token) in all {
             let id =
                 id.parse().map_err(|_| invalid(format!("an added token has the id {id:?}")))?;
@@ -40,8 +38,9 @@ pub fn gather(
         }
     } else {
         let special: HashSet<_> = special().map(|token| &token.content).collect();
-        for (content, id) in numbered.members() {
-            let id = id.as_u64().ok_or_else(|| numbered.wrong(content, "an id"))?;
+        for (content, id) in &numbered.values {
+            let id =
+                id.as_u64().ok_or_else(|| numbered.unsupported(content, "it should be an id"))?;
             listed.insert(id, AddedToken::from(content, special.contains(content)));
         }
         listed.extend(definition.added_ids.iter().copied().zip(definition.added.iter().cloned()));
@@ -72,7 +71,7 @@ fn roles(class: Class, config: &Config, settings: &Settings) -> Result<Vec<(Stri
         let default = Value::from(default);
         // A null takes the class's own token away.
         let value =
-            config.members().find(|member| member.0 == key).map_or(&default, |member| member.1);
+            config.values.iter().find(|member| member.0 == key).map_or(&default, |member| member.1);
         if !value.is_null() {
             let mut token = parse(key, value, true)?;
             let strips = matches!(class, Class::MpNet | Class::Camembert);
@@ -80,11 +79,11 @@ fn roles(class: Class, config: &Config, settings: &Settings) -> Result<Vec<(Stri
             roles.push((key.to_owned(), token));
         }
     }
-    let own = config.members().filter(|(key, value)| {
+    let own = config.values.iter().filter(|(key, value)| {
         let is_token = value.is_string() || value["content"].is_string();
         key.ends_with("_token") && !ROLES.contains(&key.as_str()) && is_token
     });
-    let named = config.get("extra_special_tokens").and_then(Value::as_object);
+    let named = config.value("extra_special_tokens").and_then(Value::as_object);
     for (key, value) in own.chain(named.into_iter().flatten()) {
         roles.push((key.clone(), parse(key, value, true)?));
     }
@@ -94,7 +93,8 @@ fn roles(class: Class, config: &Config, settings: &Settings) -> Result<Vec<(Stri
 /// The special tokens that have no name.
 fn extra(class: Class, config: &Config) -> Result<Vec<AddedToken>> {
     for key in ["extra_special_tokens", "additional_special_tokens"] {
-        if let Some(all) = config.get(key).and_then(Value::as_array).filter(|all| !all.is_empty()) {
+        if let Some(all) = config.value(key).and_then(Value::as_array).filter(|all| !all.is_empty())
+        {
             return all.iter().map(|token| parse(key, token, true)).collect();
         }
     }

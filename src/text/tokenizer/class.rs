@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use super::definition::Definition;
 use super::frame::Template;
-use super::pretrained::Config;
 use super::settings::Settings;
 use super::stages::{QWEN2_WORDS, Stages};
 use crate::Result;
+use crate::text::config::Config;
 use crate::text::files::split_at_quotes;
 use crate::text::invalid;
 
@@ -133,16 +133,16 @@ impl Class {
         config: &Config,
         settings: &Settings,
     ) -> Result<Option<Template>> {
-        let prefix_space = config.flag("add_prefix_space")?;
+        let prefix_space: Option<bool> = config.optional("add_prefix_space")?;
         let add_prefix_space = prefix_space == Some(true);
         let (stages, template) = match self {
             Generic => return Ok(None),
             Bert | DistilBert | MpNet => {
                 let stages = Stages::word_piece(
                     settings.token("unk_token"),
-                    config.flag("do_lower_case")? != Some(false),
-                    config.flag("strip_accents")?,
-                    config.flag("tokenize_chinese_chars")? != Some(false),
+                    config.optional("do_lower_case")? != Some(false),
+                    config.optional("strip_accents")?,
+                    config.optional("tokenize_chinese_chars")? != Some(false),
                 );
                 let template = match self {
                     MpNet => Template::Roberta { trim_offsets: true, add_prefix_space: false },
@@ -151,7 +151,7 @@ impl Class {
                 (stages, Some(template))
             }
             Roberta => {
-                let trim_offsets = config.flag("trim_offsets")? != Some(false);
+                let trim_offsets = config.optional("trim_offsets")? != Some(false);
                 let template = Template::Roberta { trim_offsets, add_prefix_space };
                 (Stages::byte_level(add_prefix_space, None), Some(template))
             }
@@ -176,7 +176,8 @@ impl Class {
             Qwen2 => (Stages::byte_level(add_prefix_space, Some(QWEN2_WORDS)).with_nfc(), None),
             Gemma => (Stages::pieces_with_spaces(false, settings.token("unk_token")), None),
             Llama => {
-                let scheme = if config.flag("legacy")? == Some(true) { "always" } else { "first" };
+                let scheme =
+                    if config.optional("legacy")? == Some(true) { "always" } else { "first" };
                 (
                     Stages::sentence_piece(if prefix_space == Some(false) {
                         "never"

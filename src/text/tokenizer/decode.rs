@@ -2,9 +2,8 @@
 
 use std::mem;
 
-use tokenizers::DecoderWrapper;
-
-use super::pipeline::Pipeline;
+use super::bounds::decoder_growth;
+use super::pipeline::{Pipeline, run_stages};
 use super::{Tokenizer, translate};
 use crate::text::push;
 use crate::{Reservation, Result};
@@ -26,20 +25,11 @@ pub fn decode(pipeline: &Pipeline, ids: &[u32], skip_special_tokens: bool) -> Re
         memory.renew(0, DECODING)?;
         len += 1 + tokenizer.id_to_token(id).map_or(0, |token| token.len());
     }
-    let text = len.saturating_mul(COPIES).saturating_mul(tokenizer.get_decoder().map_or(1, growth));
+    let text = len
+        .saturating_mul(COPIES)
+        .saturating_mul(tokenizer.get_decoder().map_or(1, decoder_growth));
     memory.renew(text.saturating_add(ids.len() * BYTES_PER_TOKEN), DECODING)?;
-    tokenizer.decode(ids, skip_special_tokens).map_err(translate)
-}
-
-/// How many times as much memory a text can take in `decoder`.
-fn growth(decoder: &DecoderWrapper) -> usize {
-    match decoder {
-        DecoderWrapper::Sequence(all) => {
-            all.get_decoders().iter().map(growth).fold(1, usize::saturating_mul)
-        }
-        DecoderWrapper::Replace(rule) => 1 + rule.content.len(),
-        _ => 1,
-    }
+    run_stages(|| tokenizer.decode(ids, skip_special_tokens).map_err(translate))
 }
 
 /// Decodes ids as they come, and holds a token back until the character that it ends in is whole.

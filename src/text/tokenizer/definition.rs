@@ -14,7 +14,7 @@ use crate::text::{common_prefix, invalid, push, reserve};
 use crate::{Reservation, Result};
 
 /// The memory for a node of a trie, which has a hash table of its own.
-const BYTES_PER_NODE: usize = 384;
+pub const BYTES_PER_NODE: usize = 384;
 /// The crate drops a Unigram model's trie by recursion, a frame for each byte of a token.
 pub const MAX_PIECE: usize = 1024;
 

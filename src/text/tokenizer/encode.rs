@@ -12,7 +12,7 @@ use tokenizers::{
 
 use super::ascii::Ascii;
 use super::normalize::split_and_normalize;
-use super::pipeline::Pipeline;
+use super::pipeline::{Pipeline, run_stages};
 use super::{BYTES_PER_SPLIT, ENCODING, Tokenizer, translate};
 use crate::Reservation;
 
@@ -82,10 +82,10 @@ pub fn encode_without(
     Tokenizer::check_length(text.len(), "bytes")?;
     let memory = Reservation::default();
     let mut encoder = Encoder { pipeline, memory, sink, words: 0, wanted: limit };
-    match encoder.encode(text, marker) {
+    run_stages(|| match encoder.encode(text, marker) {
         Err(stop) if stop.is::<Enough>() => Ok(true),
         outcome => outcome.map(|()| false).map_err(translate),
-    }
+    })
 }
 
 /// For each split, its token if it is an added one.

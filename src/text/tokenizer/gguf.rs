@@ -8,15 +8,16 @@ use serde_json::{Value, json};
 use tokenizers::AddedToken;
 use tokenizers::normalizers::Precompiled;
 
-use super::LOADING;
+use super::bounds::check_charsmap;
 use super::definition::{Definition, MAX_PIECE, list_json, quote, vocab_json};
 use super::frame::Template;
 use super::pretrained::named_templates;
 use super::settings::Settings;
 use super::stages::{QWEN2_WORDS, Stages, cased_words};
+use super::{LOADING, cannot_load};
 use crate::text::files::damaged;
 use crate::text::{invalid, push};
-use crate::{Error, ErrorKind, Format, Metadata, Reservation, Result, TensorFile};
+use crate::{Format, Metadata, Reservation, Result, TensorFile};
 
 /// The types of token.
 const NORMAL: i64 = 1;
@@ -52,10 +53,7 @@ pub fn read(path: &Path) -> Result<(Definition, Settings)> {
     if file.format() != Format::Gguf {
         return Err(invalid(format!("{source} is not a GGUF file; give the folder that it is in")));
     }
-    convert(&file).map_err(|error: Error| match error.kind() {
-        ErrorKind::Format => invalid(format!("cannot load the tokenizer of {source}: {error}")),
-        _ => error,
-    })
+    convert(&file).map_err(|error| cannot_load(path, error))
 }
 
 fn convert(file: &TensorFile) -> Result<(Definition, Settings)> {
@@ -334,11 +332,7 @@ impl<'a> Vocabulary<'a> {
             return Ok(Value::Null);
         }
         let bytes = self.list(KEY, |byte| byte.as_i64().map(|byte| byte as u8))?;
-        // The crate allocates whatever the first word says, before it reads on.
-        let size = bytes.first_chunk().map(|size| u32::from_le_bytes(*size) as usize);
-        if size.is_none_or(|size| size > bytes.len()) {
-            return Err(invalid(format!("its tokenizer.ggml.{KEY} is cut short")));
-        }
+        check_charsmap(&bytes)?;
         let _memory = Reservation::new(16 * bytes.len(), LOADING)?;
         serde_json::to_value(Precompiled::from(&bytes).map_err(damaged)?).map_err(damaged)
     }

@@ -2,11 +2,15 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use tokenizers::{NormalizedString, Normalizer, NormalizerWrapper, PreTokenizedString, Result};
+use tokenizers::{
+    NormalizedString, Normalizer, NormalizerWrapper, PreTokenizedString, Result, Tokenizer,
+};
 
+use super::bounds::MAX_GROWTH;
 use super::pipeline::Pipeline;
-use super::{BYTES_PER_SPLIT, ENCODING};
+use super::{BYTES_PER_SPLIT, ENCODING, translate};
 use crate::Reservation;
+use crate::text::invalid;
 
 /// The memory for each byte that is only split: the text, and a slice with its alignments.
 const BYTES_TO_SPLIT: usize = 40;
@@ -109,6 +113,15 @@ impl Progress {
     }
 }
 
+/// What the tokenizer's normalizer makes of a short text.
+pub fn normalize(tokenizer: &Tokenizer, text: &str) -> crate::Result<NormalizedString> {
+    let mut text = NormalizedString::from(text);
+    if let Some(normalizer) = tokenizer.get_normalizer() {
+        apply(normalizer, &mut text, &mut Reservation::default()).map_err(translate)?;
+    }
+    Ok(text)
+}
+
 fn apply(
     normalizer: &NormalizerWrapper,
     text: &mut NormalizedString,
@@ -147,6 +160,13 @@ fn apply(
             (most, rest) = (most + sample.len().max(window) + growth, &rest[window..]);
         }
     }
-    memory.renew(most * BYTES_TO_NORMALIZE, ENCODING)?;
-    normalizer.normalize(text)
+    let limit = MAX_GROWTH * (text.len_original() + 16);
+    if most <= limit + 2 * MEASURE_FROM.max(limit / 8) {
+        memory.renew(most * BYTES_TO_NORMALIZE, ENCODING)?;
+        normalizer.normalize(text)?;
+        if text.len() <= limit {
+            return Ok(());
+        }
+    }
+    Err(invalid(format!("its normalizer makes a text over {MAX_GROWTH} times as long")).into())
 }

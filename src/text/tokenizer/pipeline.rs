@@ -8,14 +8,14 @@ use tokenizers::{
 };
 
 use super::ascii::Ascii;
-use super::definition::Definition;
+use super::definition::{BYTES_PER_NODE, Definition};
 use super::frame::Frame;
-use super::normalize::Prefixes;
+use super::normalize::{Prefixes, normalize};
 use super::settings::Settings;
-use super::{LOADING, prefix, statics};
-use crate::text::files::{bytes_to_parse, damaged};
-use crate::text::invalid;
-use crate::{ErrorKind, Reservation, Result, catch_panic};
+use super::{LOADING, bounds, prefix, statics};
+use crate::text::files::{blame, bytes_to_parse, damaged};
+use crate::text::{invalid, without_panics};
+use crate::{Reservation, Result};
 
 /// The memory to compile the regexes of a tokenizer.
 const BYTES_FOR_REGEXES: usize = 8 << 20;
@@ -43,12 +43,21 @@ impl Pipeline {
         let stages = definition.stages.to_string();
         let bytes = BYTES_FOR_REGEXES + bytes_to_parse(&stages) + definition.bytes_to_build()?;
         let _memory = Reservation::new(bytes, LOADING)?;
+        bounds::check_definition(&definition.stages)?;
         statics::initialize(&stages, &definition.added).map_err(damaged)?;
 
         let mut tokenizer = Tokenizer::new(definition.build_model()?);
         let normalizer = stage::<NormalizerWrapper>(&definition, "normalizer")?;
         tokenizer.with_normalizer(normalizer).map_err(damaged)?;
         tokenizer.with_decoder(stage::<DecoderWrapper>(&definition, "decoder")?);
+        tokenizer.get_decoder().map_or(Ok(()), bounds::check_decoder)?;
+        // The crate is about to normalize these, with no bound.
+        let mut gain = 0;
+        for token in definition.added.iter().filter(|token| token.normalized) {
+            gain +=
+                normalize(&tokenizer, &token.content)?.len().saturating_sub(token.content.len());
+        }
+        let _trie = Reservation::new(gain * BYTES_PER_NODE, LOADING)?;
         tokenizer.add_tokens(definition.added.iter().cloned()).map_err(damaged)?;
         tokenizer.set_encode_special_tokens(settings.splits_special_tokens);
         if let Some(template) = &settings.template {
@@ -62,6 +71,7 @@ impl Pipeline {
         });
 
         let pre_tokenizers = stage(&definition, "pre_tokenizer")?.as_ref().map_or(vec![], flatten);
+        bounds::check_pre_tokenizers(&pre_tokenizers)?;
         let added = tokenizer.get_added_vocabulary();
         let spellings: Vec<_> =
             added.get_vocab().values().filter_map(|&id| added.simple_id_to_token(id)).collect();
@@ -88,12 +98,9 @@ impl Pipeline {
     }
 }
 
-/// The crate panics on some damaged files.
-fn without_panics<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_panic(call).map_err(|error| match error.to_string().split_once(": ") {
-        Some((_, reason)) if error.kind() == ErrorKind::Internal => invalid(reason),
-        _ => error,
-    })
+/// Runs stages whose damage may show only on some texts or ids.
+pub fn run_stages<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    without_panics(call).map_err(blame("the tokenizer", "valid"))
 }
 
 fn stage<T: DeserializeOwned>(definition: &Definition, name: &str) -> Result<Option<T>> {

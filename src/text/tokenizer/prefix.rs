@@ -1,11 +1,12 @@
 //! Encoding no more of a text than truncation can keep.
 
 use serde_json::Value;
-use tokenizers::{NormalizedString, Normalizer, PreTokenizerWrapper};
+use tokenizers::PreTokenizerWrapper;
 
 use super::Tokenizer;
 use super::encode::{self, Token, next_cut};
-use super::pipeline::Pipeline;
+use super::normalize::normalize;
+use super::pipeline::{Pipeline, run_stages};
 use crate::Result;
 use crate::text::push;
 
@@ -35,10 +36,9 @@ fn cut(pipeline: &Pipeline, text: &str, from: usize) -> Option<usize> {
     }
     let next = |from| next_cut(text, from, pipeline.separators);
     let lasts = |&end: &usize| {
-        let mut last = NormalizedString::from(&text[text.floor_char_boundary(end - 1)..end]);
-        let normalizer = pipeline.tokenizer.get_normalizer();
-        normalizer.is_none_or(|rule| rule.normalize(&mut last).is_ok())
-            && !last.get().trim().is_empty()
+        let last = &text[text.floor_char_boundary(end - 1)..end];
+        run_stages(|| normalize(&pipeline.tokenizer, last))
+            .is_ok_and(|last| !last.get().trim().is_empty())
     };
     // A few tries are enough for real text, and take no time that an interrupt would have to wait.
     std::iter::successors(next(from), |end| next(end + 1)).take(64).find(lasts)

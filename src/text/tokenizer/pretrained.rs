@@ -5,15 +5,16 @@ use std::fs;
 use std::path::Path;
 
 use rustc_hash::FxHashMap;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::class::Class;
 use super::definition::{Definition, list_json, quote, vocab_json};
 use super::frame::Template;
 use super::settings::Settings;
-use super::{LOADING, Tokenizer, added};
+use super::{LOADING, Tokenizer, added, cannot_load};
+use crate::text::config::Config;
 use crate::text::files::{self, as_text, blame, bytes_to_parse, damaged};
-use crate::text::{invalid, read_json};
+use crate::text::invalid;
 use crate::{Error, ErrorKind, Reservation, Result, replace_file};
 
 const CONFIG: &str = "tokenizer_config.json";
@@ -21,80 +22,22 @@ const TEMPLATE: &str = "chat_template.jinja";
 /// `transformers` writes 1e30 for a `model_max_length` that it does not know.
 const UNBOUNDED: f64 = 1e15;
 
-/// A JSON file of settings. One that is absent has none.
-pub struct Config {
-    name: &'static str,
-    members: Map<String, Value>,
-}
-
-impl Config {
-    fn read(folder: &Path, name: &'static str) -> Result<Self> {
-        let path = folder.join(name);
-        match read_json(&path)?.unwrap_or(json!({})) {
-            Value::Object(members) => Ok(Self { name, members }),
-            _ => {
-                Err(invalid(format!("{} is not a JSON object; download it again", path.display())))
-            }
-        }
-    }
-
-    pub fn members(&self) -> impl Iterator<Item = (&String, &Value)> {
-        self.members.iter()
-    }
-
-    /// A null counts as absent.
-    pub fn get(&self, key: &str) -> Option<&Value> {
-        self.members.get(key).filter(|value| !value.is_null())
-    }
-
-    fn typed<'a, T>(
-        &'a self,
-        key: &str,
-        wanted: &str,
-        read: impl Fn(&'a Value) -> Option<T>,
-    ) -> Result<Option<T>> {
-        self.get(key).map(|value| read(value).ok_or_else(|| self.wrong(key, wanted))).transpose()
-    }
-
-    pub fn flag(&self, key: &str) -> Result<Option<bool>> {
-        self.typed(key, "true or false", Value::as_bool)
-    }
-
-    fn text(&self, key: &str) -> Result<Option<&str>> {
-        self.typed(key, "a string", Value::as_str)
-    }
-
-    fn is_left(&self, key: &str) -> Result<Option<bool>> {
-        let read = |side: &Value| (side == "left" || side == "right").then(|| side == "left");
-        self.typed(key, r#""left" or "right""#, read)
-    }
-
-    pub fn wrong(&self, key: &str, wanted: &str) -> Error {
-        let value = self.get(key).unwrap_or(&Value::Null).to_string();
-        invalid(format!("{key} in {} must be {wanted}, not {value:.80}", self.name))
-    }
-}
-
 pub fn read(folder: &Path) -> Result<(Definition, Settings)> {
-    let (mut config, model) = (Config::read(folder, CONFIG)?, Config::read(folder, "config.json")?);
-    let mut numbered = Config { name: "", members: Map::new() };
+    let read = |name| Config::read_or_empty(&folder.join(name));
+    let (mut config, model) = (read(CONFIG)?, read("config.json")?);
+    let mut numbered = Config::default();
     // That list took the place of these two files.
-    if config.get("added_tokens_decoder").is_none() {
-        config.members.extend(Config::read(folder, "special_tokens_map.json")?.members);
-        numbered = Config::read(folder, "added_tokens.json")?;
+    if config.value("added_tokens_decoder").is_none() {
+        config.values.extend(read("special_tokens_map.json")?.values);
+        numbered = read("added_tokens.json")?;
     }
     read_chat_template(folder, &mut config)?;
     let file = read_text(folder, "tokenizer.json", |json| Definition::parse(json.as_bytes()))?;
 
-    let unusable = |error: Error| match error.kind() {
-        ErrorKind::Format => {
-            invalid(format!("cannot load the tokenizer of {}: {error}", folder.display()))
-        }
-        _ => error,
-    };
+    let unusable = |error| cannot_load(folder, error);
     let choose = || {
-        let name = config.text("tokenizer_class")?.or(model.text("tokenizer_class")?);
-        Class::choose(name, model.text("model_type")?, file.as_ref())
+        let name = config.optional("tokenizer_class")?.or(model.optional("tokenizer_class")?);
+        Class::choose(name, model.optional("model_type")?, file.as_ref())
     };
     let (class, has_file) = (choose().map_err(unusable)?, file.is_some());
     let mut definition = file.map_or_else(|| read_vocabulary(folder, class), Ok)?;
@@ -107,12 +50,14 @@ fn read_chat_template(folder: &Path, config: &mut Config) -> Result<()> {
     let read = |name| read_text(folder, name, |text| Ok(Value::from(text)));
     let template = match (read(TEMPLATE)?, read("additional_chat_templates/tool_use.jinja")?) {
         (default, Some(tool_use)) => Some(named_templates(default.into(), tool_use)),
-        (None, None) if config.get("chat_template").is_none() => {
-            Config::read(folder, "chat_template.json")?.get("chat_template").cloned()
+        (None, None) if config.value("chat_template").is_none() => {
+            Config::read_or_empty(&folder.join("chat_template.json"))?
+                .value("chat_template")
+                .cloned()
         }
         (default, None) => default,
     };
-    config.members.extend(template.map(|template| ("chat_template".into(), template)));
+    config.values.extend(template.map(|template| ("chat_template".into(), template)));
     Ok(())
 }
 
@@ -137,14 +82,14 @@ fn configure(
     }
     let unsupported = ["fix_mistral_regex", "fast_tokenizer_files"];
     if let Some(key) =
-        unsupported.iter().find(|key| config.get(key).is_some_and(|value| value != false))
+        unsupported.iter().find(|key| config.value(key).is_some_and(|value| value != false))
     {
         return Err(invalid(format!(
             "{key} in {CONFIG} is not supported; load its tokenizer.json with from_file"
         )));
     }
-    let values = config.members.len() + numbered.members.len() + definition.added.len();
-    let lists = config.members().map(|(_, value)| bytes_to_parse(&value.to_string()));
+    let values = config.values.len() + numbered.values.len() + definition.added.len();
+    let lists = config.values.iter().map(|(_, value)| bytes_to_parse(&value.to_string()));
     let _memory =
         (Reservation::for_items(values, LOADING)?, Reservation::new(lists.sum(), LOADING)?);
 
@@ -154,7 +99,7 @@ fn configure(
     // Where there is a tokenizer.json, its post-processor overrules these two settings.
     if settings.template.is_none() && !has_file {
         let adds = |flag, key| {
-            Ok::<_, Error>(config.flag(flag)? == Some(true) && settings.token(key).is_some())
+            Ok::<_, Error>(config.optional(flag)? == Some(true) && settings.token(key).is_some())
         };
         settings.template = Some(Template::each(
             adds("add_bos_token", "bos_token")?,
@@ -162,26 +107,31 @@ fn configure(
         ));
     }
 
-    let key = if config.members.contains_key("model_max_length") {
-        "model_max_length"
-    } else {
-        "max_len"
-    };
-    let length = config.typed(key, "a number", Value::as_f64)?;
+    let key =
+        if config.values.contains_key("model_max_length") { "model_max_length" } else { "max_len" };
+    let length = config.optional::<f64>(key)?;
     settings.max_length =
         length.filter(|length| (1.0..UNBOUNDED).contains(length)).map(|length| length as usize);
-    let inputs = config.typed("model_input_names", "a list", Value::as_array)?;
-    let has_types = |inputs: &Vec<Value>| inputs.iter().any(|name| name == "token_type_ids");
+    let inputs = config.optional("model_input_names")?;
+    let has_types = |inputs: Vec<&str>| inputs.contains(&"token_type_ids");
     settings.uses_type_ids = Some(inputs.map_or(class == Class::Bert, has_types));
-    settings.truncates_left = config.is_left("truncation_side")?.unwrap_or(settings.truncates_left);
+    settings.truncates_left =
+        is_left(config, "truncation_side")?.unwrap_or(settings.truncates_left);
     let pads_left = settings.pads_left
         || matches!(class, Class::Llama | Class::Gemma) && definition.stages["padding"].is_null();
-    settings.pads_left = config.is_left("padding_side")?.unwrap_or(pads_left);
-    settings.splits_special_tokens = config.flag("split_special_tokens")? == Some(true);
+    settings.pads_left = is_left(config, "padding_side")?.unwrap_or(pads_left);
+    settings.splits_special_tokens = config.optional("split_special_tokens")? == Some(true);
     for key in ["chat_template", "clean_up_tokenization_spaces"] {
-        settings.others.extend(config.get(key).map(|value| (key.into(), value.clone())));
+        settings.others.extend(config.value(key).map(|value| (key.into(), value.clone())));
     }
     Ok(settings)
+}
+
+fn is_left(config: &Config, key: &str) -> Result<Option<bool>> {
+    match config.optional(key)? {
+        side @ (None | Some("left" | "right")) => Ok(side.map(|side| side == "left")),
+        _ => Err(config.unsupported(key, r#"it should be "left" or "right""#)),
+    }
 }
 
 /// What `parse` makes of a file's text, or `None` if there is no such file.

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use crate::text::read_json;
-use crate::{Error, ErrorKind, Result};
+use super::{invalid, read_json};
+use crate::{Error, Result};
 
 /// More than any model has, and few enough to refuse a damaged file quickly.
 const MAX_LAYERS: usize = 1024;
@@ -40,6 +40,7 @@ settings! {
     bool, "true or false", Value::as_bool;
     usize, "a whole number below 2^31", |value| i32::try_from(value.as_u64()?).ok().map(|n| n as usize);
     f32, "a number", |value| value.as_f64().map(|number| number as f32);
+    f64, "a number", Value::as_f64;
     &'a str, "a string", Value::as_str;
     &'a Map<String, Value>, "an object", Value::as_object;
 }
@@ -60,7 +61,7 @@ impl<'a, T: Setting<'a>> Setting<'a> for Vec<T> {
 
 /// The error for a model's file that Tannin cannot use.
 pub(crate) fn refusal(path: &Path, reason: impl Display) -> Error {
-    Error::new(ErrorKind::Format, format!("{}: {reason}", path.display()))
+    invalid(format!("{}: {reason}", path.display()))
 }
 
 impl Config {
@@ -72,7 +73,9 @@ impl Config {
     pub fn read(path: &Path) -> Result<Option<Self>> {
         match read_json(path)? {
             Some(Value::Object(values)) => Ok(Some(Self::new(path, values))),
-            Some(_) => Err(refusal(path, "it is not a JSON object; download it again")),
+            Some(_) => {
+                Err(invalid(format!("{} is not a JSON object; download it again", path.display())))
+            }
             None => Ok(None),
         }
     }
@@ -95,12 +98,17 @@ impl Config {
     }
 
     /// `None` if it is absent or null.
+    pub fn value(&self, key: &str) -> Option<&Value> {
+        self.values.get(key).filter(|value| !value.is_null())
+    }
+
+    /// The [`value`](Self::value), which must be of this type.
     pub fn optional<'a, T: Setting<'a>>(&'a self, key: &str) -> Result<Option<T>> {
         let read = |value| {
             T::read(value)
                 .ok_or_else(|| self.unsupported(key, format_args!("it should be {}", T::KIND)))
         };
-        self.values.get(key).filter(|value| !value.is_null()).map(read).transpose()
+        self.value(key).map(read).transpose()
     }
 
     pub fn get<'a, T: Setting<'a>>(&'a self, key: &str) -> Result<T> {
