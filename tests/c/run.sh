@@ -42,7 +42,8 @@ for name in files toy_files; do suite "$work/$name" tests/fixtures/files "$work"
 suite "$work/checkpoints" "$work"
 suite "$work/tokenizer" bindings/ruby/test/fixtures/tokenizers
 suite "$work/pipelines" "$work/models"
-suite "$work/random" "$work" 1 "${TANNIN_RANDOM_RUNS:-500}"
+tests/c/random/complete.sh
+suite "$work/random" "$work" bindings/ruby/test/fixtures 1 "${TANNIN_RANDOM_RUNS:-500}"
 suite "$work/unload" "$prefix"/lib/libtannin.[sd]*[ob]
 
 if [ "$(uname)" = Linux ]; then

@@ -93,6 +93,10 @@ void free_handles(void) {
             case CHECKPOINT: tnn_checkpoint_free(p); break;
             case GGUF: tnn_gguf_free(p); break;
             case WRITER: tnn_gguf_w_free(p); break;
+            case TOKENIZER: tnn_tokenizer_free(p); break;
+            case PIPELINE: tnn_pipeline_free(p); break;
+            case LLM: tnn_llm_free(p); break;
+            case REPLY: tnn_reply_free(p); break;
             default: break;
             }
         }

@@ -1,7 +1,8 @@
 /* Makes random calls from both headers, good and bad, on a CPU session and on its twin on REF:
  *
- *     random FOLDER FIRST_SEED COUNT
+ *     random FOLDER FIXTURES FIRST_SEED COUNT
  *
+ * FOLDER has the `models` that pipelines.py writes, and FIXTURES are those of the gem's tests.
  * The twins must accept the same calls and give the same results, no call may crash, hang or
  * report a fault of its own, and each session must work afterwards. A failure prints the calls of
  * its run, and the seed that repeats it. */
@@ -35,10 +36,14 @@ static const char *const recipes[] = {
     "weight_nd tensor_set_name optimizer_new_adamw checkpoint_new checkpoint_set_optimizer "
     "checkpoint_set_generator checkpoint_set_metadata checkpoint_save checkpoint_load "
     "checkpoint_metadata",
-    "save file_open file_metadata_value file_get gguf_load gguf_arr_n gguf_arr_str",
+    "save file_open file_metadata_value file_get gguf_load gguf_arr_n gguf_arr_str gguf_arr_i32",
     "gguf_w_init gguf_w_set_str gguf_w_set_u32 gguf_w_set_f32 gguf_w_set_bool weight_nd "
     "tensor_set_name gguf_w_add_tensor gguf_w_finalize gguf_load gguf_get_str gguf_get_u32 "
     "gguf_get_f32 gguf_get_bool",
+    "gguf_write_demo_file file_size read_i32_file read_f32_file",
+    "trace_open trace_set_op_capture op op realize compute trace_close",
+    "pipeline_open embed rerank classify entities answer pipeline_label",
+    "llm_chat llm_generate reply_read llm_chat reply_free reply_read llm_free reply_json",
 };
 
 static void perform_any(bool only_an_op) {
@@ -93,6 +98,9 @@ static void run(uint64_t seed) {
         if (h->kind == SESSION && !h->is_dead) BOTH(side) check_that_it_works(h->of[side]);
     }
     free_handles();
+    tnn_trace_close();
+    tnn_trace_set_op_capture(0);
+    tnn_events_close();
     forget_graphs();
     forget_pairs();
     remove_files();
@@ -100,10 +108,10 @@ static void run(uint64_t seed) {
 }
 
 int main(int count, char **arguments) {
-    if (count != 4) return fputs("usage: random FOLDER FIRST_SEED COUNT\n", stderr), 2;
-    unsigned long long first = strtoull(arguments[2], NULL, 10);
-    long runs = atol(arguments[3]);
-    use_folder(arguments[1]);
+    if (count != 5) return fputs("usage: random FOLDER FIXTURES FIRST_SEED COUNT\n", stderr), 2;
+    unsigned long long first = strtoull(arguments[3], NULL, 10);
+    long runs = atol(arguments[4]);
+    use_folders(arguments[1], arguments[2]);
     remove_files();
     for (long i = 0; i < runs; i++) run(first + i);
 

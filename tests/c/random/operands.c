@@ -66,7 +66,9 @@ static handle *make(call *c, kind kind, int wishes, const char *pattern) {
         [PLAN] = "tnn_plan_new", [BUFFER] = "tnn_buffer_new", [ARRAY] = "tnn_array_new",
         [READER] = "tnn_file_open", [OPTIMIZER] = "tnn_optimizer_new_sgd",
         [GENERATOR] = "tnn_generator_new", [CHECKPOINT] = "tnn_checkpoint_new",
-        [GGUF] = "tnn_gguf_load", [WRITER] = "tnn_gguf_w_init", [TENSOR] = "tnn_weight_nd"};
+        [GGUF] = "tnn_gguf_load", [WRITER] = "tnn_gguf_w_init", [TENSOR] = "tnn_weight_nd",
+        [TOKENIZER] = "tnn_tokenizer_open", [PIPELINE] = "tnn_pipeline_open",
+        [LLM] = "tnn_llm_open", [REPLY] = "tnn_llm_generate"};
     bool is_input = kind == TENSOR && (wishes & LEAF) != WEIGHT && (wishes & INPUT || one_in(2));
     if (kind == GGUF || kind == READER) perform_named("tnn_gguf_write_demo_file", false);
     call maker = new_call(row_named(is_input ? "tnn_input_nd" : makers[kind]));

@@ -19,6 +19,7 @@ enum { MAX_ARGUMENTS = 14, MAX_LIST = 4, MAX_HANDLES = 2048, MAX_ELEMENTS = 1 <<
 /* What a call gives. Those before NUMBER are handles. */
 typedef enum {
     SESSION, TENSOR, PLAN, BUFFER, ARRAY, READER, OPTIMIZER, GENERATOR, CHECKPOINT, GGUF, WRITER,
+    TOKENIZER, PIPELINE, LLM, REPLY,
     NUMBER,  /* Negative if refused. */
     /* For the rest, only a new message shows a refusal. */
     INTEGER, REAL, STRING, ADDRESS, NOTHING
@@ -33,7 +34,8 @@ enum {
     TOTAL = 16,    /* It need never be refused. */
     FREES = 32,
     AS_INPUT = 64,
-    AS_WEIGHT = 128
+    AS_WEIGHT = 128,
+    ONCE = 256     /* It concerns the process, so it is made once for both twins. */
 };
 
 /* What an argument asks of a handle. */
@@ -98,7 +100,7 @@ struct call {
     kind made_kind;
     int64_t lengths[TNN_MAX_RANK + 2];
     int axes[TNN_MAX_RANK + 2];
-    const char *written[2];
+    const char *written[2], *last_text;
 };
 
 /* The state of one run, which starts as zeros. */
@@ -115,6 +117,7 @@ extern struct world {
     double greatest, greatest_leaf, greatest_inverse; /* Of the magnitudes so far. */
     int loans;
     size_t lent;
+    tnn_interrupt interrupt;
 } world;
 
 /* dice.c */
@@ -157,9 +160,11 @@ drawer draw_integer, draw_extreme, draw_letter, draw_real, draw_dtype, draw_shap
 drawer draw_up_to, draw_count, draw_offset, draw_presence;
 drawer draw_data, draw_room, draw_loan;
 drawer draw_name, draw_backend, draw_twin_backend, draw_new_path, draw_old_path;
+drawer draw_text, draw_fixture, draw_model_for_task, draw_own_path;
+enum { LOG, FOLDER, LINK }; /* The paths of draw_own_path. */
 void check_room(const call *c);
 void check_written_file(const call *c);
-void use_folder(const char *path);
+void use_folders(const char *scratch, const char *fixtures);
 void remove_files(void);
 
 /* table.c */

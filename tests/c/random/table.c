@@ -20,13 +20,33 @@ static int stop_early(void *context, const tnn_comparison *node) {
     return node->count % 2;
 }
 
+static int compute_apart(void *context) {
+    (void)context;
+    tnn_session *s = tnn_session_new(0);
+    tnn_realize(s, tnn_gelu(s, tnn_eye(s, 3, 3)));
+    int code = tnn_compute(s);
+    tnn_session_free(s);
+    return code;
+}
+
 static const double rates[] = {0.5, 0.25};
 static const char *const names[MAX_LIST + 1] = {"demo.tensor", "a", "b", "c", "a"};
 static const tnn_metadata metadata[] = {{.key = "text", .type = TNN_META_STRING, .text = "value"},
                                         {.key = "u32", .type = TNN_META_U32, .integer = 7}};
-static const tnn_metadata item = {.type = TNN_META_STRING, .text = "item"};
-static const tnn_metadata strings[] = {
-    {.key = "list", .type = TNN_META_ARRAY, .items = &item, .length = 1}};
+static const tnn_metadata items[] = {{.type = TNN_META_STRING, .text = "item"},
+                                     {.type = TNN_META_I32, .integer = 7}};
+static const tnn_metadata lists[] = {
+    {.key = "list", .type = TNN_META_ARRAY, .items = &items[0], .length = 1},
+    {.key = "integers", .type = TNN_META_ARRAY, .items = &items[1], .length = 1}};
+static const int64_t sizes[] = {1, 2, 0};
+
+/* The last of each list is refused. */
+static const int32_t ids[] = {1, 70, 300, 2, 5, -1};
+static const char *const sentences[] = {"The cat sat on the mat.", "", "\xFF"};
+static const tnn_message messages[] = {
+    {"user", "Where?", NULL}, {"assistant", "<|im_end|>", "{\"name\": \"a\"}"}, {"user", "", "["}};
+static const tnn_llm_options one_page = {.context = 64, .cache_bytes = 16384, .queue = 1};
+static const tnn_llm_options quantized = {.dtype = TNN_Q8_0, .cache = "float16", .context = 80};
 
 #define EACH_1(f, n, x) f(n, x)
 #define EACH_2(f, n, x, ...) f(n, x), EACH_1(f, n + 1, __VA_ARGS__)
@@ -60,7 +80,9 @@ static const tnn_metadata strings[] = {
     }
 #define BARE_CALL(gives, name) \
     static value INVOKER(name, __LINE__)(const value *arguments) { \
-        return (void)arguments, (value){.p = name()};             \
+        value result = {.i = 0};                                  \
+        HEAD gives name();                                        \
+        return (void)arguments, result;                           \
     }
 #include "calls.def"
 #undef CALL

@@ -1,15 +1,20 @@
-/* Draws names and paths. Each twin writes files of its own, and both read the CPU's. */
+/* Draws texts, names and paths. Each twin writes files of its own, and both read the CPU's. */
 #include "random.h"
 
 enum { MAX_PATH = 4096, MAX_FILE = 16 * MAX_ELEMENTS };
 
 static const char *const extensions[] = {"gguf", "safetensors", "npy"};
 static char paths[2][LENGTH(extensions)][MAX_PATH], absent[MAX_PATH];
-static const char *folder;
+static const char *const own_names[] = {[LOG] = "log", [FOLDER] = "folder", [LINK] = "link"};
+static char own_paths[LENGTH(own_names)][MAX_PATH];
+static const char *folder, *fixtures;
 static int last_written;
 
-void use_folder(const char *path) {
-    folder = path;
+void use_folders(const char *scratch, const char *of_fixtures) {
+    folder = scratch, fixtures = of_fixtures;
+    for (int i = 0; i < LENGTH(own_names); i++) {
+        snprintf(own_paths[i], MAX_PATH, "%s/random_%s", folder, own_names[i]);
+    }
     snprintf(absent, sizeof absent, "%s/absent/random.gguf", folder);
     for (int i = 0; i < LENGTH(extensions); i++) {
         BOTH(side) snprintf(paths[side][i], MAX_PATH, "%s/twin%d.%s", folder, side, extensions[i]);
@@ -18,6 +23,7 @@ void use_folder(const char *path) {
 
 void remove_files(void) {
     for (int i = 0; i < LENGTH(extensions); i++) BOTH(side) remove(paths[side][i]);
+    for (int i = 0; i < LENGTH(own_paths); i++) remove(own_paths[i]);
     last_written = 0;
 }
 
@@ -32,6 +38,18 @@ void draw_name(call *c, const parameter *p, value twins[2]) {
     const char *name = one_in(4) ? ONE_OF(const char *, "a", "b", "c") : p->pattern;
     if (c->is_spoiled) name = ONE_OF(const char *, NULL, NULL, "", "\xFF\xC3", "\"\n", "tannin.a");
     give(c, name, name, twins);
+}
+
+static const char *one_of(const char *all) {
+    const char *chosen = all;
+    for (int seen = 1; *all; all += strlen(all) + 1) chosen = one_in(seen++) ? all : chosen;
+    return chosen;
+}
+
+void draw_text(call *c, const parameter *p, value twins[2]) {
+    c->last_text = one_of(p->pattern);
+    if (c->is_spoiled) draw_name(c, p, twins);
+    else give(c, c->last_text, c->last_text, twins);
 }
 
 void draw_backend(call *c, const parameter *p, value twins[2]) {
@@ -67,6 +85,28 @@ void draw_old_path(call *c, const parameter *p, value twins[2]) {
     if (c->is_spoiled) path = ONE_OF(const char *, folder, paths[CPU][below(LENGTH(extensions))]);
     if (c->is_spoiled && one_in(2)) give_bad_path(c, twins);
     else give(c, path, path, twins);
+}
+
+void draw_own_path(call *c, const parameter *p, value twins[2]) {
+    if (c->is_spoiled) give_bad_path(c, twins);
+    else give(c, own_paths[(int)p->low], own_paths[(int)p->low], twins);
+}
+
+static void give_model(call *c, const char *root, const char *between, const char *name,
+                       const parameter *p, value twins[2]) {
+    static char path[MAX_PATH];
+    snprintf(path, sizeof path, "%s/%s%s", root, between, name);
+    if (c->is_spoiled) draw_old_path(c, p, twins);
+    else give(c, path, path, twins);
+}
+
+void draw_fixture(call *c, const parameter *p, value twins[2]) {
+    give_model(c, fixtures, "", one_of(p->pattern), p, twins);
+}
+
+/* The task is the argument before it. */
+void draw_model_for_task(call *c, const parameter *p, value twins[2]) {
+    give_model(c, folder, "models/", c->last_text, p, twins);
 }
 
 void check_written_file(const call *c) {

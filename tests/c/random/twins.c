@@ -1,7 +1,7 @@
 /* Makes one call on both twins, and holds them to the same answer. */
 #include "random.h"
 
-enum { MAX_ROWS = 512, SPOIL_ONE_IN = 5 };
+enum { MAX_ROWS = 1024, SPOIL_ONE_IN = 5 };
 
 /* For the first row of each name, how often the call was refused and how often accepted. */
 static long outcomes[MAX_ROWS][2];
@@ -79,6 +79,8 @@ static void keep(call *c, kind kind, void *on_cpu, void *on_ref) {
 }
 
 static bool is_affordable(const row *row) {
+    /* The twins could make arrays of different shapes. */
+    if (row->gives == ARRAY && row->traits & DERIVED && world.differs) return false;
     if (world.is_costly) return row->gives == TENSOR || row->traits & QUICK;
     return !world.is_vast || !(row->traits & RUNS);
 }
@@ -92,9 +94,11 @@ bool perform(call *c, bool may_spoil) {
     if (!is_affordable(c->row) || world.is_over) return false;
 
     kind gives = c->row->gives;
-    char messages[2][1024];
+    char messages[2][1024] = {"", ""};
     bool accepted[2];
-    BOTH(side) accepted[side] = invoke(c, side, messages[side]);
+    accepted[REF] = accepted[CPU] = invoke(c, CPU, messages[CPU]);
+    if (c->row->traits & ONCE) c->results[REF] = c->results[CPU];
+    else accepted[REF] = invoke(c, REF, messages[REF]);
     /* A vast plan may fit one back end's memory only, and an index may round out of range. */
     const char *message = messages[accepted[CPU] ? REF : CPU];
     bool may_part = (world.odd_sizes && strstr(message, "out of memory"))

@@ -27,7 +27,8 @@
 #define X T("_")
 #define LAST TW(NEWEST, "_")
 #define INDICES(pattern) TW(INTS, pattern)
-#define A(pattern) (p, draw_handle, ARRAY, 0, pattern)
+#define AW(wishes, pattern) (p, draw_handle, ARRAY, wishes, pattern)
+#define A(pattern) AW(0, pattern)
 #define TENSORS(wishes, pattern) (p, draw_list, TENSOR, wishes, pattern), COUNT
 #define ARRAYS(wishes, pattern) (p, draw_list, ARRAY, wishes, pattern), COUNT
 #define MADE(kind) (p, draw_made, kind, 0, NULL)
@@ -55,6 +56,7 @@
 #define DATA(size, dtype, extent) (p, draw_data, size, dtype, extent), COUNT
 #define ROOM(size, extent) (p, draw_room, size, 0, extent), COUNT
 #define ROOM_FOR(size, most) (p, draw_room, size, most, "any"), COUNT
+#define JUST(type, count) (p, draw_room, sizeof(type), count, "just")
 #define TEXT ROOM_FOR(1, 300)
 #define EVEN(drawer) (i, drawer, 1, 0, NULL) /* Once the twins differ. */
 #define BYTES_IN (p, draw_data, 1, 0, "bytes"), EVEN(draw_offset), EVEN(draw_count)
@@ -65,6 +67,11 @@
 
 #define NAME(usual) (p, draw_name, 0, 0, usual)
 #define TENSOR_NAME NAME("demo.tensor")
+/* One of several, each of which ends in \0. */
+#define TEXTS(all) (p, draw_text, 0, 0, all)
+#define FIXTURE(all) (p, draw_fixture, 0, 0, all)
+#define MODEL_FOR_TASK (p, draw_model_for_task, 0, 0, NULL)
+#define OWN_PATH(which) (p, draw_own_path, which, 0, NULL)
 #define BACKEND (p, draw_backend, 0, 0, NULL)
 #define TWIN_BACKEND (p, draw_twin_backend, 0, 0, NULL)
 /* 0 is GGUF, 1 safetensors and 2 npy. */
