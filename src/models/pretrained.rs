@@ -1,7 +1,7 @@
 //! A model's settings and tensors under transformers' names, from a folder or a GGUF file.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::config::{Config, refusal};
 use super::gguf;
@@ -25,13 +25,24 @@ pub(crate) struct Tensors {
 
 impl Pretrained {
     pub fn open(path: &Path) -> Result<Self> {
-        if !path.is_dir() {
+        if is_hub_name(path) {
+            let cure =
+                "only Ruby downloads a model by its name, so download it and give its folder";
+            let message = format!("{}: no such file or folder; {cure}", path.display());
+            return Err(Error::new(ErrorKind::Io, message));
+        } else if !path.is_dir() {
+            let partial = |what| {
+                refusal(
+                    path,
+                    format_args!("it holds only {what}; give the model's folder, or a GGUF file"),
+                )
+            };
+            if path.ends_with("config.json") && path.is_file() {
+                return Err(partial("settings"));
+            }
             let file = TensorFile::open(path)?;
             if file.format() != Format::Gguf {
-                return Err(refusal(
-                    path,
-                    "it holds only weights; give the model's folder, or a GGUF file",
-                ));
+                return Err(partial("weights"));
             }
             let (config, tensors) = gguf::open(path, file)?;
             return Ok(Self { path: path.into(), config, tensors, is_gguf: true });
@@ -39,12 +50,18 @@ impl Pretrained {
         let config = Config::read(&path.join("config.json"))?.ok_or_else(|| {
             missing(path, "config.json; give a folder that transformers saved, or a GGUF file")
         })?;
-        if config.values.get("quantization_config").is_some_and(|value| !value.is_null()) {
+        if config.value("quantization_config").is_some() {
             let advice = "load the float model with the quantize option, or a GGUF file";
             return Err(config.unsupported("quantization_config", advice));
         }
         Ok(Self { path: path.into(), config, tensors: Tensors::in_folder(path)?, is_gguf: false })
     }
+}
+
+/// Whether `path` is like `owner/model`, and there is no folder `owner`.
+fn is_hub_name(path: &Path) -> bool {
+    let parts = Vec::from_iter(path.components());
+    matches!(parts[..], [Component::Normal(owner), Component::Normal(_)] if !Path::new(owner).exists())
 }
 
 /// The error for a folder that lacks a file.

@@ -1,4 +1,4 @@
-/* The C of the documentation, which docs.sh extracts. Each test gives a block the names that it
+/* The C of the documentation, which docs_blocks.sh extracts. Each test gives a block the names that it
  * takes for granted, includes it, and checks what it has done. */
 #include <signal.h>
 
@@ -43,6 +43,14 @@ static void the_readme_builds_a_block_whose_steps_can_be_read(void) {
     print_floats(stdout, values, sizeof values);
     CHECK(strcmp(printed, "0.000 1.000 0.000 0.841 ") == 0);
     tnn_session_free(s);
+}
+
+/* docs_blocks.sh gives the tiny model that name. */
+static void a_chat_prints_two_answers(void) {
+#include "c/running_a_model.c"
+    char both[sizeof answers + 2];
+    sprintf(both, "%s\n%s\n", answers[0], answers[1]);
+    CHECK(*answers[0] && *answers[1] && strcmp(printed, both) == 0);
 }
 
 static void attention_is_causal_and_stops_at_the_length(void) {
@@ -132,6 +140,7 @@ static void run_afresh(void (*test)(void)) {
 
 int main(void) {
     run_afresh(the_readme_builds_a_block_whose_steps_can_be_read);
+    run_afresh(a_chat_prints_two_answers);
     run_afresh(attention_is_causal_and_stops_at_the_length);
     run_afresh(a_borrowed_buffer_is_released_with_the_session);
     run_afresh(a_function_takes_the_shape_of_its_argument);

@@ -4,21 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 export PREFIX=$1
 root=$PWD work=$2
-rm -rf "$work" && mkdir -p "$work"
-
-# Each block goes to PAGE/HEADING.LANGUAGE, and its lines that start with `static` to HEADING.h.
-for page in *.md docs/*.md; do
-  folder=$work/$(basename "$page" .md)
-  mkdir "$folder"
-  awk -v folder="$folder" -v page="$page" '
-    /^```/ { language = substr($0, 4); next }
-    !language && /^#/ { name = tolower($0); sub(/^#+ /, "", name); gsub(/[^a-z]+/, "_", name) }
-    language ~ /^(c|cmake|sh|text)$/ {
-      file = folder "/" name "." (language == "c" && /^static / ? "h" : language)
-      if (language == "c") printf "#line %d \"%s\"\n", NR, page >file
-      print >file
-    }' "$page"
-done
+tests/c/docs_blocks.sh "$work"
 
 cd "$work"
 for block in */*.{c,h,text}; do
@@ -36,7 +22,6 @@ cmake -S . -B build -DCMAKE_PREFIX_PATH="$PREFIX" >/dev/null
 cmake --build build >/dev/null
 build/app | diff "$root/tests/fixtures/example_ffn.txt" -
 
-cp "$root/tests/fixtures/files/types.gguf" .
 for name in docs docs_training; do
   ${CC:-cc} -std=c99 -pedantic -Wall -Wextra -Werror -Wno-unused-parameter -I. -I"$PREFIX/include" \
     "$root/tests/c/$name.c" -L"$PREFIX/lib" -Wl,-rpath,"$PREFIX/lib" -ltannin -lm -o $name

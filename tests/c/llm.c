@@ -148,6 +148,8 @@ static void mistakes_are_refused(void) {
     tnn_message wrong = {"user", "Hi", "[]"}, empty = {"user", NULL, NULL};
     REFUSED(tnn_llm_open(fixture("absent.gguf"), NULL), NULL, "absent.gguf");
     REFUSED(tnn_llm_open(fixture("models/llama"), &options), NULL, "q8_0");
+    REFUSED(tnn_llm_open("owner/model", NULL), NULL, "download it");
+    REFUSED(tnn_llm_open(fixture("models/llama/config.json"), NULL), NULL, "model's folder");
     REFUSED(tnn_llm_open(NULL, NULL), NULL, "NULL");
     REFUSED(tnn_llm_chat(llm, &wrong, 1, NULL), NULL, "no object");
     REFUSED(tnn_llm_chat(llm, &empty, 1, NULL), NULL, "content");
