@@ -122,6 +122,40 @@ static void threads_share_one_session_or_use_their_own(void) {
     for (int i = 0; i < 3; i++) tnn_session_free(products[i].s);
 }
 
+/* As in decoding, one row goes through several matrices, each of which idle workers prefetch. They
+ * may still hold its address when its session is freed. */
+static void *decode_in_new_sessions(void *result) {
+    enum { WIDTH = 1024 };
+    for (int round = 0; round < 3; round++) {
+        tnn_session *s = tnn_session_new(0);
+        tnn_tensor *x = tnn_input_2d_f32(s, 1, WIDTH), *y = x;
+        float row[WIDTH];
+        for (int i = 0; i < WIDTH; i++) row[i] = 1.0f / WIDTH;
+        for (int layer = 0; layer < 3; layer++) {
+            tnn_tensor *w = tnn_weight_nd(s, TNN_F32, (int64_t[]){WIDTH, WIDTH}, 2);
+            for (int i = 0; i < WIDTH; i++) tnn_tensor_set(w, row, i * sizeof row, sizeof row);
+            y = tnn_matmul(s, w, y);
+        }
+        tnn_realize(s, y);
+        tnn_upload_f32(s, x, row, WIDTH);
+        for (int step = 0; step < 10; step++) {
+            int is_done = tnn_compute(s) == 0 && tnn_download_f32(s, y, row, WIDTH) == 0;
+            if (!is_done || row[step] != 1.0f / WIDTH) result = NULL;
+        }
+        tnn_session_free(s);
+    }
+    return result;
+}
+
+static void threads_decode_while_others_free_their_weights(void) {
+    pthread_t threads[2];
+    for (int i = 0; i < 2; i++) pthread_create(&threads[i], NULL, decode_in_new_sessions, threads);
+    for (int i = 0; i < 2; i++) {
+        void *result;
+        CHECK(pthread_join(threads[i], &result) == 0 && result);
+    }
+}
+
 static void a_blocked_signal_is_not_delivered_to_a_worker(void) {
     product p = product_new(1);
     sigset_t set;
@@ -242,6 +276,7 @@ int main(void) {
 #endif
     setenv("TANNIN_NUM_THREADS", "3", 1);
     RUN(threads_share_one_session_or_use_their_own);
+    RUN(threads_decode_while_others_free_their_weights);
     RUN(a_blocked_signal_is_not_delivered_to_a_worker);
     RUN(a_forked_child_computes_and_only_a_busy_session_is_lost);
     RUN(shared_weights_are_whole_or_refused_in_a_forked_child);
