@@ -1,33 +1,49 @@
-//! Any bytes either open or give a plain error, and what has opened can be saved and read back.
+//! Fuzzes the target that `TANNIN_FUZZ_TARGET` names. Any input must give a result or a plain error.
+//! Without that variable, it lists the targets.
 #![no_main]
 
-use std::{env, fs, process};
+mod faults;
+mod folder;
+mod mutate;
+mod seeds;
+mod targets;
 
-use tannin::{Array, ErrorKind, Format, Result, SaveOptions, TensorFile};
+use std::sync::LazyLock;
+use std::{env, process};
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let path = env::temp_dir().join(format!("tannin-fuzz-{}", process::id()));
-    fs::write(&path, bytes).unwrap();
-    let Some(file) = plainly(TensorFile::open(&path)) else { return };
-    let read = |name| Some((name, plainly(file.get(name))?));
-    let tensors: Vec<(&str, Array)> = file.names().filter_map(read).collect();
+use mutate::Mutator;
+use targets::{Input, TARGETS, Target};
 
-    let mut options = SaveOptions::default().format(file.format());
-    for (key, value) in file.metadata().iter().filter(|_| file.format() != Format::Npy) {
-        options = options.metadata(key, value.clone());
-    }
-    let named: Vec<_> = tensors.iter().map(|(name, array)| (*name, array)).collect();
-    if plainly(tannin::save(&path, &named, &options)).is_some() {
-        let again = TensorFile::open(&path).unwrap();
-        assert_eq!(again.tensors().len(), tensors.len());
-        for (name, array) in &tensors {
-            let copy = again.get(name).unwrap();
-            assert_eq!((copy.dtype(), copy.shape()), (array.dtype(), array.shape()));
-            assert_eq!(*copy.bytes().unwrap(), *array.bytes().unwrap());
-        }
-    }
+static TARGET: LazyLock<&Target> = LazyLock::new(|| {
+    let Ok(name) = env::var("TANNIN_FUZZ_TARGET") else {
+        TARGETS.iter().for_each(|target| println!("{}", target.name));
+        process::exit(0)
+    };
+    TARGETS.iter().find(|target| target.name == name).expect("there is no such target")
 });
 
-fn plainly<T>(result: Result<T>) -> Option<T> {
-    result.inspect_err(|error| assert_ne!(error.kind(), ErrorKind::Internal, "{error}")).ok()
-}
+libfuzzer_sys::fuzz_target!(
+    init: {
+        seeds::write(&TARGET);
+        faults::watch();
+    },
+    |bytes: &[u8]| {
+        faults::run(bytes, || TARGET.run(bytes))
+    }
+);
+
+libfuzzer_sys::fuzz_mutator!(|bytes: &mut [u8], size: usize, limit: usize, seed: u32| {
+    static MUTATOR: LazyLock<Option<Mutator>> = LazyLock::new(|| match TARGET.input {
+        Input::Bytes(..) => None,
+        Input::Json(_, seeds) => Some(Mutator::new(&seeds(), TARGET.sources)),
+    });
+    let Some(mutator) = &*MUTATOR else { return libfuzzer_sys::fuzzer_mutate(bytes, size, limit) };
+    let mut json = serde_json::from_slice(&bytes[..size]).unwrap_or_default();
+    mutator.mutate(&mut json, seed);
+    let text = json.to_string();
+    if text.len() > limit {
+        return size.min(limit);
+    }
+    bytes[..text.len()].copy_from_slice(text.as_bytes());
+    text.len()
+});
