@@ -128,6 +128,8 @@ fn a_schema_that_cannot_be_enforced_is_refused() {
         (merged(8, required), "over 1000 names"),
         (merged(200, pattern), "over 16 patterns"),
         (doubling, "over 16 patterns"),
+        (json!({ "type": "integer", "multipleOf": 16_777_216 }), "multipleOf"),
+        (json!({ "allOf": [{ "multipleOf": 9973 }, { "multipleOf": 9967 }] }), "multipleOf"),
         (json!({ "patternProperties": wide(3000)["properties"] }), "over 100 patternProperties"),
         (json!({ "properties": { "a".repeat(5000): {} } }), "over 4096 bytes"),
         (json!({ "oneOf": [{ "type": "number" }, { "type": "integer" }] }), "use anyOf"),
@@ -142,6 +144,7 @@ fn a_schema_that_cannot_be_enforced_is_refused() {
         merged(4, required),
         merged(4, pattern),
         json!({ "properties": dates }),
+        json!({ "anyOf": [{ "multipleOf": 0.01 }, { "multipleOf": 3600 }] }),
     ];
     on_a_small_stack(move || {
         let table = table(&byte_level());

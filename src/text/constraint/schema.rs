@@ -15,6 +15,8 @@ const MAX_PROPERTIES: usize = 500;
 /// It merges the schemas that apply to one value. The time for their regexes grows exponentially.
 const MAX_MERGED_NAMES: usize = 2 * MAX_PROPERTIES;
 const MAX_MERGED_PATTERNS: usize = 16;
+/// It searches the remainders of a `multipleOf`, and multiplies those that it merges in 32 bits.
+const MAX_MERGED_BITS: usize = 15;
 /// It compares each of an object's `patternProperties` with every other.
 const MAX_PATTERN_PROPERTIES: usize = 100;
 /// Each part's path is kept.
@@ -58,9 +60,10 @@ pub fn prepare(schema: &Value) -> Result<(Value, Reservation)> {
     if chain > MAX_CHAIN {
         return Err(unusable("too many of its $refs lead to other $refs; write some out in place"));
     }
-    let limits: [(Count, _, _); 2] = [
+    let limits: [(Count, _, _); 3] = [
         (names, MAX_MERGED_NAMES, "names of properties"),
         (patterns, MAX_MERGED_PATTERNS, "patterns and formats"),
+        (divisor_bits, MAX_MERGED_BITS, "bits (four digits) of multipleOf"),
     ];
     for (count, limit, what) in limits {
         if (Merger { root: &schema, count, known: BTreeMap::new() }).most(&schema) > limit {
@@ -178,6 +181,12 @@ fn names(schema: &Value) -> usize {
 
 fn patterns(schema: &Value) -> usize {
     ["pattern", "format"].iter().filter(|&key| schema.get(key).is_some()).count()
+}
+
+fn divisor_bits(schema: &Value) -> usize {
+    let divisor = schema["multipleOf"].as_f64().unwrap_or(1.0).abs();
+    let decimals = divisor.to_string().split_once('.').map_or(0, |(_, decimals)| decimals.len());
+    (divisor.max(1.0) * 10f64.powi(decimals as i32)).log2().ceil() as usize
 }
 
 /// Adds up a count over the schemas that can apply to one value.
