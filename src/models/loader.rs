@@ -15,28 +15,28 @@ pub(crate) struct Loaded {
     pub all: Vec<(String, Array)>,
     /// For a matrix whose columns have been scaled, the factors of its input that undo that.
     pub input_scales: HashMap<String, Array>,
-    places: HashMap<String, usize>,
+    indices: HashMap<String, usize>,
     /// Weights that stand for several of `all`, which then have only their shapes and types.
     joined: HashMap<String, Array>,
 }
 
 impl Loaded {
     pub fn get(&self, name: &str) -> Option<&Array> {
-        self.places.get(name).map(|&place| &self.all[place].1).or_else(|| self.joined.get(name))
+        self.indices.get(name).map(|&index| &self.all[index].1).or_else(|| self.joined.get(name))
     }
 
     pub fn insert(&mut self, name: &str, array: Array) {
-        self.places.insert(name.into(), self.all.len());
+        self.indices.insert(name.into(), self.all.len());
         self.all.push((name.into(), array));
     }
 
-    /// Replaces a weight with what `change` makes of it.
+    /// Reindices a weight with what `change` makes of it.
     pub fn change(
         &mut self,
         name: &str,
         change: impl FnOnce(Array) -> Result<Array>,
     ) -> Result<()> {
-        let weight = &mut self.all[self.places[name]].1;
+        let weight = &mut self.all[self.indices[name]].1;
         change(weight.clone()).map(|changed| *weight = changed)
     }
 
@@ -45,21 +45,24 @@ impl Loaded {
     fn merge(&mut self, scope: &str, layers: &[&str]) -> Result<()> {
         let mut groups = Vec::new();
         for kind in ["weight", "bias"] {
-            let place = |layer| self.places.get(&format!("{scope}.{layer}.{kind}")).copied();
-            let places = layers.iter().map(place).collect::<Option<Vec<_>>>();
-            groups.extend(places.map(|places| (kind, places)));
+            let index = |layer| self.indices.get(&format!("{scope}.{layer}.{kind}")).copied();
+            let indices = layers.iter().map(index).collect::<Option<Vec<_>>>();
+            groups.extend(indices.map(|indices| (kind, indices)));
         }
-        let dtype = |place: usize| self.all[place].1.dtype();
-        if groups.iter().any(|(_, places)| places.iter().any(|&at| dtype(at) != dtype(places[0]))) {
+        let dtype = |index: usize| self.all[index].1.dtype();
+        if groups
+            .iter()
+            .any(|(_, indices)| indices.iter().any(|&at| dtype(at) != dtype(indices[0])))
+        {
             return Ok(());
         }
-        for (kind, places) in groups {
-            let first = &self.all[places[0]].1;
+        for (kind, indices) in groups {
+            let first = &self.all[indices[0]].1;
             let mut shape = first.shape().to_vec();
-            shape[0] = places.iter().map(|&place| self.all[place].1.shape()[0]).sum();
+            shape[0] = indices.iter().map(|&index| self.all[index].1.shape()[0]).sum();
             let (whole, mut offset) = (Array::zeros(first.dtype(), &shape)?, 0);
-            for place in places {
-                let part = &mut self.all[place].1;
+            for index in indices {
+                let part = &mut self.all[index].1;
                 whole.set_bytes(offset, &part.bytes()?)?;
                 (offset, *part) = (offset + part.nbytes(), part.freed_like()?);
             }

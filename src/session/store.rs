@@ -208,14 +208,20 @@ impl Store {
         })
     }
 
-    /// At least `bytes` for `node` that nothing shares. A filled leaf keeps its own; a result is
+    /// Gives `node` at least `bytes` that nothing shares. A filled leaf keeps its own; a result is
     /// marked empty first, since it may get other memory.
-    pub fn writable(&mut self, node: NodeId, bytes: usize) -> Result<&mut (dyn Memory + 'static)> {
+    fn make_writable(&mut self, node: NodeId, bytes: usize) -> Result<()> {
         match &self.slots[node] {
             Some(memory) if is_free(memory) && memory.size() >= bytes => {}
             None if self.is_filled(node) => _ = self.readable(node, bytes)?,
             _ => _ = self.swap(node, Some(self.buffer_type.cached(bytes)?)),
         }
+        Ok(())
+    }
+
+    /// That memory.
+    pub fn writable(&mut self, node: NodeId, bytes: usize) -> Result<&mut (dyn Memory + 'static)> {
+        self.make_writable(node, bytes)?;
         let memory = self.slots[node].as_mut().and_then(Arc::get_mut);
         memory.ok_or_else(|| error!(Internal, "free memory is shared"))
     }
@@ -243,7 +249,7 @@ impl Store {
             for &(node, bytes) in storage() {
                 let provided = match self.is_filled(node) {
                     true => self.readable(node, bytes).map(drop),
-                    false => self.writable(node, bytes).map(drop),
+                    false => self.make_writable(node, bytes),
                 };
                 provided.map_err(|error| (error, Some(node)))?;
             }
