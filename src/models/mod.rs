@@ -26,6 +26,8 @@ mod scope;
 mod sentence_transformers;
 mod tasks;
 
+use std::path::Path;
+
 pub(crate) use adapter::Adapter;
 pub use model::{Model, ModelInputs};
 pub use tasks::{
@@ -33,8 +35,15 @@ pub use tasks::{
     Reranker,
 };
 
-use crate::DType;
 pub(crate) use crate::text::config;
+use crate::{DType, Result};
+
+/// Whether the model in a folder or a GGUF file is one that generates text. It reads no weights.
+pub fn is_language_model(path: impl AsRef<Path>) -> Result<bool> {
+    let pretrained::Pretrained { path, config, .. } = pretrained::Pretrained::open(path.as_ref())?;
+    let embeds = path.join("modules.json").exists() || config.values.contains_key("pooling_type");
+    Ok(!embeds && encoders::Family::named(config.get("model_type")?).is_none())
+}
 
 /// How a model is loaded. By default it runs on the CPU, with its own numbers.
 #[derive(Debug, Clone)]

@@ -183,6 +183,15 @@ class ServerTest < ServerTestCase
     assert_equal "#<Tannin::Server #{LLAMA}, #{BERT}>", Tannin::Server.new([llm, embed]).inspect
   end
 
+  def test_a_language_model_is_known_whatever_its_class_is_called
+    Dir.mktmpdir do |folder|
+      gemma = Dir["#{__dir__}/fixtures/decoders/gemma3_multimodal/*"]
+      FileUtils.cp(gemma + Dir["#{LLAMA}/{tokenizer,chat}*"], folder)
+      @app = Tannin::Server.new([folder])
+      assert_failure 400, "/v1/chat/completions", embeddings(model: folder)
+    end
+  end
+
   def test_a_request_can_name_only_what_was_loaded
     [chat(model: LLAMA), embeddings(model: BERT), request("/v1/models/%FF")].each do |answer|
       assert_failure 404, "llm, embed", answer, code: "model_not_found"

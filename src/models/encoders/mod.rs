@@ -112,15 +112,19 @@ pub(crate) struct Encoder {
     pub labels: Vec<String>,
 }
 
+impl Family {
+    pub fn named(model_type: &str) -> Option<Self> {
+        FAMILIES.into_iter().find(|family| family.model_type == model_type)
+    }
+}
+
 impl Encoder {
     /// The model as it was saved, with its own head.
     pub fn new(config: &Config) -> Result<Self> {
-        let kind: &str = config.get("model_type")?;
-        let family =
-            FAMILIES.into_iter().find(|family| family.model_type == kind).ok_or_else(|| {
-                let all = FAMILIES.map(|family| family.model_type).join(", ");
-                config.unsupported("model_type", format_args!("Tannin's encoders are {all}"))
-            })?;
+        let family = Family::named(config.get("model_type")?).ok_or_else(|| {
+            let all = FAMILIES.map(|family| family.model_type).join(", ");
+            config.unsupported("model_type", format_args!("Tannin's encoders are {all}"))
+        })?;
         if config.section("auto_map")?.values.keys().any(|key| key.starts_with("AutoModel")) {
             return Err(config.unsupported("auto_map", "Tannin runs no model's own code"));
         }

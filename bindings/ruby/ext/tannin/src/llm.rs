@@ -140,7 +140,13 @@ impl Generation {
     }
 }
 
+fn is_language_model(ruby: &Ruby, path: Value) -> Result<bool> {
+    let path = file::path(path)?;
+    vm::detachably(ruby, move || tannin::models::is_language_model(path))
+}
+
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
+    native.define_singleton_method("language_model?", function!(is_language_model, 1))?;
     let generation = define_class::<Generation>(ruby, native, "Generation")?;
     generation.define_method("next_text", method!(Generation::next_text, 0))?;
     generation.define_method("reply", method!(Generation::reply, 0))?;

@@ -58,25 +58,10 @@ module Tannin
       end
 
       def load(source, **loading)
-        return LLM.from_pretrained(source, **loading) if generates?(source, loading[:revision])
+        path = Hub.resolve(source, revision: loading[:revision])
+        return LLM.from_pretrained(source, **loading) if Native.language_model?(path)
 
         Tannin.pipeline("embedding", source, **loading.slice(:revision, :device, :quantize))
-      end
-
-      # Whatever is wrong with a model's files is left for its loader to report.
-      def generates?(source, revision)
-        path = Hub.resolve(source, revision:)
-        return gguf_generates?(TensorFile.new(path).metadata) unless File.directory?(path)
-        return false if File.exist?(File.join(path, "modules.json"))
-
-        config = File.join(path, "config.json")
-        File.file?(config) &&
-          File.binread(config).match?(/"architectures"\s*:\s*\[\s*"\w+(CausalLM|LMHeadModel)"/)
-      end
-
-      def gguf_generates?(metadata)
-        architecture = metadata["general.architecture"].to_s
-        !architecture.include?("bert") && !metadata.key?("#{architecture}.pooling_type")
       end
     end
     private_constant :Models
