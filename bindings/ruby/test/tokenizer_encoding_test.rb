@@ -8,6 +8,13 @@ class TokenizerEncodingTest < TanninTest
 
   def bert = @bert ||= pretrained("uncased")
 
+  def test_offsets_are_refused_in_an_encoding_that_they_cannot_index
+    %w[UTF-16 UTF8-MAC].map { "Zoë à São Paulo".encode(_1) }.each do |text|
+      assert_refused(Tannin::InvalidArgumentError, "encode it") { bert.tokenize("Who?", text) }
+      assert_equal bert.encode("Zoë à São Paulo"), bert.encode(text)
+    end
+  end
+
   def test_one_text_or_pair_gives_a_row_of_the_batch
     call, rows = CASES["uncased"]["answers"].find { _1[0]["max_length"] == 12 }
     texts = [call["texts"].first, call["pairs"].first]

@@ -58,7 +58,8 @@ module Tannin
     # @raise [InvalidArgumentError] if a text has over 64 MiB
     # @raise [OutOfMemoryError] if the memory that it may take is not free
     def encode(text, pair = nil, add_special_tokens: true, max_length: nil)
-      @native.encode(input(text, pair), add_special_tokens, max_length)
+      texts = input(Utf8.from(text), (Utf8.from(pair) unless pair.nil?))
+      @native.encode(texts, add_special_tokens, max_length)
     end
 
     # As {#encode}, with each token's type and its offsets in the text.
@@ -144,8 +145,7 @@ module Tannin
     private
 
     def input(text, pair, paired: !pair.nil?)
-      second = paired ? [Utf8.from(pair), Utf8.bytes?(pair)] : [nil, false]
-      [Utf8.from(text), Utf8.bytes?(text), *second]
+      Utf8.indexed(text) + (paired ? Utf8.indexed(pair) : [nil, false])
     end
 
     def list(ids)

@@ -21,7 +21,8 @@ module Tannin
       # @return [Array(String, Boolean)] with whether they count {bytes?}
       def indexed(text)
         utf8 = from(text)
-        return [utf8, bytes?(text)] if bytes?(text) || utf8.size == text.size
+        return [utf8, true] if bytes?(text)
+        return [utf8, false] if text.encoding == Encoding::UTF_8 || utf8.size == text.size
 
         raise InvalidArgumentError, "spans cannot index this text in #{text.encoding}, which " \
                                     "counts characters in another way; encode it as UTF-8"
