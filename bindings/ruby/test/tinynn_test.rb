@@ -65,6 +65,18 @@ class TinyNNTest < TanninTest
     assert_includes error.message, "tnn_not_in_tannin"
   end
 
+  def test_the_module_that_toys_tokenizer_declares_has_the_calls_too
+    TOPLEVEL_BINDING.eval(<<~RUBY, __FILE__, __LINE__ + 1)
+      module GgufKV
+        ffi_lib "absent"
+        ffi_func :tnn_gguf_arr_n, [:ptr, :str], :int
+      end
+    RUBY
+    file = TinyNN.tnn_gguf_load_empty
+    assert_equal(-1, GgufKV.tnn_gguf_arr_n(file, "tokenizer.ggml.tokens"))
+    TinyNN.tnn_gguf_free(file)
+  end
+
   def test_a_failure_is_nil_or_negative_and_has_a_reason
     assert_nil TinyNN.tnn_input_2d_f32(@s, 0, 1)
     assert_equal(-1, TinyNN.tnn_realize(@s, TinyNN.tnn_gelu(@s, nil)))

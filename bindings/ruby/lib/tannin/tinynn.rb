@@ -144,3 +144,6 @@ module TinyNN
     end
   end
 end
+
+# toy's tokenizer declares some of the same calls again, in a module of this name.
+GgufKV = TinyNN
