@@ -88,7 +88,7 @@ lint:
 	cargo fmt --all --check
 	cargo fmt $(NATIVE_BENCH) --check
 	cargo fmt $(FUZZER) --check
-	cargo clippy --locked --workspace --all-targets --features tannin/wgpu -- --deny warnings
+	cargo clippy --locked --workspace --all-targets --test gpu --features tannin/wgpu -- --deny warnings
 	cargo clippy --locked --no-default-features -- --deny warnings
 	cargo clippy --locked $(NATIVE_BENCH) -- --deny warnings
 	cargo clippy --locked $(FUZZER) -- --deny warnings

@@ -6,6 +6,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
 use memmap2::MmapMut;
 
+use super::super::super::Disjoint;
 use super::super::*;
 use crate::graph::{Binary, Unary};
 use crate::tensor::Random;

@@ -4,7 +4,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use case::{Case, Guarded, stored};
 use proptest::prelude::*;
 
-use super::super::Isa;
+use super::super::{Disjoint, Isa};
 use super::split::{BLOCK_ROWS, PACKING_ROWS};
 use super::*;
 use crate::backend::cpu::Pool;
