@@ -107,7 +107,7 @@ fn a_gradient_can_be_differentiated_where_its_ops_can() -> Result<()> {
     assert_eq!(slopes(s, slope, &[x])?, [[6.0, 12.0]]);
 
     let slope = s.gelu(x).and_then(|y| s.sum(y, &[], false)).and_then(|y| s.grad(y, &[x]))?[0];
-    assert_refused(slopes(s, slope, &[x]), Argument, &["gelu_slope", "has no gradient"]);
+    assert_refused(slopes(s, slope, &[x]), Argument, &["gelu_grad", "has no gradient"]);
 
     let (image, w) = (s.reshape(x, &[1, 2])?, input(s, &[1, 1, 1], &[3.0]));
     let y = s.conv1d(image, w, None, Default::default()).and_then(|y| s.sum(y, &[], false))?;

@@ -42,10 +42,10 @@ pub fn unary(w: &mut Writer, op: Unary, x: NodeId, y: NodeId, dy: NodeId) -> Res
             Unary::Tanh => w.mul(y, y).and_then(|square| complement(w, square)),
             Unary::Sigmoid => complement(w, y).and_then(|rest| w.mul(y, rest)),
             Unary::Softplus => w.op(Op::Unary(Unary::Sigmoid), [x]),
-            Unary::Silu => w.op(Op::Unary(Unary::SiluSlope), [x]),
-            Unary::Gelu => w.op(Op::Unary(Unary::GeluSlope), [x]),
-            Unary::GeluErf => w.op(Op::Unary(Unary::GeluErfSlope), [x]),
-            Unary::SiluSlope | Unary::GeluSlope | Unary::GeluErfSlope => Err(no_gradient()),
+            Unary::Silu => w.op(Op::Unary(Unary::SiluGrad), [x]),
+            Unary::Gelu => w.op(Op::Unary(Unary::GeluGrad), [x]),
+            Unary::GeluErf => w.op(Op::Unary(Unary::GeluErfGrad), [x]),
+            Unary::SiluGrad | Unary::GeluGrad | Unary::GeluErfGrad => Err(no_gradient()),
         }?;
         w.mul(dy, derivative)
     })

@@ -43,11 +43,11 @@ macro_rules! elementwise {
             Unary {
                 $($(#[$u_doc])* $u_op = stringify!($unary),)*
                 /// The derivative of `silu`.
-                SiluSlope = "silu_slope",
+                SiluGrad = "silu_grad",
                 /// The derivative of `gelu`.
-                GeluSlope = "gelu_slope",
+                GeluGrad = "gelu_grad",
                 /// The derivative of `gelu_erf`.
-                GeluErfSlope = "gelu_erf_slope",
+                GeluErfGrad = "gelu_erf_grad",
             }
         }
 
@@ -121,7 +121,7 @@ impl Requirement {
 impl Unary {
     /// Whether it is the derivative of an activation.
     pub(crate) fn is_derivative(self) -> bool {
-        matches!(self, Self::SiluSlope | Self::GeluSlope | Self::GeluErfSlope)
+        matches!(self, Self::SiluGrad | Self::GeluGrad | Self::GeluErfGrad)
     }
 }
 

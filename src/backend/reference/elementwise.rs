@@ -48,18 +48,16 @@ pub fn unary(op: Unary, x: &Operand, out: &mut Output) -> Result<()> {
         Unary::Silu => x / (1.0 + (-x).exp()),
         Unary::Gelu => 0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()),
         Unary::GeluErf => 0.5 * x * (1.0 + erf(x / SQRT_2)),
-        Unary::SiluSlope | Unary::GeluSlope | Unary::GeluErfSlope if x.is_infinite() => {
+        Unary::SiluGrad | Unary::GeluGrad | Unary::GeluErfGrad if x.is_infinite() => {
             (x > 0.0).into()
         }
-        Unary::SiluSlope => sigmoid(x) * (1.0 + x * sigmoid(-x)),
-        Unary::GeluSlope => {
+        Unary::SiluGrad => sigmoid(x) * (1.0 + x * sigmoid(-x)),
+        Unary::GeluGrad => {
             let [inner, slope] = [x + 0.044715 * x.powi(3), 1.0 + 3.0 * 0.044715 * x * x]
                 .map(|value| 2.0 * FRAC_2_PI.sqrt() * value);
             sigmoid(inner) * (1.0 + x * slope * sigmoid(-inner))
         }
-        Unary::GeluErfSlope => {
-            0.5 * (1.0 + erf(x / SQRT_2)) + x * (-x * x / 2.0).exp() / TAU.sqrt()
-        }
+        Unary::GeluErfGrad => 0.5 * (1.0 + erf(x / SQRT_2)) + x * (-x * x / 2.0).exp() / TAU.sqrt(),
     };
     out.fill(|index| function(x.at(index)))
 }

@@ -166,7 +166,7 @@ pub extern "C" fn tnn_scratch_nan_count_f32(s: *mut tnn_session, n: c_int) -> c_
 pub extern "C" fn tnn_gelu_back_scratch(s: *mut tnn_session, n: c_int) {
     on_blocks(s, n, |s, [x, dh]| {
         let dx = s
-            .apply(Op::Unary(Unary::GeluSlope), [x])
+            .apply(Op::Unary(Unary::GeluGrad), [x])
             .and_then(|derivative| s.mul(dh, derivative))?;
         Ok((dx, vec![(2, dx)]))
     });

@@ -58,7 +58,7 @@ fn unary_cases(c: &mut Cases, op: Unary) {
         Unary::Relu => Equal,
         Unary::Gelu | Unary::GeluErf => Each(1e-6),
         // Each passes through zero.
-        Unary::SiluSlope | Unary::GeluSlope | Unary::GeluErfSlope => Each(2e-7),
+        Unary::SiluGrad | Unary::GeluGrad | Unary::GeluErfGrad => Each(2e-7),
         // A result below the normal floats may be lost, even before it is multiplied by `x`.
         _ => Each(1e-35),
     };

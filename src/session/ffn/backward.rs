@@ -96,7 +96,7 @@ fn build(s: &mut Session, parameters: [Option<Tensor>; 4]) -> Result<Function> {
     let inputs @ [h, pre, hidden, d_out] =
         [rows(d_model)?, rows(d_ff)?, rows(d_ff)?, rows(d_model)?];
 
-    let derivative = s.apply(Op::Unary(Unary::GeluSlope), [pre])?;
+    let derivative = s.apply(Op::Unary(Unary::GeluGrad), [pre])?;
     let d_pre = s.linear(d_out, w2).and_then(|d_hidden| s.mul(d_hidden, derivative))?;
     let d_h = s.linear(d_pre, w1)?;
     let mut layer = |x, dy, bias: Option<Tensor>| -> Result<_> {

@@ -91,9 +91,9 @@ pub(super) fn unary<S: Simd>(simd: S, op: Unary, vectors: &mut [S::F32]) {
         Unary::Silu => in_fours!(x => logistic::<S, _, true>(simd, x)),
         Unary::Gelu => in_fours!(x => gelu::approximate(simd, x)),
         Unary::GeluErf => in_fours!(x => gelu::exact(simd, x)),
-        Unary::SiluSlope => in_fours!(x => Gate::SILU.grads(simd, x)),
-        Unary::GeluSlope => in_fours!(x => Gate::GELU.grads(simd, x)),
-        Unary::GeluErfSlope => in_fours!(x => activation_grad::gelu_erf(simd, x)),
+        Unary::SiluGrad => in_fours!(x => Gate::SILU.grads(simd, x)),
+        Unary::GeluGrad => in_fours!(x => Gate::GELU.grads(simd, x)),
+        Unary::GeluErfGrad => in_fours!(x => activation_grad::gelu_erf(simd, x)),
     }
 }
 

@@ -40,7 +40,7 @@ pub extern "C" fn tnn_silu_back(
     dy: *mut tnn_tensor,
 ) -> *mut tnn_tensor {
     op(s, [x, dy], |s, [x, dy]| {
-        s.apply(Op::Unary(Unary::SiluSlope), [x]).and_then(|derivative| s.mul(dy, derivative))
+        s.apply(Op::Unary(Unary::SiluGrad), [x]).and_then(|derivative| s.mul(dy, derivative))
     })
 }
 

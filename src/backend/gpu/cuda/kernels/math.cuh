@@ -5,7 +5,7 @@
 enum Unary {
   NEG, ABS, EXP, LOG, LOG2, LOG10, LOG1P, EXPM1, SIN, COS, ATAN, ERF, FLOOR, CEIL, ROUND, SIGN,
   SQRT, RSQRT, TANH, SIGMOID, RELU, SOFTPLUS, SILU, GELU, GELU_ERF,
-  SILU_SLOPE, GELU_SLOPE, GELU_ERF_SLOPE
+  SILU_GRAD, GELU_GRAD, GELU_ERF_GRAD
 };
 
 enum Binary { ADD, SUB, MUL, DIV, POW, MAXIMUM, MINIMUM, EQ, NE, LT, LE, GT, GE };
@@ -47,8 +47,8 @@ __device__ __forceinline__ float unary(unsigned op, float x) {
   case GELU_ERF: return 0.5f * x * erfcf(-x * ROOT_HALF);
   }
   x = tamed(x);
-  if (op == SILU_SLOPE) return sigmoid(x) * (1.0f + x * sigmoid(-x));
-  if (op == GELU_ERF_SLOPE)
+  if (op == SILU_GRAD) return sigmoid(x) * (1.0f + x * sigmoid(-x));
+  if (op == GELU_ERF_GRAD)
     return 0.5f * erfcf(-x * ROOT_HALF) + 0.39894228f * x * expf(-0.5f * x * x);
   float inner = GELU_SCALE * (x + GELU_CUBE * x * x * x);
   float slope = GELU_SCALE * (1.0f + 3.0f * GELU_CUBE * x * x);
@@ -81,7 +81,7 @@ template <unsigned N> __device__ __forceinline__ Floats<N> unary(unsigned op, Fl
     FOR_ALL(RELU, unary(RELU, x[i]))
     FOR_ALL(SILU, unary(SILU, x[i]))
     FOR_ALL(GELU, unary(GELU, x[i]))
-    FOR_ALL(GELU_SLOPE, unary(GELU_SLOPE, x[i]))
+    FOR_ALL(GELU_GRAD, unary(GELU_GRAD, x[i]))
   }
   UNROLLED(i, N) x[i] = any_unary(op, x[i]);
   return x;

@@ -57,19 +57,19 @@ fn unary_tanh(x: f32) -> f32 {
 }
 
 // Beyond 100 a slope is 0 or 1, and its formula would overflow.
-fn unary_silu_slope(x: f32) -> f32 {
+fn unary_silu_grad(x: f32) -> f32 {
   let near = bounded(x, 100.0);
   return unless_nan(x, sigmoid(near) * (1.0 + near * sigmoid(-near)));
 }
 
-fn unary_gelu_slope(x: f32) -> f32 {
+fn unary_gelu_grad(x: f32) -> f32 {
   let near = bounded(x, 100.0);
   let inner = gelu_inner(near);
   let slope = GELU_SCALE * (1.0 + 3.0 * GELU_CUBE * near * near);
   return unless_nan(x, sigmoid(inner) * (1.0 + near * slope * sigmoid(-inner)));
 }
 
-fn unary_gelu_erf_slope(x: f32) -> f32 {
+fn unary_gelu_erf_grad(x: f32) -> f32 {
   let near = bounded(x, 100.0);
   return unless_nan(x, normal_share(near) + 0.39894228 * near * exponential(-0.5 * near * near));
 }
