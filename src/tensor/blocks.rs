@@ -24,8 +24,8 @@ pub fn fields(dtype: DType) -> (Range<usize>, Range<usize>) {
         DType::Q6_K => (208..210, 0..208),
         DType::Q2_K => (80..84, 0..80),
         DType::Q3_K => (108..110, 0..108),
-        DType::Q8_0 | DType::Q4_0 | DType::Q5_0 | DType::IQ4_NL => (0..2, 2..dtype.size()),
-        _ => (0..4, 4..dtype.size()),
+        DType::Q8_0 | DType::Q4_0 | DType::Q5_0 | DType::IQ4_NL => (0..2, 2..dtype.block_bytes()),
+        _ => (0..4, 4..dtype.block_bytes()),
     }
 }
 
@@ -33,7 +33,8 @@ pub fn fields(dtype: DType) -> (Range<usize>, Range<usize>) {
 #[inline(always)]
 pub fn strip(dtype: DType, blocks: &[u8], index: usize) -> [f32; STRIP] {
     let strips = dtype.block_len() / STRIP;
-    let (block, s) = (&blocks[index / strips * dtype.size()..][..dtype.size()], index % strips);
+    let (block, s) =
+        (&blocks[index / strips * dtype.block_bytes()..][..dtype.block_bytes()], index % strips);
     let half = |at: usize| f16::from_le_bytes([block[at], block[at + 1]]).to_f32();
     // This leaves every value as it is, even a negative zero.
     let no_offset = [-0.0; 2];
@@ -151,7 +152,8 @@ fn six_bit_pair(bytes: &[u8], s: usize) -> [u8; 2] {
 /// Rounds `values` into whole `blocks` of a type that [has a quantizer](DType::has_quantizer).
 #[inline(always)]
 pub fn quantize(dtype: DType, values: &[f32], blocks: &mut [u8]) -> Result<()> {
-    for (values, block) in values.as_chunks::<STRIP>().0.iter().zip(blocks.chunks_mut(dtype.size()))
+    for (values, block) in
+        values.as_chunks::<STRIP>().0.iter().zip(blocks.chunks_mut(dtype.block_bytes()))
     {
         // As integers, magnitudes keep their order, and NaN is the greatest.
         let magnitude = |value: &f32| value.abs().to_bits();
@@ -188,7 +190,7 @@ pub fn quantize(dtype: DType, values: &[f32], blocks: &mut [u8]) -> Result<()> {
 pub fn arbitrary(dtype: DType, count: usize, random: &mut super::Random) -> Vec<u8> {
     let mut bytes =
         Vec::from_iter((0..dtype.bytes(count)).map(|_| (random.uniform() * 256.0) as u8));
-    for block in bytes.chunks_mut(dtype.size()) {
+    for block in bytes.chunks_mut(dtype.block_bytes()) {
         for half in block[fields(dtype).0].chunks_mut(2) {
             half.copy_from_slice(&f16::from_f32(random.normal() / 512.0).to_le_bytes());
         }

@@ -130,18 +130,13 @@ impl DType {
         }
     }
 
-    /// The bytes of a block, which are those of one value unless the type is quantized.
-    pub const fn block_bytes(self) -> usize {
-        self.size()
-    }
-
     /// Whether it is a quantized type that floats can be cast to.
     pub(crate) const fn has_quantizer(self) -> bool {
         matches!(self, Self::Q8_0 | Self::Q4_0)
     }
 
-    /// The bytes of one value, or of one block of a quantized type.
-    pub(crate) const fn size(self) -> usize {
+    /// The bytes of a block, which are those of one value unless the type is quantized.
+    pub const fn block_bytes(self) -> usize {
         match self {
             Self::F32 | Self::I32 | Self::Bool => 4,
             Self::F16 | Self::BF16 => 2,
@@ -161,12 +156,12 @@ impl DType {
 
     /// The bytes of `count` values, which fill whole blocks.
     pub(crate) const fn bytes(self, count: usize) -> usize {
-        (count >> self.block_len().trailing_zeros()) * self.size()
+        (count >> self.block_len().trailing_zeros()) * self.block_bytes()
     }
 
     /// What the address of a tensor is a multiple of.
     pub(crate) const fn alignment(self) -> usize {
-        if self.is_quantized() { 2 } else { self.size() }
+        if self.is_quantized() { 2 } else { self.block_bytes() }
     }
 
     /// The type that arithmetic on this one is done in.
@@ -196,7 +191,7 @@ impl DType {
 
     /// The value whose bytes begin `bytes`. An f64 holds every value of every type exactly.
     pub(crate) fn decode(self, bytes: &[u8]) -> f64 {
-        let bytes = &bytes[..self.size()];
+        let bytes = &bytes[..self.block_bytes()];
         match self {
             Self::F32 => pod_read_unaligned::<f32>(bytes).into(),
             Self::I32 => pod_read_unaligned::<i32>(bytes).into(),
@@ -212,7 +207,7 @@ impl DType {
         let mut latest = None;
         move |index| {
             if !self.is_quantized() {
-                return self.decode(&bytes[index * self.size()..]);
+                return self.decode(&bytes[index * self.block_bytes()..]);
             }
             let strip = index / STRIP;
             latest.take_if(|(number, _)| *number != strip);
@@ -223,7 +218,7 @@ impl DType {
 
     /// All the values in `bytes`.
     pub(crate) fn values(self, bytes: &[u8]) -> impl ExactSizeIterator<Item = f64> {
-        (0..bytes.len() / self.size() * self.block_len()).map(self.reader(bytes))
+        (0..bytes.len() / self.block_bytes() * self.block_len()).map(self.reader(bytes))
     }
 }
 

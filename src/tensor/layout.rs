@@ -67,7 +67,7 @@ impl Layout {
     /// The bytes of one element, which is what strides and offsets count. For a quantized
     /// type, it is the bytes of [one block](DType::block_len) of elements.
     pub fn element_size(&self) -> usize {
-        self.dtype().size()
+        self.dtype().block_bytes()
     }
 
     /// How many elements after the first lies the one with this row-major `index`.

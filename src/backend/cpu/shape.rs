@@ -17,7 +17,7 @@ pub fn concat(cpu: Cpu, axis: graph::Axis, operation: &Operation) -> Box<dyn Ker
     let result = operation.result();
     let (axis, mut before) = (axis.index(result.shape().len()), 0);
     let parts = operation.operands().iter().map(|part| {
-        let offset = before * result.strides()[axis] * result.dtype().size();
+        let offset = before * result.strides()[axis] * result.dtype().block_bytes();
         before += part.shape()[axis];
         // An empty result has strides all the same.
         (offset.min(result.span()), transfer(part, result))

@@ -39,8 +39,8 @@ impl<'a> Operand<'a> {
     /// Copies the block that starts at value `index` to value `to` of a dense result.
     pub fn copy_block(&self, index: usize, out: &mut Output, to: usize) {
         let dtype = self.dtype();
-        let block = &self.bytes[dtype.bytes(self.layout.offset(index))..][..dtype.size()];
-        out.bytes[dtype.bytes(to)..][..dtype.size()].copy_from_slice(block);
+        let block = &self.bytes[dtype.bytes(self.layout.offset(index))..][..dtype.block_bytes()];
+        out.bytes[dtype.bytes(to)..][..dtype.block_bytes()].copy_from_slice(block);
     }
 
     /// The value of an index or a length, which is known to be in range.
@@ -96,7 +96,8 @@ impl<'a> Output<'a> {
     pub fn set(&mut self, index: usize, value: f64) -> Result<()> {
         interrupt::abandoned_by().map_or(Ok(()), |_| interrupt::check())?;
         let (dtype, single) = (self.dtype(), value as f32);
-        let to = &mut self.bytes[self.layout.offset(index) * dtype.size()..][..dtype.size()];
+        let to = &mut self.bytes[self.layout.offset(index) * dtype.block_bytes()..]
+            [..dtype.block_bytes()];
         match dtype {
             DType::F32 => to.copy_from_slice(&single.to_ne_bytes()),
             DType::F16 | DType::BF16 => {
@@ -126,7 +127,7 @@ impl<'a> Output<'a> {
     /// Fills a dense result of a quantized type.
     pub fn quantize(&mut self, value: impl Fn(usize) -> f64) -> Result<()> {
         let dtype = self.dtype();
-        self.bytes.chunks_mut(dtype.size()).enumerate().try_for_each(|(number, block)| {
+        self.bytes.chunks_mut(dtype.block_bytes()).enumerate().try_for_each(|(number, block)| {
             let values: [f32; STRIP] = std::array::from_fn(|i| value(number * STRIP + i) as f32);
             blocks::quantize(dtype, &values, block)
         })

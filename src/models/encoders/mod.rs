@@ -113,7 +113,7 @@ pub(crate) struct Encoder {
 }
 
 impl Family {
-    pub fn named(model_type: &str) -> Option<Self> {
+    pub fn named(model_type: &str) -> Option<&'static Self> {
         FAMILIES.into_iter().find(|family| family.model_type == model_type)
     }
 }

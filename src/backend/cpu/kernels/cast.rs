@@ -30,7 +30,7 @@ pub(super) fn convert(isa: Isa, types: [DType; 2], from: &[u8], to: &mut [u8]) -
         [F32, Bool] => map_one(isa, from, to, |x: f32| (i32::from(x != 0.0), false)),
         [source, target] => {
             let mut buffer = Buffer::new();
-            let middle = buffer.zeros(from.len() / source.size() * F32.size());
+            let middle = buffer.zeros(from.len() / source.block_bytes() * F32.block_bytes());
             convert(isa, [source, F32], from, middle)?;
             convert(isa, [F32, target], middle, to)
         }

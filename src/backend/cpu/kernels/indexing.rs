@@ -55,7 +55,8 @@ impl GetRows {
 
     /// [`run`](Self::run) for a dense table that only `fetch` can read.
     pub fn run_through(&self, cpu: Cpu, fetch: Fetch, indices: &[u32], out: &mut [u32]) {
-        let (len, types, size) = (self.row.walk.len, self.row.types, self.row.types[0].size());
+        let (len, types, size) =
+            (self.row.walk.len, self.row.types, self.row.types[0].block_bytes());
         for_each_stretch(cpu, out, len, |row, positions, out| {
             let first = indices[row] as usize * len + positions.start;
             if types[0] == types[1] {

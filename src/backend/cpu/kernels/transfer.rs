@@ -84,7 +84,7 @@ impl Transfer {
             let convert = |block| unsafe { self.convert(isa, from, to, block) };
             if self.types[0] == self.types[1] {
                 // SAFETY: the caller's promise.
-                unsafe { patch::copy(isa, self.types[0].size(), from, whole(to), patch) };
+                unsafe { patch::copy(isa, self.types[0].block_bytes(), from, whole(to), patch) };
             } else if patch.rows.strides[0] == 1 && patch.rows.len.min(patch.columns.len) >= 8 {
                 patch.tiles().try_for_each(convert)?;
             } else {
@@ -98,8 +98,8 @@ impl Transfer {
     /// Nothing else may touch the block's positions in `to`.
     unsafe fn convert(&self, isa: Isa, from: &[u8], to: &Disjoint<u8>, block: Patch<2>) -> Outcome {
         let (mut before, mut after) = (Buffer::new(), Buffer::new());
-        let from = before.gather(isa, (from, self.types[0].size()), &block, 0);
-        let (size, span) = (self.types[1].size(), block.span(1));
+        let from = before.gather(isa, (from, self.types[0].block_bytes()), &block, 0);
+        let (size, span) = (self.types[1].block_bytes(), block.span(1));
         if block.is_dense(1) {
             // SAFETY: the caller's promise, and the span has no gaps.
             let to = unsafe { to.part(span.start * size..span.end * size) };

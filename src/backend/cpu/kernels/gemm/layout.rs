@@ -100,7 +100,7 @@ impl PackedLayout {
     #[inline(always)]
     fn for_each_piece(&self, bytes: Range<usize>, copy: impl FnMut(usize, usize, usize)) {
         // With a length that is known here, the copy of one value is a move and not a call.
-        match self.matrix.dtype.size() {
+        match self.matrix.dtype.block_bytes() {
             2 => self.walk::<2>(bytes, copy),
             _ => self.walk::<4>(bytes, copy),
         }
@@ -149,14 +149,14 @@ impl PackedLayout {
 impl Packing for PackedLayout {
     fn size(&self) -> usize {
         let Matrix { dtype, rows, columns, .. } = self.matrix;
-        rows * columns.next_multiple_of(self.panel) * dtype.size()
+        rows * columns.next_multiple_of(self.panel) * dtype.block_bytes()
     }
 
     fn write(&self, packed: &mut [u8], offset: usize, data: &[u8]) {
         let end = offset + data.len();
         let whole = self.whole_panels(offset..end);
         let (from, to) = (&data[whole.start - offset..][..whole.len()], &mut packed[whole.start..]);
-        let done = match self.matrix.dtype.size() {
+        let done = match self.matrix.dtype.block_bytes() {
             2 => self.try_pack::<i16>(from, to),
             _ => self.try_pack::<f32>(from, to),
         };
@@ -173,7 +173,7 @@ impl Packing for PackedLayout {
         let whole = self.whole_panels(offset..end);
         let (from, to) = (&packed[whole.start..], &mut data[whole.start - offset..][..whole.len()]);
         let done = self.transposed
-            && match self.matrix.dtype.size() {
+            && match self.matrix.dtype.block_bytes() {
                 2 => self.try_unpack::<i16>(from, to),
                 _ => self.try_unpack::<f32>(from, to),
             };
@@ -188,7 +188,7 @@ impl Packing for PackedLayout {
     /// The fewest that hold whole panels.
     fn band(&self) -> usize {
         match self.transposed {
-            true => self.panel * self.matrix.rows * self.matrix.dtype.size(),
+            true => self.panel * self.matrix.rows * self.matrix.dtype.block_bytes(),
             false => self.matrix.span(),
         }
     }

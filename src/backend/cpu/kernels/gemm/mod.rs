@@ -192,7 +192,7 @@ impl Gemm {
         assert!(x + self.product.x.span() <= operands.x.len());
         if let Weights::Matrix(matrix) = self.product.weights {
             assert!(weights + matrix.span() <= operands.weights.len());
-            assert!(operands.weights.as_ptr().addr().is_multiple_of(matrix.dtype.size()));
+            assert!(operands.weights.as_ptr().addr().is_multiple_of(matrix.dtype.block_bytes()));
         }
         if operands.packed != Packed::No {
             let layout = self.packed_layout().expect("the weights are one dense matrix");

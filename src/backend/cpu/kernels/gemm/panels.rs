@@ -91,7 +91,7 @@ impl Gemm {
         [depth, columns]: [Range<usize>; 2],
         scratch: &mut [f32],
     ) -> Panels {
-        let (panel, size) = (self.panel, dtype.size());
+        let (panel, size) = (self.panel, dtype.block_bytes());
         let bytes = &slab.operands.weights[(columns.start * k + depth.start * panel) * size..];
         let mut panels = Panels::new(dtype, bytes, panel, panel * k);
         if !self.can_read(&panels, bytes, depth.len(), columns.len()) {
@@ -131,7 +131,7 @@ impl Gemm {
         [depth, columns]: [Range<usize>; 2],
         scratch: &mut [f32],
     ) -> Panels {
-        let (panel, size) = (self.panel, dtype.size());
+        let (panel, size) = (self.panel, dtype.block_bytes());
         let from =
             |row: usize, column: usize| &slab.operands.weights[(row * n + column * panel) * size..];
         if self.transposes(Packed::Transposed) && depth.len().is_multiple_of(gemv_transposed::STEP)
@@ -165,7 +165,7 @@ impl Gemm {
         [depth, columns]: [Range<usize>; 2],
         scratch: &mut [f32],
     ) -> Panels {
-        let (all, size) = (slab.operands.weights, matrix.dtype.size());
+        let (all, size) = (slab.operands.weights, matrix.dtype.block_bytes());
         let bytes = &all[matrix.offset(depth.start, columns.start) * size..];
         let panels = Panels::new(matrix.dtype, bytes, matrix.strides[0], self.panel);
         if self.transposes(Packed::No) && depth.len() >= gemv_transposed::STEP {
@@ -197,7 +197,7 @@ impl Gemm {
     #[inline(always)]
     fn can_read(&self, panels: &Panels, bytes: &[u8], depth: usize, columns: usize) -> bool {
         let widens = self.product.x.rows <= WIDENING_ROWS && columns >= self.panel;
-        let end = ((depth - 1) * panels.row_stride + self.panel) * panels.dtype.size();
+        let end = ((depth - 1) * panels.row_stride + self.panel) * panels.dtype.block_bytes();
         (panels.dtype == DType::F32 || widens) && end <= bytes.len()
     }
 }

@@ -39,7 +39,7 @@ impl Matrix {
     pub(super) fn span(&self) -> usize {
         match (self.rows, self.columns) {
             (0, _) | (_, 0) => 0,
-            (rows, columns) => (self.offset(rows - 1, columns - 1) + 1) * self.dtype.size(),
+            (rows, columns) => (self.offset(rows - 1, columns - 1) + 1) * self.dtype.block_bytes(),
         }
     }
 }
@@ -156,6 +156,6 @@ impl Product {
             Weights::Matrix(matrix) => matrix.dtype,
             Weights::Windows(_) => DType::F32,
         };
-        [offsets[0] * self.x.dtype.size(), weight.bytes(offsets[1])]
+        [offsets[0] * self.x.dtype.block_bytes(), weight.bytes(offsets[1])]
     }
 }

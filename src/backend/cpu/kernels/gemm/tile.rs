@@ -35,7 +35,7 @@ pub const fn panels_for(rows: usize, traits: Traits) -> usize {
 /// sums, and there a wide enough panel does best alone, as one stream that can be prefetched.
 pub fn panels_for_product(product: &Product, traits: Traits) -> usize {
     const MANY_BYTES: usize = 128 << 10;
-    let is_large_and_narrow = |w: Matrix| w.dtype.size() == 2 && w.span() >= MANY_BYTES;
+    let is_large_and_narrow = |w: Matrix| w.dtype.block_bytes() == 2 && w.span() >= MANY_BYTES;
     let streams = product.x.rows == 1 && product.only_matrix().is_some_and(is_large_and_narrow);
     if streams && traits.lanes >= 8 { 1 } else { panels_for(product.x.rows, traits) }
 }

@@ -59,7 +59,7 @@ fn dequantize(isa: Isa, dtype: DType, blocks: &[u8], out: &mut [f32]) {
 pub fn quantize(cpu: Cpu, dtype: DType, values: &[f32], out: &mut [u8]) -> Result<()> {
     let (width, failure) = (elementwise::width(cpu, values.len()), OnceBox::new());
     cpu.for_each_part(width, out, dtype.bytes(CHUNK), |offset, out| {
-        let values = &values[offset / dtype.size() * STRIP..];
+        let values = &values[offset / dtype.block_bytes() * STRIP..];
         with_simd!(cpu.isa, simd => simd.enter(#[inline(always)] || {
             if let Err(error) = blocks::quantize(dtype, values, out) {
                 failure.get_or_init(|| Box::new(error));

@@ -61,7 +61,8 @@ impl Expanding {
                 let (rows, columns) = (self.block_rows.min(m - row), self.band.min(n - column));
                 let [x_start, start] = self.product.offsets(batch);
                 let x = &cast_slice(&x[x_start..])[row * k..][..rows * k];
-                let first = start / weights.dtype.size() * weights.dtype.block_len() + column;
+                let first =
+                    start / weights.dtype.block_bytes() * weights.dtype.block_len() + column;
 
                 sums.fill(0.0);
                 for top in (0..k).step_by(DEPTH) {

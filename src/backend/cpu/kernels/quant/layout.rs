@@ -55,7 +55,7 @@ impl Interleaved {
     /// Stores four `rows` from the `first`, transposing their words a square at a time.
     #[inline(always)]
     fn write_four(&self, dtype: DType, packed: &mut [u8], first: usize, rows: &[u8]) {
-        let (Self { row_bytes, width, .. }, size) = (*self, dtype.size());
+        let (Self { row_bytes, width, .. }, size) = (*self, dtype.block_bytes());
         let (lane, (halves, words)) = (first & (width - 1), fields(dtype));
         let panel = &mut packed[(first - lane) * row_bytes..][..width * row_bytes];
         for (index, to) in panel.chunks_exact_mut(size * width).enumerate() {
@@ -100,7 +100,7 @@ impl Interleaved {
         mut bytes: Range<usize>,
         mut copy: impl FnMut(usize, usize, usize),
     ) {
-        let (Self { row_bytes, width, .. }, size) = (*self, dtype.size());
+        let (Self { row_bytes, width, .. }, size) = (*self, dtype.block_bytes());
         let (halves, words) = fields(dtype);
         while !bytes.is_empty() {
             let (row, skew) = (bytes.start / row_bytes, bytes.start % row_bytes % size);

@@ -37,7 +37,7 @@ fn every_engine_multiplies_the_most_extreme_quants_exactly() {
     for dtype in QUANTIZED {
         let mut weights = blocks::arbitrary(dtype, n * k, random);
         for (row, byte) in weights.chunks_mut(dtype.bytes(k)).zip([0xff, 0x80, 0x7f, 0]) {
-            for block in row.chunks_mut(dtype.size()) {
+            for block in row.chunks_mut(dtype.block_bytes()) {
                 block[blocks::fields(dtype).1].fill(byte);
             }
         }

@@ -34,7 +34,7 @@ pub(super) fn multiply<D: Dot>(
     mut x: &[Rounded],
     sums: &mut [Sums<D>],
 ) {
-    let (size, strips) = (dtype.size() * Block::<D>::WIDTH, dtype.block_len() / STRIP);
+    let (size, strips) = (dtype.block_bytes() * Block::<D>::WIDTH, dtype.block_len() / STRIP);
     let coding = Coding::of::<D>(dtype);
     sums.fill([dot.simd().f32().zero(); PANEL_VECTORS]);
     for bytes in panel.chunks_exact(size) {

@@ -145,11 +145,12 @@ impl<'a, D: Dot> Block<'a, D> {
         match dtype {
             Q8_0 if D::SIGNED => self.word(2 + at),
             Q8_0 => ops.xor(self.word(2 + at), ops.splat(0x8080_8080_u32 as i32)),
-            Q4_0 | Q4_1 => self.field(dtype.size() - 16 + at % 16, at / 16 * 4, 0x0f0f_0f0f),
+            Q4_0 | Q4_1 => self.field(dtype.block_bytes() - 16 + at % 16, at / 16 * 4, 0x0f0f_0f0f),
             Q5_0 | Q5_1 => {
-                let low = self.field(dtype.size() - 16 + at % 16, at / 16 * 4, 0x0f0f_0f0f);
+                let low = self.field(dtype.block_bytes() - 16 + at % 16, at / 16 * 4, 0x0f0f_0f0f);
                 // The product has a copy of the four bits for each byte, each a place lower.
-                let copies = ops.mul(self.field(dtype.size() - 20, at, 15), ops.splat(0x0204_0810));
+                let copies =
+                    ops.mul(self.field(dtype.block_bytes() - 20, at, 15), ops.splat(0x0204_0810));
                 ops.or(low, ops.and(copies, ops.splat(0x1010_1010)))
             }
             IQ4_NL | IQ4_XS => {

@@ -38,7 +38,10 @@ fn encode(dtype: DType, values: &[u32]) -> Vec<u16> {
         F16 => [f16::from_f32(value as f32).to_bits(), 0],
         _ => [bf16::from_f32(value as f32).to_bits(), 0],
     };
-    values.iter().flat_map(|value| halves(value).into_iter().take(dtype.size() / 2)).collect()
+    values
+        .iter()
+        .flat_map(|value| halves(value).into_iter().take(dtype.block_bytes() / 2))
+        .collect()
 }
 
 /// [`encode`], in memory that is aligned for any type.
@@ -46,7 +49,10 @@ struct Values(Vec<u32>, usize);
 
 impl Values {
     fn new(dtype: DType, values: &[u32]) -> Self {
-        Self(bytemuck::pod_collect_to_vec(&encode(dtype, values)), values.len() * dtype.size())
+        Self(
+            bytemuck::pod_collect_to_vec(&encode(dtype, values)),
+            values.len() * dtype.block_bytes(),
+        )
     }
 
     fn bytes(&mut self) -> &mut [u8] {

@@ -84,7 +84,7 @@ impl Depthwise {
 
     /// How far each tap of `filter` lies from its first in the padded plane, and its weight.
     fn taps(&self, weights: &[u8], filter: usize) -> ArrayVec<(usize, f32), MAX_TAPS> {
-        let (Windows { down, across, .. }, size) = (self.windows, self.dtype.size());
+        let (Windows { down, across, .. }, size) = (self.windows, self.dtype.block_bytes());
         let own = weights[filter * down.kernel * across.kernel * size..].chunks(size);
         let rows = (0..down.kernel).map(|row| row * down.dilation * self.padded[1]);
         let shifts =

@@ -44,7 +44,7 @@ impl Guarded {
 
     pub fn random(dtype: DType, len: usize, random: &mut Random) -> Self {
         let mut guarded = Self::blank(len);
-        for bytes in guarded.bytes_mut().chunks_mut(dtype.size()) {
+        for bytes in guarded.bytes_mut().chunks_mut(dtype.block_bytes()) {
             let value = random.uniform() - 0.5;
             match dtype {
                 DType::F16 => bytes.copy_from_slice(&f16::from_f32(value).to_ne_bytes()),
@@ -102,8 +102,11 @@ impl Case {
         let random = &mut Random::new((x.rows * 31 + x.columns * 17 + w.columns) as u64);
         let last = starts.last().copied().unwrap_or_default();
         let [values, weights] = [(x, last[0]), (w, last[1])].map(|(matrix, last)| {
-            let len =
-                if matrix.span() == 0 { 0 } else { last * matrix.dtype.size() + matrix.span() };
+            let len = if matrix.span() == 0 {
+                0
+            } else {
+                last * matrix.dtype.block_bytes() + matrix.span()
+            };
             Guarded::random(matrix.dtype, len, random)
         });
         let [bias, residual] = [1, starts.len() * x.rows]

@@ -225,11 +225,11 @@ proptest! {
     ) {
         for cpu in Cpu::variants() {
             let layout = PackedLayout::new(cpu, stored(dtype, k, n, transposed)).unwrap();
-            let (mut plain, mut noise) = (vec![0u8; dtype.size() * k * n], Random::new(1));
+            let (mut plain, mut noise) = (vec![0u8; dtype.block_bytes() * k * n], Random::new(1));
             let mut packed = Guarded::new(&vec![0; layout.size()]);
 
             for &(a, b, skew, whole_values) in &edits {
-                let grid = if whole_values { dtype.size() } else { 1 };
+                let grid = if whole_values { dtype.block_bytes() } else { 1 };
                 let position = |share| (share * plain.len() as f64) as usize / grid * grid;
                 let [start, end] = [a.min(b), a.max(b)].map(|at| position(at).min(plain.len()));
                 // A skew leaves the source unaligned, as the middle of a string can be.
