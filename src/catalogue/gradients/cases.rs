@@ -38,7 +38,7 @@ fn positive(shape: &[usize]) -> Operand {
 }
 
 fn elementwise(c: &mut Cases) {
-    for &op in Unary::ALL.iter().filter(|op| !op.name().ends_with("slope")) {
+    for &op in Unary::ALL.iter().filter(|op| !op.is_derivative()) {
         let x = match op {
             Unary::Log | Unary::Log2 | Unary::Log10 | Unary::Log1p => positive(&[N, 7]),
             Unary::Sqrt | Unary::Rsqrt => positive(&[N, 7]),

@@ -153,7 +153,7 @@ fn every_op_with_a_gradient_has_a_case() {
     let cases = Cases::of(cases::cases);
     let ops = cases.iter().flat_map(|case| Trial::new(case).ops(Arc::new(Reference)).unwrap());
     let names: Vec<_> = ops.map(|op| op.name()).collect();
-    let unary = Unary::ALL.iter().map(|op| op.name()).filter(|name| !name.ends_with("slope"));
+    let unary = Unary::ALL.iter().filter(|op| !op.is_derivative()).map(|op| op.name());
     let others = "add sub mul div pow maximum minimum where matmul sum mean max softmax log_softmax \
                   causal_mask layer_norm rms_norm rope attention get_rows take_along index_add \
                   concat cast im2col conv1d conv2d cross_entropy dropout sum_squares";

@@ -124,13 +124,13 @@ mod tests {
             Self { throttle, now: Duration::from_millis(5) }
         }
 
-        /// The threads of each run in two seconds, in which every 50th is held up.
+        /// The threads of each run in two seconds, in which every 47th is held up.
         fn runs(&mut self, microseconds: impl Fn(usize) -> u64) -> Vec<usize> {
             let (end, mut all) = (self.now + Duration::from_secs(2), Vec::new());
             while self.now < end {
                 let trial = self.throttle.trial_at(self.now);
                 let threads = self.throttle.threads(trial);
-                let delay = if all.len() % 50 == 0 { 3000 } else { 0 };
+                let delay = if all.len() % 47 == 0 { 3000 } else { 0 };
                 let time = Duration::from_micros(microseconds(threads) + delay);
                 self.throttle.note(trial, time.as_secs_f32());
                 self.now += time;
