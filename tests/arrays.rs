@@ -29,7 +29,11 @@ fn numbers_of_other_types_are_converted_or_refused() -> tannin::Result<()> {
     assert_refused(half, ErrorKind::DType, &["place 1", "65535", "float16"]);
     assert_refused(Array::from_numbers(DType::I32, &[1], [0.5]), ErrorKind::DType, &["0.5"]);
     assert_refused(Array::from_numbers(DType::F32, &[3], [1i8]), ErrorKind::Shape, &["3", "1"]);
-    assert_refused(Array::from_numbers(DType::Q8_0, &[32], [1i8; 32]), ErrorKind::DType, &["convert that"]);
+    assert_refused(
+        Array::from_numbers(DType::Q8_0, &[32], [1i8; 32]),
+        ErrorKind::DType,
+        &["convert that"],
+    );
     Ok(())
 }
 
