@@ -10,7 +10,7 @@ class GemspecTest < TanninTest
         FileUtils.mkdir_p(File.dirname("#{folder}/#{file}"))
         FileUtils.cp("#{ROOT}/#{file}", "#{folder}/#{file}")
       end
-      command = %w[cargo metadata --no-deps --offline --format-version 1]
+      command = %w[cargo fetch --locked --target host-tuple]
       output, status = Open3.capture2e(*command, chdir: folder)
       assert_predicate status, :success?, output
     end
