@@ -9,7 +9,8 @@ export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}/$sanitizer
 export RUSTC_BOOTSTRAP=1 RUSTFLAGS="-Zsanitizer=$sanitizer -Clinker=cc" CUDA_VISIBLE_DEVICES=
 # Some tests ask for more memory than there is.
 export ASAN_OPTIONS=allocator_may_return_null=1
-export TSAN_OPTIONS=allocator_may_return_null=1:die_after_fork=0:halt_on_error=1
+# A forked child cannot join its parent's threads.
+export TSAN_OPTIONS=allocator_may_return_null=1:die_after_fork=0:halt_on_error=1:report_thread_leaks=0
 flags=(--locked --target "$host")
 # A standard library that is not instrumented makes correct code look like races.
 [ "$sanitizer" != thread ] || flags+=(-Zbuild-std)

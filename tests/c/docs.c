@@ -5,7 +5,7 @@
 #include "values.h"
 
 /* What a block prints goes here, as does a check that fails. */
-static char printed[1024];
+static char printed[16384];
 #define printf(...) sprintf(printed + strlen(printed), __VA_ARGS__)
 #define puts(text) printf("%s\n", text)
 
