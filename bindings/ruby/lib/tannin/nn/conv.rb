@@ -13,9 +13,8 @@ module Tannin
       def initialize(in_channels, out_channels, kernel_size, stride: 1, padding: 0, dilation: 1,
                      groups: 1, bias: true, **others)
         super()
-        Setup.refuse(self, others, padding_mode: :zeros)
-        Setup.sizes(in_channels:, out_channels:, kernel_size:, stride:, dilation:, groups:)
-        Setup.check_multiple("groups", groups, in_channels:, out_channels:)
+        Setup.convolution(self, others, in_channels:, out_channels:, groups:,
+                                        kernel_size:, stride:, dilation:)
         padding = Setup.padding(padding, stride)
         @settings = { stride:, padding:, dilation:, groups: }.freeze
         shape = [out_channels, in_channels / groups, kernel_size]
@@ -38,9 +37,7 @@ module Tannin
       def initialize(in_channels, out_channels, kernel_size, stride: 1, padding: 0, dilation: 1,
                      groups: 1, bias: true, **others)
         super()
-        Setup.refuse(self, others, padding_mode: :zeros)
-        Setup.sizes(in_channels:, out_channels:, groups:)
-        Setup.check_multiple("groups", groups, in_channels:, out_channels:)
+        Setup.convolution(self, others, in_channels:, out_channels:, groups:)
         shape = [out_channels, in_channels / groups, *Setup.kernel(kernel_size)]
         @weight, @bias = Setup.weight_and_bias(shape, bias)
         padding = Setup.padding(padding, stride)
@@ -64,9 +61,7 @@ module Tannin
       def initialize(in_channels, out_channels, kernel_size, stride: 1, padding: 0,
                      output_padding: 0, groups: 1, bias: true, dilation: 1, **others)
         super()
-        Setup.refuse(self, others, padding_mode: :zeros)
-        Setup.sizes(in_channels:, out_channels:, groups:)
-        Setup.check_multiple("groups", groups, in_channels:, out_channels:)
+        Setup.convolution(self, others, in_channels:, out_channels:, groups:)
         shape = [in_channels, out_channels / groups, *Setup.kernel(kernel_size)]
         @weight, @bias = Setup.weight_and_bias(shape, bias, out_channels)
         @settings = { stride:, padding:, output_padding:, groups:, dilation: }.freeze

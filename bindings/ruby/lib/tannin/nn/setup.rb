@@ -46,6 +46,13 @@ module Tannin
           Setting.boolean("affine", affine) ? [full(size, 1), full(size, 0)] : [nil, nil]
         end
 
+        # Checks what all convolutions take, and any +more+ sizes.
+        def convolution(layer, others, in_channels:, out_channels:, groups:, **more)
+          refuse(layer, others, padding_mode: :zeros)
+          sizes(in_channels:, out_channels:, **more, groups:)
+          check_multiple("groups", groups, in_channels:, out_channels:)
+        end
+
         # The rows and the columns of a kernel, which may be given as one number.
         def kernel(size) = ((size in [_, _]) ? size : [size, size]).each { sizes(kernel_size: _1) }
 
