@@ -30,7 +30,7 @@ impl Loaded {
         self.all.push((name.into(), array));
     }
 
-    /// Reindices a weight with what `change` makes of it.
+    /// Replaces a weight with what `change` makes of it.
     pub fn change(
         &mut self,
         name: &str,
