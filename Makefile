@@ -1,7 +1,7 @@
 PREFIX ?= /usr/local
 # 1 adds Metal and Vulkan to the C library and to the gem, and 0 leaves them out.
 WGPU ?= $(if $(filter Darwin,$(shell uname)),1,0)
-FEATURES ?= default$(if $(filter 1,$(WGPU)), wgpu)
+FEATURES ?= cuda models toy$(if $(filter 1,$(WGPU)), wgpu)
 RUBY ?= ruby
 PYTHON ?= python3
 FUZZ_SECONDS ?= 60

@@ -148,6 +148,23 @@ def prompt(files: Sequence[File], rounds: int) -> list[Target]:
     return targets
 
 
+def bfloat16(_: Sequence[File], rounds: int) -> list[Target]:
+    columns = "Work", "Tannin", "With TANNIN_CPU_BF16", "llama.cpp", "Speed-up, without and with"
+    table("SmolLM2 in bf16, tokens a second", *columns)
+    for file in present([File("bf16")]):
+        for job, work, tokens in ("decoding", "Decoding", 1), ("prompt", "A prompt", PROMPT):
+            with ExitStack() as stack:
+                exact, logits = tannin(stack, job, file)
+                command = ["env", "TANNIN_CPU_BF16=1", *JOBS, job, file.path]
+                rounding, rounded = stack.enter_context(started(command, PROMPT, TOKENS))
+                assert np.corrcoef(logits, rounded)[0, 1] > 0.999, "rounding has changed the logits"
+                rival = fastest(llama_cpp(stack, job, file, logits), 3)[1]
+                *ours, theirs = race([exact, rounding, rival], -(-rounds // 3))
+            speeds = (f"{tokens / median(t):,.0f}" for t in (*ours, theirs))
+            row(work, *speeds, ", ".join(f"{ratio(theirs, own):.2f}x" for own in ours))
+    return []
+
+
 def peak(status: str) -> float:
     """In MB, from Linux's account of a process. It counts the pages of mapped files too."""
     return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
@@ -258,8 +275,9 @@ def flat_memory(_: Sequence[File], _rounds: int) -> list[Target]:
 
 SMALL, WIDE = File("q8_0"), File("wide_q8_0")
 FILES = [WIDE, File("wide_q4_k_m"), SMALL, *map(File, ("q4_0", "q4_k_m", "f16", "f32"))]
-PARTS = decoding, prompt, peak_memory, long_context, sampling, second_turn, batching, flat_memory
-SUITE = Models("models", PARTS, "files", FILES, File)
+PARTS = decoding, prompt, bfloat16, peak_memory, long_context
+SERVING = sampling, second_turn, batching, flat_memory
+SUITE = Models("models", PARTS + SERVING, "files", FILES, File)
 
 if __name__ == "__main__":
     sys.exit(main(__doc__, SUITE))

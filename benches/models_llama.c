@@ -61,7 +61,7 @@ static int quantize(char **argv) {
     } types[] = {{"q8_0", LLAMA_FTYPE_MOSTLY_Q8_0},     {"q4_0", LLAMA_FTYPE_MOSTLY_Q4_0},
                  {"q4_k_m", LLAMA_FTYPE_MOSTLY_Q4_K_M}, {"q3_k", LLAMA_FTYPE_MOSTLY_Q3_K_M},
                  {"q2_k", LLAMA_FTYPE_MOSTLY_Q2_K},     {"iq4_nl", LLAMA_FTYPE_MOSTLY_IQ4_NL},
-                 {"iq4_xs", LLAMA_FTYPE_MOSTLY_IQ4_XS}};
+                 {"iq4_xs", LLAMA_FTYPE_MOSTLY_IQ4_XS}, {"bf16", LLAMA_FTYPE_MOSTLY_BF16}};
     llama_model_quantize_params params = llama_model_quantize_default_params();
     params.pure = given(argv, "pure");
     for (size_t at = 0; at < sizeof types / sizeof *types; at++) {

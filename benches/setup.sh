@@ -65,6 +65,11 @@ if [ ! -e "$gguf/done" ]; then
 fi
 ln -sfn "$gguf" "$cache/smollm2"
 
+if [ ! -e "$gguf/bf16-done" ]; then
+  "$cache/models_llama" quantize "$gguf/f32.gguf" "$gguf/bf16.gguf" bf16
+  touch "$gguf/bf16-done"
+fi
+
 if [ ! -e "$gguf/wide-done" ]; then
   echo "Making and quantizing the wide model"
   "$cache/venv/bin/python" "$here/models_wide.py" "$gguf/f16.gguf" "$gguf/wide_f16.gguf" 2048 8

@@ -8,7 +8,9 @@ export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}/cross
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
 export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=cc
 
-RUSTFLAGS=-Dwarnings cargo check --locked --features wgpu --target aarch64-apple-darwin
+for features in default wgpu; do
+  RUSTFLAGS=-Dwarnings cargo check --locked --features $features --target aarch64-apple-darwin
+done
 
 # emulate TARGET QEMU FILTER
 emulate() {

@@ -31,6 +31,8 @@ compile_error!("Tannin needs a 64-bit Unix system, such as Linux or macOS");
 // The catalogue runs a back end that is written as a user would write it.
 #[cfg(test)]
 extern crate self as tannin;
+#[cfg(all(wgpu, not(feature = "wgpu")))]
+extern crate tannin_metal as wgpu;
 
 mod autograd;
 pub mod backend;
@@ -77,8 +79,8 @@ pub use {
     formats::NumberFormat, formats::NumberKind, formats::replace_file, process::Caller,
     process::Reservation, process::has_room_for, process::has_room_for_thread,
     process::interrupt::without_waiting, process::thread_has_arena, process::without_forks,
-    process::without_signals, session::EagerOp, session::Gives, session::OP_TABLE,
-    session::Setting, session::TableOp, session::plans_to_keep,
+    process::without_signals, session::Cache, session::EagerOp, session::Gives, session::OP_TABLE,
+    session::Setting, session::TableOp,
 };
 
 /// Runs the examples of the manual.

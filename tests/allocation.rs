@@ -73,7 +73,9 @@ fn a_replay_allocates_nothing_from_the_first_compute_on() {
             // Packed and plain weights, fused and lone ops, pins and temporaries, and two plans.
             let pre = s.linear(h, w1)?;
             let hidden = s.add(pre, column).and_then(|x| s.gelu(x))?;
-            let out = s.matmul(hidden, w2).and_then(|x| s.add(x, h))?;
+            let constant = s.bind(&random(&[d_model, d_model], 1).constant()?, false)?;
+            let out = s.matmul(hidden, w2).and_then(|x| s.linear(x, constant))?;
+            let out = s.add(out, h)?;
             let doubled = s.add(w2, w2)?;
             s.set_output(pre)?;
             let other = s.plan(&[doubled])?;

@@ -81,17 +81,17 @@ impl Program for Gemvs {
             let stages = Vec::from_iter(step.stages().iter().map(|stage| *stage.op()));
             assert_eq!(stages, [Op::Unary(Unary::Relu)]);
             let preference = |operand| self.preference(index, operand);
-            bindings.with_step(step, preference, |memory| {
-                let weights = &mut memory.scratch[..self.weight_bytes(index)];
-                assert_eq!(memory.reads[1].len(), 2 * weights.len());
-                memory.packings[1].expect("it is packed").read(memory.reads[1], 0, weights);
-                let x: &[f32] = cast_slice(memory.reads[0]);
-                let out = memory.results[1].take().expect("the last result is stored");
-                let rows = cast_slice::<u8, f32>(weights).chunks(x.len());
-                for (y, row) in cast_slice_mut::<u8, f32>(out).iter_mut().zip(rows) {
-                    *y = row.iter().zip(x).map(|(w, x)| w * x).sum::<f32>().max(0.0);
-                }
-            })
+            let memory = bindings.step_memory(step, preference)?;
+            let weights = &mut memory.scratch[..self.weight_bytes(index)];
+            assert_eq!(memory.reads[1].len(), 2 * weights.len());
+            memory.packings[1].expect("it is packed").read(memory.reads[1], 0, weights);
+            let x: &[f32] = cast_slice(memory.reads[0]);
+            let out = memory.results[1].take().expect("the last result is stored");
+            let rows = cast_slice::<u8, f32>(weights).chunks(x.len());
+            for (y, row) in cast_slice_mut::<u8, f32>(out).iter_mut().zip(rows) {
+                *y = row.iter().zip(x).map(|(w, x)| w * x).sum::<f32>().max(0.0);
+            }
+            Ok(())
         })
     }
 }

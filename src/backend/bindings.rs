@@ -3,22 +3,29 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::memory::{Array, BufferType, Memory};
+use super::memory::{Array, BufferType, Constant, Memory};
+use super::step_memory::Spans;
 use crate::error::{Result, error};
 use crate::plan::{Extent, Space, Tables, ValueId};
 
 pub type Slots = [Option<Arc<dyn Memory>>];
 
-/// Where a leaf or a pinned value is: which of the session's slots, and at which byte.
-#[derive(Clone, Copy)]
-pub struct Address {
-    pub slot: usize,
-    pub offset: usize,
+/// Where a leaf or a pinned value is.
+#[derive(Clone)]
+pub enum Address {
+    /// In one of the session's slots, from this byte.
+    Slot {
+        slot: usize,
+        offset: usize,
+    },
+    Constant(Constant),
 }
 
 #[derive(Clone, Copy)]
 pub enum Slot {
     Session(usize),
+    /// The memory of this value, which is a constant.
+    Constant(ValueId),
     Arena(Space),
     Scratch,
 }
@@ -51,9 +58,25 @@ pub struct Bindings<'a> {
     pub(crate) arenas: &'a mut Arenas,
     /// The result of the step at hand, so that an error can name it.
     pub(crate) busy_with: Option<ValueId>,
+    pub(super) spans: Spans,
 }
 
-impl Bindings<'_> {
+impl<'a> Bindings<'a> {
+    #[inline(always)]
+    pub(crate) fn new(
+        tables: &'a Tables,
+        addresses: &'a [Address],
+        slots: &'a mut Slots,
+        arenas: &'a mut Arenas,
+    ) -> Self {
+        Self { tables, addresses, slots, arenas, busy_with: None, spans: Spans::default() }
+    }
+
+    /// The entry of the graph key whose step has failed, if it was a step that did.
+    pub(crate) fn culprit(&self) -> Option<ValueId> {
+        self.busy_with.map(|value| self.tables.values[value].origin)
+    }
+
     /// The memory that holds `value`, and the byte at which its first element lies.
     pub fn memory(&self, value: ValueId) -> Result<(&dyn Memory, usize)> {
         let (slot, range) = self.locate(value)?;
@@ -116,10 +139,12 @@ impl Bindings<'_> {
     #[inline(always)]
     pub(crate) fn resolve(&self, extent: &Extent) -> Result<(Slot, Range<usize>)> {
         match extent {
-            Extent::Stored(base, range) => {
-                let Address { slot, offset } = self.addresses[*base];
-                Ok((Slot::Session(slot), offset + range.start..offset + range.end))
-            }
+            Extent::Stored(base, range) => Ok(match self.addresses[*base] {
+                Address::Slot { slot, offset } => {
+                    (Slot::Session(slot), offset + range.start..offset + range.end)
+                }
+                Address::Constant(_) => (Slot::Constant(*base), range.clone()),
+            }),
             Extent::Arena(space, range) => Ok((Slot::Arena(*space), range.clone())),
             Extent::Constant(..) | Extent::None => Err(unbound()),
         }
@@ -128,16 +153,25 @@ impl Bindings<'_> {
     pub(crate) fn slot(&self, slot: Slot) -> Result<&(dyn Memory + 'static)> {
         let memory = match slot {
             Slot::Session(index) => &self.slots[index],
+            Slot::Constant(value) => return Ok(self.constant(value)?.memory()),
             Slot::Arena(space) => &self.arenas[space as usize],
             Slot::Scratch => &self.arenas[SCRATCH],
         };
         memory.as_deref().ok_or_else(unbound)
     }
 
+    pub(super) fn constant(&self, value: ValueId) -> Result<&'a Constant> {
+        match &self.addresses[value] {
+            Address::Constant(constant) => Ok(constant),
+            Address::Slot { .. } => Err(unbound()),
+        }
+    }
+
     /// It fails for memory that an array, or another session, is reading.
     pub(crate) fn slot_mut(&mut self, slot: Slot) -> Result<&mut (dyn Memory + 'static)> {
         let memory = match slot {
             Slot::Session(index) => &mut self.slots[index],
+            Slot::Constant(_) => return Err(unbound()),
             Slot::Arena(space) => &mut self.arenas[space as usize],
             Slot::Scratch => &mut self.arenas[SCRATCH],
         };

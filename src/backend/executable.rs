@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::bindings::{Arenas, Bindings, grow};
 use super::cpu::Cpu;
-use super::memory::{BufferType, HostMemory, Packing, Preference};
+use super::memory::{BufferType, Packing, Preference};
 use super::{Backend, Program};
 use crate::error::{Result, catch_panic};
 use crate::fallible;
@@ -33,16 +33,16 @@ struct Part {
     work: Work,
     /// Whether its first step is [committed](Step::committed).
     committed: bool,
-    /// Whether it may run before the part before it has finished.
-    overlaps: bool,
 }
 
 enum Work {
-    Program(Box<dyn Program>),
+    OnHost(Box<dyn Program>),
+    OnDevice(Box<dyn Program>),
     Transfer { from: ValueId, to: ValueId },
 }
 
 /// A leaf, and the form that suits all the steps that read it.
+#[derive(Clone)]
 pub struct Prepack {
     pub value: ValueId,
     pub packing: Arc<dyn Packing>,
@@ -86,10 +86,7 @@ impl Executable {
         for steps in tables.steps.chunk_by(|a, b| grain == Grain::Whole && together(a, b)) {
             let own = plan.part(first..first + steps.len());
             first += steps.len();
-            // The CPU's steps touch no memory of a device, so they need not wait for one.
-            let overlaps =
-                !target.on_host && grain == Grain::Whole && steps[0].runner == Runner::Cpu;
-            let part = |work| Part { work, committed: steps[0].committed, overlaps };
+            let part = |work| Part { work, committed: steps[0].committed };
             let program = match steps[0].runner {
                 Runner::Backend => backend.compile(own)?,
                 Runner::Cpu => Cpu::from_environment()?.compile(own)?,
@@ -102,7 +99,9 @@ impl Executable {
             for (index, step) in steps.iter().enumerate() {
                 needs.add(tables, step, &*program, index);
             }
-            fallible::push(&mut parts, part(Work::Program(program)))?;
+            let on_host = target.on_host || steps[0].runner == Runner::Cpu;
+            let work = if on_host { Work::OnHost(program) } else { Work::OnDevice(program) };
+            fallible::push(&mut parts, part(work))?;
         }
 
         let (mutated, known_indices) = effects(&plan)?;
@@ -110,8 +109,8 @@ impl Executable {
         Ok(Self { plan, parts, scratch_bytes, prepacks, mutated, known_indices })
     }
 
-    pub fn parts(&self) -> usize {
-        self.parts.len()
+    pub fn parts(&self) -> Range<usize> {
+        0..self.parts.len()
     }
 
     /// Makes room for the temporaries and the scratch, on a back end that computes in `device`.
@@ -121,40 +120,47 @@ impl Executable {
         arenas.iter_mut().zip(needs).try_for_each(|(arena, (bytes, of))| grow(arena, bytes, of))
     }
 
-    pub fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
-        let mut parts = self.parts.iter_mut().peekable();
+    /// Runs some of its [`parts`](Self::parts).
+    pub fn run(&mut self, parts: Range<usize>, bindings: &mut Bindings) -> Result<()> {
+        let mut parts = self.parts[parts].iter_mut().peekable();
         while let Some(part) = parts.next() {
-            let is_program = matches!(part.work, Work::Program(_));
-            part.run(bindings, parts.next_if(|next| is_program && next.overlaps))?;
+            begin(part.committed, bindings)?;
+            match &mut part.work {
+                Work::Transfer { from, to } => bindings.transfer(*from, *to)?,
+                Work::OnHost(program) => program.run(bindings)?,
+                Work::OnDevice(program) => {
+                    // The CPU's steps touch no memory of a device, so they need not wait for one.
+                    let next = parts.next_if(|next| matches!(next.work, Work::OnHost(_)));
+                    submit(&mut **program, next, bindings)?;
+                }
+            }
         }
         Ok(())
     }
-
-    pub fn run_part(&mut self, part: usize, bindings: &mut Bindings) -> Result<()> {
-        self.parts[part].run(bindings, None)
-    }
 }
 
-impl Part {
-    /// Runs this part, and `meanwhile` the next.
-    fn run(&mut self, bindings: &mut Bindings, meanwhile: Option<&mut Self>) -> Result<()> {
-        bindings.busy_with = None;
-        if !self.committed {
-            interrupt::check()?;
+fn begin(committed: bool, bindings: &mut Bindings) -> Result<()> {
+    bindings.busy_with = None;
+    if committed { Ok(()) } else { interrupt::check() }
+}
+
+/// Runs a device's `program`, and meanwhile the `next` part.
+fn submit(
+    program: &mut dyn Program,
+    next: Option<&mut Part>,
+    bindings: &mut Bindings,
+) -> Result<()> {
+    // Not even a panic may come between a submit and its wait.
+    let started = program.submit(bindings).and_then(|()| match next {
+        Some(Part { work: Work::OnHost(meanwhile), committed }) => {
+            begin(*committed, bindings).and_then(|()| catch_panic(|| meanwhile.run(bindings)))
         }
-        let program = match &mut self.work {
-            Work::Program(program) => program,
-            Work::Transfer { from, to } => return bindings.transfer(*from, *to),
-        };
-        // Not even a panic may come between a submit and its wait.
-        let started = program.submit(bindings).and_then(|()| {
-            meanwhile.map_or(Ok(()), |next| catch_panic(|| next.run(bindings, None)))
-        });
-        let culprit = bindings.busy_with.take();
-        program.wait(bindings)?;
-        bindings.busy_with = culprit;
-        started
-    }
+        _ => Ok(()),
+    });
+    let culprit = bindings.busy_with.take();
+    program.wait(bindings)?;
+    bindings.busy_with = culprit;
+    started
 }
 
 /// What the steps so far ask of memory.
@@ -219,10 +225,9 @@ impl Needs {
 }
 
 impl Prepack {
-    /// The scratch that its readers need, unless it is packed where it lies, at `range` of `memory`.
-    pub fn scratch(&self, memory: &HostMemory, range: &Range<usize>) -> Option<usize> {
-        let is_done = memory.packed(range).is_some_and(|(own, _)| self.packing.same_as(own));
-        (!is_done).then_some(self.scratch_otherwise)
+    /// The scratch that its readers need, unless the form that it is `found` in is theirs.
+    pub fn scratch(&self, found: Option<&dyn Packing>) -> Option<usize> {
+        (!found.is_some_and(|found| self.packing.same_as(found))).then_some(self.scratch_otherwise)
     }
 }
 

@@ -7,7 +7,7 @@
 //! The rest is optional, and is all that the built-in back ends use. A device can
 //! [submit](Program::submit) its work and be [waited](Program::wait) for. Kernels can take
 //! [fused](Backend::fusion) steps. On the host they can work on [memory where it
-//! lies](Bindings::with_step), ask for [scratch](Program::scratch_bytes), and keep weights in a
+//! lies](Bindings::step_memory), ask for [scratch](Program::scratch_bytes), and keep weights in a
 //! [form of their own](Packing).
 //!
 //! ```
@@ -53,7 +53,7 @@
 pub(crate) mod bindings;
 pub(crate) mod cpu;
 pub(crate) mod executable;
-#[cfg(any(feature = "cuda", feature = "wgpu"))]
+#[cfg(any(feature = "cuda", wgpu))]
 mod gpu;
 pub(crate) mod memory;
 pub(crate) mod reference;
@@ -112,9 +112,9 @@ pub trait Program: Send + Sync {
     /// must give an error.
     fn run(&mut self, bindings: &mut Bindings) -> Result<()>;
 
-    /// Starts the steps, and may return before they have finished. Until [`wait`](Self::wait) has
-    /// returned, the memory stays where it is, and only steps on other memory run. By default this
-    /// is [`run`](Self::run).
+    /// Starts the steps of a back end that has memory of its own, and may return before they have
+    /// finished. Until [`wait`](Self::wait) has returned, the memory stays where it is, and only steps
+    /// on other memory run. By default this is [`run`](Self::run).
     fn submit(&mut self, bindings: &mut Bindings) -> Result<()> {
         self.run(bindings)
     }

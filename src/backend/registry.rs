@@ -10,7 +10,7 @@ use super::Backend;
 use super::cpu::Cpu;
 #[cfg(feature = "cuda")]
 use super::gpu::cuda::{self, Cuda};
-#[cfg(feature = "wgpu")]
+#[cfg(wgpu)]
 use super::gpu::wgpu::{self, Wgpu};
 use super::memory::BufferType;
 use super::reference::Reference;
@@ -55,13 +55,13 @@ const CUDA: Result<Driver, &str> = Ok(Driver {
 #[cfg(not(feature = "cuda"))]
 const CUDA: Result<Driver, &str> = Err("this library was built without the feature `cuda`");
 
-#[cfg(feature = "wgpu")]
+#[cfg(wgpu)]
 const WGPU: Result<Driver, &str> = Ok(Driver {
     count: wgpu::count,
     has_hardware: wgpu::has_hardware,
     open: |number| Ok(Arc::new(Wgpu::open(number)?)),
 });
-#[cfg(not(feature = "wgpu"))]
+#[cfg(not(wgpu))]
 const WGPU: Result<Driver, &str> = Err("this library was built without the feature `wgpu`");
 
 const IS_APPLE: bool = cfg!(target_vendor = "apple");

@@ -5,20 +5,34 @@
 #![allow(unsafe_code)]
 
 use std::borrow::Borrow;
-use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::ptr;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
-use super::bindings::{Bindings, Slot, UNPACKED};
+use super::bindings::{Bindings, SCRATCH, Slot, UNPACKED};
 use super::memory::{BufferType, Packing, Preference};
 use crate::error::{Result, ensure, error};
 use crate::plan::{Extent, Indices, MAX_INPUTS, MAX_STAGES, Step};
+use crate::process::interrupt;
 
 const MAX_RESULTS: usize = 1 + MAX_STAGES;
 const MAX_READS: usize = MAX_INPUTS * MAX_RESULTS;
+
+/// What stands behind a [`StepMemory`]. Each span is lent as the slice that it is laid out like.
+#[derive(Default)]
+pub(super) struct Spans {
+    reads: ArrayVec<NonNull<[u8]>, MAX_READS>,
+    results: ArrayVec<Option<NonNull<[u8]>>, MAX_RESULTS>,
+    /// The arenas and the scratch, from the first step that needs each. They stay for the whole run.
+    arenas: [Option<NonNull<[u8]>>; SCRATCH + 1],
+}
+
+// SAFETY: they point into memory that their `Bindings` has borrowed, and are used only through it.
+unsafe impl Send for Spans {}
+// SAFETY: as above, and only through `&mut`.
+unsafe impl Sync for Spans {}
 
 /// All the memory that one step may touch. Each slice is the span of a value's layout, and is
 /// aligned for its type. Indices have been checked.
@@ -43,97 +57,75 @@ impl<'a> StepMemory<'a> {
 }
 
 impl Bindings<'_> {
-    /// For a back end on the host: shows `kernel` the memory of `step`, without a copy. A packed
-    /// operand comes as it is if its `preference` accepts that, and otherwise as a plain copy.
+    /// For a back end on the host: the memory of `step`, without a copy. A packed operand comes as
+    /// it is if its `preference` accepts that, and otherwise as a plain copy.
     #[inline(always)]
-    pub fn with_step<R, P: Borrow<Preference>>(
+    pub fn step_memory<P: Borrow<Preference>>(
         &mut self,
         step: &Step,
         preference: impl Fn(usize) -> P,
-        kernel: impl FnOnce(StepMemory) -> R,
-    ) -> Result<R> {
-        let tables = self.tables;
+    ) -> Result<StepMemory<'_>> {
         if !step.committed {
-            crate::process::interrupt::check()?;
+            interrupt::check()?;
         }
         self.busy_with = Some(step.result);
+        let ([first, middle, end], tables) = (step.extents, self.tables);
 
-        let writable = |slot: Slot, range: Option<Range<usize>>, this: &mut Self| {
-            let all =
-                this.slot_mut(slot)?.host_mut().ok_or_else(not_host)?.pages_mut().pointer_mut()?;
-            Ok::<_, crate::Error>(range.map_or(all, |range| part(all, range).cast_mut()))
-        };
-        let scratch = writable(Slot::Scratch, None, self)?;
-        let mut results = ArrayVec::<Option<*mut [u8]>, MAX_RESULTS>::new();
-        let [first, middle, end] = step.extents;
+        self.spans.results.clear();
         for extent in &tables.extents[first..middle] {
-            results.push(match extent {
+            let span = match extent {
                 Extent::None => None,
-                _ => {
-                    let (slot, range) = self.resolve(extent)?;
-                    Some(writable(slot, Some(range), self)?)
-                }
-            });
+                _ => Some(
+                    self.resolve(extent)
+                        .and_then(|(slot, at)| Ok(part(self.writable(slot)?, at)))?,
+                ),
+            };
+            self.spans.results.push(span);
         }
 
-        let mut reads = ArrayVec::<*const [u8], MAX_READS>::new();
+        self.spans.reads.clear();
         let (mut packings, mut to_unpack) = ([None; 2], ArrayVec::<_, MAX_READS>::new());
         for (position, extent) in tables.extents[middle..end].iter().enumerate() {
-            let (slot, range) = match extent {
-                Extent::None => {
-                    reads.push(bytemuck::cast_slice::<u32, u8>(&[]));
-                    continue;
-                }
-                Extent::Constant(bits, len) => {
-                    reads.push(&bytemuck::bytes_of(bits)[..*len]);
-                    continue;
-                }
-                _ => self.resolve(extent)?,
+            let accepts = |packing: &dyn Packing| {
+                position < step.operands.len().min(2)
+                    && preference(position).borrow().accepts(packing)
             };
-            let memory = self.slot(slot)?.host().ok_or_else(not_host)?;
-            if range.is_empty() {
-                reads.push(part(memory.pages().pointer(), 0..0));
-            } else if memory.is_plain(&range) {
-                reads.push(part(memory.pages().pointer(), range));
-            } else if let Some((packing, bytes)) = memory.packed(&range)
-                && position < packings.len().min(step.operands.len())
-                && preference(position).borrow().accepts(packing)
-            {
-                packings[position] = Some(ptr::from_ref(packing));
-                reads.push(bytes);
-            } else {
+            let Some((span, packing)) = self.readable(extent, accepts)? else {
                 to_unpack.push(position);
-                reads.push(&[]);
-            }
+                self.spans.reads.push(nothing());
+                continue;
+            };
+            self.spans.reads.push(span);
+            packings.get_mut(position).into_iter().for_each(|own| *own = packing);
         }
         if !to_unpack.is_empty() {
-            self.unpack(&to_unpack, &tables.extents[middle..end], &mut reads)?;
+            self.unpack(&to_unpack, &tables.extents[middle..end])?;
         }
 
+        let mut scratch = self.writable(Slot::Scratch)?;
+        let Spans { reads, results, .. } = &mut self.spans;
         for (position, span) in results.iter().enumerate() {
-            let earlier = results[..position].iter().flatten().map(|span| span.cast_const());
-            let mut others = reads.iter().copied().chain(earlier);
-            let clash = span.is_some_and(|span| others.any(|other| overlap(span, other)));
+            let mut others = reads.iter().chain(results[..position].iter().flatten());
+            let clash = span.is_some_and(|span| others.any(|&other| overlap(span, other)));
             ensure!(!clash, Internal, "a result overlaps another value of its step");
         }
-
-        // They have nothing to drop, and so may be borrowed for as long as what they hold.
-        let mut operands = ManuallyDrop::new(ArrayVec::<_, MAX_READS>::new());
-        let mut targets = ManuallyDrop::new(ArrayVec::<_, MAX_RESULTS>::new());
         // SAFETY: every span lies in memory that is lent for as long as `self` is borrowed. The
         // written ones are in memory that nothing else shares, and overlap no other span.
-        let (scratch, packings) = unsafe {
-            reads.iter().for_each(|&span| operands.push(&*span));
-            results.iter().for_each(|span| targets.push(span.map(|span| &mut *span)));
-            (&mut *scratch, packings.map(|packing| packing.map(|packing| &*packing)))
+        let memory = unsafe {
+            StepMemory {
+                reads: &*(ptr::from_ref(&reads[..]) as *const [&[u8]]),
+                packings: packings.map(|packing| packing.map(|packing| packing.as_ref())),
+                results: &mut *(ptr::from_mut(&mut results[..]) as *mut [Option<&mut [u8]>]),
+                scratch: scratch.as_mut(),
+            }
         };
         if let Some(indices) = Indices::of_step(tables, step) {
-            indices.check(bytemuck::cast_slice(operands[indices.operand]), 0)?;
+            indices.check(bytemuck::cast_slice(memory.reads[indices.operand]), 0)?;
         }
-        Ok(kernel(StepMemory { reads: &operands, packings, results: &mut targets, scratch }))
+        Ok(memory)
     }
 
-    /// [`with_step`](Self::with_step), for a kernel that takes plain operands and has one result.
+    /// [`step_memory`](Self::step_memory), for a kernel that takes plain operands and has one result.
     /// Each slice is the [span](crate::backend::Layout::span) of its layout, and indices have
     /// been checked. The target of an op that works in place comes as the result only.
     pub fn with_host<R>(
@@ -143,21 +135,62 @@ impl Bindings<'_> {
     ) -> Result<R> {
         let name = step.op.name();
         ensure!(step.op.targets() < 2, Backend, "{name} has several targets; use memory_mut");
-        self.with_step(
-            step,
-            |_| Preference::Plain,
-            |mut memory| kernel(memory.reads, memory.take_result()),
-        )
+        let mut memory = self.step_memory(step, |_| Preference::Plain)?;
+        Ok(kernel(memory.reads, memory.take_result()))
     }
 
-    /// Points the `reads` at some `positions` at plain copies of their `extents`.
-    #[cold]
-    fn unpack(
+    /// All the bytes of `slot`, which nothing else shares.
+    #[inline(always)]
+    fn writable(&mut self, slot: Slot) -> Result<NonNull<[u8]>> {
+        let arena = match slot {
+            Slot::Arena(space) => space as usize,
+            Slot::Scratch => SCRATCH,
+            Slot::Session(_) | Slot::Constant(_) => return self.look_up(slot),
+        };
+        if let Some(all) = self.spans.arenas[arena] {
+            return Ok(all);
+        }
+        self.look_up(slot).inspect(|&all| self.spans.arenas[arena] = Some(all))
+    }
+
+    fn look_up(&mut self, slot: Slot) -> Result<NonNull<[u8]>> {
+        self.slot_mut(slot)?.host_mut().ok_or_else(not_host)?.pages_mut().pointer_mut()
+    }
+
+    /// The bytes of `extent` and their form, unless that is one which the kernel never `accepts`.
+    #[inline(always)]
+    fn readable(
         &mut self,
-        positions: &[usize],
-        extents: &[Extent],
-        reads: &mut [*const [u8]],
-    ) -> Result<()> {
+        extent: &Extent,
+        accepts: impl Fn(&dyn Packing) -> bool,
+    ) -> Result<Option<(NonNull<[u8]>, Form)>> {
+        let (slot, range) = match extent {
+            Extent::None => return Ok(Some((nothing(), None))),
+            Extent::Constant(bits, len) => {
+                return Ok(Some((bytemuck::bytes_of(bits)[..*len].into(), None)));
+            }
+            _ => self.resolve(extent)?,
+        };
+        let (plain, packed) = match slot {
+            _ if range.is_empty() => (Some(nothing()), None),
+            Slot::Arena(_) | Slot::Scratch => (Some(part(self.writable(slot)?, range)), None),
+            Slot::Constant(value) => {
+                let constant = self.constant(value)?;
+                (constant.plain(range.clone()).map(NonNull::from), constant.packed(&range))
+            }
+            Slot::Session(_) => match self.slot(slot)?.host().ok_or_else(not_host)? {
+                host if host.is_plain(&range) => (Some(part(host.pages().pointer(), range)), None),
+                host => (None, host.packed(&range).map(|(packing, bytes)| (&**packing, bytes))),
+            },
+        };
+        let packed = packed.filter(|(packing, _)| accepts(*packing));
+        let packed = packed.map(|(packing, bytes)| (bytes.into(), Some(packing.into())));
+        Ok(plain.map(|bytes| (bytes, None)).or(packed))
+    }
+
+    /// Points the reads at some `positions` at plain copies of their `extents`.
+    #[cold]
+    fn unpack(&mut self, positions: &[usize], extents: &[Extent]) -> Result<()> {
         let room = |range: &Range<usize>| range.len().next_multiple_of(64);
         let rooms = positions.iter().map(|&at| Ok(room(&self.resolve(&extents[at])?.1)));
         let size = rooms.sum::<Result<_>>()?;
@@ -172,23 +205,33 @@ impl Bindings<'_> {
             let own;
             (own, rest) = rest.split_at_mut(room(&range));
             self.slot(slot)?.get(range.start, &mut own[..range.len()])?;
-            reads[position] = &own[..range.len()];
+            self.spans.reads[position] = own[..range.len()].into();
         }
         self.arenas[UNPACKED] = Some(copies);
         Ok(())
     }
 }
 
+/// How some bytes are packed, unless they are plain.
+type Form = Option<NonNull<dyn Packing>>;
+
 #[cold]
 fn not_host() -> crate::Error {
     error!(Backend, "this memory is not the host's; use get and set")
 }
 
-fn part(all: *const [u8], range: Range<usize>) -> *const [u8] {
-    assert!(range.start <= range.end && range.end <= all.len());
-    ptr::slice_from_raw_parts(all.cast::<u8>().wrapping_add(range.start), range.len())
+/// No bytes, aligned for any type.
+fn nothing() -> NonNull<[u8]> {
+    bytemuck::cast_slice::<u128, u8>(&[]).into()
 }
 
-fn overlap(a: *const [u8], b: *const [u8]) -> bool {
-    a.addr().max(b.addr()) < (a.addr() + a.len()).min(b.addr() + b.len())
+fn part(all: NonNull<[u8]>, range: Range<usize>) -> NonNull<[u8]> {
+    assert!(range.start <= range.end && range.end <= all.len());
+    // SAFETY: it is within `all`.
+    NonNull::slice_from_raw_parts(unsafe { all.cast::<u8>().add(range.start) }, range.len())
+}
+
+fn overlap(a: NonNull<[u8]>, b: NonNull<[u8]>) -> bool {
+    let (first, second) = (a.addr().get(), b.addr().get());
+    first.max(second) < (first + a.len()).min(second + b.len())
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use crate::BufferType;
-use crate::backend::bindings::Slot;
+use crate::backend::bindings::{Address, Slot};
 use crate::backend::memory::Preference;
 use crate::backend::{Backend, Bindings, Memory, Op, Operation, Plan, Program};
 use crate::error::{Result, ensure};
@@ -73,15 +73,15 @@ impl Program for GuardedProgram {
         let (mut addresses, mut moved) = (bindings.addresses.to_vec(), Vec::new());
         let results = self.plan.steps().iter().flat_map(|step| step.results());
         for value in results.filter(|&value| tables.values[value].location == Location::Pinned) {
-            let (slot, size) = (addresses[value].slot, tables.values[value].ty.bytes());
+            let Address::Slot { slot, .. } = addresses[value] else { unreachable!() };
+            let size = tables.values[value].ty.bytes();
             let home = bindings.slots[slot].replace(self.buffer_type.memory(size + 2 * GUARD)?);
             self.spoil(bindings.slot_mut(Slot::Session(slot))?)?;
-            addresses[value].offset = GUARD;
+            addresses[value] = Address::Slot { slot, offset: GUARD };
             moved.push((slot, size, home));
         }
         let (slots, arenas) = (&mut *bindings.slots, &mut *bindings.arenas);
-        let mut guarded =
-            Bindings { tables, addresses: &addresses, slots, arenas, busy_with: None };
+        let mut guarded = Bindings::new(tables, &addresses, slots, arenas);
         let outcome = self.inner.run(&mut guarded);
         bindings.busy_with = guarded.busy_with;
 

@@ -20,7 +20,7 @@ mod trial;
 use std::sync::Arc;
 
 pub use case::{Case, Cases};
-#[cfg(feature = "wgpu")]
+#[cfg(wgpu)]
 pub use compare::Tolerance;
 use trial::{Outcome, Trial};
 

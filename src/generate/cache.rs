@@ -108,8 +108,7 @@ impl Cache {
         self.used = self.used.max(to + 1);
         let slots =
             |page: usize| Array::from_fn(&[PAGE_LEN], |slot| (page * PAGE_LEN + slot) as i32);
-        let layers = self.layers.clone();
-        let trace = |graph: &Graph| {
+        let trace = |graph: &Graph, _: &Loaded, layers: &[[Array; 2]]| {
             let [from, to] = [(); 2].map(|()| graph.input(DType::I32, &[1]));
             for array in layers.iter().flatten().map(|array| graph.lift(array)) {
                 store(&array, &to, array.get_rows(&from)).tensor()?;
@@ -147,8 +146,7 @@ impl Cache {
             })?,
             Array::from_fn(&[count], |at| pieces[at].range.end as i32)?,
         ];
-        let (model, layers) = (self.model.clone(), self.layers.clone());
-        let trace = |graph: &Graph| {
+        let trace = |graph: &Graph, model: &Loaded, layers: &[[Array; 2]]| {
             let inputs =
                 arguments.each_ref().map(|argument| graph.input(DType::I32, &argument.shape()));
             let [ids, positions, slots, pages, lengths] = inputs.clone();
@@ -171,7 +169,7 @@ impl Cache {
     fn call(
         &mut self,
         program: usize,
-        trace: impl FnOnce(&Graph) -> Result<Function>,
+        trace: impl FnOnce(&Graph, &Loaded, &[[Array; 2]]) -> Result<Function>,
         arguments: &[Array],
     ) -> Result<Vec<Array>> {
         let (session, function) = match &mut self.programs[program] {
@@ -179,7 +177,7 @@ impl Cache {
             empty => {
                 let mut session = Session::open(&self.model.device)?;
                 session.set_plan_capacity(PLANS)?;
-                let function = trace(&Graph::new(&mut session))?;
+                let function = trace(&Graph::new(&mut session), &self.model, &self.layers)?;
                 empty.insert((session, function))
             }
         };

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::invalid;
 use crate::Result;
-use crate::models::config::Config;
+use crate::text::config::Config;
 
 const MAX_STOPS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;

@@ -1,8 +1,8 @@
 //! Activations, by the names that models' files give them.
 
-use super::config::Config;
 use crate::Result;
 use crate::nn::Var;
+use crate::text::config::Config;
 
 pub(crate) type Activation = for<'g> fn(&Var<'g>) -> Var<'g>;
 

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::config::{Config, refusal};
 use super::decoders::{Decoder, is_spare, own_name};
 use super::loader::cast;
 use super::pretrained::{Tensors, create_folder, missing};
 use crate::nn::Var;
+use crate::text::config::{Config, refusal};
 use crate::{
     Array, DType, Error, ErrorKind, Format, Metadata, Random, Result, SaveOptions, TensorFile,
     replace_file,

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use super::LoadOptions;
 use super::pretrained::Tensors;
-use super::scope::{Role, Weights};
+use super::scope::{Role, Weights, joined_name};
 use crate::nn::{Graph, Var};
 use crate::{Array, DType, Error, ErrorKind, Random, Result, Session, Tensor, Workspace};
 
@@ -42,10 +42,12 @@ impl Loaded {
 
     /// Joins some `layers` within `scope` for [`Scope::linears`](super::scope::Scope::linears), if
     /// their matrices are of one type. One product has less to start and to wait for than several.
-    fn merge(&mut self, scope: &str, layers: &[&str]) -> Result<()> {
+    fn merge(&mut self, scope: &str, layers: &[(&str, usize)]) -> Result<bool> {
         let mut groups = Vec::new();
         for kind in ["weight", "bias"] {
-            let index = |layer| self.indices.get(&format!("{scope}.{layer}.{kind}")).copied();
+            let index = |(layer, _): &(&str, usize)| {
+                self.indices.get(&format!("{scope}.{layer}.{kind}")).copied()
+            };
             let indices = layers.iter().map(index).collect::<Option<Vec<_>>>();
             groups.extend(indices.map(|indices| (kind, indices)));
         }
@@ -54,7 +56,7 @@ impl Loaded {
             .iter()
             .any(|(_, indices)| indices.iter().any(|&at| dtype(at) != dtype(indices[0])))
         {
-            return Ok(());
+            return Ok(false);
         }
         for (kind, indices) in groups {
             let first = &self.all[indices[0]].1;
@@ -66,9 +68,18 @@ impl Loaded {
                 whole.set_bytes(offset, &part.bytes()?)?;
                 (offset, *part) = (offset + part.nbytes(), part.freed_like()?);
             }
-            self.joined.insert(format!("{scope}.{}.{kind}", layers.join("+")), whole);
+            self.joined.insert(format!("{scope}.{}.{kind}", joined_name(layers)), whole);
         }
-        Ok(())
+        Ok(true)
+    }
+
+    /// The same weights, for a model that will not change them.
+    pub fn constant(mut self) -> Result<Self> {
+        let parts = self.all.iter_mut().map(|(_, array)| array).filter(|own| !own.is_freed());
+        for array in parts.chain(self.joined.values_mut()).chain(self.input_scales.values_mut()) {
+            *array = array.constant()?;
+        }
+        Ok(self)
     }
 
     pub fn bytes(&self) -> usize {
@@ -86,8 +97,8 @@ impl Weights for Loaded {
         s.bind(scales, false).and_then(|scales| s.mul(x, scales))
     }
 
-    fn is_joined(&self, name: &str) -> bool {
-        self.joined.contains_key(name)
+    fn join(&self, scope: &str, layers: &[(&str, usize)], _: usize, _: bool) -> Result<bool> {
+        Ok(self.joined.contains_key(&format!("{scope}.{}.weight", joined_name(layers))))
     }
 }
 
@@ -211,12 +222,14 @@ impl Weights for Loader<'_> {
         state.loaded.tensor(s, name, shape, role)
     }
 
-    fn is_joined(&self, name: &str) -> bool {
-        self.state.borrow().loaded.is_joined(name)
-    }
-
     /// At once, so that the next layer's parts reuse the memory of these, and leave no holes.
-    fn join(&self, scope: &str, layers: &[(&str, usize)], inputs: usize, bias: bool) -> Result<()> {
+    fn join(
+        &self,
+        scope: &str,
+        layers: &[(&str, usize)],
+        inputs: usize,
+        bias: bool,
+    ) -> Result<bool> {
         let state = &mut *self.state.borrow_mut();
         for &(layer, outputs) in layers {
             self.fetch(
@@ -229,7 +242,7 @@ impl Weights for Loader<'_> {
                 self.fetch(state, &format!("{scope}.{layer}.bias"), &[outputs], Role::Bias)?;
             }
         }
-        state.loaded.merge(scope, &Vec::from_iter(layers.iter().map(|layer| layer.0)))
+        state.loaded.merge(scope, layers)
     }
 }
 

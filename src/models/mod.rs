@@ -35,7 +35,6 @@ pub use tasks::{
     Reranker,
 };
 
-pub(crate) use crate::text::config;
 use crate::{DType, Result};
 
 /// Whether the model in a folder or a GGUF file is one that generates text. It reads no weights.

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use super::config::{Config, refusal};
 use super::gguf;
 use super::loader::transform;
+use crate::text::config::{Config, refusal};
 use crate::{Array, DType, Error, ErrorKind, Format, Result, TensorFile, TensorInfo};
 
 pub(crate) struct Pretrained {

@@ -27,21 +27,16 @@ pub(crate) trait Weights {
         Ok(x)
     }
 
-    /// Whether the weight with this name stands for several, whose rows it has in turn.
-    fn is_joined(&self, _name: &str) -> bool {
-        false
-    }
-
-    /// Says that `layers` within `scope` read the same `inputs`, so that they may be joined.
-    /// Each has a name and a number of outputs.
+    /// Whether `layers` within `scope`, which read the same `inputs`, are joined into one that has
+    /// their rows in turn. Each has a name and a number of outputs.
     fn join(
         &self,
         _scope: &str,
         _layers: &[(&str, usize)],
         _inputs: usize,
         _bias: bool,
-    ) -> Result<()> {
-        Ok(())
+    ) -> Result<bool> {
+        Ok(false)
     }
 }
 
@@ -94,12 +89,16 @@ impl<'w> Scope<'w> {
         bias: bool,
     ) -> [Var<'g>; N] {
         let (layers, inputs) = (array::from_fn::<_, N, _>(|at| (names[at], outputs[at])), width(x));
-        let x = &x.apply(|_, x| self.weights.join(&self.name, &layers, inputs, bias).map(|()| x));
-        let whole = self.at(names.join("+"));
-        if !self.weights.is_joined(&whole.at("weight").name) {
+        let mut is_joined = false;
+        let x = &x.apply(|_, x| {
+            is_joined = self.weights.join(&self.name, &layers, inputs, bias)?;
+            Ok(x)
+        });
+        if !is_joined {
             return array::from_fn(|at| self.at(names[at]).linear(x, outputs[at], bias));
         }
-        let parts = split(&whole.linear(x, outputs.iter().sum(), bias), outputs);
+        let whole = self.at(joined_name(&layers)).linear(x, outputs.iter().sum(), bias);
+        let parts = split(&whole, outputs);
         array::from_fn(|at| self.at(names[at]).adapt(x, parts[at].clone()))
     }
 
@@ -135,6 +134,11 @@ impl<'w> Scope<'w> {
             _ => x,
         }
     }
+}
+
+/// That of the layer which stands for several.
+pub(crate) fn joined_name(layers: &[(&str, usize)]) -> String {
+    Vec::from_iter(layers.iter().map(|layer| layer.0)).join("+")
 }
 
 /// The length of the last axis. A value that carries an error has none, and passes the error on.

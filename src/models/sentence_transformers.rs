@@ -5,8 +5,8 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use super::config::{Config, Setting, refusal};
 use super::pretrained::{create_folder, failure};
+use crate::text::config::{Config, Setting, refusal};
 use crate::text::read_json;
 use crate::{Error, Result, replace_file};
 

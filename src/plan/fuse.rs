@@ -19,7 +19,7 @@ pub enum Fusion {
     /// of a binary one is dense: one value, one row, or as many values as the result.
     Epilogues,
     /// Those, chains of elementwise ops, and steps that [accumulate](Step::accumulates). A scalar
-    /// operand may be a constant, which is in no memory: `with_step` and `get` read it.
+    /// operand may be a constant, which is in no memory: `step_memory` and `get` read it.
     All,
 }
 

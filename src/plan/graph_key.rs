@@ -15,8 +15,8 @@ use crate::{autograd, fallible};
 /// graph keys. It is all that the planner sees, which makes it a complete key for the plan cache.
 #[derive(Debug, PartialEq, Eq)]
 pub struct GraphKey {
-    /// Roughly the multiply-adds that would take as long as a run. It comes first, because it tells
-    /// most graph keys apart at once.
+    /// Roughly the multiply-adds that would take as long as a run. It tells most graph keys apart,
+    /// and so serves as their hash.
     pub work: u64,
     pub(super) entries: Vec<Entry>,
     pub(super) windows: Vec<Window>,

@@ -147,6 +147,11 @@ impl Plan {
         &self.tables
     }
 
+    /// Whether both are clones or parts of one plan.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.tables, &other.tables)
+    }
+
     /// The bytes of the inputs and weights of the whole plan, of which this may be a part.
     pub(crate) fn leaf_bytes(&self) -> usize {
         self.tables.footprint.leaves

@@ -63,7 +63,7 @@ pub enum EpilogueOp {
     /// operand, unless `swapped`.
     Binary {
         op: Binary,
-        #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(dead_code))]
+        #[cfg_attr(not(any(feature = "cuda", wgpu)), allow(dead_code))]
         other: ValueId,
         swapped: bool,
     },

@@ -40,10 +40,21 @@ impl<F: FnMut()> Drop for Finally<F> {
     }
 }
 
-fn in_mode<R>(mode: Mode, call: impl FnOnce() -> R) -> R {
-    let outer = MODE.replace(mode);
-    let _restore = Finally(|| MODE.set(outer));
-    call()
+/// Keeps the thread in a mode until it is dropped.
+pub(crate) struct InMode {
+    outer: Mode,
+}
+
+impl InMode {
+    fn enter(mode: Mode) -> Self {
+        Self { outer: MODE.replace(mode) }
+    }
+}
+
+impl Drop for InMode {
+    fn drop(&mut self) {
+        MODE.set(self.outer);
+    }
 }
 
 impl Interrupt {
@@ -78,7 +89,8 @@ impl Interrupt {
     pub fn watch<R>(&self, call: impl FnOnce() -> R) -> R {
         let mut outer = WATCHED.replace(Some(self.clone()));
         let _restore = Finally(|| WATCHED.set(outer.take()));
-        in_mode(Mode::Watched, call)
+        let _mode = InMode::enter(Mode::Watched);
+        call()
     }
 }
 
@@ -86,10 +98,9 @@ impl Interrupt {
 /// before it begins or not at all. This is for a caller that holds a lock which that thread may
 /// need, such as an interpreter's.
 pub fn without_waiting<R>(call: impl FnOnce() -> R) -> Option<R> {
-    in_mode(Mode::Impatient { refused: false }, || {
-        let result = call();
-        (MODE.get() != Mode::Impatient { refused: true }).then_some(result)
-    })
+    let _mode = InMode::enter(Mode::Impatient { refused: false });
+    let result = call();
+    (MODE.get() != Mode::Impatient { refused: true }).then_some(result)
 }
 
 fn is_watched() -> bool {
@@ -117,15 +128,17 @@ pub(crate) fn must_poll() -> Result<bool> {
     check().map(|()| is_watched())
 }
 
-/// Runs a kernel, and fails if its work may have been cut short. That never happens to one that
+/// Lets a kernel cut its work short, until it has [`finished`]. That never happens to one that
 /// `must_finish`, so a write happens whole or not at all.
 #[inline]
-pub(crate) fn abandonable(must_finish: bool, kernel: impl FnOnce() -> Result<()>) -> Result<()> {
-    if must_finish || !is_watched() {
-        return kernel();
-    }
-    let outcome = in_mode(Mode::Abandonable, kernel);
-    check().and(outcome)
+pub(crate) fn abandonable(must_finish: bool) -> Option<InMode> {
+    (!must_finish && is_watched()).then(|| InMode::enter(Mode::Abandonable))
+}
+
+/// Fails if work that was [`abandonable`] may have been cut short.
+#[inline]
+pub(crate) fn finished(mode: Option<InMode>) -> Result<()> {
+    mode.map_or(Ok(()), |_| check())
 }
 
 /// The interrupt that may cut short the work at hand, if any.

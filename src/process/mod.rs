@@ -3,6 +3,7 @@
 mod arena;
 mod caller;
 mod cores;
+mod environment;
 mod float;
 mod fork;
 mod headroom;
@@ -15,6 +16,7 @@ mod shared;
 pub use arena::thread_has_arena;
 pub use caller::Caller;
 pub(crate) use cores::performance_cores;
+pub(crate) use environment::{is_set, setting};
 pub(crate) use float::StandardFloats;
 pub use fork::without_forks;
 pub use headroom::{has_room_for, has_room_for_thread};

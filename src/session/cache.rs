@@ -1,103 +1,78 @@
-//! The LRU cache of compiled plans, and its bounds.
+//! The LRU cache of what is compiled for a shape: a session's plans, and Ruby's traces and eager ops.
 
-use crate::backend::executable::Executable;
-use crate::error::Result;
-use crate::plan::GraphKey;
-
-/// So many plans are kept whatever they take, since building large ones again costs the most.
-const MIN_PLANS: usize = 32;
+/// So many entries are kept whatever they take, since building large ones again costs the most.
+const MIN_ENTRIES: usize = 32;
 /// A miss searches them all.
-const MAX_PLANS: usize = 1024;
+const MAX_ENTRIES: usize = 1024;
 const MAX_BYTES: usize = 64 << 20;
-
-/// How many of the plans that take these bytes, the newest first, a cache keeps by default.
-pub fn plans_to_keep(bytes: impl IntoIterator<Item = usize>) -> usize {
-    let mut total = 0usize;
-    let fits = |&(newer, bytes): &(usize, usize)| {
-        total = total.saturating_add(bytes);
-        newer < MIN_PLANS || total <= MAX_BYTES
-    };
-    bytes.into_iter().take(MAX_PLANS).enumerate().take_while(fits).count()
-}
 
 /// About what a plan of `nodes` takes: its graph key, its tables and its kernels.
 pub(super) fn plan_bytes(nodes: usize) -> usize {
     2048 + 720 * nodes
 }
 
-#[derive(Default)]
-pub struct PlanCache {
+/// Values by the hashes of their keys, bounded by bytes. Each value knows its own key.
+#[derive(Debug)]
+pub struct Cache<T> {
     /// The most recently used is last. They are boxed so that making one the last moves few bytes.
-    #[expect(clippy::vec_box)]
-    entries: Vec<Box<Entry>>,
-    /// A number of plans, in place of the default bounds.
+    entries: Vec<(u64, Box<T>)>,
+    /// A number of entries, in place of the default bounds.
     capacity: Option<usize>,
+    /// The times that a value was found.
     pub hits: u64,
+    /// The values that were inserted.
     pub misses: u64,
 }
 
-/// Finds an entry again without its graph key, for as long as it is not evicted.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Ticket(u64);
-
-struct Entry {
-    ticket: Ticket,
-    key: GraphKey,
-    executable: Executable,
-}
-
-impl PlanCache {
-    pub fn len(&self) -> usize {
-        self.entries.len()
+impl<T> Cache<T> {
+    /// An empty one, with the default bounds unless it has a `capacity`.
+    pub const fn new(capacity: Option<usize>) -> Self {
+        Self { entries: Vec::new(), capacity, hits: 0, misses: 0 }
     }
 
-    pub fn set_capacity(&mut self, capacity: usize) {
-        self.capacity = Some(capacity);
-        self.evict();
+    /// Each value with its hash, the most recently used first.
+    pub fn entries(&self) -> impl ExactSizeIterator<Item = (u64, &T)> {
+        self.entries.iter().rev().map(|(hash, value)| (*hash, &**value))
     }
 
-    /// Makes the entry of `ticket` the [`current`](Self::current) one, if it is still here.
-    pub fn select(&mut self, ticket: Ticket) -> bool {
-        self.promote(|entry| entry.ticket == ticket).is_some()
-    }
-
-    /// Makes the entry for `key` the current one, compiling it on a miss.
-    pub fn select_or_compile(
-        &mut self,
-        key: GraphKey,
-        compile: impl FnOnce(&GraphKey) -> Result<Executable>,
-    ) -> Result<Ticket> {
-        if let Some(ticket) = self.promote(|entry| entry.key == key) {
-            return Ok(ticket);
-        }
-        let (ticket, executable) = (Ticket(self.misses), compile(&key)?);
-        self.entries.push(Box::new(Entry { ticket, key, executable }));
-        self.misses += 1;
-        self.evict();
-        Ok(ticket)
-    }
-
-    /// The executable that was selected last.
-    pub fn current(&mut self) -> &mut Executable {
-        &mut self.entries.last_mut().expect("a plan is selected").executable
-    }
-
-    fn promote(&mut self, wanted: impl Fn(&Entry) -> bool) -> Option<Ticket> {
-        let index = self.entries.iter().rposition(|entry| wanted(entry))?;
-        let ticket = self.entries[index].ticket;
+    /// The value with this `hash` that is `wanted`, which becomes the [`newest`](Self::newest).
+    pub fn get(&mut self, hash: u64, wanted: impl Fn(&T) -> bool) -> Option<&mut T> {
+        let index = self.entries.iter().rposition(|(own, value)| *own == hash && wanted(value))?;
         self.entries[index..].rotate_left(1);
         self.hits += 1;
-        Some(ticket)
+        self.newest()
     }
 
-    fn evict(&mut self) {
-        let bytes = self.entries.iter().rev().map(|entry| plan_bytes(entry.key.nodes()));
-        self.keep(self.capacity.unwrap_or_else(|| plans_to_keep(bytes)));
+    /// The value that was found or inserted last.
+    pub fn newest(&mut self) -> Option<&mut T> {
+        self.entries.last_mut().map(|(_, value)| &mut **value)
     }
 
-    /// Drops all but the `count` entries that were used last.
-    pub fn keep(&mut self, count: usize) {
-        let excess = self.len().saturating_sub(count);
-        self.entries.drain(..excess);
+    /// Adds `value`, and drops the oldest that no longer fit, given the `bytes` of each.
+    pub fn insert(&mut self, hash: u64, value: T, bytes: impl Fn(&T) -> usize) {
+        self.entries.push((hash, Box::new(value)));
+        self.misses += 1;
+        let mut total = 0usize;
+        let fits = |&(newer, (_, value)): &(usize, (u64, &T))| {
+            total = total.saturating_add(bytes(value));
+            newer < MIN_ENTRIES || total <= MAX_BYTES
+        };
+        let fitting = || self.entries().take(MAX_ENTRIES).enumerate().take_while(fits).count();
+        self.keep(self.capacity.unwrap_or_else(fitting));
+    }
+
+    /// Drops the values that are not `wanted`.
+    pub fn retain(&mut self, wanted: impl Fn(&T) -> bool) {
+        self.entries.retain(|(_, value)| wanted(value));
+    }
+
+    pub(super) fn set_capacity(&mut self, capacity: usize) {
+        self.capacity = Some(capacity);
+        self.keep(capacity);
+    }
+
+    /// Drops all but the `count` values that were used last.
+    pub(super) fn keep(&mut self, count: usize) {
+        self.entries.drain(..self.entries.len().saturating_sub(count));
     }
 }

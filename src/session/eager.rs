@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::cache::plan_bytes;
 use super::run::describe;
 use super::{Session, Tensor, Workspace};
 use crate::backend::bindings::{Address, Arenas, Bindings, SCRATCH, UNPACKED, grow};
@@ -101,7 +102,7 @@ impl Session {
         let sizes = [tables.footprint.arenas[0], executable.scratch_bytes];
         let sizes = results.iter().map(|(_, ty)| ty.bytes()).chain(sizes);
         let is_light = scratch.chain(sizes).all(|bytes| bytes <= LIGHT);
-        let address = |id| Address { slot: slot(id).unwrap_or_default(), offset: 0 };
+        let address = |id| Address::Slot { slot: slot(id).unwrap_or_default(), offset: 0 };
         Ok(Computed {
             work: key.work,
             leaves: inputs.iter().map(entry).collect(),
@@ -121,6 +122,14 @@ impl EagerOp {
         match &self.form {
             Form::View(_) => 0,
             Form::Computed(computed) => computed.work,
+        }
+    }
+
+    /// About what it takes, with any arenas of its own.
+    pub fn bytes(&self) -> usize {
+        match &self.form {
+            Form::View(_) => size_of::<Self>(),
+            Form::Computed(computed) => plan_bytes(computed.names.len()) + 2 * LIGHT,
         }
     }
 
@@ -175,29 +184,40 @@ impl Computed {
         }
         self.executable.grow_arenas(arenas, &host)?;
         let scratch = self.executable.prepacks.iter().filter_map(|prepack| {
-            let slot = self.addresses[prepack.value].slot;
-            prepack.scratch(self.slots[slot].as_deref()?.host()?, &operands[slot].range())
+            let slot = self.slot(prepack.value);
+            let found = self.slots[slot].as_deref()?.host()?.packed(&operands[slot].range());
+            prepack.scratch(found.map(|(packing, _)| &**packing))
         });
         grow(&mut arenas[SCRATCH], scratch.max().unwrap_or(0), &host)?;
         for &(entry, ty) in &self.results {
             let memory =
                 host.cached(ty.bytes()).map_err(|error| error.within(&self.names[entry]))?;
-            self.slots[self.addresses[entry].slot] = Some(memory);
+            let slot = self.slot(entry);
+            self.slots[slot] = Some(memory);
         }
 
         let plan = self.executable.plan.clone();
         let (tables, addresses, slots) = (plan.tables(), &self.addresses, &mut self.slots);
-        let mut bindings = Bindings { tables, addresses, slots, arenas, busy_with: None };
-        self.executable.run(&mut bindings).map_err(|error| match bindings.busy_with {
-            Some(value) => error.within(&self.names[tables.values[value].origin]),
+        let mut bindings = Bindings::new(tables, addresses, slots, arenas);
+        let outcome = self.executable.run(self.executable.parts(), &mut bindings);
+        outcome.map_err(|error| match bindings.culprit() {
+            Some(entry) => error.within(&self.names[entry]),
             None => error,
         })?;
+        drop(bindings);
 
         let result = |&(entry, ty): &(ValueId, TensorType)| {
-            let memory = self.slots[self.addresses[entry].slot].clone()?;
+            let memory = self.slots[self.slot(entry)].clone()?;
             Some(Array::sharing(ty, host.clone(), memory))
         };
         Ok(self.results.iter().filter_map(result).collect())
+    }
+
+    fn slot(&self, entry: ValueId) -> usize {
+        let Address::Slot { slot, .. } = self.addresses[entry] else {
+            unreachable!("it has no weight")
+        };
+        slot
     }
 
     /// Takes the operands' memory, again if one was written meanwhile.
@@ -205,10 +225,10 @@ impl Computed {
         let writes = || operands.iter().copied().map(Array::version).fold(0, u64::wrapping_add);
         loop {
             let before = writes();
-            for ((slot, leaf), operand) in self.slots.iter_mut().zip(&self.leaves).zip(operands) {
+            for (slot, (leaf, operand)) in self.leaves.iter().zip(operands).enumerate() {
                 if let Some(leaf) = *leaf {
-                    (*slot, self.addresses[leaf].offset) =
-                        (Some(operand.host_memory()?), operand.start);
+                    self.slots[slot] = Some(operand.host_memory()?);
+                    self.addresses[leaf] = Address::Slot { slot, offset: operand.start };
                 }
             }
             if operands.len() < 2 || writes() == before {
@@ -223,7 +243,7 @@ impl Computed {
         let count = |operand: &Array| operand.layout().shape().elements();
         let (all, mut any) = (operands.iter().copied().map(count).sum::<usize>(), false);
         for prepack in &self.executable.prepacks {
-            let slot = self.addresses[prepack.value].slot;
+            let slot = self.slot(prepack.value);
             let (operand, memory) = (operands[slot], self.slots[slot].as_deref());
             let is_large = count(operand) / WEIGHT_RATIO >= all - count(operand);
             let host = memory.and_then(<dyn Memory>::host);

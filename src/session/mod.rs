@@ -21,8 +21,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use cache::PlanCache;
-pub use cache::plans_to_keep;
+pub use cache::Cache;
 pub use eager::EagerOp;
 pub use ffn::{Ffn, FfnGradients, FfnOptions, FfnOutput, FfnWeights};
 pub use function::Function;
@@ -32,7 +31,7 @@ pub use ops::{
     AttentionOptions, ConvOptions, CrossEntropyOptions, Gives, Interpolation, LossReduction,
     OP_TABLE, Padding, RopeOptions, Setting, SoftmaxOptions, TableOp, Yarn,
 };
-use run::Goal;
+use run::{Compiled, Goal};
 use store::Store;
 pub(crate) use train::check_unreserved;
 pub use train::{
@@ -64,7 +63,7 @@ pub struct Session {
     bound: BTreeMap<usize, (Tensor, WeakBuffer)>,
     /// Tables of constants, by their bits.
     constants: BTreeMap<Vec<u32>, Array>,
-    cache: PlanCache,
+    cache: Cache<Compiled>,
     options: Options,
     /// The roots of each plan that the caller has named, by serial.
     goals: BTreeMap<u64, Goal>,
@@ -126,7 +125,7 @@ impl Session {
             placed: BTreeMap::new(),
             bound: BTreeMap::new(),
             constants: BTreeMap::new(),
-            cache: PlanCache::default(),
+            cache: Cache::new(None),
             options,
             goals: BTreeMap::new(),
             last_plan: 0,
@@ -148,7 +147,7 @@ impl Session {
         Stats {
             hits: self.cache.hits,
             misses: self.cache.misses,
-            plans: self.cache.len(),
+            plans: self.cache.entries().len(),
             arena_bytes: self.store.arena_bytes(),
             bytes: self.store.bytes(),
         }

@@ -106,7 +106,7 @@ impl Session {
 
     /// A vector of constants. Every graph that needs the same values shares it.
     pub(crate) fn constants(&mut self, len: usize, value: impl Fn(usize) -> f64) -> Result<Tensor> {
-        let array = Array::from_fn(&[len], |index| value(index) as f32)?;
+        let array = Array::from_fn(&[len], |index| value(index) as f32)?.constant()?;
         let bits = fallible::collect(array.to_vec::<f32>()?.into_iter().map(f32::to_bits))?;
         let array = self.constants.entry(bits).or_insert(array).clone();
         self.bind(&array, false)

@@ -237,27 +237,19 @@ impl Store {
         Ok(memory)
     }
 
-    /// Gives a plan all its memory, or else takes back what it was given. No value changes. An
-    /// error comes with the node that could not be served, if it was one.
-    pub fn provide(
-        &mut self,
-        route: &Route,
-        executable: &Executable,
-    ) -> Result<(), (crate::Error, Option<NodeId>)> {
+    /// Gives a plan all its memory, or else takes back what it was given. No value changes.
+    pub fn provide(&mut self, graph: &Graph, route: &Route, executable: &Executable) -> Result<()> {
         let storage = || route.reads.iter().chain(&route.writes);
-        let mut provide_all = || {
-            for &(node, bytes) in storage() {
-                let provided = match self.is_filled(node) {
-                    true => self.readable(node, bytes).map(drop),
-                    false => self.make_writable(node, bytes),
-                };
-                provided.map_err(|error| (error, Some(node)))?;
-            }
-            executable
-                .grow_arenas(&mut self.arenas, &self.buffer_type)
-                .map_err(|error| (error, None))
-        };
-        provide_all().inspect_err(|_| {
+        let provided = storage().try_for_each(|&(node, bytes)| {
+            let provided = match self.is_filled(node) {
+                true => self.readable(node, bytes).map(drop),
+                false => self.make_writable(node, bytes),
+            };
+            provided.map_err(|error| error.within(graph[node].label()))
+        });
+        let provided =
+            provided.and_then(|()| executable.grow_arenas(&mut self.arenas, &self.buffer_type));
+        provided.inspect_err(|_| {
             for &(node, _) in storage() {
                 if !self.is_filled(node) {
                     self.swap(node, None);

@@ -4,7 +4,7 @@ use super::run::why_empty;
 use super::{Session, Tensor};
 use crate::backend::memory::Array;
 use crate::error::{Error, Result, ensure};
-use crate::graph::{NodeId, Source, Window};
+use crate::graph::{NodeId, Source};
 use crate::tensor::Element;
 
 impl Session {
@@ -25,17 +25,21 @@ impl Session {
     /// An input that had no value counts as written afterwards, with zeros elsewhere.
     pub fn set_bytes(&mut self, tensor: Tensor, offset: usize, data: &[u8]) -> Result<()> {
         let id = self.node(tensor)?;
-        let window = self.writable(id)?;
-        let named = |error: Error| error.within(self.graph[id].label());
-        window.layout.ty.check_range(offset, data.len()).map_err(named)?;
+        self.check_writable(id)?;
+        let (node, base) = (&self.graph[id], self.graph.base(id));
+        let named = |error: Error| error.within(node.label());
+        node.ty()?.check_range(offset, data.len()).map_err(named)?;
 
-        let bytes = self.graph[window.base].ty()?.bytes();
-        let needs_zeros = !self.store.is_filled(window.base) && data.len() < bytes;
-        let written = self.store.write(window.base, bytes, |memory, start| {
+        let bytes = self.graph[base].ty()?.bytes();
+        let needs_zeros = !self.store.is_filled(base) && data.len() < bytes;
+        let written = self.store.write(base, bytes, |memory, start| {
             if needs_zeros {
                 memory.zero(bytes)?;
             }
-            memory.scatter((start + window.start(), &window.layout), offset, data)
+            match node.window() {
+                Some(view) => memory.scatter((start + view.start(), &view.layout), offset, data),
+                None => memory.set(start + offset, data),
+            }
         });
         written.map_err(named)
     }
@@ -44,18 +48,27 @@ impl Session {
     /// [`download`](Self::download) can read.
     pub fn get_bytes(&mut self, tensor: Tensor, offset: usize, data: &mut [u8]) -> Result<()> {
         let id = self.node(tensor)?;
-        let (window, bytes) = self.readable(id, offset, data.len())?;
-        let read = self.store.read(window.base, bytes, |memory, start| {
-            memory.gather((start + window.start(), &window.layout), offset, data)
+        self.settle();
+        let node = &self.graph[id];
+        let named = |error: Error| error.within(node.label());
+        node.ty()?.check_range(offset, data.len()).map_err(named)?;
+
+        let base = self.filled_owner(self.graph.base(id))?;
+        let bytes = self.graph[base].ty()?.bytes();
+        let read = self.store.read(base, bytes, |memory, start| match node.window() {
+            Some(view) => memory.gather((start + view.start(), &view.layout), offset, data),
+            None => memory.get(start + offset, data),
         });
-        read.map_err(|error| error.within(self.graph[id].label()))
+        read.map_err(named)
     }
 
     /// Writes all of an input or a weight from an array of the same shape and type.
     pub fn assign(&mut self, tensor: Tensor, array: &Array) -> Result<()> {
         let id = self.node(tensor)?;
-        let ty = self.writable(id)?.layout.ty;
-        array.check_type(ty).map_err(|error| error.within(self.graph[id].label()))?;
+        self.check_writable(id)?;
+        array
+            .check_type(*self.graph[id].ty()?)
+            .map_err(|error| error.within(self.graph[id].label()))?;
         array.with_bytes(|bytes| self.set_bytes(tensor, 0, bytes))?
     }
 
@@ -93,11 +106,11 @@ impl Session {
         (node.ty()?.check_values::<T>(count)).map_err(|e| e.within(node.label()).within(call))
     }
 
-    /// Where the caller's write to `id` would go.
-    fn writable(&mut self, id: NodeId) -> Result<Window> {
+    /// Checks that the caller may write `id`.
+    fn check_writable(&mut self, id: NodeId) -> Result<()> {
         // Leaves are never in conflict, so several can be resized and written before any settling.
         if self.graph[id].is_writable() {
-            return self.graph.window(id);
+            return Ok(());
         }
         self.settle();
         let node = &self.graph[id];
@@ -108,18 +121,7 @@ impl Session {
             "{} is computed, and cannot be written; write an input or a weight",
             node.label()
         );
-        self.graph.writable_window(id)
-    }
-
-    /// Where the value of `id` is, and the size of that storage, if there is a value with `size`
-    /// bytes from `offset`.
-    fn readable(&mut self, id: NodeId, offset: usize, size: usize) -> Result<(Window, usize)> {
-        self.settle();
-        let window = self.graph.window(id)?;
-        let in_range = window.layout.ty.check_range(offset, size);
-        in_range.map_err(|error| error.within(self.graph[id].label()))?;
-        let base = self.filled_owner(window.base)?;
-        Ok((Window { base, ..window }, self.graph[base].ty()?.bytes()))
+        self.graph.writable_window(id).map(drop)
     }
 
     /// The node whose storage holds the value of `id`, if there is a value.

@@ -55,9 +55,9 @@ static int computes_with_setting(const void *setting) {
 
 static void settings_are_obeyed_or_refused(void) {
     const char *bad[] = {"TANNIN_NUM_THREADS=0", "TANNIN_NUM_THREADS=two",
-                         "TANNIN_NUM_THREADS=99999", "TANNIN_ISA=mmx"};
+                         "TANNIN_NUM_THREADS=99999", "TANNIN_ISA=mmx", "TANNIN_CPU_BF16=yes"};
     const char *good[] = {"TANNIN_NUM_THREADS=", "TANNIN_NUM_THREADS= 7 ", "TANNIN_ISA=Portable"};
-    for (int i = 0; i < 4; i++) CHECK(in_child(refuses_setting, bad[i]) == 0);
+    for (int i = 0; i < 5; i++) CHECK(in_child(refuses_setting, bad[i]) == 0);
     for (int i = 0; i < 3; i++) CHECK(in_child(computes_with_setting, good[i]) == 0);
 }
 

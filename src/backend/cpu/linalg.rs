@@ -14,6 +14,7 @@ use super::kernels::quant::{Expanding, Linear};
 use super::kernels::{Cpu, Disjoint};
 use super::program::Kernel;
 use super::quant;
+use crate::backend::memory::Pages;
 use crate::backend::{Packing, Preference, StepMemory};
 use crate::error::Result;
 use crate::plan::{EpilogueOp, MAX_EPILOGUE, Operation, Stage};
@@ -72,7 +73,8 @@ pub fn matmul(
     let waits = streams && m <= FEW_ROWS && product.batches() == 1;
     let (layout, method) = match (b.dtype().is_quantized(), transposed) {
         (false, _) => {
-            let gemm = Gemm::new(cpu, product);
+            let in_pairs = Gemm::in_pairs(cpu, &product).filter(|_| !swaps);
+            let gemm = in_pairs.unwrap_or_else(|| Gemm::new(cpu, product));
             let gemm = if streams { gemm.streaming() } else { gemm };
             (packed(gemm.packed_layout(), if swaps { a } else { b }), Method::Floats(gemm))
         }
@@ -155,6 +157,12 @@ impl Kernel for MatMul {
         let operands = Operands { x: reads[1 - at], weights: reads[at], packed, epilogue };
         let scratch = cast_slice_mut(scratch);
         match self.method {
+            // A view, or a weight in a buffer, may start in the middle of a pair.
+            Method::Floats(ref gemm) if reads[at].as_ptr().addr() & (gemm.alignment() - 1) > 0 => {
+                let mut aligned = Pages::zeroed(reads[at].len())?;
+                aligned.bytes_mut()?.copy_from_slice(reads[at]);
+                gemm.run(Operands { weights: aligned.bytes(), ..operands }, scratch);
+            }
             Method::Floats(ref gemm) => gemm.run(operands, scratch),
             Method::Integers(ref linear) => linear.run(operands, scratch),
             Method::Expanding(ref expanding, dtype) => {

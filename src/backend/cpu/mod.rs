@@ -17,7 +17,6 @@ mod routed;
 mod shape;
 mod update;
 
-use std::env;
 use std::fs::File;
 
 pub use kernels::{Cpu, Isa};
@@ -30,24 +29,20 @@ use super::memory::{BufferType, PLAIN_COPY};
 use super::{Backend, Program};
 use crate::error::{Result, error};
 use crate::plan::{Fusion, Operation, Plan};
-use crate::process::performance_cores;
+use crate::process::{is_set, performance_cores, setting};
 
 impl Cpu {
-    /// The process's pool and instruction set. The first call that succeeds fixes both.
+    /// The process's pool, instruction set and precision. The first call that succeeds fixes them.
     pub fn from_environment() -> Result<Self> {
-        static CONFIGURED: OnceBox<(Isa, Pool)> = OnceBox::new();
-        let (isa, pool) = CONFIGURED.get_or_try_init(|| -> Result<_> {
+        static CONFIGURED: OnceBox<(Isa, Pool, bool)> = OnceBox::new();
+        let (isa, pool, bfloat16) = CONFIGURED.get_or_try_init(|| -> Result<_> {
             let isa = choose_isa(setting("TANNIN_ISA"))?;
             let threads = choose_threads(setting("TANNIN_NUM_THREADS"))?;
-            Ok(Box::new((isa, choose_pool(threads, setting("TANNIN_SIMULATION_LOG"))?)))
+            let bfloat16 = is_set("TANNIN_CPU_BF16")?;
+            Ok(Box::new((isa, choose_pool(threads, setting("TANNIN_SIMULATION_LOG"))?, bfloat16)))
         })?;
-        Ok(Self { isa: *isa, pool })
+        Ok(Self { isa: *isa, pool, bfloat16: *bfloat16 })
     }
-}
-
-fn setting(variable: &str) -> Option<String> {
-    let value = env::var_os(variable)?.to_string_lossy().trim().to_owned();
-    (!value.is_empty()).then_some(value)
 }
 
 fn choose_isa(asked: Option<String>) -> Result<Isa> {
@@ -84,7 +79,8 @@ fn choose_pool(threads: usize, log: Option<String>) -> Result<Pool> {
 
 impl Backend for Cpu {
     fn description(&self) -> String {
-        format!("{} on {} thread(s)", self.isa.name(), self.pool.threads())
+        let rounding = if self.bfloat16 && self.isa.has_bfloat16() { " with bf16" } else { "" };
+        format!("{}{rounding} on {} thread(s)", self.isa.name(), self.pool.threads())
     }
 
     fn buffer_type(&self) -> BufferType {

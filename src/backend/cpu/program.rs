@@ -1,7 +1,7 @@
 //! A plan compiled for the CPU: one kernel for each kind of step.
 
 use super::kernels::Cpu;
-use super::pool::{Pool, Stream, Throttle};
+use super::pool::{Pool, Stream, Throttle, Timing};
 use super::{
     attention, chain, conv, elementwise, indexing, linalg, loss, norm, reduce, routed, shape,
     update,
@@ -135,33 +135,23 @@ fn pick(cpu: Cpu, streams: bool, plan: &Plan, step: &Step) -> Box<dyn Kernel> {
 
 impl Program for CpuProgram {
     fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
-        let steps =
-            self.plan.steps().iter().zip(self.kinds.iter().map(|&kind| &self.kernels[kind]));
-        let (streams, mut seen) = (&mut self.streams, 0);
-        let run = || {
-            steps.into_iter().try_for_each(|(step, kernel)| {
-                bindings.with_step(
-                    step,
-                    |operand| kernel.preference(operand),
-                    |memory| {
-                        let weights = kernel.streamed().map(|operand| memory.reads[operand]);
-                        if let Some(weights) = weights {
-                            streams[seen] = Stream::new(weights, kernel.width());
-                            seen = (seen + 1) % streams.len();
-                            self.pool.expect(streams[seen]);
-                        }
-                        let is_brief = weights.is_some_and(|weights| weights.len() <= BRIEF);
-                        interrupt::abandonable(step.must_finish() || is_brief, || {
-                            kernel.run(memory)
-                        })
-                    },
-                )?
-            })
-        };
-        match &mut self.throttle {
-            Some(throttle) => throttle.run(run),
-            None => run(),
+        let (timing, mut seen) = (self.throttle.as_mut().map(Throttle::start), 0);
+        for (step, &kind) in self.plan.steps().iter().zip(&self.kinds) {
+            let kernel = &self.kernels[kind];
+            let memory = bindings.step_memory(step, |operand| kernel.preference(operand))?;
+            let weights = kernel.streamed().map(|operand| memory.reads[operand]);
+            if let Some(weights) = weights {
+                self.streams[seen] = Stream::new(weights, kernel.width());
+                seen = if seen + 1 < self.streams.len() { seen + 1 } else { 0 };
+                self.pool.expect(self.streams[seen]);
+            }
+            let is_brief = weights.is_some_and(|weights| weights.len() <= BRIEF);
+            let mode = interrupt::abandonable(step.must_finish() || is_brief);
+            let outcome = kernel.run(memory);
+            interrupt::finished(mode).and(outcome)?;
         }
+        timing.into_iter().for_each(Timing::finish);
+        Ok(())
     }
 
     fn scratch_bytes(&self, step: usize, packed: bool) -> usize {

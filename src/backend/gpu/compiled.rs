@@ -27,7 +27,7 @@ impl<K: Clone + Eq + Hash, V: Clone> Compiled<K, V> {
         }
     }
 
-    #[cfg(all(test, feature = "wgpu"))]
+    #[cfg(all(test, wgpu))]
     pub fn keys(&self) -> Vec<K> {
         lock(&self.0).keys().cloned().collect()
     }

@@ -17,18 +17,5 @@ mod staging;
 mod tensor;
 #[cfg(test)]
 mod tests;
-#[cfg(feature = "wgpu")]
+#[cfg(wgpu)]
 pub mod wgpu;
-
-use std::env;
-
-use crate::error::{Result, error};
-
-/// Whether a switch in the environment is on.
-fn is_set(variable: &str) -> Result<bool> {
-    match env::var_os(variable).unwrap_or_default().to_string_lossy().trim() {
-        "" | "0" => Ok(false),
-        "1" => Ok(true),
-        other => Err(error!(Backend, "{variable} is '{other}'; unset it, or give 0 or 1")),
-    }
-}

@@ -168,9 +168,12 @@ impl Array {
     }
 
     /// Releases every copy now, for all clones. Any later use of the value is an error, but a plan
-    /// that is running finishes, and [`Bytes`](crate::Bytes) stay valid. A second call does nothing.
+    /// that is running finishes, and [`Bytes`](crate::Bytes) stay valid. A second call does nothing,
+    /// and neither does one on a [`constant`](Self::constant).
     pub fn free(&self) {
-        self.buffer.free();
+        if !self.buffer.is_constant() {
+            self.buffer.free();
+        }
         self.dense_if_made().map(Self::free);
     }
 

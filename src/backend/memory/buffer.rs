@@ -28,6 +28,8 @@ pub(super) struct Inner {
     /// Where borrowed bytes start. Other memory starts on a cache line, and counts as 0.
     address: usize,
     writable: bool,
+    /// It cannot be freed either.
+    is_constant: bool,
     pub state: Shared<State>,
     pub returned: Condvar,
     /// It changes only under the write lock, which is what orders it.
@@ -59,6 +61,7 @@ impl Inner {
             buffer_type,
             address: 0,
             writable: true,
+            is_constant: false,
             state: Shared::new(state),
             returned,
             version,
@@ -236,6 +239,16 @@ impl Buffer {
 
     pub(crate) fn address(&self) -> usize {
         self.0.address
+    }
+
+    pub(crate) fn is_constant(&self) -> bool {
+        self.0.is_constant
+    }
+
+    /// For one that has just been made.
+    pub(super) fn make_constant(&mut self) {
+        let inner = Arc::get_mut(&mut self.0).expect("nothing else has it yet");
+        (inner.writable, inner.is_constant) = (false, true);
     }
 
     pub(crate) fn is_writable(&self) -> bool {

@@ -54,10 +54,10 @@ impl HostMemory {
     }
 
     /// The form and the bytes of the packed tensor that is exactly `range`.
-    pub fn packed(&self, range: &Range<usize>) -> Option<(&dyn Packing, &[u8])> {
+    pub fn packed(&self, range: &Range<usize>) -> Option<(&Arc<dyn Packing>, &[u8])> {
         let region = self.regions[self.overlapping(range)].first()?;
         let (packing, pages) = region.packed.as_ref().filter(|_| region.range == *range)?;
-        Some((&**packing, pages.bytes()))
+        Some((packing, pages.bytes()))
     }
 
     /// The first kernel to ask has its way. The owner of borrowed bytes looks at them directly.

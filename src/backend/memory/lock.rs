@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::{Buffer, BufferType, Fetch, HostMemory, Memory, PLAIN_COPY};
+use super::{Buffer, BufferType, Fetch, HostMemory, Memory, PLAIN_COPY, Packing, unshared};
 use crate::error::{Result, ensure};
 use crate::process::{Caller, SharedGuard, fork_count};
 
@@ -283,6 +283,16 @@ impl BufferGuard {
     /// For one who has it alone: puts other memory with the same bytes in its place.
     pub fn replace(&mut self, memory: Arc<dyn Memory>) {
         self.1.as_mut().expect("it is locked").1 = memory;
+    }
+
+    /// For the same: packs the tensor at `range`, if it can be.
+    pub fn pack(&mut self, range: Range<usize>, packing: &Arc<dyn Packing>) -> Result<()> {
+        let (buffer_type, memory) = self.1.as_mut().expect("it is locked");
+        if memory.host().is_some_and(|host| host.can_pack(&range)) {
+            note_implicit_copy(if Arc::strong_count(memory) > 1 { memory.size() } else { 0 });
+            unshared(memory, buffer_type)?.pack(range, packing)?;
+        }
+        Ok(())
     }
 
     /// Under a write lock.

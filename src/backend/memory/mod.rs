@@ -6,6 +6,7 @@ mod array;
 mod buffer;
 mod buffer_type;
 mod bytes;
+mod constant;
 mod host;
 mod lock;
 mod mapping;
@@ -24,6 +25,7 @@ pub use array::Array;
 pub use buffer::{Buffer, Fetch, WeakBuffer};
 pub use buffer_type::BufferType;
 pub use bytes::{Bytes, BytesMut};
+pub use constant::Constant;
 pub use host::{HostMemory, PLAIN_COPY};
 pub use lock::{Access, BufferGuard, take_implicit_copies};
 pub use mapping::Mapping;
@@ -75,6 +77,19 @@ pub trait Allocator: Send + Sync + 'static {
 
     /// The bytes that are free, and the bytes that there are.
     fn free_and_total(&self) -> (u64, u64);
+}
+
+/// Host memory whose layout is about to change. A snapshot must keep its bytes as they are, so
+/// memory that is shared is copied first.
+pub fn unshared<'a>(
+    memory: &'a mut Arc<dyn Memory>,
+    of: &BufferType,
+) -> Result<&'a mut HostMemory> {
+    if Arc::strong_count(memory) > 1 {
+        *memory = memory.duplicate(0..memory.size(), of)?;
+    }
+    let host = Arc::get_mut(memory).and_then(<dyn Memory>::host_mut);
+    host.ok_or_else(|| error!(Internal, "only the host's memory is packed"))
 }
 
 impl dyn Memory {

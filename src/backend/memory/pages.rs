@@ -155,18 +155,18 @@ impl Pages {
 
     pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
         // SAFETY: the owner keeps the bytes alive, and `&mut self` keeps others away.
-        self.pointer_mut().map(|bytes| unsafe { &mut *bytes })
+        self.pointer_mut().map(|mut bytes| unsafe { bytes.as_mut() })
     }
 
     /// Unlike a slice, this stays valid while other parts of the bytes are written.
-    pub fn pointer(&self) -> *const [u8] {
-        self.bytes.as_ptr()
+    pub fn pointer(&self) -> NonNull<[u8]> {
+        self.bytes
     }
 
-    pub fn pointer_mut(&mut self) -> Result<*mut [u8]> {
+    pub fn pointer_mut(&mut self) -> Result<NonNull<[u8]>> {
         match self.owner {
             Owner::File(..) | Owner::Caller { writable: false, .. } => Err(read_only()),
-            _ => Ok(self.bytes.as_ptr()),
+            _ => Ok(self.bytes),
         }
     }
 }

@@ -113,14 +113,7 @@ impl Array {
         if owner.version() != version {
             return Ok(());
         }
-        if guard.memory().host().is_some_and(|own| own.can_pack(&self.range())) {
-            // Snapshots and views must keep their bytes as they are.
-            if Arc::strong_count(guard.memory()) > 1 {
-                note_implicit_copy(owner.size());
-                guard.replace(guard.memory().duplicate(self.range(), &host)?);
-            }
-            guard.memory_mut().host_mut().map_or(Ok(()), |own| own.pack(self.range(), packing))?;
-        }
+        guard.pack(self.range(), packing)?;
         let packed = Arc::clone(guard.memory());
         drop(guard);
         if owner != self.buffer {

@@ -44,17 +44,11 @@ impl Program for Interpreter {
     fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
         for step in self.0.steps() {
             let operation = self.0.operation(step);
-            bindings.with_step(
-                step,
-                |_| super::Preference::Plain,
-                |memory| {
-                    let (reads, results) = (memory.reads, memory.results.iter_mut());
-                    let results = results.filter_map(Option::take);
-                    interrupt::abandonable(step.must_finish(), || {
-                        compute(&operation, reads, results)
-                    })
-                },
-            )??;
+            let memory = bindings.step_memory(step, |_| super::Preference::Plain)?;
+            let mode = interrupt::abandonable(step.must_finish());
+            let results = memory.results.iter_mut().filter_map(Option::take);
+            let outcome = compute(&operation, memory.reads, results);
+            interrupt::finished(mode).and(outcome)?;
         }
         Ok(())
     }

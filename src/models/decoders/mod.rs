@@ -13,12 +13,12 @@ pub(crate) use pass::{Kept, Paged, Pass, store};
 pub(crate) use settings::Settings;
 pub(super) use stored::{is_spare, own_name};
 
-use super::config::Config;
 use super::loader::{Loaded, Loader};
 use super::pretrained::Pretrained;
 use super::scope::{Role, Scope};
 use super::{Adapter, LoadOptions};
 use crate::nn::{Graph, Var};
+use crate::text::config::Config;
 use crate::{Array, DType, Result, Session};
 
 /// A decoder with its weights.
@@ -68,7 +68,7 @@ impl Decoder {
         let pass = Pass { ids, positions, kept: Kept::All, cache: None };
         logits(&settings, &Scope::new(&loader, None), &pass).tensor()?;
         let (weights, _) = loader.finish(is_spare)?;
-        Ok(Self { settings, generation, is_gguf, weights })
+        Ok(Self { settings, generation, is_gguf, weights: weights.constant()? })
     }
 
     /// Those of the token after each of the pass's that is kept.

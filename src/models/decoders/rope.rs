@@ -2,8 +2,8 @@
 
 use std::f64::consts::TAU;
 
-use crate::models::config::Config;
 use crate::nn::Var;
+use crate::text::config::Config;
 use crate::{Array, Result, RopeOptions, Yarn};
 
 /// Far more than any model's head.

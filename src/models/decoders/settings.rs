@@ -3,8 +3,8 @@
 use super::rope::Rope;
 use crate::Result;
 use crate::models::activation::{self, Activation};
-use crate::models::config::Config;
 use crate::models::encoders::Head;
+use crate::text::config::Config;
 
 /// Each family, and its defaults as JSON.
 const FAMILIES: [(&str, &str); 9] = [

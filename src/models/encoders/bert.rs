@@ -2,9 +2,9 @@
 
 use super::{Batch, Encoder, Family, Head};
 use crate::models::activation::{self, Activation};
-use crate::models::config::Config;
 use crate::models::scope::{Scope, split_heads, width};
 use crate::nn::Var;
+use crate::text::config::Config;
 use crate::{AttentionOptions, Result};
 
 pub(super) const BERT: Family = Family {

@@ -4,9 +4,9 @@ use super::bert::{Names, Stack};
 use super::{Batch, Encoder, Family, Head};
 use crate::Result;
 use crate::models::activation;
-use crate::models::config::Config;
 use crate::models::scope::{Scope, width};
 use crate::nn::Var;
+use crate::text::config::Config;
 
 pub(super) const DISTILBERT: Family = Family {
     model_type: "distilbert",

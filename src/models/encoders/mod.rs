@@ -10,11 +10,11 @@ mod roberta;
 pub(crate) use batch::Batch;
 
 use super::LoadOptions;
-use super::config::Config;
 use super::loader::{Loaded, Loader};
 use super::pretrained::Pretrained;
 use super::scope::Scope;
 use crate::nn::{Graph, Var};
+use crate::text::config::Config;
 use crate::{Result, Session};
 
 const FAMILIES: [&Family; 7] = [

@@ -3,9 +3,9 @@
 
 use super::{Batch, Encoder, Family, Head};
 use crate::models::activation;
-use crate::models::config::Config;
 use crate::models::scope::{Scope, split, split_heads, width};
 use crate::nn::Var;
+use crate::text::config::Config;
 use crate::{AttentionOptions, Result, RopeOptions};
 
 pub(super) const MODERNBERT: Family = Family {

@@ -2,9 +2,9 @@
 
 use super::bert::{self, Names, Stack};
 use super::{Batch, Family, roberta};
-use crate::models::config::Config;
 use crate::models::scope::Scope;
 use crate::nn::Var;
+use crate::text::config::Config;
 use crate::{Array, DType, Result};
 
 const PAD_ID: usize = 1;

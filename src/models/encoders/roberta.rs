@@ -3,9 +3,9 @@
 
 use super::{Batch, Encoder, Family, Head, bert};
 use crate::Result;
-use crate::models::config::Config;
 use crate::models::scope::{Scope, width};
 use crate::nn::Var;
+use crate::text::config::Config;
 
 pub(super) const ROBERTA: Family = Family {
     model_type: "roberta",

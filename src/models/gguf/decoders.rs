@@ -3,9 +3,9 @@
 use serde_json::{Map, Value, json};
 
 use super::{Architecture, Names, renamed};
-use crate::models::config::Config;
 use crate::models::loader::cast;
 use crate::models::pretrained::Tensors;
+use crate::text::config::Config;
 use crate::{DType, Result};
 
 const LLAMA: Names = &[

@@ -4,8 +4,8 @@ use serde_json::{Map, Value, json};
 
 use super::{Architecture, Names, rows};
 use crate::Result;
-use crate::models::config::Config;
 use crate::models::pretrained::Tensors;
+use crate::text::config::Config;
 
 const BERT: Names = &[
     ("token_embd", "embeddings.word_embeddings"),

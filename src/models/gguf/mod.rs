@@ -7,8 +7,8 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::config::{Config, refusal};
 use super::pretrained::Tensors;
+use crate::text::config::{Config, refusal};
 use crate::{Metadata, Result, TensorFile};
 
 /// Pairs of a name in GGUF and one in transformers. In a tensor's name, `#` is a layer's number.

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use crate::models::activation::Activation;
-use crate::models::config::refusal;
 use crate::models::encoders::{Batch, Encoder, Head};
 use crate::models::pretrained::Pretrained;
 use crate::models::runner::Runner;
 use crate::models::scope::Scope;
 use crate::models::sentence_transformers::SentenceTransformers;
 use crate::models::{LoadOptions, calibration};
+use crate::text::config::refusal;
 use crate::text::{EncodeOptions, Encoding, Tokenizer};
 use crate::{Array, Bytes, DType, Error, ErrorKind, Result};
 
@@ -67,6 +67,7 @@ impl Inference {
             texts.retain(|text| !text.ids.is_empty());
             calibration::quantize(&encoder, &mut weights, &texts)?;
         }
+        let weights = weights.constant()?;
         let this = Self {
             max_length,
             labels: encoder.labels.clone(),

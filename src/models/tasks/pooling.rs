@@ -1,7 +1,7 @@
 //! From the hidden states of a text's tokens to one vector.
 
 use crate::Result;
-use crate::models::config::Config;
+use crate::text::config::Config;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {

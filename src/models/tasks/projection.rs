@@ -2,13 +2,13 @@
 
 use crate::models::LoadOptions;
 use crate::models::activation;
-use crate::models::config::Config;
 use crate::models::loader::{Loaded, Loader};
 use crate::models::pretrained::Tensors;
 use crate::models::runner::Runner;
 use crate::models::scope::{Scope, width};
 use crate::models::sentence_transformers::Module;
 use crate::nn::{Graph, Var};
+use crate::text::config::Config;
 use crate::{Array, DType, Result, Session};
 
 type Layer = for<'g> fn(&Config, &Scope, &Var<'g>) -> Result<Var<'g>>;

@@ -9,7 +9,7 @@ use crate::error::{Result, error};
 use crate::graph::{Graph, NodeId};
 use crate::plan::{GraphKey, Options, Step};
 use crate::session::Session;
-use crate::session::run::{Route, blame, execute};
+use crate::session::run::{Route, Run, blame};
 use crate::session::store::Store;
 
 pub struct DryRun {
@@ -61,14 +61,10 @@ impl Session {
 
 impl DryRun {
     pub fn run<R>(mut self, graph: &Graph, direct: impl FnOnce(Stepper) -> Result<R>) -> Result<R> {
-        let owners = &self.route.owners;
-        execute(
-            graph,
-            &mut self.store,
-            &self.route,
-            &mut self.executable,
-            |executable, bindings| direct(Stepper { graph, owners, executable, bindings, done: 0 }),
-        )
+        let Self { store, route, executable } = &mut self;
+        let mut run = Run::begin(graph, store, route, executable)?;
+        let (owners, bindings) = (&route.owners, &mut run.bindings());
+        direct(Stepper { graph, owners, executable, bindings, done: 0 })
     }
 }
 
@@ -83,7 +79,7 @@ impl<'b> Stepper<'_, 'b> {
     }
 
     pub fn advance(&mut self) -> Result<()> {
-        let outcome = self.executable.run_part(self.done, self.bindings);
+        let outcome = self.executable.run(self.done..self.done + 1, self.bindings);
         let node = self.node(self.bindings.tables.steps[self.done].result);
         (self.done, self.bindings.busy_with) = (self.done + 1, None);
         outcome.map_err(|error| blame(self.graph, node, error))

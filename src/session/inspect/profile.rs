@@ -12,7 +12,7 @@ use crate::fallible;
 use crate::graph::{Graph, Tape};
 use crate::process::Reservation;
 use crate::session::grad::stored_tapes;
-use crate::session::run::{Route, execute};
+use crate::session::run::{Route, Run};
 use crate::session::store::Store;
 use crate::session::{PlanId, Session};
 
@@ -50,27 +50,32 @@ impl Session {
         let mut executable = Executable::new(&key, &*self.backend, self.options, Grain::Step)?;
         let tapes = stored_tapes(&self.graph, &owners);
         let mut route = Route::new(owners, tapes, &executable, &self.store)?;
-        let buffer_type = self.buffer_type().clone();
+        let (buffer_type, first_extra) = (self.buffer_type().clone(), self.store.slots.len());
         let originals = match writes {
             true => Vec::new(),
-            false => divert_writes(&self.graph, &mut route, &executable, self.store.slots.len())?,
+            false => divert_writes(&self.graph, &mut route, &executable, first_extra)?,
         };
         let slots = ExtraSlots::new(&mut self.store, originals.len())?;
 
         let _memory =
             Reservation::for_items(executable.plan.tables().steps.len(), "for the profile")?;
-        let mut ends = fallible::with_capacity(executable.parts())?;
-        execute(&self.graph, slots.0, &route, &mut executable, |executable, bindings| {
-            for (&value, &Address { slot, offset }) in executable.mutated.iter().zip(&originals) {
-                let range = offset..offset + bindings.tables.values[value].ty.bytes();
-                let copy = bindings.slot(Slot::Session(slot))?.duplicate(range, &buffer_type)?;
-                bindings.slots[bindings.addresses[value].slot] = Some(copy);
-            }
-            let start = Instant::now();
-            (0..executable.parts()).try_for_each(|part| {
-                executable.run_part(part, bindings).map(|()| ends.push(start.elapsed()))
-            })
-        })?;
+        let mut ends = fallible::with_capacity(executable.parts().len())?;
+        let mut run = Run::begin(&self.graph, slots.0, &route, &executable)?;
+        let mut bindings = run.bindings();
+        for (index, (&value, original)) in executable.mutated.iter().zip(originals).enumerate() {
+            let Address::Slot { slot, offset } = original else { continue };
+            let range = offset..offset + bindings.tables.values[value].ty.bytes();
+            let copy = bindings.slot(Slot::Session(slot))?.duplicate(range, &buffer_type)?;
+            bindings.slots[first_extra + index] = Some(copy);
+        }
+        let start = Instant::now();
+        for part in executable.parts() {
+            let outcome = executable.run(part..part + 1, &mut bindings);
+            outcome.map_err(|error| route.blame(&self.graph, &bindings, error))?;
+            ends.push(start.elapsed());
+        }
+        drop(bindings);
+        run.finish()?;
         drop(slots);
 
         let tables = executable.plan.tables();
@@ -107,7 +112,10 @@ fn divert_writes(
     route.changes.extend(mismatched);
 
     fallible::collect(executable.mutated.iter().enumerate().map(|(index, &value)| {
-        std::mem::replace(&mut route.addresses[value], Address { slot: first + index, offset: 0 })
+        std::mem::replace(
+            &mut route.addresses[value],
+            Address::Slot { slot: first + index, offset: 0 },
+        )
     }))
 }
 

@@ -1,84 +1,103 @@
-//! A session's memory during one run, with its buffers locked and its weights prepacked.
+//! One run of a plan, for which its session's buffers are locked and its weights prepacked.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
-use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 
+use super::check::check_inputs;
 use super::route::{Route, Use};
 use crate::backend::Bindings;
 use crate::backend::bindings::{Address, SCRATCH, grow};
-use crate::backend::executable::{Executable, Prepack};
-use crate::backend::memory::{Access, BufferType, HostMemory};
+use crate::backend::executable::Executable;
+use crate::backend::memory::{Access, BufferType, HostMemory, unshared};
 use crate::error::Result;
 use crate::graph::{Graph, NodeId};
 use crate::plan::ValueId;
 use crate::process::StandardFloats;
+use crate::session::grad::check_fresh;
 use crate::session::store::{State, Store};
 
-impl Store {
-    /// The plan must have been [provided](Self::provide) for.
-    pub fn lock<'a>(&'a mut self, route: &'a Route, plan: &Executable) -> Result<RunGuard<'a>> {
-        let mut guard = RunGuard { store: self, route, _floats: StandardFloats::enter() };
-        guard.lock(Access::Read)?;
-        let mut is_packed =
-            plan.prepacks.iter().all(|prepack| guard.scratch_for(prepack).is_none());
-        if !is_packed && plan.prepacks.iter().any(|prepack| guard.can_pack(prepack.value)) {
-            guard.unlock();
-            guard.lock(Access::Arrange)?;
-            for prepack in &plan.prepacks {
-                if guard.can_pack(prepack.value) {
-                    guard
-                        .change(prepack.value, |host, range| host.pack(range, &prepack.packing))?;
-                }
-            }
-        }
-        for &value in &plan.mutated {
-            if guard.on_host(value).is_some_and(|(host, range)| !host.is_plain(&range)) {
-                guard.change(value, |host, range| host.unpack(&range))?;
-                is_packed = false;
-            }
-        }
-        if !is_packed {
-            let scratch =
-                plan.prepacks.iter().filter_map(|prepack| guard.scratch_for(prepack)).max();
-            grow(&mut guard.store.arenas[SCRATCH], scratch.unwrap_or(0), &BufferType::host())?;
-        }
-        Ok(guard)
-    }
-}
-
-/// Unlocks the buffers even if a back end panics.
-pub struct RunGuard<'a> {
-    pub store: &'a mut Store,
+/// Unlocks the buffers even if a back end panics. Unless it is [finished](Self::finish), the
+/// results of a run that has begun are unreadable.
+pub struct Run<'a> {
+    graph: &'a Graph,
+    store: &'a mut Store,
     route: &'a Route,
     _floats: StandardFloats,
 }
 
-impl RunGuard<'_> {
-    pub fn bindings(&mut self) -> Bindings<'_> {
-        Bindings {
-            tables: self.route.plan.tables(),
-            addresses: &self.route.addresses,
-            slots: &mut self.store.slots,
-            arenas: &mut self.store.arenas,
-            busy_with: None,
-        }
-    }
-
-    /// Stamps the shared weights that have been written since the session last looked.
-    pub fn stamp_outside_writes(&mut self, graph: &Graph) -> Result<()> {
-        for weight in &self.route.weights {
-            if self.observe(graph, weight)? {
-                self.store.stamp([weight.of].into_iter());
+impl<'a> Run<'a> {
+    /// Checks a plan's inputs, [prepares](Self::prepare) its memory, and counts its writes.
+    pub fn begin(
+        graph: &'a Graph,
+        store: &'a mut Store,
+        route: &'a Route,
+        executable: &Executable,
+    ) -> Result<Self> {
+        check_inputs(graph, store, route, executable)?;
+        route.writes.iter().for_each(|write| store.set_filled(write.0, false));
+        let mut run = Self::prepare(graph, store, route, executable)?;
+        // Only under the locks is it sure that no other thread's write comes in between.
+        for weight in &route.weights {
+            if run.observe(weight)? {
+                run.store.stamp([weight.of].into_iter());
             }
         }
+        check_fresh(graph, run.store, &route.tapes)?;
+        run.count_writes().map(|()| run)
+    }
+
+    /// Allocates, locks and prepacks. No value changes.
+    pub fn prepare(
+        graph: &'a Graph,
+        store: &'a mut Store,
+        route: &'a Route,
+        executable: &Executable,
+    ) -> Result<Self> {
+        store.provide(graph, route, executable)?;
+        let mut run = Self { graph, store, route, _floats: StandardFloats::enter() };
+        run.lock(Access::Read)?;
+        let mut scratch = run.scratch_for_plain();
+        if scratch.is_some() && route.prepacks.iter().any(|prepack| run.can_pack(prepack.value)) {
+            run.unlock();
+            run.lock(Access::Arrange)?;
+            for prepack in &route.prepacks {
+                if run.can_pack(prepack.value) {
+                    let (host, range) = run.unshared(prepack.value)?;
+                    host.pack(range, &prepack.packing)?;
+                }
+            }
+            scratch = run.scratch_for_plain();
+        }
+        for &value in &executable.mutated {
+            if run.on_host(value).is_some_and(|(host, range)| !host.is_plain(&range)) {
+                run.unshared(value).and_then(|(host, range)| host.unpack(&range))?;
+                scratch = run.scratch_for_plain();
+            }
+        }
+        if let Some(bytes) = scratch.max(route.scratch_for_constants) {
+            grow(&mut run.store.arenas[SCRATCH], bytes, &BufferType::host())?;
+        }
+        Ok(run)
+    }
+
+    #[inline(always)]
+    pub fn bindings(&mut self) -> Bindings<'_> {
+        let Store { slots, arenas, .. } = self.store;
+        Bindings::new(self.route.plan.tables(), &self.route.addresses, slots, arenas)
+    }
+
+    /// Makes the results readable, and keeps the run's own writes from being taken for another's.
+    pub fn finish(mut self) -> Result<()> {
+        let mut written = self.route.weights.iter().filter(|own| own.written);
+        written.try_for_each(|weight| self.observe(weight).map(drop))?;
+        self.route.writes.iter().for_each(|write| self.store.set_filled(write.0, true));
         Ok(())
     }
 
     /// Counts the writes that the plan is about to make, for this session and for others.
-    pub fn stamp_own_writes(&mut self) -> Result<()> {
+    fn count_writes(&mut self) -> Result<()> {
         self.store.stamp(self.route.changes.iter().copied());
         self.route.buffers.iter().filter(|own| own.written).for_each(|own| own.of.count_write());
         let written = self.route.weights.iter().filter(|own| own.written);
@@ -86,19 +105,13 @@ impl RunGuard<'_> {
         arrays.try_for_each(|array| array.buffer.note_write(array.range()))
     }
 
-    /// After a run, keeps its own writes from being taken for those of another.
-    pub fn observe_own_writes(&mut self, graph: &Graph) -> Result<()> {
-        let mut written = self.route.weights.iter().filter(|own| own.written);
-        written.try_for_each(|weight| self.observe(graph, weight).map(drop))
-    }
-
     /// Whether a weight has been written since this was last asked.
-    fn observe(&mut self, graph: &Graph, used: &Use<NodeId>) -> Result<bool> {
+    fn observe(&mut self, used: &Use<NodeId>) -> Result<bool> {
         let State::Shared(weight) = &mut self.store.states[used.of] else { return Ok(false) };
         let (array, (version, checksum)) = (&weight.array, weight.seen);
         // The owner of borrowed bytes writes them without the lock, so only a checksum can tell.
         let needs_checksum =
-            array.buffer.is_borrowed() && graph.tapes.iter().any(|tape| tape.saves(used.of));
+            array.buffer.is_borrowed() && self.graph.tapes.iter().any(|tape| tape.saves(used.of));
         let memory = self.store.slots[used.slot].as_ref().filter(|_| needs_checksum);
         let bytes = memory.and_then(|memory| memory.plain(array.range()));
         let now = (array.buffer.version(), bytes.map(|bytes| FxBuildHasher.hash_one(bytes)));
@@ -125,44 +138,40 @@ impl RunGuard<'_> {
         }
     }
 
-    /// The slot of a leaf, and its bytes there.
-    fn locate(&self, value: ValueId) -> (usize, Range<usize>) {
-        let Address { slot, offset } = self.route.addresses[value];
-        (slot, offset..offset + self.route.plan.tables().values[value].ty.bytes())
+    /// The slot of a leaf, and its bytes there. A constant has none.
+    fn locate(&self, value: ValueId) -> Option<(usize, Range<usize>)> {
+        let Address::Slot { slot, offset } = self.route.addresses[value] else { return None };
+        Some((slot, offset..offset + self.route.plan.tables().values[value].ty.bytes()))
     }
 
     fn on_host(&self, value: ValueId) -> Option<(&HostMemory, Range<usize>)> {
-        let (slot, range) = self.locate(value);
+        let (slot, range) = self.locate(value)?;
         Some((self.store.slots.get(slot)?.as_deref()?.host()?, range))
     }
 
-    fn scratch_for(&self, prepack: &Prepack) -> Option<usize> {
-        self.on_host(prepack.value).and_then(|(host, range)| prepack.scratch(host, &range))
+    /// The scratch for the leaves that are not packed as the plan would like, if there are any.
+    fn scratch_for_plain(&self) -> Option<usize> {
+        let scratch = self.route.prepacks.iter().filter_map(|prepack| {
+            let (host, range) = self.on_host(prepack.value)?;
+            prepack.scratch(host.packed(&range).map(|(packing, _)| &**packing))
+        });
+        scratch.max()
     }
 
     fn can_pack(&self, value: ValueId) -> bool {
         self.on_host(value).is_some_and(|(host, range)| host.can_pack(&range))
-            && !matches!(self.store.states[self.route.addresses[value].slot], State::Borrowed)
+            && !matches!(self.store.states[self.route.owners[value]], State::Borrowed)
     }
 
-    /// Lets `arrange` change how a leaf lies, in memory that nothing else shares.
-    fn change(
-        &mut self,
-        value: ValueId,
-        arrange: impl FnOnce(&mut HostMemory, Range<usize>) -> Result<()>,
-    ) -> Result<()> {
-        let (slot, range) = self.locate(value);
-        let Some(memory) = &mut self.store.slots[slot] else { return Ok(()) };
-        // A snapshot of an array must keep its bytes as they are.
-        if Arc::strong_count(memory) > 1 {
-            *memory = memory.duplicate(0..memory.size(), &self.store.buffer_type)?;
-        }
-        let host = Arc::get_mut(memory).and_then(|own| own.host_mut());
-        host.map_or(Ok(()), |host| arrange(host, range))
+    /// A leaf that is [on the host](Self::on_host), in memory whose layout may be changed.
+    fn unshared(&mut self, value: ValueId) -> Result<(&mut HostMemory, Range<usize>)> {
+        let (slot, range) = self.locate(value).expect("it is in a slot");
+        let memory = self.store.slots[slot].as_mut().expect("it has memory");
+        Ok((unshared(memory, &self.store.buffer_type)?, range))
     }
 }
 
-impl Drop for RunGuard<'_> {
+impl Drop for Run<'_> {
     fn drop(&mut self) {
         self.unlock();
     }

@@ -1,15 +1,15 @@
 //! Realizing plans and replaying them. A [`Route`] says which memory stands behind each of a plan's
-//! values, a `RunGuard` locks that memory, and [`execute()`] makes the checks and runs the programs.
+//! values, and a [`Run`] makes the checks and locks that memory.
 
-mod execute;
+mod check;
 mod guard;
 mod route;
 
-use execute::provide;
-pub(super) use execute::{blame, describe, execute, why_empty};
+pub(super) use check::{blame, describe, why_empty};
+pub(super) use guard::Run;
 pub(super) use route::Route;
 
-use super::cache::Ticket;
+use super::cache::{Cache, plan_bytes};
 use super::grad::stored_tapes;
 use super::{PlanId, Session, Tensor};
 use crate::backend::executable::{Executable, Grain};
@@ -37,9 +37,18 @@ impl Goal {
 /// How a goal meets a cached plan. A replay only follows it, until one of its nodes changes.
 struct Found {
     revision: u64,
-    ticket: Ticket,
     work: u64,
     route: Route,
+}
+
+/// An entry of the plan cache, whose hash is its work.
+pub struct Compiled {
+    key: GraphKey,
+    executable: Executable,
+}
+
+fn selected(cache: &mut Cache<Compiled>) -> &mut Executable {
+    &mut cache.newest().expect("a plan has been found").executable
 }
 
 impl Session {
@@ -141,9 +150,7 @@ impl Session {
     fn realize_as(&mut self, serial: u64, roots: &[Tensor]) -> Result<()> {
         let mut goal = self.goal(roots)?;
         let found = self.find(&goal.roots, goal.order)?;
-        let (executable, route) = (self.cache.current(), &found.route);
-        provide(&self.graph, &mut self.store, route, executable)?;
-        drop(self.store.lock(route, executable)?);
+        drop(Run::prepare(&self.graph, &mut self.store, &found.route, selected(&mut self.cache))?);
 
         // Only now, so that a refusal leaves no pin behind. The route has counted these in.
         goal.roots.iter().for_each(|&root| self.graph.pin(root));
@@ -154,29 +161,43 @@ impl Session {
 
     pub(super) fn replay(&mut self, serial: u64) -> Result<()> {
         self.settle();
-        let known = self.goals.get_mut(&serial).and_then(|goal| goal.found.take());
-        let current =
-            known.filter(|found| !self.graph.changed_since(found.revision, &found.route.owners));
-        let found = match current.filter(|found| self.cache.select(found.ticket)) {
-            Some(found) => Found { revision: self.graph.revision(), ..found },
-            None => self.find(&self.goals[&serial].roots.clone(), self.goals[&serial].order)?,
+        let goal = self.goals.get_mut(&serial).expect("the plan is live");
+        // An old route goes first, since it may keep a weight from being packed where it lies.
+        goal.found.take_if(|Found { revision, work, route }| {
+            self.graph.changed_since(*revision, &route.owners)
+                || self.cache.get(*work, |own| own.executable.plan.is(&route.plan)).is_none()
+        });
+        let found = match &mut goal.found {
+            Some(found) => found,
+            None => {
+                let (roots, order) = (goal.roots.clone(), goal.order);
+                let found = self.find(&roots, order)?;
+                self.goals.get_mut(&serial).expect("the plan is live").found.insert(found)
+            }
         };
-        let (graph, executable) = (&self.graph, self.cache.current());
-        let outcome = execute(graph, &mut self.store, &found.route, executable, Executable::run);
-        self.goals.entry(serial).and_modify(|goal| goal.found = Some(found));
-        outcome
+        found.revision = self.graph.revision();
+
+        let (graph, route, executable) = (&self.graph, &found.route, selected(&mut self.cache));
+        let mut run = Run::begin(graph, &mut self.store, route, executable)?;
+        let mut bindings = run.bindings();
+        let outcome = executable.run(executable.parts(), &mut bindings);
+        outcome.map_err(|error| route.blame(graph, &bindings, error))?;
+        drop(bindings);
+        run.finish()
     }
 
     /// Selects the plan for `roots` at the present shapes and pins, building it on a miss.
     fn find(&mut self, roots: &[NodeId], order: Order) -> Result<Found> {
         let (key, owners) = self.trace(roots, order)?;
         let work = key.work;
-        let compile =
-            |key: &GraphKey| Executable::new(key, &*self.backend, self.options, Grain::Whole);
-        let ticket = self.cache.select_or_compile(key, compile)?;
+        if self.cache.get(work, |own| own.key == key).is_none() {
+            let executable = Executable::new(&key, &*self.backend, self.options, Grain::Whole)?;
+            self.cache
+                .insert(work, Compiled { key, executable }, |own| plan_bytes(own.key.nodes()));
+        }
         let tapes = stored_tapes(&self.graph, &owners);
-        let route = Route::new(owners, tapes, self.cache.current(), &self.store)?;
-        Ok(Found { revision: self.graph.revision(), ticket, work, route })
+        let route = Route::new(owners, tapes, selected(&mut self.cache), &self.store)?;
+        Ok(Found { revision: self.graph.revision(), work, route })
     }
 
     /// The graph key of `roots`, and the node whose storage stands behind each of its entries.

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use super::blame;
+use crate::backend::Bindings;
 use crate::backend::bindings::Address;
-use crate::backend::executable::Executable;
-use crate::backend::memory::Buffer;
-use crate::error::Result;
+use crate::backend::executable::{Executable, Prepack};
+use crate::backend::memory::{Buffer, Constant};
+use crate::error::{Error, Result};
 use crate::fallible;
-use crate::graph::NodeId;
+use crate::graph::{Graph, NodeId};
 use crate::plan::{Location, Plan};
-use crate::session::store::{SharedWeight, Store};
+use crate::session::store::Store;
 
 pub struct Route {
     /// A clone, which a run can read while it has the executable to itself.
@@ -26,6 +28,10 @@ pub struct Route {
     pub buffers: Vec<Use<Buffer>>,
     /// The weights in those.
     pub weights: Vec<Use<NodeId>>,
+    /// Those of the plan that are not of constants, which are packed once, as the route is made.
+    pub prepacks: Vec<Prepack>,
+    /// What the plan needs if some constant is not packed as it would like.
+    pub scratch_for_constants: Option<usize>,
     /// The tapes whose stored values it reads.
     pub tapes: Vec<usize>,
 }
@@ -39,6 +45,14 @@ pub struct Use<T> {
 }
 
 impl Route {
+    /// Says which node, and so which op, a run with these `bindings` has failed at.
+    pub fn blame(&self, graph: &Graph, bindings: &Bindings, error: Error) -> Error {
+        match bindings.culprit() {
+            Some(entry) => blame(graph, self.owners[entry], error),
+            None => error,
+        }
+    }
+
     pub fn new(
         owners: Vec<NodeId>,
         tapes: Vec<usize>,
@@ -52,16 +66,29 @@ impl Route {
         executable.mutated.iter().for_each(|&id| mutated[id] = true);
 
         let mut addresses =
-            fallible::collect(owners.iter().map(|&slot| Address { slot, offset: 0 }))?;
+            fallible::collect(owners.iter().map(|&slot| Address::Slot { slot, offset: 0 }))?;
         let (mut reads, mut writes, mut buffers) = (Vec::new(), Vec::new(), BTreeMap::new());
-        let mut weights = Vec::new();
+        let (mut weights, mut prepacks, mut scratch_for_constants) = (Vec::new(), Vec::new(), None);
+        let mut wanted = executable.prepacks.iter().peekable();
         for (id, (value, &owner)) in tables.values.iter().zip(&owners).enumerate() {
-            if let Some(SharedWeight { array, .. }) = store.shared(owner) {
+            let array = store.shared(owner).map(|weight| &weight.array);
+            let prepack = wanted.next_if(|prepack| prepack.value == id);
+            if let Some(array) = array.filter(|array| array.buffer.is_constant()) {
+                let constant =
+                    Constant::new(array, &store.buffer_type, prepack.map(|own| &own.packing))?;
+                let found = constant.packed(&array.range()).map(|(packing, _)| packing);
+                let scratch = prepack.and_then(|prepack| prepack.scratch(found));
+                scratch_for_constants = scratch_for_constants.max(scratch);
+                addresses[id] = Address::Constant(constant);
+                continue;
+            }
+            prepack.map_or(Ok(()), |prepack| fallible::push(&mut prepacks, prepack.clone()))?;
+            if let Some(array) = array {
                 let new = || Use { of: array.buffer.clone(), slot: owner, written: false };
                 let (own, written) =
                     (buffers.entry(array.buffer.id()).or_insert_with(new), mutated[id]);
                 own.written |= written;
-                addresses[id] = Address { slot: own.slot, offset: array.start };
+                addresses[id] = Address::Slot { slot: own.slot, offset: array.start };
                 fallible::push(&mut weights, Use { of: owner, slot: own.slot, written })?;
                 continue;
             }
@@ -83,6 +110,18 @@ impl Route {
         }
         let buffers = fallible::collect(buffers.into_values())?;
         let plan = executable.plan.clone();
-        Ok(Self { plan, owners, addresses, reads, writes, changes, buffers, weights, tapes })
+        Ok(Self {
+            plan,
+            owners,
+            addresses,
+            reads,
+            writes,
+            changes,
+            buffers,
+            weights,
+            prepacks,
+            scratch_for_constants,
+            tapes,
+        })
     }
 }

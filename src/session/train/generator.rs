@@ -44,10 +44,9 @@ impl Random {
     pub fn array(&self, of: Distribution, shape: &[usize]) -> Result<Array> {
         let cpu = Cpu::from_environment()?;
         Array::filled_by(TensorType::new(DType::F32, shape)?, |bytes| {
-            interrupt::abandonable(false, || {
-                cpu.draw(of, self, bytemuck::cast_slice_mut(bytes));
-                Ok(())
-            })
+            let mode = interrupt::abandonable(false);
+            cpu.draw(of, self, bytemuck::cast_slice_mut(bytes));
+            interrupt::finished(mode)
         })
     }
 }

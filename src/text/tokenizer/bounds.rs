@@ -21,7 +21,9 @@ pub fn check_definition(stages: &Value) -> Result<()> {
     }
     fn check_charsmaps(value: &Value) -> Result<()> {
         match value["precompiled_charsmap"].as_str() {
-            Some(text) => check_charsmap(&from_base64(text)),
+            Some(text) => check_charsmap(&base64::decode(text).map_err(|why| {
+                invalid(format!("its precompiled_charsmap is not base64: {why}"))
+            })?),
             None => Ok(()),
         }?;
         children(value).try_for_each(check_charsmaps)
@@ -45,19 +47,6 @@ pub fn check_charsmap(bytes: &[u8]) -> Result<()> {
         return Err(invalid(format!("its precompiled_charsmap has {limit}")));
     }
     Ok(())
-}
-
-/// It passes over other characters, which the crate then refuses.
-fn from_base64(text: &str) -> Vec<u8> {
-    let alphabet = || (b'A'..=b'Z').chain(b'a'..=b'z').chain(b'0'..=b'9').chain(*b"+/");
-    let mut digits = [None; 256];
-    alphabet().zip(0..).for_each(|(letter, digit)| digits[usize::from(letter)] = Some(digit));
-    let digits =
-        Vec::<u8>::from_iter(text.bytes().filter_map(|letter| digits[usize::from(letter)]));
-    let bytes = digits.chunks(4).flat_map(|group| {
-        (1..group.len()).map(|at| group[at - 1] << (2 * at) | group[at] >> (6 - 2 * at))
-    });
-    bytes.collect()
 }
 
 pub fn check_pre_tokenizers(all: &[PreTokenizerWrapper]) -> Result<()> {

@@ -24,7 +24,8 @@ end
 
 # One run for both, so that the core is compiled once.
 build = ["env", *variables, Prerequisites::CARGO, "build", "--release", "--locked", "--workspace",
-         "--manifest-path", File.join(__dir__, "Cargo.toml"), "--target-dir", target]
+         "--no-default-features", "--manifest-path", File.join(__dir__, "Cargo.toml"),
+         "--target-dir", target]
 wgpu = ARGV.grep(/\A--(en|dis)able-wgpu\z/).last
 if wgpu ? wgpu == "--enable-wgpu" : config["host_os"].include?("darwin")
   build += %w[--features tannin/wgpu]

@@ -1,10 +1,10 @@
 # frozen_string_literal: true
 
 require_relative "function/body"
-require_relative "function/cache"
 require_relative "function/inspection"
 require_relative "function/nest"
 require_relative "function/program"
+require_relative "function/traces"
 
 # Compiling a block of ops.
 module Tannin
@@ -52,7 +52,7 @@ module Tannin
       Native::Session.new(device ||= :cpu).free
       @device = Native.device_named(device)
       @body = body
-      @cache = Cache.new(plan_capacity)
+      @traces = Traces.new(plan_capacity)
       @workspace = Native::Workspace.new
       @freed = false
     end
@@ -69,13 +69,13 @@ module Tannin
       return inline(trace, arguments, keywords) if trace
 
       key = Nest.key(arguments, keywords, data = [])
-      program = @cache.hit(key) || program_for(key, arguments, keywords, data)
+      program = @traces.hit(key) || program_for(key, arguments, keywords, data)
       program.trace.check(data)
       program.nest(program.trace.call(data, @workspace))
     rescue StateError
       raise unless program&.lost?
 
-      @cache.delete(program)
+      @traces.delete(program)
       retry
     end
 
@@ -87,9 +87,9 @@ module Tannin
     #   results
     def stats
       check_not_freed
-      programs = @cache.programs
+      programs = @traces.programs
       bytes = @workspace.footprint + programs.sum { _1.trace.session.footprint }
-      { hits: @cache.hits, misses: @cache.misses, plans: programs.size, bytes: }
+      { hits: @traces.hits, misses: @traces.misses, plans: programs.size, bytes: }
     end
 
     # Releases the memory now rather than at a garbage collection. Results and captured tensors
@@ -99,7 +99,7 @@ module Tannin
       raise TraceError, "free would happen only while tracing; call it outside" if Trace.current
 
       @freed = true
-      @cache.clear.each { _1.trace.session.free }
+      @traces.clear.each { _1.trace.session.free }
       @workspace.clear
     end
 
@@ -111,7 +111,7 @@ module Tannin
 
     # The same function for a copy of the module in which it was made.
     def bound_to(receiver)
-      Function.__send__(:new, @body.bound_to(receiver), (device unless @follows), @cache.capacity)
+      Function.__send__(:new, @body.bound_to(receiver), (device unless @follows), @traces.capacity)
     end
 
     def initialize_copy(_original)
@@ -119,7 +119,7 @@ module Tannin
     end
 
     def program_for(key, arguments, keywords, data)
-      @cache.fetch(key) do
+      @traces.fetch(key) do
         check_not_freed
         traced = ->(device) { Program.new(@body, device, arguments, keywords, data) }
         @follows ? following(data, &traced) : traced.call(device)

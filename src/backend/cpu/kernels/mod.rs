@@ -49,6 +49,8 @@ use super::pool::Pool;
 pub struct Cpu {
     pub isa: Isa,
     pub pool: &'static Pool,
+    /// Whether what multiplies bfloat16 weights may be rounded to that type too.
+    pub bfloat16: bool,
 }
 
 impl Cpu {
@@ -56,7 +58,8 @@ impl Cpu {
     #[cfg(test)]
     pub fn variants() -> impl Iterator<Item = Self> {
         static POOLS: [Pool; 2] = [Pool::new(1), Pool::new(3)];
-        Isa::available().flat_map(|isa| POOLS.iter().map(move |pool| Self { isa, pool }))
+        let on = |isa| POOLS.iter().map(move |pool| Self { isa, pool, bfloat16: false });
+        Isa::available().flat_map(on)
     }
 
     /// A large copy is shared out as the rows of a product are, so that each thread moves the

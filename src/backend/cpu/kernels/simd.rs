@@ -58,6 +58,15 @@ impl Isa {
         self.traits().name
     }
 
+    /// Whether it is AVX-512, and the CPU also multiplies pairs of bfloat16.
+    pub fn has_bfloat16(self) -> bool {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => is_x86_feature_detected!("avx512bf16"),
+            _ => false,
+        }
+    }
+
     pub(super) fn traits(self) -> Traits {
         fn of<S: Simd>(_: S) -> Traits {
             S::TRAITS

@@ -28,7 +28,7 @@ use lookahead::{Cursor, Lookahead};
 use roster::{Roster, Team};
 use share::{End, MOST_UNITS, Share};
 use simulation::Simulation;
-pub use throttle::Throttle;
+pub use throttle::{Throttle, Timing};
 
 use crate::error::{catch_panic, silence_guarded_panics};
 use crate::process::{StandardFloats, fork_count, interrupt, spawn_background};

@@ -42,6 +42,29 @@ pub struct Throttle {
     shares: [f32; 2],
 }
 
+/// A run, whose jobs are limited until this is dropped.
+pub struct Timing<'a> {
+    throttle: &'a mut Throttle,
+    trial: Option<Trial>,
+    start: SystemTime,
+    outer_limit: usize,
+}
+
+impl Timing<'_> {
+    /// Counts a run that has not failed.
+    pub fn finish(self) {
+        if let Ok(time) = self.start.elapsed() {
+            self.throttle.note(self.trial, time.as_secs_f32().max(f32::MIN_POSITIVE));
+        }
+    }
+}
+
+impl Drop for Timing<'_> {
+    fn drop(&mut self) {
+        LIMIT.set(self.outer_limit);
+    }
+}
+
 impl Throttle {
     /// For steps that ask for `widths` threads, unless they all run alone.
     pub fn new(widths: impl Iterator<Item = usize> + Clone) -> Option<Self> {
@@ -51,23 +74,11 @@ impl Throttle {
         Some(Self { widest, halvings: 0, long_run, usual: f32::INFINITY, shares: [1.0; 2] })
     }
 
-    /// Times `run`, whose jobs it limits.
-    pub fn run<T, E>(&mut self, run: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
-        struct Restore(usize);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                LIMIT.set(self.0);
-            }
-        }
-
+    /// Begins a run.
+    pub fn start(&mut self) -> Timing<'_> {
         let start = SystemTime::now();
         let trial = self.trial_at(start.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
-        let _restore = Restore(LIMIT.replace(self.threads(trial)));
-        let result = run()?;
-        if let Ok(time) = start.elapsed() {
-            self.note(trial, time.as_secs_f32().max(f32::MIN_POSITIVE));
-        }
-        Ok(result)
+        Timing { outer_limit: LIMIT.replace(self.threads(trial)), throttle: self, trial, start }
     }
 
     fn trial_at(&self, now: Duration) -> Option<Trial> {
@@ -166,7 +177,9 @@ mod tests {
     fn the_limit_ends_with_the_run_even_if_that_fails() {
         assert!(Throttle::new([1, 1].into_iter()).is_none());
         let mut throttle = Throttle::new([1, 3, 2].into_iter()).unwrap();
-        assert_eq!(throttle.run(|| Err::<(), _>(limit())), Err(3));
+        let unfinished = throttle.start();
+        assert_eq!(limit(), 3);
+        drop(unfinished);
         assert_eq!(limit(), usize::MAX);
     }
 }

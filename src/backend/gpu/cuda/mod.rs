@@ -20,11 +20,12 @@ use super::driver::Gpu;
 use super::ops::linalg::Epilogue;
 use super::script::{Lowering, Script};
 use super::tensor::Tensor;
-use super::{is_set, ops, program};
+use super::{ops, program};
 use crate::backend::memory::BufferType;
 use crate::backend::{Backend, Program};
 use crate::error::Result;
 use crate::plan::{Fusion, Operation, Plan};
+use crate::process::is_set;
 
 /// One session's use of one device.
 pub struct Cuda {

@@ -49,7 +49,7 @@ impl<B: Backend> Backend for Alone<B> {
 }
 
 /// Registers `backend` under `name`, as one on which any op that falls back fails.
-#[cfg(any(feature = "models", feature = "wgpu"))]
+#[cfg(any(feature = "models", wgpu))]
 pub fn strict(name: &'static str, backend: impl Backend) -> &'static str {
     crate::backend::register(name, Alone { backend, lacks: |_| false }).map(|()| name).unwrap()
 }

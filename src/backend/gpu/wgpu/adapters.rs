@@ -8,9 +8,9 @@ use wgpu::{Adapter, Backends, DeviceType, Instance, InstanceDescriptor, Instance
 use super::connection::{on_own_thread, ready};
 use super::device::WgpuDevice;
 use crate::backend::gpu::driver::{Gpu, Started, lock};
-use crate::backend::gpu::is_set;
 use crate::error::{Result, ensure};
 use crate::process::fork_count;
+use crate::process::is_set;
 
 const IS_METAL: bool = cfg!(target_vendor = "apple");
 pub const API: &str = if IS_METAL { "Metal" } else { "Vulkan" };

@@ -4,8 +4,7 @@
 mod methods;
 mod signature;
 
-use std::collections::HashMap;
-use std::mem;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use magnus::prelude::*;
@@ -13,7 +12,7 @@ use magnus::rb_sys::AsRawValue;
 use magnus::{IntoValue, RArray, RClass, RModule, Ruby, TypedData, Value};
 use once_cell::race::OnceBox;
 use rustc_hash::FxBuildHasher;
-use tannin::{Array, Bool, DType, EagerOp, Shared};
+use tannin::{Array, Bool, Cache, DType, EagerOp, Shared, SharedGuard};
 
 use self::signature::{Signature, items};
 use crate::argument::Argument;
@@ -25,10 +24,9 @@ use crate::session::{Node, Session};
 use crate::tensor::Tensor;
 use crate::vm;
 
-/// The ops in one generation of the cache.
-const GENERATION: usize = 256;
-
 struct Entry {
+    key: Box<[u64]>,
+    bytes: usize,
     op: Shared<EagerOp>,
     policy: GvlPolicy,
     /// Whether the method gives an Array of results.
@@ -37,35 +35,10 @@ struct Entry {
     parents: Vec<u64>,
 }
 
-/// An op that is not used while one generation fills is dropped, as by an LRU rule.
-#[derive(Default)]
-struct Cache {
-    young: HashMap<Box<[u64]>, Arc<Entry>, FxBuildHasher>,
-    old: HashMap<Box<[u64]>, Arc<Entry>, FxBuildHasher>,
-}
-
-impl Cache {
-    /// Only a thread that has the GVL comes here, and it calls no Ruby meanwhile.
-    fn with<R>(call: impl FnOnce(&mut Self) -> Option<R>) -> Option<R> {
-        static CACHE: OnceBox<Shared<Cache>> = OnceBox::new();
-        let cache = CACHE.get_or_init(|| Box::new(Shared::new(Self::default())));
-        call(&mut *cache.try_lock().ok()??)
-    }
-
-    fn get(&mut self, key: &[u64]) -> Option<Arc<Entry>> {
-        self.young.get(key).cloned().or_else(|| {
-            let (key, entry) = self.old.remove_entry(key)?;
-            self.insert(key, Arc::clone(&entry));
-            Some(entry)
-        })
-    }
-
-    fn insert(&mut self, key: Box<[u64]>, entry: Arc<Entry>) -> Option<Arc<Entry>> {
-        if self.young.len() >= GENERATION {
-            self.old = mem::take(&mut self.young);
-        }
-        self.young.insert(key, entry)
-    }
+/// Only a thread that has the GVL comes here, and it calls no Ruby meanwhile.
+fn cache() -> Option<SharedGuard<'static, Cache<Arc<Entry>>>> {
+    static CACHE: OnceBox<Shared<Cache<Arc<Entry>>>> = OnceBox::new();
+    CACHE.get_or_init(|| Box::new(Shared::new(Cache::new(None)))).try_lock().ok()?
 }
 
 impl Entry {
@@ -79,8 +52,10 @@ impl Entry {
         let Ok(Some(mut op)) = self.op.try_lock() else { return Ok(None) };
         let (op, unread) = (&mut *op, operands.iter().copied().map(Array::unread_bytes).sum());
         let work = self.policy.work().saturating_add(vm::copying(unread));
-        let result =
-            vm::run(ruby, work, || self.policy.time(|| op.call(operands, &workspace.core)));
+        let result = vm::run(ruby, work, || {
+            let start = self.policy.start();
+            op.call(operands, &workspace.core).inspect(|_| self.policy.finish(start))
+        });
         if op.uses_workspace() {
             workspace.recount(ruby);
         }
@@ -131,7 +106,9 @@ fn replay(
     if !signature.read(ruby, name, receiver, arguments)? {
         return Ok(None);
     }
-    let Some(entry) = Cache::with(|cache| cache.get(&signature.key)) else { return Ok(None) };
+    let (key, hash) = (&signature.key[..], FxBuildHasher.hash_one(&signature.key[..]));
+    let found = cache().and_then(|mut cache| cache.get(hash, |own| *own.key == *key).cloned());
+    let Some(entry) = found else { return Ok(None) };
     let result = entry.call(ruby, &signature.operands, workspace)?;
     if let Some(result) = result.filter(|_| signature.has_lineage) {
         entry.inherit(ruby, result, &signature.tensors)?;
@@ -194,11 +171,13 @@ fn evaluate(
     let op = this.0.quick(ruby, |s| s.eager_op(&nodes, &results))?;
     let bits = |own: RArray| own.into_iter().filter_map(place).fold(0, |bits, at| bits | 1 << at);
     let parents = parents.into_iter().filter_map(RArray::from_value).map(bits).collect();
-    let (policy, op) = (GvlPolicy::new(op.work()), Shared::new(op));
-    let entry = Arc::new(Entry { op, policy, gives_array, parents });
+    let (key, bytes, policy) = (signature.key[..].into(), op.bytes(), GvlPolicy::new(op.work()));
+    let entry = Arc::new(Entry { key, bytes, op: Shared::new(op), policy, gives_array, parents });
     let result = entry.call(ruby, &Vec::from_iter(&operands), workspace)?;
-    if is_kept {
-        Cache::with(|cache| cache.insert(signature.key[..].into(), entry));
+    if let Some(mut cache) = cache().filter(|_| is_kept) {
+        // One that another thread was using has been made again.
+        cache.retain(|own| own.key != entry.key);
+        cache.insert(FxBuildHasher.hash_one(&entry.key[..]), entry, |own| own.bytes);
     }
     Ok(result)
 }

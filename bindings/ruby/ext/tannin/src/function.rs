@@ -77,7 +77,9 @@ fn call(
     let argument = |at| array(arguments.entry(at as isize)?);
     let arguments: Vec<_> = guard(|| (0..arguments.len()).map(argument).collect())?;
     let results = this.0.run(ruby, function.policy.work(), |s| {
-        function.policy.time(|| s.call(&function.core, &arguments, &workspace.core))
+        let start = function.policy.start();
+        s.call(&function.core, &arguments, &workspace.core)
+            .inspect(|_| function.policy.finish(start))
     });
     workspace.recount(ruby);
     Ok(ruby.ary_from_iter(results?.into_iter().map(|result| Tensor::new(ruby, result))))
@@ -96,12 +98,7 @@ fn overhead(function: &Function) -> usize {
     function.core.overhead()
 }
 
-fn plans_to_keep(bytes: Vec<usize>) -> usize {
-    tannin::plans_to_keep(bytes)
-}
-
 pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
-    native.define_singleton_method("plans_to_keep", function!(plans_to_keep, 1))?;
     let class = define_class::<Function>(ruby, native, "Function")?;
     class.define_method("plan", method!(plan, 0))?;
     class.define_method("overhead", method!(overhead, 0))?;

@@ -30,12 +30,14 @@ impl GvlPolicy {
         self.next.load(Ordering::Relaxed)
     }
 
-    /// Makes a call, and learns from it if it finishes.
-    pub fn time<T>(&self, call: impl FnOnce() -> tannin::Result<T>) -> tannin::Result<T> {
-        let start = (self.counted >= BRIEF).then(Instant::now);
-        let result = call()?;
+    /// The time at which a call begins, if that is worth knowing.
+    pub fn start(&self) -> Option<Instant> {
+        (self.counted >= BRIEF).then(Instant::now)
+    }
+
+    /// Learns from a call that has finished.
+    pub fn finish(&self, start: Option<Instant>) {
         let quick = self.counted <= MOST_TRUSTED && start.is_some_and(|at| at.elapsed() < QUICK);
         self.next.store(if quick { MIDDLING } else { self.counted }, Ordering::Relaxed);
-        Ok(result)
     }
 }

@@ -6,6 +6,7 @@ mod argument;
 mod borrow;
 mod buffer;
 mod bytes;
+mod cache;
 mod convert;
 mod counting;
 mod creation;
@@ -58,6 +59,7 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     file::define(ruby, native)?;
     session::define(ruby, native)?;
     op_table::define(ruby, native)?;
+    cache::define(ruby, native)?;
     function::define(ruby, native)?;
     eager::define(ruby, native)?;
     guards::define(native)?;

@@ -1,5 +1,7 @@
 //! A session or a block that Ruby threads use in turn, and that can be freed early.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use magnus::{RHash, Ruby};
 use tannin::{Error, ErrorKind, Shared, SharedGuard, Stats};
 
@@ -11,7 +13,21 @@ pub struct Locked<T> {
     /// Held by the thread that is next, so that one which calls in a loop cannot starve it.
     turnstile: Shared<()>,
     stats: fn(&T) -> Stats,
+    /// What the value took when its lock was last released. The footprint follows under the GVL.
+    bytes: AtomicUsize,
     pub footprint: Footprint,
+}
+
+/// The lock is released before the GVL is asked for, and notes the value's size.
+struct Guard<'a, T>(SharedGuard<'a, Option<T>>, &'a Locked<T>);
+
+impl<T> Drop for Guard<'_, T> {
+    fn drop(&mut self) {
+        // After a panic, the value may be in no state to count.
+        if !std::thread::panicking() {
+            self.1.bytes.store(self.0.as_ref().map_or(0, |own| (self.1.stats)(own).bytes), Relaxed);
+        }
+    }
 }
 
 fn live<T>(value: &mut Option<T>) -> tannin::Result<&mut T> {
@@ -21,9 +37,11 @@ fn live<T>(value: &mut Option<T>) -> tannin::Result<&mut T> {
 
 impl<T: Send> Locked<T> {
     pub fn new(ruby: &Ruby, value: T, stats: fn(&T) -> Stats) -> Self {
-        let footprint = Footprint::default();
-        footprint.set(ruby, stats(&value).bytes);
-        Self { value: Shared::new(Some(value)), turnstile: Shared::new(()), stats, footprint }
+        let (bytes, footprint) = (stats(&value).bytes.into(), Footprint::default());
+        let (value, turnstile) = (Shared::new(Some(value)), Shared::new(()));
+        let locked = Self { value, turnstile, stats, bytes, footprint };
+        locked.recount(ruby);
+        locked
     }
 
     /// For a call that takes no time. It gives up the GVL only to wait for the lock.
@@ -45,7 +63,9 @@ impl<T: Send> Locked<T> {
         work: u64,
         mut call: impl FnMut(&mut T) -> tannin::Result<R> + Send,
     ) -> Result<R> {
-        self.counting(ruby, |bytes| vm::run(ruby, work, || self.with_lock(bytes, &mut call)))
+        let outcome = vm::run(ruby, work, || call(live(&mut self.lock()?.0)?));
+        self.recount(ruby);
+        outcome
     }
 
     /// Like [`run`](Self::run), when it takes the value to tell the work. While another thread has
@@ -69,41 +89,25 @@ impl<T: Send> Locked<T> {
         ruby: &Ruby,
         call: impl FnOnce(&mut T) -> tannin::Result<R> + Send,
     ) -> Result<R> {
-        self.counting(ruby, |bytes| vm::interruptibly(ruby, || self.with_lock(bytes, call)))
-    }
-
-    /// Tells the collector of the bytes that `body` notes, even if it fails.
-    fn counting<R>(&self, ruby: &Ruby, body: impl FnOnce(&mut Option<usize>) -> R) -> R {
-        let mut bytes = None;
-        let outcome = body(&mut bytes);
-        bytes.into_iter().for_each(|bytes| self.footprint.set(ruby, bytes));
+        let outcome = vm::interruptibly(ruby, || call(live(&mut self.lock()?.0)?));
+        self.recount(ruby);
         outcome
     }
 
-    fn lock(&self) -> tannin::Result<SharedGuard<'_, Option<T>>> {
+    fn recount(&self, ruby: &Ruby) {
+        self.footprint.set(ruby, self.bytes.load(Relaxed));
+    }
+
+    fn lock(&self) -> tannin::Result<Guard<'_, T>> {
         let _next = self.turnstile.lock()?;
-        self.value.lock()
-    }
-
-    /// The lock is released here, so it is never held while waiting for the GVL.
-    fn with_lock<R>(
-        &self,
-        bytes: &mut Option<usize>,
-        call: impl FnOnce(&mut T) -> tannin::Result<R>,
-    ) -> tannin::Result<R> {
-        let mut guard = self.lock()?;
-        let value = live(&mut guard)?;
-        let outcome = call(value);
-        *bytes = Some((self.stats)(value).bytes);
-        outcome
+        Ok(Guard(self.value.lock()?, self))
     }
 
     /// Frees the value if it can. It is meant for `ensure` clauses, so it never refuses.
     pub fn free(&self, ruby: &Ruby) -> Result<()> {
         let work = vm::copying(self.footprint.bytes());
-        if vm::run(ruby, work, || Ok(self.lock().map(|mut guard| *guard = None)))?.is_ok() {
-            self.footprint.set(ruby, 0);
-        }
+        _ = vm::run(ruby, work, || Ok(self.lock().map(|mut guard| *guard.0 = None)))?;
+        self.recount(ruby);
         Ok(())
     }
 

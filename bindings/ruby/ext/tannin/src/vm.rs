@@ -37,10 +37,9 @@ pub fn run<T: Send>(
     mut call: impl FnMut() -> tannin::Result<T> + Send,
 ) -> Result<T> {
     add_pressure(ruby, take_implicit_copies());
-    let mut attempt = || without_waiting(|| catch_panic(&mut call));
     let outcome = match work {
-        ..TINY => attempt(),
-        TINY..BRIEF => without_gvl(ruby, || Ok(attempt()))?,
+        ..TINY => without_waiting(&mut call),
+        TINY..BRIEF => without_gvl(ruby, || Ok(without_waiting(&mut call)))?,
         _ => None,
     };
     outcome.map_or_else(|| interruptibly(ruby, call), |outcome| Ok(outcome?))

@@ -50,7 +50,7 @@ module Tannin
         end
 
         key = Nest.key(arguments, keywords, data)
-        (@cache.peek(key) || program_for(key, arguments, keywords, data)).trace
+        (@traces.peek(key) || program_for(key, arguments, keywords, data)).trace
       end
     end
     private_constant :Inspection

@@ -7,8 +7,7 @@ module Tannin
       RESULT = Object.new.freeze
 
       attr_reader :trace
-      attr_accessor :last_used
-      attr_writer :key_bytes
+      attr_accessor :key
 
       def initialize(body, device, arguments, keywords, data)
         @trace = Trace.new(device, data)
@@ -28,7 +27,9 @@ module Tannin
       end
 
       # About what it takes, with those captured tensors that the block picks.
-      def bytes(&) = @key_bytes + @trace.bytes + @trace.captured.select(&).sum(&:nbytes)
+      def bytes(&)
+        (@key_bytes ||= Nest.bytes_of(key)) + @trace.bytes + @trace.captured.select(&).sum(&:nbytes)
+      end
 
       # Whether another thread had its session when the process forked.
       def lost?

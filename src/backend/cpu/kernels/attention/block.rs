@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bytemuck::cast_slice;
 use half::{bf16, f16};
 use rten_simd::ops::{BitOps, NumOps};
 
@@ -10,7 +11,7 @@ use super::super::math::stages;
 use super::super::simd::{Simd, prefetch};
 use super::super::widen::{Float, convert};
 use super::KEYS;
-use crate::tensor::DType::Q8_0;
+use crate::tensor::DType::{self, Q8_0};
 use crate::tensor::blocks::{self, STRIP};
 
 #[derive(Clone, Copy)]
@@ -52,6 +53,23 @@ impl<'a> Source<'a> {
         let (first, stride) = (keys.start, self.strides[0]);
         let ahead = if keys.end < self.length { KEYS * stride } else { 0 };
         Block { values: &all[self.offset(first)..], first, stride, ahead }
+    }
+
+    /// Asks for the rows of `keys`, which lie in one block.
+    #[inline(always)]
+    pub fn prefetch(&self, keys: &Range<usize>) {
+        let (all, dtype): (&[u8], _) = match self.all {
+            Floats::F32(all) => (cast_slice(all), DType::F32),
+            Floats::F16(all) => (cast_slice(all), DType::F16),
+            Floats::BF16(all) => (cast_slice(all), DType::BF16),
+            Floats::Q8(all) => (all, Q8_0),
+        };
+        let [first, stride, len] =
+            [self.offset(keys.start), self.strides[0], self.size].map(|n| dtype.bytes(n));
+        for row in (0..keys.len()).take_while(|_| self.has_dense_rows()) {
+            let start = all.as_ptr().wrapping_add(first + row * stride);
+            (0..len).step_by(64).for_each(|line| prefetch(start.wrapping_add(line).cast()));
+        }
     }
 
     pub fn has_dense_rows(&self) -> bool {

@@ -167,6 +167,11 @@ fn attend<S: Simd>(
     [queries, products, weights, room]: [&mut [f32]; 4],
 ) {
     let (of, [key_size, size]) = (job.of, job.of.padded_sizes());
+    // Each later block is prefetched as the one before it is read.
+    if let Some(first) = job.blocks(keys.clone()).next().filter(|first| !first.is_empty()) {
+        group.k.prefetch(&first);
+        group.v.prefetch(&first);
+    }
     let rows: ArrayVec<Row, MAX_LANES> = job.rows(group, 0..of.rows()).collect();
     for (index, row) in rows.iter().enumerate() {
         job.read_query(simd, row, &mut queries[index * key_size..][..key_size]);

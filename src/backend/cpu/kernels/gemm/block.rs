@@ -5,11 +5,12 @@ use std::ops::Range;
 use arrayvec::ArrayVec;
 use bytemuck::cast_slice;
 
+use super::super::cache::prefers_near_prefetch;
 use super::super::simd::Simd;
 use super::epilogue::Rect;
 use super::pack::{self, Form};
 use super::tile::{Tile, is_tall};
-use super::{DEPTH, Gemm, MAX_SIDE_BY_SIDE, Operands, divided};
+use super::{DEPTH, Gemm, MAX_SIDE_BY_SIDE, Operands, Packed, divided, pairs};
 use crate::process::interrupt::{Interrupt, until_raised};
 
 /// Some rows of `x` over some blocks of k, as float32, and the weights that they meet.
@@ -52,7 +53,11 @@ impl Gemm {
             let (x, x_stride) = if in_place {
                 (&cast_slice(x)[matrix.offset(rows.start, 0)..], matrix.strides[0])
             } else {
-                pack::widened(simd, x, matrix, [rows.clone(), depth.clone()], Form::Rows, copy);
+                let part = [rows.clone(), depth.clone()];
+                match self.unrounded {
+                    Some(matrix) => pairs::round(simd, x, matrix, part, copy),
+                    None => pack::widened(simd, x, matrix, part, Form::Rows, copy),
+                }
                 (&*copy, depth.len())
             };
             let slab = Slab {
@@ -90,6 +95,9 @@ impl Gemm {
             (self.product.sizes(), self.scratch[usize::from(slab.operands.is_packed())][1]);
         let (short, longer) = divided(slab.rows.len(), slab.passes);
         let group = if self.transposes(slab.operands.packed) { self.panel } else { self.group };
+        let first_block = slab.depth.start..slab.depth.end.min(slab.depth.start + DEPTH);
+        let packs_from_memory =
+            self.streams && slab.passes > 1 && slab.operands.packed == Packed::No;
 
         while !columns.is_empty() {
             // A last group that is not whole goes panel by panel.
@@ -111,14 +119,24 @@ impl Gemm {
                         x_stride: slab.x_stride,
                         panels: self.panels(simd, slab, part, scratch),
                         depth: depth.len(),
+                        prefetches_far: slab.passes == 1 && !prefers_near_prefetch(),
+                        in_pairs: self.unrounded.is_some(),
                         resumes: depth.start > 0,
                         finishes: depth.end == k,
                         epilogue: slab.operands.epilogue,
                         rect: Rect { n, row: slab.rows.start, column, columns: span },
                     });
                 }
+                let (left, right) = (columns.start, columns.start + side_by_side * span);
+                let next = match depth.end < slab.depth.end {
+                    true => [depth.end..slab.depth.end.min(depth.end + DEPTH), left..right],
+                    false => [first_block.clone(), right..n.min(2 * right - left)],
+                };
                 let mut row = 0;
                 for pass in 0..slab.passes {
+                    if packs_from_memory {
+                        self.prefetch_plain(slab, &next, pass);
+                    }
                     let height = short + usize::from(pass < longer);
                     for tile in &tiles {
                         // SAFETY: the tile lies within the rectangle, and so within the operands.

@@ -23,7 +23,8 @@ impl Gemm {
             Packed::Yes => false,
             Packed::Transposed => true,
         };
-        w.dtype == DType::F32 && has_dense_columns && self.product.x.rows <= MAX_ROWS
+        let is_float32 = w.dtype == DType::F32 && self.unrounded.is_none();
+        is_float32 && has_dense_columns && self.product.x.rows <= MAX_ROWS
     }
 }
 

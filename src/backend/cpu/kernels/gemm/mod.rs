@@ -11,6 +11,7 @@ mod epilogue;
 mod gemv_transposed;
 mod layout;
 mod pack;
+mod pairs;
 mod panels;
 mod product;
 mod split;
@@ -44,6 +45,10 @@ const LINE: usize = 16;
 pub struct Gemm {
     cpu: Cpu,
     product: Product,
+    /// For a product in [`pairs`]: `x` as it lies, with twice the columns that `product` gives it.
+    unrounded: Option<Matrix>,
+    /// Whether its weights are out of cache at each run.
+    streams: bool,
     /// The threads that it uses.
     pub width: usize,
     /// The columns of a panel, and of the panels that one tile walks together.
@@ -53,6 +58,8 @@ pub struct Gemm {
     splits: [Split; 2],
     /// For the same two: the values of a thread's scratch for `x`, and for each tile.
     scratch: [[usize; 2]; 2],
+    /// The bytes of the weights, packed for this product and for that by their transpose.
+    packed_sizes: Option<[usize; 2]>,
 }
 
 /// How the weights lie.
@@ -83,17 +90,34 @@ impl Operands<'_> {
 
 impl Gemm {
     pub fn new(cpu: Cpu, product: Product) -> Self {
+        Self::of(cpu, product, None)
+    }
+
+    fn of(cpu: Cpu, product: Product, unrounded: Option<Matrix>) -> Self {
         let traits = cpu.isa.traits();
         let panel = PANEL_VECTORS * traits.lanes;
-        let group = tile::panels_for_product(&product, traits) * panel;
-        let (splits, scratch) = Default::default();
-        let mut gemm = Self { cpu, product, width: 1, panel, group, splits, scratch };
+        let group = tile::panels_for_product(&product, unrounded.is_some(), traits) * panel;
+        let (splits, scratch, packed_sizes) = Default::default();
+        let mut gemm = Self {
+            cpu,
+            product,
+            unrounded,
+            streams: false,
+            width: 1,
+            panel,
+            group,
+            splits,
+            scratch,
+            packed_sizes,
+        };
+        gemm.packed_sizes = gemm.packed_layout().map(|own| [own.size(), own.transposed().size()]);
         gemm.share_out(4);
         gemm
     }
 
     /// The same for weights that come from memory on every run, and so repay a thread sooner.
     pub fn streaming(mut self) -> Self {
+        self.streams = true;
         self.share_out(8);
         // So that a narrow product, such as one head's, still has a share for each thread.
         let [m, _, n] = self.product.sizes();
@@ -142,7 +166,7 @@ impl Gemm {
     fn scratch_for_x(&self, packed: bool) -> usize {
         let ([m, k, _], row_blocks) = (self.product.sizes(), self.split(packed).row_blocks);
         let rows = if self.reads_x_in_place() { 0 } else { m.div_ceil(row_blocks) };
-        (rows * k.min(DEPTH)).next_multiple_of(LINE)
+        (rows * k.min(DEPTH)).next_multiple_of(LINE) + self.unrounded.map_or(0, |_| pairs::ROW)
     }
 
     fn scratch_per_tile(&self, packed: bool) -> usize {
@@ -155,7 +179,16 @@ impl Gemm {
     }
 
     fn reads_x_in_place(&self) -> bool {
-        self.product.x.dtype == DType::F32 && self.product.x.has_dense_rows()
+        let x = self.product.x;
+        x.dtype == DType::F32 && x.has_dense_rows() && self.unrounded.is_none()
+    }
+
+    /// The multiple of bytes on which the weights must start.
+    pub fn alignment(&self) -> usize {
+        match self.product.weights {
+            Weights::Matrix(matrix) => matrix.dtype.block_bytes(),
+            Weights::Windows(_) => size_of::<f32>(),
+        }
     }
 
     pub fn run(&self, operands: Operands, scratch: &mut [f32]) {
@@ -166,8 +199,7 @@ impl Gemm {
         self.check(operands, batches);
         let scratch = (scratch, self.scratch_per_thread(operands.is_packed()));
 
-        let Split { row_blocks, band, .. } = self.split(operands.is_packed());
-        let bands = n.div_ceil(band);
+        let Split { row_blocks, band, bands, .. } = self.split(operands.is_packed());
         let units = batches * row_blocks * bands;
         let interrupt = interrupt::abandoned_by();
         self.cpu.with_scratch(units, self.width, scratch, |mut units, scratch| {
@@ -189,15 +221,14 @@ impl Gemm {
     /// Establishes the bounds that the tiles rely on.
     fn check(&self, operands: Operands, batches: usize) {
         let ([m, _, n], [x, weights]) = (self.product.sizes(), self.product.offsets(batches - 1));
-        assert!(x + self.product.x.span() <= operands.x.len());
+        assert!(x + self.unrounded.unwrap_or(self.product.x).span() <= operands.x.len());
         if let Weights::Matrix(matrix) = self.product.weights {
             assert!(weights + matrix.span() <= operands.weights.len());
-            assert!(operands.weights.as_ptr().addr().is_multiple_of(matrix.dtype.block_bytes()));
+            assert!(operands.weights.as_ptr().addr().is_multiple_of(self.alignment()));
         }
         if operands.packed != Packed::No {
-            let layout = self.packed_layout().expect("the weights are one dense matrix");
-            let layout = if operands.is_packed() { layout } else { layout.transposed() };
-            assert!(layout.size() <= operands.weights.len());
+            let sizes = self.packed_sizes.expect("the weights are one dense matrix");
+            assert!(sizes[usize::from(!operands.is_packed())] <= operands.weights.len());
         }
         assert!(matches!(operands.epilogue, [.., Action::Store(_)]));
         assert!(operands.epilogue.iter().all(|action| action.fits(batches * m, n)));

@@ -10,7 +10,7 @@ use super::block::Slab;
 use super::pack::{self, Form};
 use super::product::with_float;
 use super::tile::WIDENING_ROWS;
-use super::{Gemm, Matrix, Packed, Weights, gemv_transposed};
+use super::{Gemm, Matrix, Packed, Weights, gemv_transposed, share_of};
 use crate::tensor::DType;
 
 /// How many bytes ahead a block that is read only once is prefetched.
@@ -191,6 +191,26 @@ impl Gemm {
         let (width, panel_stride) = (columns.len().min(self.panel), self.panel * depth.len());
         pack::widened(simd, all, matrix, [depth, columns], Form::Panels, scratch);
         Panels::in_scratch(scratch, width, panel_stride)
+    }
+
+    /// Asks for one `pass`'s share of the plain weights that will be packed next, so that their
+    /// coming from memory overlaps the arithmetic on the last.
+    #[inline(always)]
+    pub(super) fn prefetch_plain(&self, slab: &Slab, part: &[Range<usize>; 2], pass: usize) {
+        let (matrix, [lines, along]) = match (self.product.weights, part.clone()) {
+            (Weights::Matrix(w), [depth, columns]) if w.has_dense_rows() => (w, [depth, columns]),
+            (Weights::Matrix(w), [depth, columns]) if w.strides[0] == 1 => {
+                (w.transposed(), [columns, depth])
+            }
+            _ => return,
+        };
+        let (size, share) = (matrix.dtype.block_bytes(), share_of(lines.len(), pass, slab.passes));
+        for line in share {
+            let first = matrix.offset(lines.start + line, along.start) * size;
+            for at in (first..first + along.len() * size).step_by(64) {
+                prefetch(slab.operands.weights.as_ptr().wrapping_add(at).cast());
+            }
+        }
     }
 
     /// Whether there is a tile for `panels` as they lie, whose loads stay within `bytes`.

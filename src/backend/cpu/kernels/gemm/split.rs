@@ -23,6 +23,7 @@ pub(super) struct Split {
     pub row_blocks: usize,
     /// The columns of a band, which is a whole number of groups.
     pub band: usize,
+    pub bands: usize,
     /// The tiles side by side that use the same rows of `x` in turn, while those are in cache.
     pub side_by_side: usize,
 }
@@ -69,6 +70,7 @@ impl Gemm {
         Split {
             row_blocks,
             band,
+            bands: n.div_ceil(band),
             side_by_side: (m / row_blocks / (2 * tile_rows))
                 .min(in_cache)
                 .clamp(1, MAX_SIDE_BY_SIDE),

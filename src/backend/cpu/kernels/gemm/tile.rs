@@ -7,7 +7,7 @@ use super::super::widen::Float;
 use super::epilogue::Rect;
 use super::panels::Panels;
 use super::product::with_float;
-use super::{Action, Matrix, Other, PANEL_VECTORS, Product};
+use super::{Action, Matrix, Other, PANEL_VECTORS, Product, pairs};
 use crate::graph::Binary;
 
 /// Up to this many rows, which one tile of any instruction set covers, 16-bit weights are widened
@@ -33,17 +33,19 @@ pub const fn panels_for(rows: usize, traits: Traits) -> usize {
 
 /// The same for a whole product. One row by a model's 16-bit weights waits on memory, not on its
 /// sums, and there a wide enough panel does best alone, as one stream that can be prefetched.
-pub fn panels_for_product(product: &Product, traits: Traits) -> usize {
+pub fn panels_for_product(product: &Product, in_pairs: bool, traits: Traits) -> usize {
     const MANY_BYTES: usize = 128 << 10;
-    let is_large_and_narrow = |w: Matrix| w.dtype.block_bytes() == 2 && w.span() >= MANY_BYTES;
+    let is_large_and_narrow =
+        |w: Matrix| (in_pairs || w.dtype.block_bytes() == 2) && w.span() >= MANY_BYTES;
     let streams = product.x.rows == 1 && product.only_matrix().is_some_and(is_large_and_narrow);
     if streams && traits.lanes >= 8 { 1 } else { panels_for(product.x.rows, traits) }
 }
 
 /// Whether such a tile is ever run on weights of type `W`. With 0 panels it is ragged.
-const fn is_used<S: Simd, W>(rows: usize, panels: usize) -> bool {
+const fn is_used<S: Simd, W, const PAIRS: bool>(rows: usize, panels: usize) -> bool {
     let full = panels == panels_for(rows, S::TRAITS);
     match size_of::<W>() {
+        _ if PAIRS && S::TRAITS.lanes != 16 => false,
         2 => rows <= WIDENING_ROWS && (panels == 1 || full),
         _ => (rows <= S::TRAITS.tile.0 || is_tall(rows, S::TRAITS)) && (panels <= 1 || full),
     }
@@ -54,6 +56,10 @@ pub struct Tile<'a> {
     pub x_stride: usize,
     pub panels: Panels,
     pub depth: usize,
+    /// Whether weights are prefetched into the second-level cache, and not into the first.
+    pub prefetches_far: bool,
+    /// Whether each value of `x` and of the panels is two in bfloat16, which the CPU can multiply.
+    pub in_pairs: bool,
     /// Whether blocks of k came before this one, and whether it is the last.
     pub resumes: bool,
     pub finishes: bool,
@@ -81,18 +87,28 @@ impl Tile<'_> {
             // SAFETY: the caller's promise.
             return unsafe { self.choose_transposing(simd, row, rows) };
         }
+        if self.in_pairs {
+            // SAFETY: the caller's promise.
+            return unsafe { self.choose::<S, f32, true>(simd, row, rows, pass) };
+        }
         // SAFETY: the caller's promise.
-        with_float!(self.panels.dtype, W => unsafe { self.choose::<S, W>(simd, row, rows, pass) })
+        with_float!(self.panels.dtype, W => unsafe { self.choose::<S, W, false>(simd, row, rows, pass) })
     }
 
     #[inline(always)]
-    unsafe fn choose<S: Simd, W: Float>(&self, simd: S, row: usize, rows: usize, pass: usize) {
+    unsafe fn choose<S: Simd, W: Float, const PAIRS: bool>(
+        &self,
+        simd: S,
+        row: usize,
+        rows: usize,
+        pass: usize,
+    ) {
         let panels = self.rect.columns / (PANEL_VECTORS * S::TRAITS.lanes);
         // The guard keeps out the code of tiles that this instruction set never uses.
         macro_rules! variants {
             ($($rows:literal: $($panels:literal)*,)*) => {
                 match (rows, panels) {
-                    $($(($rows, $panels) if const { is_used::<S, W>($rows, $panels) } => simd.enter(
+                    $($(($rows, $panels) if const { is_used::<S, W, PAIRS>($rows, $panels) } => simd.enter(
                         #[inline(always)]
                         move || {
                             const RAGGED: bool = $panels == 0;
@@ -101,9 +117,9 @@ impl Tile<'_> {
                             unsafe {
                                 self.prefetch_results::<$rows>(row, VECTORS * S::TRAITS.lanes);
                                 let sums = if RAGGED && self.rect.columns <= S::TRAITS.lanes {
-                                    self.multiply::<S, W, $rows, VECTORS, 1>(simd, row, pass)
+                                    self.multiply::<S, W, PAIRS, $rows, VECTORS, 1>(simd, row, pass)
                                 } else {
-                                    self.multiply::<S, W, $rows, VECTORS, VECTORS>(simd, row, pass)
+                                    self.multiply::<S, W, PAIRS, $rows, VECTORS, VECTORS>(simd, row, pass)
                                 };
                                 self.deliver::<S, $rows, VECTORS, RAGGED>(simd, row, sums);
                             }
@@ -191,6 +207,7 @@ impl Tile<'_> {
     unsafe fn multiply<
         S: Simd,
         W: Float,
+        const PAIRS: bool,
         const ROWS: usize,
         const VECTORS: usize,
         const USED: usize,
@@ -216,7 +233,8 @@ impl Tile<'_> {
                 for (v, weight) in weights.iter_mut().enumerate() {
                     let panel = v / PANEL_VECTORS * panels.panel_stride;
                     if $fetch && (v % PANEL_VECTORS == 0 || each_line) {
-                        prefetch_near(ahead.wrapping_add(panel + v % PANEL_VECTORS * lanes).cast());
+                        let line = ahead.wrapping_add(panel + v % PANEL_VECTORS * lanes).cast();
+                        if self.prefetches_far { prefetch(line) } else { prefetch_near(line) }
                     }
                     // SAFETY: the promise made to `run`.
                     *weight = unsafe { W::load(simd, w.add(panel + v % PANEL_VECTORS * lanes)) };
@@ -225,7 +243,11 @@ impl Tile<'_> {
                     // SAFETY: the promise made to `run`.
                     let value = ops.splat(unsafe { *x.add(row * self.x_stride) });
                     for v in 0..USED {
-                        sums[v] = ops.mul_add(value, weights[v], sums[v]);
+                        sums[v] = match PAIRS {
+                            // SAFETY: only a CPU that has the instruction gets a tile in pairs.
+                            true => unsafe { pairs::mul_add::<S>(value, weights[v], sums[v]) },
+                            false => ops.mul_add(value, weights[v], sums[v]),
+                        };
                     }
                 }
                 x = x.wrapping_add(1);

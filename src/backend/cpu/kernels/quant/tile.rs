@@ -8,7 +8,8 @@ use std::ops::Range;
 use rten_simd::Isa as _;
 use rten_simd::ops::{BitOps, NumOps, ToFloat};
 
-use super::super::simd::prefetch_near;
+use super::super::cache::prefers_near_prefetch;
+use super::super::simd::{prefetch, prefetch_near};
 use super::PANEL_VECTORS;
 use super::dot::{Dot, Floats, Ints};
 use super::round::Rounded;
@@ -18,9 +19,10 @@ use crate::tensor::blocks::STRIP;
 
 /// The rows whose sums of integers are under way together, to hide the latency of a step.
 pub const ROWS: usize = 4;
-/// How many bytes beyond the next block the weights are prefetched. A block's first strip may read
-/// its last bytes.
-const AHEAD: usize = 2 << 10;
+/// How many bytes beyond the next block the weights are prefetched, into the first-level cache or
+/// else into the second. A block's first strip may read its last bytes.
+const NEAR: usize = 2 << 10;
+const FAR: usize = 8 << 10;
 
 /// One row of a tile.
 pub type Sums<D> = [Floats<D>; PANEL_VECTORS];
@@ -35,13 +37,16 @@ pub(super) fn multiply<D: Dot>(
     sums: &mut [Sums<D>],
 ) {
     let (size, strips) = (dtype.block_bytes() * Block::<D>::WIDTH, dtype.block_len() / STRIP);
-    let coding = Coding::of::<D>(dtype);
+    let (coding, is_near) = (Coding::of::<D>(dtype), prefers_near_prefetch());
     sums.fill([dot.simd().f32().zero(); PANEL_VECTORS]);
     for bytes in panel.chunks_exact(size) {
         for s in 0..strips {
-            let ahead = bytes.as_ptr().wrapping_add(AHEAD + size + size / strips * s);
+            let next = bytes.as_ptr().wrapping_add(size + size / strips * s);
             for line in (0..size / strips).step_by(64) {
-                prefetch_near(ahead.wrapping_add(line).cast());
+                match is_near {
+                    true => prefetch_near(next.wrapping_add(NEAR + line).cast()),
+                    false => prefetch(next.wrapping_add(FAR + line).cast()),
+                }
             }
             let rows;
             (rows, x) = x.split_at(sums.len());

@@ -5,9 +5,9 @@ mod device;
 
 use std::sync::{Arc, Mutex};
 
-use naga::valid::{Capabilities, ValidationFlags, Validator};
 use rustc_hash::{FxBuildHasher, FxHashSet};
-use wgpu::{Features, Limits};
+use wgpu::naga::valid::{Capabilities, ValidationFlags, Validator};
+use wgpu::{Features, Limits, naga};
 
 use super::device::WgpuDevice;
 use super::shaders::{self, Traits, Variant};

@@ -121,7 +121,9 @@ impl Case {
 
     /// Runs with the weights packed, if asked and if they can be.
     pub fn run_with(&self, cpu: Cpu, packed: Packed, epilogue: &[Action]) {
-        let gemm = Gemm::new(cpu, self.product.clone());
+        let gemm = Gemm::in_pairs(cpu, &self.product);
+        assert_eq!(gemm.is_some(), cpu.bfloat16);
+        let gemm = gemm.unwrap_or_else(|| Gemm::new(cpu, self.product.clone()));
         // Half of the cases are shared out as though their weights came from memory.
         let gemm = if self.matrices[1].columns.is_multiple_of(2) { gemm.streaming() } else { gemm };
         let panels = gemm.packed_layout().filter(|_| packed != Packed::No).map(|layout| {
@@ -152,16 +154,17 @@ impl Case {
         [pre.values().to_vec(), out.values().to_vec()]
     }
 
-    fn exact(&self) -> [Vec<f64>; 2] {
+    fn exact(&self, rounds: bool) -> [Vec<f64>; 2] {
         let ([x, w], bias, residual) = (self.matrices, self.bias.values(), self.residual.values());
         let [values, weights] = [(x, &self.x), (w, &self.w)]
             .map(|(Matrix { dtype, .. }, all)| Vec::from_iter(dtype.values(all.bytes())));
+        let round = |value: f64| if rounds { bf16::from_f32(value as f32).to_f64() } else { value };
         let (pre, out) = (0..residual.len())
             .map(|at| {
                 let (row, column) = (at / w.columns, at % w.columns);
                 let (start, row) = (self.starts[row / x.rows], row % x.rows);
                 let term = |i: usize| {
-                    values[start[0] + row * x.strides[0] + i * x.strides[1]]
+                    round(values[start[0] + row * x.strides[0] + i * x.strides[1]])
                         * weights[start[1] + i * w.strides[0] + column * w.strides[1]]
                 };
                 let pre = (0..x.columns).map(term).sum::<f64>() + bias[column] as f64;
@@ -174,11 +177,24 @@ impl Case {
 
     /// Right on every instruction set, and the same bits whatever the threads and the packing.
     pub fn check(&self) {
-        let (exact, tolerance) = (self.exact(), 1e-6 + 3e-8 * self.matrices[0].columns as f64);
+        self.check_on(Cpu::variants(), &[Packed::Yes, Packed::No, Packed::Transposed], false);
+    }
+
+    /// The same with `x` rounded to bfloat16, on the instruction sets that can multiply that.
+    pub fn check_in_pairs(&self) {
+        let able = Cpu::variants().filter(|cpu| cpu.isa.has_bfloat16());
+        self.check_on(
+            able.map(|cpu| Cpu { bfloat16: true, ..cpu }),
+            &[Packed::Yes, Packed::No],
+            true,
+        );
+    }
+
+    fn check_on(&self, cpus: impl Iterator<Item = Cpu>, forms: &[Packed], rounds: bool) {
+        let (exact, tolerance) =
+            (self.exact(rounds), 1e-6 + 3e-8 * self.matrices[0].columns as f64);
         let mut first = HashMap::new();
-        for (cpu, packed) in Cpu::variants().flat_map(|cpu| {
-            [Packed::Yes, Packed::No, Packed::Transposed].map(|packed| (cpu, packed))
-        }) {
+        for (cpu, packed) in cpus.flat_map(|cpu| forms.iter().map(move |&packed| (cpu, packed))) {
             let (results, isa) = (self.run(cpu, packed), cpu.isa.name());
             let case = (isa, cpu.pool.threads(), packed, &self.product);
             for (&value, exact) in results.iter().flatten().zip(exact.iter().flatten()) {

@@ -36,6 +36,27 @@ fn every_remainder_of_the_depth_is_right() {
 }
 
 #[test]
+fn pairs_of_bfloat16_are_right_and_a_row_has_the_same_bits_alone() {
+    let Some(cpu) = Cpu::variants().find(|cpu| cpu.isa.has_bfloat16()) else {
+        return eprintln!("SKIPPED: this CPU lacks AVX-512 BF16");
+    };
+    for (k, n) in [(2, 2), (6, 17), (66, 135), (2 * DEPTH, 33), (4 * DEPTH + 6, 64)] {
+        let weights = stored(BF16, k, n, true);
+        for m in [1, 2, 3, 5, 7, 8, 13, BLOCK_ROWS + 1] {
+            for (dtype, transposed) in [(F32, false), (F16, false), (BF16, true)] {
+                Case::new(stored(dtype, m, k, transposed), weights, &[]).check_in_pairs();
+            }
+        }
+        let [mut alone, all] = [1, 9].map(|m| Case::new(stored(F32, m, k, false), weights, &[]));
+        (alone.x, alone.w) = (Guarded::new(&all.x.bytes()[..4 * k]), Guarded::new(all.w.bytes()));
+        alone.bias = Guarded::new(all.bias.bytes());
+        let [[alone, _], [all, _]] =
+            [alone, all].map(|case| case.run(Cpu { bfloat16: true, ..cpu }, Packed::Yes));
+        assert_eq!(alone, all[..n]);
+    }
+}
+
+#[test]
 fn one_and_two_rows_are_right_across_groups_of_panels() {
     check_all(F32, &[1, 2], &[19], &[63, 64, 96, 127, 128, 129, 160, 255, 256, 300]);
 }
@@ -69,7 +90,7 @@ fn sixteen_threads_share_out_the_columns_of_a_narrow_product_and_are_all_busy() 
         for (m, n) in [(1, 960), (8, 384), (32, 576), (128, 384), (128, 768), (256, 960)] {
             let (x, w) = (stored(F32, m, 1536, false), stored(F32, 1536, n, true));
             let product = Product::new(x, Weights::Matrix(w), []);
-            let gemm = Gemm::new(Cpu { isa, pool: &POOL }, product).streaming();
+            let gemm = Gemm::new(Cpu { isa, pool: &POOL, bfloat16: false }, product).streaming();
             let Split { row_blocks, band, .. } = gemm.split(true);
             let case = format!("{}, {m} by {n}: {row_blocks} blocks, bands of {band}", isa.name());
             // With a block of rows for each thread, each would read all the weights.

@@ -2,11 +2,11 @@
 
 module Tannin
   class Function
-    # The programs that were used last. The Hash is replaced and never changed, so nothing takes a
+    # Finds a call's program in the core's cache, or sees that one thread makes it. Nothing takes a
     # lock, which a fiber that paused in a block would keep for ever. At worst, a block is traced
     # once more. An evicted program is only let go of, since a call may still be running it. A key
     # has one program for each state of the settings that its block has read.
-    class Cache
+    class Traces
       # How long to wait between two looks at another thread's trace, in seconds.
       POLL = 0.001
       # The most programs for one key. A call may check the guards of them all.
@@ -14,7 +14,7 @@ module Tannin
       # So many new traces in a row of shapes that are known earn a warning.
       RETRACES = 20
 
-      attr_reader :capacity, :hits, :misses
+      attr_reader :capacity
 
       def initialize(capacity)
         unless capacity.nil? || (capacity.is_a?(Integer) && capacity.positive?)
@@ -22,24 +22,28 @@ module Tannin
         end
 
         @capacity = capacity
-        @programs = {}.freeze
+        @cache = Native::Cache.new(capacity&.clamp(..(1 << 62)))
         # Oldest first: a key, and the thread and the fiber that mean to make its program.
         @claims = {}.compare_by_identity
-        @hits = @misses = @retraces = @hits_at_retrace = 0
+        @retraces = @hits_at_retrace = 0
       end
 
-      def programs = @programs.values.flatten
+      def programs = @cache.values(nil)
+
+      def hits = @cache.hits
+
+      def misses = @cache.misses
 
       # The program for +key+, if there is one, without counting it as used.
-      def peek(key)
-        @programs[key]&.each { return _1 if _1.trace.guards.valid? }
+      def peek(key, hash = key.hash)
+        @cache.values(hash).each { return _1 if _1.key.eql?(key) && _1.trace.guards.valid? }
         nil
       end
 
       # The same, counted as used.
       def hit(key)
-        program = peek(key)
-        program&.last_used = (@hits += 1) + @misses
+        program = peek(key, hash = key.hash)
+        @cache.touch(hash, program) if program
         program
       end
 
@@ -51,10 +55,10 @@ module Tannin
         program
       end
 
-      def delete(program) = @programs = without([program])
+      def delete(program) = @cache.delete(program)
 
       # @return [Array<Program>] those that it held
-      def clear = programs.tap { @programs = {}.freeze }
+      def clear = programs.each { delete(_1) }
 
       private
 
@@ -82,20 +86,24 @@ module Tannin
       end
 
       def add(key, program)
-        program.last_used = @hits + (@misses += 1)
-        program.key_bytes = Nest.bytes_of(key)
-        note_retrace(@programs[key]&.first)
-        @programs = without(evicted_by(program)).merge(key => [program]) do |_, old, new|
-          new + old.max_by(VARIANTS - 1, &:last_used)
-        end
+        program.key = key
+        variants = programs.select { _1.key.eql?(key) }
+        note_retrace(variants.first)
+        discard(variants.drop(VARIANTS - 1))
+        @cache.insert(key.hash, program, sizes(programs << program))
         program
+      end
+
+      # Those that are stale go too.
+      def discard(surplus)
+        (surplus + programs.select { _1.trace.guards.stale? }).each { delete(_1) }
       end
 
       def note_retrace(earlier)
         return if earlier.nil? || @retraces == RETRACES
 
-        @retraces = @hits == @hits_at_retrace ? @retraces + 1 : 1
-        @hits_at_retrace = @hits
+        @retraces = hits == @hits_at_retrace ? @retraces + 1 : 1
+        @hits_at_retrace = hits
         return if @retraces < RETRACES
 
         warn "Tannin: a compiled block is traced again on every call, which is slow, because " \
@@ -103,26 +111,14 @@ module Tannin
              "or a tensor argument, or keep it where the block does not read it"
       end
 
-      def evicted_by(program)
-        stale, kept = programs.partition { _1.trace.guards.stale? }
-        newest_first = [program, *kept.sort_by { -_1.last_used }]
-        stale + newest_first.drop(@capacity || Native.plans_to_keep(bytes_of(newest_first)))
-      end
-
       # A tensor counts for the one trace that has it, as a mask that the block made does. Weights
       # are shared, so dropping a trace would not release them.
-      def bytes_of(programs)
+      def sizes(programs)
         users = Hash.new(0).compare_by_identity
         programs.each { |program| program.trace.captured.each { users[_1] += 1 } }
-        programs.map { |program| program.bytes { users[_1] == 1 } }
-      end
-
-      def without(gone)
-        return @programs if gone.empty?
-
-        @programs.transform_values { _1 - gone }.reject { |_, left| left.empty? }
+        programs.map { |program| [program, program.bytes { users[_1] == 1 }] }
       end
     end
-    private_constant :Cache
+    private_constant :Traces
   end
 end

@@ -1,22 +1,19 @@
-//! One run of a plan along its route: the checks before it, and which node to blame after it.
+//! What a run checks before it begins, and which node an error is blamed on.
 
 use super::Route;
-use crate::backend::Bindings;
 use crate::backend::executable::{Executable, KnownIndices};
 use crate::error::{Error, Result, error};
 use crate::graph::{Graph, NodeId};
 use crate::session::grad::check_fresh;
 use crate::session::store::{SharedWeight, Store};
 
-/// Checks a plan's inputs, and has `run` run it. If that fails once it has begun, all its results
-/// are unreadable.
-pub fn execute<R>(
+/// Checks that what a plan reads is there and makes sense, and that what it writes can be written.
+pub fn check_inputs(
     graph: &Graph,
     store: &mut Store,
     route: &Route,
-    executable: &mut Executable,
-    run: impl FnOnce(&mut Executable, &mut Bindings) -> Result<R>,
-) -> Result<R> {
+    executable: &Executable,
+) -> Result<()> {
     check_fresh(graph, store, &route.tapes)?;
     if let Some(&(node, _)) = route.reads.iter().find(|read| !store.is_filled(read.0)) {
         return Err(why_empty(graph, node).within("compute"));
@@ -25,48 +22,16 @@ pub fn execute<R>(
         let writable = store.shared(node).map_or(Ok(()), SharedWeight::check_writable);
         writable.map_err(|error| error.within(graph[node].label()).within("compute"))?;
     }
-    for known in &executable.known_indices {
-        check_indices(graph, store, route, executable, known)?;
-    }
-
-    route.writes.iter().for_each(|write| store.set_filled(write.0, false));
-    provide(graph, store, route, executable)?;
-    let mut guard = store.lock(route, executable)?;
-    // Only under the locks is it sure that no other thread's write comes in between.
-    guard.stamp_outside_writes(graph)?;
-    check_fresh(graph, guard.store, &route.tapes)?;
-    guard.stamp_own_writes()?;
-    let bindings = &mut guard.bindings();
-    let result = run(executable, bindings).map_err(|error| match bindings.busy_with {
-        Some(value) => blame(graph, route.owners[bindings.tables.values[value].origin], error),
-        None => error,
-    })?;
-    guard.observe_own_writes(graph)?;
-    drop(guard);
-    route.writes.iter().for_each(|write| store.set_filled(write.0, true));
-    Ok(result)
-}
-
-pub fn provide(
-    graph: &Graph,
-    store: &mut Store,
-    route: &Route,
-    executable: &Executable,
-) -> Result<()> {
-    store.provide(route, executable).map_err(|(error, node)| match node {
-        Some(node) => error.within(graph[node].label()),
-        None => error,
-    })
+    executable.known_indices.iter().try_for_each(|known| check_indices(graph, store, route, known))
 }
 
 fn check_indices(
     graph: &Graph,
     store: &mut Store,
     route: &Route,
-    executable: &Executable,
     known: &KnownIndices,
 ) -> Result<()> {
-    let tables = executable.plan.tables();
+    let tables = route.plan.tables();
     let window = tables.window(known.value);
     let layout = window.layout.without_repeats()?;
     let (count, bytes) = (layout.shape().elements(), tables.values[window.base].ty.bytes());

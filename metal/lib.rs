@@ -1,0 +1,3 @@
+//! wgpu under another name. The manifest says why.
+
+pub use wgpu::*;
