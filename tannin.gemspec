@@ -14,7 +14,7 @@ Gem::Specification.new do |spec|
   # The gemspec sits at the root so that the core crate travels in the gem as it is.
   spec.files = Dir.glob(
     %w[Cargo.{toml,lock} build.rs LICENSE {README,CHANGELOG}.md docs/*.{md,svg} include/*.h
-       {src,metal}/**/*.* bindings/ruby/{ext,lib,sig}/**/*.{rb,rbs,rs,toml}],
+       src/**/*.* metal/{Cargo.toml,lib.rs} bindings/ruby/{ext,lib,sig}/**/*.{rb,rbs,rs,toml}],
     base: __dir__
   )
   spec.bindir = "bindings/ruby/exe"

@@ -278,6 +278,8 @@ def main() -> int:
     if not gpus:
         return 0 if options.gpus else 1
     print(f"\nPyTorch is {torch.__version__}. A ratio is its time over Tannin's.", flush=True)
+    if "cuda" in gpus and PEER != "cuda":
+        print("\nSKIPPED: CUDA's targets, since this PyTorch does not run on CUDA.", flush=True)
     chosen = [CASES[options.sizes, name] for name in options.cases]
     verdicts = [run_cases(gpu, cases, options.rounds) for cases in chosen for gpu in gpus]
     return 0 if all(verdicts) else 1

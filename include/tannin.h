@@ -154,28 +154,28 @@
 // A mode of tnn_pad_nd: one value.
 #define TNN_PAD_CONSTANT 0
 
-// The mirror image of the places inside, without the edge itself.
+// The mirror image of the positions inside, without the edge itself.
 #define TNN_PAD_REFLECT 1
 
 // The nearest edge.
 #define TNN_PAD_REPLICATE 2
 
-// The places at the other end.
+// The positions at the other end.
 #define TNN_PAD_CIRCULAR 3
 
-// A mode of tnn_interpolate: the value of the place in which a new one begins.
+// A mode of tnn_interpolate: the value of the position in which a new one begins.
 #define TNN_INTERPOLATE_NEAREST 0
 
-// The value of the place in which the centre of a new one lies.
+// The value of the position in which the centre of a new one lies.
 #define TNN_INTERPOLATE_NEAREST_EXACT 1
 
-// A straight line through two places along each axis, which for an image is bilinear.
+// A straight line through two positions along each axis, which for an image is bilinear.
 #define TNN_INTERPOLATE_LINEAR 2
 
-// A cubic through four places along each axis.
+// A cubic through four positions along each axis.
 #define TNN_INTERPOLATE_CUBIC 3
 
-// The mean of the places that a new one touches.
+// The mean of the positions that a new one touches.
 #define TNN_INTERPOLATE_AREA 4
 
 // The reduction of a loss to the mean over its items, which is NaN if there are none.
@@ -520,7 +520,7 @@ int tnn_session_reset(tnn_session *s);
 int64_t tnn_session_stat(tnn_session *s, int stat);
 
 // Bounds the plan cache by a number of plans. Otherwise it keeps 32, and up to 1,024 while
-// they take under 64 MiB. The plan that was used longest ago goes first, and is built again if
+// they take under 256 MiB. The plan that was used longest ago goes first, and is built again if
 // it is needed.
 int tnn_session_set_plan_capacity(tnn_session *s, size_t plans);
 
@@ -1188,7 +1188,7 @@ tnn_tensor *tnn_softmax(tnn_session *s, tnn_tensor *x);
 // tnn_softmax of x * scale + mask. A `scale` of TNN_AUTO is 1. `flags` is 0 or TNN_LOG.
 //
 // `mask` is TNN_NONE, or broadcasts to x and has rows as long. A float mask is added; a TNN_BOOL
-// or TNN_I32 one hides the places where it is 0. A place that is hidden, or has minus infinity
+// or TNN_I32 one hides the positions where it is 0. A position that is hidden, or has minus infinity
 // added, counts for nothing even if it holds NaN.
 tnn_tensor *tnn_softmax_with(tnn_session *s,
                              tnn_tensor *x,
@@ -1224,7 +1224,7 @@ tnn_tensor *tnn_rope(tnn_session *s,
 // [.., heads, queries, n]. Each run of heads / groups heads shares its keys and values.
 //
 // `mask` is as for tnn_softmax_with, over [.., heads, queries, keys]. `length` is TNN_NONE, or
-// TNN_I32 data that says how many keys are in use: one number, or one for each place along the
+// TNN_I32 data that says how many keys are in use: one number, or one for each index along the
 // axes before the heads. The rest of a cache is never read, and costs nothing. A query that sees
 // no key gives zeros.
 tnn_tensor *tnn_attention(tnn_session *s,
@@ -1238,7 +1238,7 @@ tnn_tensor *tnn_attention(tnn_session *s,
 
 // tnn_attention with a bias and a sliding window. `bias` is TNN_NONE, or floats that broadcast as
 // the mask does, and are added to the scores. Unless `window` is TNN_AUTO, a query sees only the
-// keys that are less than that many places from it, and the others cost nothing. Without
+// keys that are less than that many positions from it, and the others cost nothing. Without
 // TNN_CAUSAL, query i stands at key i.
 tnn_tensor *tnn_attention_with(tnn_session *s,
                                tnn_tensor *q,
@@ -1291,8 +1291,8 @@ tnn_tensor *tnn_set_rows(tnn_session *s, tnn_tensor *target, tnn_tensor *rows, t
 // other, and their shape takes the place of those axes.
 tnn_tensor *tnn_index_nd(tnn_session *s, tnn_tensor *x, tnn_tensor *const *indices, size_t count);
 
-// A view of every `step`-th place along `axis`, from `start` up to but not including `end`.
-// Negative places count from the end, and an `end` of TNN_AUTO goes as far as there is. A range
+// A view of every `step`-th position along `axis`, from `start` up to but not including `end`.
+// Negative positions count from the end, and an `end` of TNN_AUTO goes as far as there is. A range
 // that leaves the axis is an error.
 tnn_tensor *tnn_slice(tnn_session *s,
                       tnn_tensor *x,
@@ -1333,9 +1333,13 @@ int64_t tnn_chunk_nd(tnn_session *s,
                      tnn_tensor **parts,
                      size_t chunks);
 
-// As tnn_chunk_nd, for a view of each place along `axis`, without that axis. `capacity` must be at
+// As tnn_chunk_nd, for a view of each position along `axis`, without that axis. `capacity` must be at
 // least the axis's length.
-int64_t tnn_unbind_nd(tnn_session *s, tnn_tensor *x, int axis, tnn_tensor **parts, size_t capacity);
+int64_t tnn_unbind_nd(tnn_session *s,
+                      tnn_tensor *x,
+                      int axis,
+                      tnn_tensor **parts,
+                      size_t capacity);
 
 // The TNN_I32 vector of the `count` integers from 0.
 tnn_tensor *tnn_arange(tnn_session *s, int64_t count);
@@ -1347,7 +1351,7 @@ tnn_tensor *tnn_linspace(tnn_session *s, double start, double stop, int64_t step
 tnn_tensor *tnn_eye(tnn_session *s, int64_t rows, int64_t columns);
 
 // PyTorch's convolution: x [.., channels, length] and weight [filters, channels / groups, size]
-// give [.., filters, places]. `bias` is [filters], or TNN_NONE. Padding adds zeros on both sides.
+// give [.., filters, positions]. `bias` is [filters], or TNN_NONE. Padding adds zeros on both sides.
 // The plain case has a stride, dilation and groups of 1, and a padding of 0.
 tnn_tensor *tnn_conv1d(tnn_session *s,
                        tnn_tensor *x,
@@ -1360,7 +1364,7 @@ tnn_tensor *tnn_conv1d(tnn_session *s,
 
 // tnn_conv1d along two axes: x [.., channels, height, width] and
 // weight [filters, channels / groups, rows, columns] give
-// [.., filters, places down, places across].
+// [.., filters, positions down, positions across].
 tnn_tensor *tnn_conv2d(tnn_session *s,
                        tnn_tensor *x,
                        tnn_tensor *weight,
@@ -1374,7 +1378,7 @@ tnn_tensor *tnn_conv2d(tnn_session *s,
                        int groups);
 
 // Every window of x [.., channels, height, width] as a column, as PyTorch's unfold has it:
-// [.., channels * kernel_h * kernel_w, places].
+// [.., channels * kernel_h * kernel_w, positions].
 tnn_tensor *tnn_im2col_nd(tnn_session *s,
                           tnn_tensor *x,
                           int kernel_h,
@@ -1554,7 +1558,7 @@ int tnn_array_with_bytes(tnn_array *a, tnn_read_callback read, void *context);
 
 // Calls `write` with those bytes, to change them where they lie. Until it returns, other threads'
 // uses of the value wait and this thread's fail, so it must not wait for such a thread or for its
-// session. Bytes that a plan had packed stay unpacked afterwards, so for a matmul's weights prefer
+// session. Bytes that a plan had packed are unpacked first, so for a matmul's weights prefer
 // tnn_array_set.
 int tnn_array_with_writable_bytes(tnn_array *a, tnn_write_callback write, void *context);
 

@@ -154,13 +154,13 @@ tnn_tensor *tnn_sum_rows(tnn_session *s, tnn_tensor *a);
 // The mean over rows of -sum(labels * log_softmax(logits)). Both have the same shape.
 tnn_tensor *tnn_cross_entropy_loss(tnn_session *s, tnn_tensor *logits, tnn_tensor *labels);
 
-// The first place of the greatest value in each row, as int32.
+// The first index of the greatest value in each row, as int32.
 tnn_tensor *tnn_argmax(tnn_session *s, tnn_tensor *a);
 
-// The places of the k greatest values in each row, greatest first, as int32.
+// The indices of the k greatest values in each row, greatest first, as int32.
 tnn_tensor *tnn_top_k(tnn_session *s, tnn_tensor *a, int k);
 
-// The places that would sort each row, as int32. Equal values keep their order.
+// The indices that would sort each row, as int32. Equal values keep their order.
 tnn_tensor *tnn_argsort(tnn_session *s, tnn_tensor *a, int descending);
 
 // A view of ne0 values of the storage of a, from `offset` bytes after its first.
@@ -180,7 +180,7 @@ tnn_tensor *tnn_reshape_3d(tnn_session *s, tnn_tensor *a, int ne0, int ne1, int 
 // A dense copy, as [ne0, ne1].
 tnn_tensor *tnn_cont_2d(tnn_session *s, tnn_tensor *a, int ne0, int ne1);
 
-// A view in which axis i of a has moved to the place that `axis<i>` names.
+// A view in which axis i of a has moved to the position that `axis<i>` names.
 tnn_tensor *tnn_permute(tnn_session *s, tnn_tensor *a, int axis0, int axis1, int axis2, int axis3);
 
 // A dense copy, as [ne1, ne0]. Quantized values become float32.
@@ -223,7 +223,7 @@ tnn_tensor *tnn_flash_attn_ext(tnn_session *s,
                                double softcap);
 
 // Rotates values i and i + n_dims / 2 of each row by pos * freq_scale * freq_base^(-2i / n_dims) /
-// freq_factors[i]. The int32 `pos` has one position for each place along ne2. For a plain
+// freq_factors[i]. The int32 `pos` has one position for each index along ne2. For a plain
 // rotation, the arguments after freq_base are 1, 0, 1, 32, 1 and NULL.
 tnn_tensor *tnn_rope_ext(tnn_session *s,
                          tnn_tensor *a,

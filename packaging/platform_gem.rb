@@ -7,7 +7,7 @@ class PlatformGem
   PLATFORMS = %w[x86_64-linux-gnu aarch64-linux-gnu x86_64-linux-musl aarch64-linux-musl
                  arm64-darwin x86_64-darwin].freeze
   RUBIES = %w[3.1 3.2 3.3 3.4 4.0].freeze
-  SOURCES = %r{\A(Cargo\.|build\.rs|src/|bindings/ruby/ext/)}
+  SOURCES = %r{\A(Cargo\.|build\.rs|src/|metal/|bindings/ruby/ext/)}
 
   # RubyGems' own name for this machine will not do: x86_64-linux also matches musl, and
   # arm64-darwin-23 matches no other macOS.

@@ -9,7 +9,7 @@ export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
 export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=cc
 
 for features in default wgpu; do
-  RUSTFLAGS=-Dwarnings cargo check --locked --features $features --target aarch64-apple-darwin
+  RUSTFLAGS=-Dwarnings cargo check --locked --lib --tests --features $features --target aarch64-apple-darwin
 done
 
 # emulate TARGET QEMU FILTER

@@ -43,7 +43,7 @@ address() {
   done
   run_c examples/c/chat.c "$fixtures/models/llama-q8_0.gguf" "Where?" >/dev/null
   run_c examples/c/nearest.c "$work/models/wide" "$fixtures/tokenizers/uncased.txt" the >/dev/null
-  cargo test "${flags[@]}" --test={arrays,buffers,chat,counting,formats,quantized,tokenizer,views}
+  cargo test "${flags[@]}" --test={arrays,buffers,chat,constants,counting,formats,quantized,tokenizer,views}
   cargo test "${flags[@]}" --lib
 }
 
@@ -53,7 +53,7 @@ thread() {
   run_c tests/c/pipelines.c "$work/models"
   run_c tests/c/llm.c "$fixtures"
   cargo test "${flags[@]}" --lib -- pool process:: catalogue::tests::linalg
-  cargo test "${flags[@]}" --test arrays --test buffers --test functions --test interrupts
+  cargo test "${flags[@]}" --test={arrays,buffers,constants,functions,interrupts}
 }
 
 case $sanitizer in

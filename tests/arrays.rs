@@ -26,7 +26,7 @@ fn numbers_of_other_types_are_converted_or_refused() -> tannin::Result<()> {
     let sound = Array::from_numbers(DType::I32, &[1, 2], [i16::MIN, i16::MAX])?;
     assert_eq!(sound.to_vec::<i32>()?, [-32768, 32767]);
     let half = Array::from_numbers(DType::F16, &[2], [1u16, u16::MAX]);
-    assert_refused(half, ErrorKind::DType, &["place 1", "65535", "float16"]);
+    assert_refused(half, ErrorKind::DType, &["index 1", "65535", "float16"]);
     assert_refused(Array::from_numbers(DType::I32, &[1], [0.5]), ErrorKind::DType, &["0.5"]);
     assert_refused(Array::from_numbers(DType::F32, &[3], [1i8]), ErrorKind::Shape, &["3", "1"]);
     assert_refused(

@@ -29,12 +29,12 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 #[test]
-fn the_plans_of_a_deep_model_stay_within_64_mib() -> Result<()> {
+fn the_plans_of_a_deep_model_stay_within_256_mib() -> Result<()> {
     let mut s = Session::new()?;
     let input = s.input(DType::F32, &[1, 16])?;
     let mut x = input;
     let project = |s: &mut Session, x| s.weight(DType::F32, &[16, 16]).and_then(|w| s.linear(x, w));
-    for _ in 0..30 {
+    for _ in 0..100 {
         let gain = s.weight(DType::F32, &[16])?;
         let normed = s.layer_norm(x, gain, None, 1e-5)?;
         let q = project(&mut s, normed)?;
@@ -43,11 +43,11 @@ fn the_plans_of_a_deep_model_stay_within_64_mib() -> Result<()> {
         x = project(&mut s, hidden).and_then(|out| s.add(x, out))?;
     }
     let before = LIVE.load(SeqCst);
-    for length in 1..=600 {
+    for length in 1..=700 {
         s.resize(input, &[length, 16])?;
         s.realize(x)?;
     }
     let (plans, mib) = (s.stats().plans, (LIVE.load(SeqCst) - before) >> 20);
-    assert!((200..600).contains(&plans) && (16..64).contains(&mib), "{plans} plans in {mib} MiB");
+    assert!((200..700).contains(&plans) && (64..256).contains(&mib), "{plans} plans in {mib} MiB");
     Ok(())
 }

@@ -26,13 +26,14 @@ pub enum Slot {
     Session(usize),
     /// The memory of this value, which is a constant.
     Constant(ValueId),
-    Arena(Space),
-    Scratch,
+    /// One of the [`Arenas`].
+    Arena(usize),
 }
 
 /// The memory that holds nothing between runs: an arena for each [`Space`], the kernels' scratch,
 /// and room for plain copies of the packed operands of one step.
 pub type Arenas = [Option<Arc<dyn Memory>>; 4];
+const HOST: usize = Space::Host as usize;
 pub const SCRATCH: usize = 2;
 pub const UNPACKED: usize = 3;
 
@@ -117,16 +118,16 @@ impl<'a> Bindings<'a> {
             return Ok(());
         }
         // Taken out for the moment, so that both ends can be borrowed.
-        let mut arena = self.arenas[Space::Host as usize].take();
+        let mut arena = self.arenas[HOST].take();
         let copied = (|| {
             let host = arena.as_mut().and_then(Arc::get_mut).and_then(|arena| arena.host_mut());
             let host = host.ok_or_else(unbound)?.pages_mut().bytes_mut()?;
             match source {
-                Slot::Arena(Space::Host) => self.slot_mut(target)?.set(written.start, &host[read]),
+                Slot::Arena(HOST) => self.slot_mut(target)?.set(written.start, &host[read]),
                 _ => self.slot(source)?.get(read.start, &mut host[written]),
             }
         })();
-        self.arenas[Space::Host as usize] = arena;
+        self.arenas[HOST] = arena;
         copied
     }
 
@@ -145,7 +146,7 @@ impl<'a> Bindings<'a> {
                 }
                 Address::Constant(_) => (Slot::Constant(*base), range.clone()),
             }),
-            Extent::Arena(space, range) => Ok((Slot::Arena(*space), range.clone())),
+            Extent::Arena(space, range) => Ok((Slot::Arena(*space as usize), range.clone())),
             Extent::Constant(..) | Extent::None => Err(unbound()),
         }
     }
@@ -154,8 +155,7 @@ impl<'a> Bindings<'a> {
         let memory = match slot {
             Slot::Session(index) => &self.slots[index],
             Slot::Constant(value) => return Ok(self.constant(value)?.memory()),
-            Slot::Arena(space) => &self.arenas[space as usize],
-            Slot::Scratch => &self.arenas[SCRATCH],
+            Slot::Arena(index) => &self.arenas[index],
         };
         memory.as_deref().ok_or_else(unbound)
     }
@@ -172,8 +172,7 @@ impl<'a> Bindings<'a> {
         let memory = match slot {
             Slot::Session(index) => &mut self.slots[index],
             Slot::Constant(_) => return Err(unbound()),
-            Slot::Arena(space) => &mut self.arenas[space as usize],
-            Slot::Scratch => &mut self.arenas[SCRATCH],
+            Slot::Arena(index) => &mut self.arenas[index],
         };
         memory.as_mut().and_then(Arc::get_mut).ok_or_else(unbound)
     }

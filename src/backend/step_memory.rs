@@ -102,7 +102,7 @@ impl Bindings<'_> {
             self.unpack(&to_unpack, &tables.extents[middle..end])?;
         }
 
-        let mut scratch = self.writable(Slot::Scratch)?;
+        let mut scratch = self.writable(Slot::Arena(SCRATCH))?;
         let Spans { reads, results, .. } = &mut self.spans;
         for (position, span) in results.iter().enumerate() {
             let mut others = reads.iter().chain(results[..position].iter().flatten());
@@ -142,11 +142,7 @@ impl Bindings<'_> {
     /// All the bytes of `slot`, which nothing else shares.
     #[inline(always)]
     fn writable(&mut self, slot: Slot) -> Result<NonNull<[u8]>> {
-        let arena = match slot {
-            Slot::Arena(space) => space as usize,
-            Slot::Scratch => SCRATCH,
-            Slot::Session(_) | Slot::Constant(_) => return self.look_up(slot),
-        };
+        let Slot::Arena(arena) = slot else { return self.look_up(slot) };
         if let Some(all) = self.spans.arenas[arena] {
             return Ok(all);
         }
@@ -173,7 +169,7 @@ impl Bindings<'_> {
         };
         let (plain, packed) = match slot {
             _ if range.is_empty() => (Some(nothing()), None),
-            Slot::Arena(_) | Slot::Scratch => (Some(part(self.writable(slot)?, range)), None),
+            Slot::Arena(_) => (Some(part(self.writable(slot)?, range)), None),
             Slot::Constant(value) => {
                 let constant = self.constant(value)?;
                 (constant.plain(range.clone()).map(NonNull::from), constant.packed(&range))

@@ -200,7 +200,7 @@ pub unsafe extern "C" fn tnn_array_with_bytes(
 
 /// Calls `write` with those bytes, to change them where they lie. Until it returns, other threads'
 /// uses of the value wait and this thread's fail, so it must not wait for such a thread or for its
-/// session. Bytes that a plan had packed stay unpacked afterwards, so for a matmul's weights prefer
+/// session. Bytes that a plan had packed are unpacked first, so for a matmul's weights prefer
 /// tnn_array_set.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_array_with_writable_bytes(

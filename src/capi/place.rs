@@ -40,7 +40,7 @@ pub extern "C" fn tnn_tensor_place(
     offset: usize,
 ) -> c_int {
     status(|| {
-        // Held outside the turn, in case it is the last clone and its drop calls the caller.
+        // Held outside the lock, in case it is the last clone and its drop calls the caller.
         let buffer = buffer::import(b)?;
         with_tensor(weight, |s, weight| s.place(weight, &buffer, offset))
     })

@@ -114,7 +114,7 @@ pub extern "C" fn tnn_session_stat(s: *mut tnn_session, stat: c_int) -> i64 {
 }
 
 /// Bounds the plan cache by a number of plans. Otherwise it keeps 32, and up to 1,024 while
-/// they take under 64 MiB. The plan that was used longest ago goes first, and is built again if
+/// they take under 256 MiB. The plan that was used longest ago goes first, and is built again if
 /// it is needed.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_session_set_plan_capacity(s: *mut tnn_session, plans: usize) -> c_int {

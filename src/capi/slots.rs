@@ -24,7 +24,7 @@ pub struct Slots<T> {
 struct Slot<T> {
     tenant: Shared<Tenant<T>>,
     next_vacant: AtomicU32,
-    /// The thread that holds the turn while it runs the caller's code, or 0.
+    /// The thread that holds the lock while it runs the caller's code, or 0.
     calling_back: AtomicUsize,
 }
 
@@ -66,7 +66,7 @@ impl<T> Slots<T> {
         if tenant.base < SERIALS / 2 {
             self.mark_vacant(handle.slot);
         }
-        // The turn ends first, since the value's drop may run the caller's release callback.
+        // The lock goes first, since the value's drop may run the caller's release callback.
         drop((tenant, value));
         Ok(())
     }
@@ -89,7 +89,7 @@ impl<T> Slots<T> {
         call(tenant.value.as_mut().ok_or_else(K::freed)?, own)
     }
 
-    /// Runs the caller's code during a turn. If that code asked for the same turn it would wait for
+    /// Runs the caller's code under a lock. If that code asked for the same lock it would wait for
     /// ever, so it is refused.
     pub fn call_back<R>(&self, held: Handle, callback: impl FnOnce() -> R) -> R {
         let mark = &self.slot(held.slot).calling_back;

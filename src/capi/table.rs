@@ -71,7 +71,7 @@ pub fn with_own<T>(own: Handle, call: impl FnOnce(&mut Open) -> Result<T>) -> Re
     with(own.encode::<tnn_session>()?, call)
 }
 
-/// Runs the caller's code while this thread holds the turn of the session `own`.
+/// Runs the caller's code while this thread holds the lock of the session `own`.
 pub fn call_back<R>(own: Handle, callback: impl FnOnce() -> R) -> R {
     SESSIONS.call_back(own, callback)
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use crate::BufferType;
-use crate::backend::bindings::{Address, Slot};
+use crate::backend::bindings::{Address, SCRATCH, Slot};
 use crate::backend::memory::Preference;
 use crate::backend::{Backend, Bindings, Memory, Op, Operation, Plan, Program};
 use crate::error::{Result, ensure};
@@ -63,10 +63,10 @@ impl GuardedProgram {
 impl Program for GuardedProgram {
     fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
         let tables = bindings.tables;
-        self.spoil(bindings.slot_mut(Slot::Scratch)?)?;
+        self.spoil(bindings.slot_mut(Slot::Arena(SCRATCH))?)?;
         // Otherwise the arena may hold what another part of the plan has left there.
         if self.plan.steps().len() == tables.steps.len() {
-            self.spoil(bindings.slot_mut(Slot::Arena(Space::Own))?)?;
+            self.spoil(bindings.slot_mut(Slot::Arena(Space::Own as usize))?)?;
         }
 
         // For this run, each pinned result moves to the middle of larger memory.

@@ -20,8 +20,10 @@ mod trial;
 use std::sync::Arc;
 
 pub use case::{Case, Cases};
-#[cfg(wgpu)]
+#[cfg(any(feature = "cuda", wgpu))]
 pub use compare::Tolerance;
+#[cfg(feature = "cuda")]
+pub use operand::Operand;
 use trial::{Outcome, Trial};
 
 use crate::backend::Backend;

@@ -17,7 +17,7 @@ impl Plan {
         for step in self.steps() {
             latest.try_reserve(1).map_err(fallible::exhausted)?;
             let kind = latest.entry(tables.digest(step)).or_insert(usize::MAX);
-            if !models.get(*kind).is_some_and(|&model| tables.are_alike(model, step)) {
+            if !models.get(*kind).is_some_and(|&model| tables.have_same_kernel(model, step)) {
                 *kind = models.len();
                 fallible::push(&mut models, step)?;
             }
@@ -38,23 +38,23 @@ impl Tables {
         hasher.finish()
     }
 
-    fn are_alike(&self, a: &Step, b: &Step) -> bool {
+    fn have_same_kernel(&self, a: &Step, b: &Step) -> bool {
         let same_input =
-            |(a, b): (&Input, &Input)| a.made == b.made && self.lie_alike(a.value, b.value);
+            |(a, b): (&Input, &Input)| a.made == b.made && self.have_same_layout(a.value, b.value);
         let same_stage = |(a, b): (&Stage, &Stage)| {
             a.op == b.op
-                && self.lie_alike(a.result, b.result)
+                && self.have_same_layout(a.result, b.result)
                 && a.inputs.iter().zip(&b.inputs).all(same_input)
         };
         a.op == b.op
             && a.operands.len() == b.operands.len()
-            && a.operands.iter().zip(&b.operands).all(|(&a, &b)| self.lie_alike(a, b))
-            && self.lie_alike(a.result, b.result)
+            && a.operands.iter().zip(&b.operands).all(|(&a, &b)| self.have_same_layout(a, b))
+            && self.have_same_layout(a.result, b.result)
             && a.stages.len() == b.stages.len()
             && a.stages.iter().zip(&b.stages).all(same_stage)
     }
 
-    fn lie_alike(&self, a: ValueId, b: ValueId) -> bool {
+    fn have_same_layout(&self, a: ValueId, b: ValueId) -> bool {
         match (self.values[a].location, self.values[b].location) {
             (Location::View(a), Location::View(b)) => {
                 self.windows[a].layout == self.windows[b].layout

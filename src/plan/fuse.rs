@@ -140,16 +140,20 @@ impl Fuser<'_> {
             && next.operands.iter().all(is_ready)
     }
 
-    /// Whether each value of its result depends only on the same position in 4-byte operands.
+    /// Whether each value of its result depends only on the same position in its operands, which have
+    /// four bytes a value unless they are only widened.
     fn is_elementwise(&self, step: &Step) -> bool {
         match step.op {
             Op::Unary(_) | Op::Binary(_) | Op::Where => true,
+            Op::Divmod { .. } => self.tables.values[step.result].ty.dtype == DType::F32,
             Op::Cast(to) => {
-                use DType::{Bool, F32, I32};
-                let from = &self.tables.values[step.operands[0]].ty;
-                let is_safe =
-                    matches!([from.dtype, to], [Bool | I32, F32] | [F32 | I32, Bool] | [Bool, I32]);
-                is_safe && from.shape == *self.shape(step)
+                use DType::{BF16, Bool, F16, F32, I32};
+                let from = self.tables.layout(step.operands[0]);
+                let is_safe = match [from.dtype(), to] {
+                    [F16 | BF16, F32] => from.is_dense(),
+                    types => matches!(types, [Bool | I32, F32] | [F32 | I32, Bool] | [Bool, I32]),
+                };
+                is_safe && from.shape() == self.shape(step)
             }
             _ => false,
         }

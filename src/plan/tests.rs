@@ -137,8 +137,8 @@ fn views_and_narrow_weights_are_copied_only_for_kernels_that_need_it() {
     let mut graph = Graph::default();
     let x = leaf(&mut graph, &[8, 8]);
     let narrow = graph.push(Source::Weight, TensorType::new(DType::F16, &[8, 8]).unwrap()).unwrap();
-    let turn = View::Transpose(Axis::new(0).unwrap(), Axis::new(1).unwrap());
-    let [a, b] = [x, narrow].map(|leaf| view(&mut graph, turn.clone(), leaf));
+    let transpose = View::Transpose(Axis::new(0).unwrap(), Axis::new(1).unwrap());
+    let [a, b] = [x, narrow].map(|leaf| view(&mut graph, transpose.clone(), leaf));
     let softmax = Op::Softmax { scale: Real::new(1.0), log: false };
     let roots = [apply(&mut graph, MATMUL, &[a, b]), apply(&mut graph, softmax, &[a])];
     assert_eq!(

@@ -4,7 +4,7 @@
 const MIN_ENTRIES: usize = 32;
 /// A miss searches them all.
 const MAX_ENTRIES: usize = 1024;
-const MAX_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 256 << 20;
 
 /// About what a plan of `nodes` takes: its graph key, its tables and its kernels.
 pub(super) fn plan_bytes(nodes: usize) -> usize {

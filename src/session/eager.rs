@@ -81,7 +81,7 @@ impl Session {
         let roots = results.iter().map(|&x| self.as_result(x).and_then(|root| self.node(root)));
         let roots = roots.collect::<Result<Vec<_>>>()?;
         let (key, owners) = self.trace(&roots, Order::DepthFirst)?;
-        let executable = Executable::new(&key, &*self.backend, self.options, Grain::Whole)?;
+        let executable = self.compile(&key, Grain::Whole)?;
         let tables = executable.plan.tables();
         let slot = |id: &NodeId| inputs.iter().chain(&roots).position(|own| own == id);
         let is_provided = |(id, value): (&NodeId, &Value)| {
@@ -159,11 +159,9 @@ impl EagerOp {
         let (host, is_light) = (BufferType::host(), computed.own.is_some());
         let mut arenas = computed.own.take().or_else(|| workspace.take(&host)).unwrap_or_default();
         let result = computed.run(operands, &mut arenas, is_light);
-        // A weight must not stay resident twice for having been read once.
-        arenas[UNPACKED] = None;
         computed.slots.fill(None);
         match is_light {
-            true => computed.own = Some(arenas),
+            true => computed.own.insert(arenas)[UNPACKED] = None,
             false => workspace.put(host, arenas),
         }
         result
@@ -246,8 +244,11 @@ impl Computed {
             let slot = self.slot(prepack.value);
             let (operand, memory) = (operands[slot], self.slots[slot].as_deref());
             let is_large = count(operand) / WEIGHT_RATIO >= all - count(operand);
-            let host = memory.and_then(<dyn Memory>::host);
-            if is_large && host.is_some_and(|host| host.can_pack(&operand.range())) {
+            let Some(host) = memory.and_then(<dyn Memory>::host).filter(|_| is_large) else {
+                continue;
+            };
+            host.note_run(&operand.range(), false);
+            if host.can_pack(&operand.range()) {
                 // Memory that this op shared would be copied first.
                 (self.slots[slot], any) = (None, true);
                 operand.prepack(&prepack.packing)?;

@@ -154,7 +154,7 @@ impl Session {
     }
 
     /// Bounds the plan cache by a number of plans. Otherwise it keeps 32, and up to 1,024 while
-    /// they take under 64 MiB. The plan that was used longest ago goes first, and is built again if
+    /// they take under 256 MiB. The plan that was used longest ago goes first, and is built again if
     /// it is needed.
     pub fn set_plan_capacity(&mut self, plans: usize) -> Result<()> {
         ensure!(plans > 0, Argument, "the cache must hold at least 1 plan");

@@ -113,7 +113,7 @@ impl Session {
     }
 
     /// Locks those of `nodes` that are shared, and `arrays`, in the order in which plans do.
-    pub(super) fn lock_together<'a>(
+    pub(super) fn multi_lock<'a>(
         &'a self,
         nodes: impl Iterator<Item = NodeId>,
         arrays: impl Iterator<Item = &'a Array>,

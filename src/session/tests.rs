@@ -43,7 +43,7 @@ impl Program for Stepwise {
         let tables = self.plan.tables();
         for (index, program) in self.steps.iter_mut().enumerate() {
             let (past, future) = tables.steps.split_at(index);
-            let arena = bindings.slot_mut(Slot::Arena(Space::Own))?;
+            let arena = bindings.slot_mut(Slot::Arena(Space::Own as usize))?;
             let mut bytes = vec![0xff; arena.size()]; // NaN
             for value in past.iter().flat_map(|step| step.results()) {
                 let mut reads = future.iter().flat_map(|step| step.reads());
@@ -311,5 +311,34 @@ fn a_weight_used_both_ways_is_packed_until_a_plan_writes_it() -> Result<()> {
     let write = s.add(w, w).and_then(|twice| s.copy_into(w, twice))?;
     s.plan(&[write]).and_then(|plan| s.run(plan)).and(s.compute())?;
     assert_eq!((s.value(both)?.to_vec::<f32>()?, is_packed(&array)?), (vec![288.0, 384.0], false));
+    Ok(())
+}
+
+#[test]
+fn a_weight_is_packed_again_only_once_plans_have_stopped_writing_it() -> Result<()> {
+    let (s, array) = (&mut Session::new()?, Array::from_fn(&[3, 2], |i| i as f32)?);
+    let (w, x) = (s.bind(&array, true)?, s.bind(&Array::from_fn(&[1, 2], |_| 1.0f32)?, false)?);
+    let (y, write) = (s.linear(x, w)?, s.neg(w).and_then(|negated| s.copy_into(w, negated))?);
+    let (write, mut sign) = (s.realize(y).and(s.plan(&[write]))?, 1.0);
+    for reads in [20, 20, 20, 40, 20, 40] {
+        s.run(write)?;
+        sign = -sign;
+        for _ in 0..reads {
+            s.compute()?;
+            assert_eq!(s.value(y)?.to_vec::<f32>()?, [1.0, 5.0, 9.0].map(|sum| sign * sum));
+        }
+        assert_eq!(is_packed(&array)?, reads == 40);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_plain_copy_that_a_call_reads_does_not_outlive_it() -> Result<()> {
+    let (s, array) = (&mut Session::new()?, Array::from_fn(&[64, 1024], |_| 1.0f32)?);
+    let (w, x) = (s.bind(&array, false)?, s.weight(DType::F32, &[1, 1024])?);
+    let (y, total) = (s.linear(x, w)?, s.sum(w, &[0, 1], false)?);
+    let (sum, workspace) = (s.realize(y).and(s.function(&[], &[total]))?, super::Workspace::new());
+    assert_eq!(s.call(&sum, &[], &workspace)?[0].to_vec::<f32>()?, [65536.0]);
+    assert!(is_packed(&array)? && workspace.bytes() < array.nbytes() / 8);
     Ok(())
 }

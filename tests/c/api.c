@@ -41,6 +41,10 @@ static void back_ends_are_listed_and_opened_by_name(void) {
     tnn_session *fallback = tnn_session_new(1);
     CHECK(strcmp(tnn_backend_name(fallback), "cpu") == 0 && strstr(tnn_last_error(), "CUDA"));
     tnn_session_free(fallback);
+    /* These tests are shown no GPU, even on a Mac. */
+    fallback = tnn_session_new(2);
+    CHECK(strcmp(tnn_backend_name(fallback), "cpu") == 0 && strstr(tnn_last_error(), "METAL0"));
+    tnn_session_free(fallback);
 }
 
 static void matmul_transposes_its_weights_and_mm_does_not(void) {

@@ -7,6 +7,8 @@ cd "$(dirname "$0")"
 unset CARGO_TARGET_DIR
 export PYTHONUNBUFFERED=1
 python=${PYTHON:-python3} limit=${LIMIT:-450} start=$(date +%s) troubles=''
+printed=$(mktemp) || exit
+trap 'rm -f "$printed"' EXIT
 rounds=(--rounds "${ROUNDS:-5}")
 [ "${1:-}" = small ] && sizes=small || sizes=real
 
@@ -21,7 +23,7 @@ note() {
 
 # part NAME PERCENT SCRIPT ARGUMENT...
 part() {
-  tests/until.sh "$(by "$2")" "$python" "benches/$3" "${rounds[@]}" "${@:4}" 2>&1
+  tests/until.sh "$(by "$2")" "$python" "benches/$3" "${rounds[@]}" "${@:4}" 2>&1 | tee -a "$printed"
   case $? in
   0) ;;
   124) note "CUT OFF at $2% of $limit s: $1" ;;
@@ -37,7 +39,8 @@ has() { ask 100 "import importlib.util as u, sys; sys.exit(not u.find_spec('$1')
 echo "# Tannin on $(uname -sm), with $(getconf _NPROCESSORS_ONLN) CPUs"
 echo
 grep -m1 'model name' /proc/cpuinfo 2>/dev/null || sysctl -n machdep.cpu.brand_string
-tests/until.sh "$(by 2)" nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>/dev/null
+nvidia=$(tests/until.sh "$(by 2)" nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>/dev/null) &&
+  echo "$nvidia" || nvidia=
 
 # A machine with PyTorch often has cuBLAS and NVRTC only in Python's wheels.
 wheels=$(ask 3 'import glob, nvidia; print(*(l for p in nvidia.__path__ for l in glob.glob(f"{p}/*/lib")), sep=":")')
@@ -47,7 +50,7 @@ ask 30 'import torch' &
 
 printf '\n## Tests\n\n```\n'
 tests/until.sh "$(by 6)" tests/with_models.sh true 2>/dev/null
-DEADLINE=$(by 35) HF_HUB_OFFLINE=1 tests/with_models.sh tests/run.sh $sizes 2>&1
+DEADLINE=$(by 35) HF_HUB_OFFLINE=1 tests/with_models.sh tests/run.sh $sizes 2>&1 | tee -a "$printed"
 tested=$?
 echo '```'
 [ $tested = 0 ] || note "FAILED or CUT OFF: some tests"
@@ -67,5 +70,9 @@ else
   gpu "the other cases" 100 other cuda metal vulkan
 fi
 
+if [ -n "$nvidia" ] && grep -qi '^SKIPPED: cuda' "$printed"; then
+  note "FAILED: there is an NVIDIA GPU, but some of CUDA's parts were skipped"
+fi
 printf '\n## Summary\n\nIt took %s s.\n\n%s' $(($(date +%s) - start)) "$troubles"
+grep -o 'SKIPPED[^;]*' "$printed" | sort -u | sed 's/^/- /'
 [ -z "$troubles" ]

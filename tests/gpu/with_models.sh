@@ -3,7 +3,7 @@
 # They are 360 MB, and are kept in the user's cache. Without a network, or with HF_HUB_OFFLINE=1,
 # the tests of one that is not there say that they skip.
 set -euo pipefail
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/tannin/gpu-models
+cache=${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/tannin/gpu-models
 
 # fetch VARIABLE MODEL FILE...
 fetch() {

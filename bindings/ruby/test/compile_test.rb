@@ -135,17 +135,25 @@ class CompileTest < TanninTest
     assert_equal [300, 300, 300], counts(f)
   end
 
+  def test_two_hundred_lengths_of_a_deep_model_stay_traced
+    layers = Array.new(12) { Tannin::NN::TransformerEncoderLayer.new(8, 2, dim_feedforward: 8) }
+    layers.each(&:eval)
+    f = Tannin.compile { |x| layers.reduce(x) { |h, layer| layer.call(h) } }
+    2.times { (1..200).each { f.call(Tannin.ones(_1, 1, 8)) } }
+    assert_equal [200, 200, 200], counts(f)
+  end
+
   def test_tensors_that_a_block_makes_count_against_its_traces
     masks = ->(n) { Tannin.tensor("\0".b * (1 << 20), shape: [1 << 18], dtype: :float32)[n] }
     f = Tannin.compile { |x, n| x + masks.call(n) }
-    100.times { assert_equal [1], f.call(vector(1), _1).to_a }
-    assert_includes 60..64, f.stats[:plans]
+    300.times { assert_equal [1], f.call(vector(1), _1).to_a }
+    assert_includes 245..256, f.stats[:plans]
   end
 
   def test_constant_arguments_count_against_their_traces
     f = Tannin.compile { |x, text| x * text.size }
-    100.times { assert_equal [1 << 20], f.call(vector(1), _1.to_s.ljust(1 << 20)).to_a }
-    assert_includes 60..64, f.stats[:plans]
+    300.times { assert_equal [1 << 20], f.call(vector(1), _1.to_s.ljust(1 << 20)).to_a }
+    assert_includes 245..256, f.stats[:plans]
   end
 
   def test_traces_share_their_temporaries_and_free_releases_them

@@ -27,7 +27,7 @@ class CudaTest < TanninTest
   end
 
   def test_a_training_step_in_a_loop_is_one_graph_launch_with_no_allocation_and_no_thread
-    assert_equal "[0, 0, 50, 0]\n", on_standin(<<~RUBY)
+    assert_equal "[0, 0, 200, 0]\n", on_standin(<<~RUBY)
       require "tannin"
       require "fiddle"
       w = Tannin.parameter(Tannin.randn(128, 256), device: :cuda)
@@ -36,11 +36,10 @@ class CudaTest < TanninTest
       train = proc { step.call(Tannin.randn(32, 128), Tannin.zeros(32, dtype: :int32)).item }
       count = Fiddle::Function.new(Fiddle.dlopen("libcuda.so")["standin_count"], [Fiddle::TYPE_VOIDP], Fiddle::TYPE_LONG)
       counts = -> { %w[launches allocations graph_launches threads].map { count.call(_1) } }
-      GC.disable
-      60.times(&train)
-      GC.start
+      GC.disable # the worst case, in which no result or argument ever comes back
+      70.times(&train)
       before = counts.call
-      50.times(&train)
+      200.times(&train)
       p counts.call.zip(before).map { _1 - _2 }
     RUBY
   end

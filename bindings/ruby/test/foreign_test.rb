@@ -37,7 +37,7 @@ class ForeignTest < TanninTest
       assert_equal [[[1, 2], [200, 4]], name.end_with?("Float") ? :float32 : :int32],
                    [t.to_a, t.dtype]
     end
-    assert_refused(Tannin::DTypeError, "place 0") do
+    assert_refused(Tannin::DTypeError, "index 0") do
       Tannin.tensor(Numo::Int64.new([2**40].pack("q"), [1]))
     end
     assert_refused(Tannin::DTypeError, "DComplex") { Tannin.tensor(Numo::DComplex.new("", [0])) }

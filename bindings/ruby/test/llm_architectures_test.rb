@@ -37,6 +37,12 @@ class LLMArchitecturesTest < LanguageTest
     end
   end
 
+  def test_the_logits_of_a_token_do_not_depend_on_those_after_it
+    model = llm("#{TINY}/llama-q8_0.gguf")
+    all = model.logits(IDS).to_a
+    (2..9).each { assert_equal all.first(_1), model.logits(IDS.first(_1)).to_a }
+  end
+
   def test_longrope_keeps_to_its_original_context_unless_given_more
     model = llm(folder("#{DECODERS}/phi3_longrope"))
     assert_equal 16, model.context

@@ -45,8 +45,8 @@ class MemoryViewTest < TanninTest
     assert_equal 2, source.releases
   end
 
-  def test_values_that_do_not_fit_are_refused_with_their_place
-    assert_refused(Tannin::DTypeError, "place 1", "int32") do
+  def test_values_that_do_not_fit_are_refused_with_their_index
+    assert_refused(Tannin::DTypeError, "index 1", "int32") do
       Tannin.tensor(exporter([1, 2**31], "q"))
     end
     assert_refused(Tannin::DTypeError, "4294967295") { Tannin.tensor(exporter([(2**32) - 1], "L")) }

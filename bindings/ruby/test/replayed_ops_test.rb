@@ -58,5 +58,8 @@ class ReplayedOpsTest < TanninTest
     x = Tannin.tensor([-1, 0.5])
     assert_close [1, Math::E], chain.call(x)
     assert_equal ["mul+add+relu+mul+exp"], chain.summary(x).steps.map(&:ops)
+    assert_close [1, Math::E], chain.call(x.to(:float16))
+    assert_equal 1, chain.summary(x.to(:float16)).steps.size
+    assert_equal 1, Tannin.compile { ((_1 + 1) % 2) * 2 }.summary(x).steps.size
   end
 end

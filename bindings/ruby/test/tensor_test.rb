@@ -41,8 +41,8 @@ class TensorTest < TanninTest
   def test_a_conversion_refuses_what_the_new_type_cannot_hold
     wide = Tannin.tensor([[1, 0.5], [70_000, 3]])
     assert_equal [[1, 0.5], [70_144, 3]], Tannin.tensor(wide, dtype: :bfloat16).to_a
-    assert_refused(Tannin::DTypeError, "place 2", "70000") { Tannin.tensor(wide, dtype: :float16) }
-    assert_refused(Tannin::DTypeError, "place 1", "0.5") { Tannin.tensor(wide, dtype: :int32) }
+    assert_refused(Tannin::DTypeError, "index 2", "70000") { Tannin.tensor(wide, dtype: :float16) }
+    assert_refused(Tannin::DTypeError, "index 1", "0.5") { Tannin.tensor(wide, dtype: :int32) }
     assert_refused(Tannin::DTypeError, "data[0]") { Tannin.tensor([65_520], dtype: :float16) }
     assert_refused(Tannin::DTypeError, "bfloat16") { Tannin.full(1, 3.4e38, dtype: :bfloat16) }
   end

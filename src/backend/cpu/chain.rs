@@ -19,7 +19,10 @@ pub fn chain(cpu: Cpu, tables: &Tables, step: &Step) -> Box<dyn Kernel> {
             None => {
                 let layout = tables.layout(input.value).broadcast_to(shape);
                 reads += 1;
-                Input::Read(reads - 1, Walk::new(&Axis::all(&shape, [layout.strides()])))
+                match layout.dtype().block_bytes() {
+                    2 => Input::Halves(reads - 1),
+                    _ => Input::Read(reads - 1, Walk::new(&Axis::all(&shape, [layout.strides()]))),
+                }
             }
         });
         Instruction { inputs: inputs.collect(), function: function(&tables.operation_of(&stage)) }

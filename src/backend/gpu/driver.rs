@@ -4,6 +4,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use once_cell::race::OnceBox;
+use rustc_hash::FxHashMap;
 
 use super::memory::{self, Block};
 use super::ops::Translation;
@@ -22,6 +23,8 @@ pub trait Driver: Sized + Send + Sync + 'static {
 
     /// What the addresses and the size of a copy on a stream must be multiples of.
     const COPY_ALIGNMENT: u64;
+    /// Whether several values may share one allocation, whichever of them a kernel writes.
+    const SHARES_ALLOCATIONS: bool;
 
     /// Runs `calls` into the library, whose panics become errors. It refuses a forked child.
     fn enter<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T>;
@@ -76,6 +79,8 @@ pub struct Run<K> {
 pub struct Gpu<D: Driver> {
     pub driver: D,
     pub freed: Mutex<CachingAllocator<Block>>,
+    /// How many small blocks of each size are not among those.
+    pub in_use: Mutex<FxHashMap<usize, usize>>,
     pub idle_queues: Mutex<Vec<Queue<D>>>,
     buffer_type: OnceBox<BufferType>,
 }
@@ -83,7 +88,8 @@ pub struct Gpu<D: Driver> {
 impl<D: Driver> Gpu<D> {
     pub fn new(driver: D, total_bytes: usize) -> Self {
         let freed = Mutex::new(memory::caching_allocator(total_bytes));
-        Self { driver, freed, idle_queues: Mutex::default(), buffer_type: OnceBox::new() }
+        let (in_use, idle_queues) = Default::default();
+        Self { driver, freed, in_use, idle_queues, buffer_type: OnceBox::new() }
     }
 
     pub fn buffer_type(&'static self) -> BufferType {

@@ -4,6 +4,7 @@
 use std::any::Any;
 use std::ops::Range;
 use std::ptr;
+use std::sync::Arc;
 
 use super::driver::{Driver, Gpu, lock};
 use crate::backend::memory::{Allocator, CachingAllocator, Limits, Memory};
@@ -12,11 +13,21 @@ use crate::error::{ErrorKind, Result};
 /// A write of up to this many bytes is remembered on the host.
 const REMEMBERED: usize = 16 << 10;
 
-/// An allocation of the driver's.
-#[derive(Clone, Copy)]
+/// A garbage collector keeps small results by the thousand. So once this many of one size are in
+/// use, several times as many are allocated at once, up to a number of blocks and of bytes.
+const MANY: usize = 8;
+const BATCH_BLOCKS: usize = 1024;
+const BATCH_BYTES: usize = 8 << 20;
+/// The most bytes that count as small.
+const SMALL: usize = 256 << 10;
+const ALIGNMENT: usize = 256;
+
+/// An allocation of the driver's, or part of one.
 pub struct Block {
     address: u64,
     size: usize,
+    /// The address of the whole, which the last of its parts frees.
+    batch: Option<Arc<u64>>,
 }
 
 /// For a device with this much memory.
@@ -42,7 +53,9 @@ pub struct DeviceMemory<D: Driver> {
 impl<D: Driver> DeviceMemory<D> {
     /// Its contents are unspecified.
     pub fn new(gpu: &'static Gpu<D>, size: usize) -> Result<Self> {
-        let block = gpu.driver.enter(|| allocate(gpu, size.max(1)))?;
+        let block = gpu.driver.enter(|| {
+            allocate(gpu, size.max(1)).inspect(|block| _ = count_in_use(gpu, block.size, 1))
+        })?;
         Ok(Self { gpu, block, size, last_write: Default::default() })
     }
 
@@ -122,7 +135,9 @@ impl<D: Driver> Drop for DeviceMemory<D> {
     fn drop(&mut self) {
         // Every use of the memory has been waited for.
         let _ = self.gpu.driver.enter(|| {
-            lock(&self.gpu.freed).keep(self.block, self.block.size);
+            let block = Block { batch: self.block.batch.take(), ..self.block };
+            count_in_use(self.gpu, block.size, -1);
+            lock(&self.gpu.freed).keep(block, self.block.size);
             release(self.gpu, CachingAllocator::excess);
             Ok(())
         });
@@ -133,6 +148,9 @@ fn allocate<D: Driver>(gpu: &Gpu<D>, size: usize) -> Result<Block> {
     if let Some(block) = lock(&gpu.freed).take(size) {
         return Ok(block);
     }
+    if let Some(block) = allocate_batch(gpu, size) {
+        return Ok(block);
+    }
     let address = match gpu.driver.allocate(size) {
         Err(error)
             if error.kind() == ErrorKind::Memory && release(gpu, CachingAllocator::oldest) =>
@@ -141,17 +159,43 @@ fn allocate<D: Driver>(gpu: &Gpu<D>, size: usize) -> Result<Block> {
         }
         first => first,
     };
-    Ok(Block { address: address?, size })
+    Ok(Block { address: address?, size, batch: None })
 }
 
-/// Gives the driver each block that `next` picks, and says whether there was any.
+/// One block of a new batch, if many of its size are in use. The others are kept as though freed.
+fn allocate_batch<D: Driver>(gpu: &Gpu<D>, size: usize) -> Option<Block> {
+    let in_use = Some(count_in_use(gpu, size, 0)).filter(|&count| count >= MANY)?;
+    let stride = size.next_multiple_of(ALIGNMENT);
+    let count = ((MANY - 1) * in_use).min(BATCH_BLOCKS).min(BATCH_BYTES / stride);
+    let whole = Arc::new(gpu.driver.allocate(count * stride).ok()?);
+    let block =
+        |at| Block { address: *whole + (at * stride) as u64, size, batch: Some(whole.clone()) };
+    let (first, mut freed) = (block(0), lock(&gpu.freed));
+    (1..count).for_each(|at| freed.keep(block(at), size));
+    Some(first)
+}
+
+/// How many blocks of `size` are in use after a `change`. Only those that may be batched count.
+fn count_in_use<D: Driver>(gpu: &Gpu<D>, size: usize, change: isize) -> usize {
+    if size > SMALL || !D::SHARES_ALLOCATIONS {
+        return 0;
+    }
+    let mut counts = lock(&gpu.in_use);
+    let count = counts.remove(&size).unwrap_or(0).saturating_add_signed(change);
+    counts.extend((count > 0).then_some((size, count)));
+    count
+}
+
+/// Drops each block that `next` picks, and says whether the driver got anything back.
 fn release<D: Driver>(
     gpu: &Gpu<D>,
     next: fn(&mut CachingAllocator<Block>) -> Option<Block>,
 ) -> bool {
     let excess = std::iter::from_fn(|| next(&mut lock(&gpu.freed)));
-    // SAFETY: nothing else has the block.
-    excess.inspect(|block| unsafe { gpu.driver.free(block.address) }).count() > 0
+    let wholes =
+        excess.filter_map(|block| block.batch.map_or(Some(block.address), Arc::into_inner));
+    // SAFETY: nothing else has any part of it.
+    wholes.inspect(|&address| unsafe { gpu.driver.free(address) }).count() > 0
 }
 
 impl<D: Driver> Allocator for &'static Gpu<D> {

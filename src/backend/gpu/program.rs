@@ -26,6 +26,8 @@ struct GpuProgram<D: Driver> {
     gpu: &'static Gpu<D>,
     run: Run<Kernels<D>>,
     may_fail: bool,
+    /// The times in a row that it has wanted a recording, and not got one.
+    unrecorded: u32,
     /// The addresses of earlier runs, the latest first.
     met: Vec<(Vec<u64>, Option<Recording<D>>)>,
     staging: Staging,
@@ -44,7 +46,7 @@ pub fn compile<D: Driver>(
     let addresses = fallible::zeroed(Pointer::FIRST_VALUE + translation.values.len())?;
     let run = Run { translation, kernels, addresses };
     let (met, staging) = (Vec::with_capacity(REMEMBERED), Staging::new(D::COPY_ALIGNMENT));
-    Ok(Box::new(GpuProgram { gpu, run, may_fail, met, staging, queue: None }))
+    Ok(Box::new(GpuProgram { gpu, run, may_fail, unrecorded: 0, met, staging, queue: None }))
 }
 
 impl<D: Driver> GpuProgram<D> {
@@ -104,8 +106,16 @@ impl<D: Driver> GpuProgram<D> {
         self.met[..=known].rotate_right(1);
         if self.met[0].1.is_none() {
             // Another library spoils CUDA's capture if it waits for the whole device meanwhile.
-            self.met[0].1 = stream.record(&mut self.run).ok();
+            // A driver that always refuses is asked ever more seldom.
+            if self.unrecorded < 4 || self.unrecorded.is_power_of_two() {
+                self.met[0].1 = stream.record(&mut self.run).ok();
+            }
+            self.unrecorded =
+                if self.met[0].1.is_some() { 0 } else { self.unrecorded.saturating_add(1) };
         }
+        #[cfg(test)]
+        super::tests::REPLAYS
+            .set(super::tests::REPLAYS.get() + usize::from(self.met[0].1.is_some()));
         // SAFETY: the caller's promise. A recording was made with these addresses.
         unsafe {
             match &self.met[0].1 {

@@ -122,7 +122,7 @@ impl Array {
         ensure!(has_room_for(Buffer::OVERHEAD), Memory, "out of memory for another array");
         match self.buffer.origin() {
             Some(_) => self.gathered(),
-            None => Ok(Self::filling(self.buffer.twin()?, self.ty())),
+            None => Ok(Self::within(self.buffer.twin()?, 0, self.ty())),
         }
     }
 
@@ -210,16 +210,12 @@ impl Array {
 
     /// The same array under another shape with as many values.
     pub(crate) fn reshaped(&self, shape: &[usize]) -> Result<Self> {
-        Ok(Self::filling(self.dense()?.buffer.clone(), TensorType::new(self.dtype(), shape)?))
+        Ok(Self::within(self.dense()?.buffer.clone(), 0, TensorType::new(self.dtype(), shape)?))
     }
 
     /// The dense array at byte `start` of `buffer`.
     pub(crate) fn within(buffer: Buffer, start: usize, ty: TensorType) -> Self {
         Self { buffer, start, layout: Layout::dense(ty) }
-    }
-
-    fn filling(buffer: Buffer, ty: TensorType) -> Self {
-        Self::within(buffer, 0, ty)
     }
 
     fn dense_if_made(&self) -> Option<&Self> {
@@ -236,7 +232,7 @@ impl Array {
         buffer_type: BufferType,
         memory: Arc<dyn Memory>,
     ) -> Self {
-        Self::filling(Buffer::new(ty.bytes(), buffer_type, memory), ty)
+        Self::within(Buffer::new(ty.bytes(), buffer_type, memory), 0, ty)
     }
 
     pub(crate) fn filled_by(
@@ -254,7 +250,7 @@ impl Array {
 
     /// An array that asks `source` for its value when that is first used.
     pub(crate) fn deferred(ty: TensorType, source: Arc<dyn Fetch>) -> Self {
-        Self::filling(Buffer::deferred(ty.bytes(), source), ty)
+        Self::within(Buffer::deferred(ty.bytes(), source), 0, ty)
     }
 
     pub(crate) fn ty(&self) -> TensorType {

@@ -45,8 +45,8 @@ impl Array {
         Ok(Bytes { ty: self.ty(), memory })
     }
 
-    /// The bytes on the host, to write. If a plan had packed them, they stay unpacked from now on,
-    /// so for a matmul's weights prefer [`assign`](Self::assign).
+    /// The bytes on the host, to write. If a plan had packed them, they are unpacked, so for a
+    /// matmul's weights prefer [`assign`](Self::assign).
     pub fn bytes_mut(&self) -> Result<BytesMut> {
         self.check_writable()?;
         let mut guard = self.buffer.guard(Some(&BufferType::host()), Access::Write)?;

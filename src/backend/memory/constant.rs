@@ -30,6 +30,9 @@ unsafe impl Sync for Constant {}
 impl Array {
     /// Another array with the present value, which can be neither written nor freed. Plans use it
     /// without taking a lock, which suits the weights of a model that is not being trained.
+    ///
+    /// If one plan packs it, its plain bytes stay resident too for as long as `self`, or an
+    /// earlier plan that reads them, has them.
     pub fn constant(&self) -> Result<Self> {
         let mut array = self.snapshot()?;
         array.buffer.make_constant();
@@ -50,8 +53,7 @@ impl Constant {
         {
             drop(memory);
             let mut guard = array.buffer.guard(Some(buffer_type), Access::Arrange)?;
-            guard.pack(range.clone(), packing)?;
-            memory = Arc::clone(guard.memory());
+            memory = guard.pack(range.clone(), packing)?;
         }
         let packed = memory.host().and_then(|host| host.packed(&range));
         let bytes = packed.map(|(_, bytes)| bytes).or(memory.plain(range)).map(NonNull::from);

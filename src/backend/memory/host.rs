@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::{Memory, Packing, Pages};
 use crate::error::Result;
@@ -13,6 +14,10 @@ use crate::process::HUGE_PAGE;
 pub type Copier = fn(&[u8], &mut [u8]);
 
 pub const PLAIN_COPY: Copier = |from, to| to.copy_from_slice(from);
+
+/// The runs in a row that must read a tensor, which a plan has written, before it is packed again.
+/// Training then packs nothing between its steps, and a model that has been trained is fast again.
+const READS_TO_REPACK: u32 = 32;
 
 pub struct HostMemory {
     size: usize,
@@ -26,8 +31,9 @@ pub struct HostMemory {
 
 struct Region {
     range: Range<usize>,
-    /// With none it stays plain, so that a plan which writes it does not unpack it on every run.
     packed: Option<(Arc<dyn Packing>, Pages)>,
+    /// The runs that have wanted it packed since one wrote it.
+    reads: AtomicU32,
 }
 
 impl HostMemory {
@@ -62,7 +68,20 @@ impl HostMemory {
 
     /// The first kernel to ask has its way. The owner of borrowed bytes looks at them directly.
     pub fn can_pack(&self, range: &Range<usize>) -> bool {
-        !range.is_empty() && !self.pages.is_borrowed() && self.overlapping(range).is_empty()
+        let is_due = |region: &Region| {
+            let is_plain = region.range == *range && region.packed.is_none();
+            is_plain && region.reads.load(Relaxed) >= READS_TO_REPACK
+        };
+        let regions = &self.regions[self.overlapping(range)];
+        !range.is_empty() && !self.pages.is_borrowed() && regions.iter().all(is_due)
+    }
+
+    /// Notes a run that would like `range` packed, or one that `writes` it.
+    pub fn note_run(&self, range: &Range<usize>, writes: bool) {
+        for Region { reads, .. } in &self.regions[self.overlapping(range)] {
+            // Readers may lose each other's counts, which only delays the packing.
+            reads.store(if writes { 0 } else { reads.load(Relaxed).saturating_add(1) }, Relaxed);
+        }
     }
 
     /// Packs the tensor that fills `range`, if it [can](Self::can_pack). No value changes.
@@ -71,6 +90,7 @@ impl HostMemory {
             return Ok(());
         }
         fallible::make_room(&mut self.regions)?;
+        self.regions.retain(|region| region.range != range);
         // Kernels take plain bytes too, so a want of memory only costs speed.
         let mut packed = Pages::zeroed(packing.size()).ok();
         if let Some(packed) = &mut packed {
@@ -87,14 +107,15 @@ impl HostMemory {
         }
         let at = self.regions.partition_point(|region| region.range.end <= range.start);
         let packed = packed.map(|pages| (Arc::clone(packing), pages));
-        self.regions.insert(at, Region { range, packed });
+        self.regions.insert(at, Region { range, packed, reads: 0.into() });
         Ok(())
     }
 
-    /// Makes the tensors that meet `range` plain for good, for a kernel that writes them.
+    /// Makes the tensors that meet `range` plain, for a kernel that writes them.
     pub fn unpack(&mut self, range: &Range<usize>) -> Result<()> {
         for index in self.overlapping(range) {
             let region = &mut self.regions[index];
+            region.reads = 0.into();
             let Some((packing, packed)) = &region.packed else { continue };
             if self.pages.pointer().is_empty() {
                 self.pages = Pages::zeroed(self.size)?;
@@ -136,7 +157,7 @@ impl Memory for HostMemory {
             let from;
             ((from, data), offset) = (data.split_at(piece.len()), piece.end);
             match region.map(|at| &mut self.regions[at]) {
-                Some(Region { range, packed: Some((packing, pages)) }) => {
+                Some(Region { range, packed: Some((packing, pages)), .. }) => {
                     packing.write(pages.bytes_mut()?, piece.start - range.start, from);
                 }
                 _ => (self.copy)(from, &mut self.pages.bytes_mut()?[piece]),
@@ -152,7 +173,7 @@ impl Memory for HostMemory {
             let to;
             ((to, data), offset) = (data.split_at_mut(piece.len()), piece.end);
             match region.map(|at| &self.regions[at]) {
-                Some(Region { range, packed: Some((packing, pages)) }) => {
+                Some(Region { range, packed: Some((packing, pages)), .. }) => {
                     packing.read(pages.bytes(), piece.start - range.start, to);
                 }
                 _ => (self.copy)(&self.pages.bytes()[piece], to),

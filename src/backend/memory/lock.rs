@@ -285,14 +285,18 @@ impl BufferGuard {
         self.1.as_mut().expect("it is locked").1 = memory;
     }
 
-    /// For the same: packs the tensor at `range`, if it can be.
-    pub fn pack(&mut self, range: Range<usize>, packing: &Arc<dyn Packing>) -> Result<()> {
+    /// For the same: packs the tensor at `range`, if it can be, and gives the memory.
+    pub fn pack(
+        &mut self,
+        range: Range<usize>,
+        packing: &Arc<dyn Packing>,
+    ) -> Result<Arc<dyn Memory>> {
         let (buffer_type, memory) = self.1.as_mut().expect("it is locked");
         if memory.host().is_some_and(|host| host.can_pack(&range)) {
             note_implicit_copy(if Arc::strong_count(memory) > 1 { memory.size() } else { 0 });
             unshared(memory, buffer_type)?.pack(range, packing)?;
         }
-        Ok(())
+        Ok(Arc::clone(memory))
     }
 
     /// Under a write lock.

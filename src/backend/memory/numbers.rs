@@ -47,7 +47,7 @@ fn collect<T: Element>(shape: &[usize], mut numbers: impl Iterator<Item = f64>) 
     let Some((index, number)) = misfit else { return array };
     Err(error!(
         DType,
-        "the value at place {index} is {number:?}, which {} cannot hold; use a type that can",
+        "the value at index {index} is {number:?}, which {} cannot hold; use a type that can",
         T::DTYPE
     ))
 }

@@ -113,8 +113,7 @@ impl Array {
         if owner.version() != version {
             return Ok(());
         }
-        guard.pack(self.range(), packing)?;
-        let packed = Arc::clone(guard.memory());
+        let packed = guard.pack(self.range(), packing)?;
         drop(guard);
         if owner != self.buffer {
             self.buffer.guard(Some(&host), Access::Arrange)?.replace(packed);

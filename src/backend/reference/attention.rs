@@ -69,10 +69,10 @@ pub fn backward(
 
     out.fill(|_| 0.0)?;
     for row in 0..if size + width > 0 { q.shape().as_matrix().0 } else { 0 } {
-        let pull = |key: usize| dot(gradient.row(row), v.row(key));
-        let mean = sum(scores.shares(row).map(|(_, key, share)| share * pull(key)));
+        let dp = |key: usize| dot(gradient.row(row), v.row(key));
+        let mean = sum(scores.shares(row).map(|(_, key, share)| share * dp(key)));
         for (place, key, share) in scores.shares(row) {
-            let of_score = share * (pull(key) - mean);
+            let of_score = share * (dp(key) - mean);
             if of_scores {
                 out.set(row * keys + place, of_score)?;
                 continue;

@@ -75,7 +75,7 @@ pub extern "C" fn tnn_rope(
 /// [.., heads, queries, n]. Each run of heads / groups heads shares its keys and values.
 ///
 /// `mask` is as for tnn_softmax_with, over [.., heads, queries, keys]. `length` is TNN_NONE, or
-/// TNN_I32 data that says how many keys are in use: one number, or one for each place along the
+/// TNN_I32 data that says how many keys are in use: one number, or one for each index along the
 /// axes before the heads. The rest of a cache is never read, and costs nothing. A query that sees
 /// no key gives zeros.
 #[unsafe(no_mangle)]
@@ -94,7 +94,7 @@ pub extern "C" fn tnn_attention(
 
 /// tnn_attention with a bias and a sliding window. `bias` is TNN_NONE, or floats that broadcast as
 /// the mask does, and are added to the scores. Unless `window` is TNN_AUTO, a query sees only the
-/// keys that are less than that many places from it, and the others cost nothing. Without
+/// keys that are less than that many positions from it, and the others cost nothing. Without
 /// TNN_CAUSAL, query i stands at key i.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_attention_with(

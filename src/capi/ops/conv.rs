@@ -7,15 +7,15 @@ use crate::capi::{number, tnn_session, tnn_tensor};
 use crate::error::{Result, error};
 use crate::session::{ConvOptions, Interpolation};
 
-/// A mode of tnn_interpolate: the value of the place in which a new one begins.
+/// A mode of tnn_interpolate: the value of the position in which a new one begins.
 pub const TNN_INTERPOLATE_NEAREST: c_int = 0;
-/// The value of the place in which the centre of a new one lies.
+/// The value of the position in which the centre of a new one lies.
 pub const TNN_INTERPOLATE_NEAREST_EXACT: c_int = 1;
-/// A straight line through two places along each axis, which for an image is bilinear.
+/// A straight line through two positions along each axis, which for an image is bilinear.
 pub const TNN_INTERPOLATE_LINEAR: c_int = 2;
-/// A cubic through four places along each axis.
+/// A cubic through four positions along each axis.
 pub const TNN_INTERPOLATE_CUBIC: c_int = 3;
-/// The mean of the places that a new one touches.
+/// The mean of the positions that a new one touches.
 pub const TNN_INTERPOLATE_AREA: c_int = 4;
 
 pub(super) fn interpolation_of(code: c_int) -> Result<Interpolation> {
@@ -49,7 +49,7 @@ fn options<const N: usize>(
 }
 
 /// PyTorch's convolution: x [.., channels, length] and weight [filters, channels / groups, size]
-/// give [.., filters, places]. `bias` is [filters], or TNN_NONE. Padding adds zeros on both sides.
+/// give [.., filters, positions]. `bias` is [filters], or TNN_NONE. Padding adds zeros on both sides.
 /// The plain case has a stride, dilation and groups of 1, and a padding of 0.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_conv1d(
@@ -71,7 +71,7 @@ pub extern "C" fn tnn_conv1d(
 
 /// tnn_conv1d along two axes: x [.., channels, height, width] and
 /// weight [filters, channels / groups, rows, columns] give
-/// [.., filters, places down, places across].
+/// [.., filters, positions down, positions across].
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_conv2d(
     s: *mut tnn_session,
@@ -95,7 +95,7 @@ pub extern "C" fn tnn_conv2d(
 }
 
 /// Every window of x [.., channels, height, width] as a column, as PyTorch's unfold has it:
-/// [.., channels * kernel_h * kernel_w, places].
+/// [.., channels * kernel_h * kernel_w, positions].
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_im2col_nd(
     s: *mut tnn_session,

@@ -18,7 +18,7 @@ pub extern "C" fn tnn_softmax(s: *mut tnn_session, x: *mut tnn_tensor) -> *mut t
 /// tnn_softmax of x * scale + mask. A `scale` of TNN_AUTO is 1. `flags` is 0 or TNN_LOG.
 ///
 /// `mask` is TNN_NONE, or broadcasts to x and has rows as long. A float mask is added; a TNN_BOOL
-/// or TNN_I32 one hides the places where it is 0. A place that is hidden, or has minus infinity
+/// or TNN_I32 one hides the positions where it is 0. A position that is hidden, or has minus infinity
 /// added, counts for nothing even if it holds NaN.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_softmax_with(

@@ -14,11 +14,11 @@ use crate::tensor::DType;
 
 /// A mode of tnn_pad_nd: one value.
 pub const TNN_PAD_CONSTANT: c_int = 0;
-/// The mirror image of the places inside, without the edge itself.
+/// The mirror image of the positions inside, without the edge itself.
 pub const TNN_PAD_REFLECT: c_int = 1;
 /// The nearest edge.
 pub const TNN_PAD_REPLICATE: c_int = 2;
-/// The places at the other end.
+/// The positions at the other end.
 pub const TNN_PAD_CIRCULAR: c_int = 3;
 
 pub(super) fn padding_of(code: c_int) -> Result<Padding> {
@@ -31,8 +31,8 @@ pub(super) fn padding_of(code: c_int) -> Result<Padding> {
     }
 }
 
-/// A view of every `step`-th place along `axis`, from `start` up to but not including `end`.
-/// Negative places count from the end, and an `end` of TNN_AUTO goes as far as there is. A range
+/// A view of every `step`-th position along `axis`, from `start` up to but not including `end`.
+/// Negative positions count from the end, and an `end` of TNN_AUTO goes as far as there is. A range
 /// that leaves the axis is an error.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_slice(
@@ -145,7 +145,7 @@ pub unsafe extern "C" fn tnn_chunk_nd(
     or_code(|| unsafe { build_parts(s, parts, chunks, chunk) })
 }
 
-/// As tnn_chunk_nd, for a view of each place along `axis`, without that axis. `capacity` must be at
+/// As tnn_chunk_nd, for a view of each position along `axis`, without that axis. `capacity` must be at
 /// least the axis's length.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tnn_unbind_nd(
@@ -165,7 +165,7 @@ pub unsafe extern "C" fn tnn_unbind_nd(
     or_code(|| unsafe { build_parts(s, parts, capacity, unbind) })
 }
 
-/// Stores the handles of at most `room` nodes, and NULL in the other places, and counts them.
+/// Stores the handles of at most `room` nodes, and NULL in the rest, and counts them.
 ///
 /// # Safety
 /// `parts` must have room for that many handles.

@@ -1,4 +1,4 @@
-//! The memory of a session's scratch, which is read and written without taking the session's turn.
+//! The memory of a session's scratch, which is read and written without taking the session's lock.
 //!
 //! toy reads results one call to a value, so a lock would cost more than all the rest. Instead each
 //! slot of the session table has a pad, whose memory is cleared for its next session but is never
@@ -34,7 +34,7 @@ static PADS: [OnceBox<[Pad; PAGE]>; SLOTS / PAGE] = [const { OnceBox::new() }; S
 struct Pad {
     /// The handle of its session, or 0.
     owner: AtomicUsize,
-    /// The writes that are under way without the turn.
+    /// The writes that are under way without the lock.
     writers: AtomicU32,
     /// A bit for each segment that may hold something other than zeros.
     dirty: AtomicU32,

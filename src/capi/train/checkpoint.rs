@@ -29,7 +29,7 @@ fn with_run<T>(c: *mut tnn_checkpoint, call: impl FnOnce(&mut Run) -> Result<T>)
     RUNS.with(c, |run, _| call(run))
 }
 
-/// A clone, so that no checkpoint's turn is held while a session's is awaited. It comes with
+/// A clone, so that no checkpoint's lock is held while a session's is awaited. It comes with
 /// the memory for one more.
 fn import(c: *mut tnn_checkpoint) -> Result<(Run, [Reservation; 2])> {
     with_run(c, |run| {

@@ -28,7 +28,7 @@ pub struct Trainer {
 
 static TRAINERS: Slots<Arc<Trainer>> = Slots::new();
 
-/// A clone, so that no optimizer's turn is held while a session's is awaited.
+/// A clone, so that no optimizer's lock is held while a session's is awaited.
 pub fn import(o: *mut tnn_optimizer) -> Result<Arc<Trainer>> {
     TRAINERS.with(o, |trainer, _| Ok(Arc::clone(trainer)))
 }

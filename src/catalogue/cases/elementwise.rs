@@ -201,6 +201,14 @@ fn chain_cases(c: &mut Cases) {
     add(floats(LARGE).laid(Form::Transposed), floats(LARGE).laid(Form::Sliced));
     [F16, I32, Bool].into_iter().for_each(|dtype| add(floats(&[5, 19]), flags(&[5, 19]).of(dtype)));
 
+    for (dtype, n) in [F16, BF16].into_iter().flat_map(|dtype| [1, 37, 2064].map(|n| (dtype, n))) {
+        add(floats(&[n]).of(dtype), floats(&[n]).of(dtype));
+    }
+    c.close([floats(&[1030]), floats(&[])], |s, [x, by]| {
+        let rest = s.add(x, x).and_then(|y| s.remainder(y, by))?;
+        s.neg(rest)
+    });
+
     // More ops than one step takes, with every result alive until the end.
     c.exact([floats(&[3, 613])], |s, [x]| {
         let terms = (1..100).map(|factor| s.scale(x, factor as f32)).collect::<Result<Vec<_>>>()?;

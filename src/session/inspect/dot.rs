@@ -1,7 +1,7 @@
 //! A plan as a Graphviz drawing.
 
 use super::text;
-use crate::backend::executable::{Executable, Grain};
+use crate::backend::executable::Grain;
 use crate::error::Result;
 use crate::plan::{Location, Runner};
 use crate::process::Reservation;
@@ -13,7 +13,7 @@ impl Session {
     /// orange.
     pub fn to_dot(&mut self, plan: impl Into<Option<PlanId>>) -> Result<String> {
         let (key, owners) = self.trace_plan(plan.into())?;
-        let plan = Executable::new(&key, &*self.backend, self.options, Grain::Whole)?.plan;
+        let plan = self.compile(&key, Grain::Whole)?.plan;
         let tables = plan.tables();
         let _memory = Reservation::for_items(owners.len(), "for the drawing")?;
         let mut lines = vec!["node [shape=box, fontname=Helvetica];".to_owned()];

@@ -46,7 +46,7 @@ impl Session {
             all.push(DryRun { store, route, executable });
         }
 
-        let locks = self.lock_together(owners.iter().copied(), [].into_iter(), Access::Read)?;
+        let locks = self.multi_lock(owners.iter().copied(), [].into_iter(), Access::Read)?;
         for (node, bytes) in all[0].route.reads.clone() {
             if self.store.is_filled(node) {
                 let copy = self.copy_locked(node, &locks)?.bytes()?;

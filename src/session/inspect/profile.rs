@@ -47,7 +47,7 @@ impl Session {
     /// As [`profile`](Self::profile), but if it `writes`, this is a real run.
     pub(crate) fn run_timed(&mut self, plan: Option<PlanId>, writes: bool) -> Result<Profile> {
         let (key, owners) = self.trace_plan(plan)?;
-        let mut executable = Executable::new(&key, &*self.backend, self.options, Grain::Step)?;
+        let mut executable = self.compile(&key, Grain::Step)?;
         let tapes = stored_tapes(&self.graph, &owners);
         let mut route = Route::new(owners, tapes, &executable, &self.store)?;
         let (buffer_type, first_extra) = (self.buffer_type().clone(), self.store.slots.len());

@@ -59,7 +59,7 @@ impl<'a> Run<'a> {
         let mut run = Self { graph, store, route, _floats: StandardFloats::enter() };
         run.lock(Access::Read)?;
         let mut scratch = run.scratch_for_plain();
-        if scratch.is_some() && route.prepacks.iter().any(|prepack| run.can_pack(prepack.value)) {
+        if scratch.is_some() && run.asks_to_pack() {
             run.unlock();
             run.lock(Access::Arrange)?;
             for prepack in &route.prepacks {
@@ -71,7 +71,9 @@ impl<'a> Run<'a> {
             scratch = run.scratch_for_plain();
         }
         for &value in &executable.mutated {
-            if run.on_host(value).is_some_and(|(host, range)| !host.is_plain(&range)) {
+            let Some((host, range)) = run.on_host(value) else { continue };
+            host.note_run(&range, true);
+            if !host.is_plain(&range) {
                 run.unshared(value).and_then(|(host, range)| host.unpack(&range))?;
                 scratch = run.scratch_for_plain();
             }
@@ -115,8 +117,8 @@ impl<'a> Run<'a> {
         let memory = self.store.slots[used.slot].as_ref().filter(|_| needs_checksum);
         let bytes = memory.and_then(|memory| memory.plain(array.range()));
         let now = (array.buffer.version(), bytes.map(|bytes| FxBuildHasher.hash_one(bytes)));
-        let is_written = now.1 != checksum
-            || now.0 != version && array.buffer.is_written_since(array.range(), version)?;
+        let is_written =
+            now.1 != checksum || array.buffer.is_written_since(array.range(), version)?;
         weight.seen = now;
         Ok(is_written)
     }
@@ -156,6 +158,14 @@ impl<'a> Run<'a> {
             prepack.scratch(host.packed(&range).map(|(packing, _)| &**packing))
         });
         scratch.max()
+    }
+
+    /// Counts this run for each leaf that it would like packed, and says whether any can be.
+    fn asks_to_pack(&self) -> bool {
+        let leaves = || self.route.prepacks.iter().map(|prepack| prepack.value);
+        let on_host = leaves().filter_map(|value| self.on_host(value));
+        on_host.for_each(|(host, range)| host.note_run(&range, false));
+        leaves().any(|value| self.can_pack(value))
     }
 
     fn can_pack(&self, value: ValueId) -> bool {

@@ -142,20 +142,15 @@ impl Session {
         Ok(plan.serial)
     }
 
-    fn goal(&self, roots: &[Tensor]) -> Result<Goal> {
-        let roots = roots.iter().map(|&root| self.node(root));
-        Ok(Goal { roots: roots.collect::<Result<_>>()?, order: Order::DepthFirst, found: None })
-    }
-
     fn realize_as(&mut self, serial: u64, roots: &[Tensor]) -> Result<()> {
-        let mut goal = self.goal(roots)?;
-        let found = self.find(&goal.roots, goal.order)?;
+        let roots = roots.iter().map(|&root| self.node(root)).collect::<Result<Vec<_>>>()?;
+        let (order, found) = (Order::DepthFirst, self.find(&roots, Order::DepthFirst)?);
         drop(Run::prepare(&self.graph, &mut self.store, &found.route, selected(&mut self.cache))?);
 
         // Only now, so that a refusal leaves no pin behind. The route has counted these in.
-        goal.roots.iter().for_each(|&root| self.graph.pin(root));
-        goal.found = Some(Found { revision: self.graph.revision(), ..found });
-        self.goals.insert(serial, goal);
+        roots.iter().for_each(|&root| self.graph.pin(root));
+        let found = Some(Found { revision: self.graph.revision(), ..found });
+        self.goals.insert(serial, Goal { roots, order, found });
         Ok(())
     }
 
@@ -191,13 +186,17 @@ impl Session {
         let (key, owners) = self.trace(roots, order)?;
         let work = key.work;
         if self.cache.get(work, |own| own.key == key).is_none() {
-            let executable = Executable::new(&key, &*self.backend, self.options, Grain::Whole)?;
+            let executable = self.compile(&key, Grain::Whole)?;
             self.cache
                 .insert(work, Compiled { key, executable }, |own| plan_bytes(own.key.nodes()));
         }
         let tapes = stored_tapes(&self.graph, &owners);
         let route = Route::new(owners, tapes, selected(&mut self.cache), &self.store)?;
         Ok(Found { revision: self.graph.revision(), work, route })
+    }
+
+    pub(super) fn compile(&self, key: &GraphKey, grain: Grain) -> Result<Executable> {
+        Executable::new(key, &*self.backend, self.options, grain)
     }
 
     /// The graph key of `roots`, and the node whose storage stands behind each of its entries.

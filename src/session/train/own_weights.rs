@@ -42,7 +42,7 @@ impl Session {
         }
         rest.save_with(path, metadata, |arrays| {
             let locks =
-                self.lock_together(ids.iter().copied(), arrays.iter().copied(), Access::Read)?;
+                self.multi_lock(ids.iter().copied(), arrays.iter().copied(), Access::Read)?;
             let snapshots = arrays.iter().map(|array| array.snapshot_in(&locks));
             ids.iter().map(|&id| self.copy_locked(id, &locks)).chain(snapshots).collect()
         })
@@ -68,7 +68,7 @@ impl Session {
                 }
             }
             let targets = arrays.iter().map(|&(array, _)| array);
-            let mut locks = self.lock_together(ids.iter().copied(), targets, Access::Write)?;
+            let mut locks = self.multi_lock(ids.iter().copied(), targets, Access::Write)?;
             for (&id, value) in ids.iter().zip(values) {
                 match self.store.shared(id) {
                     Some(weight) => weight.array.assign_in(&mut locks, value)?,

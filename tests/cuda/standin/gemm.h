@@ -26,6 +26,16 @@ struct Matrix {
   }
 };
 
+using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
+
+/// As tensor cores add each few products to their sums.
+inline Four add_toward_zero(Four a, Four b) {
+  using Bits = int32_t __attribute__((vector_size(16)));
+  Four sum = a + b, of_b = sum - a, lost = (a - (sum - of_b)) + (b - of_b);
+  // A comparison gives -1, which takes a float's bits one step toward zero.
+  return Four(Bits(sum) + (((lost < 0) & (sum > 0)) | ((lost > 0) & (sum < 0))));
+}
+
 struct Gemm {
   Matrix a, b, c;
   int64_t depth, batches;
@@ -49,19 +59,25 @@ struct Gemm {
   }
 
   void tile(const float *left, const float *right, float *to, int64_t rows, int64_t columns) const {
-    using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
-    Four sums[TILE_COLUMNS][2] = {};
+    Four sums[TILE_COLUMNS][2] = {}, totals[TILE_COLUMNS][2] = {};
+    bool on_tensor_cores = a.type != R_32F;
     for (int64_t i = 0; i < depth; i++, left += TILE_ROWS, right += TILE_COLUMNS) {
 #pragma GCC unroll 4
       for (int column = 0; column < TILE_COLUMNS; column++) {
         sums[column][0] += *reinterpret_cast<const Four *>(left) * right[column];
         sums[column][1] += *reinterpret_cast<const Four *>(left + 4) * right[column];
       }
+      if (i + 1 < depth && !(on_tensor_cores && i % 8 == 7)) continue;
+      for (int column = 0; column < TILE_COLUMNS; column++)
+        for (int half = 0; half < 2; half++) {
+          totals[column][half] = add_toward_zero(totals[column][half], sums[column][half]);
+          sums[column][half] = Four{};
+        }
     }
     for (int64_t column = 0; column < std::min(columns, TILE_COLUMNS); column++)
       for (int64_t row = 0; row < std::min(rows, TILE_ROWS); row++) {
         float &result = to[column * c.leading + row];
-        float product = alpha * sums[column][row / 4][row % 4];
+        float product = alpha * totals[column][row / 4][row % 4];
         result = beta == 0 ? product : product + beta * result;
       }
   }

@@ -42,7 +42,8 @@ static void read_option(const std::string &option, Options &options) {
           return;
         }
   if (option.size() > 2 && option.rfind("-D", 0) == 0) return options.macros.push_back(option);
-  for (const char *harmless : {"--std=c++17", "-std=c++17", "--fmad=false", "--fmad=true"})
+  for (const char *harmless : {"--std=c++17", "-std=c++17", "--fmad=false", "--fmad=true",
+                               "--maxrregcount=128"})
     if (option == harmless) return;
   require(false, NVRTC_INVALID_OPTION, "%s is not supported", option.c_str());
 }

@@ -25,7 +25,7 @@ module Tannin
   #   the first argument or captured tensor that is not on the CPU. Finding a captured one takes one
   #   more run of the block.
   # @param plan_capacity [Integer, nil] the most traces to keep; by default 32, and up to 1,024
-  #   while they take under 64 MiB. The one used longest ago goes first.
+  #   while they take under 256 MiB. The one used longest ago goes first.
   # @return [Function]
   def self.compile(device: nil, plan_capacity: nil, &block)
     raise InvalidArgumentError, "compile needs a block of ops to trace" unless block

@@ -30,7 +30,7 @@ module Tannin
 
     # @param device [Symbol, String] one of {Tannin.backends}
     # @param plan_capacity [Integer, nil] the most plans to keep; by default 32, and up to 1,024
-    #   while they take under 64 MiB
+    #   while they take under 256 MiB
     def initialize(device: :cpu, plan_capacity: nil)
       @native = Native::Session.new(device)
       @native.set_plan_capacity(plan_capacity) if plan_capacity

@@ -67,6 +67,26 @@ class RealLLMsTest < LanguageTest
     end
   end
 
+  def llama_cpp_logits(path, ids)
+    run_peer("models_llama", "logits", path, file = "#{scratch}/logits", *ids)
+    Tannin.frombuffer(File.binread(file), shape: [ids.size, File.size(file) / 4 / ids.size])
+  end
+
+  # Both round activations, so over a few thousand tokens they differ by a few percent either way.
+  %w[q8_0 q4_0 q4_k_m].each do |type|
+    define_method(:"test_#{type}_diverges_from_the_float_model_no_more_than_in_llama_cpp") do
+      exact, ours = ["f32", type].map { llm(peer("smollm2/#{_1}.gguf")) }
+      sums = Dir["#{ROOT}/docs/*.md"].first(16).map do |page|
+        ids = exact.tokenizer.encode(File.read(page, encoding: "UTF-8")).first(192)
+        truth = exact.logits(ids)
+        both = [ours.logits(ids), llama_cpp_logits(peer("smollm2/#{type}.gguf"), ids)]
+        both.map { divergence(truth, _1) }
+      end
+      own, theirs = sums.transpose.map(&:sum)
+      assert_operator own, :<, 1.05 * theirs
+    end
+  end
+
   def test_a_real_model_gives_the_same_tokens_alone_as_among_others
     alone, shared = Array.new(2) { llm(fetched(SMOLLM), quantize: :q8_0, cache: :q8_0) }
     ask = lambda do |model, seed|
@@ -104,8 +124,7 @@ class RealLLMsTest < LanguageTest
 
   # The root mean square of the differences, over that of the logits.
   def distance_to_llama_cpp(path, **options)
-    run_peer("models_llama", "logits", path, file = "#{scratch}/logits", *IDS)
-    theirs = Tannin.tensor(File.binread(file).unpack("f*")).reshape(IDS.size, -1)
+    theirs = llama_cpp_logits(path, IDS)
     difference = llm(path, **options).logits(IDS) - theirs
     Math.sqrt((difference * difference).mean.item / (theirs * theirs).mean.item)
   end

@@ -27,6 +27,8 @@ pub enum Input {
     Result(usize),
     /// An operand of the step, which the walk broadcasts to the shape of the results.
     Read(usize, Walk<1>),
+    /// One of 16-bit floats, which is dense and has that shape.
+    Halves(usize),
 }
 
 pub struct Instruction {
@@ -55,6 +57,7 @@ impl Chain {
             for input in &instruction.inputs {
                 match input {
                     Input::Result(result) => last_uses[*result] = index,
+                    Input::Halves(_) => scalar_registers.push(None),
                     Input::Read(_, walk) => {
                         scalar_registers
                             .push(walk.is_uniform().then(|| registers.next()).flatten());
@@ -166,6 +169,7 @@ impl Chain {
                             let (memory, range) = home(result);
                             memory.read(range)
                         }
+                        Input::Halves(read) => &reads[read][2 * block.start..2 * block.end],
                         Input::Read(read, ref walk) => match self.scalar_registers[read] {
                             Some(index) => registers.read(register(index)),
                             None if walk.is_dense() => &reads[read][bytes.clone()],

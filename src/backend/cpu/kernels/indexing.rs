@@ -93,7 +93,7 @@ impl SetRows {
     pub fn run(&self, cpu: Cpu, rows: &[u8], indices: &[u32], target: &mut [u8]) -> Outcome {
         let (len, shares, verdict) = (self.row.walk.len, self.width(cpu), Verdict::default());
         let (by_turns, target) = (len < shares * CHUNK, Disjoint::new(target));
-        // Short rows go a few at a turn, so that threads seldom share a cache line or a page fault.
+        // Short rows go a few at a time, so that threads seldom share a cache line or a page fault.
         let turn_bits = (CHUNK / len.max(1)).clamp(1, LINE).ilog2();
         cpu.pool.run(shares, shares, &|own, _| {
             let positions =

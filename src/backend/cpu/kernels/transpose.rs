@@ -29,7 +29,7 @@ pub unsafe fn eight(from: *const f32, from_stride: usize, to: *mut f32, to_strid
     }
 }
 
-/// Turns each square of four by four that lies across the same quarter of four registers.
+/// Transposes each square of four by four that lies across the same quarter of four registers.
 #[cfg(target_arch = "x86_64")]
 macro_rules! transpose_squares {
     ($rows:expr, $low:ident, $high:ident, $shuffle:ident) => {{
@@ -147,7 +147,7 @@ pub unsafe fn halves<S: Simd>(
     );
 }
 
-/// The sum of the lanes of each vector. Turning four at once takes half the shuffles.
+/// The sum of the lanes of each vector. Transposing four at once takes half the shuffles.
 ///
 /// # Safety
 /// The CPU must have AVX, and a vector 8 or 16 lanes.

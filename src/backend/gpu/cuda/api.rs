@@ -31,9 +31,28 @@ impl Library {
     pub fn load(&self, versions: impl IntoIterator<Item = i32>) -> Result<bool> {
         let endings = versions.into_iter().map(|version| format!(".{version}")).chain(["".into()]);
         let files = endings.map(|ending| terminated(&format!("lib{}.so{ending}", self.name)));
-        // SAFETY: the name is a C string. Loading the same file again only counts it.
-        let mut handles = files.map(|file| unsafe { libc::dlopen(file.as_ptr(), libc::RTLD_LAZY) });
-        let Some(handle) = handles.find(|handle| !handle.is_null()) else { return Ok(false) };
+        let mut broken = None;
+        let mut handles = files.map(|file| {
+            // SAFETY: the name is a C string, and so is the reason for a failure. Loading the same
+            // file again only counts it.
+            unsafe {
+                let handle = libc::dlopen(file.as_ptr(), libc::RTLD_LAZY);
+                let reason = handle.is_null().then(|| CStr::from_ptr(libc::dlerror()).to_bytes());
+                // The loader names first the file that it lacks, which may be one that this needs.
+                if let Some(reason) = reason.filter(|reason| !reason.starts_with(file.as_bytes())) {
+                    broken.get_or_insert(format!(
+                        "{}: {}",
+                        file.to_string_lossy(),
+                        reason.escape_ascii()
+                    ));
+                }
+                handle
+            }
+        });
+        let Some(handle) = handles.find(|handle| !handle.is_null()) else {
+            let broken = broken.filter(|_| cfg!(target_env = "gnu"));
+            return broken.map_or(Ok(false), |reason| Err(error!(Backend, "cannot load {reason}")));
+        };
         // SAFETY: the handle is open, and the name is a C string.
         let find = |name: &&str| unsafe { libc::dlsym(handle, terminated(name).as_ptr()) };
         let found: Vec<_> = self.functions.iter().map(find).collect();

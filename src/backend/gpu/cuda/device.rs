@@ -122,6 +122,7 @@ impl Driver for CudaDevice {
     type Stream = CudaStream;
 
     const COPY_ALIGNMENT: u64 = 1;
+    const SHARES_ALLOCATIONS: bool = true;
 
     /// It makes this device current. The thread then gets back whatever context its host had.
     fn enter<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -96,7 +96,7 @@ pub fn function(all: &Modules, (module, name): Kernel, architecture: i32) -> Res
         let loaded = unsafe {
             fetch("load its kernels", |to| api::cuModuleLoadData(to, image.as_ptr().cast()))
         };
-        loaded.map(Handle).map_err(|error| error.within(api::NVRTC.path()))
+        loaded.map(Handle).map_err(|error| error.within(nvrtc()))
     })?;
     // SAFETY: it writes the function.
     unsafe { fetch("find a kernel", |to| api::cuModuleGetFunction(to, module, name.as_ptr())) }
@@ -113,7 +113,8 @@ pub fn compile(Module { name, values }: Module, architecture: i32) -> Result<Vec
     let target =
         format!("--gpu-architecture={}_{nearest}", if is_known { "sm" } else { "compute" });
     let defined = macros.iter().zip(values).map(|(name, value)| format!("-D{name}={value}"));
-    let options = defined.chain([target, "--std=c++17".into()]);
+    // A block of 512 threads must fit the registers. A kernel's own launch bounds come before this.
+    let options = defined.chain([target, "--std=c++17".into(), "--maxrregcount=128".into()]);
     let options: Vec<_> = options.map(|option| CString::new(option).unwrap_or_default()).collect();
     let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
     let (texts, names) = (HEADERS.map(|h| h.text.as_ptr()), HEADERS.map(|h| h.name.as_ptr()));
@@ -146,9 +147,16 @@ fn nearest_known(architecture: i32) -> Result<i32> {
         api::nvrtcGetSupportedArchs(known.as_mut_ptr()).check(DOING).map(|()| known)?
     };
     known.into_iter().filter(|&known| known <= architecture).max().ok_or_else(|| {
-        let path = api::NVRTC.path();
-        error!(Backend, "NVRTC ({path}) cannot compile for sm_{architecture}; install an older one")
+        error!(Backend, "{} cannot compile for sm_{architecture}; install an older one", nvrtc())
     })
+}
+
+/// Its version and its file, for an error.
+fn nvrtc() -> String {
+    let (mut major, mut minor) = (0, 0);
+    // SAFETY: it writes the two numbers.
+    unsafe { api::nvrtcVersion(&mut major, &mut minor) };
+    format!("NVRTC {major}.{minor} ({})", api::NVRTC.path())
 }
 
 struct Unit(nvrtcProgram);
@@ -181,7 +189,7 @@ impl Status for nvrtcResult {
     fn check(self, doing: &str) -> Result<()> {
         match self {
             Self::NVRTC_SUCCESS => Ok(()),
-            _ => Err(error!(Backend, "NVRTC ({}) could not {doing}: {self:?}", api::NVRTC.path())),
+            _ => Err(error!(Backend, "{} could not {doing}: {self:?}", nvrtc())),
         }
     }
 }

@@ -7,11 +7,18 @@ use super::products::GEMV;
 use super::split::SPLIT;
 use super::{Cuda, api, modules};
 use crate::backend::gpu::tests::{Alone, driver_tests};
-use crate::catalogue::{Cases, check_backend};
+use crate::catalogue::{Cases, Operand, Tolerance, check_backend};
 use crate::tensor::DType;
 
-/// CUDA's arithmetic is IEEE's, so it takes the cases as they are.
-fn adapt(_family: &str, _cases: &mut Cases) {}
+/// Tensor cores round their sums toward zero, so the errors of a long product do not cancel.
+fn adapt(family: &str, cases: &mut Cases) {
+    for case in cases.0.iter_mut().filter(|_| ["linalg", "quant"].contains(&family)) {
+        let is_long = |x: &Operand| x.dtype != DType::F32 && x.shape.iter().any(|&len| len > 512);
+        if let (Tolerance::Nmse(most), true) = (case.tolerance, case.operands.iter().any(is_long)) {
+            case.tolerance = Tolerance::Nmse(most.max(1e-9));
+        }
+    }
+}
 
 fn check(family: fn(&mut Cases)) {
     check_backend(family, Arc::new(Alone { backend: Cuda::open(0).unwrap(), lacks: |_| false }));

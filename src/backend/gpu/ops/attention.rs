@@ -181,7 +181,7 @@ pub fn backward(
         shape::copy(s, &zero.broadcast_to(to.shape()), to)?;
     }
     let grid = if of_scores { grid } else { tiling.grid(1) };
-    let kernel = tiling.kernel(ATTENTION_BACKWARD, c"pull_queries");
+    let kernel = tiling.kernel(ATTENTION_BACKWARD, c"query_grads");
     s.launch(kernel, grid, &[scores, gradient, summaries, &to.at, &of_scores, guard])?;
     if of_scores {
         return Ok(());
@@ -192,6 +192,6 @@ pub fn backward(
     let of_k = to.at.plus(DType::F32.bytes(x[0].count()));
     let of_v = of_k.plus(DType::F32.bytes(x[1].count()));
     let tiling = Tiling::new(s, stored * scores.groups, scores.keys, &x[1..3])?;
-    let (kernel, grid) = (tiling.kernel(ATTENTION_BACKWARD, c"pull_keys"), tiling.grid(1));
+    let (kernel, grid) = (tiling.kernel(ATTENTION_BACKWARD, c"key_grads"), tiling.grid(1));
     s.launch(kernel, grid, &[scores, gradient, summaries, owners, &of_k, &of_v, stored, guard])
 }

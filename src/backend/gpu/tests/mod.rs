@@ -6,6 +6,8 @@ pub mod common;
 #[cfg(feature = "models")]
 pub mod models;
 
+use std::cell::Cell;
+
 use crate::backend::memory::BufferType;
 use crate::backend::{Backend, Layout, Operation, Plan, Program};
 use crate::catalogue::Case;
@@ -54,6 +56,24 @@ pub fn strict(name: &'static str, backend: impl Backend) -> &'static str {
     crate::backend::register(name, Alone { backend, lacks: |_| false }).map(|()| name).unwrap()
 }
 
+thread_local!(pub static REPLAYS: Cell<usize> = const { Cell::new(0) });
+
+/// A recording that fails only costs speed, so no other test would show that a driver refuses them.
+pub fn a_training_step_is_recorded(driver: &str) -> Result<()> {
+    let wgpu = if cfg!(target_vendor = "apple") { "metal" } else { "vulkan" };
+    let s = &mut crate::Session::open(if driver == "cuda" { driver } else { wgpu })?;
+    let [x, w] = [[24, 64], [32, 64]].map(|shape| common::random(&shape, 1));
+    let (x, w) = (s.bind(&x, false)?, s.bind(&w, true)?);
+    let y = s.linear(x, w).and_then(|y| s.gelu(y))?;
+    let loss = s.softmax(y, -1).and_then(|p| s.mul(p, y)).and_then(|y| s.sum(y, &[0, 1], false))?;
+    let gradient = s.grad(loss, &[w])?[0];
+    let update = s.sub(w, gradient).and_then(|new| s.copy_into(w, new))?;
+    s.realize(update)?;
+    (0..20).try_for_each(|_| s.compute())?;
+    assert!(REPLAYS.get() > 0, "every run was launched kernel by kernel");
+    Ok(())
+}
+
 pub fn is_small(case: &Case) -> bool {
     case.operands.iter().map(|x| x.shape.iter().product::<usize>()).sum::<usize>() <= SMALL
 }
@@ -66,6 +86,11 @@ macro_rules! driver_tests {
         mod models {
             use super::*;
             driver_tests!($driver, $needs => encoders decoders minilm smollm2_in_q8_0);
+        }
+        #[test]
+        #[ignore = $needs]
+        fn a_training_step_is_recorded() -> $crate::Result<()> {
+            $crate::backend::gpu::tests::a_training_step_is_recorded($driver)
         }
         driver_tests!($check, $needs, small, true);
         driver_tests!($check, $needs, large, false);

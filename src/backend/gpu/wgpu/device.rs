@@ -181,6 +181,7 @@ impl Driver for WgpuDevice {
     type Stream = WgpuStream;
 
     const COPY_ALIGNMENT: u64 = WORD;
+    const SHARES_ALLOCATIONS: bool = false;
 
     fn enter<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
         STARTED.check_not_forked(API)?;

@@ -133,19 +133,19 @@ pub extern "C" fn tnn_cross_entropy_loss(
     })
 }
 
-/// The first place of the greatest value in each row, as int32.
+/// The first index of the greatest value in each row, as int32.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_argmax(s: *mut tnn_session, a: *mut tnn_tensor) -> *mut tnn_tensor {
     op(s, [a], |s, [a]| with_rank(s, a, 2).and_then(|a| s.argmax(a, &[-1], false)))
 }
 
-/// The places of the k greatest values in each row, greatest first, as int32.
+/// The indices of the k greatest values in each row, greatest first, as int32.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_top_k(s: *mut tnn_session, a: *mut tnn_tensor, k: c_int) -> *mut tnn_tensor {
     op(s, [a], |s, [a]| s.apply(Op::TopK(number::count("k", k)?), [a]))
 }
 
-/// The places that would sort each row, as int32. Equal values keep their order.
+/// The indices that would sort each row, as int32. Equal values keep their order.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_argsort(
     s: *mut tnn_session,

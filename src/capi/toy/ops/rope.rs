@@ -75,7 +75,7 @@ impl Rope {
 }
 
 /// Rotates values i and i + n_dims / 2 of each row by pos * freq_scale * freq_base^(-2i / n_dims) /
-/// freq_factors[i]. The int32 `pos` has one position for each place along ne2. For a plain
+/// freq_factors[i]. The int32 `pos` has one position for each index along ne2. For a plain
 /// rotation, the arguments after freq_base are 1, 0, 1, 32, 1 and NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_rope_ext(

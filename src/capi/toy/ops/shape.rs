@@ -101,7 +101,7 @@ pub extern "C" fn tnn_cont_2d(
     op(s, [a], |s, [a]| copied(s, a).and_then(|a| reshaped(s, a, &shape_of(&[ne0, ne1])?)))
 }
 
-/// A view in which axis i of a has moved to the place that `axis<i>` names.
+/// A view in which axis i of a has moved to the position that `axis<i>` names.
 #[unsafe(no_mangle)]
 pub extern "C" fn tnn_permute(
     s: *mut tnn_session,
@@ -112,12 +112,12 @@ pub extern "C" fn tnn_permute(
     axis3: c_int,
 ) -> *mut tnn_tensor {
     op(s, [a], |s, [a]| {
-        let places = [axis0, axis1, axis2, axis3];
-        let sources = [3, 2, 1, 0].map(|place| places.iter().position(|&own| own == place));
+        let targets = [axis0, axis1, axis2, axis3];
+        let sources = [3, 2, 1, 0].map(|axis| targets.iter().position(|&own| own == axis));
         ensure!(
             !sources.contains(&None),
             Argument,
-            "{places:?} must be 0, 1, 2 and 3 in some order"
+            "{targets:?} must be 0, 1, 2 and 3 in some order"
         );
         let axes = sources.map(|source| 3 - source.unwrap_or(0) as isize);
         let permuted = with_rank(s, a, 4).and_then(|a| s.permute(a, &axes))?;

@@ -85,7 +85,7 @@ fn call(
     Ok(ruby.ary_from_iter(results?.into_iter().map(|result| Tensor::new(ruby, result))))
 }
 
-/// Needs no turn, so it answers while the session is busy.
+/// Needs no lock, so it answers while the session is busy.
 fn footprint(this: &Session) -> usize {
     this.0.footprint.bytes()
 }

@@ -141,7 +141,7 @@ fn first_difference(
     first.map(|node| comparison(ruby, node)).transpose()
 }
 
-/// Gathered first, since Ruby code that ran during the session's turn could wait for it for ever.
+/// Gathered first, since Ruby code that ran under the session's lock could wait for it for ever.
 fn comparisons(ruby: &Ruby, this: &Session, plan: Option<&Plan>, device: Value) -> Result<RArray> {
     let (device, mut nodes) = (convert::text(device)?, Vec::new());
     this.0.slow(ruby, |s| {

@@ -16,7 +16,7 @@ use crate::number::fit;
 use crate::op_table;
 use crate::session::Node;
 
-/// An op that holds no Ruby value any more, so that it can wait for its turn without the GVL.
+/// An op that holds no Ruby value any more, so that it can wait for the lock without the GVL.
 pub type Op = Box<dyn FnOnce(&mut Session) -> tannin::Result<Nodes> + Send>;
 
 /// What an op gives: a node, or an Array of them.
@@ -50,8 +50,8 @@ impl IntoValue for Nodes {
 macro_rules! ops {
     ($s:ident: $($name:ident($($argument:ident: $type:ty),*) $(=> $body:expr)?;)*) => {
         pub fn read(name: &str, arguments: RArray) -> Result<Op> {
-            let mut places = 0..;
-            let mut next = || arguments.entry(places.next().unwrap_or_default());
+            let mut positions = 0..;
+            let mut next = || arguments.entry(positions.next().unwrap_or_default());
             match name {
                 $(stringify!($name) => {
                     $(let $argument = <$type>::read(stringify!($argument), next()?)?;)*

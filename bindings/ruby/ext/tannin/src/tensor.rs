@@ -108,21 +108,21 @@ impl Tensor {
         Ok(Self::new(ruby, vm::run(ruby, work, || this.array.flat_nonzero())?))
     }
 
-    /// A vector of the values at some row-major places. A packed weight is not unpacked for it.
-    fn take(ruby: &Ruby, this: &Self, places: Vec<usize>) -> Result<Self> {
-        let (dtype, count) = (this.array.dtype(), places.len());
+    /// A vector of the values at some row-major indices. A packed weight is not unpacked for it.
+    fn take(ruby: &Ruby, this: &Self, indices: Vec<usize>) -> Result<Self> {
+        let (dtype, count) = (this.array.dtype(), indices.len());
         let (len, size) = (dtype.block_len(), dtype.block_bytes());
         let mut bytes = convert::zeroed(count * size)?;
         let taken = this.run(ruby, |array| {
-            for (place, block) in places.iter().zip(bytes.chunks_mut(size)) {
-                array.get_bytes(place / len * size, block)?;
+            for (index, block) in indices.iter().zip(bytes.chunks_mut(size)) {
+                array.get_bytes(index / len * size, block)?;
             }
             let blocks = Array::from_bytes(dtype, &[count * len], &bytes)?;
             if !dtype.is_quantized() {
                 return Ok(blocks);
             }
             let values = Vec::from_iter(blocks.bytes()?.numbers());
-            Array::from_fn(&[count], |i| values[i * len + places[i] % len] as f32)
+            Array::from_fn(&[count], |i| values[i * len + indices[i] % len] as f32)
         })?;
         Ok(Self::new(ruby, taken))
     }

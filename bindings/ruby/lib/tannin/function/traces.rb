@@ -87,16 +87,17 @@ module Tannin
 
       def add(key, program)
         program.key = key
-        variants = programs.select { _1.key.eql?(key) }
-        note_retrace(variants.first)
-        discard(variants.drop(VARIANTS - 1))
-        @cache.insert(key.hash, program, sizes(programs << program))
+        note_retrace(variants(key).first)
+        make_room(key)
+        @cache.insert(key.hash, program, @capacity ? [] : sizes(programs << program))
         program
       end
 
-      # Those that are stale go too.
-      def discard(surplus)
-        (surplus + programs.select { _1.trace.guards.stale? }).each { delete(_1) }
+      def variants(key) = @cache.values(key.hash).select { _1.key.eql?(key) }
+
+      def make_room(key)
+        programs.each { delete(_1) if _1.trace.guards.stale? }
+        variants(key).drop(VARIANTS - 1).each { delete(_1) }
       end
 
       def note_retrace(earlier)

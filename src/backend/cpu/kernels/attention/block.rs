@@ -244,7 +244,7 @@ fn widen<S: Simd, T: Float>(simd: S, from: &[T], ahead: usize, to: &mut [f32]) {
     }
 }
 
-/// Turns `rows` by `columns`, both rounded up to whole squares. Each slice comes with its stride.
+/// Transposes `rows` by `columns`, both rounded up to whole squares. Each slice comes with its stride.
 #[inline(always)]
 pub(super) fn transpose<S: Simd>(
     simd: S,

@@ -3,7 +3,7 @@
 //! block to the next.
 //!
 //! The heads of a *group* share keys and values (GQA), so all their queries are the *rows* of one
-//! problem. Many rows go to [`prefill`], and few to [`decode`]. Blocks start at multiples of
+//! problem. A lone query goes to [`decode`], and more to [`prefill`]. Blocks start at multiples of
 //! [`KEYS`], and what is summed together never depends on the number of threads. A packed sequence
 //! is a group of its own, so its bits do not depend on its neighbours either.
 
@@ -124,9 +124,9 @@ impl FusedAttention {
         self.keys.min(length.max(0) as usize)
     }
 
-    /// The two kernels differ in their last bits, so a short piece of a prompt is still prefill.
+    /// The two kernels differ in their last bits, so a short prompt is still prefill.
     fn decodes(&self) -> bool {
-        let is_prompt = self.sequences.is_some() || self.paged_groups.is_some() && self.queries > 1;
+        let is_prompt = self.sequences.is_some() || self.queries > 1;
         !is_prompt && self.rows() <= self.cpu.isa.traits().lanes
     }
 

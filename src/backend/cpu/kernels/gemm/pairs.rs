@@ -21,13 +21,15 @@ impl Gemm {
     /// The product in pairs, if `cpu` may round, and the weights are bfloat16 and stored as `[n, k]`.
     pub fn in_pairs(cpu: Cpu, product: &Product) -> Option<Self> {
         let (x, weights) = (product.x, product.only_matrix()?);
-        let Matrix { dtype, rows: k, columns: n, .. } = weights;
+        let Matrix { dtype, rows: k, columns: n, strides: [along, stride] } = weights;
         // By one column, a row alone would be rounded, and among others it would be the weights.
-        let suits = dtype == DType::BF16 && k % 2 == 0 && n > 1 && weights.transposed().is_dense();
+        let suits = dtype == DType::BF16 && n > 1 && along == 1 && k % 2 == 0 && stride % 2 == 0;
         (suits && cpu.bfloat16 && cpu.isa.has_bfloat16()).then(|| {
             let mut halved = product.clone();
             halved.x.columns = k / 2;
-            halved.weights = Weights::Matrix(Matrix::dense(DType::F32, n, k / 2).transposed());
+            let pairs =
+                Matrix { dtype: DType::F32, rows: k / 2, columns: n, strides: [1, stride / 2] };
+            halved.weights = Weights::Matrix(pairs);
             Self::of(cpu, halved, Some(x))
         })
     }

@@ -118,9 +118,9 @@ extern "C" __global__ void pool_backward(const float *image, const float *gradie
     float sum = 0.0f;
     for (unsigned y = w.down.first_over(row); y < w.down.end_over(row); y++) {
       for (unsigned x = w.across.first_over(column); x < w.across.end_over(column); x++) {
-        float pull = gradient[plane * w.count() + y * w.across.places + x];
-        if (!greatest) sum += pull / w.taps();
-        else if (w.best(image + plane * w.area(), y, x) == at) sum += pull;
+        float grad = gradient[plane * w.count() + y * w.across.places + x];
+        if (!greatest) sum += grad / w.taps();
+        else if (w.best(image + plane * w.area(), y, x) == at) sum += grad;
       }
     }
     to[i] = sum;

@@ -59,18 +59,18 @@ extern "C" __global__ void normalise_backward(IN_PLACE Rows x, IN_PLACE Rows gra
   await_earlier_kernels();
   unsigned n = x.length;
   BY_BLOCK(row, rows) {
-    const float *values = x.row(row), *pulls = gradient.row(row);
-    auto pull = [=](unsigned i) { return __fmul_rn(pulls[i], weight ? weight[i] : 1.0f); };
+    const float *values = x.row(row), *grads = gradient.row(row);
+    auto grad = [=](unsigned i) { return __fmul_rn(grads[i], weight ? weight[i] : 1.0f); };
     Moments moments(values, n, centred, eps);
     float shift = 0.0f, stretch = 0.0f;
     WITHIN_BLOCK(i, n) {
-      shift += pull(i);
-      stretch += pull(i) * moments.normal(values[i]);
+      shift += grad(i);
+      stretch += grad(i) * moments.normal(values[i]);
     }
     shift = centred ? over_block(shift, Sum()) / n : 0.0f;
     stretch = over_block(stretch, Sum()) / n;
     WITHIN_BLOCK(i, n) {
-      to[row * n + i] = (pull(i) - shift - moments.normal(values[i]) * stretch) * moments.scale;
+      to[row * n + i] = (grad(i) - shift - moments.normal(values[i]) * stretch) * moments.scale;
     }
   }
 }

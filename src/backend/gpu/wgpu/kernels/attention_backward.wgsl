@@ -1,11 +1,11 @@
 // The gradients of attention. Each value is summed by one thread, in order, with no atomics.
 
-// What the gradients need to know of a whole row of scores. A key's pull is the dot product of its
+// What the gradients need to know of a whole row of scores. A key's dP is the dot product of its
 // value with the gradient of the result.
 #template summaries
 #use scores
 #takes gradient: rows, summaries: words
-struct Summary { running: Running, mean_pull: f32 }
+struct Summary { running: Running, mean_dp: f32 }
 
 fn summary_of(row: u32) -> Summary {
   let own = Running(summaries_float(3u * row), summaries_float(3u * row + 1u));
@@ -30,40 +30,40 @@ fn run() {
     for (var key = own.start; key < own.reach; key += MET) {
       let pairs = scored(own, key);
       let tops = over_rows(pairs.tops, false);
-      let pulls = dots_gradient_v(own.span, keys_from(own, key));
+      let dp = dots_gradient_v(own.span, keys_from(own, key));
       for (var i = 0u; i < EACH; i++) {
         var row = rows[i].running;
-        var mean_pull = rows[i].mean_pull * raise(&row, tops[i]);
+        var mean_dp = rows[i].mean_dp * raise(&row, tops[i]);
         for (var j = 0u; j < 4u; j++) {
           let weight = weight_of(row, pairs.scores[i][j]);
           row.total += weight;
-          mean_pull = select(mean_pull + weight * pulls[i][j], mean_pull, pairs.is_hidden[i][j]);
+          mean_dp = select(mean_dp + weight * dp[i][j], mean_dp, pairs.is_hidden[i][j]);
         }
-        rows[i] = Summary(row, mean_pull);
+        rows[i] = Summary(row, mean_dp);
       }
     }
 
     var totals: array<u32, EACH>;
-    var pulls: array<u32, EACH>;
+    var dp: array<u32, EACH>;
     for (var i = 0u; i < EACH; i++) {
       totals[i] = bits_of(rows[i].running.total);
-      pulls[i] = bits_of(rows[i].mean_pull);
+      dp[i] = bits_of(rows[i].mean_dp);
     }
     totals = over_rows(totals, true);
-    pulls = over_rows(pulls, true);
+    dp = over_rows(dp, true);
     for (var i = 0u; i < EACH; i++) {
       if across() != 0u || owned_row(i) >= own.span.count { continue; }
       let row = Running(rows[i].running.top, float_of(totals[i]));
       let at = 3u * (own.span.first + owned_row(i));
       summaries_put_float(at, row.top);
       summaries_put_float(at + 1u, row.total);
-      summaries_put_float(at + 2u, float_of(pulls[i]) / divisor(row));
+      summaries_put_float(at + 2u, float_of(dp[i]) / divisor(row));
     }
   }
 }
 
 // Writes the gradient of the queries, or that of the scores over zeros.
-#kernel pull_queries 256
+#kernel query_grads 256
 #use summaries
 #takes to: words, of_scores: const
 #use guard
@@ -78,17 +78,17 @@ fn run() {
     var sums = Sums();
     for (var key = own.start; key < own.reach; key += MET) {
       let pairs = scored(own, key);
-      let pulls = dots_gradient_v(own.span, keys_from(own, key));
+      let dp = dots_gradient_v(own.span, keys_from(own, key));
       var weights: Weights;
       for (var i = 0u; i < EACH; i++) {
         let row = own.span.first + min(owned_row(i), own.span.count - 1u);
         let summary = summary_of(row);
         for (var j = 0u; j < 4u; j++) {
-          let pull =
-            share_of(summary, pairs.scores[i][j]) * settled(pulls[i][j] - summary.mean_pull);
-          weights[i][j] = marked(pull, pairs.is_hidden[i][j]);
+          let ds =
+            share_of(summary, pairs.scores[i][j]) * settled(dp[i][j] - summary.mean_dp);
+          weights[i][j] = marked(ds, pairs.is_hidden[i][j]);
           if of_scores != 0u && !pairs.is_hidden[i][j] {
-            to_put_float(row * keys + key + across() + SIDE * j, pull);
+            to_put_float(row * keys + key + across() + SIDE * j, ds);
           }
         }
       }
@@ -102,7 +102,7 @@ fn run() {
 
 // A block owns some keys, and meets the queries of every head that uses them. `owners` says which
 // of the `stored` items of the keys each item of the batch uses.
-#kernel pull_keys 256
+#kernel key_grads 256
 #use summaries
 #takes owners: strides, of_k: words, of_v: words, stored: u32
 #use guard
@@ -116,7 +116,7 @@ fn run() {
 fn add_queries(own: Span, top: u32, met_queries: Span, k_sums: ptr<function, Sums>,
                v_sums: ptr<function, Sums>) {
   let products = dots_k_q(own, met_queries);
-  let pulls = dots_v_gradient(own, met_queries);
+  let dp = dots_v_gradient(own, met_queries);
   var shares: Weights;
   var weights: Weights;
   for (var j = 0u; j < 4u; j++) {
@@ -128,7 +128,7 @@ fn add_queries(own: Span, top: u32, met_queries: Span, k_sums: ptr<function, Sum
       let share = share_of(summary, score_of(products[i][j], added));
       shares[i][j] = marked(share, is_minus_infinity(added));
       weights[i][j] =
-        marked(share * settled(pulls[i][j] - summary.mean_pull), is_minus_infinity(added));
+        marked(share * settled(dp[i][j] - summary.mean_dp), is_minus_infinity(added));
     }
   }
   add_weighted_q(own.count, met_queries, weights, k_sums);

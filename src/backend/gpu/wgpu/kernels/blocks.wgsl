@@ -1,5 +1,5 @@
 // The quantized types, read where they lie, bit for bit as the host finds them. Each gives the
-// levels of four values, and the step and the least value that sixteen share.
+// quants of four values, and the step and the least value that sixteen share.
 
 #template unpacking
 const NIBBLES = 0x0f0f0f0fu;
@@ -77,8 +77,8 @@ fn $X_levels(start: u32, at: u32) -> vec4f { return vec4f(each_byte($X_nibbles(s
 #template dtype_q5_0(X)
 #use one_scale($X, 22u)
 fn $X_levels(start: u32, at: u32) -> vec4f {
-  let levels = $X_nibbles(start + 6u, at) | fifth_bits($X_bytes(start + 2u), at);
-  return vec4f(vec4i(each_byte(levels)) - 16);
+  let quants = $X_nibbles(start + 6u, at) | fifth_bits($X_bytes(start + 2u), at);
+  return vec4f(vec4i(each_byte(quants)) - 16);
 }
 
 #template dtype_q5_1(X)

@@ -117,9 +117,9 @@ fn value_at(i: u32) -> f32 {
   var sum = 0.0;
   for (var y = rows.x; y < rows.y; y++) {
     for (var x = columns.x; x < columns.y; x++) {
-      let pull = gradient_float(plane * window_count() + y * across_places + x);
-      if takes_greatest == 0u { sum += averaged(pull); }
-      else if pooled(plane, y, x).best == i % area() { sum += pull; }
+      let grad = gradient_float(plane * window_count() + y * across_places + x);
+      if takes_greatest == 0u { sum += averaged(grad); }
+      else if pooled(plane, y, x).best == i % area() { sum += grad; }
     }
   }
   return sum;

@@ -47,8 +47,8 @@ fn run() {
     for (var i = thread; i < n; i += THREADS) {
       let at = row * n + i;
       let weight = select(weights_float(at), f32(classes_word(row) == i), HAS_CLASSES);
-      let pull = gradient_float(row) * (total * share(shares, logits_float(at)) - weight);
-      to_put(at, select(bits_of(pull), 0u, is_ignored(row)));
+      let grad = gradient_float(row) * (total * share(shares, logits_float(at)) - weight);
+      to_put(at, select(bits_of(grad), 0u, is_ignored(row)));
     }
   }
 }

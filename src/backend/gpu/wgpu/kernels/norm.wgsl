@@ -114,18 +114,18 @@ fn run() {
 fn run() {
   for (var row = block; row < rows; row += blocks) {
     let start = x_offset(row);
-    let pulls = gradient_offset(row);
+    let grads = gradient_offset(row);
     let moments = moments_of(start);
     var sums = vec4f();
     for (var i = thread; i < x_length; i += THREADS) {
-      let pull = settled(weighted(gradient_float(pulls + i), i));
-      sums += vec4f(pull, pull * normal(moments, x_float(start + i)), 0.0, 0.0);
+      let grad = settled(weighted(gradient_float(grads + i), i));
+      sums += vec4f(grad, grad * normal(moments, x_float(start + i)), 0.0, 0.0);
     }
     sums = block_sums(sums) / f32(x_length);
     for (var i = thread; i < x_length; i += THREADS) {
-      let pull =
-        settled(weighted(gradient_float(pulls + i), i)) - select(0.0, sums.x, is_centred != 0u);
-      let scaled = (pull - normal(moments, x_float(start + i)) * sums.y) * moments.scale;
+      let grad =
+        settled(weighted(gradient_float(grads + i), i)) - select(0.0, sums.x, is_centred != 0u);
+      let scaled = (grad - normal(moments, x_float(start + i)) * sums.y) * moments.scale;
       to_put_float(row * x_length + i, settled(scaled) * moments.unit);
     }
   }

@@ -167,6 +167,6 @@ fn circle(phase: vec2u) -> vec2f {
   let quarter = (phase.y + 0x20000000u) >> 30u;
   let rest = f32(i32(phase.y - (quarter << 30u))) + f32(phase.x) / 4294967296.0;
   let near = small_circle(settled(rest) * (6.283185307179586 / 4294967296.0));
-  let turned = select(near, vec2f(-near.y, near.x), quarter % 2u == 1u);
-  return select(turned, -turned, quarter >= 2u);
+  let rotated = select(near, vec2f(-near.y, near.x), quarter % 2u == 1u);
+  return select(rotated, -rotated, quarter >= 2u);
 }

@@ -93,10 +93,10 @@ fn run() {
       let is_backward = ((position ^ factor ^ scale.y) >= SIGN) != is_first;
       let at = x_offset(row) + column;
       let partner = x_float(select(at - apart, at + apart, is_first));
-      let turned = x_float(at) * both.x + select(partner, -partner, is_backward) * both.y;
+      let rotated = x_float(at) * both.x + select(partner, -partner, is_backward) * both.y;
       let is_undefined = is_zero(float_of(factor)) || is_nan(float_of(factor))
         || (positions_dtype != I32 && (position & MAGNITUDE) >= INFINITE);
-      to_put(row * x_length + column, select(bits_of(turned), NOT_A_NUMBER, is_undefined));
+      to_put(row * x_length + column, select(bits_of(rotated), NOT_A_NUMBER, is_undefined));
     }
   }
 }

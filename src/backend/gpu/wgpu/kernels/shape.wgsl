@@ -85,10 +85,10 @@ fn run() {
 #use narrowing
 #use division
 fn quantized_byte(at: u32, inverse: f32) -> u32 {
-  let level = settled(x_float(at) * inverse);
-  if dtype == Q8_0 { return u32(i32(level) + i32(2.0 * settled(level - trunc(level)))) & 255u; }
-  let levels = vec2f(level, settled(x_float(at + 16u) * inverse));
-  let nibbles = min(vec2u(levels + 8.5), vec2u(15u));
+  let quant = settled(x_float(at) * inverse);
+  if dtype == Q8_0 { return u32(i32(quant) + i32(2.0 * settled(quant - trunc(quant)))) & 255u; }
+  let quants = vec2f(quant, settled(x_float(at + 16u) * inverse));
+  let nibbles = min(vec2u(quants + 8.5), vec2u(15u));
   return nibbles.x | (nibbles.y << 4u);
 }
 
@@ -110,7 +110,7 @@ fn run() {
       continue;
     }
     let inverse = select(divide(1.0, scale), 0.0, is_zero(scale));
-    // On the host such a scale is subnormal. Its inverse is infinite, and its levels are zeros.
+    // On the host such a scale is subnormal. Its inverse is infinite, and its quants are zeros.
     let vanishes = is_zero(scale) && (extreme & MAGNITUDE) > 4u;
     to_put_half(number * (PAIRS + 1u), stored);
     for (var pair = 0u; pair < PAIRS; pair++) {

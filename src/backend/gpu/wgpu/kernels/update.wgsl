@@ -3,7 +3,7 @@
 #template updating
 #use guard
 // The scaled gradient, with an L2 penalty. With no decay, an infinite weight makes no NaN.
-fn pull(i: u32, decay: f32) -> f32 {
+fn grad(i: u32, decay: f32) -> f32 {
   let scaled = gradient_float(i) * numbers_float(0u);
   if is_zero(decay) { return scaled; }
   return scaled + decay * weight_float(i);
@@ -20,7 +20,7 @@ fn run() {
 #takes weight: words, velocity: words, gradient: words, numbers: words, count: u32, nesterov: const
 #use updating
 fn update(i: u32, decay: f32, rate: f32) {
-  var change = pull(i, decay);
+  var change = grad(i, decay);
   if velocity_given != 0u {
     let moved = numbers_float(3u) * velocity_float(i) + change;
     velocity_put_float(i, moved);
@@ -34,7 +34,7 @@ fn update(i: u32, decay: f32, rate: f32) {
 #takes decoupled: const
 #use updating
 fn update(i: u32, decay: f32, rate: f32) {
-  let g = pull(i, select(decay, 0.0, decoupled != 0u));
+  let g = grad(i, select(decay, 0.0, decoupled != 0u));
   let m = mean_float(i) + numbers_float(3u) * settled(g - mean_float(i));
   let s = numbers_float(4u) * square_float(i) + numbers_float(5u) * g * g;
   let kept = select(1.0, decay, decoupled != 0u) * weight_float(i);
@@ -48,7 +48,7 @@ fn update(i: u32, decay: f32, rate: f32) {
 #takes count: u32
 #use updating
 fn update(i: u32, decay: f32, rate: f32) {
-  let g = pull(i, decay);
+  let g = grad(i, decay);
   var variance = numbers_float(3u) * square_float(i) + numbers_float(4u) * g * g;
   square_put_float(i, variance);
   if mean_given != 0u {

@@ -63,7 +63,7 @@ impl<'a, S: Simd> Sweep<'a, S> {
         let (sizes, group, [_, _, lengths @ ..]) = (job.of, job.group(group), pieces(of));
         let rows = index * Self::ROWS..sizes.rows().min((index + 1) * Self::ROWS);
         let rows: ArrayVec<Row, { 2 * MAX_LANES }> = job.rows(&group, rows).collect();
-        let [q, q_across, dq, dy, dy_across, scores, pulls, staging, transposed, room] =
+        let [q, q_across, dq, dy, dy_across, scores, dp, staging, transposed, room] =
             carve(self.scratch, lengths);
 
         let [key_size, value_size] = sizes.padded_sizes();
@@ -99,17 +99,17 @@ impl<'a, S: Simd> Sweep<'a, S> {
         let (mut weights, [k_room, v_room]) =
             (Weights::new(simd), [key_size, value_size].map(|size| KEYS * size));
         for_each_block_mask!(block_mask, at => {
-            let (scores, pulls) = (&mut scores[at.clone()], &mut pulls[at]);
+            let (scores, dp) = (&mut scores[at.clone()], &mut dp[at]);
             let k = group.k.read(simd, &block_mask.keys, &mut room[..k_room]);
             queries.score(&block_mask, k, sizes.key_size, scores);
             queries.hide(&block_mask, scores, staging, transposed);
             simd.enter(#[inline(always)] || weights.survey(scores));
             let v = group.v.read(simd, &block_mask.keys, &mut room[..v_room]);
-            gradients.score(&block_mask, v, sizes.value_size, pulls);
-            gradients.wipe(&block_mask, pulls, staging, transposed);
+            gradients.score(&block_mask, v, sizes.value_size, dp);
+            gradients.wipe(&block_mask, dp, staging, transposed);
         });
         for_each_block_mask!(_block_mask, at => {
-            simd.enter(#[inline(always)] || weights.exponentiate(&mut scores[at.clone()], &pulls[at]));
+            simd.enter(#[inline(always)] || weights.exponentiate(&mut scores[at.clone()], &dp[at]));
         });
 
         let len = if of.of_scores { sizes.keys } else { sizes.key_size };
@@ -120,7 +120,7 @@ impl<'a, S: Simd> Sweep<'a, S> {
         }
         let sources = [Sources::new(simd, &rows, q), Sources::new(simd, &rows, dy)];
         for_each_block_mask!(block_mask, at => {
-            let (shares, grads) = (&mut scores[at.clone()], &mut pulls[at]);
+            let (shares, grads) = (&mut scores[at.clone()], &mut dp[at]);
             simd.enter(#[inline(always)] || weights.differentiate(shares, grads));
             // In a row that is NaN, even the hidden keys are by now.
             queries.wipe(&block_mask, shares, staging, transposed);

@@ -1,5 +1,5 @@
 //! The softmax of a strip's scores, and the way back through it. Scores are `[keys, strip]`, and so
-//! are *pulls*, which are the gradients of the weights.
+//! is dP, the gradient of the weights.
 
 use rten_simd::ops::{BitOps, FloatOps, NumOps};
 
@@ -12,8 +12,8 @@ pub(super) struct Weights<S: Simd> {
     simd: S,
     max: [S::F32; 2],
     sum: [S::F32; 2],
-    /// The sum of the pulls, weighted.
-    pull: [S::F32; 2],
+    /// The sum of dP, weighted.
+    dp_sum: [S::F32; 2],
 }
 
 impl<S: Simd> Weights<S> {
@@ -22,7 +22,7 @@ impl<S: Simd> Weights<S> {
     #[inline(always)]
     pub fn new(simd: S) -> Self {
         let ops = simd.f32();
-        Self { simd, max: [ops.splat(FLOOR); 2], sum: [ops.zero(); 2], pull: [ops.zero(); 2] }
+        Self { simd, max: [ops.splat(FLOOR); 2], sum: [ops.zero(); 2], dp_sum: [ops.zero(); 2] }
     }
 
     #[inline(always)]
@@ -36,28 +36,28 @@ impl<S: Simd> Weights<S> {
 
     /// Replaces `scores` with `e^(score - max)`.
     #[inline(always)]
-    pub fn exponentiate(&mut self, scores: &mut [f32], pulls: &[f32]) {
+    pub fn exponentiate(&mut self, scores: &mut [f32], dp: &[f32]) {
         let (ops, mut sums) = (self.simd.f32(), [[self.simd.f32().zero(); 2]; 2]);
-        let (mut twos, mut pulls) =
-            (scores.chunks_exact_mut(4 * Self::LANES), pulls.chunks_exact(4 * Self::LANES));
-        for (scores, pulls) in (&mut twos).zip(&mut pulls) {
-            self.together::<4>(scores, pulls, &mut sums);
+        let (mut twos, mut dp) =
+            (scores.chunks_exact_mut(4 * Self::LANES), dp.chunks_exact(4 * Self::LANES));
+        for (scores, dp) in (&mut twos).zip(&mut dp) {
+            self.side_by_side::<4>(scores, dp, &mut sums);
         }
         if let last @ [_, ..] = twos.into_remainder() {
-            self.together::<2>(last, pulls.remainder(), &mut sums);
+            self.side_by_side::<2>(last, dp.remainder(), &mut sums);
         }
         stages! { i in 2 =>
             self.sum[i] = ops.add(self.sum[i], sums[0][i]);
-            self.pull[i] = ops.add(self.pull[i], sums[1][i]);
+            self.dp_sum[i] = ops.add(self.dp_sum[i], sums[1][i]);
         }
     }
 
     #[inline(always)]
-    fn together<const N: usize>(
+    fn side_by_side<const N: usize>(
         &self,
         scores: &mut [f32],
-        pulls: &[f32],
-        [sum, pull]: &mut [[S::F32; 2]; 2],
+        dp: &[f32],
+        [sum, dp_sum]: &mut [[S::F32; 2]; 2],
     ) {
         let (ops, lanes) = (self.simd.f32(), Self::LANES);
         let mut shifted = [ops.zero(); N];
@@ -65,29 +65,29 @@ impl<S: Simd> Weights<S> {
         let weights = math::exp(self.simd, shifted);
         stages! { i in N =>
             sum[i % 2] = ops.add(sum[i % 2], weights[i]);
-            pull[i % 2] = ops.mul_add(weights[i], ops.load(&pulls[i * lanes..]), pull[i % 2]);
+            dp_sum[i % 2] = ops.mul_add(weights[i], ops.load(&dp[i * lanes..]), dp_sum[i % 2]);
             ops.store(weights[i], &mut scores[i * lanes..]);
         }
     }
 
-    /// Turns the exponentials into weights, and the pulls into the gradients of the scores.
+    /// Turns the exponentials into weights, and dP into dS, the gradient of the scores.
     #[inline(always)]
-    pub fn differentiate(&self, exponentials: &mut [f32], pulls: &mut [f32]) {
+    pub fn differentiate(&self, exponentials: &mut [f32], dp: &mut [f32]) {
         let (simd, ops, lanes) = (self.simd, self.simd.f32(), Self::LANES);
-        let (mut share, mut mean) = (self.sum, self.pull);
+        let (mut share, mut mean) = (self.sum, self.dp_sum);
         stages! { i in 2 =>
             share[i] = ops.select(ops.one(), self.sum[i], ops.eq(self.sum[i], ops.zero()));
             share[i] = ops.reciprocal(share[i]);
-            mean[i] = ops.mul(self.pull[i], share[i]);
+            mean[i] = ops.mul(self.dp_sum[i], share[i]);
         }
-        let keys = exponentials.chunks_exact_mut(2 * lanes).zip(pulls.chunks_exact_mut(2 * lanes));
-        for (weights, pulls) in keys {
+        let keys = exponentials.chunks_exact_mut(2 * lanes).zip(dp.chunks_exact_mut(2 * lanes));
+        for (weights, dp) in keys {
             for i in 0..2 {
-                let (weights, pulls) = (&mut weights[i * lanes..], &mut pulls[i * lanes..]);
+                let (weights, dp) = (&mut weights[i * lanes..], &mut dp[i * lanes..]);
                 let weight = math::flushed(simd, ops.mul(ops.load(weights), share[i]));
-                let grad = math::flushed(simd, ops.mul(weight, ops.sub(ops.load(pulls), mean[i])));
+                let grad = math::flushed(simd, ops.mul(weight, ops.sub(ops.load(dp), mean[i])));
                 ops.store(weight, weights);
-                ops.store(grad, pulls);
+                ops.store(grad, dp);
             }
         }
     }

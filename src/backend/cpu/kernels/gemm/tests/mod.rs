@@ -47,6 +47,8 @@ fn pairs_of_bfloat16_are_right_and_a_row_has_the_same_bits_alone() {
                 Case::new(stored(dtype, m, k, transposed), weights, &[]).check_in_pairs();
             }
         }
+        let sliced = Matrix { strides: [1, k + 6], ..weights };
+        Case::new(stored(F32, 3, k, false), sliced, &[]).check_in_pairs();
         let [mut alone, all] = [1, 9].map(|m| Case::new(stored(F32, m, k, false), weights, &[]));
         (alone.x, alone.w) = (Guarded::new(&all.x.bytes()[..4 * k]), Guarded::new(all.w.bytes()));
         alone.bias = Guarded::new(all.bias.bytes());
