@@ -198,6 +198,12 @@ class CapturesTest < TanninTest
     $captured_gain = 2
     assert_follows(-> { $captured_gain = 3 }) { _1 * $captured_gain }
   end
+
+  def test_a_global_that_is_set_later
+    assert_silent do
+      assert_follows(-> { $late_gain = 3 }) { _1 * (defined?($late_gain) ? $late_gain : 2) }
+    end
+  end
   # rubocop:enable Style/GlobalVars
 
   def test_a_tensor_that_is_only_read_and_a_new_optimizer

@@ -108,8 +108,9 @@ module Tannin
           kernel(object, single ? :singleton_class : :class)
         end
 
+        # Ruby warns of reading one that was never set.
         def global(name)
-          TOPLEVEL_BINDING.eval("-> { #{name} }") # -> { $name }
+          TOPLEVEL_BINDING.eval("-> { #{name} if defined?(#{name}) }") # -> { $x if defined?($x) }
         end
 
         def local(name, scope)
