@@ -110,6 +110,14 @@ thread_local!(static GUARDED: Cell<bool> = const { Cell::new(false) });
 ///
 /// Language bindings wrap every entry point in this.
 pub fn catch_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_panic_as(call, |text| error!(Internal, "internal error, please report it: {text}"))
+}
+
+/// The same, with the error that `blame` makes of the panic's message.
+pub(crate) fn catch_panic_as<T>(
+    call: impl FnOnce() -> Result<T>,
+    blame: fn(&str) -> Error,
+) -> Result<T> {
     silence_guarded_panics();
     let outer = GUARDED.replace(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(call));
@@ -118,8 +126,7 @@ pub fn catch_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     outcome.unwrap_or_else(|payload| {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
-        let text = text.unwrap_or("no message");
-        Err(error!(Internal, "internal error, please report it: {text}"))
+        Err(blame(text.unwrap_or("no message")))
     })
 }
 

@@ -16,7 +16,8 @@ use files::{children, measure_json};
 pub use tokenizer::{DecodeStream, EncodeOptions, Encoding, Tokenizer};
 pub use tool_calls::{ToolCall, ToolCallParser};
 
-use crate::{Error, ErrorKind, Result, catch_panic, has_room_for};
+use crate::error::catch_panic_as;
+use crate::{Error, ErrorKind, Result, has_room_for};
 
 /// The error for a file that is damaged, or that asks for what is not supported.
 fn invalid(message: impl Into<String>) -> Error {
@@ -29,10 +30,7 @@ fn refusal(message: String) -> Error {
 
 /// Other crates panic on some damaged tokenizers and templates, which is no fault of Tannin's.
 fn without_panics<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_panic(call).map_err(|error| match error.to_string().split_once(": ") {
-        Some((_, reason)) if error.kind() == ErrorKind::Internal => invalid(reason),
-        _ => error,
-    })
+    catch_panic_as(call, |reason| invalid(reason))
 }
 
 /// How many items both start with.
