@@ -114,10 +114,7 @@ pub fn catch_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 /// The same, with the error that `blame` makes of the panic's message.
-pub(crate) fn catch_panic_as<T>(
-    call: impl FnOnce() -> Result<T>,
-    blame: fn(&str) -> Error,
-) -> Result<T> {
+pub fn catch_panic_as<T>(call: impl FnOnce() -> Result<T>, blame: fn(&str) -> Error) -> Result<T> {
     silence_guarded_panics();
     let outer = GUARDED.replace(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(call));

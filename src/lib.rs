@@ -76,8 +76,8 @@ pub use tensor::{Bool, DType, Element, MAX_RANK, Random, Shape};
 #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
 pub use {
     backend::memory::take_implicit_copies, backend::registry::backend_key, error::catch_panic,
-    formats::NumberFormat, formats::NumberKind, formats::replace_file, process::Caller,
-    process::Reservation, process::has_room_for, process::has_room_for_thread,
+    error::catch_panic_as, formats::NumberFormat, formats::NumberKind, formats::replace_file,
+    process::Caller, process::Reservation, process::has_room_for, process::has_room_for_thread,
     process::interrupt::without_waiting, process::thread_has_arena, process::without_forks,
     process::without_signals, session::Cache, session::EagerOp, session::Gives, session::OP_TABLE,
     session::Setting, session::TableOp,

@@ -16,8 +16,7 @@ use files::{children, measure_json};
 pub use tokenizer::{DecodeStream, EncodeOptions, Encoding, Tokenizer};
 pub use tool_calls::{ToolCall, ToolCallParser};
 
-use crate::error::catch_panic_as;
-use crate::{Error, ErrorKind, Result, has_room_for};
+use crate::{Error, ErrorKind, Result, catch_panic_as, has_room_for};
 
 /// The error for a file that is damaged, or that asks for what is not supported.
 fn invalid(message: impl Into<String>) -> Error {
