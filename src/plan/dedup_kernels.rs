@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use rustc_hash::{FxHashMap, FxHasher};
 
-use super::{Input, Location, Plan, Stage, Step, Tables, ValueId};
+use super::{Input, Location, Plan, Stage, Step, Tables, Value, ValueId};
 use crate::error::Result;
 use crate::fallible;
 
@@ -28,12 +28,17 @@ impl Plan {
 }
 
 impl Tables {
+    /// Two kinds that had the same digest would take each other's place, and get a kernel for each step.
     fn digest(&self, step: &Step) -> u64 {
         let mut hasher = FxHasher::default();
-        (step.op, step.stages.len()).hash(&mut hasher);
-        for &operand in &step.operands {
-            let ty = &self.values[operand].ty;
-            (ty.dtype, ty.shape.elements(), ty.shape.last()).hash(&mut hasher);
+        step.op.hash(&mut hasher);
+        step.stages.iter().for_each(|stage| stage.op.hash(&mut hasher));
+        for value in step.reads() {
+            let Value { ty, location, .. } = &self.values[value];
+            (ty.dtype, &*ty.shape).hash(&mut hasher);
+            if let Location::View(index) = *location {
+                self.windows[index].layout.strides().hash(&mut hasher);
+            }
         }
         hasher.finish()
     }

@@ -239,3 +239,16 @@ fn sums_of_slices_share_one_temporary() {
     assert_eq!(plan.steps().iter().filter(|step| step.accumulates).count(), 98);
     assert_eq!(arena_bytes(&plan), 100 * 16 * 4);
 }
+
+#[test]
+fn steps_that_differ_only_in_a_stage_or_a_stride_share_kernels_with_their_like() {
+    let mut graph = Graph::default();
+    let (mut x, w) = (leaf(&mut graph, &[8, 8]), leaf(&mut graph, &[8, 8]));
+    let swap = View::Transpose(Axis::new(0).unwrap(), Axis::new(1).unwrap());
+    let transposed = view(&mut graph, swap, w);
+    for (w, op) in [(w, GELU), (w, Op::Unary(Unary::Relu)), (transposed, GELU)].repeat(2) {
+        let product = apply(&mut graph, MATMUL, &[x, w]);
+        x = apply(&mut graph, op, &[product]);
+    }
+    assert_eq!(plan(&graph, &[x], Options::default()).kinds().unwrap().1, [0, 1, 2, 0, 1, 2]);
+}
