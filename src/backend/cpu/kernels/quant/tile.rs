@@ -19,8 +19,8 @@ use crate::tensor::blocks::STRIP;
 
 /// The rows whose sums of integers are under way together, to hide the latency of a step.
 pub const ROWS: usize = 4;
-/// How many bytes beyond the next block the weights are prefetched, into the first-level cache or
-/// else into the second. A block's first strip may read its last bytes.
+/// How many bytes beyond the next block the weights are prefetched: into the second-level cache, and
+/// on some CPUs from there into the first. A block's first strip may read its last bytes.
 const NEAR: usize = 2 << 10;
 const FAR: usize = 8 << 10;
 
@@ -43,9 +43,9 @@ pub(super) fn multiply<D: Dot>(
         for s in 0..strips {
             let next = bytes.as_ptr().wrapping_add(size + size / strips * s);
             for line in (0..size / strips).step_by(64) {
-                match is_near {
-                    true => prefetch_near(next.wrapping_add(NEAR + line).cast()),
-                    false => prefetch(next.wrapping_add(FAR + line).cast()),
+                prefetch(next.wrapping_add(FAR + line).cast());
+                if is_near {
+                    prefetch_near(next.wrapping_add(NEAR + line).cast());
                 }
             }
             let rows;
