@@ -3,7 +3,8 @@
 
 /// Calls the macro `$then` with the table. A row's comment is the op's text in every language.
 ///
-/// - `unary` and `binary` ops have a formula in each back end, and a rule in `autograd/`.
+/// - A `unary` or `binary` row ends with the op's definition in float64, which the reference
+///   computes. It has a formula in each other back end, and a rule in `autograd/`.
 /// - `comparisons` have formulas too, and give bool.
 /// - `primitive` ops are one node or little more, and a function of the same name in `session/ops/`.
 /// - `composed` ops are a function of the same name in `session/ops/composed/`.
@@ -17,86 +18,87 @@ macro_rules! with_op_table {
             $($context)?
             unary {
                 /// `-x`, of floats or integers.
-                neg => Neg,
+                neg => Neg: |x| -x,
                 /// The magnitude, of floats or integers.
-                abs => Abs,
+                abs => Abs: |x| x.abs(),
                 /// `e^x`.
-                exp => Exp,
+                exp => Exp: |x| x.exp(),
                 /// The natural logarithm.
-                log => Log,
+                log => Log: |x| x.ln(),
                 /// The logarithm to base 2.
-                log2 => Log2,
+                log2 => Log2: |x| x.log2(),
                 /// The logarithm to base 10.
-                log10 => Log10,
+                log10 => Log10: |x| x.log10(),
                 /// `log(1 + x)`, which stays accurate near 0.
-                log1p => Log1p,
+                log1p => Log1p: |x| x.ln_1p(),
                 /// `e^x - 1`, which stays accurate near 0.
-                expm1 => Expm1,
+                expm1 => Expm1: |x| x.exp_m1(),
                 /// The sine.
-                sin => Sin,
+                sin => Sin: |x| x.sin(),
                 /// The cosine.
-                cos => Cos,
+                cos => Cos: |x| x.cos(),
                 /// The arc tangent, from -pi / 2 to pi / 2.
-                atan => Atan,
+                atan => Atan: |x| x.atan(),
                 /// The error function.
-                erf => Erf,
+                erf => Erf: |x| erf(x),
                 /// The greatest whole number that is not above `x`.
-                floor => Floor,
+                floor => Floor: |x| x.floor(),
                 /// The least whole number that is not below `x`.
-                ceil => Ceil,
+                ceil => Ceil: |x| x.ceil(),
                 /// The nearest whole number. Halves go to the even one.
-                round => Round,
+                round => Round: |x| x.round_ties_even(),
                 /// 1 above 0, -1 below it, and otherwise 0.
-                sign => Sign,
+                sign => Sign: |x| f64::from(x > 0.0) - f64::from(x < 0.0),
                 /// The square root.
-                sqrt => Sqrt,
+                sqrt => Sqrt: |x| x.sqrt(),
                 /// `1 / sqrt(x)`.
-                rsqrt => Rsqrt,
+                rsqrt => Rsqrt: |x| x.sqrt().recip(),
                 /// The hyperbolic tangent.
-                tanh => Tanh,
+                tanh => Tanh: |x| x.tanh(),
                 /// `1 / (1 + e^-x)`.
-                sigmoid => Sigmoid,
+                sigmoid => Sigmoid: |x| sigmoid(x),
                 /// `max(x, 0)`. NaN stays NaN.
-                relu => Relu,
+                relu => Relu: |x| maximum(x, 0.0),
                 /// `log(1 + e^x)`, without overflow.
-                softplus => Softplus,
+                softplus => Softplus: |x| maximum(x, 0.0) + (-x.abs()).exp().ln_1p(),
                 /// `x / (1 + e^-x)`.
-                silu => Silu,
+                silu => Silu: |x| x / (1.0 + (-x).exp()),
                 /// GELU in its tanh form.
-                gelu => Gelu,
+                gelu => Gelu:
+                    |x| 0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()),
                 /// GELU in its exact form, `x / 2 * (1 + erf(x / sqrt 2))`.
-                gelu_erf => GeluErf,
+                gelu_erf => GeluErf: |x| 0.5 * x * (1.0 + erf(x / SQRT_2)),
             }
             binary {
                 /// `a + b`. Like all elementwise ops, it broadcasts as NumPy does. Two int32 give
                 /// int32, and an overflow makes the compute fail. A pair with a float gives float32.
-                add => Add,
+                add => Add: |a, b| a + b,
                 /// `a - b`.
-                sub => Sub,
+                sub => Sub: |a, b| a - b,
                 /// `a * b`, value by value.
-                mul => Mul,
+                mul => Mul: |a, b| a * b,
                 /// `a / b`, in float32 even for integers.
-                div => Div,
+                div => Div: |a, b| a / b,
                 /// `a` to the power `b`, in float32 even for integers.
-                pow => Pow,
+                pow => Pow: |a, b| a.powf(b),
                 /// The greater of each pair, or NaN if either is.
-                maximum => Maximum,
+                maximum => Maximum: |a, b| maximum(a, b),
                 /// The lesser of each pair, or NaN if either is.
-                minimum => Minimum,
+                minimum => Minimum: |a, b| -maximum(-a, -b),
             }
             comparisons {
                 /// Whether `a == b`, as bool.
-                equal => Eq "eq",
+                equal => Eq "eq": |a, b| (a == b).into(),
                 /// Whether `a != b`, as bool.
-                not_equal => Ne "ne",
+                not_equal => Ne "ne": |a, b| (a != b).into(),
                 /// Whether `a < b`, as bool.
-                less => Lt "lt",
+                less => Lt "lt": |a, b| (a < b).into(),
                 /// Whether `a <= b`, as bool.
-                less_equal => Le "le",
+                less_equal => Le "le": |a, b| (a <= b).into(),
                 /// Whether `a > b`, as bool.
-                greater => Gt "gt",
+                greater => Gt "gt": |a, b| (a > b).into(),
                 /// Whether `a >= b`, as bool.
-                greater_equal => Ge "ge",
+                greater_equal => Ge "ge": |a, b| (a >= b).into(),
             }
             primitive {
                 /// The ordinary product, as NumPy has it: `a [.., m, k]` times `b [.., k, n]` gives
@@ -362,9 +364,9 @@ macro_rules! with_op_signatures {
     };
     (
         $then:ident
-        unary { $($(#[doc = $u_doc:literal])* $unary:ident => $u_op:ident,)* }
-        binary { $($(#[doc = $b_doc:literal])* $binary:ident => $b_op:ident,)* }
-        comparisons { $($(#[doc = $c_doc:literal])* $comparison:ident => $c_op:ident $c_name:literal,)* }
+        unary { $($(#[doc = $u_doc:literal])* $unary:ident => $u_op:ident: $u_is:expr,)* }
+        binary { $($(#[doc = $b_doc:literal])* $binary:ident => $b_op:ident: $b_is:expr,)* }
+        comparisons { $($(#[doc = $c_doc:literal])* $comparison:ident => $c_op:ident $c_name:literal: $c_is:expr,)* }
         primitive { $($primitive:tt)* }
         composed { $($composed:tt)* }
     ) => {

@@ -32,9 +32,9 @@ macro_rules! named {
 
 macro_rules! elementwise {
     (
-        unary { $($(#[$u_doc:meta])* $unary:ident => $u_op:ident,)* }
-        binary { $($(#[$b_doc:meta])* $binary:ident => $b_op:ident,)* }
-        comparisons { $($(#[$c_doc:meta])* $comparison:ident => $c_op:ident $c_name:literal,)* }
+        unary { $($(#[$u_doc:meta])* $unary:ident => $u_op:ident: $u_is:expr,)* }
+        binary { $($(#[$b_doc:meta])* $binary:ident => $b_op:ident: $b_is:expr,)* }
+        comparisons { $($(#[$c_doc:meta])* $comparison:ident => $c_op:ident $c_name:literal: $c_is:expr,)* }
         primitive $primitive:tt
         composed $composed:tt
     ) => {

@@ -5,6 +5,7 @@ use std::f64::consts::{FRAC_2_PI, SQRT_2, TAU};
 use super::{Operand, Output};
 use crate::error::{Error, Result};
 use crate::graph::{Binary, Number, Unary};
+use crate::op_table::with_op_table;
 use crate::tensor::{DType, Distribution, Mask, Random};
 
 // SAFETY: this is C's declaration, and the function is defined for every argument.
@@ -20,65 +21,58 @@ pub fn constant(number: Number, out: &mut Output) -> Result<()> {
     }
 }
 
-pub fn unary(op: Unary, x: &Operand, out: &mut Output) -> Result<()> {
-    let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
-    let function = |x: f64| match op {
-        Unary::Neg => -x,
-        Unary::Abs => x.abs(),
-        Unary::Exp => x.exp(),
-        Unary::Log => x.ln(),
-        Unary::Log2 => x.log2(),
-        Unary::Log10 => x.log10(),
-        Unary::Log1p => x.ln_1p(),
-        Unary::Expm1 => x.exp_m1(),
-        Unary::Sin => x.sin(),
-        Unary::Cos => x.cos(),
-        Unary::Atan => x.atan(),
-        Unary::Erf => erf(x),
-        Unary::Floor => x.floor(),
-        Unary::Ceil => x.ceil(),
-        Unary::Round => x.round_ties_even(),
-        Unary::Sign => f64::from(x > 0.0) - f64::from(x < 0.0),
-        Unary::Sqrt => x.sqrt(),
-        Unary::Rsqrt => x.sqrt().recip(),
-        Unary::Tanh => x.tanh(),
-        Unary::Sigmoid => sigmoid(x),
-        Unary::Relu => maximum(x, 0.0),
-        Unary::Softplus => maximum(x, 0.0) + (-x.abs()).exp().ln_1p(),
-        Unary::Silu => x / (1.0 + (-x).exp()),
-        Unary::Gelu => 0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()),
-        Unary::GeluErf => 0.5 * x * (1.0 + erf(x / SQRT_2)),
-        Unary::SiluGrad | Unary::GeluGrad | Unary::GeluErfGrad if x.is_infinite() => {
-            (x > 0.0).into()
+macro_rules! definitions {
+    (
+        unary { $($(#[$u_doc:meta])* $unary:ident => $u_op:ident: $u_is:expr,)* }
+        binary { $($(#[$b_doc:meta])* $binary:ident => $b_op:ident: $b_is:expr,)* }
+        comparisons { $($(#[$c_doc:meta])* $comparison:ident => $c_op:ident $c_name:literal: $c_is:expr,)* }
+        $($others:tt)*
+    ) => {
+        fn of_one(op: Unary) -> fn(f64) -> f64 {
+            match op {
+                $(Unary::$u_op => $u_is,)*
+                Unary::SiluGrad => |x| slope(x, sigmoid(x) * (1.0 + x * sigmoid(-x))),
+                Unary::GeluGrad => |x| slope(x, gelu_grad(x)),
+                Unary::GeluErfGrad => |x| slope(x, gelu_erf_grad(x)),
+            }
         }
-        Unary::SiluGrad => sigmoid(x) * (1.0 + x * sigmoid(-x)),
-        Unary::GeluGrad => {
-            let [inner, slope] = [x + 0.044715 * x.powi(3), 1.0 + 3.0 * 0.044715 * x * x]
-                .map(|value| 2.0 * FRAC_2_PI.sqrt() * value);
-            sigmoid(inner) * (1.0 + x * slope * sigmoid(-inner))
+
+        fn of_two(op: Binary) -> fn(f64, f64) -> f64 {
+            match op {
+                $(Binary::$b_op => $b_is,)*
+                $(Binary::$c_op => $c_is,)*
+            }
         }
-        Unary::GeluErfGrad => 0.5 * (1.0 + erf(x / SQRT_2)) + x * (-x * x / 2.0).exp() / TAU.sqrt(),
     };
+}
+with_op_table!(definitions);
+
+fn sigmoid(x: f64) -> f64 {
+    1.0 / (1.0 + (-x).exp())
+}
+
+/// The derivative of an activation, whose `formula` gives NaN at an infinity.
+fn slope(x: f64, formula: f64) -> f64 {
+    if x.is_infinite() { (x > 0.0).into() } else { formula }
+}
+
+fn gelu_grad(x: f64) -> f64 {
+    let [inner, steepness] = [x + 0.044715 * x.powi(3), 1.0 + 3.0 * 0.044715 * x * x]
+        .map(|value| 2.0 * FRAC_2_PI.sqrt() * value);
+    sigmoid(inner) * (1.0 + x * steepness * sigmoid(-inner))
+}
+
+fn gelu_erf_grad(x: f64) -> f64 {
+    0.5 * (1.0 + erf(x / SQRT_2)) + x * (-x * x / 2.0).exp() / TAU.sqrt()
+}
+
+pub fn unary(op: Unary, x: &Operand, out: &mut Output) -> Result<()> {
+    let function = of_one(op);
     out.fill(|index| function(x.at(index)))
 }
 
 pub fn binary(op: Binary, a: &Operand, b: &Operand, out: &mut Output) -> Result<()> {
-    let function = |a: f64, b: f64| match op {
-        Binary::Add => a + b,
-        Binary::Sub => a - b,
-        Binary::Mul => a * b,
-        Binary::Div => a / b,
-        Binary::Pow => a.powf(b),
-        Binary::Maximum => maximum(a, b),
-        Binary::Minimum => -maximum(-a, -b),
-        Binary::Eq => (a == b).into(),
-        Binary::Ne => (a != b).into(),
-        Binary::Lt => (a < b).into(),
-        Binary::Le => (a <= b).into(),
-        Binary::Gt => (a > b).into(),
-        Binary::Ge => (a >= b).into(),
-    };
-    let [a, b] = [a, b].map(|x| x.broadcast_to(out.shape()));
+    let (function, [a, b]) = (of_two(op), [a, b].map(|x| x.broadcast_to(out.shape())));
     out.fill(|index| function(a.at(index), b.at(index)))
 }
 
