@@ -47,6 +47,8 @@ pub struct StepMemory<'a> {
     pub results: &'a mut [Option<&'a mut [u8]>],
     /// At least what the program asked for, on a cache line, with unspecified contents.
     pub scratch: &'a mut [u8],
+    /// If a stage fails, its kernel puts its number here, from 1, so that the error names it.
+    pub failed_op: &'a mut usize,
 }
 
 impl<'a> StepMemory<'a> {
@@ -117,6 +119,7 @@ impl Bindings<'_> {
                 packings: packings.map(|packing| packing.map(|packing| packing.as_ref())),
                 results: &mut *(ptr::from_mut(&mut results[..]) as *mut [Option<&mut [u8]>]),
                 scratch: scratch.as_mut(),
+                failed_op: &mut self.failed_op,
             }
         };
         if let Some(indices) = Indices::of_step(tables, step) {

@@ -6,7 +6,7 @@
 use super::{Input, MAX_EPILOGUE, MAX_STAGES, Runner, Stage, Step, Tables};
 use crate::error::Result;
 use crate::fallible;
-use crate::graph::{Binary, Op, Unary};
+use crate::graph::{Binary, Op};
 use crate::tensor::{DType, Shape};
 
 /// What a back end's kernels can do in one step.
@@ -135,36 +135,24 @@ impl Fuser<'_> {
         let is_ready =
             |&value: &_| step.results().any(|own| own == value) || !self.makes_base_of(step, value);
         self.is_elementwise(next)
-            && !self.can_overflow(next)
             && self.shape(next) == self.shape(step)
             && next.operands.iter().all(is_ready)
     }
 
-    /// Whether each value of its result depends only on the same position in its operands, which have
-    /// four bytes a value unless they are only widened.
+    /// Whether each value of its result depends only on the same position in its operands, which are
+    /// dense if they are narrow.
     fn is_elementwise(&self, step: &Step) -> bool {
         match step.op {
-            Op::Unary(_) | Op::Binary(_) | Op::Where => true,
-            Op::Divmod { .. } => self.tables.values[step.result].ty.dtype == DType::F32,
+            Op::Unary(_) | Op::Binary(_) | Op::Where | Op::Divmod { .. } => true,
             Op::Cast(to) => {
-                use DType::{BF16, Bool, F16, F32, I32};
                 let from = self.tables.layout(step.operands[0]);
-                let is_safe = match [from.dtype(), to] {
-                    [F16 | BF16, F32] => from.is_dense(),
-                    types => matches!(types, [Bool | I32, F32] | [F32 | I32, Bool] | [Bool, I32]),
-                };
-                is_safe && from.shape() == self.shape(step)
+                let converts =
+                    from.dtype() != to && !from.dtype().is_quantized() && !to.is_quantized();
+                let is_readable = from.dtype().block_bytes() == 4 || from.is_dense();
+                converts && is_readable && from.shape() == self.shape(step)
             }
             _ => false,
         }
-    }
-
-    /// An error names the first op of its step, so such an op is never a later one.
-    fn can_overflow(&self, step: &Step) -> bool {
-        use Binary::{Add, Mul, Sub};
-        let is_arithmetic =
-            matches!(step.op, Op::Unary(Unary::Neg | Unary::Abs) | Op::Binary(Add | Sub | Mul));
-        is_arithmetic && self.tables.values[step.result].ty.dtype == DType::I32
     }
 
     fn makes_base_of(&self, step: &Step, value: usize) -> bool {

@@ -34,7 +34,10 @@ impl Kernel for Chain {
     fn run(&self, memory: StepMemory) -> Result<()> {
         let mut results = ArrayVec::<_, { 1 + MAX_STAGES }>::new();
         results.extend(memory.results.iter_mut().map(|result| result.take().map(Disjoint::new)));
-        Chain::run(self, memory.reads, &results, memory.scratch).map_err(overflowed)
+        Chain::run(self, memory.reads, &results, memory.scratch).map_err(|index| {
+            *memory.failed_op = index;
+            overflowed(self.instructions[index].function)
+        })
     }
 
     fn width(&self) -> usize {

@@ -64,9 +64,13 @@ pub fn advance() -> Box<dyn Kernel> {
     Box::new(Advance)
 }
 
-/// The error of integer arithmetic.
-pub fn overflowed(_: Overflow) -> Error {
-    Error::integer_overflow()
+/// The error for a result of `function` that does not fit its type.
+pub fn overflowed(function: Function) -> Error {
+    match function {
+        Function::IntegerDivmod { .. } => Error::integer_division(),
+        Function::Cast([_, to]) => Error::cast_overflow(to),
+        _ => Error::integer_overflow(),
+    }
 }
 
 struct Constant([u8; 4]);
@@ -156,10 +160,7 @@ impl<const N: usize> Kernel for Map<N> {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let (operands, out) = (array::from_fn(|i| memory.reads[i]), memory.take_result());
         let outcome = elementwise::run(self.cpu, &self.walk, operands, out, self.function);
-        outcome.map_err(|why| match self.function {
-            Function::IntegerDivmod { .. } => Error::integer_division(),
-            _ => overflowed(why),
-        })
+        outcome.map_err(|Overflow| overflowed(self.function))
     }
 
     fn width(&self) -> usize {

@@ -133,7 +133,7 @@ impl MatMul {
 impl Kernel for MatMul {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let fetch = &quant::fetcher(&memory, 1);
-        let StepMemory { reads, packings, results, scratch } = &mut memory;
+        let StepMemory { reads, packings, results, scratch, .. } = &mut memory;
         let mut others = reads[2..].iter().map(|bytes| self.other(cast_slice(bytes)));
         let actions = self.stages.iter().map(|&stage| match stage {
             EpilogueOp::Unary(op) => Some(Action::Unary(op)),

@@ -3,7 +3,6 @@
 use arrayvec::ArrayVec;
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::elementwise::overflowed;
 use super::kernels::Cpu;
 use super::kernels::reduce::Reduce;
 use super::kernels::scan::Scan;
@@ -11,7 +10,7 @@ use super::kernels::top_k::TopK;
 use super::kernels::walk::{Axis, Walk};
 use super::program::Kernel;
 use crate::backend::StepMemory;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::graph::{self, Axes, Reduction};
 use crate::plan::Operation;
 use crate::tensor::{DType, MAX_RANK};
@@ -46,7 +45,7 @@ pub fn scan(
 
 impl Kernel for Scan {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
-        self.run(memory.reads[0], memory.take_result()).map_err(overflowed)
+        self.run(memory.reads[0], memory.take_result()).map_err(|_| Error::integer_overflow())
     }
 
     fn width(&self) -> usize {
@@ -74,7 +73,7 @@ impl Kernel for ReduceStep {
             Some(op) => self.reduce.run(self.cpu, op, x, out, memory.scratch),
             None => self.reduce.sum_squares(self.cpu, x, out, memory.scratch),
         };
-        outcome.map_err(overflowed)
+        outcome.map_err(|_| Error::integer_overflow())
     }
 
     fn width(&self) -> usize {

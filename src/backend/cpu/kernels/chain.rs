@@ -2,12 +2,13 @@
 //! while it is in the first-level cache, by the functions that lone ops use, so no bit changes.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrayvec::ArrayVec;
 use bytemuck::{cast_slice_mut, pod_read_unaligned};
 
 use super::elementwise::{self, Function, VALUE};
-use super::overflow::{Outcome, Verdict};
 use super::simd::prefetch;
 use super::walk::Walk;
 use super::{Cpu, Disjoint, patch};
@@ -38,7 +39,7 @@ pub struct Instruction {
 
 pub struct Chain {
     cpu: Cpu,
-    instructions: Vec<Instruction>,
+    pub instructions: Vec<Instruction>,
     /// The first registers hold gathered inputs. These hold each result that is not stored, and each
     /// operand that is one value throughout.
     result_registers: Vec<usize>,
@@ -84,18 +85,19 @@ impl Chain {
         self.len.min(BLOCK).next_multiple_of(LINE) * VALUE
     }
 
-    /// `results` has the memory of those that are stored.
+    /// `results` has the memory of those that are stored. It fails with the index of the first
+    /// instruction that overflows anywhere, as if each had run alone.
     pub fn run(
         &self,
         reads: &[&[u8]],
         results: &[Option<Disjoint<u8>>],
         scratch: &mut [u8],
-    ) -> Outcome {
+    ) -> Result<(), usize> {
         if self.len == 0 {
             return Ok(());
         }
-        let (scratch, verdict) =
-            ((scratch, self.registers * self.register_bytes()), Verdict::default());
+        let (scratch, failed) =
+            ((scratch, self.registers * self.register_bytes()), AtomicUsize::new(usize::MAX));
         self.cpu.with_scratch(
             self.len.div_ceil(BLOCK),
             self.width,
@@ -106,11 +108,14 @@ impl Chain {
                 for first in blocks.map(|block| block * BLOCK) {
                     let block = first..self.len.min(first + BLOCK);
                     // SAFETY: the pool gives out each block once.
-                    verdict.note(unsafe { self.run_block(reads, results, &registers, block) });
+                    if let Err(index) = unsafe { self.run_block(reads, results, &registers, block) }
+                    {
+                        failed.fetch_min(index, Relaxed);
+                    }
                 }
             },
         );
-        verdict.result()
+        Some(failed.into_inner()).filter(|&index| index < usize::MAX).map_or(Ok(()), Err)
     }
 
     fn fill_scalars(&self, reads: &[&[u8]], registers: &mut [u8]) {
@@ -148,12 +153,16 @@ impl Chain {
         results: &[Option<Disjoint<u8>>],
         registers: &Disjoint<u8>,
         block: Range<usize>,
-    ) -> Outcome {
+    ) -> Result<(), usize> {
         let (bytes, size) = (block.start * VALUE..block.end * VALUE, self.register_bytes());
         let register = |index: usize| index * size..index * size + bytes.len();
-        let home = |result: usize| match &results[result] {
-            Some(stored) => (stored, bytes.clone()),
-            None => (registers, register(self.result_registers[result])),
+        let home = |result: usize| {
+            let value = self.instructions[result].function.result_bytes();
+            let (memory, start) = match &results[result] {
+                Some(stored) => (stored, block.start * value),
+                None => (registers, self.result_registers[result] * size),
+            };
+            (memory, start..start + block.len() * value)
         };
         for (index, Instruction { function, inputs }) in self.instructions.iter().enumerate() {
             if self.len >= UNCACHED {
@@ -181,7 +190,7 @@ impl Chain {
                     };
                 }
                 let (memory, range) = home(index);
-                function.apply(self.cpu.isa, &operands, memory.part(range))?;
+                function.apply(self.cpu.isa, &operands, memory.part(range)).map_err(|_| index)?;
             }
         }
         Ok(())

@@ -41,6 +41,11 @@ pub enum Function {
 }
 
 impl Function {
+    /// Those of each value that it gives.
+    pub(super) fn result_bytes(self) -> usize {
+        if let Self::Cast([_, to]) = self { to.block_bytes() } else { VALUE }
+    }
+
     pub(super) fn apply(self, isa: Isa, x: &[&[u8]], out: &mut [u8]) -> Outcome {
         match self {
             Self::FloatUnary(op) => float_unary(isa, op, [x[0]], out),
