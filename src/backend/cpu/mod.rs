@@ -25,7 +25,6 @@ use pool::MAX_THREADS;
 pub use pool::Pool;
 use program::CpuProgram;
 
-use super::memory::{BufferType, PLAIN_COPY};
 use super::{Backend, Program};
 use crate::error::{Result, error};
 use crate::plan::{Fusion, Operation, Plan};
@@ -81,13 +80,6 @@ impl Backend for Cpu {
     fn description(&self) -> String {
         let rounding = if self.bfloat16 && self.isa.has_bfloat16() { " with bf16" } else { "" };
         format!("{}{rounding} on {} thread(s)", self.isa.name(), self.pool.threads())
-    }
-
-    fn buffer_type(&self) -> BufferType {
-        BufferType::host_with(|from, to| match Self::from_environment() {
-            Ok(cpu) => cpu.copy(from, to),
-            Err(_) => PLAIN_COPY(from, to),
-        })
     }
 
     fn supports(&self, _: &Operation) -> bool {

@@ -4,9 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::view::SMALL;
-use super::{
-    Access, Buffer, BufferType, Fetch, HostMemory, Memory, PLAIN_COPY, Pages, multi_lock, read_only,
-};
+use super::{Access, Buffer, BufferType, Fetch, HostMemory, Memory, Pages, multi_lock, read_only};
 use crate::error::{Result, ensure, error};
 use crate::fallible;
 use crate::process::has_room_for;
@@ -245,7 +243,7 @@ impl Array {
     }
 
     pub(crate) fn over(ty: TensorType, pages: Pages) -> Self {
-        Self::sharing(ty, BufferType::host(), Arc::new(HostMemory::new(pages, PLAIN_COPY)))
+        Self::sharing(ty, BufferType::host(), Arc::new(HostMemory::new(pages)))
     }
 
     /// An array that asks `source` for its value when that is first used.

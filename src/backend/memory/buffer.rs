@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Weak};
 
 use super::lock::State;
 use super::view::Origin;
-use super::{BufferType, HostMemory, Memory, PLAIN_COPY, Pages};
+use super::{BufferType, HostMemory, Memory, Pages};
 use crate::error::{Result, ensure};
 use crate::fallible;
 use crate::process::Shared;
@@ -113,7 +113,7 @@ impl Buffer {
     ) -> Self {
         // SAFETY: the caller's promise.
         let pages = unsafe { Pages::borrowed(bytes, writable, Box::new(keeper)) };
-        let memory = Arc::new(HostMemory::new(pages, PLAIN_COPY));
+        let memory = Arc::new(HostMemory::new(pages));
         let inner = Inner::over(bytes.len(), BufferType::BORROWED, memory);
         Self(Arc::new(Inner { address: bytes.addr().get(), writable, ..inner }))
     }

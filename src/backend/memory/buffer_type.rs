@@ -3,8 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::host::{Copier, HostMemory, PLAIN_COPY};
-use super::{Allocator, Buffer, Memory, Pages};
+use super::{Allocator, Buffer, HostMemory, Memory, Pages};
 use crate::error::{Result, ensure, error};
 
 /// A kind of memory. It stands apart from back ends: each one on the host computes on host, pinned
@@ -14,7 +13,7 @@ pub struct BufferType(Kind);
 
 #[derive(Clone)]
 enum Kind {
-    Host(Copier),
+    Host,
     PinnedHost,
     Borrowed,
     Device(Arc<dyn Allocator>),
@@ -25,7 +24,7 @@ impl BufferType {
 
     /// Ordinary memory.
     pub fn host() -> Self {
-        Self::host_with(PLAIN_COPY)
+        Self(Kind::Host)
     }
 
     /// Host memory that is never paged out. The system limits how much a process may have. If a
@@ -39,14 +38,10 @@ impl BufferType {
         Self(Kind::Device(allocator))
     }
 
-    pub(crate) fn host_with(copy: Copier) -> Self {
-        Self(Kind::Host(copy))
-    }
-
     /// `"host"`, `"pinned_host"`, `"borrowed"` or `"device"`.
     pub fn name(&self) -> &'static str {
         match self.0 {
-            Kind::Host(_) => "host",
+            Kind::Host => "host",
             Kind::PinnedHost => "pinned_host",
             Kind::Borrowed => "borrowed",
             Kind::Device(_) => "device",
@@ -76,7 +71,7 @@ impl BufferType {
     /// The same for an input or a result, from the device's caching allocator.
     pub(crate) fn cached(&self, size: usize) -> Result<Arc<dyn Memory>> {
         match self.0 {
-            Kind::Host(copy) => Ok(Arc::new(HostMemory::new(Pages::cached(size)?, copy))),
+            Kind::Host => Ok(Arc::new(HostMemory::new(Pages::cached(size)?))),
             _ => self.unwritten(size),
         }
     }
@@ -87,13 +82,13 @@ impl BufferType {
         on_device: impl FnOnce(&dyn Allocator) -> Result<Box<dyn Memory>>,
     ) -> Result<Arc<dyn Memory>> {
         Ok(match &self.0 {
-            Kind::Host(copy) => Arc::new(HostMemory::new(Pages::zeroed(size)?, *copy)),
+            Kind::Host => Arc::new(HostMemory::new(Pages::zeroed(size)?)),
             Kind::PinnedHost => {
                 #[cfg(feature = "cuda")]
                 let register = crate::backend::gpu::cuda::Registration::of;
                 #[cfg(not(feature = "cuda"))]
                 let register = drop;
-                Arc::new(HostMemory::new(Pages::locked(size, register)?, PLAIN_COPY))
+                Arc::new(HostMemory::new(Pages::locked(size, register)?))
             }
             Kind::Device(allocator) => {
                 let memory = on_device(&**allocator)?;

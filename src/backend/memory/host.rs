@@ -6,14 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::{Memory, Packing, Pages};
+use crate::backend::cpu::Cpu;
 use crate::error::Result;
 use crate::fallible;
 use crate::process::HUGE_PAGE;
-
-/// Copies one slice to another of the same length.
-pub type Copier = fn(&[u8], &mut [u8]);
-
-pub const PLAIN_COPY: Copier = |from, to| to.copy_from_slice(from);
 
 /// The runs in a row that must read a tensor, which a plan has written, before it is packed again.
 /// Training then packs nothing between its steps, and a model that has been trained is fast again.
@@ -26,7 +22,6 @@ pub struct HostMemory {
     pages: Pages,
     /// The tensors that are packed or once were, in order and apart.
     regions: Vec<Region>,
-    copy: Copier,
 }
 
 struct Region {
@@ -37,8 +32,8 @@ struct Region {
 }
 
 impl HostMemory {
-    pub fn new(pages: Pages, copy: Copier) -> Self {
-        Self { size: pages.pointer().len(), pages, regions: Vec::new(), copy }
+    pub fn new(pages: Pages) -> Self {
+        Self { size: pages.pointer().len(), pages, regions: Vec::new() }
     }
 
     /// Only the parts that are plain mean anything.
@@ -160,7 +155,7 @@ impl Memory for HostMemory {
                 Some(Region { range, packed: Some((packing, pages)), .. }) => {
                     packing.write(pages.bytes_mut()?, piece.start - range.start, from);
                 }
-                _ => (self.copy)(from, &mut self.pages.bytes_mut()?[piece]),
+                _ => Cpu::copy(from, &mut self.pages.bytes_mut()?[piece]),
             }
         }
         Ok(())
@@ -176,7 +171,7 @@ impl Memory for HostMemory {
                 Some(Region { range, packed: Some((packing, pages)), .. }) => {
                     packing.read(pages.bytes(), piece.start - range.start, to);
                 }
-                _ => (self.copy)(&self.pages.bytes()[piece], to),
+                _ => Cpu::copy(&self.pages.bytes()[piece], to),
             }
         }
         Ok(())

@@ -26,7 +26,7 @@ pub use buffer::{Buffer, Fetch, WeakBuffer};
 pub use buffer_type::BufferType;
 pub use bytes::{Bytes, BytesMut};
 pub use constant::Constant;
-pub use host::{HostMemory, PLAIN_COPY};
+pub use host::HostMemory;
 pub use lock::{Access, BufferGuard, take_implicit_copies};
 pub use mapping::Mapping;
 pub use packing::{Packing, Preference};

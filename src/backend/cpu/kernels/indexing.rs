@@ -84,7 +84,8 @@ pub struct SetRows {
 
 impl SetRows {
     pub fn width(&self, cpu: Cpu) -> usize {
-        elementwise::width(cpu, self.sources.len * self.row.walk.len)
+        // A cache's new rows are as a rule cold, or not yet mapped, and so repay a thread sooner.
+        elementwise::width(cpu, 2 * self.sources.len * self.row.walk.len)
     }
 
     /// Each position of the target belongs to one share of the work, which goes through all the

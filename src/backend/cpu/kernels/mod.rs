@@ -38,6 +38,7 @@ pub mod windows;
 
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::atomic::AtomicU32;
 
 pub use cache::fitted;
 pub use simd::{Isa, prefetch};
@@ -64,9 +65,12 @@ impl Cpu {
 
     /// A large copy is shared out as the rows of a product are, so that each thread moves the
     /// bytes that are in its own cache, or soon will be.
-    pub fn copy(self, from: &[u8], to: &mut [u8]) {
+    pub fn copy(from: &[u8], to: &mut [u8]) {
         const GRAIN: usize = 32 << 10;
-        self.for_each_part(self.width(to.len(), GRAIN), to, GRAIN / 2, |offset, part| {
+        let Some(Ok(cpu)) = (to.len() >= 2 * GRAIN).then(Self::from_environment) else {
+            return to.copy_from_slice(from);
+        };
+        cpu.for_each_part(cpu.width(to.len(), GRAIN), to, GRAIN / 2, |offset, part| {
             part.copy_from_slice(&from[offset..][..part.len()]);
         });
     }
@@ -144,5 +148,15 @@ impl<'a, T> Disjoint<'a, T> {
         assert!(range.start <= range.end && range.end <= self.len);
         // SAFETY: in bounds by the assertion, and unchanging by the caller's promise.
         unsafe { std::slice::from_raw_parts(self.start.add(range.start), range.len()) }
+    }
+}
+
+impl<'a> Disjoint<'a, u32> {
+    /// # Safety
+    /// While the result lives, the value may be used only in this way.
+    unsafe fn atomic(&self, index: usize) -> &'a AtomicU32 {
+        assert!(index < self.len);
+        // SAFETY: in bounds by the assertion, and only atomic by the caller's promise.
+        unsafe { AtomicU32::from_ptr(self.start.add(index)) }
     }
 }

@@ -1,10 +1,12 @@
 //! Attention for a few rows, with the lanes along a head. The time goes on reading the keys and
 //! values, so all the rows of a group share one pass over them. If groups are few, their keys are
-//! cut into *spans* for the threads to share, and the spans' results are merged in order.
+//! cut into *spans* for the threads to share, and whichever ends a group's last merges them in order.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::AcqRel;
 
 use arrayvec::ArrayVec;
+use bytemuck::cast_slice_mut;
 
 use super::super::Disjoint;
 use super::super::simd::{Simd, with_simd};
@@ -21,8 +23,6 @@ const UNITS: usize = 128;
 /// leave too few units.
 const SPAN_BLOCKS: usize = 4;
 const FEW_UNITS: usize = 16;
-/// The values whose merging is worth another thread.
-const MERGE_GRAIN: usize = 2 << 10;
 
 fn spans(of: &FusedAttention, length: usize) -> usize {
     // Sequences in a paged cache come and go, and must not change each other's bits.
@@ -76,65 +76,58 @@ fn pieces(of: &FusedAttention) -> [usize; 5] {
     [Partial::len(of), rows * key, rows * KEYS, rows * KEYS, KEYS * key.max(value)]
 }
 
-/// The values that hold the spans' results until they are merged.
-fn shared_len(of: &FusedAttention, spans: usize) -> usize {
-    if spans > 1 { of.groups.len * spans * Partial::len(of) } else { 0 }
+/// The lengths of what the threads share: for each group a count of the spans that have ended, and
+/// then their results.
+fn shared(of: &FusedAttention, spans: usize) -> [usize; 2] {
+    let results = of.groups.len.saturating_mul(spans * Partial::len(of));
+    [of.groups.len.next_multiple_of(MAX_LANES), results]
 }
 
 pub(super) fn scratch_len(of: &FusedAttention) -> usize {
     let own = of.width().saturating_mul(pieces(of).iter().sum());
-    own.saturating_add(shared_len(of, spans(of, of.keys)))
+    shared(of, spans(of, of.keys)).into_iter().fold(own, usize::saturating_add)
 }
 
 pub(super) fn run(job: &Job, longest: usize, scratch: &mut [f32]) {
     let (of, most) = (job.of, spans(job.of, longest));
-    let (shared, scratch) = scratch.split_at_mut(shared_len(of, most));
-    let (partials, partial_len) = (Disjoint::new(shared), Partial::len(of));
+    let (common, scratch) = scratch.split_at_mut(shared(of, most).iter().sum());
+    let [counts, partials] = carve(common, shared(of, most));
+    counts.fill(0.0);
+    let (counts, partials) = (Disjoint::new(cast_slice_mut(counts)), Disjoint::new(partials));
+    let partial_len = Partial::len(of);
 
+    // A sequence's groups lie side by side in a paged cache, so a thread takes one span of them all.
+    let together = of.paged_groups.unwrap_or(1);
     let (width, own) = (of.width_for(longest), pieces(of).iter().sum());
     of.cpu.with_scratch(of.groups.len * most, width, (scratch, own), |units, scratch| {
-        let [own, queries, products, weights, room] = carve(scratch, pieces(of));
+        let [merged, queries, products, weights, room] = carve(scratch, pieces(of));
         for unit in units {
-            let (group, index) = (job.group(unit / most), unit % most);
-            let end = group.first.end;
-            let start =
-                job.rows(&group, 0..1).fold(end, |end, row| end.min(row.start)) / KEYS * KEYS;
-            // A group that is shorter than the longest leaves its last spans empty.
-            let (blocks, spans) = ((end - start).div_ceil(KEYS), spans(of, end - start));
-            let edge = |index: usize| start + blocks * index / spans * KEYS;
-            let keys = edge(index)..end.min(edge(index + 1));
-            let partial = match most {
-                1 => &mut *own,
-                // SAFETY: the pool gives out each unit once.
-                _ => unsafe { partials.part(unit * partial_len..(unit + 1) * partial_len) },
-            };
+            let number = unit / (together * most) * together + unit % together;
+            let (group, index) = (job.group(number), unit / together % most);
+            let keys = span(job, &group, index);
+            let all = number * most * partial_len..(number + 1) * most * partial_len;
+            let start = all.start + index * partial_len;
             let scratch = [&mut *queries, products, weights, room];
-            with_simd!(of.cpu.isa, simd => simd.enter(#[inline(always)] || {
-                attend(simd, job, &group, keys, Partial::within(of, partial), scratch);
-                if most == 1 {
-                    // SAFETY: this unit is the whole group.
-                    unsafe { finish(simd, job, &group, Partial::within(of, partial)) };
+            // SAFETY: the pool gives out each unit once, and counts are only used as atomics. Only
+            // the last of a group's spans to end goes on, when nothing writes their results any more.
+            with_simd!(of.cpu.isa, simd => simd.enter(#[inline(always)] || unsafe {
+                let partial = Partial::within(of, partials.part(start..start + partial_len));
+                attend(simd, job, &group, keys, partial, scratch);
+                if counts.atomic(number).fetch_add(1, AcqRel) as usize + 1 == most {
+                    finish(simd, job, &group, merge(of, partials.read(all), merged));
                 }
             }));
         }
     });
-    if most == 1 {
-        return;
-    }
+}
 
-    let (rows, size) = (of.groups.len * of.rows(), of.padded_sizes()[1]);
-    let width = width.min(of.cpu.width(rows * most * size, MERGE_GRAIN));
-    of.cpu.with_scratch(rows, width, (scratch, size), |units, values| {
-        with_simd!(of.cpu.isa, simd => simd.enter(#[inline(always)] || {
-            for (group, index) in units.map(|unit| (unit / of.rows(), unit % of.rows())) {
-                let sum = merge(of, &shared[group * most * partial_len..], most, index, values);
-                for row in job.rows(&job.group(group), index..index + 1) {
-                    // SAFETY: the pool gives out each row once.
-                    unsafe { job.finish(simd, &row, values, sum) };
-                }
-            }
-        }));
-    });
+/// The keys in one span of a `group`. One that is shorter than the longest leaves its last spans empty.
+fn span(job: &Job, group: &Group, index: usize) -> Range<usize> {
+    let end = group.first.end;
+    let start = job.rows(group, 0..1).fold(end, |end, row| end.min(row.start)) / KEYS * KEYS;
+    let (blocks, spans) = ((end - start).div_ceil(KEYS), spans(job.of, end - start));
+    let edge = |index: usize| start + blocks * index / spans * KEYS;
+    edge(index)..end.min(edge(index + 1))
 }
 
 /// Evaluates `$body` with the block that [`read`] gives, or with one of 16-bit floats in place.
@@ -252,7 +245,7 @@ fn accumulate<S: Simd, T: Float>(
         .run(simd, sums);
 }
 
-/// Stores the rows of a `group` that was one span.
+/// Stores the rows of a `group`.
 ///
 /// # Safety
 /// No other thread may finish this group.
@@ -265,25 +258,21 @@ unsafe fn finish<S: Simd>(simd: S, job: &Job, group: &Group, all: Partial) {
     }
 }
 
-/// Adds up one `row` of the first `spans` of `partials`, in order, into `values`. It gives the sum
-/// of their weights.
+/// Adds up the results of a group's `spans`, in order, in `room`.
 #[inline(always)]
-fn merge(
-    of: &FusedAttention,
-    partials: &[f32],
-    spans: usize,
-    row: usize,
-    values: &mut [f32],
-) -> f32 {
-    let [sums_at, sums_len, _] = Partial::pieces(of);
-    let spans = partials.chunks_exact(Partial::len(of)).take(spans);
-    let (max, mut all) = (spans.clone().fold(FLOOR, |max, span| max.max(span[row])), 0.0);
-    values.fill(0.0);
-    for span in spans {
-        let (sum, own) = (span[sums_at + row], &span[sums_at + sums_len + row * values.len()..]);
-        let fading = if max > span[row] { (span[row] - max).exp() } else { 1.0 };
-        all += sum * fading;
-        values.iter_mut().zip(own).for_each(|(value, own)| *value += own * fading);
+fn merge<'a>(of: &FusedAttention, spans: &[f32], room: &'a mut [f32]) -> Partial<'a> {
+    let ([sums_at, sums_len, _], size) = (Partial::pieces(of), of.padded_sizes()[1]);
+    let (spans, mut all) = (spans.chunks_exact(Partial::len(of)), Partial::within(of, room));
+    all.sum.fill(0.0);
+    all.values.fill(0.0);
+    for row in 0..of.rows() {
+        let max = spans.clone().fold(FLOOR, |max, span| max.max(span[row]));
+        for span in spans.clone() {
+            let (sum, own) = (span[sums_at + row], &span[sums_at + sums_len + row * size..]);
+            let fading = if max > span[row] { (span[row] - max).exp() } else { 1.0 };
+            all.sum[row] += sum * fading;
+            all.row(row, size).iter_mut().zip(own).for_each(|(value, own)| *value += own * fading);
+        }
     }
     all
 }
