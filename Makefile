@@ -5,6 +5,8 @@ FEATURES ?= cuda models toy$(if $(filter 1,$(WGPU)), wgpu)
 RUBY ?= ruby
 PYTHON ?= python3
 FUZZ_SECONDS ?= 60
+# The commit that `make bench` must not be slower than.
+BASELINE ?= 659733d
 OTHER_RUBIES ?= 3.4 4.0
 ARCHS ?= x86_64 aarch64
 CARGO_TARGET_DIR ?= target
@@ -68,7 +70,9 @@ peers:
 	@scripts/setup.sh c python
 	benches/setup.sh "$(TANNIN_PEERS)"
 
+bench: export TANNIN_BASELINE = $(TANNIN_PEERS)/tannin-$(shell git rev-parse --quiet --verify --short=7 "$(BASELINE)")
 bench: ruby peers
+	benches/baseline.sh "$(BASELINE)" "$$TANNIN_BASELINE"
 	ln -sf libtannin.so "$(RELEASE)/libtannin.so.0"
 	for name in c_ffn toy_calls toy_decode; do \
 		$(CC) -O2 -Wall -Wextra -Iinclude benches/$$name.c -o "$(CARGO_TARGET_DIR)/$$name" \

@@ -73,6 +73,10 @@ def decode_step(
     return None, checked("decode", step, expected[-1])
 
 
+def last_token(cleanup: ExitStack, config: Config) -> tuple[None, Job]:
+    return None, model_tannin.decode_step(Session(cleanup), Model(config), config.t)
+
+
 def one_row(cleanup: ExitStack, n: int, k: int, dtype: int) -> tuple[None, Job]:
     random = np.random.default_rng(0)
     # Multiples of 1/128 below 1, which all three types hold exactly.

@@ -5,6 +5,7 @@ It exits with 1 if a target is missed. Run it with `make bench`, on an otherwise
 
 import sys
 
+import baseline
 import eager
 import embedding
 import ffn
@@ -22,4 +23,4 @@ import transformer
 if __name__ == "__main__":
     SUITES = ffn.SUITE, transformer.SUITE, training.SUITE, ruby.SUITE, models.SUITE, toy.SUITE
     OTHERS = embedding.SUITE, ported.SUITE, eager.SUITE, scaling.SUITE, sass.SUITE
-    sys.exit(report.main(__doc__, *SUITES, *OTHERS, simulation.SUITE))
+    sys.exit(report.main(__doc__, *SUITES, *OTHERS, simulation.SUITE, baseline.SUITE))

@@ -130,9 +130,9 @@ class Program:
         return float(self.process.stdout.readline())
 
 
-def worker(threads: int) -> Worker:
+def worker(threads: int, **environment: str) -> Worker:
     names = ("TANNIN_NUM_THREADS", "RAYON_NUM_THREADS")
-    return Worker(OPENBLAS_NUM_THREADS="1", **dict.fromkeys(names, str(threads)))
+    return Worker(OPENBLAS_NUM_THREADS="1", **dict.fromkeys(names, str(threads)), **environment)
 
 
 def race(workers: Sequence[Worker | Program], rounds: int) -> list[list[float]]:
