@@ -30,17 +30,27 @@ use crate::error::{Result, error};
 use crate::plan::{Fusion, Operation, Plan};
 use crate::process::{is_set, performance_cores, setting};
 
+static CONFIGURED: OnceBox<(Isa, Pool, bool)> = OnceBox::new();
+
 impl Cpu {
     /// The process's pool, instruction set and precision. The first call that succeeds fixes them.
     pub fn from_environment() -> Result<Self> {
-        static CONFIGURED: OnceBox<(Isa, Pool, bool)> = OnceBox::new();
-        let (isa, pool, bfloat16) = CONFIGURED.get_or_try_init(|| -> Result<_> {
+        let configured = CONFIGURED.get_or_try_init(|| -> Result<_> {
             let isa = choose_isa(setting("TANNIN_ISA"))?;
             let threads = choose_threads(setting("TANNIN_NUM_THREADS"))?;
             let bfloat16 = is_set("TANNIN_CPU_BF16")?;
             Ok(Box::new((isa, choose_pool(threads, setting("TANNIN_SIMULATION_LOG"))?, bfloat16)))
-        })?;
-        Ok(Self { isa: *isa, pool, bfloat16: *bfloat16 })
+        });
+        configured.map(Self::with)
+    }
+
+    /// The same if they are fixed already. A program may set its environment until its first session.
+    fn configured() -> Option<Self> {
+        CONFIGURED.get().map(Self::with)
+    }
+
+    fn with((isa, pool, bfloat16): &'static (Isa, Pool, bool)) -> Self {
+        Self { isa: *isa, pool, bfloat16: *bfloat16 }
     }
 }
 

@@ -67,7 +67,7 @@ impl Cpu {
     /// bytes that are in its own cache, or soon will be.
     pub fn copy(from: &[u8], to: &mut [u8]) {
         const GRAIN: usize = 32 << 10;
-        let Some(Ok(cpu)) = (to.len() >= 2 * GRAIN).then(Self::from_environment) else {
+        let Some(cpu) = Self::configured().filter(|_| to.len() >= 2 * GRAIN) else {
             return to.copy_from_slice(from);
         };
         cpu.for_each_part(cpu.width(to.len(), GRAIN), to, GRAIN / 2, |offset, part| {
