@@ -59,8 +59,6 @@ pub struct Bindings<'a> {
     pub(crate) arenas: &'a mut Arenas,
     /// The result of the step at hand, so that an error can name it.
     pub(crate) busy_with: Option<ValueId>,
-    /// Which of that step's ops has failed, if it was not the first.
-    pub(crate) failed_op: usize,
     pub(super) spans: Spans,
 }
 
@@ -72,16 +70,12 @@ impl<'a> Bindings<'a> {
         slots: &'a mut Slots,
         arenas: &'a mut Arenas,
     ) -> Self {
-        let (busy_with, failed_op, spans) = Default::default();
-        Self { tables, addresses, slots, arenas, busy_with, failed_op, spans }
+        Self { tables, addresses, slots, arenas, busy_with: None, spans: Spans::default() }
     }
 
-    /// The entry of the graph key whose op has failed, if it was an op that did.
+    /// The entry of the graph key whose step has failed, if it was a step that did.
     pub(crate) fn culprit(&self) -> Option<ValueId> {
-        let first = self.busy_with?;
-        let step = self.tables.steps.iter().find(|step| step.result == first);
-        let fused = step.and_then(|step| step.results().nth(self.failed_op));
-        Some(self.tables.values[fused.unwrap_or(first)].origin)
+        self.busy_with.map(|value| self.tables.values[value].origin)
     }
 
     /// The memory that holds `value`, and the byte at which its first element lies.

@@ -14,7 +14,7 @@ use arrayvec::ArrayVec;
 use super::bindings::{Bindings, SCRATCH, Slot, UNPACKED};
 use super::memory::{BufferType, Packing, Preference};
 use crate::error::{Result, ensure, error};
-use crate::plan::{Extent, Indices, MAX_INPUTS, MAX_STAGES, Step};
+use crate::plan::{Extent, Indices, MAX_INPUTS, MAX_STAGES, Stage, Step, ValueId};
 use crate::process::interrupt;
 
 const MAX_RESULTS: usize = 1 + MAX_STAGES;
@@ -47,8 +47,8 @@ pub struct StepMemory<'a> {
     pub results: &'a mut [Option<&'a mut [u8]>],
     /// At least what the program asked for, on a cache line, with unspecified contents.
     pub scratch: &'a mut [u8],
-    /// If a stage fails, its kernel puts its number here, from 1, so that the error names it.
-    pub failed_op: &'a mut usize,
+    stages: &'a [Stage],
+    busy_with: &'a mut Option<ValueId>,
 }
 
 impl<'a> StepMemory<'a> {
@@ -56,17 +56,22 @@ impl<'a> StepMemory<'a> {
     pub fn take_result(&mut self) -> &'a mut [u8] {
         self.results[0].take().expect("a step stores its last result")
     }
+
+    /// Makes the kernel's error name one of the step's [stages](Step::stages), and not its first op.
+    pub fn blame(&mut self, stage: usize) {
+        *self.busy_with = Some(self.stages[stage].result);
+    }
 }
 
 impl Bindings<'_> {
     /// For a back end on the host: the memory of `step`, without a copy. A packed operand comes as
     /// it is if its `preference` accepts that, and otherwise as a plain copy.
     #[inline(always)]
-    pub fn step_memory<P: Borrow<Preference>>(
-        &mut self,
-        step: &Step,
+    pub fn step_memory<'s, P: Borrow<Preference>>(
+        &'s mut self,
+        step: &'s Step,
         preference: impl Fn(usize) -> P,
-    ) -> Result<StepMemory<'_>> {
+    ) -> Result<StepMemory<'s>> {
         if !step.committed {
             interrupt::check()?;
         }
@@ -119,7 +124,8 @@ impl Bindings<'_> {
                 packings: packings.map(|packing| packing.map(|packing| packing.as_ref())),
                 results: &mut *(ptr::from_mut(&mut results[..]) as *mut [Option<&mut [u8]>]),
                 scratch: scratch.as_mut(),
-                failed_op: &mut self.failed_op,
+                stages: &step.stages,
+                busy_with: &mut self.busy_with,
             }
         };
         if let Some(indices) = Indices::of_step(tables, step) {

@@ -83,7 +83,7 @@ impl Program for GuardedProgram {
         let (slots, arenas) = (&mut *bindings.slots, &mut *bindings.arenas);
         let mut guarded = Bindings::new(tables, &addresses, slots, arenas);
         let outcome = self.inner.run(&mut guarded);
-        (bindings.busy_with, bindings.failed_op) = (guarded.busy_with, guarded.failed_op);
+        bindings.busy_with = guarded.busy_with;
 
         for (slot, size, home) in moved {
             let mut bytes = vec![0; size + 2 * GUARD];

@@ -31,11 +31,13 @@ pub fn chain(cpu: Cpu, tables: &Tables, step: &Step) -> Box<dyn Kernel> {
 }
 
 impl Kernel for Chain {
-    fn run(&self, memory: StepMemory) -> Result<()> {
+    fn run(&self, mut memory: StepMemory) -> Result<()> {
         let mut results = ArrayVec::<_, { 1 + MAX_STAGES }>::new();
         results.extend(memory.results.iter_mut().map(|result| result.take().map(Disjoint::new)));
         Chain::run(self, memory.reads, &results, memory.scratch).map_err(|index| {
-            *memory.failed_op = index;
+            if let Some(stage) = index.checked_sub(1) {
+                memory.blame(stage);
+            }
             overflowed(self.instructions[index].function)
         })
     }
