@@ -14,7 +14,7 @@ pub fn fitted(size: usize) -> usize {
     size * FOUND.get_or_init(find).get() / USUAL
 }
 
-/// Whether weights that are read once stream best straight into the first-level cache, as on Zen 5. Zen 4 then loses a
+/// Whether weights that are read once gain from a prefetch into the first-level cache, as on Zen 5. Zen 4 then loses a
 /// quarter of its bandwidth, since that cache has few misses under way at once.
 #[inline]
 pub fn prefers_near_prefetch() -> bool {
