@@ -126,7 +126,10 @@ impl dyn Memory {
         range: Range<usize>,
         buffer_type: &BufferType,
     ) -> Result<Arc<Self>> {
-        let mut copy = buffer_type.unwritten(range.len())?;
+        // What comes from a device is mostly a result, and new pages take longer than the copy.
+        let allocate =
+            if self.host().is_some() { BufferType::unwritten } else { BufferType::cached };
+        let mut copy = allocate(buffer_type, range.len())?;
         let target =
             Arc::get_mut(&mut copy).ok_or_else(|| error!(Internal, "new memory is shared"))?;
         if let Some(host) = target.host_mut() {
