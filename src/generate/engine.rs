@@ -1,7 +1,7 @@
 //! Continuous batching (Yu and others, 2022). A step reads a chunk of one prompt, or decodes a
 //! token of every reply, and the two kinds alternate.
 //!
-//! Every kernel gives a row the same bits whatever rows are beside it, so a reply does not depend
+//! Every CPU kernel gives a row the same bits whatever rows are beside it, so a reply does not depend
 //! on the others. A step that is interrupted changes nothing that counts, and the next repeats it.
 
 use std::collections::VecDeque;
@@ -18,6 +18,8 @@ use crate::{Array, Error, ErrorKind, Interrupt, PAGE_LEN, Result, catch_panic};
 pub(super) const BATCH: usize = 16;
 /// The most tokens of a prompt in a step, which bounds its memory and the wait of the others.
 const CHUNK: usize = 256;
+/// A GPU needs more, to repay expanding the weights for each chunk.
+const DEVICE_CHUNK: usize = 1024;
 
 pub(super) struct Engine {
     pub waiting: VecDeque<Request>,
@@ -27,6 +29,7 @@ pub(super) struct Engine {
     pages: Pages,
     /// In pages.
     budget: usize,
+    chunk: usize,
     has_just_prefilled: bool,
 }
 
@@ -37,6 +40,7 @@ impl Engine {
             running: Vec::new(),
             pages: Pages::new(model.budget),
             budget: model.budget,
+            chunk: if model.is_on_host { CHUNK } else { DEVICE_CHUNK },
             cache: Cache::new(model),
             steps: 0,
             has_just_prefilled: false,
@@ -114,7 +118,7 @@ impl Engine {
         if self.running[at].progress.pages.is_empty() {
             self.reuse_prefix(at)?;
         }
-        let needed = next_end(&self.running[at]).div_ceil(PAGE_LEN);
+        let needed = next_end(&self.running[at], self.chunk).div_ceil(PAGE_LEN);
         for _ in self.running[at].progress.pages.len()..needed {
             let page = self.new_page()?;
             self.running[at].progress.pages.push(page);
@@ -137,7 +141,7 @@ impl Engine {
     fn compute(&mut self, chosen: &[usize]) -> Result<Array> {
         let pieces = chosen.iter().map(|&at| &self.running[at]).map(|own| Piece {
             tokens: &own.tokens,
-            range: own.progress.computed..next_end(own),
+            range: own.progress.computed..next_end(own, self.chunk),
             pages: &own.progress.pages,
         });
         self.cache.run(&Vec::from_iter(pieces))
@@ -189,7 +193,7 @@ impl Engine {
             let outcome = catch_panic(|| {
                 let logits: &[f32] = bytemuck::cast_slice(logits.as_ref().map_err(Clone::clone)?);
                 let size = logits.len() / chosen.len();
-                request.progress.computed = next_end(request);
+                request.progress.computed = next_end(request, self.chunk);
                 if request.is_prefilling() {
                     Ok(())
                 } else {
@@ -210,7 +214,7 @@ fn fail(request: &mut Request, error: Error) {
 
 /// Where a request's next piece ends. A prompt's pieces have two tokens or more, since attention
 /// takes a lone one for decoding, whose last bits differ.
-fn next_end(request: &Request) -> usize {
-    let (end, most) = (request.tokens.len(), request.progress.computed + CHUNK);
+fn next_end(request: &Request, chunk: usize) -> usize {
+    let (end, most) = (request.tokens.len(), request.progress.computed + chunk);
     if end <= most { end } else { most.min(end - 2) }
 }

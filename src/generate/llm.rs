@@ -58,6 +58,7 @@ pub(super) struct Loaded {
     pub decoder: Arc<Decoder>,
     pub adapter: Option<Adapter>,
     pub device: String,
+    pub is_on_host: bool,
     pub cache_dtype: DType,
     /// In pages.
     pub budget: usize,
@@ -113,6 +114,7 @@ impl Llm {
                 .map(|path| Adapter::load(path, &decoder))
                 .transpose()?,
             device: options.load.device.clone(),
+            is_on_host: options.load.is_on_host()?,
             cache_dtype,
             budget,
             queue: options.queue.unwrap_or(QUEUE),

@@ -35,7 +35,7 @@ pub use tasks::{
     Reranker,
 };
 
-use crate::{DType, Result};
+use crate::{DType, Result, Session};
 
 /// Whether the model in a folder or a GGUF file is one that generates text. It reads no weights.
 pub fn is_language_model(path: impl AsRef<Path>) -> Result<bool> {
@@ -58,6 +58,11 @@ impl Default for LoadOptions {
 }
 
 impl LoadOptions {
+    /// Whether the device computes in the host's memory. A GPU does not, and wants larger batches.
+    pub(crate) fn is_on_host(&self) -> Result<bool> {
+        Ok(Session::open(&self.device)?.buffer_type().is_host())
+    }
+
     /// Runs the model on one of [`backend_names`](crate::backend_names).
     pub fn device(self, device: impl Into<String>) -> Self {
         Self { device: device.into(), ..self }

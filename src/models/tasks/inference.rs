@@ -16,6 +16,8 @@ use crate::{Array, Bytes, DType, Error, ErrorKind, Result};
 /// The tokens in a batch, unless one sequence has more. Products are at full speed by then, and the
 /// activations still fit the caches.
 const BATCH_TOKENS: usize = 512;
+/// A GPU needs more to fill it, and to outlast the planning of each new shape.
+const DEVICE_BATCH_TOKENS: usize = 4096;
 
 pub(super) struct Inference {
     pub tokenizer: Tokenizer,
@@ -27,6 +29,7 @@ pub(super) struct Inference {
     pub bytes: usize,
     pub work: u64,
     path: PathBuf,
+    batch_tokens: usize,
     row_per_token: bool,
     with_types: bool,
     runner: Runner,
@@ -75,6 +78,7 @@ impl Inference {
             bytes: weights.bytes(),
             work,
             path,
+            batch_tokens: if options.is_on_host()? { BATCH_TOKENS } else { DEVICE_BATCH_TOKENS },
             row_per_token: encoder.head != Head::Sequence,
             with_types: tokenizer.uses_type_ids() && encoder.config.or("type_vocab_size", 2)? > 1,
             tokenizer,
@@ -118,7 +122,7 @@ impl Inference {
                     ErrorKind::Argument,
                     "a text has no tokens; leave out empty ones",
                 ));
-            } else if tokens + sequence.ids.len() > BATCH_TOKENS {
+            } else if tokens + sequence.ids.len() > self.batch_tokens {
                 self.run_batch(&std::mem::take(&mut batch), &mut each)?;
                 tokens = 0;
             }
