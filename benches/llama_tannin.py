@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from ctypes import byref, c_double, c_int64, c_size_t
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,8 +30,15 @@ def steps(cleanup: ExitStack, model: Llama, backend: str, context: int) -> tuple
         return s.op("weight_nd", F16, *lengths(context, size.kv_heads, size.head_size))
 
     table, gain = weight(model.table), s.weight(model.gain)
+    # As Tannin's own decoders join them.
+    apart = [model.layer[name] for name in "qkv"]
+    matrices = {name: own for name, own in model.layer.items() if len(name) > 1}
+    matrices["qkv"] = apart[0]._replace(
+        shape=(sum(own.shape[0] for own in apart), size.d_model),
+        stored=np.concatenate([own.stored for own in apart]),
+    )
     layers = [
-        {name: weight(matrix) for name, matrix in model.layer.items()}
+        {name: weight(matrix) for name, matrix in matrices.items()}
         | {"keys": cache(), "values": cache()}
         for _ in range(size.layers)
     ]
@@ -42,8 +50,9 @@ def steps(cleanup: ExitStack, model: Llama, backend: str, context: int) -> tuple
         return s.op("transpose_nd", x, -3, -2)
 
     def attention(x: Tensor, w: dict[str, Tensor], positions: Tensor, used: Tensor) -> Tensor:
-        by_head = lengths(-1, size.head_size)
-        q, k, v = (s.op("unflatten", s.op("matmul", w[name], x), -1, *by_head) for name in "qkv")
+        qkv = s.op("unflatten", s.op("matmul", w["qkv"], x), -1, *lengths(-1, size.head_size))
+        ends = 0, size.heads, size.heads + size.kv_heads, size.heads + 2 * size.kv_heads
+        q, k, v = (s.op("slice", qkv, -2, *map(c_int64, (*span, 1))) for span in pairwise(ends))
         column = s.op("unflatten", positions, 0, *lengths(-1, 1))
         rope = column, NONE, halves, ALL, c_double(ROPE_BASE), AUTO
         q, k = s.op("rope", q, *rope), s.op("rope", k, *rope)

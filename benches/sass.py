@@ -50,9 +50,9 @@ def multiply_adds(sass: str) -> int:
 
 
 def main_loop(sass: str) -> int:
-    """The length of the loop, among those with no label inside, that has the most multiply-adds."""
-    loops = re.finditer(r"^(\.L_\w+):\n(?:(?!\.L_).*\n)*?.*BRA.*\(\1\)", sass, re.M)
-    return max((loop[0] for loop in loops), key=multiply_adds).count("\n")
+    """The length of the loop, among those with one branch, that has the most multiply-adds."""
+    loops = re.finditer(r"^(\.L_\w+):\n(?:(?!.*BRA).*\n)*.*BRA.*\(\1\)", sass, re.M)
+    return max((loop[0] for loop in loops), key=multiply_adds).count(";") + 1
 
 
 def instructions(architectures: Sequence[Architecture], _: int) -> list[Target]:

@@ -60,6 +60,12 @@ impl Roots for Tensor {
     }
 }
 
+impl Roots for Vec<Tensor> {
+    fn into_vec(self) -> Vec<Tensor> {
+        self
+    }
+}
+
 impl Roots for (Tensor, Tensor) {
     fn into_vec(self) -> Vec<Tensor> {
         vec![self.0, self.1]

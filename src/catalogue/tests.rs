@@ -35,6 +35,7 @@ macro_rules! families {
 families! {
     attention: attention_ops_match_the_reference,
     conv: conv_ops_match_the_reference,
+    decoding: the_ops_of_decoding_match_the_reference,
     elementwise: elementwise_ops_match_the_reference,
     indexing: indexing_ops_match_the_reference,
     linalg: linalg_ops_match_the_reference,

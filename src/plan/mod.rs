@@ -51,6 +51,8 @@ pub struct Tables {
     /// Those of each step's writes, and then of its reads.
     pub extents: Vec<Extent>,
     pub footprint: Footprint,
+    #[cfg(any(feature = "cuda", wgpu))]
+    reads: once_cell::race::OnceBox<Vec<u32>>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -189,6 +191,17 @@ impl Tables {
             Location::View(index) => self.windows[index].offset,
             _ => 0,
         }
+    }
+
+    /// By value, how many times the steps read its storage. It is counted once for all the parts.
+    #[cfg(any(feature = "cuda", wgpu))]
+    pub fn reads(&self) -> Result<&[u32]> {
+        let count = || {
+            let mut reads = fallible::zeroed::<u32>(self.values.len())?;
+            self.steps.iter().flat_map(Step::reads).for_each(|value| reads[self.base(value)] += 1);
+            Ok(Box::new(reads))
+        };
+        self.reads.get_or_try_init(count).map(Vec::as_slice)
     }
 
     pub fn operation_of(&self, stage: &Stage) -> Operation {

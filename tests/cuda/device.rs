@@ -110,3 +110,49 @@ fn a_small_write_is_not_read_back_after_a_plan_has_changed_it() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+#[ignore = "needs a CUDA device or the stand-in; see docs/gpu.md"]
+fn of_two_writes_in_one_kernel_the_one_that_overflows_is_blamed_and_writes_nothing() -> Result<()> {
+    let s = &mut Session::open("cuda")?;
+    let (at, rows) = (s.input(DType::I32, &[1])?, s.input(DType::F32, &[2, 1, 2])?);
+    let (first, mut caches) = (s.weight(DType::F16, &[1, 2])?, Vec::new());
+    // After this the index has been checked.
+    let mut roots = vec![s.get_rows(first, at)?];
+    for (row, name) in [(0, "keys"), (1, "values")] {
+        let (cache, own) = (s.weight(DType::F16, &[1, 2])?, s.slice(rows, 0, row..=row)?);
+        let own = s.reshape(own, &[1, 2]).and_then(|own| s.cast(own, DType::F16))?;
+        s.set_name(own, name)?;
+        roots.push(s.set_rows(cache, at, own)?);
+        caches.push(cache);
+    }
+    let plan = s.plan(&roots)?;
+    s.upload(at, &[0])?;
+    for (given, name, kept) in
+        [([1.0, 1e6, 3.0, 1e6], "keys", [0.0; 2]), ([1.0, 2.0, 3.0, 1e6], "values", [1.0, 2.0])]
+    {
+        s.upload::<f32>(rows, &given)?;
+        assert_refused(s.run(plan), ErrorKind::DType, &[name, "float16 cannot hold"]);
+        for (&cache, expected) in caches.iter().zip([kept, [0.0; 2]]) {
+            assert_eq!(Vec::from_iter(s.value(cache)?.bytes()?.numbers()), expected);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a CUDA device or the stand-in; see docs/gpu.md"]
+fn a_row_by_quantized_weights_has_the_same_bits_among_up_to_sixteen() -> Result<()> {
+    let all = floats(&random(&[16, 2080], 0));
+    let first_row = |rows: usize| -> Result<_> {
+        let s = &mut Session::open("cuda")?;
+        let x = input(s, &[rows, 2080], &all[..rows * 2080]);
+        let w = s.bind(&random(&[7, 2080], 1), false).and_then(|w| s.cast(w, DType::Q8_0))?;
+        let y = s.linear(x, w)?;
+        s.realize(y).and_then(|()| s.compute()).map(|()| read(s, y)[..7].to_vec())
+    };
+    for rows in [3, 8, 16] {
+        assert_eq!(first_row(rows)?, first_row(1)?);
+    }
+    Ok(())
+}

@@ -1,6 +1,9 @@
 //! What the back end asks of the driver, as the stand-in counts it.
 
-use tannin::{Array, BufferType, DType, Device, Result, Session, Workspace};
+use tannin::nn::{Graph, NONE};
+use tannin::{
+    Array, AttentionOptions, BufferType, DType, Device, Result, RopeOptions, Session, Workspace,
+};
 
 use super::Layer;
 use super::common::llama::{Llama, VOCABULARY, text};
@@ -88,6 +91,32 @@ isolated! {
         Ok(())
     }
 
+    fn a_decoded_layer_is_six_launches() {
+        let launches = |layers| -> Result<_> {
+            let (s, workspace) = (&mut Session::open("cuda")?, Workspace::new());
+            let graph = Graph::new(s);
+            let at = graph.input(DType::I32, &[1]);
+            let lift = |dtype, shape: &[usize]| Array::zeros(dtype, shape).map(|x| graph.lift(&x));
+            let mut x = lift(DType::F32, &[1, 64])?;
+            for _ in 0..layers {
+                let [qkv, out, gate, up, down] = [192, 64, 64, 64, 64].map(|n| lift(DType::Q8_0, &[n, 64]));
+                let qkv = x.rms_norm(NONE, 1e-5).linear(qkv?).unflatten(1, &[6, 32]);
+                let [q, k, v] = [0..2, 2..4, 4..6].map(|heads| qkv.slice(1, heads));
+                let [q, k] = [q, k].map(|x| x.rope(&at, RopeOptions::default()));
+                let k = lift(DType::F16, &[9, 2, 32])?.set_rows(&at, k);
+                let v = lift(DType::F16, &[9, 2, 32])?.set_rows(&at, v);
+                let [q, k, v] = [q, k, v].map(|x| x.transpose(0, 1));
+                x = q.attention(k, v, AttentionOptions::default()).reshape(&[1, 64]).linear(out?) + x;
+                let normed = x.rms_norm(NONE, 1e-5);
+                x = (normed.linear(gate?).silu() * normed.linear(up?)).linear(down?) + x;
+            }
+            let (function, at) = (graph.function(&[&at], &[&x])?, Array::from_slice(&[1], &[3])?);
+            Ok(counted([c"launches"], || s.call(&function, &[at], &workspace).map(drop))[0])
+        };
+        assert_eq!(launches(3)? - launches(1)?, 2 * 6);
+        Ok(())
+    }
+
     fn in_training_the_weights_and_the_optimizers_state_stay_on_the_device() {
         let mut model = Llama::new("cuda", None)?;
         let (pass, _) = model.training(9)?;
@@ -102,7 +131,8 @@ isolated! {
             let mut layers = [Layer::on("cuda:0")?, Layer::on("cuda:0")?, Layer::on("cuda:1")?];
             (0..9).try_for_each(|run| layers[run % 3].check(5, 0))
         };
-        assert_eq!(counted([c"streams", c"live_graphs"], round), [2, 0]);
+        // Each device has one more, for small uploads.
+        assert_eq!(counted([c"streams", c"live_graphs"], round), [4, 0]);
         assert_eq!(counted([c"streams", c"live_allocations", c"compiles"], round), [0, 0, 0]);
         Ok(())
     }
@@ -141,7 +171,7 @@ isolated! {
         Ok(())
     }
 
-    fn narrow_weights_go_to_the_tensor_cores_and_float32_rows_keep_22_bits() {
+    fn narrow_weights_go_to_the_tensor_cores_where_rows_keep_22_bits_or_by_quantized_ones_11() {
         let check = |x_type, rows, w_type, expected: f32, calls: [u64; 2]| {
             let product = || third(x_type, rows, w_type).map(|y| assert!((y - expected).abs() < 4e-8));
             assert_eq!(counted([c"gemms", c"tensor_gemms"], product), calls);
@@ -152,7 +182,8 @@ isolated! {
         check(DType::F16, 20, DType::F16, 1365.0 / 4096.0, [1, 1]);
         check(DType::BF16, 20, DType::BF16, 171.0 / 512.0, [1, 1]);
         check(DType::F32, 1, DType::Q4_0, 1.0 / 3.0, [0, 0]);
-        check(DType::F32, 20, DType::Q4_0, 1.0 / 3.0, [2, 2]);
+        check(DType::F32, 16, DType::Q4_0, 1.0 / 3.0, [0, 0]);
+        check(DType::F32, 20, DType::Q4_0, 1365.0 / 4096.0, [1, 1]);
         check(DType::F32, 20, DType::BF16, 1.0 / 3.0, [1, 1]);
         Ok(())
     }

@@ -153,7 +153,7 @@ impl<D: Driver> Program for GpuProgram<D> {
         let fault = self.gpu.driver.enter(|| queue.finish(self.may_fail));
         queue.give_back();
         let Some(fault) = fault? else { return Ok(()) };
-        let (step, failure) = self.run.translation.culprit(fault.launch)?;
+        let (step, failure) = self.run.translation.culprit(&fault)?;
         bindings.busy_with = Some(step);
         Err(failure.explain(fault))
     }

@@ -10,6 +10,8 @@ const MOST_KEPT: usize = 256 << 20;
 
 /// The bytes of a fault record: two 64-bit words for kernels that fail, and two for the driver.
 pub const FAULT_BYTES: usize = 32;
+/// The 32-bit words after it, in which the blocks of a kernel count themselves. It leaves them zeros.
+pub const COUNTERS: usize = 256;
 
 /// A stream, and what the work on it needs. None is destroyed: a cuBLAS handle is slow to make, and
 /// destroying one would spoil any capture that another thread has begun.
@@ -48,8 +50,8 @@ impl<D: Driver> Queue<D> {
     }
 
     fn new(gpu: &'static Gpu<D>) -> Result<Self> {
-        let mut fault = DeviceMemory::new(gpu, FAULT_BYTES)?;
-        fault.zero(FAULT_BYTES)?;
+        let mut fault = DeviceMemory::new(gpu, FAULT_BYTES + 4 * COUNTERS)?;
+        fault.zero(fault.size())?;
         Ok(Self { gpu, stream: D::stream(gpu)?, fault, scratch: None })
     }
 

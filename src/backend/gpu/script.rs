@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 
+use super::ops::Window;
 use super::ops::linalg::Epilogue;
 use super::queue::Fault;
 use super::tensor::{Pointer, Tensor};
@@ -16,9 +17,8 @@ pub const WARP: usize = 32;
 const BLOCK: usize = 256;
 /// The side of a tile of a product, as in the kernels.
 pub const TILE: usize = 64;
-/// Work is cut finer until it has about this many blocks, or warps: those of a large device.
+/// Work is cut finer until it has about this many blocks: those of a large device.
 pub const FULL_BLOCKS: usize = 264;
-pub const FULL_WARPS: usize = 4096;
 /// Enough to fill any device. Kernels loop over what is left.
 const MAX_BLOCKS: usize = 1 << 15;
 
@@ -33,6 +33,12 @@ pub trait Lowering {
         items_m_n_k: [usize; 4],
         epilogue: &Epilogue,
     ) -> Result<()>;
+
+    /// Lowers the first steps of `window` in a way of its own, if it has one, and gives how many.
+    /// A kernel for several fails with the number of the guilty one as its position.
+    fn join(&self, _: &mut Script, _: &Window) -> Result<usize> {
+        Ok(0)
+    }
 
     /// The most rows that one thread of attention can own, which shared memory bounds.
     fn attention_rows(&self) -> usize;
@@ -73,7 +79,7 @@ pub struct Launch {
     pub arguments: Arguments,
 }
 
-/// Kernels loop over whatever their grid leaves, so a driver may give a block other `threads`.
+/// The shared kernels loop over whatever their grid leaves, so a driver may give a block other `threads`.
 #[derive(Clone, Copy)]
 pub struct Grid {
     pub blocks: [u32; 2],
@@ -173,6 +179,12 @@ impl<'a> Script<'a> {
 }
 
 impl Grid {
+    /// For a kernel that does not loop over what its grid leaves.
+    #[cfg(feature = "cuda")]
+    pub fn exactly(blocks: [usize; 2], threads: usize) -> Self {
+        Self { blocks: blocks.map(|count| count as u32), threads: threads as u32 }
+    }
+
     /// A block of `threads` for each of `count` items.
     pub fn blocks(count: usize, threads: usize) -> Self {
         Self { blocks: [count.min(MAX_BLOCKS) as u32, 1], threads: threads as u32 }

@@ -73,6 +73,13 @@ impl Tensor {
         self.shape().elements()
     }
 
+    /// Whether both are dense, and have the same values.
+    #[cfg(feature = "cuda")]
+    pub fn is_all_of(&self, other: &Self) -> bool {
+        let what = |x: &Self| (x.at, x.dtype(), x.count(), x.layout.is_dense());
+        self.layout.is_dense() && what(self) == what(other)
+    }
+
     pub fn broadcast_to(&self, shape: &Shape) -> Self {
         Self { layout: self.layout.broadcast_to(*shape), ..*self }
     }

@@ -2,6 +2,7 @@
 
 pub mod attention;
 pub mod conv;
+pub mod decoding;
 pub mod elementwise;
 pub mod indexing;
 pub mod linalg;
@@ -34,6 +35,7 @@ const DTYPES: [DType; 4] = [F32, I32, F16, BF16];
 pub fn all(c: &mut Cases) {
     attention::cases(c);
     conv::cases(c);
+    decoding::cases(c);
     elementwise::cases(c);
     indexing::cases(c);
     linalg::cases(c);

@@ -40,7 +40,7 @@ fn cache_cases(c: &mut Cases) {
 }
 
 /// Activations that eight bits hold exactly, with another scale in each strip.
-fn held(shape: &[usize]) -> Operand {
+pub(super) fn held(shape: &[usize]) -> Operand {
     ints(shape, -127..128).of(F32).map(|index, level| {
         let level = if index % 32 == index / 32 % 32 { 127f64.copysign(level) } else { level };
         level / f64::from(128 << (index / 32 % 3))

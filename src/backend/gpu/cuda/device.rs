@@ -14,6 +14,7 @@ use super::modules::{self, Modules};
 use super::start::{self, guarded};
 use super::status::{Status, fetch};
 use super::stream::CudaStream;
+use super::uploads::Uploads;
 use crate::backend::gpu::driver::{Driver, Gpu};
 use crate::backend::gpu::script::Command;
 use crate::error::Result;
@@ -31,8 +32,11 @@ pub struct CudaDevice {
     pub name: String,
     /// The compute capability, as in 86 for 8.6.
     pub architecture: i32,
+    /// How many streaming multiprocessors (SMs) it has.
+    pub processors: usize,
     /// Whether a kernel may start while the one before it still runs.
     pub overlaps_launches: bool,
+    pub uploads: Uploads,
     modules: Modules,
     /// The primary context, which other libraries in the process share. It is kept for good.
     context: OnceBox<Handle<CUcontext>>,
@@ -69,12 +73,13 @@ fn describe(number: i32) -> Result<Gpu<CudaDevice>> {
     const DOING: &str = "describe a device";
     let mut name = [0u8; 256];
     // SAFETY: each call writes its value, and the name no further than the length given.
-    let (id, major, minor) = unsafe {
+    let (id, major, minor, processors) = unsafe {
         let id = fetch(DOING, |to| api::cuDeviceGet(to, number))?;
         api::cuDeviceGetName(name.as_mut_ptr().cast(), 255, id).check(DOING)?;
         let attribute = |which| fetch(DOING, |to| api::cuDeviceGetAttribute(to, which, id));
         let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        (id, major, attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
+        let minor = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        (id, major, minor, attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize)
     };
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
     // SAFETY: it writes the count.
@@ -82,7 +87,17 @@ fn describe(number: i32) -> Result<Gpu<CudaDevice>> {
     let (architecture, modules, context) = (10 * major + minor, Modules::new(), OnceBox::new());
     // Older drivers cannot capture such launches.
     let overlaps_launches = architecture >= 90 && start::version()? >= 12_030;
-    let device = CudaDevice { id, name, architecture, overlaps_launches, modules, context };
+    let uploads = Uploads::new();
+    let device = CudaDevice {
+        id,
+        name,
+        architecture,
+        processors,
+        overlaps_launches,
+        uploads,
+        modules,
+        context,
+    };
     Ok(Gpu::new(device, total_bytes))
 }
 
@@ -148,6 +163,7 @@ impl Driver for CudaDevice {
     }
 
     unsafe fn free(&self, address: u64) {
+        let _ = self.uploads.wait();
         // SAFETY: the caller's promise.
         unsafe { api::cuMemFree_v2(address) };
     }
@@ -161,6 +177,11 @@ impl Driver for CudaDevice {
 
     unsafe fn upload(&self, to: u64, data: &[u8]) -> Result<()> {
         let (from, size) = (data.as_ptr().cast(), data.len());
+        if size <= Uploads::MOST_BYTES {
+            // SAFETY: freeing the memory waits too.
+            return unsafe { self.uploads.start(to, data) };
+        }
+        self.uploads.wait()?;
         // SAFETY: both ranges are valid until the copy has finished.
         let started = unsafe { api::cuMemcpyHtoDAsync_v2(to, from, size, THIS_THREAD) };
         finish("copy to the device", started)
@@ -168,17 +189,20 @@ impl Driver for CudaDevice {
 
     unsafe fn download(&self, from: u64, data: &mut [u8]) -> Result<()> {
         let (to, size) = (data.as_mut_ptr().cast(), data.len());
+        self.uploads.wait()?;
         // SAFETY: both ranges are valid until the copy has finished.
         let started = unsafe { api::cuMemcpyDtoHAsync_v2(to, from, size, THIS_THREAD) };
         finish("copy from the device", started)
     }
 
     unsafe fn zero(&self, to: u64, size: usize) -> Result<()> {
+        self.uploads.wait()?;
         // SAFETY: the caller's promise.
         finish("clear memory", unsafe { api::cuMemsetD8Async(to, 0, size, THIS_THREAD) })
     }
 
     unsafe fn copy(&self, to: u64, (source, from): (&Self, u64), size: usize) -> Result<bool> {
+        self.uploads.wait().and_then(|()| source.enter(|| source.uploads.wait()))?;
         let peers = (!ptr::eq(self, source)).then(|| self.reach(source)).transpose()?;
         // SAFETY: both ranges are valid until the copy has finished.
         let started = unsafe {

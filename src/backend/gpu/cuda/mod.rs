@@ -1,8 +1,11 @@
 //! The CUDA driver. NVIDIA's libraries are loaded when a device is first asked for.
 
 mod api;
+mod attention;
 mod blas;
+mod cache;
 mod device;
+mod gemv;
 mod modules;
 mod products;
 mod split;
@@ -11,12 +14,14 @@ mod status;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod uploads;
 
 pub use blas::Gemm;
 use device::CudaDevice;
 pub use device::Registration;
 
 use super::driver::Gpu;
+use super::ops::Window;
 use super::ops::linalg::Epilogue;
 use super::script::{Lowering, Script};
 use super::tensor::Tensor;
@@ -24,6 +29,7 @@ use super::{ops, program};
 use crate::backend::memory::BufferType;
 use crate::backend::{Backend, Program};
 use crate::error::Result;
+use crate::graph::Op;
 use crate::plan::{Fusion, Operation, Plan};
 use crate::process::is_set;
 
@@ -72,6 +78,14 @@ impl Lowering for Cuda {
         epilogue: &Epilogue,
     ) -> Result<()> {
         products::product(self, s, operands, sizes, epilogue)
+    }
+
+    fn join(&self, s: &mut Script, window: &Window) -> Result<usize> {
+        match window.calls[0].operation.op {
+            Op::Norm(_) | Op::MatMul { .. } => gemv::join(self, s, window),
+            Op::Rope(_) | Op::Cast(_) | Op::SetRows => cache::fill_cache(s, window),
+            _ => attention::attention(self, s, &window.calls[0]).map(usize::from),
+        }
     }
 
     fn attention_rows(&self) -> usize {

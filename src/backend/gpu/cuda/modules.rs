@@ -47,19 +47,23 @@ macro_rules! modules {
 modules! {
     "attention" [EACH, STRETCHES],
     "attention_backward" [EACH, STRETCHES],
+    "cache",
     "conv",
+    "decode" [DTYPE, LANES],
     "elementwise",
+    "expand" [DTYPE],
     "gemv" [DTYPE, ROWS],
     "indexing",
     "linalg",
     "loss",
     "norm",
     "positions",
+    "prefill" [STRETCHES],
     "reduce",
     "routed",
     "shape",
     "sort",
-    "split" [DTYPE],
+    "split",
     "update",
 }
 
@@ -68,21 +72,28 @@ modules! {
 pub fn all() -> impl Iterator<Item = Module> {
     MODULES.iter().map(|&(name, _, macros)| match macros {
         ["EACH", _] => Module::named(name).with([4, 2]),
+        ["STRETCHES"] => Module::named(name).with([2]),
+        ["DTYPE"] => Module::named(name).with([8]),
         _ => Module::named(name).with([0, 8]),
     })
 }
 
-static HEADERS: [Source; 10] = [
+static HEADERS: [Source; 15] = [
     source!("blocks.cuh"),
     source!("chunks.cuh"),
     source!("epilogue.cuh"),
+    source!("halves.cuh"),
     source!("math.cuh"),
+    source!("moments.cuh"),
     source!("move.cuh"),
+    source!("rope.cuh"),
+    source!("rounding.cuh"),
     source!("scores.cuh"),
     source!("shares.cuh"),
     source!("threads.cuh"),
     source!("tiles.cuh"),
     source!("view.cuh"),
+    source!("visible.cuh"),
 ];
 
 /// What one device has loaded, by file and macros.

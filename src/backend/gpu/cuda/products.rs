@@ -1,49 +1,31 @@
 //! Matrix products: by cuBLAS, but for those of a few rows.
 
 use super::blas::{Gemm, Matrices};
+use super::gemv::{self, Matrix};
 use super::{Bfloat16, Cuda, split};
 use crate::backend::gpu::ops::linalg::{self, Epilogue, LINALG};
 use crate::backend::gpu::ops::shape;
-use crate::backend::gpu::script::{Command, FULL_WARPS, Grid, Module, Script, TILE, WARP};
+use crate::backend::gpu::script::{Command, Grid, Script, TILE};
 use crate::backend::gpu::tensor::{Pointer, Tensor};
 use crate::error::{Result, error};
 use crate::tensor::DType;
-
-pub const GEMV: Module = Module::named("gemv");
-
-/// As in the kernels.
-const FEW_ROWS: usize = 8;
-const GEMV_COLUMNS: usize = 4;
-const GEMV_WARPS: usize = 8;
-
-/// How many times longer than wide float32 weights may be, for the kernel for a few rows.
-const LONGEST: usize = 16;
-
-/// The bytes of weights that a GEMV asks for before it may start.
-const PREFETCHED: usize = 8 << 20;
 
 /// Quantized weights that tensor cores cannot take get a float32 copy, up to this many.
 const MOST_COPIED: usize = 1 << 26;
 
 pub fn product(
-    &Cuda { tf32, bfloat16, .. }: &Cuda,
+    cuda: &Cuda,
     s: &mut Script,
     [a, b]: [&Tensor; 2],
     [items, m, n, k]: [usize; 4],
     epilogue: &Epilogue,
 ) -> Result<()> {
+    let &Cuda { tf32, bfloat16, .. } = cuda;
     let has_rows = linalg::has_dense_rows(b);
     let has_cores = b.dtype() != DType::BF16 || bfloat16 != Bfloat16::Widened;
     let is_narrow = has_cores && b.dtype() != DType::F32 && b.dtype() != a.dtype();
-    // A block for every few columns fills a device only if there are many.
-    let suits_gemv = b.dtype() != a.dtype() || (b.dtype() == DType::F32 && k <= LONGEST * n);
-    if suits_gemv
-        && m <= FEW_ROWS
-        && k > 0
-        && has_rows
-        && let Some(b) = b.reshaped(&[items, n, k])?
-    {
-        return gemv(s, a, &b, [items, m, n, k], epilogue);
+    if let Some(matrix) = Matrix::of([a, b], [items, m, n, k], epilogue)? {
+        return gemv::products(cuda, s, a, None, &[matrix]);
     }
     let is_quantized = b.dtype().is_quantized();
     if is_narrow
@@ -74,50 +56,6 @@ pub fn product(
     let rest = Epilogue { product: Pointer::NULL, stages: epilogue.stages.clone() };
     let count = last.map_or(0, |_| items * m * n);
     s.launch((LINALG, c"finish_product"), Grid::fours(count), &[&to, &rest, &count])
-}
-
-fn gemv(
-    s: &mut Script,
-    a: &Tensor,
-    b: &Tensor,
-    [items, m, n, k]: [usize; 4],
-    epilogue: &Epilogue,
-) -> Result<()> {
-    let is_ready = a.dtype() == DType::F32 && a.layout.is_dense();
-    let a = if is_ready { *a } else { shape::dense(s, a, DType::F32)? };
-    // The values that a thread loads at once, and whether it multiplies integers, as in the kernel.
-    let (chunk, is_integer) = match b.dtype() {
-        DType::F32 => (4, false),
-        DType::F16 | DType::BF16 => (8, false),
-        DType::Q2_K | DType::Q3_K | DType::IQ4_NL | DType::IQ4_XS => (16, false),
-        _ => (32, true),
-    };
-    let [quants, factors] = if is_integer { rounded(s, &a)? } else { [Pointer::NULL; 2] };
-    let (across, rounds) = (n.div_ceil(GEMV_COLUMNS), k.div_ceil(chunk * WARP));
-    let warps = (FULL_WARPS / (items * across)).clamp(1, GEMV_WARPS);
-    let each = rounds.div_ceil(warps);
-    let ahead = b.dtype().bytes(k).min(PREFETCHED / (items * n));
-    let [item, row] = [0, 1].map(|axis| b.dtype().bytes(b.layout.strides()[axis]) as u64);
-    let module = GEMV.with([b.dtype().code() as u32, if m == 1 { 1 } else { FEW_ROWS as u32 }]);
-    let threads = (rounds.div_ceil(each) * WARP) as u32;
-    let grid = Grid { blocks: [across as u32, items.min(u16::MAX.into()) as u32], threads };
-    s.launch(
-        (module, c"gemv"),
-        grid,
-        &[
-            &a.at, &quants, &factors, &b.at, &item, &row, epilogue, &items, &m, &n, &k, &each,
-            &ahead,
-        ],
-    )
-}
-
-/// Dense float32 in eight bits: a byte for each value, and two factors for every 16.
-fn rounded(s: &mut Script, x: &Tensor) -> Result<[Pointer; 2]> {
-    let count = x.count();
-    let quants = s.temporary(DType::I32, &[count / 4])?.at;
-    let factors = s.temporary(DType::F32, &[count / 16, 2])?.at;
-    let (kernel, grid) = ((LINALG, c"round_strips"), Grid::warps(count / WARP));
-    s.launch(kernel, grid, &[&x.at, &quants, &factors, &(count / WARP)]).map(|()| [quants, factors])
 }
 
 /// `x` where it lies if cuBLAS can take it so, and otherwise a copy.

@@ -26,14 +26,18 @@ struct Owned(&'static CudaDevice, Handle<CUstream>);
 /// Launches that were captured, with their arguments.
 pub struct Graph(&'static CudaDevice, Handle<CUgraphExec>);
 
+/// The device must be current.
+pub fn new_stream() -> Result<Handle<CUstream>> {
+    // It does not wait for the default stream, which belongs to the host.
+    let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+    // SAFETY: it writes the stream.
+    unsafe { fetch("make a stream", |to| api::cuStreamCreate(to, flags)) }.map(Handle)
+}
+
 impl CudaStream {
     pub fn new(gpu: &'static Gpu<CudaDevice>) -> Result<Self> {
-        // It does not wait for the default stream, which belongs to the host.
-        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-        // SAFETY: it writes the stream.
-        let stream = unsafe { fetch("make a stream", |to| api::cuStreamCreate(to, flags)) }?;
-        let own = Owned(&gpu.driver, Handle(stream));
-        Ok(Self { blas: Blas::new(gpu, stream)?, own })
+        let own = Owned(&gpu.driver, new_stream()?);
+        Ok(Self { blas: Blas::new(gpu, own.1.0)?, own })
     }
 
     fn raw(&self) -> CUstream {
@@ -42,6 +46,21 @@ impl CudaStream {
 
     /// # Safety
     /// The memory at the addresses must be valid until the stream has finished.
+    unsafe fn launch_all(&self, run: &mut Run<Vec<Handle<CUfunction>>>) -> Result<()> {
+        let Run { translation, kernels, addresses } = run;
+        translation.commands.iter_mut().zip(kernels).try_for_each(|(command, function)| {
+            // SAFETY: the caller's promise.
+            unsafe {
+                match command {
+                    Command::Multiply(gemm) => self.blas.multiply(gemm, addresses),
+                    Command::Launch(launch) => self.launch_kernel(function.0, launch, addresses),
+                }
+            }
+        })
+    }
+
+    /// # Safety
+    /// As for [`launch_all`](Self::launch_all).
     unsafe fn launch_kernel(
         &self,
         function: CUfunction,
@@ -89,21 +108,14 @@ impl Stream for CudaStream {
     type Recording = Graph;
 
     unsafe fn copy(&mut self, to: u64, from: u64, size: usize) -> Result<()> {
+        self.own.0.uploads.wait()?;
         // SAFETY: the caller's promise.
         unsafe { api::cuMemcpyDtoDAsync_v2(to, from, size, self.raw()) }.check("copy on the device")
     }
 
     unsafe fn launch(&mut self, run: &mut Run<Self::Kernels>) -> Result<()> {
-        let Run { translation, kernels, addresses } = run;
-        translation.commands.iter_mut().zip(kernels).try_for_each(|(command, function)| {
-            // SAFETY: the caller's promise.
-            unsafe {
-                match command {
-                    Command::Multiply(gemm) => self.blas.multiply(gemm, addresses),
-                    Command::Launch(launch) => self.launch_kernel(function.0, launch, addresses),
-                }
-            }
-        })
+        // SAFETY: the caller's promise.
+        self.own.0.uploads.wait().and_then(|()| unsafe { self.launch_all(run) })
     }
 
     fn record(&mut self, run: &mut Run<Self::Kernels>) -> Result<Graph> {
@@ -114,7 +126,7 @@ impl Stream for CudaStream {
         // that is instantiated.
         unsafe {
             api::cuStreamBeginCapture_v2(self.raw(), mode).check(DOING)?;
-            let (launched, mut recorded) = (catch_panic(|| self.launch(run)), ptr::null_mut());
+            let (launched, mut recorded) = (catch_panic(|| self.launch_all(run)), ptr::null_mut());
             let ended = api::cuStreamEndCapture(self.raw(), &mut recorded).check(DOING);
             let instantiate = |to| api::cuGraphInstantiateWithFlags(to, recorded, 0);
             let graph = launched.and(ended).and_then(|()| fetch(DOING, instantiate));
@@ -126,6 +138,7 @@ impl Stream for CudaStream {
     }
 
     unsafe fn replay(&mut self, graph: &Graph) -> Result<()> {
+        self.own.0.uploads.wait()?;
         // SAFETY: the caller's promise.
         unsafe { api::cuGraphLaunch(graph.1.0, self.raw()) }.check("replay a plan")
     }

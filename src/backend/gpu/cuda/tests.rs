@@ -3,16 +3,25 @@
 
 use std::sync::Arc;
 
-use super::products::GEMV;
-use super::split::SPLIT;
+use super::attention::DECODE;
+use super::gemv::GEMV;
+use super::split::EXPAND;
 use super::{Cuda, api, modules};
 use crate::backend::gpu::tests::{Alone, driver_tests};
 use crate::catalogue::{Cases, Operand, Tolerance, check_backend};
 use crate::tensor::DType;
 
-/// Tensor cores round their sums toward zero, so the errors of a long product do not cancel.
+/// Tensor cores round their sums toward zero, so the errors of a long product do not cancel. Under
+/// more than 16 rows, quantized weights are rounded to float16.
 fn adapt(family: &str, cases: &mut Cases) {
     for case in cases.0.iter_mut().filter(|_| ["linalg", "quant"].contains(&family)) {
+        if let ([x, w, ..], Tolerance::Nmse(most)) = (&case.operands[..], case.tolerance)
+            && w.dtype.is_quantized()
+            && x.shape.last() == w.shape.last()
+            && x.shape.iter().rev().skip(1).product::<usize>() > 16
+        {
+            case.tolerance = Tolerance::Nmse(most.max(1e-7));
+        }
         let is_long = |x: &Operand| x.dtype != DType::F32 && x.shape.iter().any(|&len| len > 512);
         if let (Tolerance::Nmse(most), true) = (case.tolerance, case.operands.iter().any(is_long)) {
             case.tolerance = Tolerance::Nmse(most.max(1e-9));
@@ -40,8 +49,10 @@ fn nvrtc_makes_machine_code_of_every_kernel() {
             threads.spawn(move || {
                 let types =
                     DType::ALL.into_iter().filter(|own| own.is_float() || own.is_quantized());
-                let typed = types.map(|dtype| [dtype.code() as u32, 1]);
-                let typed = typed.flat_map(|values| [GEMV.with(values), SPLIT.with(values)]);
+                let typed = types.flat_map(|dtype| {
+                    let other = if dtype.is_quantized() { EXPAND } else { DECODE };
+                    [GEMV, other].map(|module| module.with([dtype.code() as u32, 1]))
+                });
                 // The variants are alike for every architecture.
                 for module in modules::all().chain(typed.filter(|_| architecture == 90)) {
                     let image = modules::compile(module, architecture).unwrap();

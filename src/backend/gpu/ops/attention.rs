@@ -16,11 +16,11 @@ const ATTENTION_BACKWARD: Module = Module::named("attention_backward");
 const SIDE: usize = 16;
 const MET: usize = 64;
 const COLUMNS: usize = 64;
-const RUNNING: usize = 2;
+pub const RUNNING: usize = 2;
 const SUMMARY: usize = 3;
 
 /// The kernels' struct of this name.
-struct Scores {
+pub struct Scores {
     qkv: [Tensor; 3],
     mask: Rows,
     lengths: View,
@@ -36,7 +36,7 @@ struct Scores {
 }
 
 impl Scores {
-    fn new(x: &[Tensor], flagged: &[Tensor], settings: Attention) -> Result<Self> {
+    pub fn new(x: &[Tensor], flagged: &[Tensor], settings: Attention) -> Result<Self> {
         let [[queries, heads], [keys, groups]] =
             [x[0], x[1]].map(|x| [1, 2].map(|back| x.shape().length_from_end(back)));
         let batch = Shape::new(batch_of(&x[0]))?;
@@ -76,10 +76,14 @@ impl Scores {
         })
     }
 
+    /// The queries of all the heads that share their keys.
+    pub fn per_group(&self) -> usize {
+        self.heads / self.groups.max(1) * self.queries
+    }
+
     /// For blocks that own queries, and sum the columns of the widest of `x`.
     fn by_queries(&self, s: &Script, x: &[Tensor]) -> Result<Tiling> {
-        let per_group = self.heads / self.groups.max(1) * self.queries;
-        Tiling::new(s, self.batch.elements() * self.groups, per_group, x)
+        Tiling::new(s, self.batch.elements() * self.groups, self.per_group(), x)
     }
 }
 
@@ -155,8 +159,7 @@ pub fn attention(s: &mut Script, x: &[Tensor], settings: Attention, to: &Tensor)
     let sums = &s.temporary(DType::F32, &[parts, rows, width])?.at;
     let states = &s.temporary(DType::F32, &[parts, rows, RUNNING])?.at;
     s.launch(kernel, grid, &[scores, sums, states, &parts, guard])?;
-    let (kernel, grid) =
-        (tiling.kernel(ATTENTION, c"join_keys"), Grid::warps(rows * width.div_ceil(4)));
+    let (kernel, grid) = (tiling.kernel(ATTENTION, c"join_keys"), Grid::threads(rows * width));
     s.launch(kernel, grid, &[sums, states, &to.at, &rows, &width, &parts, guard])
 }
 

@@ -2,6 +2,7 @@
 
 use arrayvec::ArrayVec;
 
+use super::Call;
 use crate::backend::gpu::script::{Argument, Arguments, Grid, Module, Script};
 use crate::backend::gpu::tensor::{Pointer, Tensor};
 use crate::error::Result;
@@ -11,6 +12,7 @@ use crate::tensor::Shape;
 pub const LINALG: Module = Module::named("linalg");
 
 /// Where a product goes, and what is done to it on the way. Null stands for "not stored".
+#[derive(Clone)]
 pub struct Epilogue {
     pub product: Pointer,
     pub stages: ArrayVec<Stage, MAX_EPILOGUE>,
@@ -26,6 +28,18 @@ pub struct Stage {
 impl Epilogue {
     pub fn plain(product: Pointer) -> Self {
         Self { product, stages: ArrayVec::new() }
+    }
+
+    /// Where the last value goes.
+    #[cfg(feature = "cuda")]
+    pub fn result(&self) -> Pointer {
+        self.stages.last().map_or(self.product, |stage| stage.to)
+    }
+
+    /// Where all the values go.
+    #[cfg(feature = "cuda")]
+    pub fn stored(&self) -> Vec<Pointer> {
+        self.stages.iter().map(|stage| stage.to).chain([self.product]).collect()
     }
 }
 
@@ -46,14 +60,14 @@ impl Argument for Epilogue {
     }
 }
 
-pub fn matmul(
-    s: &mut Script,
-    a: &Tensor,
-    b: &Tensor,
-    transposed: bool,
-    to: &Tensor,
-    epilogue: &Epilogue,
-) -> Result<()> {
+pub fn matmul(s: &mut Script, call: &Call, transposed: bool) -> Result<()> {
+    let ([a, b], sizes) = operands(&call.x, transposed, &call.to)?;
+    s.lowering.product(s, [&a, &b], sizes, &call.epilogue)
+}
+
+/// The operands and the sizes of a product, in the terms of a driver's `product`.
+pub fn operands(x: &[Tensor], transposed: bool, to: &Tensor) -> Result<([Tensor; 2], [usize; 4])> {
+    let (a, b) = (&x[0], &x[1]);
     let b = &if transposed || b.shape().len() < 2 { *b } else { b.transposed()? };
     let batch = &to.shape()[..a.shape().len().max(b.shape().len()).saturating_sub(2)];
     let ([m, n], k) = ([a, b].map(|x| x.shape().length_from_end(1)), a.shape().length_from_end(0));
@@ -69,7 +83,7 @@ pub fn matmul(
         }
         false => (spread(b, batch, n)?, [items, m, n, k]),
     };
-    s.lowering.product(s, [&a, &b], sizes, epilogue)
+    Ok(([a, b], sizes))
 }
 
 /// Whether each row is whole blocks, with no gaps.

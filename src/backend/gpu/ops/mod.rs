@@ -1,28 +1,31 @@
 //! From steps to a [`Script`]. Each file calls the kernels in a driver's file of its name.
 
-mod attention;
+pub mod attention;
 mod conv;
 mod elementwise;
 mod indexing;
 pub mod linalg;
 mod loss;
-mod norm;
-mod positions;
+pub mod norm;
+pub mod positions;
 mod reduce;
 mod routed;
 pub mod shape;
 mod sort;
 mod update;
+mod window;
 
-use linalg::{Epilogue, Stage};
+use linalg::Stage;
 use rustc_hash::{FxHashMap, FxHashSet};
+pub use window::{Call, Window};
 
+use super::queue::Fault;
 use super::script::{Command, Failure, Lowering, MAX_COUNT, Script};
 use super::tensor::{Pointer, Tensor};
 use crate::error::{Result, error};
 use crate::fallible;
 use crate::graph::{Op, Operands};
-use crate::plan::{EpilogueOp, Location, Operation, Plan, Tables, ValueId};
+use crate::plan::{EpilogueOp, Indices, Location, Operation, Plan, Step, Tables, ValueId};
 use crate::tensor::{DType, Layout};
 
 pub struct Translation {
@@ -30,14 +33,24 @@ pub struct Translation {
     pub scratch_bytes: usize,
     /// The values behind the script's pointers.
     pub values: Vec<Value>,
-    /// By step: its result, and where its commands end.
-    ends: Vec<(ValueId, usize)>,
+    /// In order, for each step and each check of its indices.
+    ends: Vec<End>,
+}
+
+/// A step's result, and where its commands end. Steps that are joined share their commands.
+struct End {
+    result: ValueId,
+    commands: usize,
+    is_joined: bool,
 }
 
 pub struct Value {
     pub id: ValueId,
     pub bytes: usize,
     pub used: Use,
+    /// How many times the plan reads it.
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    reads: u32,
 }
 
 /// What a script does with a value.
@@ -48,9 +61,12 @@ pub enum Use {
     Made,
     /// It writes to what was there before.
     Changed,
-    /// It is in the arena.
-    Temporary,
+    /// It is in the arena, at this offset.
+    Temporary(usize),
 }
+
+/// The most steps that a driver is shown at once.
+const WINDOW: usize = 6;
 
 /// Nearly every op has a kernel, so this is mostly a matter of size.
 pub fn supports(operation: &Operation, lowering: &dyn Lowering) -> bool {
@@ -62,56 +78,46 @@ pub fn supports(operation: &Operation, lowering: &dyn Lowering) -> bool {
     let x: Operands<_> = operation.operands.iter().enumerate().map(apart).collect();
     let (script, to) = (&mut Script::new(lowering), apart((x.len(), &operation.result)));
     operation.operands.iter().chain([&operation.result]).all(is_small)
-        && add(script, operation, &x, to, &Epilogue::plain(to.at)).is_ok()
+        && add(script, &Call::plain(operation.clone(), x, to)).is_ok()
 }
 
 pub fn translate(plan: &Plan, lowering: &dyn Lowering) -> Result<Translation> {
-    let (mut script, mut ends) = (Script::new(lowering), Vec::new());
-    let mut table = Table { tables: plan.tables(), values: Vec::new(), bases: Default::default() };
-    // The indices that have been checked since the last write.
-    let mut checked = FxHashSet::default();
-    for step in plan.steps() {
-        let (operation, operands) = (plan.operation(step), step.operands.iter().enumerate());
-        let used = |at| if at < step.op.targets() { Use::Changed } else { Use::Read };
-        let x = operands.map(|(at, &value)| table.tensor(value, used(at)));
-        let (mut x, to) =
-            (x.collect::<Result<Operands<_>>>()?, table.tensor(step.result, Use::Made)?);
-        if step.accumulates {
-            x[0] = to;
+    let (mut script, mut ends, mut table) = (Script::new(lowering), Vec::new(), Table::new(plan)?);
+    let (mut steps, mut calls) = (plan.steps().iter(), Vec::with_capacity(WINDOW));
+    loop {
+        for step in steps.by_ref().take(WINDOW - calls.len()) {
+            calls.push(table.call(step)?);
         }
-        checked.try_reserve(1).map_err(fallible::exhausted)?;
-        if let Some(indices) = operation.indices()
-            && checked.insert((step.operands[indices.operand], indices))
-        {
-            indexing::check(&mut script, &x[indices.operand], indices)?;
+        let Some(first) = calls.first() else { break };
+        if let Some(indices) = first.unchecked {
+            indexing::check(&mut script, &first.x[indices.operand], indices)?;
+            let commands = script.commands.len();
+            fallible::push(&mut ends, End { result: first.result, commands, is_joined: false })?;
         }
-        if x[..step.op.targets()].iter().any(|x| x.dtype() == DType::I32) {
-            checked.clear();
+        let ready = 1 + calls[1..].iter().take_while(|call| call.unchecked.is_none()).count();
+        script.begin_step();
+        let window = Window { calls: &calls[..ready], values: &table.values };
+        let joined = lowering.join(&mut script, &window)?;
+        if joined == 0 {
+            add(&mut script, first)?;
         }
-        let mut epilogue = Epilogue::plain(to.at);
-        for stage in &step.stages {
-            let op = stage.in_epilogue();
-            let other = match op {
-                EpilogueOp::Unary(_) => None,
-                EpilogueOp::Binary { other, .. } => Some(table.tensor(other, Use::Read)?),
-            };
-            let to = table.tensor(stage.result, Use::Made)?.at;
-            epilogue.stages.push(Stage { op, other, to });
+        for Call { result, .. } in calls.drain(..joined.max(1)) {
+            let end = End { result, commands: script.commands.len(), is_joined: joined > 1 };
+            fallible::push(&mut ends, end)?;
         }
-        add(&mut script, &operation, &x, to, &epilogue)?;
-        fallible::push(&mut ends, (step.result, script.commands.len()))?;
     }
     let Script { commands, scratch_bytes, .. } = script;
     Ok(Translation { commands, scratch_bytes, values: table.values, ends })
 }
 
 impl Translation {
-    /// The result of the step that a failed launch belongs to, and what its failure means.
-    pub fn culprit(&self, launch: usize) -> Result<(ValueId, Failure)> {
-        let step = self.ends.iter().find(|step| launch < step.1);
-        let failure = self.commands.get(launch).and_then(Command::failure);
-        let found = step.map(|step| step.0).zip(failure);
-        found.ok_or_else(|| error!(Internal, "a kernel failed that cannot"))
+    /// The result of the step that has failed, and what its failure means.
+    pub fn culprit(&self, fault: &Fault) -> Result<(ValueId, Failure)> {
+        let ends = &self.ends[self.ends.partition_point(|end| end.commands <= fault.launch)..];
+        let is_joined = ends.first().is_some_and(|end| end.is_joined);
+        let step = ends.get(if is_joined { fault.position } else { 0 }).map(|end| end.result);
+        let failure = self.commands.get(fault.launch).and_then(Command::failure);
+        step.zip(failure).ok_or_else(|| error!(Internal, "a kernel failed that cannot"))
     }
 }
 
@@ -120,9 +126,46 @@ struct Table<'a> {
     tables: &'a Tables,
     values: Vec<Value>,
     bases: FxHashMap<ValueId, usize>,
+    /// By the plan's value.
+    reads: &'a [u32],
+    /// The indices that have been checked since the last write.
+    checked: FxHashSet<(ValueId, Indices)>,
 }
 
-impl Table<'_> {
+impl<'a> Table<'a> {
+    fn new(plan: &'a Plan) -> Result<Self> {
+        let tables = plan.tables();
+        let (values, bases, checked) = Default::default();
+        Ok(Self { tables, values, bases, reads: tables.reads()?, checked })
+    }
+
+    fn call(&mut self, step: &Step) -> Result<Call> {
+        let used = |at| if at < step.op.targets() { Use::Changed } else { Use::Read };
+        let x = step.operands.iter().enumerate().map(|(at, &value)| self.tensor(value, used(at)));
+        let (x, to) = (x.collect::<Result<Operands<_>>>()?, self.tensor(step.result, Use::Made)?);
+        let mut call =
+            Call { result: step.result, ..Call::plain(self.tables.operation(step), x, to) };
+        if step.accumulates {
+            call.x[0] = to;
+        }
+        self.checked.try_reserve(1).map_err(fallible::exhausted)?;
+        let is_new = |own: &Indices| self.checked.insert((step.operands[own.operand], *own));
+        call.unchecked = call.operation.indices().filter(is_new);
+        if call.x[..step.op.targets()].iter().any(|x| x.dtype() == DType::I32) {
+            self.checked.clear();
+        }
+        for stage in &step.stages {
+            let op = stage.in_epilogue();
+            let other = match op {
+                EpilogueOp::Unary(_) => None,
+                EpilogueOp::Binary { other, .. } => Some(self.tensor(other, Use::Read)?),
+            };
+            let to = self.tensor(stage.result, Use::Made)?.at;
+            call.epilogue.stages.push(Stage { op, other, to });
+        }
+        Ok(call)
+    }
+
     /// It is at null if the value is never stored.
     fn tensor(&mut self, value: ValueId, used: Use) -> Result<Tensor> {
         let window = self.tables.window(value);
@@ -133,9 +176,12 @@ impl Table<'_> {
         let index = *self.bases.entry(window.base).or_insert(self.values.len());
         if index == self.values.len() {
             let base = &self.tables.values[window.base];
-            let used =
-                if matches!(base.location, Location::Arena(..)) { Use::Temporary } else { used };
-            let value = Value { id: window.base, bytes: base.ty.bytes(), used };
+            let used = match base.location {
+                Location::Arena(_, offset) => Use::Temporary(offset),
+                _ => used,
+            };
+            let (id, bytes) = (window.base, base.ty.bytes());
+            let value = Value { id, bytes, used, reads: self.reads[id] };
             fallible::push(&mut self.values, value)?;
         }
         if self.values[index].used == Use::Read && used != Use::Read {
@@ -145,18 +191,11 @@ impl Table<'_> {
     }
 }
 
-fn add(
-    s: &mut Script,
-    operation: &Operation,
-    x: &[Tensor],
-    to: Tensor,
-    epilogue: &Epilogue,
-) -> Result<()> {
-    s.begin_step();
+fn add(s: &mut Script, call: &Call) -> Result<()> {
+    let Call { operation, x, to, .. } = call;
     if to.count() == 0 {
         return Ok(());
     }
-    let to = &to;
     match operation.op {
         Op::Constant(number) => elementwise::constant(s, number, to),
         Op::Unary(op) => elementwise::unary(s, op, &x[0], to),
@@ -167,7 +206,7 @@ fn add(
         Op::Random(distribution) => elementwise::random(s, distribution, &x[1], to),
         Op::RandInt(bounds) => elementwise::randint(s, bounds, &x[1], to),
         Op::Advance => elementwise::advance(s, to),
-        Op::MatMul { transposed } => linalg::matmul(s, &x[0], &x[1], transposed, to, epilogue),
+        Op::MatMul { transposed } => linalg::matmul(s, call, transposed),
         Op::Reduce { op, axes, .. } => reduce::reduce(s, op, axes, &x[0], to),
         Op::RoutedLinear => routed::linear(s, x, to),
         Op::RoutedLinearBackward => routed::backward(s, x, to),
@@ -176,10 +215,10 @@ fn add(
         Op::TopK(_) => reduce::top_k(s, &x[0], true, to),
         Op::Argsort { descending } => reduce::top_k(s, &x[0], descending, to),
         Op::Softmax { scale, log } => norm::softmax(s, x, scale.get(), log, to),
-        Op::Norm(settings) => norm::norm(s, x, settings, to),
+        Op::Norm(_) => norm::norm(s, call),
         Op::NormBackward(settings) => norm::backward(s, x, settings, to),
         Op::CausalMask(past) => positions::causal_mask(s, &x[0], past, to),
-        Op::Rope(settings) => positions::rope(s, x, settings, to),
+        Op::Rope(_) => positions::rope(s, call),
         Op::Attention(settings) => attention::attention(s, x, settings, to),
         Op::AttentionBackward { settings, of_scores } => {
             attention::backward(s, x, settings, of_scores, to)

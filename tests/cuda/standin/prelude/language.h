@@ -30,6 +30,11 @@ STANDIN_VECTORS(uint, unsigned)
 STANDIN_VECTORS(float, float)
 STANDIN_VECTORS(double, double)
 
+template <class T>
+inline T __ldcs(const T *at) {
+  return *at;
+}
+
 // Loops, so that each byte is checked.
 inline void *memcpy(void *to, const void *from, size_t size) {
   for (size_t i = 0; i < size; i++) ((char *)to)[i] = ((const char *)from)[i];

@@ -1,9 +1,8 @@
 // Flash attention (Dao and others, 2022).
 #include "scores.cuh"
 
-// Where there are too few queries to fill a device, as in decoding, the keys are dealt out among
-// several `parts`. Then `to` is [parts, rows, width] and not yet divided, and `states` is [parts,
-// rows].
+// Where there are too few queries to fill a device, the keys are dealt out among several `parts`.
+// Then `to` is [parts, rows, width] and not yet divided, and `states` is [parts, rows].
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
 attend(IN_PLACE Scores s, float *to, Running *states, unsigned parts, Guard guard) {
   __shared__ Tiles tiles;
@@ -15,6 +14,7 @@ attend(IN_PLACE Scores s, float *to, Running *states, unsigned parts, Guard guar
     Sums sums = {};
     UNROLLED(i, EACH) running[i].start();
     for (unsigned key = own.start + tile % parts * MET; key < own.reach; key += parts * MET) {
+      if (!own.reaches(key)) continue;
       Pairs weights;
       bool sees[EACH][4];
       own.score(s, tiles, key, weights, sees);
@@ -39,27 +39,13 @@ attend(IN_PLACE Scores s, float *to, Running *states, unsigned parts, Guard guar
   }
 }
 
-// A warp takes four columns of a row, and its lanes take the parts.
 extern "C" __global__ void join_keys(const float *sums, const Running *states, float *to,
                                      unsigned rows, unsigned width, unsigned parts, Guard guard) {
   await_earlier_kernels();
   if (guard.tripped()) return;
-  unsigned runs = (width + 3) / 4;
-  BY_WARP(run, rows * runs) {
-    unsigned row = run / runs, column = run % runs * 4;
+  BY_THREAD(i, rows * width) {
     Running all;
-    Four x = {};
-    all.start();
-    for (unsigned part = lane(); part < parts; part += WARP) {
-      Running own = states[part * rows + row];
-      Four more = Four::from(sums + (part * rows + row) * width + column, width - column);
-      float fading = all.raise(own.top), weight = all.weight(own.top);
-      all.total += weight * own.total;
-      UNROLLED(i, 4) x[i] = x[i] * fading + weight * more[i];
-    }
-    float fading = all.raise(over_warp(all.top, Greatest()));
-    all.total = over_warp(all.total, Sum());
-    UNROLLED(i, 4) x[i] = over_warp(x[i] * fading, Sum()) / all.divisor();
-    if (lane() == 0) x.store(to + row * width + column, width - column);
+    float sum = joined(states + i / width, rows, sums + i, rows * width, parts, all);
+    to[i] = sum / all.divisor();
   }
 }

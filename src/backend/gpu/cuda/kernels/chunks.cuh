@@ -2,6 +2,15 @@
 #pragma once
 #include "blocks.cuh"
 
+// Weights that are read once leave the caches first, so that the KV cache and the code stay there.
+template <class T> __device__ __forceinline__ T fetch(const T *at) {
+#ifdef READS_ONCE
+  return __ldcs(at);
+#else
+  return *at;
+#endif
+}
+
 // `N` words from an even address, in loads that are aligned.
 template <unsigned N> struct Words {
   unsigned at[N];
@@ -9,7 +18,7 @@ template <unsigned N> struct Words {
   __device__ __forceinline__ void load(const byte *from) {
     unsigned odd = (u64)from & 2, raw[N + 1];
     const unsigned *words = (const unsigned *)(from - odd);
-    UNROLLED(i, N) raw[i] = words[i];
+    UNROLLED(i, N) raw[i] = fetch(words + i);
     raw[N] = odd ? *(const unsigned short *)(words + N) : 0;
     UNROLLED(i, N) at[i] = __funnelshift_r(raw[i], raw[i + 1], 8 * odd);
   }
@@ -67,7 +76,7 @@ template <> struct Chunk<F32> {
   float4 values;
 
   __device__ static unsigned place(unsigned chunk, unsigned) { return 4 * chunk; }
-  __device__ void load(const byte *row, unsigned chunk) { values = ((const float4 *)row)[chunk]; }
+  __device__ void load(const byte *row, unsigned at) { values = fetch((const float4 *)row + at); }
   __device__ Four run(unsigned, unsigned) const { return Four::of(values); }
 };
 
@@ -76,7 +85,7 @@ template <unsigned TYPE> struct Halves {
   uint4 bits;
 
   __device__ static unsigned place(unsigned chunk, unsigned run) { return 8 * chunk + 4 * run; }
-  __device__ void load(const byte *row, unsigned chunk) { bits = ((const uint4 *)row)[chunk]; }
+  __device__ void load(const byte *row, unsigned at) { bits = fetch((const uint4 *)row + at); }
 
   __device__ Four run(unsigned, unsigned run) const {
     return run ? widened(TYPE, bits.z, bits.w) : widened(TYPE, bits.x, bits.y);
@@ -98,7 +107,7 @@ template <> struct Chunk<Q8_0> : Pieces<Chunk<Q8_0>, 2, false> {
   __device__ void load(const byte *row, unsigned chunk) {
     const byte *block = row + chunk * 34;
     offset = (u64)block % sizeof(uint4);
-    UNROLLED(i, 3) loaded[i] = ((const uint4 *)(block - offset))[i];
+    UNROLLED(i, 3) loaded[i] = fetch((const uint4 *)(block - offset) + i);
   }
 
   __device__ Piece piece(unsigned, unsigned half) const {
@@ -163,8 +172,8 @@ template <bool FIFTH_BIT> struct Strips : Pieces<Strips<FIFTH_BIT>, 2, true> {
 
   __device__ void load(const byte *row, unsigned chunk) {
     const uint4 *block = (const uint4 *)(row + chunk / 8 * (FIFTH_BIT ? 176 : 144));
-    head = block[0], bytes = block[(FIFTH_BIT ? 3 : 1) + chunk % 8];
-    if (FIFTH_BIT) fifths = block[1 + chunk % 2];
+    head = fetch(block), bytes = fetch(block + (FIFTH_BIT ? 3 : 1) + chunk % 8);
+    if (FIFTH_BIT) fifths = fetch(block + 1 + chunk % 2);
   }
 
   __device__ Piece piece(unsigned chunk, unsigned upper) const {

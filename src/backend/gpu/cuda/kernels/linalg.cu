@@ -1,23 +1,14 @@
 // What comes before and after a product, and the product for operands that cuBLAS cannot take.
 #include "epilogue.cuh"
+#include "halves.cuh"
+#include "rounding.cuh"
 #include "tiles.cuh"
 
-// Rounds activations to eight bits as the CPU does, with a scale for each strip of 32, which a warp
-// takes. Each half of a strip gets that scale, and the sum of its rounded values.
-extern "C" __global__ void round_strips(const float *x, signed char *quants, float2 *factors,
-                                        unsigned strips) {
+extern "C" __global__ void round_strips(const float *x, unsigned *quants, float2 *factors,
+                                        unsigned count) {
   await_earlier_kernels();
-  BY_WARP(strip, strips) {
-    unsigned at = strip * WARP + lane();
-    // The least magnitude keeps the inverse of the scale finite.
-    float greatest = over_warp(Greatest()(fabsf(x[at]), 1e-35f), Greatest());
-    bool finite = isfinite(greatest);
-    int quant = finite ? (int)rintf(x[at] * (127.0f / greatest)) : 0;
-    float scale = finite ? greatest * (1.0f / 127.0f) : __uint_as_float(0x7fc00000);
-    int sum = over_warp<WARP / 2>(quant, Sum());
-    quants[at] = quant;
-    if (lane() % 16 == 0) factors[at / 16] = make_float2(scale, scale * sum);
-  }
+  BY_FOURS(i, (count + 4 * WARP - 1) / (4 * WARP) * (4 * WARP))
+    round_four(Four::from(x + i, i < count ? 4 : 0), i, count, quants, factors);
 }
 
 extern "C" __global__ void finish_product(const float *product,
@@ -26,12 +17,8 @@ extern "C" __global__ void finish_product(const float *product,
   BY_FOURS(i, count) epilogue.finish(i, Four::from(product + i, count - i), count - i);
 }
 
-// With a scale of this or more, a row has a value from 2^32, beside which float16 parts would lose
-// ordinary ones.
-constexpr float WIDE_ROW = 262144.0f;
-
 // For the `width` columns from `first`, of `n`: adds the products of the parts that split.cu has
-// made of `a` and `b`, each [m, width] and the greatest first. Columns may have no scales.
+// made of `a`, each [m, width] and the greatest first. Columns have scales if `b` was expanded.
 extern "C" __global__ void finish_split(IN_PLACE Rows a, IN_PLACE Rows b, const float *terms,
                                         const float *row_scales, const float *column_scales,
                                         IN_PLACE Epilogue epilogue, unsigned count, unsigned half,
@@ -51,7 +38,7 @@ extern "C" __global__ void finish_split(IN_PLACE Rows a, IN_PLACE Rows b, const 
       if (!isinf(x[j])) x[j] += rest[j] * (1.0f / lesser_factor(half));
       x[j] = x[j] * scales[j] * scale;
     }
-    if (scale >= WIDE_ROW) {
+    if (scale >= WIDE_ROW * (count > 1 ? lesser_factor(F16) : 1.0f)) {
       const float *values = a.row(row);
       UNROLLED(j, 4) {
         unsigned start = b.starts.offset(column + min(j, left - 1));

@@ -1,4 +1,5 @@
 // Ops that normalise rows. A block takes a row.
+#include "moments.cuh"
 #include "shares.cuh"
 
 extern "C" __global__ void softmax(IN_PLACE Rows x, IN_PLACE Rows mask, float *to, unsigned rows,
@@ -19,37 +20,13 @@ extern "C" __global__ void softmax(IN_PLACE Rows x, IN_PLACE Rows mask, float *t
   }
 }
 
-// Sums are in float64, so that a large mean or a huge value costs no accuracy.
-struct Moments {
-  // The mean is in two parts, the second being what a float32 leaves out.
-  float mean, rest, scale;
-
-  __device__ __forceinline__ Moments(const float *x, unsigned n, bool centred, float eps) {
-    double sum = 0.0, squares = 0.0;
-    if (centred) {
-      WITHIN_BLOCK(i, n) sum += x[i];
-      sum = over_block(sum, Sum()) / n;
-    }
-    WITHIN_BLOCK(i, n) squares += (x[i] - sum) * (x[i] - sum);
-    mean = sum;
-    rest = sum - mean;
-    scale = 1.0 / sqrt(over_block(squares, Sum()) / n + eps);
-  }
-
-  __device__ __forceinline__ float normal(float x) const { return (x - mean - rest) * scale; }
-};
-
-extern "C" __global__ void normalise(IN_PLACE Rows x, const float *weight, const float *bias,
-                                     float *to, unsigned rows, unsigned centred, float eps) {
+extern "C" __global__ void normalise(IN_PLACE Rows x, Norm norm, float *to, unsigned rows) {
   await_earlier_kernels();
   unsigned n = x.length;
   BY_BLOCK(row, rows) {
-    const float *values = x.row(row);
-    Moments moments(values, n, centred, eps);
-    WITHIN_BLOCK(i, n) {
-      float normal = moments.normal(values[i]);
-      to[row * n + i] = normal * (weight ? weight[i] : 1.0f) + (bias ? bias[i] : 0.0f);
-    }
+    norm.each(x.row(row), n, [=](unsigned i, Four y) {
+      if (i < n) y.store(to + row * n + i, n - i);
+    });
   }
 }
 

@@ -1,97 +1,13 @@
-// What flash attention and its gradients share: who sees whom, and two products on tiles.
+// What flash attention and its gradients share: two products on tiles.
 //
 // A block owns some rows of one tensor, and meets those of another 64 at a time. Its threads form a
 // square, in which each has EACH owned rows by four met ones. It sums STRETCHES times 64 columns of
 // a result, and blocks along y take further ones. The scores of a whole head are never stored.
 #pragma once
 #include "blocks.cuh"
-#include "threads.cuh"
+#include "visible.cuh"
 
-constexpr unsigned SIDE = 16, THREADS = SIDE * SIDE, OWNED = SIDE * EACH, MET = 64, COLUMNS = 64;
-
-// The keys from `start` up to `reach`. They are of the packed sequence that begins at `origin`.
-struct Keys {
-  unsigned start, reach, origin;
-};
-
-// The keys that one query may see.
-struct Visible {
-  Keys keys;
-  unsigned step;
-  const float *mask;
-
-  // What is added to a score. Minus infinity hides the key, whatever it holds.
-  __device__ __forceinline__ float added(unsigned key) const {
-    if (key < keys.start || key >= keys.reach) return minus_infinity();
-    return mask ? mask[(key - keys.origin) * step] : 0.0f;
-  }
-};
-
-// Queries are counted through the heads and the batch, to which `k`, `v` and the rest are
-// broadcast. So those of the heads that share their keys (GQA) are neighbours, and share tiles.
-struct Scores {
-  Rows q, k, v, mask;
-  View lengths;
-  Rows pages;
-  unsigned items, heads, groups, queries, keys, causal, window, packed, sequences, mask_rows;
-  float scale, unused;
-
-  __device__ __forceinline__ unsigned per_group() const { return heads / groups * queries; }
-
-  // The keys that the query of `row` may see.
-  __device__ __forceinline__ Keys near(unsigned row) const {
-    // `after` is just past the key at which the query stands.
-    unsigned query = row % queries, after = query + 1, origin = 0, end = 0;
-    if (packed) {
-      for (unsigned i = 0; i < sequences && end <= query; i++)
-        origin = end, end = min(end + (unsigned)lengths.at<int>(i), keys);
-      if (end <= query) return {end, end, end};
-    } else {
-      end = lengths.data ? max(lengths.at<int>(row / (heads * queries)), 0) : keys;
-      if (pages.given()) end = min(end, pages.length * MET);
-      if (causal) after = end + after > queries ? end + after - queries : 0;
-    }
-    unsigned start = max(after > window ? after - window : 0, origin);
-    return {start, causal ? after : min(end, query + window), origin};
-  }
-
-  // Keys that cover those which `count` queries from `row` may see.
-  __device__ __forceinline__ Keys near(unsigned row, unsigned count) const {
-    unsigned first = row - row % queries;
-    bool one_head = row + count <= first + queries;
-    unsigned reach = near(one_head ? row + count - 1 : first + queries - 1).reach;
-    return {one_head ? near(row).start : 0, reach, 0};
-  }
-
-  __device__ __forceinline__ Visible visible(unsigned row, bool exists) const {
-    Keys own = exists ? near(row) : Keys{0, 0, 0};
-    if (!mask.given() || own.start >= own.reach) return {own, 0, nullptr};
-    return {own, mask.step, mask.row(row / queries * mask_rows + row % queries - own.origin)};
-  }
-
-  __device__ __forceinline__ float score(float dot, float added) const {
-    return added == minus_infinity() ? added : dot * scale + added;
-  }
-};
-
-// The online softmax, which takes its scores a few at a time.
-struct Running {
-  float top, total;
-
-  __device__ __forceinline__ void start() { top = minus_infinity(), total = 0.0f; }
-  __device__ __forceinline__ float shift() const { return top == minus_infinity() ? 0.0f : top; }
-  __device__ __forceinline__ float weight(float score) const { return expf(score - shift()); }
-  __device__ __forceinline__ float divisor() const { return total == 0.0f ? 1.0f : total; }
-
-  // Makes room for a score of `greatest`, and gives what earlier sums are to be multiplied by.
-  __device__ __forceinline__ float raise(float greatest) {
-    float before = top;
-    top = fmaxf(top, greatest);
-    float fading = weight(before);
-    total *= fading;
-    return fading;
-  }
-};
+constexpr unsigned SIDE = 16, THREADS = SIDE * SIDE, OWNED = SIDE * EACH, MET = PAGE, COLUMNS = 64;
 
 // Some rows of a tensor: `count` from `first`, though a tile may hold fewer.
 struct Span {
@@ -255,11 +171,17 @@ struct Queries {
     UNROLLED(i, EACH) visible[i] = s.visible(row + owned_row(i), owned_row(i) < count);
   }
 
+  // Whether any query may see one of the 64 keys from `key`. All threads take part. Queries of two
+  // heads or of several sequences have keys between theirs that none sees.
+  __device__ __forceinline__ bool reaches(unsigned key) const {
+    bool own = false;
+    UNROLLED(i, EACH) own |= visible[i].keys.start < key + MET && key < visible[i].keys.reach;
+    return __syncthreads_or(own);
+  }
+
   __device__ __forceinline__ Span keys(const Scores &s, const Rows &x, unsigned key) const {
-    if (!s.pages.given()) return {x, group * s.keys + key, reach - key};
     // A page is as long as a tile, so `key` is the first of one.
-    unsigned page = ((const int *)s.pages.row(group / s.groups))[key / MET * s.pages.step];
-    return {x, group * s.keys + page * MET, reach - key};
+    return {x, group * s.keys + s.place(s.pages_of(group), key), reach - key};
   }
 
   // The scores of the thread's queries against its keys, of the 64 from `key`.
@@ -276,5 +198,5 @@ struct Queries {
 // The greatest of a row's scores in a tile. All threads take part.
 __device__ __forceinline__ float greatest_of(const float (&scores)[4]) {
   float own = fmaxf(fmaxf(scores[0], scores[1]), fmaxf(scores[2], scores[3]));
-  return over_warp<SIDE>(own, [](float a, float b) { return fmaxf(a, b); });
+  return over_warp<SIDE>(own, Greater());
 }

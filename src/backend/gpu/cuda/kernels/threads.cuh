@@ -16,6 +16,8 @@ __device__ __forceinline__ unsigned grid_threads() { return gridDim.x * blockDim
   for (unsigned i = grid_thread() / WARP; i < (count); i += grid_threads() / WARP)
 #define BY_BLOCK(i, count) for (unsigned i = blockIdx.x; i < (count); i += gridDim.x)
 #define WITHIN_BLOCK(i, count) for (unsigned i = threadIdx.x; i < (count); i += blockDim.x)
+#define FOURS_IN_BLOCK(i, count) \
+  _Pragma("unroll 1") for (unsigned i = 4 * threadIdx.x; i < (count); i += 4 * blockDim.x)
 
 #ifdef __CUDACC_RTC__
 // From sm_90 a kernel starts while the one before it still runs (programmatic dependent launch).
@@ -48,11 +50,11 @@ struct Greatest {
   }
 };
 
-// Every lane takes part, and gets the result of its group of LANES.
-template <unsigned LANES = WARP, class T, class Join>
+// Every lane takes part, and gets the result of its group of GROUP lanes.
+template <unsigned GROUP = WARP, class T, class Join>
 __device__ __forceinline__ T over_warp(T value, Join join) {
 #pragma unroll
-  for (int apart = LANES / 2; apart > 0; apart /= 2)
+  for (int apart = GROUP / 2; apart > 0; apart /= 2)
     value = join(value, __shfl_xor_sync(ALL_LANES, value, apart));
   return value;
 }

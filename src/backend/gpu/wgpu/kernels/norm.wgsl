@@ -95,7 +95,7 @@ fn weighted(value: f32, i: u32) -> f32 {
 }
 
 #kernel normalise 128
-#takes x: rows, weight: words, bias: words, to: words, rows: u32, is_centred: const, eps: f32
+#takes x: rows, weight: words, bias: words, is_centred: const, eps: f32, to: words, rows: u32
 #use moments
 fn run() {
   for (var row = block; row < rows; row += blocks) {

@@ -50,8 +50,8 @@ fn real_product(a: Real, b: Real) -> Real {
 // The angle has 64 bits, since a late position rotates a pair many thousands of times. A thread
 // takes one column of a few rows, which share its frequency.
 #kernel rope 256
-#takes x: rows, positions: view, factors: words, to: words, count: u32, dims: u32, adjacent: u32
-#takes scale: u64, ratio: u64
+#takes x: rows, positions: view, factors: words, count: u32, dims: u32, adjacent: u32
+#takes pair_count: u32, scale: u64, ratio: u64, to: words
 #use real
 #use circle
 const ROWS = 8u;
