@@ -58,7 +58,6 @@ modules! {
     "loss",
     "norm",
     "positions",
-    "prefill" [STRETCHES],
     "reduce",
     "routed",
     "shape",
@@ -72,7 +71,6 @@ modules! {
 pub fn all() -> impl Iterator<Item = Module> {
     MODULES.iter().map(|&(name, _, macros)| match macros {
         ["EACH", _] => Module::named(name).with([4, 2]),
-        ["STRETCHES"] => Module::named(name).with([2]),
         ["DTYPE"] => Module::named(name).with([8]),
         _ => Module::named(name).with([0, 8]),
     })

@@ -77,7 +77,7 @@ impl Scores {
     }
 
     /// The queries of all the heads that share their keys.
-    pub fn per_group(&self) -> usize {
+    fn per_group(&self) -> usize {
         self.heads / self.groups.max(1) * self.queries
     }
 

@@ -39,26 +39,6 @@ STANDIN_SHUFFLES(unsigned long, unsigned long)
 STANDIN_SHUFFLES(long long, unsigned long)
 STANDIN_SHUFFLES(unsigned long long, unsigned long)
 
-// Under the real NVRTC this is inline PTX. Four lanes have two rows of `a`, or one column of the other.
-inline void multiply_fragments(const unsigned (&a)[4], unsigned early, unsigned late,
-                               float (&sums)[4]) {
-  auto fetch = [](unsigned low, unsigned high, int from, float(&to)[4]) {
-    unsigned long bits = __shfl_sync(~0u, (unsigned long)high << 32 | low, from);
-    for (int i = 0; i < 4; i++) to[i] = half_to_float(bits >> 16 * i);
-  };
-  int lane = threadIdx.x % 32;
-  double totals[4] = {};
-  for (int other = 0; other < 4; other++) {
-    float rows[2][4], columns[2][4];
-    for (int i = 0; i < 2; i++) {
-      fetch(a[i], a[i + 2], lane / 4 * 4 + other, rows[i]);
-      fetch(early, late, (lane % 4 * 2 + i) * 4 + other, columns[i]);
-    }
-    for (int i = 0; i < 16; i++) totals[i / 4] += rows[i / 8][i % 4] * columns[i / 4 % 2][i % 4];
-  }
-  for (int i = 0; i < 4; i++) sums[i] += totals[i];
-}
-
 // One thread runs at a time, so a fence has nothing to do.
 inline void __threadfence() {}
 

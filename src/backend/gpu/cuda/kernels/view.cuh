@@ -40,19 +40,6 @@ __device__ __forceinline__ int dot_bytes(unsigned a, unsigned b, int sum) {
   asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
   return sum;
 }
-
-// Adds the product of float16 matrices of 16 by 16 and 16 by 8, which a warp's threads share as
-// `mma.m16n8k16` has it.
-__device__ __forceinline__ void multiply_fragments(const unsigned (&a)[4], unsigned early,
-                                                   unsigned late, float (&sums)[4]) {
-#if __CUDA_ARCH__ >= 800
-  asm volatile(
-      "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
-      "{%0,%1,%2,%3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(early), "r"(late));
-#endif
-}
 #endif
 
 __device__ __forceinline__ float brain_to_float(unsigned short bits) {
