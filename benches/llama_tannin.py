@@ -31,8 +31,8 @@ def steps(cleanup: ExitStack, model: Llama, backend: str, context: int) -> tuple
 
     table, gain = weight(model.table), s.weight(model.gain)
     # As Tannin's own decoders join them.
-    apart = [model.layer[name] for name in "qkv"]
-    matrices = {name: own for name, own in model.layer.items() if len(name) > 1}
+    matrices = dict(model.layer)
+    apart = [matrices.pop(name) for name in "qkv"]
     matrices["qkv"] = apart[0]._replace(
         shape=(sum(own.shape[0] for own in apart), size.d_model),
         stored=np.concatenate([own.stored for own in apart]),

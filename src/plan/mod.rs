@@ -51,7 +51,7 @@ pub struct Tables {
     /// Those of each step's writes, and then of its reads.
     pub extents: Vec<Extent>,
     pub footprint: Footprint,
-    #[cfg(any(feature = "cuda", wgpu))]
+    #[cfg(feature = "cuda")]
     reads: once_cell::race::OnceBox<Vec<u32>>,
 }
 
@@ -193,8 +193,8 @@ impl Tables {
         }
     }
 
-    /// By value, how many times the steps read its storage. It is counted once for all the parts.
-    #[cfg(any(feature = "cuda", wgpu))]
+    /// By value, how many times the steps read its storage. It is counted when first asked for.
+    #[cfg(feature = "cuda")]
     pub fn reads(&self) -> Result<&[u32]> {
         let count = || {
             let mut reads = fallible::zeroed::<u32>(self.values.len())?;

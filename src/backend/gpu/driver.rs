@@ -34,12 +34,18 @@ pub trait Driver: Sized + Send + Sync + 'static {
     unsafe fn free(&self, address: u64);
     fn free_and_total(&self) -> Result<(usize, usize)>;
 
-    /// Whatever is started after one of these four has returned sees its effect.
+    /// Whatever is started after one of these four has returned sees its effect. For a stream
+    /// that takes [`finish_uploads`](Self::finish_uploads) too.
     unsafe fn upload(&self, to: u64, data: &[u8]) -> Result<()>;
     unsafe fn download(&self, from: u64, data: &mut [u8]) -> Result<()>;
     unsafe fn zero(&self, to: u64, size: usize) -> Result<()>;
     /// False, if the bytes must go through the host.
     unsafe fn copy(&self, to: u64, from: (&Self, u64), size: usize) -> Result<bool>;
+
+    /// Waits for the uploads that have returned early, if this driver has such.
+    fn finish_uploads(&self) -> Result<()> {
+        Ok(())
+    }
 
     fn stream(gpu: &'static Gpu<Self>) -> Result<Self::Stream>;
 

@@ -79,6 +79,7 @@ impl<D: Driver> GpuProgram<D> {
     /// # Safety
     /// The memory at the addresses must be valid until the stream has finished.
     unsafe fn start(&mut self, stream: &mut D::Stream) -> Result<()> {
+        self.gpu.driver.finish_uploads()?;
         if self.run.translation.commands.len() <= FEW_COMMANDS {
             // SAFETY: the caller's promise.
             return unsafe { stream.launch(&mut self.run) };

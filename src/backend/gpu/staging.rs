@@ -112,6 +112,6 @@ fn is_alone(values: &[Value], addresses: &[u64], index: usize) -> bool {
     match values[index].used {
         Use::Read => !(0..values.len()).any(|at| values[at].used == Use::Changed && overlaps(at)),
         Use::Made => true,
-        Use::Changed | Use::Temporary(_) => false,
+        Use::Changed | Use::Temporary => false,
     }
 }

@@ -36,7 +36,7 @@ pub struct CudaDevice {
     pub processors: usize,
     /// Whether a kernel may start while the one before it still runs.
     pub overlaps_launches: bool,
-    pub uploads: Uploads,
+    uploads: Uploads,
     modules: Modules,
     /// The primary context, which other libraries in the process share. It is kept for good.
     context: OnceBox<Handle<CUcontext>>,
@@ -202,8 +202,9 @@ impl Driver for CudaDevice {
     }
 
     unsafe fn copy(&self, to: u64, (source, from): (&Self, u64), size: usize) -> Result<bool> {
-        self.uploads.wait().and_then(|()| source.enter(|| source.uploads.wait()))?;
-        let peers = (!ptr::eq(self, source)).then(|| self.reach(source)).transpose()?;
+        self.uploads.wait()?;
+        let reach = || source.enter(|| source.uploads.wait()).and_then(|()| self.reach(source));
+        let peers = (!ptr::eq(self, source)).then(reach).transpose()?;
         // SAFETY: both ranges are valid until the copy has finished.
         let started = unsafe {
             match peers {
@@ -212,6 +213,10 @@ impl Driver for CudaDevice {
             }
         };
         finish("copy on the device", started).map(|()| true)
+    }
+
+    fn finish_uploads(&self) -> Result<()> {
+        self.uploads.wait()
     }
 
     fn stream(gpu: &'static Gpu<Self>) -> Result<CudaStream> {

@@ -46,21 +46,6 @@ impl CudaStream {
 
     /// # Safety
     /// The memory at the addresses must be valid until the stream has finished.
-    unsafe fn launch_all(&self, run: &mut Run<Vec<Handle<CUfunction>>>) -> Result<()> {
-        let Run { translation, kernels, addresses } = run;
-        translation.commands.iter_mut().zip(kernels).try_for_each(|(command, function)| {
-            // SAFETY: the caller's promise.
-            unsafe {
-                match command {
-                    Command::Multiply(gemm) => self.blas.multiply(gemm, addresses),
-                    Command::Launch(launch) => self.launch_kernel(function.0, launch, addresses),
-                }
-            }
-        })
-    }
-
-    /// # Safety
-    /// As for [`launch_all`](Self::launch_all).
     unsafe fn launch_kernel(
         &self,
         function: CUfunction,
@@ -108,14 +93,21 @@ impl Stream for CudaStream {
     type Recording = Graph;
 
     unsafe fn copy(&mut self, to: u64, from: u64, size: usize) -> Result<()> {
-        self.own.0.uploads.wait()?;
         // SAFETY: the caller's promise.
         unsafe { api::cuMemcpyDtoDAsync_v2(to, from, size, self.raw()) }.check("copy on the device")
     }
 
     unsafe fn launch(&mut self, run: &mut Run<Self::Kernels>) -> Result<()> {
-        // SAFETY: the caller's promise.
-        self.own.0.uploads.wait().and_then(|()| unsafe { self.launch_all(run) })
+        let Run { translation, kernels, addresses } = run;
+        translation.commands.iter_mut().zip(kernels).try_for_each(|(command, function)| {
+            // SAFETY: the caller's promise.
+            unsafe {
+                match command {
+                    Command::Multiply(gemm) => self.blas.multiply(gemm, addresses),
+                    Command::Launch(launch) => self.launch_kernel(function.0, launch, addresses),
+                }
+            }
+        })
     }
 
     fn record(&mut self, run: &mut Run<Self::Kernels>) -> Result<Graph> {
@@ -126,7 +118,7 @@ impl Stream for CudaStream {
         // that is instantiated.
         unsafe {
             api::cuStreamBeginCapture_v2(self.raw(), mode).check(DOING)?;
-            let (launched, mut recorded) = (catch_panic(|| self.launch_all(run)), ptr::null_mut());
+            let (launched, mut recorded) = (catch_panic(|| self.launch(run)), ptr::null_mut());
             let ended = api::cuStreamEndCapture(self.raw(), &mut recorded).check(DOING);
             let instantiate = |to| api::cuGraphInstantiateWithFlags(to, recorded, 0);
             let graph = launched.and(ended).and_then(|()| fetch(DOING, instantiate));
@@ -138,7 +130,6 @@ impl Stream for CudaStream {
     }
 
     unsafe fn replay(&mut self, graph: &Graph) -> Result<()> {
-        self.own.0.uploads.wait()?;
         // SAFETY: the caller's promise.
         unsafe { api::cuGraphLaunch(graph.1.0, self.raw()) }.check("replay a plan")
     }

@@ -48,9 +48,6 @@ pub struct Value {
     pub id: ValueId,
     pub bytes: usize,
     pub used: Use,
-    /// How many times the plan reads it.
-    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
-    reads: u32,
 }
 
 /// What a script does with a value.
@@ -61,8 +58,8 @@ pub enum Use {
     Made,
     /// It writes to what was there before.
     Changed,
-    /// It is in the arena, at this offset.
-    Temporary(usize),
+    /// It is in the arena.
+    Temporary,
 }
 
 /// The most steps that a driver is shown at once.
@@ -82,7 +79,7 @@ pub fn supports(operation: &Operation, lowering: &dyn Lowering) -> bool {
 }
 
 pub fn translate(plan: &Plan, lowering: &dyn Lowering) -> Result<Translation> {
-    let (mut script, mut ends, mut table) = (Script::new(lowering), Vec::new(), Table::new(plan)?);
+    let (mut script, mut ends, mut table) = (Script::new(lowering), Vec::new(), Table::new(plan));
     let (mut steps, mut calls) = (plan.steps().iter(), Vec::with_capacity(WINDOW));
     loop {
         for step in steps.by_ref().take(WINDOW - calls.len()) {
@@ -96,7 +93,7 @@ pub fn translate(plan: &Plan, lowering: &dyn Lowering) -> Result<Translation> {
         }
         let ready = 1 + calls[1..].iter().take_while(|call| call.unchecked.is_none()).count();
         script.begin_step();
-        let window = Window { calls: &calls[..ready], values: &table.values };
+        let window = Window { calls: &calls[..ready], values: &table.values, tables: table.tables };
         let joined = lowering.join(&mut script, &window)?;
         if joined == 0 {
             add(&mut script, first)?;
@@ -126,17 +123,14 @@ struct Table<'a> {
     tables: &'a Tables,
     values: Vec<Value>,
     bases: FxHashMap<ValueId, usize>,
-    /// By the plan's value.
-    reads: &'a [u32],
     /// The indices that have been checked since the last write.
     checked: FxHashSet<(ValueId, Indices)>,
 }
 
 impl<'a> Table<'a> {
-    fn new(plan: &'a Plan) -> Result<Self> {
-        let tables = plan.tables();
+    fn new(plan: &'a Plan) -> Self {
         let (values, bases, checked) = Default::default();
-        Ok(Self { tables, values, bases, reads: tables.reads()?, checked })
+        Self { tables: plan.tables(), values, bases, checked }
     }
 
     fn call(&mut self, step: &Step) -> Result<Call> {
@@ -176,12 +170,9 @@ impl<'a> Table<'a> {
         let index = *self.bases.entry(window.base).or_insert(self.values.len());
         if index == self.values.len() {
             let base = &self.tables.values[window.base];
-            let used = match base.location {
-                Location::Arena(_, offset) => Use::Temporary(offset),
-                _ => used,
-            };
-            let (id, bytes) = (window.base, base.ty.bytes());
-            let value = Value { id, bytes, used, reads: self.reads[id] };
+            let used =
+                if matches!(base.location, Location::Arena(..)) { Use::Temporary } else { used };
+            let value = Value { id: window.base, bytes: base.ty.bytes(), used };
             fallible::push(&mut self.values, value)?;
         }
         if self.values[index].used == Use::Read && used != Use::Read {

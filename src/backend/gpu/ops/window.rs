@@ -8,7 +8,9 @@ use super::linalg::Epilogue;
 use crate::backend::gpu::tensor::Pointer;
 use crate::backend::gpu::tensor::Tensor;
 use crate::graph::Operands;
-use crate::plan::{Indices, Operation, ValueId};
+#[cfg(feature = "cuda")]
+use crate::plan::Location;
+use crate::plan::{Indices, Operation, Tables, ValueId};
 
 /// A step, with the tensors that its kernels take.
 pub struct Call {
@@ -33,6 +35,7 @@ impl Call {
 pub struct Window<'a> {
     pub calls: &'a [Call],
     pub(super) values: &'a [Value],
+    pub(super) tables: &'a Tables,
 }
 
 #[cfg(feature = "cuda")]
@@ -40,8 +43,9 @@ impl Window<'_> {
     /// Whether the plan puts the two in some of the same bytes, as it does with temporaries that it
     /// takes never to be alive together.
     pub fn overlap(&self, a: Pointer, b: Pointer) -> bool {
-        let starts = match [a, b].map(|at| self.value(at).map(|value| value.used)) {
-            [Some(Use::Temporary(a)), Some(Use::Temporary(b))] => [a, b],
+        let location = |at| self.value(at).map(|value| self.tables.values[value.id].location);
+        let starts = match [a, b].map(location) {
+            [Some(Location::Arena(_, a)), Some(Location::Arena(_, b))] => [a, b],
             [Some(_), Some(_)] if a.base == b.base => [0, 0],
             _ => return false,
         };
@@ -50,12 +54,14 @@ impl Window<'_> {
 
     /// Whether the plan computes it. Any other memory may also be bound under a second name.
     pub fn is_computed(&self, at: Pointer) -> bool {
-        self.value(at).is_some_and(|value| matches!(value.used, Use::Temporary(_) | Use::Made))
+        self.value(at).is_some_and(|value| matches!(value.used, Use::Temporary | Use::Made))
     }
 
     /// Whether `operand` is the result of `call`, and nothing else needs that to be stored.
     pub fn only_feeds(&self, call: &Call, operand: &Tensor) -> bool {
-        let is_private = |own: &Value| matches!(own.used, Use::Temporary(_)) && own.reads == 1;
+        let is_private = |own: &Value| {
+            own.used == Use::Temporary && self.tables.reads().is_ok_and(|reads| reads[own.id] == 1)
+        };
         call.to.is_all_of(operand) && self.value(operand.at).is_some_and(is_private)
     }
 
