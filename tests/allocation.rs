@@ -96,6 +96,8 @@ fn a_replay_allocates_nothing_from_the_first_compute_on() {
                 Ok(())
             });
             assert_eq!([replays, in_training_steps(s, 1)?, in_training_steps(s, 2)?], [0; 3]);
+            decoder::layer(s, rows, 0.5).and_then(|(root, _)| s.realize(root))?;
+            assert_eq!(allocations_in(|| s.compute()), 0);
             Ok(())
         });
     }

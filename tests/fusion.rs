@@ -1,4 +1,5 @@
-//! Chains of elementwise ops that change type, or that can fail, are one step too.
+//! Chains of elementwise ops that change type, or that can fail, are one step too. So is a
+//! quantized product with what surrounds it in a decoder.
 
 mod common;
 
@@ -53,6 +54,43 @@ fn an_error_names_the_first_op_that_fails_anywhere() -> Result<()> {
         let [_, root] = chain(s, x)?;
         s.realize(root)?;
         assert_refused(s.compute(), ErrorKind::DType, &phrases);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_decoders_norms_gate_and_ropes_join_its_products() -> Result<()> {
+    let s = &mut Session::new()?;
+    let (root, _) = decoder::layer(s, 1, 0.5)?;
+    s.realize(root)?;
+    s.compute()?;
+    assert_eq!(
+        Vec::from_iter(s.summary(None)?.steps.into_iter().map(|step| step.ops)),
+        [
+            "rms_norm+matmul+rope+rope+cast",
+            "set_rows",
+            "cast",
+            "set_rows",
+            "attention",
+            "matmul+add",
+            "rms_norm+matmul+silu+matmul+mul",
+            "matmul+add",
+        ]
+    );
+    // Each value is 32, so attention adds 512. The gate and what it multiplies are both 16.
+    let expected = 1.0 + 512.0 + 16.0 * 16.0 * 16.0;
+    assert!(read(s, root).iter().all(|y| (y / expected - 1.0).abs() < 2e-3));
+    Ok(())
+}
+
+#[test]
+fn keys_that_overflow_in_a_products_step_leave_the_cache_as_it_was() -> Result<()> {
+    for tokens in [1, 70] {
+        let s = &mut Session::new()?;
+        let (root, keys) = decoder::layer(s, tokens, 2000.0)?;
+        s.realize(root)?;
+        assert_refused(s.compute(), ErrorKind::DType, &["rope", "float16 cannot hold"]);
+        assert!(keys.bytes()?.iter().all(|&byte| byte == 0));
     }
     Ok(())
 }

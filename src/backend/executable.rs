@@ -188,7 +188,7 @@ impl Needs {
                 let (view, all) = (tables.layout(read), tables.values[value].ty.bytes());
                 view.span() == all && view.ty.bytes() == all
             };
-            let wanted = match whole && position < step.operands.len().min(2) {
+            let wanted = match whole && position < step.packable() {
                 true => program.preference(index, position),
                 false => Preference::Plain,
             };

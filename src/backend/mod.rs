@@ -131,8 +131,9 @@ pub trait Program: Send + Sync {
         0
     }
 
-    /// How it would like an operand of one of its steps. One of the first two is packed if it is a
-    /// whole input or weight, which all the plan's steps can read so and no other plan has packed.
+    /// How it would like one of a step's [reads](Step::reads). One of the first two, or a
+    /// projection's matrix, is packed if it is a whole input or weight, which all the plan's steps
+    /// can read so and no other plan has packed.
     fn preference(&self, _step: usize, _operand: usize) -> Preference {
         Preference::Plain
     }

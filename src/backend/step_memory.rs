@@ -14,7 +14,7 @@ use arrayvec::ArrayVec;
 use super::bindings::{Bindings, SCRATCH, Slot, UNPACKED};
 use super::memory::{BufferType, Packing, Preference};
 use crate::error::{Result, ensure, error};
-use crate::plan::{Extent, Indices, MAX_INPUTS, MAX_STAGES, Stage, Step, ValueId};
+use crate::plan::{Extent, Indices, MAX_INPUTS, MAX_PACKED, MAX_STAGES, Stage, Step, ValueId};
 use crate::process::interrupt;
 
 const MAX_RESULTS: usize = 1 + MAX_STAGES;
@@ -41,8 +41,8 @@ pub struct StepMemory<'a> {
     /// In the order of [`Step::reads`]. The targets of an op that works in place are empty here,
     /// and so is the first operand of a step that accumulates.
     pub reads: &'a [&'a [u8]],
-    /// For each of the first two operands, the form that its bytes are in, unless they are plain.
-    pub packings: [Option<&'a dyn Packing>; 2],
+    /// For each of the first few of those, the form that its bytes are in, unless they are plain.
+    pub packings: [Option<&'a dyn Packing>; MAX_PACKED],
     /// In the order of [`Step::writes`]; `None` for a value that is not stored.
     pub results: &'a mut [Option<&'a mut [u8]>],
     /// At least what the program asked for, on a cache line, with unspecified contents.
@@ -91,11 +91,10 @@ impl Bindings<'_> {
         }
 
         self.spans.reads.clear();
-        let (mut packings, mut to_unpack) = ([None; 2], ArrayVec::<_, MAX_READS>::new());
+        let (mut packings, mut to_unpack) = ([None; MAX_PACKED], ArrayVec::<_, MAX_READS>::new());
         for (position, extent) in tables.extents[middle..end].iter().enumerate() {
             let accepts = |packing: &dyn Packing| {
-                position < step.operands.len().min(2)
-                    && preference(position).borrow().accepts(packing)
+                position < step.packable() && preference(position).borrow().accepts(packing)
             };
             let Some((span, packing)) = self.readable(extent, accepts)? else {
                 to_unpack.push(position);

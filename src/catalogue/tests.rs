@@ -41,11 +41,23 @@ families! {
     linalg: linalg_ops_match_the_reference,
     loss: losses_match_the_reference,
     norm: norm_ops_match_the_reference,
+    projection: projections_match_the_reference,
     quant: quantized_ops_match_the_reference,
     reduce: reduce_ops_match_the_reference,
     routed: routed_products_match_the_reference,
     shape: shape_ops_match_the_reference,
     update: updates_match_the_reference,
+}
+
+#[test]
+fn joining_ops_to_a_projection_changes_no_bit_and_no_error() {
+    for case in Cases::of(cases::projection::cases).iter() {
+        for cpu in Cpu::variants() {
+            let [joined, apart] = [Trial::new(case), Trial::new(case).unfused()]
+                .map(|trial| trial.run(Arc::new(cpu), None).unwrap());
+            assert!(joined == apart, "{case} on {}", cpu.description());
+        }
+    }
 }
 
 #[test]

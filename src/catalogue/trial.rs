@@ -12,6 +12,7 @@ use crate::{Buffer, DType, ErrorKind, PlanId, Result, Session, Tensor, catch_pan
 pub struct Trial<'a> {
     case: &'a Case,
     data: Vec<Vec<u8>>,
+    options: Options,
 }
 
 /// The type and the bytes of each root.
@@ -39,7 +40,11 @@ struct Realized {
 impl<'a> Trial<'a> {
     pub fn new(case: &'a Case) -> Self {
         let data = case.operands.iter().zip(0..).map(|(operand, seed)| operand.bytes(seed));
-        Self { case, data: data.collect() }
+        Self { case, data: data.collect(), options: Options::default() }
+    }
+
+    pub fn unfused(self) -> Self {
+        Self { options: Options { fuse: false, ..self.options }, ..self }
     }
 
     /// The ops that the case asks of `backend`.
@@ -97,7 +102,7 @@ impl<'a> Trial<'a> {
 
     fn realize(&self, backend: Arc<dyn Backend>) -> Result<Realized> {
         let guarded = Arc::new(Guarded::new(backend));
-        let mut session = Session::on(guarded.clone(), c"guarded", Options::default());
+        let mut session = Session::on(guarded.clone(), c"guarded", self.options);
         let s = &mut session;
 
         // Leaves are aligned for their types and no further, as a caller may place them.

@@ -44,11 +44,15 @@ impl Tables {
     }
 
     fn have_same_kernel(&self, a: &Step, b: &Step) -> bool {
-        let same_input =
-            |(a, b): (&Input, &Input)| a.made == b.made && self.have_same_layout(a.value, b.value);
+        // A kernel is given no address for what it makes, so it has to know where a view of that starts.
+        let source = |input: &Input| input.made.map(|made| (made, self.offset(input.value)));
+        let same_input = |(a, b): (&Input, &Input)| {
+            source(a) == source(b) && self.have_same_layout(a.value, b.value)
+        };
         let same_stage = |(a, b): (&Stage, &Stage)| {
             a.op == b.op
                 && self.have_same_layout(a.result, b.result)
+                && a.inputs.len() == b.inputs.len()
                 && a.inputs.iter().zip(&b.inputs).all(same_input)
         };
         a.op == b.op

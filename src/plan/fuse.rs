@@ -10,7 +10,7 @@ use crate::graph::{Binary, Op};
 use crate::tensor::{DType, Shape};
 
 /// What a back end's kernels can do in one step.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Fusion {
     /// One op.
@@ -20,7 +20,12 @@ pub enum Fusion {
     Epilogues,
     /// Those, chains of elementwise ops, and steps that [accumulate](Step::accumulates). A scalar
     /// operand may be a constant, which is in no memory: `step_memory` and `get` read it.
-    All,
+    Chains,
+    /// Those, and a layer's steps around a product by the transpose of a quantized matrix. In order,
+    /// such a step may have: the norm of its rows; the product and its epilogue; a second of the same
+    /// rows, whose epilogue ends by multiplying the two; and norms, ropes and 16-bit casts of views
+    /// `[.., heads, size]` of the result, or of the stage before.
+    Projections,
 }
 
 impl Fusion {
@@ -28,7 +33,7 @@ impl Fusion {
     pub(super) fn of(self, step: &Step) -> Self {
         match step.runner {
             Runner::Backend => self,
-            Runner::Cpu => Self::All,
+            Runner::Cpu => Self::Projections,
             Runner::Transfer => Self::None,
         }
     }
@@ -127,7 +132,7 @@ impl Fuser<'_> {
 
     fn is_open_chain(&self, step: &Step) -> bool {
         let has_room = step.stages.len() < MAX_STAGES;
-        self.fusion.of(step) == Fusion::All && has_room && self.is_elementwise(step)
+        self.fusion.of(step) >= Fusion::Chains && has_room && self.is_elementwise(step)
     }
 
     /// Whether `next` can be done on each block of values right after `step` is.

@@ -1,8 +1,8 @@
 //! From a graph and its roots to an immutable [`Plan`]. Everything here is a pure function.
 //!
 //! [`GraphKey::trace`] orders the nodes, `lower` turns them into steps that kernels can take,
-//! `simplify` leaves out the needless ones, `split` hands some to the CPU, `fuse` joins them, and
-//! `arena` gives each temporary an offset.
+//! `simplify` leaves out the needless ones, `split` hands some to the CPU, `fuse` and `projection` join
+//! them, and `arena` gives each temporary an offset.
 
 mod arena;
 mod dedup_kernels;
@@ -11,6 +11,7 @@ mod fuse;
 mod graph_key;
 mod lower;
 mod operation;
+mod projection;
 mod simplify;
 mod split;
 mod step;
@@ -23,6 +24,7 @@ pub use extent::Extent;
 pub use fuse::Fusion;
 pub use graph_key::{GraphKey, Order};
 pub use operation::{Indices, Operation};
+pub use projection::{MAX_HEAD_OPS, MAX_PACKED};
 pub use step::{EpilogueOp, Input, MAX_EPILOGUE, MAX_INPUTS, MAX_STAGES, Runner, Stage, Step};
 
 use crate::error::Result;
@@ -124,6 +126,9 @@ impl Plan {
         if options.fuse {
             fuse::join(&mut tables, target.fusion)?;
         }
+        if simplifies {
+            projection::join(&mut tables, target.fusion)?;
+        }
         tables.commit_updates();
         arena::allocate_temporaries(&mut tables, target.fusion, options)?;
         tables.list_extents()?;
@@ -193,15 +198,17 @@ impl Tables {
         }
     }
 
-    /// By value, how many times the steps read its storage. It is counted when first asked for.
+    /// By value, how many times the steps read its storage.
+    fn count_reads(&self) -> Result<Vec<u32>> {
+        let mut reads = fallible::zeroed::<u32>(self.values.len())?;
+        self.steps.iter().flat_map(Step::reads).for_each(|value| reads[self.base(value)] += 1);
+        Ok(reads)
+    }
+
+    /// The same for a finished plan, counted when first asked for.
     #[cfg(feature = "cuda")]
     pub fn reads(&self) -> Result<&[u32]> {
-        let count = || {
-            let mut reads = fallible::zeroed::<u32>(self.values.len())?;
-            self.steps.iter().flat_map(Step::reads).for_each(|value| reads[self.base(value)] += 1);
-            Ok(Box::new(reads))
-        };
-        self.reads.get_or_try_init(count).map(Vec::as_slice)
+        self.reads.get_or_try_init(|| self.count_reads().map(Box::new)).map(Vec::as_slice)
     }
 
     pub fn operation_of(&self, stage: &Stage) -> Operation {

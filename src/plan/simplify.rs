@@ -104,7 +104,7 @@ pub(super) fn inline_constants(tables: &mut Tables, fusion: Fusion) -> Result<()
     let mut needs_memory = fallible::zeroed::<bool>(tables.values.len())?;
     for step in &tables.steps {
         let operands =
-            if fusion.of(step) == Fusion::All { step.targets() } else { step.operands() };
+            if fusion.of(step) >= Fusion::Chains { step.targets() } else { step.operands() };
         operands.iter().for_each(|&operand| needs_memory[tables.base(operand)] = true);
     }
     let Tables { steps, values, .. } = tables;

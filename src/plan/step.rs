@@ -4,7 +4,7 @@ use std::iter;
 
 use arrayvec::ArrayVec;
 
-use super::ValueId;
+use super::{MAX_PACKED, ValueId};
 use crate::graph::{Binary, Op, Operands, Unary};
 
 /// The most ops that can follow a matmul inside its step, and that can follow any other op.
@@ -22,6 +22,9 @@ pub struct Step {
     pub(crate) result: ValueId,
     /// The ops that are fused with it, in order.
     pub(crate) stages: Vec<Stage>,
+    /// It has more than an epilogue around its matmul, and so many of its last stages work on heads.
+    pub(crate) is_projection: bool,
+    pub(crate) head_ops: u8,
     pub(crate) runner: Runner,
     /// An optimizer's update has begun, so no interrupt may stop the plan before this step.
     pub(crate) committed: bool,
@@ -40,7 +43,8 @@ pub enum Runner {
     Transfer,
 }
 
-/// An elementwise op inside a step. Its result has the shape of the step's.
+/// An op inside a step. It is elementwise, and its result has the shape of the step's, except under
+/// [`Fusion::Projections`](super::Fusion::Projections).
 #[derive(Debug, Clone)]
 pub struct Stage {
     pub(crate) op: Op,
@@ -51,7 +55,7 @@ pub struct Stage {
 #[derive(Debug, Clone, Copy)]
 pub struct Input {
     pub value: ValueId,
-    /// Its position among the step's [results](Step::results), if it is one of them.
+    /// Its position among the step's [results](Step::results), if it lies in one of them.
     pub made: Option<usize>,
 }
 
@@ -71,8 +75,18 @@ pub enum EpilogueOp {
 
 impl Step {
     pub(super) fn new(op: Op, operands: Operands<ValueId>, result: ValueId) -> Self {
-        let (stages, runner, extents) = (Vec::new(), Runner::Backend, [0; 3]);
-        Self { op, operands, result, stages, runner, committed: false, accumulates: false, extents }
+        Self {
+            op,
+            operands,
+            result,
+            stages: Vec::new(),
+            is_projection: false,
+            head_ops: 0,
+            runner: Runner::Backend,
+            committed: false,
+            accumulates: false,
+            extents: [0; 3],
+        }
     }
 
     /// The operands, in the order that the [`Op`] gives.
@@ -85,7 +99,7 @@ impl Step {
         self.result
     }
 
-    /// The elementwise ops that are fused with it, in order.
+    /// The ops that are fused with it, in order.
     pub fn stages(&self) -> &[Stage] {
         &self.stages
     }
@@ -126,7 +140,18 @@ impl Step {
         self.stages.last().map_or(self.result, |stage| stage.result)
     }
 
-    /// All the ops of an elementwise step, the first too.
+    /// The last result before any stages that work on its heads, and those stages.
+    pub(crate) fn split_heads(&self) -> (ValueId, &[Stage]) {
+        let (before, heads) = self.stages.split_at(self.stages.len() - usize::from(self.head_ops));
+        (before.last().map_or(self.result, |stage| stage.result), heads)
+    }
+
+    /// How many of its first [reads](Self::reads) a kernel may take packed.
+    pub(crate) fn packable(&self) -> usize {
+        if self.is_projection { MAX_PACKED } else { self.operands.len().min(2) }
+    }
+
+    /// All the ops of a step that can be fused, the first too.
     pub(crate) fn ops(&self) -> impl Iterator<Item = Stage> {
         let inputs = self.operands.iter().map(|&value| Input { value, made: None }).collect();
         iter::once(Stage { op: self.op, inputs, result: self.result })

@@ -1,6 +1,7 @@
 //! Helpers that the integration tests share. Each test file uses some of them.
 #![allow(dead_code)]
 
+pub mod decoder;
 pub mod device;
 pub mod llama;
 

@@ -33,7 +33,7 @@ impl Kernel for CausalMask {
     }
 }
 
-pub fn rope(cpu: Cpu, settings: Rope, operation: &Operation) -> Box<dyn Kernel> {
+pub fn rope(cpu: Cpu, settings: Rope, operation: &Operation) -> Box<Rotary> {
     let ([x, positions], out) = ([0, 1].map(|i| &operation.operands()[i]), operation.result());
     let axis = |back| {
         let strides = [stride(x, back), stride(positions, back - 1), stride(out, back)];

@@ -1,6 +1,5 @@
 //! Matrix products.
 
-use std::iter;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
@@ -9,24 +8,20 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::kernels::gemm::{
     Action, BatchAxis, Gemm, Matrix, Operands, Other, Packed, Product, Weights,
 };
+use super::kernels::quant::Expanding;
 use super::kernels::quant::convert::Source;
-use super::kernels::quant::{Expanding, Linear};
 use super::kernels::{Cpu, Disjoint};
 use super::program::Kernel;
 use super::quant;
 use crate::backend::memory::Pages;
 use crate::backend::{Packing, Preference, StepMemory};
 use crate::error::Result;
+use crate::graph::Op;
 use crate::plan::{EpilogueOp, MAX_EPILOGUE, Operation, Stage};
 use crate::tensor::{DType, Layout};
 
-/// Up to this many rows, a product takes less time for its arithmetic than for reading its weights.
-const FEW_ROWS: usize = 8;
-
 enum Method {
     Floats(Gemm),
-    /// Quantized weights whose blocks run along k.
-    Integers(Linear),
     /// Quantized weights whose blocks run along n.
     Expanding(Expanding, DType),
 }
@@ -35,11 +30,16 @@ struct MatMul {
     method: Method,
     /// How the weights are best kept.
     layout: Preference,
+    epilogue: Epilogue,
+    /// Whether it waits for its weights to come from memory.
+    waits: bool,
+}
+
+/// The elementwise stages after a product.
+pub struct Epilogue {
     stages: Box<[EpilogueOp]>,
     /// Whether the operands change places, as they do in a GEMV.
     swaps: bool,
-    /// Whether it waits for its weights to come from memory.
-    waits: bool,
     /// The columns of each product, and the values of all of them.
     n: usize,
     len: usize,
@@ -53,11 +53,34 @@ pub fn matmul(
     operation: &Operation,
     stages: &[Stage],
 ) -> Box<dyn Kernel> {
-    let (a, b, result) = (&operation.operands[0], &operation.operands[1], operation.result.shape());
-    let is_matrix = |layout: &Layout| layout.shape().len() > 1;
-    let transposed = transposed || !is_matrix(b);
-    let weights = if transposed { matrix(b).transposed() } else { matrix(b) };
+    let [a, b] = [0, 1].map(|at| &operation.operands[at]);
+    let (product, weights) = product(transposed, operation);
+    let gemv = product.transposed_gemv().filter(|_| !b.dtype().is_quantized());
+    let (swaps, product) = (gemv.is_some(), gemv.unwrap_or(product));
+    let epilogue = Epilogue::new(stages, product.sizes()[2], operation, swaps);
+    let waits = streams && has_few_rows(&product);
+    let (layout, method) = if b.dtype().is_quantized() {
+        (Preference::Any, Method::Expanding(Expanding::new(cpu, product, weights), b.dtype()))
+    } else {
+        let in_pairs = Gemm::in_pairs(cpu, &product).filter(|_| !swaps);
+        let gemm = in_pairs.unwrap_or_else(|| Gemm::new(cpu, product));
+        let gemm = if streams { gemm.streaming() } else { gemm };
+        (packed(gemm.packed_layout(), if swaps { a } else { b }), Method::Floats(gemm))
+    };
+    Box::new(MatMul { method, layout, epilogue, waits })
+}
 
+/// Whether it is a product by quantized weights whose blocks run along k.
+pub fn multiplies_integers(operation: &Operation) -> bool {
+    let Op::MatMul { transposed } = operation.op else { return false };
+    let weights = &operation.operands[1];
+    weights.dtype().is_quantized() && (transposed || !is_matrix(weights))
+}
+
+/// The sizes of a matmul, and its weights as `[k, n]`.
+pub fn product(transposed: bool, operation: &Operation) -> (Product, Matrix) {
+    let (a, b, result) = (&operation.operands[0], &operation.operands[1], operation.result.shape());
+    let weights = if transposed || !is_matrix(b) { matrix(b).transposed() } else { matrix(b) };
     let own_axes = usize::from(is_matrix(a)) + usize::from(is_matrix(b));
     let batch = result.iter().rev().skip(own_axes).enumerate().map(|(back, &len)| {
         let stride = |layout: &Layout| match layout.axes().nth_back(2 + back) {
@@ -66,36 +89,17 @@ pub fn matmul(
         };
         BatchAxis { len, strides: [a, b].map(stride) }
     });
-    let product = Product::new(matrix(a), Weights::Matrix(weights), batch);
-    let gemv = product.transposed_gemv().filter(|_| !b.dtype().is_quantized());
-    let (swaps, product) = (gemv.is_some(), gemv.unwrap_or(product));
-    let [m, _, n] = product.sizes();
-    let waits = streams && m <= FEW_ROWS && product.batches() == 1;
-    let (layout, method) = match (b.dtype().is_quantized(), transposed) {
-        (false, _) => {
-            let in_pairs = Gemm::in_pairs(cpu, &product).filter(|_| !swaps);
-            let gemm = in_pairs.unwrap_or_else(|| Gemm::new(cpu, product));
-            let gemm = if streams { gemm.streaming() } else { gemm };
-            (packed(gemm.packed_layout(), if swaps { a } else { b }), Method::Floats(gemm))
-        }
-        (true, false) => {
-            (Preference::Any, Method::Expanding(Expanding::new(cpu, product, weights), b.dtype()))
-        }
-        (true, true) => {
-            let linear = Linear::new(cpu, product, weights);
-            let layout = linear.packed_layout(b.shape().as_matrix().0).filter(|_| b.is_dense());
-            (packed(layout, b), Method::Integers(linear))
-        }
-    };
-    Box::new(MatMul {
-        method,
-        layout,
-        stages: stages.iter().map(Stage::in_epilogue).collect(),
-        swaps,
-        waits,
-        n,
-        len: result.elements(),
-    })
+    (Product::new(matrix(a), Weights::Matrix(weights), batch), weights)
+}
+
+/// Whether it takes less time for its arithmetic than for reading its weights.
+pub fn has_few_rows(product: &Product) -> bool {
+    const FEW_ROWS: usize = 8;
+    product.sizes()[0] <= FEW_ROWS && product.batches() == 1
+}
+
+fn is_matrix(layout: &Layout) -> bool {
+    layout.shape().len() > 1
 }
 
 /// The last two axes. A vector is one row.
@@ -107,16 +111,46 @@ fn matrix(layout: &Layout) -> Matrix {
 
 impl MatMul {
     fn weights_operand(&self) -> usize {
-        usize::from(!self.swaps)
+        usize::from(!self.epilogue.swaps)
     }
 
     fn scratch(&self, packed: bool) -> usize {
         let len = match &self.method {
             Method::Floats(gemm) => gemm.scratch_len(packed),
-            Method::Integers(linear) => linear.scratch_len(packed),
             Method::Expanding(expanding, _) => expanding.scratch_len(),
         };
         len * size_of::<f32>()
+    }
+}
+
+impl Epilogue {
+    pub fn new(stages: &[Stage], n: usize, operation: &Operation, swaps: bool) -> Self {
+        let stages = stages.iter().map(Stage::in_epilogue).collect();
+        Self { stages, swaps, n, len: operation.result.shape().elements() }
+    }
+
+    /// `others` starts with the stages' other operands. `results` has the product's and those of the
+    /// stages, and any beyond them are only stored.
+    pub fn actions<'a>(
+        &self,
+        others: &[&'a [u8]],
+        results: &mut [Option<&'a mut [u8]>],
+    ) -> ArrayVec<Action<'a>, { 2 * MAX_EPILOGUE + 1 }> {
+        let mut others = others.iter().map(|&bytes| self.other(cast_slice(bytes)));
+        let mut stages = self.stages.iter().map(|&stage| match stage {
+            EpilogueOp::Unary(op) => Action::Unary(op),
+            EpilogueOp::Binary { op, swapped, .. } => {
+                let other = others.next().expect("the step reads every operand");
+                Action::Binary { op, other, swapped }
+            }
+        });
+        let mut actions = ArrayVec::new();
+        for result in results {
+            let out = result.take().map(|out| Disjoint::new(cast_slice_mut(out)));
+            actions.extend(out.map(Action::Store));
+            actions.extend(stages.next());
+        }
+        actions
     }
 
     fn other<'a>(&self, values: &'a [f32]) -> Other<'a> {
@@ -134,21 +168,7 @@ impl Kernel for MatMul {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let fetch = &quant::fetcher(&memory, 1);
         let StepMemory { reads, packings, results, scratch, .. } = &mut memory;
-        let mut others = reads[2..].iter().map(|bytes| self.other(cast_slice(bytes)));
-        let actions = self.stages.iter().map(|&stage| match stage {
-            EpilogueOp::Unary(op) => Some(Action::Unary(op)),
-            EpilogueOp::Binary { op, swapped, .. } => {
-                let other = others.next().expect("the step reads every operand");
-                Some(Action::Binary { op, other, swapped })
-            }
-        });
-        let mut epilogue = ArrayVec::<Action, { 2 * MAX_EPILOGUE + 1 }>::new();
-        for (action, result) in iter::once(None).chain(actions).zip(results.iter_mut()) {
-            epilogue.extend(action);
-            epilogue
-                .extend(result.take().map(|out| Action::Store(Disjoint::new(cast_slice_mut(out)))));
-        }
-        let (at, epilogue) = (self.weights_operand(), &epilogue);
+        let (at, epilogue) = (self.weights_operand(), &self.epilogue.actions(&reads[2..], results));
         let packed = match (&self.layout, packings[at]) {
             (Preference::Packed(own), Some(found)) if own.same_as(found) => Packed::Yes,
             (Preference::Packed(_), Some(_)) => Packed::Transposed,
@@ -164,7 +184,6 @@ impl Kernel for MatMul {
                 gemm.run(Operands { weights: aligned.bytes(), ..operands }, scratch);
             }
             Method::Floats(ref gemm) => gemm.run(operands, scratch),
-            Method::Integers(ref linear) => linear.run(operands, scratch),
             Method::Expanding(ref expanding, dtype) => {
                 expanding.run(reads[0], Source { dtype, fetch }, epilogue, scratch);
             }
@@ -175,7 +194,6 @@ impl Kernel for MatMul {
     fn width(&self) -> usize {
         match &self.method {
             Method::Floats(gemm) => gemm.width,
-            Method::Integers(linear) => linear.width,
             Method::Expanding(expanding, _) => expanding.width,
         }
     }
@@ -198,7 +216,7 @@ impl Kernel for MatMul {
 }
 
 /// A very narrow matrix is not worth its padding.
-fn packed(layout: Option<impl Packing>, weights: &Layout) -> Preference {
+pub fn packed(layout: Option<impl Packing>, weights: &Layout) -> Preference {
     const FEW_BYTES: usize = 64 << 10;
     let layout = layout.filter(|layout| layout.size() <= 2 * weights.span() + FEW_BYTES);
     layout.map_or(Preference::Plain, |layout| Preference::Packed(Arc::new(layout)))

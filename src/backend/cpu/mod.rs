@@ -11,6 +11,7 @@ mod loss;
 mod norm;
 mod pool;
 mod program;
+mod projection;
 mod quant;
 mod reduce;
 mod routed;
@@ -101,7 +102,7 @@ impl Backend for Cpu {
     }
 
     fn fusion(&self) -> Fusion {
-        Fusion::All
+        Fusion::Projections
     }
 
     fn compile(&self, plan: Plan) -> Result<Box<dyn Program>> {

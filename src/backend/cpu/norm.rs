@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::kernels::Cpu;
-use super::kernels::norm::{Affine, Normalise};
+use super::kernels::norm::Normalise;
 use super::kernels::softmax::Softmax;
 use super::kernels::walk::{Axis, Walk};
 use super::program::Kernel;
@@ -32,7 +32,7 @@ impl Kernel for Softmax {
 }
 
 pub fn norm(cpu: Cpu, settings: Norm, operation: &Operation) -> Box<dyn Kernel> {
-    Box::new(NormStep { kernel: normalise(cpu, settings, operation), weight: settings.weight })
+    Box::new(normalise::<1>(cpu, settings, operation))
 }
 
 pub fn backward(cpu: Cpu, settings: Norm, operation: &Operation) -> Box<dyn Kernel> {
@@ -40,10 +40,17 @@ pub fn backward(cpu: Cpu, settings: Norm, operation: &Operation) -> Box<dyn Kern
 }
 
 /// Over the rows of the first `N` operands.
-fn normalise<const N: usize>(cpu: Cpu, settings: Norm, operation: &Operation) -> Normalise<N> {
-    let (shape, Norm { centred, eps, .. }) = (operation.result().shape(), settings);
+pub fn normalise<const N: usize>(cpu: Cpu, settings: Norm, operation: &Operation) -> Normalise<N> {
+    let (shape, Norm { centred, weight, eps, .. }) = (operation.result().shape(), settings);
     let rows = rows_of(shape, std::array::from_fn(|i| operation.operands()[i].strides()));
-    Normalise { cpu, rows, len: shape.length_from_end(0), centred, eps: eps.get() }
+    Normalise {
+        cpu,
+        rows,
+        len: shape.length_from_end(0),
+        centred,
+        has_weight: weight,
+        eps: eps.get(),
+    }
 }
 
 impl Kernel for Normalise<2> {
@@ -62,22 +69,15 @@ impl Kernel for Normalise<2> {
     }
 }
 
-struct NormStep {
-    kernel: Normalise<1>,
-    weight: bool,
-}
-
-impl Kernel for NormStep {
+impl Kernel for Normalise<1> {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
-        let out = cast_slice_mut(memory.take_result());
-        let mut factors = memory.reads[1..].iter().copied().map(cast_slice);
-        let weight = self.weight.then(|| factors.next()).flatten();
-        self.kernel.run(cast_slice(memory.reads[0]), Affine { weight, bias: factors.next() }, out);
+        let (out, reads) = (cast_slice_mut(memory.take_result()), memory.reads);
+        self.run(cast_slice(reads[0]), self.affine(&reads[1..]), out);
         Ok(())
     }
 
     fn width(&self) -> usize {
-        self.kernel.width()
+        self.width()
     }
 }
 

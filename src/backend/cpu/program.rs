@@ -3,8 +3,8 @@
 use super::kernels::Cpu;
 use super::pool::{Pool, Stream, Throttle, Timing};
 use super::{
-    attention, chain, conv, elementwise, indexing, linalg, loss, norm, reduce, routed, shape,
-    update,
+    attention, chain, conv, elementwise, indexing, linalg, loss, norm, projection, reduce, routed,
+    shape, update,
 };
 use crate::backend::{Bindings, Program};
 use crate::backend::{Preference, StepMemory};
@@ -81,6 +81,9 @@ fn pick(cpu: Cpu, streams: bool, plan: &Plan, step: &Step) -> Box<dyn Kernel> {
     let operation = &plan.operation(step);
     match step.op {
         Op::Constant(number) => elementwise::constant(number),
+        _ if step.is_projection || linalg::multiplies_integers(operation) => {
+            projection::projection(cpu, streams, plan.tables(), step)
+        }
         Op::MatMul { transposed } => {
             linalg::matmul(cpu, streams, transposed, operation, &step.stages)
         }

@@ -8,6 +8,7 @@ pub mod indexing;
 pub mod linalg;
 pub mod loss;
 pub mod norm;
+pub mod projection;
 pub mod quant;
 pub mod reduce;
 pub mod routed;
@@ -41,6 +42,7 @@ pub fn all(c: &mut Cases) {
     linalg::cases(c);
     loss::cases(c);
     norm::cases(c);
+    projection::cases(c);
     quant::cases(c);
     reduce::cases(c);
     routed::cases(c);

@@ -11,6 +11,7 @@ pub mod elementwise;
 mod fold;
 mod gelu;
 pub mod gemm;
+pub mod heads;
 pub mod indexing;
 pub mod loss;
 mod math;
@@ -40,6 +41,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 
+use bytemuck::Pod;
 pub use cache::fitted;
 pub use simd::{Isa, prefetch};
 
@@ -148,6 +150,15 @@ impl<'a, T> Disjoint<'a, T> {
         assert!(range.start <= range.end && range.end <= self.len);
         // SAFETY: in bounds by the assertion, and unchanging by the caller's promise.
         unsafe { std::slice::from_raw_parts(self.start.add(range.start), range.len()) }
+    }
+}
+
+impl<'a> Disjoint<'a> {
+    /// So many values of another type, from `start`.
+    fn view<U: Pod>(&self, start: usize, len: usize) -> Disjoint<'a, U> {
+        const { assert!(align_of::<U>() <= align_of::<f32>()) };
+        assert!(start <= self.len && len * size_of::<U>() <= (self.len - start) * size_of::<f32>());
+        Disjoint { start: self.start.wrapping_add(start).cast(), len, borrow: PhantomData }
     }
 }
 

@@ -16,6 +16,7 @@ pub struct Normalise<const N: usize> {
     pub len: usize,
     /// Whether the mean is subtracted.
     pub centred: bool,
+    pub has_weight: bool,
     pub eps: f32,
 }
 
@@ -80,6 +81,21 @@ impl<const N: usize> Normalise<N> {
 }
 
 impl Normalise<1> {
+    /// From the operands after the first.
+    pub fn affine<'a>(&self, operands: &[&'a [u8]]) -> Affine<'a> {
+        let mut factors = operands.iter().copied().map(bytemuck::cast_slice);
+        Affine { weight: self.has_weight.then(|| factors.next()).flatten(), bias: factors.next() }
+    }
+
+    /// Some rows that have no gaps, on this thread.
+    pub fn run_dense(&self, x: &[f32], affine: Affine, out: &mut [f32]) {
+        with_simd!(self.cpu.isa, simd => simd.enter(#[inline(always)] || {
+            for (x, out) in x.chunks_exact(self.len).zip(out.chunks_exact_mut(self.len)) {
+                self.row(simd, x, affine, out);
+            }
+        }));
+    }
+
     pub fn run(&self, x: &[f32], affine: Affine, out: &mut [f32]) {
         self.cpu.for_each_band(self.width(), out, self.len, |rows, out| {
             with_simd!(self.cpu.isa, simd => simd.enter(#[inline(always)] || {
@@ -214,8 +230,8 @@ mod tests {
         for cpu in Cpu::variants() {
             for (low, high) in [(0.0, 1.0), (1e7, 1e7 + 1.0), (-3e38, 3e38), (1e-30, 2e-30)] {
                 let (x, mut out) = ([low, low, high].repeat(3000), vec![f32::NAN; 9000]);
-                let norm =
-                    Normalise { cpu, rows: Walk::new(&[]), len: x.len(), centred: true, eps: 0.0 };
+                let (rows, len) = (Walk::new(&[]), x.len());
+                let norm = Normalise { cpu, rows, len, centred: true, has_weight: false, eps: 0.0 };
                 norm.run(&x, Affine { weight: None, bias: None }, &mut out);
                 for (y, expected) in out.iter().zip(&expected) {
                     assert!((y - expected).abs() < 1e-5, "{}: {y} for {low}", cpu.isa.name());

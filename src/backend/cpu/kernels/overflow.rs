@@ -11,7 +11,7 @@ pub type Outcome = Result<(), Overflow>;
 
 /// The outcome of a job that several threads share.
 #[derive(Default)]
-pub(super) struct Verdict(AtomicBool);
+pub struct Verdict(AtomicBool);
 
 impl Verdict {
     pub fn note(&self, outcome: Outcome) {

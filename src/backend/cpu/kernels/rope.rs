@@ -49,9 +49,13 @@ impl Rotary {
         self.cpu.width(self.rows.len * self.len, 12 << 10)
     }
 
-    /// One table of speeds, and one of cosines and sines for each thread.
     pub fn scratch_len(&self) -> usize {
-        if self.rows.len == 0 { 0 } else { (1 + self.width()) * self.table_len() }
+        if self.rows.len == 0 { 0 } else { self.tables_len(self.width()) }
+    }
+
+    /// One table of speeds, and `count` of cosines and sines.
+    pub fn tables_len(&self, count: usize) -> usize {
+        (1 + count) * self.table_len()
     }
 
     /// Long enough to keep the threads off each other's cache lines.
@@ -70,10 +74,7 @@ impl Rotary {
         if out.is_empty() {
             return;
         }
-        let (speeds, tables) = scratch.split_at_mut(self.table_len());
-        let speeds = &mut bytemuck::cast_slice_mut(speeds)[..self.pairs];
-        self.fill_speeds(factors, speeds);
-
+        let (speeds, tables) = self.fill_speeds(factors, scratch);
         let operands = Operands { x, positions, speeds, out: Disjoint::new(out) };
         let (tables, count) = ((tables, self.table_len()), self.rows.len);
         self.cpu.with_scratch(count.div_ceil(UNIT), self.width(), tables, |units, table| {
@@ -85,7 +86,35 @@ impl Rotary {
         });
     }
 
-    fn fill_speeds(&self, factors: Option<&[f32]>, speeds: &mut [f64]) {
+    /// Fills `tables` for each of the `positions`.
+    pub fn tabulate(&self, positions: &[i32], factors: Option<&[f32]>, tables: &mut [f32]) {
+        let (speeds, tables) = self.fill_speeds(factors, tables);
+        with_simd!(self.cpu.isa, simd => simd.enter(#[inline(always)] || {
+            for (nth, &position) in positions.iter().enumerate() {
+                let table = &mut tables[nth * self.table_len()..][..2 * self.pairs];
+                tabulate(simd, position, speeds, table);
+            }
+        }));
+    }
+
+    /// Some rows that have no gaps, on this thread, at the `nth` position that is in `tables`.
+    pub fn run_tabulated(&self, tables: &[f32], nth: usize, x: &[f32], out: &mut [f32]) {
+        let table = &tables[self.tables_len(nth)..][..2 * self.pairs];
+        with_simd!(self.cpu.isa, simd => simd.enter(#[inline(always)] || {
+            for (x, out) in x.chunks_exact(self.len).zip(out.chunks_exact_mut(self.len)) {
+                self.rotate_row(simd, x, table, out);
+            }
+        }));
+    }
+
+    /// Puts the speeds at the start of `scratch`, and gives them and the rest.
+    fn fill_speeds<'a>(
+        &self,
+        factors: Option<&[f32]>,
+        scratch: &'a mut [f32],
+    ) -> (&'a [f64], &'a mut [f32]) {
+        let (speeds, rest) = scratch.split_at_mut(self.table_len());
+        let speeds: &mut [f64] = &mut bytemuck::cast_slice_mut(speeds)[..self.pairs];
         for (index, run) in speeds.chunks_mut(RUN).enumerate() {
             let slower = frequency(self.base, index * RUN, self.pairs);
             run.iter_mut().zip(&self.first_speeds).for_each(|(to, first)| *to = first * slower);
@@ -93,6 +122,7 @@ impl Rotary {
         for (speed, &factor) in speeds.iter_mut().zip(factors.unwrap_or_default()) {
             *speed /= f64::from(factor);
         }
+        (speeds, rest)
     }
 
     /// # Safety
@@ -105,23 +135,27 @@ impl Rotary {
         rows: Range<usize>,
         table: &mut [f32],
     ) {
-        let (dims, mut tabulated) = (2 * self.pairs, None);
-        let (cos, sin) = table[..dims].split_at_mut(self.pairs);
+        let (table, mut tabulated) = (&mut table[..2 * self.pairs], None);
         for [from, position, to] in self.rows.starts(rows) {
             let position = with.positions[position];
             if tabulated.replace(position) != Some(position) {
-                tabulate(simd, position, with.speeds, cos, sin);
+                tabulate(simd, position, with.speeds, table);
             }
             // SAFETY: the caller's promise.
             let out = unsafe { with.out.part(to..to + self.len) };
-            let x = &with.x[from..][..self.len];
-            match self.pairing {
-                Pairing::Halves => rotate_halves(simd, x, cos, sin, out),
-                Pairing::Adjacent => rotate_adjacent(x, cos, sin, out),
-            }
-            if dims < self.len {
-                out[dims..].copy_from_slice(&x[dims..]);
-            }
+            self.rotate_row(simd, &with.x[from..][..self.len], table, out);
+        }
+    }
+
+    #[inline(always)]
+    fn rotate_row<S: Simd>(&self, simd: S, x: &[f32], table: &[f32], out: &mut [f32]) {
+        let ((cos, sin), dims) = (table.split_at(self.pairs), table.len());
+        match self.pairing {
+            Pairing::Halves => rotate_halves(simd, x, cos, sin, out),
+            Pairing::Adjacent => rotate_adjacent(x, cos, sin, out),
+        }
+        if dims < self.len {
+            out[dims..].copy_from_slice(&x[dims..]);
         }
     }
 }
@@ -152,9 +186,9 @@ fn rotate_adjacent(x: &[f32], cos: &[f32], sin: &[f32], out: &mut [f32]) {
     }
 }
 
-/// Fills `cos` and `sin` for `position`, within 3e-7.
+/// Fills `table` with the cosines for `position` and then the sines, within 3e-7.
 #[inline(always)]
-fn tabulate<S: Simd>(simd: S, position: i32, speeds: &[f64], cos: &mut [f32], sin: &mut [f32]) {
+fn tabulate<S: Simd>(simd: S, position: i32, speeds: &[f64], table: &mut [f32]) {
     /// The series of `cos a` and of `sin a / a` in `-a^2`, highest power first, as reciprocals.
     const FACTORIALS: [[f32; 2]; 7] = [
         [479001600.0, 6227020800.0],
@@ -166,6 +200,7 @@ fn tabulate<S: Simd>(simd: S, position: i32, speeds: &[f64], cos: &mut [f32], si
         [1.0, 1.0],
     ];
 
+    let (cos, sin) = table.split_at_mut(speeds.len());
     // The vector interface lacks float64, but the compiler vectorises this.
     for (speed, fraction) in speeds.iter().zip(&mut *sin) {
         let revolutions = f64::from(position) * speed;

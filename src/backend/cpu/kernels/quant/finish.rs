@@ -1,5 +1,7 @@
 //! The epilogue, for sums that wait in scratch.
 
+use rten_simd::ops::NumOps;
+
 use super::super::batch::Batch;
 use super::super::gemm::{Action, Rect};
 use super::super::simd::Simd;
@@ -44,4 +46,13 @@ pub(super) unsafe fn finish<S: Simd>(
             },
         );
     }
+}
+
+/// Multiplies `sums` by those of a `gate`.
+#[inline(always)]
+pub(super) fn apply_gate<S: Simd>(simd: S, gate: &[S::F32], sums: &mut [S::F32]) {
+    simd.enter(
+        #[inline(always)]
+        || sums.iter_mut().zip(gate).for_each(|(sum, &gate)| *sum = simd.f32().mul(gate, *sum)),
+    );
 }

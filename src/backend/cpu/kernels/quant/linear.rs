@@ -8,12 +8,14 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::super::gemm::{Matrix, Operands, Product, Rect};
+use super::super::gemm::{Action, Matrix, Operands, Product, Rect};
+use super::super::heads::{HeadOperands, Heads, Table};
+use super::super::norm::Normalise;
 use super::super::{Cpu, Disjoint, fitted, scratch_stride};
 use super::dot::{Dot, Engine, with_dot};
-use super::finish::{finish, vectors};
+use super::finish::{apply_gate, finish, vectors};
+use super::prologue::Prologue;
 use super::round::Rounded;
-use super::unpack::Coding;
 use super::{Interleaved, PANEL_VECTORS, tile, with_type};
 use crate::tensor::blocks::STRIP;
 
@@ -23,33 +25,56 @@ const BLOCK_ROWS: Range<usize> = 32..64;
 const CACHED: usize = 512 << 10;
 /// The multiply-adds that are worth another thread.
 const GRAIN: usize = 1 << 18;
-/// The values in a unit of rounding, which are also worth another thread.
-const ROUNDING_GRAIN: usize = 8 << 10;
 /// The f32 values in a cache line.
 const LINE: usize = 16;
 
-/// A product cut into units of work: a block of rows by a panel, at one position of the batch.
+/// A product cut into units of work: a block of rows by a group of columns, at one position of the
+/// batch. A group is a panel, or a head if the ops on heads are in the epilogue.
 pub struct Linear {
     cpu: Cpu,
     pub(super) engine: Engine,
     product: Product,
     /// As `[k, n]`.
     weights: Matrix,
+    prologue: Prologue,
+    gated: bool,
+    heads: Option<Heads>,
     /// The threads that it uses.
     pub width: usize,
     block_rows: usize,
+    group: usize,
     /// Whether all of `x` is rounded first, for the threads to share. If not, each rounds its own.
     pub(super) rounds_first: bool,
     /// The layout of one panel.
     panel: Interleaved,
 }
 
+/// What a product does in the same pass, besides its epilogue.
+#[derive(Default)]
+pub struct Fused {
+    /// That of the rows of `x`, which are dense.
+    pub norm: Option<Normalise<1>>,
+    /// Whether another product, by weights that lie alike, multiplies it before its last store.
+    pub gated: bool,
+    pub heads: Option<Heads>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct FusedOperands<'a> {
+    /// Those of the norm, after `x`.
+    pub norm: &'a [&'a [u8]],
+    pub gate: Option<Operands<'a>>,
+    pub heads: &'a [HeadOperands<'a>],
+}
+
 /// Some rows of `x`, at one position of the batch.
 #[derive(Clone, Copy)]
 struct Block {
-    batch: usize,
+    /// The first, counted through the whole batch.
     row: usize,
     rows: usize,
+    /// In bytes: its rows in `x`, and its matrix in the weights.
+    starts: [usize; 2],
 }
 
 /// What one thread keeps.
@@ -57,24 +82,44 @@ struct Scratch<'a> {
     /// Which block of rows it has rounded, counted from 1 through the whole batch.
     held: &'a mut usize,
     sums: &'a mut [f32],
+    gate: &'a mut [f32],
+    normed: &'a mut [f32],
+    table: Table<'a>,
     panel: &'a mut [u8],
 }
 
 impl Linear {
-    pub fn new(cpu: Cpu, product: Product, weights: Matrix) -> Self {
+    pub fn new(cpu: Cpu, product: Product, weights: Matrix, fused: Fused) -> Self {
         let ([m, k, n], batches) = (product.sizes(), product.batches());
+        let Fused { norm, gated, heads } = fused;
         // Below a few rows the time goes on loading the weights, not on arithmetic.
         let width = cpu.width((batches * m.max(8)).saturating_mul(k.max(1) * n), GRAIN);
         let fitting = fitted(CACHED) / (k / STRIP * size_of::<Rounded>()).max(1);
         let blocks = m.div_ceil(fitting.clamp(BLOCK_ROWS.start, BLOCK_ROWS.end)).max(1);
         let block_rows = m.div_ceil(blocks).next_multiple_of(tile::ROWS).min(m).max(1);
-        let columns = PANEL_VECTORS * cpu.isa.traits().lanes;
-        let panel = Interleaved::new(cpu, weights.dtype, columns, k);
-        let engine = Engine::best(cpu.isa, block_rows);
+        let (blocks, columns) =
+            (batches * m.div_ceil(block_rows), PANEL_VECTORS * cpu.isa.traits().lanes);
+        let prologue = Prologue { norm, dtype: weights.dtype, k };
         // With more threads than blocks, several would round each. Two gain nothing by sharing.
-        let rounds_first =
-            width > (batches * m.div_ceil(block_rows)).max(2) && m * k >= 2 * ROUNDING_GRAIN;
-        Self { cpu, engine, product, weights, width, block_rows, rounds_first, panel }
+        let rounds_first = width > blocks.max(2) && prologue.is_worth_sharing(m);
+        // A few large heads would leave threads idle.
+        let longest = |group: usize| (blocks * n.div_ceil(group)).div_ceil(width) * group;
+        let suits =
+            |&size: &usize| size % columns == 0 && 8 * longest(size) <= 9 * longest(columns);
+        Self {
+            cpu,
+            engine: Engine::best(cpu.isa, block_rows),
+            product,
+            weights,
+            prologue,
+            gated,
+            group: heads.as_ref().map(|heads| heads.size).filter(suits).unwrap_or(columns),
+            heads,
+            width,
+            block_rows,
+            rounds_first,
+            panel: Interleaved::new(cpu, weights.dtype, columns, k),
+        }
     }
 
     /// The form in which dense weights are best kept, if they have `rows` through the whole batch.
@@ -96,120 +141,142 @@ impl Linear {
     }
 
     /// The lengths of the fields of a [`Scratch`].
-    fn scratch_parts(&self, packed: bool) -> [usize; 3] {
+    fn scratch_parts(&self, packed: bool) -> [usize; 6] {
         let (Matrix { dtype, rows: k, .. }, columns) = (self.weights, self.panel.width);
+        let sums = self.block_rows * columns;
+        let gate = if self.gated { sums } else { 0 };
+        let table = self.heads.as_ref().map_or(0, |heads| heads.table_len(self.block_rows));
         let panel = if packed { 0 } else { dtype.bytes(columns * k) };
-        [1, self.block_rows * columns, panel / 4].map(|len| len.next_multiple_of(LINE))
+        [1, sums, gate, self.prologue.scratch_len(), table, panel / 4]
+            .map(|len| len.next_multiple_of(LINE))
     }
 
-    pub fn run(&self, operands: Operands, scratch: &mut [f32]) {
+    pub fn run(&self, operands: Operands, fused: FusedOperands, scratch: &mut [f32]) {
         let ([m, k, n], batches) = (self.product.sizes(), self.product.batches());
         if batches == 0 {
             return;
         }
-        let (slot_len, parts) = (self.slot_len(), self.scratch_parts(operands.is_packed()));
+        let packed = operands.is_packed() && fused.gate.is_none_or(|gate| gate.is_packed());
+        let (slot_len, parts) = (self.slot_len(), self.scratch_parts(packed));
         let share = slot_len + parts.iter().sum::<usize>();
         let stride = scratch_stride(scratch, self.width, share);
         for own in scratch.chunks_exact_mut(stride).take(self.width) {
-            *Scratch::new(&mut own[slot_len..share], parts).held = 0;
+            own[slot_len..][..LINE].fill(0.0);
         }
-        let (blocks, panels) =
-            (batches * m.div_ceil(self.block_rows), n.div_ceil(self.panel.width));
-        let scratch = Disjoint::new(scratch);
+        let scratch = &Disjoint::new(scratch);
+        let share_out =
+            |units, width, task: &(dyn Fn(Range<usize>, usize, &mut Scratch) + Sync)| {
+                self.cpu.pool.run(units, width, &|units, thread| {
+                    // SAFETY: no two running tasks have the same thread index.
+                    let own = unsafe {
+                        scratch.part(thread * stride + slot_len..thread * stride + share)
+                    };
+                    task(units, thread, &mut Scratch::new(own, parts));
+                });
+            };
+        let slot =
+            |index: usize, block: Block| scratch.view(index * stride, block.rows * (k / STRIP));
+        let round = |block: Block, piece, slot: &Disjoint<Rounded>, normed: &mut [f32]| {
+            let x = (&cast_slice(&operands.x[block.starts[0]..])[..block.rows * k], fused.norm);
+            // SAFETY: a slot is its thread's, or else each piece of it is one unit's.
+            with_dot!(self.engine, dot => unsafe { self.prologue.run(dot, x, piece, slot, normed) });
+        };
+
+        let (blocks, groups) = (batches * m.div_ceil(self.block_rows), n.div_ceil(self.group));
         if self.rounds_first {
-            self.round_all(operands.x, blocks, &scratch, stride);
+            let pieces = self.prologue.pieces(self.block_rows);
+            share_out(blocks * pieces, self.width, &|units, _, own| {
+                for (index, piece) in units.map(|unit| (unit / pieces, unit % pieces)) {
+                    let block = self.block(index);
+                    round(block, (piece, pieces), &slot(index, block), own.normed);
+                }
+            });
         }
-        self.cpu.pool.run(blocks * panels, self.width, &|units, thread| {
-            // SAFETY: no two running tasks have the same thread index.
-            let own = unsafe { scratch.part(thread * stride + slot_len..thread * stride + share) };
-            let own = &mut Scratch::new(own, parts);
-            for unit in units {
-                let (index, column) = (unit / panels, unit % panels * self.panel.width);
-                let (block, slot) =
-                    (self.block(index), if self.rounds_first { index } else { thread });
-                let slot = in_slot(slot * stride, 0..block.rows * (k / STRIP));
+        share_out(blocks * groups, self.width, &|units, thread, own| {
+            for index in units.start / groups..units.end.div_ceil(groups) {
+                let column = |unit: usize| n.min(unit.saturating_sub(index * groups) * self.group);
+                let (block, columns) = (self.block(index), column(units.start)..column(units.end));
+                let slot = slot(if self.rounds_first { index } else { thread }, block);
+                if !self.rounds_first && mem::replace(own.held, index + 1) != index + 1 {
+                    round(block, (0, 1), &slot, own.normed);
+                }
                 // SAFETY: a slot is this thread's, or else only read. The pool gives out each unit once.
                 with_dot!(self.engine, dot => unsafe {
-                    if !self.rounds_first && mem::replace(own.held, index + 1) != index + 1 {
-                        self.round(dot, operands.x, block, 0, scratch.part(slot.clone()));
-                    }
-                    self.unit(dot, operands, block, cast_slice(scratch.read(slot)), column, own);
+                    let x = slot.read(0..slot.len);
+                    self.multiply(dot, (&operands, &fused), block, x, columns, own);
                 });
             }
         });
+        if let Some(heads) = self.heads.as_ref().filter(|heads| heads.size != self.group) {
+            let (rows, band) = (batches * m, tile::ROWS.min(self.block_rows));
+            share_out(rows.div_ceil(band), heads.width(rows).min(self.width), &|units, _, own| {
+                for first in units.map(|unit| unit * band) {
+                    let part = [first..rows.min(first + band), 0..n];
+                    // SAFETY: the product is finished, and the pool gives out each unit once.
+                    unsafe { heads.run(result(&operands), fused.heads, part, &mut own.table) };
+                }
+            });
+        }
     }
 
     /// The block with this `index` in the whole batch.
     fn block(&self, index: usize) -> Block {
-        let [m, ..] = self.product.sizes();
+        let [m, k, _] = self.product.sizes();
         let blocks = m.div_ceil(self.block_rows);
         let (batch, row) = (index / blocks, index % blocks * self.block_rows);
-        Block { batch, row, rows: self.block_rows.min(m - row) }
+        let [x, weights] = self.product.offsets(batch);
+        let starts = [x + row * k * size_of::<f32>(), weights];
+        Block { row: batch * m + row, rows: self.block_rows.min(m - row), starts }
     }
 
-    /// Rounds each of the `blocks` into the slot of its own index.
-    fn round_all(&self, x: &[u8], blocks: usize, slots: &Disjoint, stride: usize) {
-        let (strips, step) =
-            (self.weights.rows / STRIP, (ROUNDING_GRAIN / STRIP).div_ceil(self.block_rows));
-        let pieces = strips.div_ceil(step);
-        self.cpu.pool.run(blocks * pieces, self.width, &|units, _| {
-            for (index, first) in units.map(|unit| (unit / pieces, unit % pieces * step)) {
-                let (block, end) = (self.block(index), strips.min(first + step));
-                // SAFETY: the pool gives out each unit once.
-                let out = unsafe {
-                    slots.part(in_slot(index * stride, first * block.rows..end * block.rows))
-                };
-                with_dot!(self.engine, dot => self.round(dot, x, block, first, out));
-            }
-        });
-    }
-
-    /// Fills `out` with a block's strips from the `first`, rounded, in the order that a tile reads.
-    fn round<D: Dot>(&self, dot: D, x: &[u8], block: Block, first: usize, out: &mut [f32]) {
-        let (Block { batch, row, rows }, k) = (block, self.weights.rows);
-        let (coding, [start, _]) =
-            (Coding::of::<D>(self.weights.dtype), self.product.offsets(batch));
-        let values: &[f32] = &cast_slice(&x[start..])[row * k..][..rows * k];
-        let out: &mut [Rounded] = cast_slice_mut(out);
-        dot.enter(
-            #[inline(always)]
-            move || {
-                let (values, strips) = (values.as_chunks().0, out.len() / rows);
-                for row in 0..rows {
-                    let own = &values[row * (k / STRIP) + first..][..strips];
-                    for (strip, values) in own.iter().enumerate() {
-                        out[strip * rows + row] = Rounded::new(dot.simd(), values, coding);
-                    }
-                }
-            },
-        );
-    }
-
+    /// Makes some `columns` of a block, which are whole groups.
+    ///
     /// # Safety
-    /// No other thread may have this unit.
-    unsafe fn unit<D: Dot>(
+    /// No other thread may touch that rectangle of the results.
+    unsafe fn multiply<D: Dot>(
         &self,
         dot: D,
-        operands: Operands,
-        Block { batch, row, rows }: Block,
+        (operands, fused): (&Operands, &FusedOperands),
+        Block { row, rows, starts: [_, start] }: Block,
         x: &[Rounded],
-        column: usize,
+        columns: Range<usize>,
         scratch: &mut Scratch,
     ) {
-        let ([m, _, n], dtype) = (self.product.sizes(), self.weights.dtype);
-        let [_, start] = self.product.offsets(batch);
-        let at =
-            Rect { n, row: batch * m + row, column, columns: self.panel.width.min(n - column) };
-        let panel = self.panel(&operands.weights[start..], operands.is_packed(), at, scratch.panel);
-
-        let sums = &mut vectors::<D::Simd>(scratch.sums)[..rows * PANEL_VECTORS];
-        let tile = sums.as_chunks_mut().0;
-        with_type!(dtype, DTYPE => dot.enter(
-            #[inline(always)]
-            move || tile::multiply(dot, DTYPE, panel, x, tile),
-        ));
+        let (n, width, len) = (self.weights.columns, self.panel.width, rows * PANEL_VECTORS);
+        let mut product = |of: &Operands, at: Rect, sums: &mut [_]| {
+            let panel = self.panel(&of.weights[start..], of.is_packed(), at, scratch.panel);
+            let tile = sums.as_chunks_mut().0;
+            with_type!(self.weights.dtype, DTYPE => dot.enter(
+                #[inline(always)]
+                move || tile::multiply(dot, DTYPE, panel, x, tile),
+            ));
+        };
         // SAFETY: the caller's promise.
-        unsafe { finish(dot.simd(), operands.epilogue, at, sums, PANEL_VECTORS) };
+        let finish = |epilogue, at, sums: &mut [_]| unsafe {
+            finish(dot.simd(), epilogue, at, sums, PANEL_VECTORS);
+        };
+        let sums = &mut vectors::<D::Simd>(scratch.sums)[..len];
+        for column in columns.clone().step_by(width) {
+            let at = Rect { n, row, column, columns: width.min(n - column) };
+            let Some(gate) = &fused.gate else {
+                product(operands, at, sums);
+                finish(operands.epilogue, at, sums);
+                continue;
+            };
+            let gates = &mut vectors::<D::Simd>(scratch.gate)[..len];
+            let (before, store) = operands.epilogue.split_at(operands.epilogue.len() - 1);
+            product(gate, at, gates);
+            finish(gate.epilogue, at, gates);
+            product(operands, at, sums);
+            finish(before, at, sums);
+            apply_gate(dot.simd(), gates, sums);
+            finish(store, at, sums);
+        }
+        if let Some(heads) = self.heads.as_ref().filter(|heads| heads.size == self.group) {
+            let part = [row..row + rows, columns];
+            // SAFETY: the caller's promise.
+            unsafe { heads.run(result(operands), fused.heads, part, &mut scratch.table) };
+        }
     }
 
     /// The weights of some columns, interleaved: where they lie if they are so, or else in `spare`.
@@ -231,16 +298,19 @@ impl Linear {
     }
 }
 
-/// Where some strips lie in a slot that begins at `start`.
-fn in_slot(start: usize, strips: Range<usize>) -> Range<usize> {
-    let at = |strip: usize| start + strip * size_of::<Rounded>() / 4;
-    at(strips.start)..at(strips.end)
+fn result<'a>(operands: &Operands<'a>) -> &'a Disjoint<'a> {
+    let Some(Action::Store(result)) = operands.epilogue.last() else {
+        unreachable!("an epilogue ends with a store")
+    };
+    result
 }
 
 impl<'a> Scratch<'a> {
-    fn new(all: &'a mut [f32], [held, sums, _]: [usize; 3]) -> Self {
-        let (held, rest) = all.split_at_mut(held);
-        let (sums, panel) = rest.split_at_mut(sums);
-        Self { held: &mut cast_slice_mut(held)[0], sums, panel: cast_slice_mut(panel) }
+    fn new(mut all: &'a mut [f32], lengths: [usize; 6]) -> Self {
+        let [held, sums, gate, normed, values, panel] =
+            lengths.map(|len| all.split_off_mut(..len).expect("these are its parts"));
+        let [held, table, ..] = cast_slice_mut(held) else { unreachable!("it is a cache line") };
+        let (table, panel) = (Table { held: table, values }, cast_slice_mut(panel));
+        Self { held, sums, gate, normed, table, panel }
     }
 }

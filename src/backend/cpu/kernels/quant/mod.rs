@@ -11,6 +11,7 @@ mod expanding;
 mod finish;
 mod layout;
 mod linear;
+mod prologue;
 mod round;
 #[cfg(test)]
 mod tests;
@@ -19,7 +20,7 @@ mod unpack;
 
 pub use expanding::Expanding;
 pub use layout::Interleaved;
-pub use linear::Linear;
+pub use linear::{Fused, FusedOperands, Linear};
 
 /// The vectors across a panel of weights.
 const PANEL_VECTORS: usize = 2;

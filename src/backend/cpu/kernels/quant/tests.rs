@@ -5,7 +5,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::super::gemm::{Action, Matrix, Operands, Packed, Product, Weights};
 use super::super::{Cpu, Disjoint};
 use super::dot::Engine;
-use super::{Interleaved, Linear};
+use super::{Fused, FusedOperands, Interleaved, Linear};
 use crate::backend::memory::{Packing, Pages};
 use crate::tensor::DType::{
     self, F32, IQ4_NL, IQ4_XS, Q2_K, Q3_K, Q4_0, Q4_1, Q4_K, Q5_0, Q5_1, Q5_K, Q6_K, Q8_0,
@@ -20,7 +20,7 @@ fn multiply(linear: &Linear, x: &[f32], weights: &[u8], len: usize) -> Vec<f32> 
     let mut scratch = Pages::zeroed(4 * linear.scratch_len(false)).unwrap();
     let epilogue = &[Action::Store(Disjoint::new(&mut out))];
     let operands = Operands { x: cast_slice(x), weights, packed: Packed::No, epilogue };
-    linear.run(operands, cast_slice_mut(scratch.bytes_mut().unwrap()));
+    linear.run(operands, FusedOperands::default(), cast_slice_mut(scratch.bytes_mut().unwrap()));
     out
 }
 
@@ -49,7 +49,7 @@ fn every_engine_multiplies_the_most_extreme_quants_exactly() {
             let engines =
                 [Engine::basic(cpu.isa), Engine::best(cpu.isa, 1), Engine::best(cpu.isa, m)];
             let [basic, for_one, for_many] = engines.map(|engine| {
-                let mut linear = Linear::new(cpu, product.clone(), matrix);
+                let mut linear = Linear::new(cpu, product.clone(), matrix, Fused::default());
                 linear.engine = engine;
                 multiply(&linear, &x, &weights, m * n)
             });
@@ -77,7 +77,7 @@ fn threads_that_share_the_rounded_rows_give_the_bits_of_one_thread() {
         let product = Product::new(Matrix::dense(F32, m, k), Weights::Matrix(matrix), []);
         let mut alone = Vec::new();
         for cpu in Cpu::variants() {
-            let linear = Linear::new(cpu, product.clone(), matrix);
+            let linear = Linear::new(cpu, product.clone(), matrix, Fused::default());
             assert_eq!(linear.rounds_first, cpu.pool.threads() > 1);
             let out = multiply(&linear, &x, &weights, m * n);
             match cpu.pool.threads() {
