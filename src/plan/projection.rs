@@ -24,9 +24,9 @@ pub(super) fn join(tables: &mut Tables, fusion: Fusion) -> Result<()> {
     }
     let (reads, steps) = (tables.count_reads()?, std::mem::take(&mut tables.steps));
     let joiner = Joiner { tables, fusion };
-    let steps = joiner.pair_up(steps, |step, next| joiner.gates(step, next))?;
-    let steps = joiner.pair_up(steps, |step, next| joiner.normalizes(step, next, &reads))?;
-    tables.steps = joiner.pair_up(steps, |step, next| joiner.works_on_heads(step, next))?;
+    let steps = joiner.pair_up(steps, 0, |step, next| joiner.gates(step, next))?;
+    let steps = joiner.pair_up(steps, 0, |step, next| joiner.normalizes(step, next, &reads))?;
+    tables.steps = joiner.pair_up(steps, 1, |step, next| joiner.works_on_heads(step, next))?;
     Ok(())
 }
 
@@ -36,10 +36,11 @@ struct Joiner<'a> {
 }
 
 impl Joiner<'_> {
-    /// Joins each two neighbours that `belong` together.
+    /// Joins each two neighbours that `belong` together, which adds so many `head_ops` to the first.
     fn pair_up(
         &self,
         steps: Vec<Step>,
+        head_ops: u8,
         belong: impl Fn(&Step, &Step) -> bool,
     ) -> Result<Vec<Step>> {
         let mut joined = fallible::with_capacity::<Step>(steps.len())?;
@@ -47,6 +48,7 @@ impl Joiner<'_> {
             match joined.last_mut() {
                 Some(step) if step.runner == next.runner && belong(step, &next) => {
                     self.append(step, &next)?;
+                    step.head_ops += head_ops;
                 }
                 _ => joined.push(next),
             }
@@ -56,7 +58,6 @@ impl Joiner<'_> {
 
     fn append(&self, step: &mut Step, next: &Step) -> Result<()> {
         step.is_projection = true;
-        step.head_ops += u8::from(!matches!(next.op, Op::MatMul { .. }));
         next.ops().try_for_each(|Stage { op, inputs, result }| {
             let input = |Input { value, .. }| Input { value, made: self.maker(step, value) };
             let inputs = inputs.into_iter().map(input).collect();
@@ -83,8 +84,8 @@ impl Joiner<'_> {
 
     /// Whether both are products of the same rows, and `next` ends by multiplying the two.
     fn gates(&self, step: &Step, next: &Step) -> bool {
-        /// A norm's operands and the two matrices leave room for these among [`MAX_PACKED`].
-        const MAX_OTHERS: usize = MAX_PACKED - 5;
+        /// What the gate's epilogue may read, after a norm's three operands and between two matrices.
+        const MAX_OTHERS: usize = MAX_PACKED - 3 - 2;
         let Some(last) = next.stages.last().filter(|last| last.op == Op::Binary(Binary::Mul))
         else {
             return false;
@@ -102,11 +103,12 @@ impl Joiner<'_> {
 
     /// Whether `step` is a norm that only the products of `next` read.
     fn normalizes(&self, step: &Step, next: &Step, reads: &[u32]) -> bool {
+        let is_matmul = |stage: &&Stage| matches!(stage.op, Op::MatMul { .. });
         matches!(step.op, Op::Norm(_))
             && !step.is_projection
             && self.is_product(next)
             && next.operands[0] == step.result
-            && reads[step.result] == 1 + u32::from(next.is_projection)
+            && reads[step.result] as usize == 1 + next.stages.iter().filter(is_matmul).count()
             && matches!(self.tables.values[step.result].location, Location::Unallocated(_))
             && self.tables.layout(step.operands[0]).is_dense()
     }

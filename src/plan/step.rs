@@ -22,8 +22,9 @@ pub struct Step {
     pub(crate) result: ValueId,
     /// The ops that are fused with it, in order.
     pub(crate) stages: Vec<Stage>,
-    /// It has more than an epilogue around its matmul, and so many of its last stages work on heads.
+    /// It has more than an epilogue around its matmul.
     pub(crate) is_projection: bool,
+    /// How many of its last stages work on the heads of that product.
     pub(crate) head_ops: u8,
     pub(crate) runner: Runner,
     /// An optimizer's update has begun, so no interrupt may stop the plan before this step.

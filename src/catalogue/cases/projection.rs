@@ -82,6 +82,18 @@ pub fn cases(c: &mut Cases) {
             c.close(operands, move |s, x| layer.build(s, x)).fails(ErrorKind::DType, "float16");
         }
     }
+    // Only one of the two matrices is a whole weight, and so packed.
+    for halved in [0, 1] {
+        let [x, half, whole] =
+            [held(&[1, 4096]), blocks(&[80, 4096], Q8_0), blocks(&[40, 4096], Q8_0)];
+        c.close([x, half, whole], move |s, [x, half, whole]| {
+            let mut matrices = [s.slice(half, 0, 40..)?, whole];
+            matrices.rotate_left(halved);
+            let gate = s.linear(x, matrices[0]).and_then(|y| s.silu(y))?;
+            s.linear(x, matrices[1]).and_then(|y| s.mul(gate, y))
+        })
+        .within(Nmse(1e-9));
+    }
 }
 
 fn pick<T: Copy>(random: &mut Random, all: &[T]) -> T {
@@ -146,7 +158,8 @@ impl Layer {
             s.rope(x, positions, rope)
         });
         let (k, v) = (k?, heads(s, 5)?);
-        let mut roots = vec![q?, s.cast(k, self.cache)?, s.cast(v, self.cache)?];
+        // Side by side, the two casts would be a chain of their own.
+        let mut roots = vec![s.cast(v, self.cache)?, q?, s.cast(k, self.cache)?];
         roots.extend(match self.oddity {
             Oddity::KeepsNorm => Some(x),
             Oddity::KeepsGate => Some(gate),

@@ -83,7 +83,8 @@ impl Session {
             (Runner::Transfer, _) => "copy to device".into(),
             _ => [step.op.name()].into_iter().chain(stages).collect::<Vec<_>>().join("+"),
         };
-        let mut description = named(result);
+        let results = step.results().skip(step.stages.len() - usize::from(step.head_ops));
+        let mut description = results.map(named).collect::<Vec<_>>().join(", ");
         if tables.computes_a_node(step) && !step.operands.is_empty() {
             description +=
                 &format!(" <- {}", step.reads().map(named).collect::<Vec<_>>().join(", "));

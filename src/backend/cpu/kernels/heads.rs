@@ -64,8 +64,8 @@ impl Heads {
         self.ops.iter().map(len).max().unwrap_or(0)
     }
 
-    /// Does every op on some `rows` and `columns`, which hold whole heads. Within a run, rows that
-    /// start at the same one must end at the same one.
+    /// Does every op on some `rows` and `columns`, which hold whole heads. A table is known by its
+    /// first row, so all the calls of a run must cut the rows alike.
     ///
     /// # Safety
     /// That part of the `product` must be finished, and no other thread may have it.

@@ -29,7 +29,7 @@ const GRAIN: usize = 1 << 18;
 const LINE: usize = 16;
 
 /// A product cut into units of work: a block of rows by a group of columns, at one position of the
-/// batch. A group is a panel, or a head if the ops on heads are in the epilogue.
+/// batch. A group is a panel, or a head if the thread that makes one also does its ops.
 pub struct Linear {
     cpu: Cpu,
     pub(super) engine: Engine,
@@ -94,6 +94,7 @@ impl Linear {
         let Fused { norm, gated, heads } = fused;
         // Below a few rows the time goes on loading the weights, not on arithmetic.
         let width = cpu.width((batches * m.max(8)).saturating_mul(k.max(1) * n), GRAIN);
+        let width = norm.as_ref().map_or(width, |norm| width.max(norm.width()));
         let fitting = fitted(CACHED) / (k / STRIP * size_of::<Rounded>()).max(1);
         let blocks = m.div_ceil(fitting.clamp(BLOCK_ROWS.start, BLOCK_ROWS.end)).max(1);
         let block_rows = m.div_ceil(blocks).next_multiple_of(tile::ROWS).min(m).max(1);
@@ -140,14 +141,15 @@ impl Linear {
         (strips * size_of::<Rounded>() / 4).next_multiple_of(LINE)
     }
 
-    /// The lengths of the fields of a [`Scratch`].
+    /// The lengths of the fields of a [`Scratch`]. The first holds its own mark and its table's.
     fn scratch_parts(&self, packed: bool) -> [usize; 6] {
         let (Matrix { dtype, rows: k, .. }, columns) = (self.weights, self.panel.width);
         let sums = self.block_rows * columns;
         let gate = if self.gated { sums } else { 0 };
         let table = self.heads.as_ref().map_or(0, |heads| heads.table_len(self.block_rows));
-        let panel = if packed { 0 } else { dtype.bytes(columns * k) };
-        [1, sums, gate, self.prologue.scratch_len(), table, panel / 4]
+        // Of two matrices, only one may be packed.
+        let panel = if packed && !self.gated { 0 } else { dtype.bytes(columns * k) };
+        [LINE, sums, gate, self.prologue.scratch_len(), table, panel / 4]
             .map(|len| len.next_multiple_of(LINE))
     }
 
@@ -156,11 +158,11 @@ impl Linear {
         if batches == 0 {
             return;
         }
-        let packed = operands.is_packed() && fused.gate.is_none_or(|gate| gate.is_packed());
-        let (slot_len, parts) = (self.slot_len(), self.scratch_parts(packed));
+        let (slot_len, parts) = (self.slot_len(), self.scratch_parts(operands.is_packed()));
         let share = slot_len + parts.iter().sum::<usize>();
         let stride = scratch_stride(scratch, self.width, share);
         for own in scratch.chunks_exact_mut(stride).take(self.width) {
+            // Scratch may hold anything, so each thread is marked as holding nothing.
             own[slot_len..][..LINE].fill(0.0);
         }
         let scratch = &Disjoint::new(scratch);
