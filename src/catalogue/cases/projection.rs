@@ -105,8 +105,8 @@ impl Layer {
         let (&Self { rows: [sequences, tokens], size, .. }, n) = (self, 8 * self.size);
         let shape = [sequences, tokens, K];
         // A norm makes 1 and -1 of these, so that eight bits hold its result as they hold its gains.
-        let signs =
-            cycle(&shape, &[4, -4]).map(|at, x| if (at / 2 + at / K) % 3 == 0 { -x } else { x });
+        let signs = cycle(&shape, &[4, -4])
+            .map(|at, x| if (at / 2 + at / K).is_multiple_of(3) { -x } else { x });
         let positions: &[usize] = match self.oddity {
             Oddity::SharedPositions => &[tokens, 1],
             Oddity::HeadPositions => &[sequences, tokens, 2],

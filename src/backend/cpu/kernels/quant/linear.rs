@@ -6,16 +6,17 @@
 use std::mem;
 use std::ops::Range;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
 
 use super::super::gemm::{Action, Matrix, Operands, Product, Rect};
-use super::super::heads::{HeadOperands, Heads, Table};
+use super::super::heads::{HeadOperands, Heads};
 use super::super::norm::Normalise;
-use super::super::{Cpu, Disjoint, fitted, scratch_stride};
+use super::super::{Cpu, Disjoint, fitted};
 use super::dot::{Dot, Engine, with_dot};
 use super::finish::{apply_gate, finish, vectors};
 use super::prologue::Prologue;
 use super::round::Rounded;
+use super::scratch::{Lengths, Own, Scratch};
 use super::{Interleaved, PANEL_VECTORS, tile, with_type};
 use crate::tensor::blocks::STRIP;
 
@@ -25,8 +26,6 @@ const BLOCK_ROWS: Range<usize> = 32..64;
 const CACHED: usize = 512 << 10;
 /// The multiply-adds that are worth another thread.
 const GRAIN: usize = 1 << 18;
-/// The f32 values in a cache line.
-const LINE: usize = 16;
 
 /// A product cut into units of work: a block of rows by a group of columns, at one position of the
 /// batch. A group is a panel, or a head if the thread that makes one also does its ops.
@@ -77,17 +76,6 @@ struct Block {
     starts: [usize; 2],
 }
 
-/// What one thread keeps.
-struct Scratch<'a> {
-    /// Which block of rows it has rounded, counted from 1 through the whole batch.
-    held: &'a mut usize,
-    sums: &'a mut [f32],
-    gate: &'a mut [f32],
-    normed: &'a mut [f32],
-    table: Table<'a>,
-    panel: &'a mut [u8],
-}
-
 impl Linear {
     pub fn new(cpu: Cpu, product: Product, weights: Matrix, fused: Fused) -> Self {
         let ([m, k, n], batches) = (product.sizes(), product.batches());
@@ -132,25 +120,21 @@ impl Linear {
 
     /// The values of scratch that [`run`](Self::run) needs.
     pub fn scratch_len(&self, packed: bool) -> usize {
-        self.width * (self.slot_len() + self.scratch_parts(packed).iter().sum::<usize>())
+        self.width * self.lengths(packed).total()
     }
 
-    /// The values in a *slot*, which holds a rounded block. Each thread's scratch starts with one.
-    fn slot_len(&self) -> usize {
-        let strips = self.block_rows * (self.weights.rows / STRIP);
-        (strips * size_of::<Rounded>() / 4).next_multiple_of(LINE)
-    }
-
-    /// The lengths of the fields of a [`Scratch`]. The first holds its own mark and its table's.
-    fn scratch_parts(&self, packed: bool) -> [usize; 6] {
-        let (Matrix { dtype, rows: k, .. }, columns) = (self.weights, self.panel.width);
-        let sums = self.block_rows * columns;
-        let gate = if self.gated { sums } else { 0 };
-        let table = self.heads.as_ref().map_or(0, |heads| heads.table_len(self.block_rows));
-        // Of two matrices, only one may be packed.
-        let panel = if packed && !self.gated { 0 } else { dtype.bytes(columns * k) };
-        [LINE, sums, gate, self.prologue.scratch_len(), table, panel / 4]
-            .map(|len| len.next_multiple_of(LINE))
+    fn lengths(&self, packed: bool) -> Lengths {
+        let (Matrix { dtype, rows: k, .. }, rows) = (self.weights, self.block_rows);
+        let sums = rows * self.panel.width;
+        Lengths {
+            slot: rows * (k / STRIP) * size_of::<Rounded>() / 4,
+            sums,
+            gate: if self.gated { sums } else { 0 },
+            normed: self.prologue.scratch_len(),
+            table: self.heads.as_ref().map_or(0, |heads| heads.table_len(rows)),
+            // Of two matrices, one may be packed and the other not.
+            panel: if packed && !self.gated { 0 } else { dtype.bytes(self.panel.width * k) / 4 },
+        }
     }
 
     pub fn run(&self, operands: Operands, fused: FusedOperands, scratch: &mut [f32]) {
@@ -158,26 +142,8 @@ impl Linear {
         if batches == 0 {
             return;
         }
-        let (slot_len, parts) = (self.slot_len(), self.scratch_parts(operands.is_packed()));
-        let share = slot_len + parts.iter().sum::<usize>();
-        let stride = scratch_stride(scratch, self.width, share);
-        for own in scratch.chunks_exact_mut(stride).take(self.width) {
-            // Scratch may hold anything, so each thread is marked as holding nothing.
-            own[slot_len..][..LINE].fill(0.0);
-        }
-        let scratch = &Disjoint::new(scratch);
-        let share_out =
-            |units, width, task: &(dyn Fn(Range<usize>, usize, &mut Scratch) + Sync)| {
-                self.cpu.pool.run(units, width, &|units, thread| {
-                    // SAFETY: no two running tasks have the same thread index.
-                    let own = unsafe {
-                        scratch.part(thread * stride + slot_len..thread * stride + share)
-                    };
-                    task(units, thread, &mut Scratch::new(own, parts));
-                });
-            };
-        let slot =
-            |index: usize, block: Block| scratch.view(index * stride, block.rows * (k / STRIP));
+        let scratch = Scratch::new(scratch, self.width, self.lengths(operands.is_packed()));
+        let slot = |thread, block: Block| scratch.slot(thread, block.rows * (k / STRIP));
         let round = |block: Block, piece, slot: &Disjoint<Rounded>, normed: &mut [f32]| {
             let x = (&cast_slice(&operands.x[block.starts[0]..])[..block.rows * k], fused.norm);
             // SAFETY: a slot is its thread's, or else each piece of it is one unit's.
@@ -187,18 +153,18 @@ impl Linear {
         let (blocks, groups) = (batches * m.div_ceil(self.block_rows), n.div_ceil(self.group));
         if self.rounds_first {
             let pieces = self.prologue.pieces(self.block_rows);
-            share_out(blocks * pieces, self.width, &|units, _, own| {
+            scratch.share_out(self.cpu, (blocks * pieces, self.width), |units, own| {
                 for (index, piece) in units.map(|unit| (unit / pieces, unit % pieces)) {
                     let block = self.block(index);
                     round(block, (piece, pieces), &slot(index, block), own.normed);
                 }
             });
         }
-        share_out(blocks * groups, self.width, &|units, thread, own| {
+        scratch.share_out(self.cpu, (blocks * groups, self.width), |units, own| {
             for index in units.start / groups..units.end.div_ceil(groups) {
                 let column = |unit: usize| n.min(unit.saturating_sub(index * groups) * self.group);
                 let (block, columns) = (self.block(index), column(units.start)..column(units.end));
-                let slot = slot(if self.rounds_first { index } else { thread }, block);
+                let slot = slot(if self.rounds_first { index } else { own.thread }, block);
                 if !self.rounds_first && mem::replace(own.held, index + 1) != index + 1 {
                     round(block, (0, 1), &slot, own.normed);
                 }
@@ -211,7 +177,8 @@ impl Linear {
         });
         if let Some(heads) = self.heads.as_ref().filter(|heads| heads.size != self.group) {
             let (rows, band) = (batches * m, tile::ROWS.min(self.block_rows));
-            share_out(rows.div_ceil(band), heads.width(rows).min(self.width), &|units, _, own| {
+            let job = (rows.div_ceil(band), heads.width(rows).min(self.width));
+            scratch.share_out(self.cpu, job, |units, own| {
                 for first in units.map(|unit| unit * band) {
                     let part = [first..rows.min(first + band), 0..n];
                     // SAFETY: the product is finished, and the pool gives out each unit once.
@@ -242,11 +209,11 @@ impl Linear {
         Block { row, rows, starts: [_, start] }: Block,
         x: &[Rounded],
         columns: Range<usize>,
-        scratch: &mut Scratch,
+        own: &mut Own,
     ) {
         let (n, width, len) = (self.weights.columns, self.panel.width, rows * PANEL_VECTORS);
         let mut product = |of: &Operands, at: Rect, sums: &mut [_]| {
-            let panel = self.panel(&of.weights[start..], of.is_packed(), at, scratch.panel);
+            let panel = self.panel(&of.weights[start..], of.is_packed(), at, own.panel);
             let tile = sums.as_chunks_mut().0;
             with_type!(self.weights.dtype, DTYPE => dot.enter(
                 #[inline(always)]
@@ -257,7 +224,7 @@ impl Linear {
         let finish = |epilogue, at, sums: &mut [_]| unsafe {
             finish(dot.simd(), epilogue, at, sums, PANEL_VECTORS);
         };
-        let sums = &mut vectors::<D::Simd>(scratch.sums)[..len];
+        let sums = &mut vectors::<D::Simd>(own.sums)[..len];
         for column in columns.clone().step_by(width) {
             let at = Rect { n, row, column, columns: width.min(n - column) };
             let Some(gate) = &fused.gate else {
@@ -265,7 +232,7 @@ impl Linear {
                 finish(operands.epilogue, at, sums);
                 continue;
             };
-            let gates = &mut vectors::<D::Simd>(scratch.gate)[..len];
+            let gates = &mut vectors::<D::Simd>(own.gate)[..len];
             let (before, store) = operands.epilogue.split_at(operands.epilogue.len() - 1);
             product(gate, at, gates);
             finish(gate.epilogue, at, gates);
@@ -277,7 +244,7 @@ impl Linear {
         if let Some(heads) = self.heads.as_ref().filter(|heads| heads.size == self.group) {
             let part = [row..row + rows, columns];
             // SAFETY: the caller's promise.
-            unsafe { heads.run(result(operands), fused.heads, part, &mut scratch.table) };
+            unsafe { heads.run(result(operands), fused.heads, part, &mut own.table) };
         }
     }
 
@@ -305,14 +272,4 @@ fn result<'a>(operands: &Operands<'a>) -> &'a Disjoint<'a> {
         unreachable!("an epilogue ends with a store")
     };
     result
-}
-
-impl<'a> Scratch<'a> {
-    fn new(mut all: &'a mut [f32], lengths: [usize; 6]) -> Self {
-        let [held, sums, gate, normed, values, panel] =
-            lengths.map(|len| all.split_off_mut(..len).expect("these are its parts"));
-        let [held, table, ..] = cast_slice_mut(held) else { unreachable!("it is a cache line") };
-        let (table, panel) = (Table { held: table, values }, cast_slice_mut(panel));
-        Self { held, sums, gate, normed, table, panel }
-    }
 }

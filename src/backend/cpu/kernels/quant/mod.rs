@@ -13,6 +13,7 @@ mod layout;
 mod linear;
 mod prologue;
 mod round;
+mod scratch;
 #[cfg(test)]
 mod tests;
 mod tile;
