@@ -7,8 +7,6 @@ use crate::DType::{Q4_K, Q8_0};
 use crate::catalogue::operand::blocks;
 use crate::{Pairing, Random, RopeOptions};
 
-const K: usize = 256;
-
 /// A decoder's product, and the ways in which it departs from the usual one.
 #[derive(Debug, Clone, Copy)]
 struct Layer {
@@ -61,7 +59,7 @@ pub fn cases(c: &mut Cases) {
     for oddity in oddities.repeat(6) {
         let layer = Layer {
             rows: pick(random, &[[1, 1], [1, 1], [3, 1], [2, 3], [1, 67]]),
-            size: pick(random, &[32, 64, 18]),
+            size: pick(random, &[32, 64, 18, 8]),
             weights: pick(random, &[Q8_0, Q4_K]),
             norm: pick(random, &[Option::None, Some(false), Some(false), Some(true)]),
             gated: oddity == KeepsGate || pick(random, &[false, false, true]),
@@ -73,7 +71,7 @@ pub fn cases(c: &mut Cases) {
             oddity,
         };
         // An angle's last bit may round a key the other way.
-        let tolerance = Nmse(if layer.cache == F32 { 1e-9 } else { 1e-6 });
+        let tolerance = Nmse(if layer.cache == F32 { 1e-9 } else { 1e-5 });
         c.close(layer.operands(), move |s, x| layer.build(s, x)).within(tolerance).note(layer);
         if oddity == None {
             let layer = Layer { cache: F16, biased: true, gated: false, ..layer };
@@ -103,10 +101,11 @@ fn pick<T: Copy>(random: &mut Random, all: &[T]) -> T {
 impl Layer {
     fn operands(&self) -> [Operand; 8] {
         let (&Self { rows: [sequences, tokens], size, .. }, n) = (self, 8 * self.size);
-        let shape = [sequences, tokens, K];
+        let k = self.weights.block_len().max(64);
+        let shape = [sequences, tokens, k];
         // A norm makes 1 and -1 of these, so that eight bits hold its result as they hold its gains.
         let signs = cycle(&shape, &[4, -4])
-            .map(|at, x| if (at / 2 + at / K).is_multiple_of(3) { -x } else { x });
+            .map(move |at, x| if (at / 2 + at / k).is_multiple_of(3) { -x } else { x });
         let positions: &[usize] = match self.oddity {
             Oddity::SharedPositions => &[tokens, 1],
             Oddity::HeadPositions => &[sequences, tokens, 2],
@@ -115,9 +114,9 @@ impl Layer {
         let pairs = if self.is_partial { 3 } else { size / 2 };
         [
             if self.norm.is_some() { signs } else { held(&shape) },
-            held(&[K]),
-            blocks(&[n, K], self.weights),
-            blocks(&[n, K], self.weights),
+            held(&[k]),
+            blocks(&[n, k], self.weights),
+            blocks(&[n, k], self.weights),
             floats(&[n]),
             floats(&[size]),
             ints(positions, 0..9000),

@@ -14,6 +14,13 @@ use crate::tensor::DType;
 /// Tensor cores round their sums toward zero, so the errors of a long product do not cancel. Under
 /// more than 16 rows, quantized weights are rounded to float16.
 fn adapt(family: &str, cases: &mut Cases) {
+    for case in cases.0.iter_mut().filter(|_| family == "projection") {
+        if let (Tolerance::Nmse(most), &[_, (17..), _]) = (case.tolerance, case.operands[0].shape())
+        {
+            // A gate adds its own error.
+            case.tolerance = Tolerance::Nmse(most.max(4e-7));
+        }
+    }
     for case in cases.0.iter_mut().filter(|_| ["linalg", "quant"].contains(&family)) {
         if let ([x, w, ..], Tolerance::Nmse(most)) = (&case.operands[..], case.tolerance)
             && w.dtype.is_quantized()

@@ -107,9 +107,8 @@ macro_rules! driver_tests {
         mod $size {
             use super::*;
             driver_tests!($check, $needs, $small:
-                attention conv decoding elementwise indexing linalg loss norm projection quant reduce
-                routed
-                shape update);
+                attention conv decoding elementwise indexing linalg loss norm projection quant
+                reduce routed shape update);
         }
     };
     ($check:ident, $needs:literal, $small:literal: $($family:ident)*) => {$(
