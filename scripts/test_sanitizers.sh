@@ -52,7 +52,7 @@ thread() {
   run_c tests/c/tokenizer.c "$fixtures/tokenizers"
   run_c tests/c/pipelines.c "$work/models"
   run_c tests/c/llm.c "$fixtures"
-  cargo test "${flags[@]}" --lib -- pool process:: catalogue::tests::linalg
+  cargo test "${flags[@]}" --lib -- pool process:: catalogue::tests::{linalg,projections}
   cargo test "${flags[@]}" --test={arrays,buffers,constants,functions,interrupts}
 }
 

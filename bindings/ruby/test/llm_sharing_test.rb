@@ -193,6 +193,23 @@ class LLMSharingTest < LanguageTest
     assert_equal answer(llm, prompt(7)).ids, inner
   end
 
+  def test_a_signal_reaches_a_request_while_another_thread_is_idle
+    model = endless
+    ended = in_child do
+      trap(:USR1) { raise Interrupt }
+      # The thread that sleeps first watches for signals, so the idle one does not.
+      Thread.new { Queue.new.pop }
+      sleep 0.05
+      sender = spawn("sleep 0.2; kill -USR1 $PPID; sleep 10; kill -KILL $PPID",
+                     %i[out err] => File::NULL, pgroup: true)
+      answer(model, prompt(9), max_tokens: nil).finish_reason
+    rescue Interrupt
+      Process.kill(:KILL, -sender)
+      "interrupted"
+    end
+    assert_equal "interrupted", ended
+  end
+
   def in_child
     IO.popen("-") do |child|
       next Timeout.timeout(60) { JSON.parse(child.read) } if child

@@ -10,6 +10,7 @@ use std::time::Duration;
 use std::{mem, process, ptr, thread};
 
 use magnus::Ruby;
+use magnus::rb_sys::AsRawValue;
 use tannin::{
     Caller, ErrorKind, Interrupt, catch_panic, has_room_for_thread, take_implicit_copies,
     thread_has_arena, without_signals, without_waiting,
@@ -86,6 +87,10 @@ pub fn detachably<T: Send + 'static>(
 /// whose start would cost a small model's token much. Only after an interrupt that raises nothing,
 /// such as a trap handler, does it get one.
 pub fn repeatable<T: Send>(ruby: &Ruby, call: impl Fn() -> tannin::Result<T> + Sync) -> Result<T> {
+    // If the other threads are idle, Ruby 3.1 may never tell the main one of a signal, so it polls.
+    if !ruby.thread_alone() && ruby.thread_current().as_raw() == ruby.thread_main().as_raw() {
+        return interruptibly(ruby, &call);
+    }
     let interrupt = Interrupt::new();
     match released(|| interrupt.watch(|| catch_panic(&call)), Some(&interrupt)) {
         Some(Ok(result)) => Ok(result),
