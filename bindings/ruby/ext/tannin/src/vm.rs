@@ -84,8 +84,8 @@ pub fn detachably<T: Send + 'static>(
 }
 
 /// For a call of any length that loses nothing if it is stopped and made again. It needs no thread,
-/// whose start would cost a small model's token much. Only after an interrupt that raises nothing,
-/// such as a trap handler, does it get one.
+/// whose start would cost a small model's token much. It gets one after an interrupt that raises nothing,
+/// such as a trap handler, and whenever the main thread calls it beside other threads.
 pub fn repeatable<T: Send>(ruby: &Ruby, call: impl Fn() -> tannin::Result<T> + Sync) -> Result<T> {
     // If the other threads are idle, Ruby 3.1 may never tell the main one of a signal, so it polls.
     if !ruby.thread_alone() && ruby.thread_current().as_raw() == ruby.thread_main().as_raw() {
