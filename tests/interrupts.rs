@@ -4,7 +4,7 @@ mod common;
 
 use std::sync::mpsc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use common::*;
 use tannin::{Array, DType, ErrorKind, Interrupt, Result, Shared, without_waiting};
@@ -52,6 +52,22 @@ fn one_endless_sum_can_be_interrupted() -> Result<()> {
     let product = s.linear(row, row)?;
     let plan = s.plan(&[product])?;
     assert_refused(interrupted_soon(|| s.run(plan)), ErrorKind::Interrupted, &["interrupted"]);
+    Ok(())
+}
+
+#[test]
+fn a_deadline_stops_a_compute_only_once_it_has_passed() -> Result<()> {
+    let (s, interrupt) = (&mut tannin::Session::new()?, Interrupt::new());
+    let x = input(s, &[1, 1], &[3.0]);
+    let square = s.matmul(x, x)?;
+    s.realize(square)?;
+    let now = Instant::now();
+    interrupt.watch_until(Some(now + Duration::from_secs(3600)), || s.compute())?;
+    assert_eq!((read(s, square), interrupt.is_raised()), (vec![9.0], false));
+
+    let late = interrupt.watch_until(Some(now), || s.compute());
+    assert_refused(late, ErrorKind::Interrupted, &["interrupted"]);
+    assert!(interrupt.is_raised());
     Ok(())
 }
 

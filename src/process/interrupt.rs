@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::error::{Result, ensure, error};
 
@@ -25,10 +25,16 @@ enum Mode {
     },
 }
 
+/// The interrupt that a thread watches, and the time after which it raises that itself.
+struct Watch {
+    interrupt: Interrupt,
+    deadline: Option<Instant>,
+}
+
 thread_local! {
     // The mode has no destructor, so ordinary calls still work as a thread ends.
     static MODE: Cell<Mode> = const { Cell::new(Mode::Patient) };
-    static WATCHED: RefCell<Option<Interrupt>> = const { RefCell::new(None) };
+    static WATCHED: RefCell<Option<Watch>> = const { RefCell::new(None) };
 }
 
 /// Runs its closure when dropped, as in a panic.
@@ -87,10 +93,25 @@ impl Interrupt {
     /// The results of that compute are unreadable. Each of its writes has happened whole or not at
     /// all, as has an [`Optimizer`](crate::Optimizer)'s step, and the session goes on working.
     pub fn watch<R>(&self, call: impl FnOnce() -> R) -> R {
-        let mut outer = WATCHED.replace(Some(self.clone()));
+        self.watch_until(None, call)
+    }
+
+    /// As [`watch`](Self::watch), but a `deadline` raises it too, with no need of another thread. The
+    /// clock is read only in waits and between a plan's steps, so a step that has begun is finished.
+    pub fn watch_until<R>(&self, deadline: Option<Instant>, call: impl FnOnce() -> R) -> R {
+        let mut outer = WATCHED.replace(Some(Watch { interrupt: self.clone(), deadline }));
         let _restore = Finally(|| WATCHED.set(outer.take()));
         let _mode = InMode::enter(Mode::Watched);
         call()
+    }
+}
+
+impl Watch {
+    fn is_over(&self) -> bool {
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            self.interrupt.raise();
+        }
+        self.interrupt.is_raised()
     }
 }
 
@@ -110,7 +131,7 @@ fn is_watched() -> bool {
 /// Fails if this thread watches an interrupt that has been raised.
 #[inline]
 pub(crate) fn check() -> Result<()> {
-    let raised = |watched: &Option<Interrupt>| watched.as_ref().is_some_and(Interrupt::is_raised);
+    let raised = |watched: &Option<Watch>| watched.as_ref().is_some_and(Watch::is_over);
     ensure!(
         !(is_watched() && WATCHED.with_borrow(raised)),
         Interrupted,
@@ -144,7 +165,8 @@ pub(crate) fn finished(mode: Option<InMode>) -> Result<()> {
 /// The interrupt that may cut short the work at hand, if any.
 #[inline]
 pub(crate) fn abandoned_by() -> Option<Interrupt> {
-    (MODE.get() == Mode::Abandonable).then(|| WATCHED.with_borrow(Clone::clone)).flatten()
+    let own = |watched: &Option<Watch>| watched.as_ref().map(|watch| watch.interrupt.clone());
+    (MODE.get() == Mode::Abandonable).then(|| WATCHED.with_borrow(own)).flatten()
 }
 
 /// `items`, cut short by an interrupt from [`abandoned_by`]. It is for a loop within one unit of

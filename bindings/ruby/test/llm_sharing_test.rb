@@ -195,6 +195,19 @@ class LLMSharingTest < LanguageTest
 
   def test_a_signal_reaches_a_request_while_another_thread_is_idle
     model = endless
+    assert_signal_ends { answer(model, prompt(9), max_tokens: nil).finish_reason }
+  end
+
+  def test_a_signal_reaches_a_long_wait_that_follows_quick_pieces
+    native = endless.instance_variable_get(:@native)
+    assert_signal_ends do
+      generation = native.generate_ids(prompt(9), JSON.generate(ignore_eos: true))
+      5.times { generation.next_text }
+      generation.reply
+    end
+  end
+
+  def assert_signal_ends
     ended = in_child do
       trap(:USR1) { raise Interrupt }
       # The thread that sleeps first watches for signals, so the idle one does not.
@@ -202,7 +215,7 @@ class LLMSharingTest < LanguageTest
       sleep 0.05
       sender = spawn("sleep 0.2; kill -USR1 $PPID; sleep 10; kill -KILL $PPID",
                      %i[out err] => File::NULL, pgroup: true)
-      answer(model, prompt(9), max_tokens: nil).finish_reason
+      yield
     rescue Interrupt
       Process.kill(:KILL, -sender)
       "interrupted"

@@ -29,7 +29,7 @@ impl DataTypeFunctions for Llm {
 }
 
 #[magnus::wrap(class = "Tannin::Native::Generation", free_immediately, wb_protected)]
-struct Generation(Shared<Option<generate::Generation>>);
+struct Generation(Shared<Option<generate::Generation>>, vm::Series);
 
 impl Llm {
     /// `bytes` are those of the weights that no other model has.
@@ -70,7 +70,7 @@ impl Llm {
         let work = ((bytes + options.len()) as u64 * WORK_TO_PREPARE).max(vm::MIDDLING);
         let started =
             run(ruby, work, move || start(&core, &GenerateOptions::from_json(&options)?))?;
-        Ok(Generation(Shared::new(Some(started))))
+        Ok(Generation(Shared::new(Some(started)), vm::Series::default()))
     }
 
     fn chat(ruby: &Ruby, this: &Self, messages: Value, options: Value) -> Result<Generation> {
@@ -123,7 +123,7 @@ impl Generation {
     ) -> Result<T> {
         let closed = || Error::new(ErrorKind::State, "this reply has been closed");
         let own = &self.0;
-        vm::repeatable(ruby, || call(own.lock()?.as_mut().ok_or_else(closed)?))
+        self.1.repeatable(ruby, || call(own.lock()?.as_mut().ok_or_else(closed)?))
     }
 
     fn next_text(ruby: &Ruby, this: &Self) -> Result<Option<RString>> {

@@ -5,8 +5,8 @@ mod job;
 
 use std::ffi::c_void;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 use std::{mem, process, ptr, thread};
 
 use magnus::Ruby;
@@ -27,6 +27,8 @@ pub const BRIEF: u64 = 1 << 31;
 pub const MIDDLING: u64 = TINY;
 /// How often a thread that waits for longer work looks at Ruby's interrupts.
 const POLL: Duration = Duration::from_millis(10);
+/// Beside a longer call than this, the start of a thread costs little.
+const QUICK: Duration = Duration::from_millis(50);
 /// The stack of a call's thread.
 const STACK: usize = 2 << 20;
 
@@ -84,18 +86,43 @@ pub fn detachably<T: Send + 'static>(
 }
 
 /// For a call of any length that loses nothing if it is stopped and made again. It needs no thread,
-/// whose start would cost a small model's token much. It gets one after an interrupt that raises nothing,
-/// such as a trap handler, and whenever the main thread calls it beside other threads.
+/// whose start would cost a small model's token a tenth. It gets one after an interrupt that raises
+/// nothing, such as a trap handler, and whenever the main thread calls it beside other threads.
 pub fn repeatable<T: Send>(ruby: &Ruby, call: impl Fn() -> tannin::Result<T> + Sync) -> Result<T> {
-    // If the other threads are idle, Ruby 3.1 may never tell the main one of a signal, so it polls.
-    if !ruby.thread_alone() && ruby.thread_current().as_raw() == ruby.thread_main().as_raw() {
-        return interruptibly(ruby, &call);
-    }
-    let interrupt = Interrupt::new();
-    match released(|| interrupt.watch(|| catch_panic(&call)), Some(&interrupt)) {
-        Some(Ok(result)) => Ok(result),
-        Some(Err(error)) if error.kind() != ErrorKind::Interrupted => Err(error.into()),
-        _ => ruby.thread_check_ints().map_err(Into::into).and_then(|()| interruptibly(ruby, &call)),
+    Series::default().repeatable(ruby, call)
+}
+
+/// Calls that each take about as long as the one before, such as those for the pieces of a reply.
+#[derive(Default)]
+pub struct Series {
+    was_quick: AtomicBool,
+}
+
+impl Series {
+    /// As [`repeatable`], but after a quick call even the main thread tries the next one itself.
+    pub fn repeatable<T: Send>(
+        &self,
+        ruby: &Ruby,
+        call: impl Fn() -> tannin::Result<T> + Sync,
+    ) -> Result<T> {
+        let start = Instant::now();
+        // If the other threads are idle, Ruby 3.1 may never tell the main one of a signal.
+        let must_poll =
+            !ruby.thread_alone() && ruby.thread_current().as_raw() == ruby.thread_main().as_raw();
+        let attempt = (!must_poll || self.was_quick.load(Ordering::Relaxed)).then(|| {
+            let (interrupt, deadline) = (Interrupt::new(), must_poll.then(|| start + 2 * QUICK));
+            released(|| interrupt.watch_until(deadline, || catch_panic(&call)), Some(&interrupt))
+        });
+        let outcome = match attempt.flatten() {
+            Some(Ok(result)) => Ok(result),
+            Some(Err(error)) if error.kind() != ErrorKind::Interrupted => Err(error.into()),
+            _ => {
+                ruby.thread_check_ints()?;
+                interruptibly(ruby, &call)
+            }
+        };
+        self.was_quick.store(start.elapsed() < QUICK, Ordering::Relaxed);
+        outcome
     }
 }
 
