@@ -178,8 +178,14 @@ impl Needs {
 
     /// Counts in `step`, which is number `index` of `program`.
     fn add(&mut self, tables: &Tables, step: &Step, program: &dyn Program, index: usize) {
-        let (if_plain, mut is_packed) = (program.scratch_bytes(index, false), false);
+        let if_plain = program.scratch_bytes(index, false);
+        let (mut wishes, mut granted) = (0, 0);
         for (position, read) in step.reads().enumerate() {
+            let wanted = match position < step.packable() {
+                true => program.preference(index, position),
+                false => Preference::Plain,
+            };
+            wishes += usize::from(matches!(wanted, Preference::Packed(_)));
             let value = tables.base(read);
             if tables.values[value].location != Location::Leaf {
                 continue;
@@ -188,10 +194,7 @@ impl Needs {
                 let (view, all) = (tables.layout(read), tables.values[value].ty.bytes());
                 view.span() == all && view.ty.bytes() == all
             };
-            let wanted = match whole && position < step.packable() {
-                true => program.preference(index, position),
-                false => Preference::Plain,
-            };
+            let wanted = if whole { wanted } else { Preference::Plain };
             let (so_far, scratch) = &mut self.leaves[value];
             match (&*so_far, &wanted) {
                 (_, Preference::Any) => {}
@@ -202,9 +205,10 @@ impl Needs {
             if let (Preference::Packed(first), Preference::Packed(own)) = (&*so_far, &wanted)
                 && own.same_as(&**first)
             {
-                (*scratch, is_packed) = (if_plain.max(*scratch), true);
+                (*scratch, granted) = (if_plain.max(*scratch), granted + 1);
             }
         }
+        let is_packed = granted == wishes.max(1);
         let own = program.scratch_bytes(index, true).max(if is_packed { 0 } else { if_plain });
         self.scratch_bytes = self.scratch_bytes.max(own);
     }

@@ -125,8 +125,8 @@ pub trait Program: Send + Sync {
         Ok(())
     }
 
-    /// The host memory that a step needs besides its operands and results, if the operand that it
-    /// prefers `packed` is, or is not.
+    /// The host memory that a step needs besides its operands and results, if all the operands that
+    /// it prefers `packed` are, or if some are not.
     fn scratch_bytes(&self, _step: usize, _packed: bool) -> usize {
         0
     }

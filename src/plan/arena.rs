@@ -73,7 +73,7 @@ pub(super) fn allocate_temporaries(
             let size = tables.values[value].ty.bytes().next_multiple_of(ALIGNMENT);
             footprint.unplanned = footprint.unplanned.saturating_add(size);
             // Ops on heads read from memory, so their operands are stored as a last result is.
-            let is_last = position + usize::from(step.head_ops) >= step.stages.len();
+            let is_last = position >= step.main_result();
             if last_read[value].is_some() || is_last || options.store_all {
                 let last =
                     if options.reuse { last_read[value].unwrap_or(index) } else { usize::MAX };

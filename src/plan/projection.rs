@@ -105,7 +105,6 @@ impl Joiner<'_> {
     fn normalizes(&self, step: &Step, next: &Step, reads: &[u32]) -> bool {
         let is_matmul = |stage: &&Stage| matches!(stage.op, Op::MatMul { .. });
         matches!(step.op, Op::Norm(_))
-            && !step.is_projection
             && self.is_product(next)
             && next.operands[0] == step.result
             && reads[step.result] as usize == 1 + next.stages.iter().filter(is_matmul).count()

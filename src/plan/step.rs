@@ -141,9 +141,14 @@ impl Step {
         self.stages.last().map_or(self.result, |stage| stage.result)
     }
 
-    /// The last result before any stages that work on its heads, and those stages.
+    /// The position among its results of the last one before any stages that work on its heads.
+    pub(crate) fn main_result(&self) -> usize {
+        self.stages.len() - usize::from(self.head_ops)
+    }
+
+    /// Its [main result](Self::main_result), and the stages after that.
     pub(crate) fn split_heads(&self) -> (ValueId, &[Stage]) {
-        let (before, heads) = self.stages.split_at(self.stages.len() - usize::from(self.head_ops));
+        let (before, heads) = self.stages.split_at(self.main_result());
         (before.last().map_or(self.result, |stage| stage.result), heads)
     }
 

@@ -1,9 +1,7 @@
 //! What the back end asks of the driver, as the stand-in counts it.
 
-use tannin::nn::{Graph, NONE};
-use tannin::{
-    Array, AttentionOptions, BufferType, DType, Device, Result, RopeOptions, Session, Workspace,
-};
+use tannin::nn::Graph;
+use tannin::{Array, BufferType, DType, Device, Result, Session, Workspace};
 
 use super::Layer;
 use super::common::llama::{Llama, VOCABULARY, text};
@@ -100,15 +98,8 @@ isolated! {
             let mut x = lift(DType::F32, &[1, 64])?;
             for _ in 0..layers {
                 let [qkv, out, gate, up, down] = [192, 64, 64, 64, 64].map(|n| lift(DType::Q8_0, &[n, 64]));
-                let qkv = x.rms_norm(NONE, 1e-5).linear(qkv?).unflatten(1, &[6, 32]);
-                let [q, k, v] = [0..2, 2..4, 4..6].map(|heads| qkv.slice(1, heads));
-                let [q, k] = [q, k].map(|x| x.rope(&at, RopeOptions::default()));
-                let k = lift(DType::F16, &[9, 2, 32])?.set_rows(&at, k);
-                let v = lift(DType::F16, &[9, 2, 32])?.set_rows(&at, v);
-                let [q, k, v] = [q, k, v].map(|x| x.transpose(0, 1));
-                x = q.attention(k, v, AttentionOptions::default()).reshape(&[1, 64]).linear(out?) + x;
-                let normed = x.rms_norm(NONE, 1e-5);
-                x = (normed.linear(gate?).silu() * normed.linear(up?)).linear(down?) + x;
+                let [keys, values] = [(); 2].map(|()| lift(DType::F16, &[9, 2, 32]));
+                x = decoder::forward(&x, &at, [qkv?, out?, gate?, up?, down?], [keys?, values?]);
             }
             let (function, at) = (graph.function(&[&at], &[&x])?, Array::from_slice(&[1], &[3])?);
             Ok(counted([c"launches"], || s.call(&function, &[at], &workspace).map(drop))[0])

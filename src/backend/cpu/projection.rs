@@ -14,7 +14,6 @@ use crate::backend::{Preference, StepMemory};
 use crate::error::{Error, Result};
 use crate::graph::Op;
 use crate::plan::{MAX_HEAD_OPS, Stage, Step, Tables};
-use crate::tensor::DType;
 
 struct Projection {
     linear: Linear,
@@ -24,13 +23,6 @@ struct Projection {
     waits: bool,
     /// The gate, if there is one, and the product whose result goes on.
     products: ArrayVec<Product, 2>,
-    head_ops: Vec<HeadStage>,
-}
-
-struct HeadStage {
-    /// How many operands it has after its first.
-    others: usize,
-    dtype: DType,
 }
 
 struct Product {
@@ -42,8 +34,7 @@ struct Product {
 
 /// It `streams` if its weights are out of cache at each run.
 pub fn projection(cpu: Cpu, streams: bool, tables: &Tables, step: &Step) -> Box<dyn Kernel> {
-    let (ops, head_ops) = (Vec::from_iter(step.ops()), step.split_heads().1);
-    let ops = &ops[..ops.len() - head_ops.len()];
+    let ops = Vec::from_iter(step.ops().take(step.main_result() + 1));
     let reads =
         |ops: &[Stage]| ops.iter().flat_map(|op| &op.inputs).filter(|x| x.made.is_none()).count();
     let is_product = |&at: &usize| matches!(ops[at].op, Op::MatMul { .. });
@@ -69,16 +60,11 @@ pub fn projection(cpu: Cpu, streams: bool, tables: &Tables, step: &Step) -> Box<
     let fused = Fused { norm, gated, heads: heads(cpu, tables, step) };
     let (linear, matrix) = (Linear::new(cpu, product, weights, fused), &operation.operands[1]);
     let layout = linear.packed_layout(matrix.shape().as_matrix().0).filter(|_| matrix.is_dense());
-    let head_stage = |stage: &Stage| HeadStage {
-        others: stage.inputs.len() - 1,
-        dtype: tables.layout(stage.result).dtype(),
-    };
     Box::new(Projection {
         linear,
         layout: linalg::packed(layout, matrix),
         waits,
         products: products.collect(),
-        head_ops: head_ops.iter().map(head_stage).collect(),
     })
 }
 
@@ -96,7 +82,7 @@ fn heads(cpu: Cpu, tables: &Tables, step: &Step) -> Option<Heads> {
         let own = tables.heads_of(product, stage.inputs[0].value);
         let follows = own.is_none();
         columns = own.unwrap_or(columns.clone());
-        HeadOp { kind, columns: columns.clone(), follows }
+        HeadOp { kind, columns: columns.clone(), follows, others: stage.inputs.len() - 1 }
     });
     Some(Heads { cpu, n, size, ops: ops.collect() })
 }
@@ -104,12 +90,12 @@ fn heads(cpu: Cpu, tables: &Tables, step: &Step) -> Option<Heads> {
 impl Kernel for Projection {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let StepMemory { reads, packings, results, scratch, .. } = &mut memory;
-        let first_head_op = results.len() - self.head_ops.len();
+        let head_ops = self.linear.heads.as_ref().map_or(&[][..], |heads| &heads.ops);
+        let first_head_op = results.len() - head_ops.len();
         let (mut results, of_heads) = results.split_at_mut(first_head_op);
 
-        let mut others =
-            &reads[reads.len() - self.head_ops.iter().map(|op| op.others).sum::<usize>()..];
-        let heads = self.head_ops.iter().zip(of_heads).map(|(op, result)| HeadOperands {
+        let mut others = &reads[reads.len() - head_ops.iter().map(|op| op.others).sum::<usize>()..];
+        let heads = head_ops.iter().zip(of_heads).map(|(op, result)| HeadOperands {
             others: others.split_off(..op.others).expect("the step reads every operand"),
             result: Disjoint::new(result.take().expect("an op on heads stores its result")),
             verdict: Default::default(),
@@ -135,7 +121,7 @@ impl Kernel for Projection {
             return Ok(());
         };
         memory.blame(first_head_op - 1 + failed);
-        Err(Error::cast_overflow(self.head_ops[failed].dtype))
+        Err(Error::cast_overflow(head_ops[failed].dtype()))
     }
 
     fn width(&self) -> usize {

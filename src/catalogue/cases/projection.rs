@@ -71,7 +71,7 @@ pub fn cases(c: &mut Cases) {
             oddity,
         };
         // An angle's last bit may round a key the other way.
-        let tolerance = Nmse(if layer.cache == F32 { 1e-9 } else { 1e-5 });
+        let tolerance = Nmse(if layer.cache == F32 { 1e-9 } else { 1e-6 });
         c.close(layer.operands(), move |s, x| layer.build(s, x)).within(tolerance).note(layer);
         if oddity == None {
             let layer = Layer { cache: F16, biased: true, gated: false, ..layer };

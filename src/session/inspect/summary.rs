@@ -83,7 +83,7 @@ impl Session {
             (Runner::Transfer, _) => "copy to device".into(),
             _ => [step.op.name()].into_iter().chain(stages).collect::<Vec<_>>().join("+"),
         };
-        let results = step.results().skip(step.stages.len() - usize::from(step.head_ops));
+        let results = step.results().skip(step.main_result());
         let mut description = results.map(named).collect::<Vec<_>>().join(", ");
         if tables.computes_a_node(step) && !step.operands.is_empty() {
             description +=

@@ -26,6 +26,8 @@ pub struct HeadOp {
     pub columns: Range<usize>,
     /// Whether it reads the result of the op before it, and not the product.
     pub follows: bool,
+    /// How many operands it has after its first.
+    pub others: usize,
 }
 
 pub enum HeadKind {
@@ -49,10 +51,17 @@ pub struct Table<'a> {
     pub values: &'a mut [f32],
 }
 
+impl HeadOp {
+    /// That of its result.
+    pub fn dtype(&self) -> DType {
+        if let HeadKind::Cast(dtype) = self.kind { dtype } else { DType::F32 }
+    }
+}
+
 impl Heads {
     /// The threads that so many `rows` deserve, in a pass of their own.
     pub fn width(&self, rows: usize) -> usize {
-        self.cpu.width(rows * self.n, 12 << 10)
+        self.cpu.width(rows * self.n, super::ROW_OP_GRAIN)
     }
 
     /// The values in a [`Table`] for so many `rows`.
@@ -93,7 +102,7 @@ impl Heads {
                     table.values,
                 );
             }
-            let dtype = if let HeadKind::Cast(dtype) = op.kind { dtype } else { DType::F32 };
+            let dtype = op.dtype();
             for (nth, row) in rows.clone().enumerate() {
                 let start = row * op.columns.len() + first - op.columns.start;
                 let bytes = |size: usize| size * start..size * (start + end - first);

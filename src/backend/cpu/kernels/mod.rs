@@ -47,6 +47,9 @@ pub use simd::{Isa, prefetch};
 
 use super::pool::Pool;
 
+/// The values of a norm or a rope that are worth another thread.
+const ROW_OP_GRAIN: usize = 12 << 10;
+
 /// What a kernel runs on.
 #[derive(Clone, Copy)]
 pub struct Cpu {
@@ -119,6 +122,11 @@ impl Cpu {
 fn scratch_stride<T>(scratch: &[T], width: usize, least: usize) -> usize {
     let line = 64 / size_of::<T>();
     if width == 1 { least } else { (scratch.len() / width / line * line).max(least) }
+}
+
+/// Cuts slices of these lengths from the front of `scratch`.
+fn carve<const N: usize>(mut scratch: &mut [f32], lengths: [usize; N]) -> [&mut [f32]; N] {
+    lengths.map(|length| scratch.split_off_mut(..length).expect("the scratch that was asked for"))
 }
 
 /// A slice that several threads write at once, each to elements that no other touches.

@@ -49,7 +49,7 @@ impl Spread {
 
 impl<const N: usize> Normalise<N> {
     pub fn width(&self) -> usize {
-        self.cpu.width(N * self.rows.len * self.len, 12 << 10)
+        self.cpu.width(N * self.rows.len * self.len, super::ROW_OP_GRAIN)
     }
 
     /// One pass gives the mean and the variance, unless the mean is large against the spread and

@@ -46,7 +46,7 @@ impl Rotary {
     }
 
     pub fn width(&self) -> usize {
-        self.cpu.width(self.rows.len * self.len, 12 << 10)
+        self.cpu.width(self.rows.len * self.len, super::ROW_OP_GRAIN)
     }
 
     pub fn scratch_len(&self) -> usize {

@@ -18,7 +18,7 @@ fn adapt(family: &str, cases: &mut Cases) {
         if let (Tolerance::Nmse(most), &[_, (17..), _]) = (case.tolerance, case.operands[0].shape())
         {
             // A gate adds its own error.
-            case.tolerance = Tolerance::Nmse(most.max(4e-7));
+            case.tolerance = Tolerance::Nmse(most.max(2e-7));
         }
     }
     for case in cases.0.iter_mut().filter(|_| ["linalg", "quant"].contains(&family)) {

@@ -26,7 +26,7 @@ use super::batch::copy_scaled;
 use super::simd::Simd;
 use super::softmax::causal_end;
 use super::walk::Walk;
-use super::{Cpu, Disjoint};
+use super::{Cpu, Disjoint, carve};
 use crate::process::interrupt::{self, Interrupt};
 
 /// The keys in a block, which lies within one page of a paged cache.
@@ -244,11 +244,6 @@ fn pad<S: Simd>(simd: S, from: &[f32], factor: f32, to: &mut [f32]) {
     if from.len() < to.len() {
         to[from.len()..].fill(0.0);
     }
-}
-
-/// Cuts slices of these lengths from the front of `scratch`.
-fn carve<const N: usize>(mut scratch: &mut [f32], lengths: [usize; N]) -> [&mut [f32]; N] {
-    lengths.map(|length| scratch.split_off_mut(..length).expect("the scratch that was asked for"))
 }
 
 #[cfg(test)]

@@ -37,7 +37,7 @@ pub struct Linear {
     weights: Matrix,
     prologue: Prologue,
     gated: bool,
-    heads: Option<Heads>,
+    pub heads: Option<Heads>,
     /// The threads that it uses.
     pub width: usize,
     block_rows: usize,
@@ -132,8 +132,7 @@ impl Linear {
             gate: if self.gated { sums } else { 0 },
             normed: self.prologue.scratch_len(),
             table: self.heads.as_ref().map_or(0, |heads| heads.table_len(rows)),
-            // Of two matrices, one may be packed and the other not.
-            panel: if packed && !self.gated { 0 } else { dtype.bytes(self.panel.width * k) / 4 },
+            panel: if packed { 0 } else { dtype.bytes(self.panel.width * k) / 4 },
         }
     }
 
@@ -142,7 +141,8 @@ impl Linear {
         if batches == 0 {
             return;
         }
-        let scratch = Scratch::new(scratch, self.width, self.lengths(operands.is_packed()));
+        let packed = operands.is_packed() && fused.gate.is_none_or(|gate| gate.is_packed());
+        let scratch = Scratch::new(scratch, self.width, self.lengths(packed));
         let slot = |thread, block: Block| scratch.slot(thread, block.rows * (k / STRIP));
         let round = |block: Block, piece, slot: &Disjoint<Rounded>, normed: &mut [f32]| {
             let x = (&cast_slice(&operands.x[block.starts[0]..])[..block.rows * k], fused.norm);

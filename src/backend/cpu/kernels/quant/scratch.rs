@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::cast_slice_mut;
 
 use super::super::heads::Table;
-use super::super::{Cpu, Disjoint, scratch_stride};
+use super::super::{Cpu, Disjoint, carve, scratch_stride};
 use super::round::Rounded;
 
 /// The f32 values in a cache line.
@@ -81,9 +81,8 @@ impl<'a> Scratch<'a> {
         cpu.pool.run(units, width, &|units, thread| {
             let start = thread * self.stride + slot;
             // SAFETY: no two running tasks have the same thread index.
-            let mut rest = unsafe { self.all.part(start..start + parts.iter().sum::<usize>()) };
-            let [marks, sums, gate, normed, values, panel] =
-                parts.map(|len| rest.split_off_mut(..len).expect("these are its parts"));
+            let rest = unsafe { self.all.part(start..start + parts.iter().sum::<usize>()) };
+            let [marks, sums, gate, normed, values, panel] = carve(rest, parts);
             let [held, table, ..] = cast_slice_mut(marks) else { unreachable!("it is a line") };
             let (table, panel) = (Table { held: table, values }, cast_slice_mut(panel));
             task(units, &mut Own { thread, held, sums, gate, normed, table, panel });
