@@ -17,8 +17,8 @@ fn adapt(family: &str, cases: &mut Cases) {
     for case in cases.0.iter_mut().filter(|_| family == "projection") {
         if let (Tolerance::Nmse(most), &[_, (17..), _]) = (case.tolerance, case.operands[0].shape())
         {
-            // A gate adds its own error.
-            case.tolerance = Tolerance::Nmse(most.max(2e-7));
+            // A gate adds its own error, and a bfloat16 result often rounds the other way.
+            case.tolerance = Tolerance::Nmse((4.0 * most).max(2e-7));
         }
     }
     for case in cases.0.iter_mut().filter(|_| ["linalg", "quant"].contains(&family)) {
