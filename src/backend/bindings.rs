@@ -121,7 +121,7 @@ impl<'a> Bindings<'a> {
         let mut arena = self.arenas[HOST].take();
         let copied = (|| {
             let host = arena.as_mut().and_then(Arc::get_mut).and_then(|arena| arena.host_mut());
-            let host = host.ok_or_else(unbound)?.pages_mut().bytes_mut()?;
+            let host = host.ok_or_else(unbound)?.bytes_mut()?;
             match source {
                 Slot::Arena(HOST) => self.slot_mut(target)?.set(written.start, &host[read]),
                 _ => self.slot(source)?.get(read.start, &mut host[written]),

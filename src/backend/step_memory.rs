@@ -158,7 +158,7 @@ impl Bindings<'_> {
     }
 
     fn look_up(&mut self, slot: Slot) -> Result<NonNull<[u8]>> {
-        self.slot_mut(slot)?.host_mut().ok_or_else(not_host)?.pages_mut().pointer_mut()
+        self.slot_mut(slot)?.host_mut().ok_or_else(not_host)?.pointer_mut()
     }
 
     /// The bytes of `extent` and their form, unless that is one which the kernel never `accepts`.
@@ -183,7 +183,7 @@ impl Bindings<'_> {
                 (constant.plain(range.clone()).map(NonNull::from), constant.packed(&range))
             }
             Slot::Session(_) => match self.slot(slot)?.host().ok_or_else(not_host)? {
-                host if host.is_plain(&range) => (Some(part(host.pages().pointer(), range)), None),
+                host if host.is_plain(&range) => (Some(part(host.pointer(), range)), None),
                 host => (None, host.packed(&range).map(|(packing, bytes)| (&**packing, bytes))),
             },
         };
@@ -203,7 +203,7 @@ impl Bindings<'_> {
             None => BufferType::host().cached(size)?,
         };
         let host = Arc::get_mut(&mut copies).and_then(|memory| memory.host_mut());
-        let mut rest = host.ok_or_else(not_host)?.pages_mut().bytes_mut()?;
+        let mut rest = host.ok_or_else(not_host)?.bytes_mut()?;
         for &position in positions {
             let (slot, range) = self.resolve(&extents[position])?;
             let own;

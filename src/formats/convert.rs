@@ -6,7 +6,7 @@ use super::contents::{PIECE, Reader};
 use super::info::TensorInfo;
 use super::packed::{NumberFormat, NumberKind};
 use super::stored::{Number, Stored};
-use crate::backend::memory::Pages;
+use crate::backend::memory::HostMemory;
 use crate::error::{Result, ensure, error};
 
 /// Fills `out`, which has the size of the tensor as it is read.
@@ -59,7 +59,7 @@ fn each<To: Pod>(
     let out: &mut [To] = cast_slice_mut(out);
     let shape = if info.order.column_major { &*info.shape } else { &[out.len()] };
     let mut positions = ColumnMajor::new(shape);
-    let mut buffer = Pages::zeroed(PIECE.min(info.range.len()))?;
+    let mut buffer = HostMemory::zeroed(PIECE.min(info.range.len()))?;
     info.range.clone().step_by(PIECE).try_for_each(|start| {
         let piece = &mut buffer.bytes_mut()?[..PIECE.min(info.range.end - start)];
         file.fill(start, piece)?;

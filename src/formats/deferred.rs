@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use once_cell::race::OnceBox;
 
 use super::{PER_TENSOR, TensorInfo, check_room, exhausted, push};
-use crate::backend::memory::{Array, Fetch, Pages};
+use crate::backend::memory::{Array, Fetch, HostMemory};
 use crate::error::Result;
 use crate::fallible;
 use crate::process::{Shared, SharedGuard, free_and_total_memory, interrupt};
@@ -20,7 +20,7 @@ struct Deferred {
     info: TensorInfo,
     /// Its value has gone to an array, or an attempt has been made to read it ahead.
     was_read: AtomicBool,
-    ahead: Shared<Option<Pages>>,
+    ahead: Shared<Option<HostMemory>>,
 }
 
 fn all() -> Result<SharedGuard<'static, Vec<Weak<Deferred>>>> {
@@ -40,18 +40,18 @@ fn unread() -> Result<Vec<Arc<Deferred>>> {
 }
 
 impl Fetch for Deferred {
-    fn all(&self) -> Result<Pages> {
-        if let Some(pages) = self.ahead.lock_briefly()?.take() {
-            return Ok(pages);
+    fn all(&self) -> Result<HostMemory> {
+        if let Some(memory) = self.ahead.lock_briefly()?.take() {
+            return Ok(memory);
         } else if self.info.range.len() >= SLOW_FROM {
             interrupt::must_poll()?;
         }
-        self.info.read().map(|(_, pages)| pages).inspect(|_| self.was_read.store(true, Relaxed))
+        self.info.read().map(|(_, memory)| memory).inspect(|_| self.was_read.store(true, Relaxed))
     }
 
     fn part(&self, offset: usize, data: &mut [u8]) -> Result<bool> {
-        if let Some(pages) = &*self.ahead.lock_briefly()? {
-            data.copy_from_slice(&pages.bytes()[offset..][..data.len()]);
+        if let Some(memory) = &*self.ahead.lock_briefly()? {
+            data.copy_from_slice(&memory.bytes()[offset..][..data.len()]);
             return Ok(true);
         }
         let is_native = self.info.native_type().is_ok();
@@ -97,10 +97,10 @@ impl TensorInfo {
         for tensor in unread().unwrap_or_default() {
             let left = tensor.info.ty().ok().and_then(|ty| room.checked_sub(ty.bytes()));
             if let Some(left) = left
-                && let Ok((_, pages)) = tensor.info.read()
+                && let Ok((_, memory)) = tensor.info.read()
                 && let Ok(mut ahead) = tensor.ahead.lock_briefly()
             {
-                (*ahead, room) = (Some(pages), left);
+                (*ahead, room) = (Some(memory), left);
             }
             interrupt::check()?;
             tensor.was_read.store(true, Relaxed);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::contents::Contents;
 use super::stored::Stored;
 use super::{convert, gguf};
-use crate::backend::memory::Pages;
+use crate::backend::memory::HostMemory;
 use crate::error::{Error, Result, error};
 use crate::tensor::{DType, TensorType};
 
@@ -88,9 +88,9 @@ impl TensorInfo {
         gguf::code(&self.stored)
     }
 
-    pub(super) fn read(&self) -> Result<(TensorType, Pages)> {
+    pub(super) fn read(&self) -> Result<(TensorType, HostMemory)> {
         let ty = self.ty()?;
-        Ok((ty, self.pages(ty).map_err(|error| self.blame(error))?))
+        Ok((ty, self.memory(ty).map_err(|error| self.blame(error))?))
     }
 
     pub(crate) fn ty(&self) -> Result<TensorType> {
@@ -106,10 +106,10 @@ impl TensorInfo {
         error.within(format_args!("{}: tensor {:?}", self.contents.path.display(), self.name))
     }
 
-    fn pages(&self, ty: TensorType) -> Result<Pages> {
-        let mut pages = Pages::zeroed(ty.bytes())?;
-        self.contents.read(|file| convert::fill(file, self, pages.bytes_mut()?))?;
-        Ok(pages)
+    fn memory(&self, ty: TensorType) -> Result<HostMemory> {
+        let mut memory = HostMemory::zeroed(ty.bytes())?;
+        self.contents.read(|file| convert::fill(file, self, memory.bytes_mut()?))?;
+        Ok(memory)
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::contents::PIECE;
 use super::{check_room, system};
-use crate::backend::memory::{Array, Pages};
+use crate::backend::memory::{Array, HostMemory};
 use crate::error::{Error, Result, ensure, error};
 use crate::process::{file_size_limit, interrupt};
 use crate::tensor::{Bool, DType};
@@ -71,7 +71,7 @@ impl Output {
     pub fn write_array(&mut self, name: &str, array: &Array) -> Result<()> {
         let named = |error: Error| error.within(format_args!("tensor {name:?}"));
         let (value, size) = (array.snapshot().map_err(named)?, array.nbytes());
-        let mut buffer = Pages::zeroed(size.min(PIECE))?;
+        let mut buffer = HostMemory::zeroed(size.min(PIECE))?;
         for offset in (0..size).step_by(PIECE) {
             let piece = &mut buffer.bytes_mut()?[..PIECE.min(size - offset)];
             value.get_bytes(offset, piece).map_err(named)?;

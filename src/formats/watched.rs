@@ -15,9 +15,8 @@ use std::time::{Duration, SystemTime};
 use std::{mem, thread};
 
 use super::system::{descriptor_limit, file_clock};
-use crate::backend::memory::Mapping;
 use crate::error::{Error, Result, error};
-use crate::process::interrupt;
+use crate::process::{Mapping, interrupt};
 
 /// The most descriptors that open files keep, and never over a quarter of the process's limit.
 const MAX_DESCRIPTORS: u64 = 256;

@@ -13,7 +13,7 @@ use super::kernels::quant::convert::Source;
 use super::kernels::{Cpu, Disjoint};
 use super::program::Kernel;
 use super::quant;
-use crate::backend::memory::Pages;
+use crate::backend::memory::HostMemory;
 use crate::backend::{Packing, Preference, StepMemory};
 use crate::error::Result;
 use crate::graph::Op;
@@ -179,7 +179,7 @@ impl Kernel for MatMul {
         match self.method {
             // A view, or a weight in a buffer, may start in the middle of a pair.
             Method::Floats(ref gemm) if reads[at].as_ptr().addr() & (gemm.alignment() - 1) > 0 => {
-                let mut aligned = Pages::zeroed(reads[at].len())?;
+                let mut aligned = HostMemory::zeroed(reads[at].len())?;
                 aligned.bytes_mut()?.copy_from_slice(reads[at]);
                 gemm.run(Operands { weights: aligned.bytes(), ..operands }, scratch);
             }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::view::SMALL;
-use super::{Access, Buffer, BufferType, Fetch, HostMemory, Memory, Pages, multi_lock, read_only};
+use super::{Access, Buffer, BufferType, Fetch, HostMemory, Memory, multi_lock, read_only};
 use crate::error::{Result, ensure, error};
 use crate::fallible;
 use crate::process::has_room_for;
@@ -178,7 +178,7 @@ impl Array {
     /// Another array of this shape and type, which has been freed.
     #[doc(hidden)] // For the Ruby gem; not part of the stable interface.
     pub fn freed_like(&self) -> Result<Self> {
-        Ok(Self::over(self.ty(), Pages::empty())).inspect(Self::free)
+        Ok(Self::over(self.ty(), HostMemory::empty())).inspect(Self::free)
     }
 
     /// Whether [`free`](Self::free) has been called.
@@ -237,13 +237,13 @@ impl Array {
         ty: TensorType,
         fill: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Self> {
-        let mut pages = Pages::zeroed(ty.bytes())?;
-        fill(pages.bytes_mut()?)?;
-        Ok(Self::over(ty, pages))
+        let mut memory = HostMemory::zeroed(ty.bytes())?;
+        fill(memory.bytes_mut()?)?;
+        Ok(Self::over(ty, memory))
     }
 
-    pub(crate) fn over(ty: TensorType, pages: Pages) -> Self {
-        Self::sharing(ty, BufferType::host(), Arc::new(HostMemory::new(pages)))
+    pub(crate) fn over(ty: TensorType, memory: HostMemory) -> Self {
+        Self::sharing(ty, BufferType::host(), Arc::new(memory))
     }
 
     /// An array that asks `source` for its value when that is first used.

@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Weak};
 
 use super::lock::State;
 use super::view::Origin;
-use super::{BufferType, HostMemory, Memory, Pages};
+use super::{BufferType, HostMemory, Memory};
 use crate::error::{Result, ensure};
 use crate::fallible;
 use crate::process::Shared;
@@ -47,7 +47,7 @@ pub struct WeakBuffer(Weak<Inner>);
 
 /// Fetches bytes that have not been read yet, the same each time.
 pub trait Fetch: Send + Sync {
-    fn all(&self) -> Result<Pages>;
+    fn all(&self) -> Result<HostMemory>;
 
     /// Fills `data` with the bytes from `offset` and says so, if that does not take all of them.
     fn part(&self, offset: usize, data: &mut [u8]) -> Result<bool>;
@@ -112,8 +112,7 @@ impl Buffer {
         keeper: impl Any + Send + Sync,
     ) -> Self {
         // SAFETY: the caller's promise.
-        let pages = unsafe { Pages::borrowed(bytes, writable, Box::new(keeper)) };
-        let memory = Arc::new(HostMemory::new(pages));
+        let memory = Arc::new(unsafe { HostMemory::borrowed(bytes, writable, Box::new(keeper)) });
         let inner = Inner::over(bytes.len(), BufferType::BORROWED, memory);
         Self(Arc::new(Inner { address: bytes.addr().get(), writable, ..inner }))
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Allocator, Buffer, HostMemory, Memory, Pages};
+use super::{Allocator, Buffer, HostMemory, Memory};
 use crate::error::{Result, ensure, error};
 
 /// A kind of memory. It stands apart from back ends: each one on the host computes on host, pinned
@@ -71,7 +71,7 @@ impl BufferType {
     /// The same for an input or a result, from the device's caching allocator.
     pub(crate) fn cached(&self, size: usize) -> Result<Arc<dyn Memory>> {
         match self.0 {
-            Kind::Host => Ok(Arc::new(HostMemory::new(Pages::cached(size)?))),
+            Kind::Host => Ok(Arc::new(HostMemory::cached(size)?)),
             _ => self.unwritten(size),
         }
     }
@@ -82,13 +82,13 @@ impl BufferType {
         on_device: impl FnOnce(&dyn Allocator) -> Result<Box<dyn Memory>>,
     ) -> Result<Arc<dyn Memory>> {
         Ok(match &self.0 {
-            Kind::Host => Arc::new(HostMemory::new(Pages::zeroed(size)?)),
+            Kind::Host => Arc::new(HostMemory::zeroed(size)?),
             Kind::PinnedHost => {
                 #[cfg(feature = "cuda")]
                 let register = crate::backend::gpu::cuda::Registration::of;
                 #[cfg(not(feature = "cuda"))]
                 let register = drop;
-                Arc::new(HostMemory::new(Pages::locked(size, register)?))
+                Arc::new(HostMemory::locked(size, register)?)
             }
             Kind::Device(allocator) => {
                 let memory = on_device(&**allocator)?;

@@ -80,8 +80,7 @@ impl Deref for BytesMut {
 
 impl DerefMut for BytesMut {
     fn deref_mut(&mut self) -> &mut [u8] {
-        let bytes =
-            self.0.memory_mut().host_mut().and_then(|host| host.pages_mut().bytes_mut().ok());
+        let bytes = self.0.memory_mut().host_mut().and_then(|host| host.bytes_mut().ok());
         &mut bytes.expect("it is on the host")[..self.1]
     }
 }

@@ -1,179 +1,234 @@
-//! Host memory, which every back end on the host shares. Tensors in it may be packed for a kernel,
-//! and still read and write as plain bytes.
+//! Memory on the host: from the heap, mapped, locked in place, a mapped file's, or the caller's.
+#![allow(unsafe_code)]
 
+use std::any::Any;
+use std::num::NonZero;
 use std::ops::Range;
+use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::{Memory, Packing, Pages};
-use crate::backend::cpu::Cpu;
-use crate::error::Result;
-use crate::fallible;
-use crate::process::HUGE_PAGE;
+use memmap2::MmapMut;
+use once_cell::race::OnceBox;
 
-/// The runs in a row that must read a tensor, which a plan has written, before it is packed again.
-/// Training then packs nothing between its steps, and a model that has been trained is fast again.
-const READS_TO_REPACK: u32 = 32;
+use super::allocator::{CachingAllocator, Limits};
+use super::packed::Region;
+use crate::error::{Result, error};
+use crate::process::{
+    HUGE_PAGE, Mapping, Shared, SharedGuard, give_back_pages, has_room_for, prefer_huge_pages,
+};
 
+const CACHE_LINE: usize = 64;
+
+/// From this size memory is mapped: it costs nothing until touched, and all of it goes back to
+/// the system when dropped.
+const MAP_FROM: usize = 256 << 10;
+
+/// What is kept of blocks from the heap, and of mapped ones. A garbage collector frees small results
+/// by the thousand, and the sizes of large ones vary with a text's length.
+const KEPT: [Limits; 2] = [
+    Limits { bytes: 32 << 20, blocks: 1 << 14, searched: 16, age: 1 << 14, waste_divisor: 8 },
+    Limits { bytes: 64 << 20, blocks: 256, searched: 256, age: 256, waste_divisor: 1 },
+];
+
+/// Every back end on the host shares it. Tensors in it may be [packed](super::packed).
 pub struct HostMemory {
-    size: usize,
-    /// The plain bytes. Those of a packed tensor go back to the system, so that it is resident
-    /// once. If that is all of them, this is empty.
-    pages: Pages,
-    /// The tensors that are packed or once were, in order and apart.
-    regions: Vec<Region>,
+    pub(super) size: usize,
+    /// In order and apart.
+    pub(super) regions: Vec<Region>,
+    /// The plain bytes. Those of a packed tensor mean nothing, and go back to the system, so that it
+    /// is resident once. If that is all of them, this is empty.
+    bytes: NonNull<[u8]>,
+    owner: Owner,
+    /// The bytes that go back to the caching allocator, or 0.
+    cached: usize,
 }
 
-struct Region {
-    range: Range<usize>,
-    packed: Option<(Arc<dyn Packing>, Pages)>,
-    /// The runs that have wanted it packed since one wrote it.
-    reads: AtomicU32,
+#[expect(dead_code, reason = "some fields are only kept alive")]
+#[derive(Default)]
+enum Owner {
+    #[default]
+    Nobody,
+    Heap(Vec<u8>),
+    Mapped(MmapMut),
+    /// What is told of the bytes goes before they do.
+    Locked(Box<dyn Any + Send + Sync>, MmapMut),
+    /// With where the bytes start in it. They are read-only.
+    File(Arc<Mapping>, usize),
+    Caller {
+        keeper: Box<dyn Any + Send + Sync>,
+        writable: bool,
+    },
 }
+
+// SAFETY: the bytes belong to `owner`, or were lent for use from any thread.
+unsafe impl Send for HostMemory {}
+// SAFETY: writing needs `&mut self`, or the pointer, whose user answers for it.
+unsafe impl Sync for HostMemory {}
 
 impl HostMemory {
-    pub fn new(pages: Pages) -> Self {
-        Self { size: pages.pointer().len(), pages, regions: Vec::new() }
-    }
-
-    /// Only the parts that are plain mean anything.
-    pub fn pages(&self) -> &Pages {
-        &self.pages
-    }
-
-    pub fn pages_mut(&mut self) -> &mut Pages {
-        &mut self.pages
-    }
-
-    pub fn is_plain(&self, range: &Range<usize>) -> bool {
-        self.regions[self.overlapping(range)].iter().all(|region| region.packed.is_none())
-    }
-
-    /// Whether any of it is or has been packed, which ties it to its tensors' shapes.
-    pub fn has_regions(&self) -> bool {
-        !self.regions.is_empty()
-    }
-
-    /// The form and the bytes of the packed tensor that is exactly `range`.
-    pub fn packed(&self, range: &Range<usize>) -> Option<(&Arc<dyn Packing>, &[u8])> {
-        let region = self.regions[self.overlapping(range)].first()?;
-        let (packing, pages) = region.packed.as_ref().filter(|_| region.range == *range)?;
-        Some((packing, pages.bytes()))
-    }
-
-    /// The first kernel to ask has its way. The owner of borrowed bytes looks at them directly.
-    pub fn can_pack(&self, range: &Range<usize>) -> bool {
-        let is_due = |region: &Region| {
-            let is_plain = region.range == *range && region.packed.is_none();
-            is_plain && region.reads.load(Relaxed) >= READS_TO_REPACK
-        };
-        let regions = &self.regions[self.overlapping(range)];
-        !range.is_empty() && !self.pages.is_borrowed() && regions.iter().all(is_due)
-    }
-
-    /// Notes a run that would like `range` packed, or one that `writes` it.
-    pub fn note_run(&self, range: &Range<usize>, writes: bool) {
-        for Region { reads, .. } in &self.regions[self.overlapping(range)] {
-            // Readers may lose each other's counts, which only delays the packing.
-            reads.store(if writes { 0 } else { reads.load(Relaxed).saturating_add(1) }, Relaxed);
-        }
-    }
-
-    /// Packs the tensor that fills `range`, if it [can](Self::can_pack). No value changes.
-    pub fn pack(&mut self, range: Range<usize>, packing: &Arc<dyn Packing>) -> Result<()> {
-        if !self.can_pack(&range) {
-            return Ok(());
-        }
-        fallible::make_room(&mut self.regions)?;
-        self.regions.retain(|region| region.range != range);
-        // Kernels take plain bytes too, so a want of memory only costs speed.
-        let mut packed = Pages::zeroed(packing.size()).ok();
-        if let Some(packed) = &mut packed {
-            let (to, step) =
-                (packed.bytes_mut()?, HUGE_PAGE.next_multiple_of(packing.band().max(1)));
-            for start in range.clone().step_by(step) {
-                let piece = start..range.end.min(start + step);
-                packing.write(to, start - range.start, &self.pages.bytes()[piece.clone()]);
-                self.pages.release(range.start..piece.end, piece.len());
+    /// Zeros that start on a cache line.
+    pub fn zeroed(size: usize) -> Result<Self> {
+        let allocate = if size < MAP_FROM { heap } else { map };
+        let attempt = || has_room_for(size).then_some(size).and_then(allocate);
+        let memory = attempt().or_else(|| {
+            for mut cache in [0, MAP_FROM].into_iter().filter_map(cache) {
+                while cache.oldest().is_some() {}
             }
-            if range.len() == self.size {
-                self.pages = Pages::empty();
+            attempt()
+        });
+        memory.ok_or_else(|| error!(Memory, "out of memory: cannot allocate {size} bytes"))
+    }
+
+    /// Unspecified bytes on a cache line, for a result: others of its size will soon be needed.
+    pub fn cached(size: usize) -> Result<Self> {
+        let kept = cache(size).and_then(|mut cache| {
+            let kept = cache.take(size);
+            // So that odd sizes do not pile up. The heap gives the bytes out again.
+            if kept.is_none() && size < MAP_FROM {
+                cache.oldest();
             }
-        }
-        let at = self.regions.partition_point(|region| region.range.end <= range.start);
-        let packed = packed.map(|pages| (Arc::clone(packing), pages));
-        self.regions.insert(at, Region { range, packed, reads: 0.into() });
-        Ok(())
+            kept
+        });
+        let mut memory = kept.map_or_else(|| Self::zeroed(size), Ok)?;
+        (memory.cached, memory.size) = (memory.size, size);
+        memory.bytes = NonNull::slice_from_raw_parts(memory.bytes.cast(), size);
+        Ok(memory)
     }
 
-    /// Makes the tensors that meet `range` plain, for a kernel that writes them.
-    pub fn unpack(&mut self, range: &Range<usize>) -> Result<()> {
-        for index in self.overlapping(range) {
-            let region = &mut self.regions[index];
-            region.reads = 0.into();
-            let Some((packing, packed)) = &region.packed else { continue };
-            if self.pages.pointer().is_empty() {
-                self.pages = Pages::zeroed(self.size)?;
+    fn new(bytes: NonNull<[u8]>, owner: Owner) -> Self {
+        Self { size: bytes.len(), regions: Vec::new(), bytes, owner, cached: 0 }
+    }
+
+    pub fn empty() -> Self {
+        let start = NonNull::without_provenance(const { NonZero::new(CACHE_LINE).unwrap() });
+        Self::new(NonNull::slice_from_raw_parts(start, 0), Owner::Nobody)
+    }
+
+    /// Zeros that the system may not page out. What `announce` gives is kept for as long as they.
+    pub fn locked<T: Any + Send + Sync>(
+        size: usize,
+        announce: impl FnOnce(*const [u8]) -> T,
+    ) -> Result<Self> {
+        let locked = MmapMut::map_anon(size.max(1)).and_then(|map| map.lock().map(|()| map));
+        let mut map = locked.map_err(|reason| {
+            error!(Memory, "cannot pin {size} bytes: {reason}; raise the limit (ulimit -l)")
+        })?;
+        let bytes = NonNull::from(&mut map[..size]);
+        Ok(Self::new(bytes, Owner::Locked(Box::new(announce(bytes.as_ptr())), map)))
+    }
+
+    /// A file's bytes where they lie, for a caller who has asked for a mapping.
+    pub fn of_file(mapping: Arc<Mapping>, range: Range<usize>) -> Self {
+        let start = range.start;
+        Self::new(NonNull::from(&mapping[range]), Owner::File(mapping, start))
+    }
+
+    /// # Safety
+    /// As for [`Buffer::borrowed`](crate::Buffer::borrowed).
+    pub unsafe fn borrowed(
+        bytes: NonNull<[u8]>,
+        writable: bool,
+        keeper: Box<dyn Any + Send + Sync>,
+    ) -> Self {
+        Self::new(bytes, Owner::Caller { keeper, writable })
+    }
+
+    pub fn is_borrowed(&self) -> bool {
+        matches!(self.owner, Owner::Caller { .. })
+    }
+
+    /// Drops its plain bytes, and takes those of `other`.
+    pub(super) fn replace_plain(&mut self, mut other: Self) {
+        (other.size, other.regions) = (self.size, std::mem::take(&mut self.regions));
+        *self = other;
+    }
+
+    /// Gives the system back the pages within `unused`, of which only the last `new` bytes have not
+    /// been offered before. Their contents are unspecified afterwards.
+    pub(super) fn release(&mut self, unused: Range<usize>, new: usize) {
+        // A page across the start of the new bytes was not whole the last time.
+        let range = unused.start.max((unused.end - new).saturating_sub(HUGE_PAGE))..unused.end;
+        match &self.owner {
+            Owner::File(mapping, start) => mapping.release(start + range.start..start + range.end),
+            Owner::Mapped(map) => {
+                // The system would fill the gaps again to make huge pages.
+                refuse_huge_pages(map);
+                // SAFETY: the owner keeps the bytes alive, and `&mut self` keeps others away.
+                give_back_pages(&mut unsafe { self.bytes.as_mut() }[range]);
             }
-            packing.read(packed.bytes(), 0, &mut self.pages.bytes_mut()?[region.range.clone()]);
-            region.packed = None;
+            _ => {}
         }
-        Ok(())
     }
 
-    /// The positions of the regions that share a byte with `range`.
-    fn overlapping(&self, range: &Range<usize>) -> Range<usize> {
-        let first = self.regions.partition_point(|region| region.range.end <= range.start);
-        let within = |region: &Region| region.range.start < range.end && !range.is_empty();
-        first..first + self.regions[first..].partition_point(within)
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the owner keeps the bytes alive.
+        unsafe { self.bytes.as_ref() }
     }
 
-    /// The first piece of `range` that is all plain, or else all within the packed region whose
-    /// position comes with it.
-    fn first_piece(&self, range: Range<usize>) -> (Range<usize>, Option<usize>) {
-        let packed = self.overlapping(&range).find(|&at| self.regions[at].packed.is_some());
-        match packed.map(|at| &self.regions[at].range) {
-            None => (range, None),
-            Some(region) if region.start > range.start => (range.start..region.start, None),
-            Some(region) => (range.start..range.end.min(region.end), packed),
+    pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
+        // SAFETY: the owner keeps the bytes alive, and `&mut self` keeps others away.
+        self.pointer_mut().map(|mut bytes| unsafe { bytes.as_mut() })
+    }
+
+    /// Unlike a slice, this stays valid while other parts of the bytes are written.
+    pub fn pointer(&self) -> NonNull<[u8]> {
+        self.bytes
+    }
+
+    pub fn pointer_mut(&mut self) -> Result<NonNull<[u8]>> {
+        match self.owner {
+            Owner::File(..) | Owner::Caller { writable: false, .. } => Err(read_only()),
+            _ => Ok(self.bytes),
         }
     }
 }
 
-impl Memory for HostMemory {
-    fn size(&self) -> usize {
-        self.size
-    }
-
-    fn set(&mut self, mut offset: usize, mut data: &[u8]) -> Result<()> {
-        let end = offset + data.len();
-        while offset < end {
-            let (piece, region) = self.first_piece(offset..end);
-            let from;
-            ((from, data), offset) = (data.split_at(piece.len()), piece.end);
-            match region.map(|at| &mut self.regions[at]) {
-                Some(Region { range, packed: Some((packing, pages)), .. }) => {
-                    packing.write(pages.bytes_mut()?, piece.start - range.start, from);
-                }
-                _ => Cpu::copy(from, &mut self.pages.bytes_mut()?[piece]),
-            }
+impl Drop for HostMemory {
+    fn drop(&mut self) {
+        if let Owner::File(mapping, start) = &self.owner {
+            // The file's other tensors may keep its mapping alive.
+            mapping.release(*start..start + self.bytes.len());
+        } else if self.cached > 0
+            && let Some(mut cache) = cache(self.cached)
+        {
+            let bytes = NonNull::slice_from_raw_parts(self.bytes.cast(), self.cached);
+            cache.keep(Self::new(bytes, std::mem::take(&mut self.owner)), self.cached);
+            while cache.excess().is_some() {}
         }
-        Ok(())
     }
+}
 
-    fn get(&self, mut offset: usize, mut data: &mut [u8]) -> Result<()> {
-        let end = offset + data.len();
-        while offset < end {
-            let (piece, region) = self.first_piece(offset..end);
-            let to;
-            ((to, data), offset) = (data.split_at_mut(piece.len()), piece.end);
-            match region.map(|at| &self.regions[at]) {
-                Some(Region { range, packed: Some((packing, pages)), .. }) => {
-                    packing.read(pages.bytes(), piece.start - range.start, to);
-                }
-                _ => Cpu::copy(&self.pages.bytes()[piece], to),
-            }
-        }
-        Ok(())
+/// The host's caching allocator for blocks of `size`. No one waits for it, so neither a fork nor a
+/// collector can hang.
+fn cache(size: usize) -> Option<SharedGuard<'static, CachingAllocator<HostMemory>>> {
+    static CACHES: OnceBox<[Shared<CachingAllocator<HostMemory>>; 2]> = OnceBox::new();
+    let caches = CACHES.get_or_init(|| Box::new(KEPT.map(CachingAllocator::new).map(Shared::new)));
+    caches[usize::from(size >= MAP_FROM)].try_lock().ok()?
+}
+
+pub fn read_only() -> crate::Error {
+    error!(Argument, "its memory is read-only; copy the values to a weight that is not")
+}
+
+fn heap(size: usize) -> Option<HostMemory> {
+    let mut heap: Vec<u8> = bytemuck::allocation::try_zeroed_vec(size + CACHE_LINE).ok()?;
+    let start = heap.as_ptr().align_offset(CACHE_LINE);
+    Some(HostMemory::new(NonNull::from(&mut heap[start..][..size]), Owner::Heap(heap)))
+}
+
+fn map(size: usize) -> Option<HostMemory> {
+    let huge = size >= HUGE_PAGE;
+    let mut map = MmapMut::map_anon(size.checked_add(usize::from(huge) * HUGE_PAGE)?).ok()?;
+    let start = if huge { map.as_ptr().align_offset(HUGE_PAGE) } else { 0 };
+    // Huge pages spare a streamed weight its TLB misses. The padding must not get any.
+    if huge {
+        refuse_huge_pages(&map);
     }
+    prefer_huge_pages(&mut map[start..][..size]);
+    Some(HostMemory::new(NonNull::from(&mut map[start..][..size]), Owner::Mapped(map)))
+}
+
+fn refuse_huge_pages(_map: &MmapMut) {
+    #[cfg(target_os = "linux")]
+    let _ = _map.advise(memmap2::Advice::NoHugePage);
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::{Buffer, BufferType, Fetch, HostMemory, Memory, Packing, unshared};
+use super::{Buffer, BufferType, Fetch, Memory, Packing, unshared};
 use crate::error::{Result, ensure};
 use crate::process::{Caller, SharedGuard, fork_count};
 
@@ -89,7 +89,7 @@ impl State {
     /// The copy that `wanted` reaches, made now if need be, or with none the nearest.
     fn copy_in(&mut self, wanted: Option<&BufferType>, size: usize) -> Result<Replica> {
         if let Some(source) = &self.source {
-            self.add((BufferType::host(), Arc::new(HostMemory::new(source.all()?))));
+            self.add((BufferType::host(), Arc::new(source.all()?)));
             self.source = None;
         }
         let Some(wanted) = wanted else { return Ok(self.nearest().clone()) };
@@ -167,7 +167,7 @@ impl Buffer {
         let mut guard = BufferGuard(self.clone(), Some(self.lock(wanted, access)?));
         if access == Access::Write {
             // Read-only bytes fail now, so that writing several buffers cannot fail halfway.
-            guard.memory_mut().host_mut().map(|host| host.pages_mut().bytes_mut()).transpose()?;
+            guard.memory_mut().host_mut().map(|host| host.bytes_mut()).transpose()?;
             self.count_write();
         }
         Ok(guard)

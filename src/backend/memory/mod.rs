@@ -9,11 +9,10 @@ mod bytes;
 mod constant;
 mod host;
 mod lock;
-mod mapping;
 pub mod multi_lock;
 mod numbers;
+mod packed;
 mod packing;
-mod pages;
 mod view;
 
 use std::any::Any;
@@ -26,11 +25,9 @@ pub use buffer::{Buffer, Fetch, WeakBuffer};
 pub use buffer_type::BufferType;
 pub use bytes::{Bytes, BytesMut};
 pub use constant::Constant;
-pub use host::HostMemory;
+pub use host::{HostMemory, read_only};
 pub use lock::{Access, BufferGuard, take_implicit_copies};
-pub use mapping::Mapping;
 pub use packing::{Packing, Preference};
-pub use pages::{Pages, read_only};
 
 use crate::error::{Result, error};
 use crate::tensor::Layout;
@@ -104,7 +101,7 @@ impl dyn Memory {
     /// The bytes of `range`, if they lie on the host as they read.
     pub(crate) fn plain(&self, range: Range<usize>) -> Option<&[u8]> {
         let host = self.host().filter(|host| host.is_plain(&range))?;
-        Some(&host.pages().bytes()[if range.is_empty() { 0..0 } else { range }])
+        Some(&host.bytes()[if range.is_empty() { 0..0 } else { range }])
     }
 
     /// Shows `read` the bytes of `range`, where they lie if that is possible.
@@ -116,7 +113,7 @@ impl dyn Memory {
         if let Some(bytes) = self.plain(range.clone()) {
             return read(bytes);
         }
-        let mut staged = Pages::zeroed(range.len())?;
+        let mut staged = HostMemory::zeroed(range.len())?;
         self.get(range.start, staged.bytes_mut()?).and_then(|()| read(staged.bytes()))
     }
 
@@ -133,7 +130,7 @@ impl dyn Memory {
         let target =
             Arc::get_mut(&mut copy).ok_or_else(|| error!(Internal, "new memory is shared"))?;
         if let Some(host) = target.host_mut() {
-            self.get(range.start, host.pages_mut().bytes_mut()?)?;
+            self.get(range.start, host.bytes_mut()?)?;
         } else if !target.copy_directly(self, range.clone())? {
             self.with_plain(range, |bytes| target.set(0, bytes))?;
         }
@@ -142,7 +139,11 @@ impl dyn Memory {
 
     /// A copy of a view's whole span, if that is a device's and crosses sooner than the pieces of
     /// `bytes` would, one by one.
-    fn staged(&self, (start, layout): (usize, &Layout), bytes: usize) -> Result<Option<Pages>> {
+    fn staged(
+        &self,
+        (start, layout): (usize, &Layout),
+        bytes: usize,
+    ) -> Result<Option<HostMemory>> {
         if self.host().is_some() || layout.is_dense() {
             return Ok(None);
         }
@@ -150,7 +151,7 @@ impl dyn Memory {
         if pieces < 2 || pieces < layout.span() / BYTES_PER_CROSSING {
             return Ok(None);
         }
-        let mut copy = Pages::zeroed(layout.span())?;
+        let mut copy = HostMemory::zeroed(layout.span())?;
         self.get(start, copy.bytes_mut()?).map(|()| Some(copy))
     }
 
@@ -165,7 +166,8 @@ impl dyn Memory {
             return self.get(start + offset, data);
         }
         let staged = self.staged((start, layout), data.len())?;
-        let plain = staged.as_ref().map(Pages::bytes).or(self.plain(start..start + layout.span()));
+        let plain =
+            staged.as_ref().map(HostMemory::bytes).or(self.plain(start..start + layout.span()));
         layout.for_each_piece(offset..offset + data.len(), |at, piece| {
             let to = &mut data[piece.start - offset..piece.end - offset];
             match plain {

@@ -7,12 +7,12 @@ use std::sync::{Arc, Weak};
 use once_cell::race::OnceBox;
 
 use super::axes::shape_for;
-use crate::backend::memory::{Array, Mapping, Pages};
+use crate::backend::memory::{Array, HostMemory};
 use crate::capi::errors::status;
 use crate::capi::graph::build;
 use crate::capi::{pointer, table, tnn_session, tnn_tensor};
 use crate::error::{Result, ensure, error};
-use crate::process::{Shared, SharedGuard};
+use crate::process::{Mapping, Shared, SharedGuard};
 use crate::tensor::{DType, TensorType};
 
 /// Bytes that have been attached to a session.
@@ -54,22 +54,22 @@ impl Region {
             "{ty} at offset {offset} runs past the end of the {size} bytes that are attached"
         );
         let address = self.addresses.start + offset;
-        let pages = match &self.file {
+        let memory = match &self.file {
             Some(file) => {
                 let start = address - file.as_ptr().addr();
-                Pages::of_file(file.clone(), start..start + len)
+                HostMemory::of_file(file.clone(), start..start + len)
             }
             None => {
                 let start = std::ptr::with_exposed_provenance::<u8>(address);
                 // SAFETY: whoever attached the bytes keeps them valid for the session's life.
                 unsafe {
-                    Pages::borrowed(pointer::region("base", start, len)?, false, Box::new(()))
+                    HostMemory::borrowed(pointer::region("base", start, len)?, false, Box::new(()))
                 }
             }
         };
         match address.is_multiple_of(ty.dtype.alignment()) {
-            true => Ok(Array::over(ty, pages)),
-            false => Array::from_bytes(ty.dtype, &ty.shape, pages.bytes()),
+            true => Ok(Array::over(ty, memory)),
+            false => Array::from_bytes(ty.dtype, &ty.shape, memory.bytes()),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use super::import;
-use crate::backend::memory::Pages;
+use crate::backend::memory::HostMemory;
 use crate::capi::errors::status;
 use crate::capi::toy::{missed, tnn_gguf, values};
 use crate::capi::{number, pointer, table, tnn_session, tnn_tensor};
@@ -26,7 +26,7 @@ struct Rows {
     stride: usize,
     /// The bytes that are set aside for each row.
     room: usize,
-    bytes: Pages,
+    bytes: HostMemory,
 }
 
 impl Rows {
@@ -46,7 +46,7 @@ impl Source<'_> {
     fn rows(&self, first: usize, len: usize, count: usize, stride: usize) -> Result<Rows> {
         let (dtype, block) = (self.dtype, self.dtype.block_len());
         let room = dtype.bytes((len + block - 1).next_multiple_of(block));
-        let mut bytes = Pages::zeroed(count * room)?;
+        let mut bytes = HostMemory::zeroed(count * room)?;
         let parts = bytes.bytes_mut()?.chunks_mut(room.max(1)).enumerate().map(|(row, out)| {
             let start = first + row * stride;
             let (start, end) = (start / block * block, (start + len).next_multiple_of(block));

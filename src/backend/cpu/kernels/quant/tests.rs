@@ -6,7 +6,7 @@ use super::super::gemm::{Action, Matrix, Operands, Packed, Product, Weights};
 use super::super::{Cpu, Disjoint};
 use super::dot::Engine;
 use super::{Fused, FusedOperands, Interleaved, Linear};
-use crate::backend::memory::{Packing, Pages};
+use crate::backend::memory::{HostMemory, Packing};
 use crate::tensor::DType::{
     self, F32, IQ4_NL, IQ4_XS, Q2_K, Q3_K, Q4_0, Q4_1, Q4_K, Q5_0, Q5_1, Q5_K, Q6_K, Q8_0,
 };
@@ -17,7 +17,7 @@ const QUANTIZED: [DType; 12] =
 
 fn multiply(linear: &Linear, x: &[f32], weights: &[u8], len: usize) -> Vec<f32> {
     let mut out = vec![0.0; len];
-    let mut scratch = Pages::zeroed(4 * linear.scratch_len(false)).unwrap();
+    let mut scratch = HostMemory::zeroed(4 * linear.scratch_len(false)).unwrap();
     let epilogue = &[Action::Store(Disjoint::new(&mut out))];
     let operands = Operands { x: cast_slice(x), weights, packed: Packed::No, epilogue };
     linear.run(operands, FusedOperands::default(), cast_slice_mut(scratch.bytes_mut().unwrap()));
