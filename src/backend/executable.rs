@@ -18,6 +18,8 @@ use crate::process::interrupt;
 
 pub struct Executable {
     pub plan: Plan,
+    /// That of its graph key.
+    pub work: u64,
     parts: Vec<Part>,
     /// What its kernels need, if every leaf is packed as they prefer.
     pub scratch_bytes: usize,
@@ -106,7 +108,7 @@ impl Executable {
 
         let (mutated, known_indices) = effects(&plan)?;
         let (prepacks, scratch_bytes) = needs.settle(target.on_host, &mutated)?;
-        Ok(Self { plan, parts, scratch_bytes, prepacks, mutated, known_indices })
+        Ok(Self { plan, work: key.work, parts, scratch_bytes, prepacks, mutated, known_indices })
     }
 
     pub fn parts(&self) -> Range<usize> {
@@ -179,15 +181,15 @@ impl Needs {
     /// Counts in `step`, which is number `index` of `program`.
     fn add(&mut self, tables: &Tables, step: &Step, program: &dyn Program, index: usize) {
         let if_plain = program.scratch_bytes(index, false);
-        let (mut wishes, mut granted) = (0, 0);
+        let (mut any_packed, mut any_refused) = (false, false);
         for (position, read) in step.reads().enumerate() {
             let wanted = match position < step.packable() {
                 true => program.preference(index, position),
                 false => Preference::Plain,
             };
-            wishes += usize::from(matches!(wanted, Preference::Packed(_)));
-            let value = tables.base(read);
+            let (value, wishes) = (tables.base(read), matches!(wanted, Preference::Packed(_)));
             if tables.values[value].location != Location::Leaf {
+                any_refused |= wishes;
                 continue;
             }
             let whole = read == value || {
@@ -205,10 +207,12 @@ impl Needs {
             if let (Preference::Packed(first), Preference::Packed(own)) = (&*so_far, &wanted)
                 && own.same_as(&**first)
             {
-                (*scratch, granted) = (if_plain.max(*scratch), granted + 1);
+                (*scratch, any_packed) = (if_plain.max(*scratch), true);
+            } else {
+                any_refused |= wishes;
             }
         }
-        let is_packed = granted == wishes.max(1);
+        let is_packed = any_packed && !any_refused;
         let own = program.scratch_bytes(index, true).max(if is_packed { 0 } else { if_plain });
         self.scratch_bytes = self.scratch_bytes.max(own);
     }

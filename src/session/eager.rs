@@ -34,7 +34,6 @@ enum Form {
 
 struct Computed {
     executable: Executable,
-    work: u64,
     /// By operand: its leaf, if the plan reads it.
     leaves: Vec<Option<ValueId>>,
     /// By entry of the graph key: where it is, and how an error names it.
@@ -104,7 +103,6 @@ impl Session {
         let is_light = scratch.chain(sizes).all(|bytes| bytes <= LIGHT);
         let address = |id| Address::Slot { slot: slot(id).unwrap_or_default(), offset: 0 };
         Ok(Computed {
-            work: key.work,
             leaves: inputs.iter().map(entry).collect(),
             addresses: owners.iter().map(address).collect(),
             names: owners.iter().map(|&id| describe(&self.graph, id)).collect(),
@@ -121,7 +119,7 @@ impl EagerOp {
     pub fn work(&self) -> u64 {
         match &self.form {
             Form::View(_) => 0,
-            Form::Computed(computed) => computed.work,
+            Form::Computed(computed) => computed.executable.work,
         }
     }
 

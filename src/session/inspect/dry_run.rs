@@ -42,7 +42,9 @@ impl Session {
             let executable = Executable::new(key, backend, options, Grain::Step)?;
             let mut store = Store::new(backend.buffer_type());
             store.follow(&self.graph)?;
-            let route = Route::new(owners.clone(), Vec::new(), &executable, &store)?;
+            let mut route = Route::new(&self.graph, owners.clone(), &executable, &store)?;
+            // The copies do not know when their originals were written.
+            route.tapes.clear();
             all.push(DryRun { store, route, executable });
         }
 

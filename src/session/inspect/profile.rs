@@ -11,7 +11,6 @@ use crate::error::Result;
 use crate::fallible;
 use crate::graph::{Graph, Tape};
 use crate::process::Reservation;
-use crate::session::grad::stored_tapes;
 use crate::session::run::{Route, Run};
 use crate::session::store::Store;
 use crate::session::{PlanId, Session};
@@ -48,8 +47,7 @@ impl Session {
     pub(crate) fn run_timed(&mut self, plan: Option<PlanId>, writes: bool) -> Result<Profile> {
         let (key, owners) = self.trace_plan(plan)?;
         let mut executable = self.compile(&key, Grain::Step)?;
-        let tapes = stored_tapes(&self.graph, &owners);
-        let mut route = Route::new(owners, tapes, &executable, &self.store)?;
+        let mut route = Route::new(&self.graph, owners, &executable, &self.store)?;
         let (buffer_type, first_extra) = (self.buffer_type().clone(), self.store.slots.len());
         let originals = match writes {
             true => Vec::new(),

@@ -10,7 +10,6 @@ pub(super) use guard::Run;
 pub(super) use route::Route;
 
 use super::cache::{Cache, plan_bytes};
-use super::grad::stored_tapes;
 use super::{PlanId, Session, Tensor};
 use crate::backend::executable::{Executable, Grain};
 use crate::error::{Result, ensure};
@@ -24,21 +23,14 @@ const DEFAULT_PLAN: u64 = 0;
 pub struct Goal {
     roots: Vec<NodeId>,
     order: Order,
-    found: Option<Found>,
+    route: Option<Route>,
 }
 
 impl Goal {
     /// Makes the next run trace its roots, and so check them, again.
     pub(super) fn forget_plan(&mut self) {
-        self.found = None;
+        self.route = None;
     }
-}
-
-/// How a goal meets a cached plan. A replay only follows it, until one of its nodes changes.
-struct Found {
-    revision: u64,
-    work: u64,
-    route: Route,
 }
 
 /// An entry of the plan cache, whose hash is its work.
@@ -102,10 +94,8 @@ impl Session {
     pub fn work(&mut self, plan: impl Into<Option<PlanId>>) -> Result<u64> {
         let plan = plan.into();
         self.settle();
-        match &self.goals[&self.live_plan(plan)?].found {
-            Some(found) if !self.graph.changed_since(found.revision, &found.route.owners) => {
-                Ok(found.work)
-            }
+        match &self.goals[&self.live_plan(plan)?].route {
+            Some(route) if route.holds(&self.graph) => Ok(route.work),
             _ => Ok(self.trace_plan(plan)?.0.work),
         }
     }
@@ -114,7 +104,7 @@ impl Session {
     pub(super) fn plan_later(&mut self, roots: Vec<NodeId>, order: Order) -> PlanId {
         roots.iter().for_each(|&root| self.graph.pin(root));
         self.last_plan += 1;
-        self.goals.insert(self.last_plan, Goal { roots, order, found: None });
+        self.goals.insert(self.last_plan, Goal { roots, order, route: None });
         self.plan_handle(self.last_plan)
     }
 
@@ -144,13 +134,13 @@ impl Session {
 
     fn realize_as(&mut self, serial: u64, roots: &[Tensor]) -> Result<()> {
         let roots = roots.iter().map(|&root| self.node(root)).collect::<Result<Vec<_>>>()?;
-        let (order, found) = (Order::DepthFirst, self.find(&roots, Order::DepthFirst)?);
-        drop(Run::prepare(&self.graph, &mut self.store, &found.route, selected(&mut self.cache))?);
+        let (order, mut route) = (Order::DepthFirst, self.find(&roots, Order::DepthFirst)?);
+        drop(Run::prepare(&self.graph, &mut self.store, &route, selected(&mut self.cache))?);
 
         // Only now, so that a refusal leaves no pin behind. The route has counted these in.
         roots.iter().for_each(|&root| self.graph.pin(root));
-        let found = Some(Found { revision: self.graph.revision(), ..found });
-        self.goals.insert(serial, Goal { roots, order, found });
+        route.revision = self.graph.revision();
+        self.goals.insert(serial, Goal { roots, order, route: Some(route) });
         Ok(())
     }
 
@@ -158,21 +148,21 @@ impl Session {
         self.settle();
         let goal = self.goals.get_mut(&serial).expect("the plan is live");
         // An old route goes first, since it may keep a weight from being packed where it lies.
-        goal.found.take_if(|Found { revision, work, route }| {
-            self.graph.changed_since(*revision, &route.owners)
-                || self.cache.get(*work, |own| own.executable.plan.is(&route.plan)).is_none()
+        goal.route.take_if(|route| {
+            !route.holds(&self.graph)
+                || self.cache.get(route.work, |own| own.executable.plan.is(&route.plan)).is_none()
         });
-        let found = match &mut goal.found {
-            Some(found) => found,
+        let route = match &mut goal.route {
+            Some(route) => route,
             None => {
                 let (roots, order) = (goal.roots.clone(), goal.order);
-                let found = self.find(&roots, order)?;
-                self.goals.get_mut(&serial).expect("the plan is live").found.insert(found)
+                let route = self.find(&roots, order)?;
+                self.goals.get_mut(&serial).expect("the plan is live").route.insert(route)
             }
         };
-        found.revision = self.graph.revision();
+        route.revision = self.graph.revision();
 
-        let (graph, route, executable) = (&self.graph, &found.route, selected(&mut self.cache));
+        let (graph, executable) = (&self.graph, selected(&mut self.cache));
         let mut run = Run::begin(graph, &mut self.store, route, executable)?;
         let mut bindings = run.bindings();
         let outcome = executable.run(executable.parts(), &mut bindings);
@@ -182,7 +172,7 @@ impl Session {
     }
 
     /// Selects the plan for `roots` at the present shapes and pins, building it on a miss.
-    fn find(&mut self, roots: &[NodeId], order: Order) -> Result<Found> {
+    fn find(&mut self, roots: &[NodeId], order: Order) -> Result<Route> {
         let (key, owners) = self.trace(roots, order)?;
         let work = key.work;
         if self.cache.get(work, |own| own.key == key).is_none() {
@@ -190,9 +180,7 @@ impl Session {
             self.cache
                 .insert(work, Compiled { key, executable }, |own| plan_bytes(own.key.nodes()));
         }
-        let tapes = stored_tapes(&self.graph, &owners);
-        let route = Route::new(owners, tapes, selected(&mut self.cache), &self.store)?;
-        Ok(Found { revision: self.graph.revision(), work, route })
+        Route::new(&self.graph, owners, selected(&mut self.cache), &self.store)
     }
 
     pub(super) fn compile(&self, key: &GraphKey, grain: Grain) -> Result<Executable> {

@@ -11,9 +11,15 @@ use crate::error::{Error, Result};
 use crate::fallible;
 use crate::graph::{Graph, NodeId};
 use crate::plan::{Location, Plan};
+use crate::session::grad::stored_tapes;
 use crate::session::store::Store;
 
+/// A replay only follows it, until one of its nodes changes.
 pub struct Route {
+    /// The graph's revision when it was last found to hold.
+    pub revision: u64,
+    /// The plan's work, which is also its hash in the cache.
+    pub work: u64,
     /// A clone, which a run can read while it has the executable to itself.
     pub plan: Plan,
     /// By entry of the graph key: the node whose storage holds it, and where that storage is.
@@ -53,9 +59,14 @@ impl Route {
         }
     }
 
+    /// Whether none of its nodes has been resized, pinned or moved.
+    pub fn holds(&self, graph: &Graph) -> bool {
+        !graph.changed_since(self.revision, &self.owners)
+    }
+
     pub fn new(
+        graph: &Graph,
         owners: Vec<NodeId>,
-        tapes: Vec<usize>,
         executable: &Executable,
         store: &Store,
     ) -> Result<Self> {
@@ -108,20 +119,20 @@ impl Route {
                 fallible::push(&mut changes, owners[base])?;
             }
         }
-        let buffers = fallible::collect(buffers.into_values())?;
-        let plan = executable.plan.clone();
         Ok(Self {
-            plan,
+            revision: graph.revision(),
+            work: executable.work,
+            plan: executable.plan.clone(),
+            tapes: stored_tapes(graph, &owners),
             owners,
             addresses,
             reads,
             writes,
             changes,
-            buffers,
+            buffers: fallible::collect(buffers.into_values())?,
             weights,
             prepacks,
             scratch_for_constants,
-            tapes,
         })
     }
 }

@@ -29,7 +29,11 @@ impl DataTypeFunctions for Llm {
 }
 
 #[magnus::wrap(class = "Tannin::Native::Generation", free_immediately, wb_protected)]
-struct Generation(Shared<Option<generate::Generation>>, vm::Series);
+struct Generation {
+    /// Nothing, once it has been closed.
+    core: Shared<Option<generate::Generation>>,
+    calls: vm::Series,
+}
 
 impl Llm {
     /// `bytes` are those of the weights that no other model has.
@@ -70,7 +74,7 @@ impl Llm {
         let work = ((bytes + options.len()) as u64 * WORK_TO_PREPARE).max(vm::MIDDLING);
         let started =
             run(ruby, work, move || start(&core, &GenerateOptions::from_json(&options)?))?;
-        Ok(Generation(Shared::new(Some(started)), vm::Series::default()))
+        Ok(Generation { core: Shared::new(Some(started)), calls: vm::Series::default() })
     }
 
     fn chat(ruby: &Ruby, this: &Self, messages: Value, options: Value) -> Result<Generation> {
@@ -122,8 +126,7 @@ impl Generation {
         call: impl Fn(&mut generate::Generation) -> tannin::Result<T> + Sync,
     ) -> Result<T> {
         let closed = || Error::new(ErrorKind::State, "this reply has been closed");
-        let own = &self.0;
-        self.1.repeatable(ruby, || call(own.lock()?.as_mut().ok_or_else(closed)?))
+        self.calls.repeatable(ruby, || call(self.core.lock()?.as_mut().ok_or_else(closed)?))
     }
 
     fn next_text(ruby: &Ruby, this: &Self) -> Result<Option<RString>> {
@@ -136,7 +139,7 @@ impl Generation {
 
     /// It is meant for `ensure` clauses, so it neither waits nor refuses.
     fn close(&self) {
-        self.0.try_lock().into_iter().flatten().for_each(|mut own| *own = None);
+        self.core.try_lock().into_iter().flatten().for_each(|mut own| *own = None);
     }
 }
 
