@@ -106,7 +106,7 @@ impl<'a> Bindings<'a> {
     /// Stores `array` as `value`, a step's result.
     pub fn set(&mut self, value: ValueId, array: &Array) -> Result<()> {
         let layout = self.tables.layout(value);
-        array.check_type(layout.ty)?;
+        array.ty().check_is(layout.ty)?;
         let (memory, start) = self.memory_mut(value)?;
         array.with_bytes(|bytes| memory.scatter((start, &layout), 0, bytes))?
     }

@@ -10,6 +10,7 @@ use once_cell::race::OnceBool;
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
 /// A number that changes in the child of every fork, and at no other time.
+#[inline]
 pub(crate) fn fork_count() -> u32 {
     extern "C" fn count_fork() {
         FORKS.fetch_add(1, Ordering::Relaxed);

@@ -27,6 +27,7 @@ const SOUND: u64 = 0;
 const EXAMINING: u64 = 1;
 const LOST: u64 = 2;
 
+#[inline]
 fn in_this_process(finding: u64) -> u64 {
     u64::from(fork_count()) << 2 | finding
 }
@@ -78,9 +79,16 @@ impl<T> Shared<T> {
         }
     }
 
+    #[inline]
+    fn survived_forks(&self) -> Result<()> {
+        let is_known = self.verdict.load(Ordering::Acquire) == in_this_process(SOUND);
+        if is_known { Ok(()) } else { self.examine() }
+    }
+
     /// The first thread to arrive after a fork examines the lock while the others keep off it,
     /// so if it is held, the holder can only be a thread of the parent.
-    fn survived_forks(&self) -> Result<()> {
+    #[cold]
+    fn examine(&self) -> Result<()> {
         let examining = in_this_process(EXAMINING);
         loop {
             let seen = self.verdict.load(Ordering::Acquire);

@@ -12,7 +12,7 @@ use crate::error::{Result, ensure};
 use crate::graph::{NodeId, Source, View, Window};
 use crate::plan::{Location, Order, Value, ValueId};
 use crate::process::{StandardFloats, interrupt};
-use crate::tensor::{Layout, TensorType};
+use crate::tensor::Layout;
 
 /// Up to this many bytes, an op keeps its own arenas.
 const LIGHT: usize = 4 << 10;
@@ -42,7 +42,7 @@ struct Computed {
     /// During a call, the memory of the operands and then of the results.
     slots: Vec<Option<Arc<dyn Memory>>>,
     /// Each with its entry of the graph key.
-    results: Vec<(ValueId, TensorType)>,
+    results: Vec<(ValueId, Arc<Layout>)>,
     /// Without this, it borrows a workspace's.
     own: Option<Arenas>,
 }
@@ -95,11 +95,11 @@ impl Session {
             "an eager op runs on the host, and has no weight, pin or write; use a function"
         );
         let entry = |node: &NodeId| owners.iter().position(|id| id == node);
-        let results = roots.iter().filter_map(entry).map(|at| (at, tables.values[at].ty));
-        let results = Vec::from_iter(results);
+        let result = |at: ValueId| (at, Arc::new(Layout::dense(tables.values[at].ty)));
+        let results = Vec::from_iter(roots.iter().filter_map(entry).map(result));
         let scratch = executable.prepacks.iter().map(|prepack| prepack.scratch_otherwise);
         let sizes = [tables.footprint.arenas[0], executable.scratch_bytes];
-        let sizes = results.iter().map(|(_, ty)| ty.bytes()).chain(sizes);
+        let sizes = results.iter().map(|(_, layout)| layout.ty.bytes()).chain(sizes);
         let is_light = scratch.chain(sizes).all(|bytes| bytes <= LIGHT);
         let address = |id| Address::Slot { slot: slot(id).unwrap_or_default(), offset: 0 };
         Ok(Computed {
@@ -185,11 +185,9 @@ impl Computed {
             prepack.scratch(found.map(|(packing, _)| &**packing))
         });
         grow(&mut arenas[SCRATCH], scratch.max().unwrap_or(0), &host)?;
-        for &(entry, ty) in &self.results {
-            let memory =
-                host.cached(ty.bytes()).map_err(|error| error.within(&self.names[entry]))?;
-            let slot = self.slot(entry);
-            self.slots[slot] = Some(memory);
+        for (entry, layout) in &self.results {
+            let (slot, memory) = (self.slot(*entry), host.cached(layout.ty.bytes()));
+            self.slots[slot] = Some(memory.map_err(|error| error.within(&self.names[*entry]))?);
         }
 
         let plan = self.executable.plan.clone();
@@ -202,9 +200,9 @@ impl Computed {
         })?;
         drop(bindings);
 
-        let result = |&(entry, ty): &(ValueId, TensorType)| {
-            let memory = self.slots[self.slot(entry)].clone()?;
-            Some(Array::sharing(ty, host.clone(), memory))
+        let result = |(entry, layout): &(ValueId, Arc<Layout>)| {
+            let memory = self.slots[self.slot(*entry)].clone()?;
+            Some(Array::result(Arc::clone(layout), host.clone(), memory))
         };
         Ok(self.results.iter().filter_map(result).collect())
     }

@@ -1,14 +1,16 @@
 //! A graph as a function from arrays to arrays, with no copy on the way in or out.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::cache::plan_bytes;
 use super::{PlanId, Session, Tensor, Workspace};
-use crate::backend::memory::Array;
+use crate::backend::memory::{Array, Memory};
 use crate::error::{Result, ensure};
 use crate::fallible;
 use crate::graph::{NodeId, Source};
 use crate::plan::Order;
+use crate::tensor::Layout;
 
 /// Inputs and outputs of a session's graph, made by [`Session::function`].
 #[derive(Debug, Clone)]
@@ -82,6 +84,19 @@ impl Session {
         arguments: &[Array],
         workspace: &Workspace,
     ) -> Result<Vec<Array>> {
+        let buffer_type = self.buffer_type().clone();
+        let arguments =
+            arguments.iter().map(|own| Ok((own.layout(), own.memory_in(&buffer_type)?)));
+        self.call_on(function, arguments, workspace)
+    }
+
+    /// The same for the layout of each argument, and its values where the back end reaches them.
+    pub(super) fn call_on<'a>(
+        &mut self,
+        function: &Function,
+        arguments: impl ExactSizeIterator<Item = Result<(&'a Layout, Arc<dyn Memory>)>>,
+        workspace: &Workspace,
+    ) -> Result<Vec<Array>> {
         let (wanted, given) = (function.inputs.len(), arguments.len());
         ensure!(given == wanted, Argument, "the function takes {wanted} arguments, not {given}");
         let (plan, mut results) = (self.live_plan(Some(function.plan))?, Vec::new());
@@ -90,11 +105,9 @@ impl Session {
         let lent = workspace.take(self.buffer_type()).unwrap_or_default();
         let own = std::mem::replace(&mut self.store.arenas, lent);
         let mut pairs = function.inputs.iter().zip(arguments);
-        let mut outcome = pairs.try_for_each(|(&input, argument)| self.lend(input, argument));
+        let mut outcome = pairs.try_for_each(|(&input, argument)| self.lend(input, argument?));
         outcome = outcome.and_then(|()| self.replay(plan));
-        for &output in &function.outputs {
-            outcome = outcome.and_then(|()| self.value(output).map(|value| results.push(value)));
-        }
+        outcome = outcome.and_then(|()| self.outputs(plan, function.outputs.len(), &mut results));
         for &tensor in function.inputs.iter().chain(&function.outputs) {
             self.node(tensor).into_iter().for_each(|id| self.store.give_up(id));
         }
@@ -104,14 +117,15 @@ impl Session {
     }
 
     /// Makes `input` stand for `argument`, where that lies.
-    fn lend(&mut self, input: Tensor, argument: &Array) -> Result<()> {
+    fn lend(&mut self, input: Tensor, (layout, memory): (&Layout, Arc<dyn Memory>)) -> Result<()> {
         let id = self.node(input)?;
-        if *self.graph[id].ty()? != argument.ty() {
-            self.resize(input, &argument.shape())?;
-            let fits = argument.check_type(*self.graph[id].ty()?);
+        if *self.graph[id].ty()? != layout.ty {
+            self.resize(input, layout.shape())?;
+            let fits = layout.ty.check_is(*self.graph[id].ty()?);
             fits.map_err(|error| error.within(self.graph[id].label()))?;
         }
-        argument.memory_in(self.buffer_type()).map(|memory| self.store.borrow(id, memory))
+        self.store.borrow(id, memory);
+        Ok(())
     }
 
     /// `tensor` if it is computed into memory of its own, or else a copy that is.

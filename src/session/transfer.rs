@@ -67,7 +67,8 @@ impl Session {
         let id = self.node(tensor)?;
         self.check_writable(id)?;
         array
-            .check_type(*self.graph[id].ty()?)
+            .ty()
+            .check_is(*self.graph[id].ty()?)
             .map_err(|error| error.within(self.graph[id].label()))?;
         array.with_bytes(|bytes| self.set_bytes(tensor, 0, bytes))?
     }

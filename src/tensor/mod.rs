@@ -63,6 +63,24 @@ impl TensorType {
         Ok(())
     }
 
+    /// Checks that a value of this type can be that of a tensor of type `wanted`.
+    pub fn check_is(&self, wanted: Self) -> Result<()> {
+        ensure!(
+            self.dtype == wanted.dtype,
+            DType,
+            "expected {wanted}, but the value is {self}; pass {} values",
+            wanted.dtype
+        );
+        ensure!(
+            self.shape == wanted.shape,
+            Shape,
+            "expected shape {}, but the value has shape {}; pass one that matches",
+            wanted.shape,
+            self.shape
+        );
+        Ok(())
+    }
+
     /// Checks that `size` bytes from `offset` lie inside a tensor of this type.
     pub fn check_range(&self, offset: usize, size: usize) -> Result<()> {
         let bytes = self.bytes();

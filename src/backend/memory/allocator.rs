@@ -57,8 +57,11 @@ impl<B> CachingAllocator<B> {
 
     /// Keeps a freed block. One that is too large to stay is the first to go, so that it pushes out no others.
     pub fn keep(&mut self, block: B, size: usize) {
-        let at = if size > self.limits.bytes { 0 } else { self.freed.len() };
-        self.freed.insert(at, Freed { block, size, since: self.requests });
+        let freed = Freed { block, size, since: self.requests };
+        match size > self.limits.bytes {
+            true => self.freed.push_front(freed),
+            false => self.freed.push_back(freed),
+        }
         self.bytes += size;
     }
 

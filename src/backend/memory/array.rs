@@ -21,7 +21,8 @@ pub struct Array {
     pub(crate) buffer: Buffer,
     /// The byte of the first value. Only a view or a placed weight does not fill its buffer.
     pub(crate) start: usize,
-    pub(super) layout: Layout,
+    /// Shared, so that an array is small, and the results of one plan allocate none.
+    pub(super) layout: Arc<Layout>,
 }
 
 impl Array {
@@ -93,7 +94,7 @@ impl Array {
 
     /// Overwrites the value with one of the same shape and type.
     pub fn assign(&self, value: &Self) -> Result<()> {
-        value.check_type(self.ty())?;
+        value.ty().check_is(self.ty())?;
         self.set_bytes(0, &value.bytes()?)
     }
 
@@ -139,7 +140,7 @@ impl Array {
     /// Overwrites the first of each pair with the second, all at one moment, or else changes
     /// nothing. A plan sees all of the old values or all of the new.
     pub fn assign_all(pairs: &[(&Self, &Self)]) -> Result<()> {
-        pairs.iter().try_for_each(|(array, value)| value.check_type(array.ty()))?;
+        pairs.iter().try_for_each(|(array, value)| value.ty().check_is(array.ty()))?;
         let values = Self::snapshot_all(&fallible::collect(pairs.iter().map(|pair| pair.1))?)?;
         let writes = pairs.iter().zip(values).map(|(pair, value)| Ok((pair.0, value.bytes()?)));
         multi_lock::assign(&writes.collect::<Result<Vec<_>>>()?)
@@ -213,7 +214,7 @@ impl Array {
 
     /// The dense array at byte `start` of `buffer`.
     pub(crate) fn within(buffer: Buffer, start: usize, ty: TensorType) -> Self {
-        Self { buffer, start, layout: Layout::dense(ty) }
+        Self { buffer, start, layout: Arc::new(Layout::dense(ty)) }
     }
 
     fn dense_if_made(&self) -> Option<&Self> {
@@ -230,7 +231,16 @@ impl Array {
         buffer_type: BufferType,
         memory: Arc<dyn Memory>,
     ) -> Self {
-        Self::within(Buffer::new(ty.bytes(), buffer_type, memory), 0, ty)
+        Self::result(Arc::new(Layout::dense(ty)), buffer_type, memory)
+    }
+
+    /// The same with a dense `layout` that its plan keeps.
+    pub(crate) fn result(
+        layout: Arc<Layout>,
+        buffer_type: BufferType,
+        memory: Arc<dyn Memory>,
+    ) -> Self {
+        Self { buffer: Buffer::new(layout.ty.bytes(), buffer_type, memory), start: 0, layout }
     }
 
     pub(crate) fn filled_by(
@@ -253,25 +263,6 @@ impl Array {
 
     pub(crate) fn ty(&self) -> TensorType {
         self.layout.ty
-    }
-
-    /// Checks that this array can be the value of a tensor of type `wanted`.
-    pub(crate) fn check_type(&self, wanted: TensorType) -> Result<()> {
-        let given = self.ty();
-        ensure!(
-            given.dtype == wanted.dtype,
-            DType,
-            "expected {wanted}, but the value is {given}; pass {} values",
-            wanted.dtype
-        );
-        ensure!(
-            given.shape == wanted.shape,
-            Shape,
-            "expected shape {}, but the value has shape {}; pass one that matches",
-            wanted.shape,
-            given.shape
-        );
-        Ok(())
     }
 }
 

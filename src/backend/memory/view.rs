@@ -65,7 +65,7 @@ impl Array {
         let origin = Origin { base, version, dense: OnceBox::new() };
         // The stride of an axis of length 1 must not tell two dense layouts apart.
         let layout = if layout.is_dense() { Layout::dense(ty) } else { layout };
-        Ok(Self { buffer: Buffer::of_view(size, memory, origin), start, layout })
+        Ok(Self { buffer: Buffer::of_view(size, memory, origin), start, layout: Arc::new(layout) })
     }
 
     /// The array itself, or for a view a dense copy, which is made once.

@@ -69,7 +69,7 @@ pub fn evaluate_all(operation: &Operation, operands: &[Array]) -> Result<Vec<Arr
     let mut dense = operation.clone();
     let mut copies = Vec::new();
     for (layout, operand) in dense.operands.iter_mut().zip(operands) {
-        operand.check_type(layout.ty)?;
+        operand.ty().check_is(layout.ty)?;
         *layout = super::Layout::dense(layout.ty);
         copies.push(operand.bytes()?);
     }

@@ -2,8 +2,8 @@
 
 mod backward;
 
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, iter};
 
 pub use backward::FfnGradients;
 
@@ -168,9 +168,9 @@ impl Ffn {
             "FFN: h has shape {shape}, but w1 takes rows of {d_model}; give h as [T, {d_model}]"
         );
         check_float("h", h, &shape)?;
-        let (ty, h) = (h.ty(), h.memory_in(session.buffer_type())?);
-        let argument = Array::sharing(ty, session.buffer_type().clone(), Arc::clone(&h));
-        let results = session.call(&self.forward, &[argument], &self.workspace)?;
+        let (layout, h) = (h.layout(), h.memory_in(session.buffer_type())?);
+        let arguments = iter::once(Ok((layout, Arc::clone(&h))));
+        let results = session.call_on(&self.forward, arguments, &self.workspace)?;
         let [pre, hidden, out] = <[Array; 3]>::try_from(results).expect("it has three results");
         let buffers = [&pre, &hidden].map(|array| array.buffer.downgrade());
         Ok(FfnOutput { pre, hidden, out, h, origin: (session.id, self.version), buffers })
@@ -233,6 +233,6 @@ fn weight(session: &mut Session, name: &str, value: &Array, shape: &[usize]) -> 
 }
 
 fn check_float(name: &str, value: &Array, shape: &[usize]) -> Result<()> {
-    (value.check_type(TensorType::new(DType::F32, shape)?))
+    (value.ty().check_is(TensorType::new(DType::F32, shape)?))
         .map_err(|e| e.within(name).within("FFN"))
 }

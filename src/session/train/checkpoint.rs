@@ -306,7 +306,7 @@ impl Checkpoint {
                 Some(_) => file.get(name)?,
                 None => implied(file, version, name, ty)?,
             };
-            value.check_type(ty).map_err(|error| error.within(format_args!("{name:?}")))?;
+            value.ty().check_is(ty).map_err(|error| error.within(format_args!("{name:?}")))?;
             value.bytes()
         });
         let mut values = values.collect::<Result<Vec<_>>>()?;

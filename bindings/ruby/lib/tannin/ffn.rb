@@ -14,36 +14,21 @@ module Tannin
 
     # The values of one {FFN#forward}, and all that {FFN#backward} needs of it. A later forward
     # does not change them. A copy that Marshal has made has only the values.
+    #
+    # @!attribute [r] pre
+    #   @return [Tensor] +h w1 + b1+
+    # @!attribute [r] hidden
+    #   @return [Tensor] GELU of {pre}, in its tanh form
+    # @!attribute [r] out
+    #   @return [Tensor] +hidden w2 + b2+
     class Result
       include Serializable
-
-      # @api private
-      attr_reader :native
-
-      # @api private
-      def initialize(native)
-        @native = native
-      end
-
-      # @return [Tensor] +h w1 + b1+
-      def pre = @native ? @native.pre : @pre
-
-      # @return [Tensor] GELU of {pre}, in its tanh form
-      def hidden = @native ? @native.hidden : @hidden
-
-      # @return [Tensor] +hidden w2 + b2+
-      def out = @native ? @native.out : @out
 
       # @return [Hash{Symbol => Array}] the values of the three, for JSON
       def as_json(_options = nil) = { pre:, hidden:, out: }.transform_values(&:as_json)
 
       # @api private
       def marshal_dump = [pre, hidden, out]
-
-      # @api private
-      def marshal_load(values)
-        @pre, @hidden, @out = values
-      end
 
       def inspect
         "#<#{self.class} pre=#{pre.inspect} hidden=#{hidden.inspect} out=#{out.inspect}>"
@@ -81,7 +66,7 @@ module Tannin
     # @param h [Tensor, Array] +[T, d_model]+, for any +T+ or other leading axes
     # @return [Result]
     def forward(h)
-      Result.new(@native.forward(h.instance_of?(Tensor) ? h : tensor(:h, h, "FFN#forward")))
+      @native.forward(h.instance_of?(Tensor) ? h : tensor(:h, h, "FFN#forward"))
     end
 
     # The gradients for the forward that gave +result+. It reads +pre+ and +hidden+ where they lie,
@@ -92,12 +77,11 @@ module Tannin
     # @param d_out [Tensor, Array] the gradient of +result.out+
     # @return [Gradients]
     def backward(result, d_out)
-      unless result.is_a?(Result) && result.native
-        raise InvalidArgumentError, "result is a #{result.class}; give what forward returned, " \
-                                    "and no copy that Marshal has made"
+      unless result.is_a?(Result)
+        raise InvalidArgumentError, "result is a #{result.class}; give what forward returned"
       end
 
-      h, w1, b1, w2, b2 = @native.backward(result.native, tensor(:d_out, d_out, "FFN#backward"))
+      h, w1, b1, w2, b2 = @native.backward(result, tensor(:d_out, d_out, "FFN#backward"))
       Gradients.new(h:, w1:, b1:, w2:, b2:)
     end
 

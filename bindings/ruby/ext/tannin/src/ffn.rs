@@ -47,7 +47,7 @@ impl Ffn {
 
     /// The gradients of `h`, `w1`, `b1`, `w2` and `b2`.
     fn backward(ruby: &Ruby, this: &Self, result: &FfnResult, d_out: &Tensor) -> Result<RArray> {
-        let (output, d_out) = (&result.output, &d_out.array);
+        let (output, d_out) = (result.output()?, &d_out.array);
         let FfnGradients { h, w1, b1, w2, b2, .. } =
             this.0.measured(ruby, work(d_out, 2), |block| block.backward(output, d_out))?;
         let gradients = [Some(h), Some(w1), b1, Some(w2), b2];
@@ -86,9 +86,13 @@ fn work(h: &Array, forwards: u64) -> impl Fn(&mut tannin::Ffn) -> tannin::Result
     move |block| Ok(vm::work_on(block.backend_name(), block.work(h).saturating_mul(forwards)))
 }
 
-pub fn define(ruby: &Ruby, native: RModule) -> std::result::Result<(), magnus::Error> {
+pub fn define(
+    ruby: &Ruby,
+    tannin: RModule,
+    native: RModule,
+) -> std::result::Result<(), magnus::Error> {
     let class = define_class::<Ffn>(ruby, native, "FFN")?;
-    ffn_result::define(ruby, class)?;
+    ffn_result::define(ruby, tannin.define_class("FFN", ruby.class_object())?)?;
     class.define_singleton_method("new", function!(Ffn::new, 5))?;
     class.define_method("forward", method!(Ffn::forward, 1))?;
     class.define_method("backward", method!(Ffn::backward, 2))?;

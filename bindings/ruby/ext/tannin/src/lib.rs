@@ -70,5 +70,5 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     model::define(ruby, native)?;
     llm::define(ruby, native)?;
     lora::define(ruby, native)?;
-    ffn::define(ruby, native)
+    ffn::define(ruby, tannin, native)
 }
