@@ -1,6 +1,5 @@
 //! Weights in buffers and arrays, which sessions can share.
 
-use super::store::SharedWeight;
 use super::{Session, Tensor};
 use crate::backend::memory::multi_lock::{self, Locks};
 use crate::backend::memory::{Access, Array, Buffer, BufferType};
@@ -83,8 +82,8 @@ impl Session {
     /// The buffer that `weight` is placed in, and its offset. Another session can
     /// [`place`](Self::place) a weight there too, and so share it.
     pub fn placement(&self, weight: Tensor) -> Result<Option<(Buffer, usize)>> {
-        let array = self.store.shared(self.node(weight)?).map(|weight| &weight.array);
-        let placed = array.filter(|array| array.buffer.has_weights());
+        let placed =
+            self.store.shared(self.node(weight)?).filter(|array| array.buffer.has_weights());
         Ok(placed.map(|array| (array.buffer.clone(), array.start)))
     }
 
@@ -119,16 +118,14 @@ impl Session {
         arrays: impl Iterator<Item = &'a Array>,
         access: Access,
     ) -> Result<Locks> {
-        let weights = nodes.filter_map(|id| self.store.shared(id)).map(|weight| &weight.array);
+        let weights = nodes.filter_map(|id| self.store.shared(id));
         multi_lock::lock(weights.chain(arrays).map(|array| &array.buffer), access)
     }
 
     /// A copy of the value of a filled node, which is among the `locks` if it is shared.
     pub(super) fn copy_locked(&mut self, id: NodeId, locks: &Locks) -> Result<Array> {
         Array::filled_by(*self.graph[id].ty()?, |data| match self.store.shared(id) {
-            Some(SharedWeight { array, .. }) => {
-                locks[&array.buffer.id()].memory().get(array.start, data)
-            }
+            Some(array) => locks[&array.buffer.id()].memory().get(array.start, data),
             None => self.store.readable(id, data.len())?.get(0, data),
         })
     }

@@ -32,20 +32,12 @@ pub enum State {
     /// An input that stands for an array during one call, and so is neither written nor packed.
     Borrowed,
     /// A weight that other sessions can share, and which is therefore locked for each use.
-    Shared(Box<SharedWeight>),
-}
-
-pub struct SharedWeight {
-    pub array: Array,
-    pub writable: bool,
-    /// Its buffer's version when the session last looked, and any checksum that it took.
-    pub seen: (u64, Option<u64>),
-}
-
-impl SharedWeight {
-    pub fn check_writable(&self) -> Result<()> {
-        if self.writable { Ok(()) } else { Err(read_only()) }
-    }
+    Shared {
+        array: Array,
+        writable: bool,
+        /// Its buffer's version when the session last looked, and any checksum that it took.
+        seen: (u64, Option<u64>),
+    },
 }
 
 fn is_free(memory: &Arc<dyn Memory>) -> bool {
@@ -130,10 +122,17 @@ impl Store {
         }
     }
 
-    pub fn shared(&self, node: NodeId) -> Option<&SharedWeight> {
+    pub fn shared(&self, node: NodeId) -> Option<&Array> {
         match &self.states[node] {
-            State::Shared(weight) => Some(weight),
+            State::Shared { array, .. } => Some(array),
             _ => None,
+        }
+    }
+
+    pub fn check_writable(&self, node: NodeId) -> Result<()> {
+        match self.states[node] {
+            State::Shared { writable: false, .. } => Err(read_only()),
+            _ => Ok(()),
         }
     }
 
@@ -142,7 +141,7 @@ impl Store {
         self.placed_bytes += if array.buffer.has_weights() { array.nbytes() } else { 0 };
         self.swap(node, None);
         let seen = (array.buffer.version(), None);
-        self.states[node] = State::Shared(Box::new(SharedWeight { array, writable, seen }));
+        self.states[node] = State::Shared { array, writable, seen };
     }
 
     pub fn borrow(&mut self, input: NodeId, memory: Arc<dyn Memory>) {
@@ -175,7 +174,7 @@ impl Store {
         bytes: usize,
         read: impl FnOnce(&dyn Memory, usize) -> Result<R>,
     ) -> Result<R> {
-        match self.shared(node).map(|weight| &weight.array) {
+        match self.shared(node) {
             Some(array) => array.buffer.read(|memory| read(memory, array.start)),
             None => read(&**self.readable(node, bytes)?, 0),
         }
@@ -189,10 +188,10 @@ impl Store {
         write: impl FnOnce(&mut dyn Memory, usize) -> Result<()>,
     ) -> Result<()> {
         self.stamp([node].into_iter());
-        let Some(weight @ SharedWeight { array, .. }) = self.shared(node) else {
+        let Some(array) = self.shared(node) else {
             return write(self.writable(node, bytes)?, 0).map(|()| self.set_filled(node, true));
         };
-        weight.check_writable()?;
+        self.check_writable(node)?;
         array.buffer.write(array.range(), |memory| write(memory, array.start))
     }
 

@@ -96,9 +96,19 @@ class FFNBackwardTest < TanninTest
     assert_equal(Array.new(50) { 30 + (3 * _1) }, results.map { _1.out.item })
   end
 
+  def test_a_copy_of_a_result_serves_for_a_backward_once_the_original_is_gone
+    ffn = block
+    copies = [ffn.forward(given(:h)).dup, ffn.forward(given(:h)).freeze.clone]
+    GC.start
+    copies.each { assert_right ffn.backward(_1, given(:d_out)) }
+  end
+
   def test_a_result_can_be_marshalled_for_its_values
     ffn = Tannin::FFN.new([[1, 2]], [[1], [1]])
-    copy = Marshal.load(Marshal.dump(ffn.forward([[10]])))
+    result = ffn.forward([[10]])
+    # Stored dumps have this form: the class, and an Array of three.
+    assert Marshal.dump(result).start_with?("\4\bU:\x18Tannin::FFN::Result[\b")
+    copy = Marshal.load(Marshal.dump(result))
     assert_equal [[[10, 20]], [[10, 20]], [[30]]], [copy.pre, copy.hidden, copy.out].map(&:to_a)
     assert_refused(Tannin::InvalidArgumentError, "Marshal") { ffn.backward(copy, [[1]]) }
   end

@@ -202,11 +202,6 @@ impl Array {
         Ok(self.dense()?.buffer.snapshot(Some(buffer_type))?.1)
     }
 
-    /// A [`snapshot`](Self::snapshot) there. This array keeps any copy that had to be made.
-    pub(crate) fn snapshot_on(&self, buffer_type: &BufferType) -> Result<Self> {
-        Ok(Self::sharing(self.ty(), buffer_type.clone(), self.memory_in(buffer_type)?))
-    }
-
     /// The same array under another shape with as many values.
     pub(crate) fn reshaped(&self, shape: &[usize]) -> Result<Self> {
         Ok(Self::within(self.dense()?.buffer.clone(), 0, TensorType::new(self.dtype(), shape)?))

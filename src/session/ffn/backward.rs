@@ -5,7 +5,7 @@ use crate::backend::memory::Array;
 use crate::error::{Result, ensure};
 use crate::graph::{Op, Unary};
 use crate::session::{Function, Session, Tensor};
-use crate::tensor::{DType, TensorType};
+use crate::tensor::{DType, Layout, TensorType};
 
 /// The results of one [`Ffn::backward`], each shaped like what it is the gradient of.
 #[derive(Debug, Clone)]
@@ -40,32 +40,32 @@ impl Ffn {
             "FFN: the weights were replaced after this forward; call backward before that, \
              or run the forward again"
         );
-        // So that `pre` has the shape that the forward gave it.
+        let buffer_type = self.session.buffer_type();
+        let [pre, hidden] = [&result.pre, &result.hidden].map(|own| own.memory_in(buffer_type));
+        // Those are snapshots, so no write after this check can show in them.
         result.check_unwritten()?;
-        let mut shape = result.pre.shape().to_vec();
-        *shape.last_mut().expect("it has rows") = self.d_model;
-        let ty = TensorType::new(DType::F32, &shape)?;
-        let h = &Array::sharing(ty, self.session.buffer_type().clone(), result.h.clone());
-        check_float("d_out", d_out, &h.shape())?;
+        let kept = result.pre.shape();
+        let shape = kept.with_length(kept.len() - 1, self.d_model)?;
+        check_float("d_out", d_out, &shape)?;
+        let d_out = d_out.memory_in(buffer_type);
         let function = match &mut self.backward {
             Some(function) => function,
             none => none.insert(self.session.atomically(|s| build(s, self.parameters))?),
         };
 
-        let arguments = [h, &result.pre, &result.hidden, d_out].map(|array| {
-            let (rows, columns) = array.shape().as_matrix();
-            array.snapshot_on(self.session.buffer_type())?.reshaped(&[rows, columns])
-        });
-        let arguments = arguments.into_iter().collect::<Result<Vec<_>>>()?;
-        // The arguments are snapshots by now, so no later write can show in them.
-        result.check_unwritten()?;
-        let mut gradients = self.session.call(function, &arguments, &self.workspace)?.into_iter();
+        let (rows, d_ff) = kept.as_matrix();
+        let matrix = |columns| TensorType::new(DType::F32, &[rows, columns]).map(Layout::dense);
+        let (narrow, wide) = (&matrix(self.d_model)?, &matrix(d_ff)?);
+        let arguments =
+            [(narrow, result.h.clone()), (wide, pre?), (wide, hidden?), (narrow, d_out?)];
+        let arguments = arguments.into_iter().map(Ok);
+        let mut gradients = self.session.call_on(function, arguments, &self.workspace)?.into_iter();
         let [Some(w1), b1, Some(w2), b2] =
             self.parameters.map(|own| own.and_then(|_| gradients.next()))
         else {
             unreachable!("a block has both matrices")
         };
-        let h = gradients.next().expect("it comes last").reshaped(&h.shape())?;
+        let h = gradients.next().expect("it comes last").reshaped(&shape)?;
         Ok(FfnGradients { h, w1, b1, w2, b2 })
     }
 }

@@ -5,7 +5,7 @@ use crate::backend::executable::{Executable, KnownIndices};
 use crate::error::{Error, Result, error};
 use crate::graph::{Graph, NodeId};
 use crate::session::grad::check_fresh;
-use crate::session::store::{SharedWeight, Store};
+use crate::session::store::Store;
 
 /// Checks that what a plan reads is there and makes sense, and that what it writes can be written.
 pub fn check_inputs(
@@ -19,7 +19,7 @@ pub fn check_inputs(
         return Err(why_empty(graph, node).within("compute"));
     }
     for node in executable.mutated.iter().map(|&value| route.owners[value]) {
-        let writable = store.shared(node).map_or(Ok(()), SharedWeight::check_writable);
+        let writable = store.check_writable(node);
         writable.map_err(|error| error.within(graph[node].label()).within("compute"))?;
     }
     executable.known_indices.iter().try_for_each(|known| check_indices(graph, store, route, known))

@@ -103,14 +103,16 @@ impl<'a> Run<'a> {
         self.store.stamp(self.route.changes.iter().copied());
         self.route.buffers.iter().filter(|own| own.written).for_each(|own| own.of.count_write());
         let written = self.route.weights.iter().filter(|own| own.written);
-        let mut arrays = written.filter_map(|own| Some(&self.store.shared(own.of)?.array));
+        let mut arrays = written.filter_map(|own| self.store.shared(own.of));
         arrays.try_for_each(|array| array.buffer.note_write(array.range()))
     }
 
     /// Whether a weight has been written since this was last asked.
     fn observe(&mut self, used: &Use<NodeId>) -> Result<bool> {
-        let State::Shared(weight) = &mut self.store.states[used.of] else { return Ok(false) };
-        let (array, (version, checksum)) = (&weight.array, weight.seen);
+        let State::Shared { array, seen, .. } = &mut self.store.states[used.of] else {
+            return Ok(false);
+        };
+        let (version, checksum) = *seen;
         // The owner of borrowed bytes writes them without the lock, so only a checksum can tell.
         let needs_checksum =
             array.buffer.is_borrowed() && self.graph.tapes.iter().any(|tape| tape.saves(used.of));
@@ -119,7 +121,7 @@ impl<'a> Run<'a> {
         let now = (array.buffer.version(), bytes.map(|bytes| FxBuildHasher.hash_one(bytes)));
         let is_written =
             now.1 != checksum || array.buffer.is_written_since(array.range(), version)?;
-        weight.seen = now;
+        *seen = now;
         Ok(is_written)
     }
 

@@ -86,7 +86,7 @@ impl Route {
         let (mut weights, mut prepacks, mut scratch_for_constants) = (Vec::new(), Vec::new(), None);
         let mut wanted = executable.prepacks.iter().peekable();
         for (id, (value, &owner)) in tables.values.iter().zip(&owners).enumerate() {
-            let array = store.shared(owner).map(|weight| &weight.array);
+            let array = store.shared(owner);
             let prepack = wanted.next_if(|prepack| prepack.value == id);
             if let Some(array) = array.filter(|array| array.buffer.is_constant()) {
                 let constant =

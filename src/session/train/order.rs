@@ -61,7 +61,7 @@ impl WeightOrder {
         repeated.extend(names.filter(|&name| !seen.insert(name)));
         let identify = |&id| {
             let name = s.graph[id].name().filter(|name| !repeated.contains(name));
-            let buffer = s.store.shared(id).map(|weight| &weight.array.buffer);
+            let buffer = s.store.shared(id).map(|array| &array.buffer);
             let array =
                 buffer.filter(|buffer| !buffer.has_weights()).map(|buffer| buffer.downgrade());
             Identity { name: name.unwrap_or_default().into(), array, tensor: Some(s.handle_of(id)) }

@@ -8,7 +8,6 @@ use crate::error::{Result, ensure, error};
 use crate::graph::NodeId;
 use crate::process::Reservation;
 use crate::session::run::why_empty;
-use crate::session::store::SharedWeight;
 use crate::session::{Session, Tensor};
 
 impl Session {
@@ -57,8 +56,7 @@ impl Session {
     ) -> Result<Vec<(String, String)>> {
         let ids = self.add_leaves(weights, &mut rest)?;
         for (&id, (name, _)) in ids.iter().zip(weights) {
-            let shared = self.store.shared(id);
-            shared.map_or(Ok(()), SharedWeight::check_writable).map_err(|e| e.within(name))?;
+            self.store.check_writable(id).map_err(|e| e.within(name))?;
         }
         rest.load_with(path, |values, arrays| {
             // All the allocating and waiting comes before the first write.
@@ -71,7 +69,7 @@ impl Session {
             let mut locks = self.multi_lock(ids.iter().copied(), targets, Access::Write)?;
             for (&id, value) in ids.iter().zip(values) {
                 match self.store.shared(id) {
-                    Some(weight) => weight.array.assign_in(&mut locks, value)?,
+                    Some(array) => array.assign_in(&mut locks, value)?,
                     None => self.store.write(id, value.len(), |memory, _| memory.set(0, value))?,
                 }
             }

@@ -24,6 +24,8 @@ module Tannin
     class Result
       include Serializable
 
+      private_class_method :new
+
       # @return [Hash{Symbol => Array}] the values of the three, for JSON
       def as_json(_options = nil) = { pre:, hidden:, out: }.transform_values(&:as_json)
 
