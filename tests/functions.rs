@@ -237,3 +237,26 @@ fn writers_who_take_turns_do_not_keep_a_reader_out() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn an_output_that_a_resize_makes_a_view_is_still_right() -> Result<()> {
+    let mut s = Session::new()?;
+    let (x, bias) = (s.input(DType::F32, &[2, 3])?, s.input(DType::F32, &[1, 3])?);
+    // For one row, neither the flattening nor the gradient's sum has anything to move.
+    let doubled = s.add(x, x).and_then(|sum| s.transpose(sum, 0, 1))?;
+    let flat = s.reshape(doubled, &[-1])?;
+    let squares = s.add(x, bias).and_then(|sum| s.mul(sum, sum))?;
+    let loss = s.sum(squares, &[0, 1], false)?;
+    let gradient = s.grad(loss, &[bias])?[0];
+    let (function, workspace) = (s.function(&[x, bias], &[flat, gradient])?, Workspace::new());
+    let mut call = |rows, values| -> Result<Vec<_>> {
+        let arguments = [array(&[rows, 3], values), array(&[1, 3], &[1.0, 2.0, 3.0])];
+        Ok(s.call(&function, &arguments, &workspace)?.iter().map(floats).collect())
+    };
+    for _ in 0..2 {
+        let both = call(2, &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0])?;
+        assert_eq!(both, [&[2.0, 8.0, 4.0, 10.0, 6.0, 12.0][..], &[14.0, 22.0, 30.0]]);
+        assert_eq!(call(1, &[1.0, 2.0, 3.0])?, [[2.0, 4.0, 6.0], [4.0, 8.0, 12.0]]);
+    }
+    Ok(())
+}

@@ -9,9 +9,10 @@ use std::sync::Arc;
 
 use super::watched::{Access, WatchedFile, ctime, failed, modified};
 use super::{exhausted, truncated};
+use crate::backend::memory::Mapping;
 use crate::error::{Error, Result, ensure, error};
 use crate::fallible;
-use crate::process::{Mapping, interrupt};
+use crate::process::interrupt;
 
 /// A smaller file is read whole as it is opened.
 const WATCH_FROM: usize = 256 << 10;

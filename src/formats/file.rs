@@ -11,9 +11,9 @@ use super::{
     Format, Header, Metadata, TensorInfo, check_room, damaged, exhausted, gguf, index, npy,
     safetensors,
 };
-use crate::backend::memory::Array;
+use crate::backend::memory::{Array, Mapping};
 use crate::error::{Result, ensure, error};
-use crate::process::{Mapping, interrupt};
+use crate::process::interrupt;
 
 /// A safetensors, GGUF or npy file, or the shards that a safetensors index lists.
 ///

@@ -15,8 +15,9 @@ use std::time::{Duration, SystemTime};
 use std::{mem, thread};
 
 use super::system::{descriptor_limit, file_clock};
+use crate::backend::memory::Mapping;
 use crate::error::{Error, Result, error};
-use crate::process::{Mapping, interrupt};
+use crate::process::interrupt;
 
 /// The most descriptors that open files keep, and never over a quarter of the process's limit.
 const MAX_DESCRIPTORS: u64 = 256;

@@ -202,7 +202,7 @@ impl Computed {
 
         let result = |(entry, layout): &(ValueId, Arc<Layout>)| {
             let memory = self.slots[self.slot(*entry)].clone()?;
-            Some(Array::result(Arc::clone(layout), host.clone(), memory))
+            Some(Array::sharing(Arc::clone(layout), host.clone(), memory))
         };
         Ok(self.results.iter().filter_map(result).collect())
     }

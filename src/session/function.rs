@@ -107,7 +107,9 @@ impl Session {
         let mut pairs = function.inputs.iter().zip(arguments);
         let mut outcome = pairs.try_for_each(|(&input, argument)| self.lend(input, argument?));
         outcome = outcome.and_then(|()| self.replay(plan));
-        outcome = outcome.and_then(|()| self.outputs(plan, function.outputs.len(), &mut results));
+        for &output in &function.outputs {
+            outcome = outcome.and_then(|()| self.value(output).map(|value| results.push(value)));
+        }
         for &tensor in function.inputs.iter().chain(&function.outputs) {
             self.node(tensor).into_iter().for_each(|id| self.store.give_up(id));
         }

@@ -9,12 +9,15 @@ use crate::backend::memory::{Array, BufferType, HostMemory, Memory, read_only};
 use crate::error::{Result, error};
 use crate::fallible;
 use crate::graph::{Graph, NodeId, Source};
+use crate::tensor::{Layout, TensorType};
 
 pub struct Store {
     pub buffer_type: BufferType,
     /// By node. Memory appears when it is first needed; a shared weight has none of its own.
     pub slots: Vec<Option<Arc<dyn Memory>>>,
     pub states: Vec<State>,
+    /// That of the last array that each gave, which the next can share.
+    layouts: Vec<Option<Arc<Layout>>>,
     /// When each was last written, by a clock that each write moves on. A write from outside the
     /// session counts from when a plan finds it.
     pub written_at: Vec<u64>,
@@ -40,17 +43,14 @@ pub enum State {
     },
 }
 
-fn is_free(memory: &Arc<dyn Memory>) -> bool {
-    Arc::strong_count(memory) == 1
-}
-
 impl Store {
     pub fn new(buffer_type: BufferType) -> Self {
-        let (slots, states, written_at, arenas) = Default::default();
+        let (slots, states, layouts, written_at, arenas) = Default::default();
         Self {
             buffer_type,
             slots,
             states,
+            layouts,
             written_at,
             clock: 0,
             slot_bytes: 0,
@@ -80,6 +80,7 @@ impl Store {
         for node in self.states.len()..graph.len() {
             let is_weight = graph[node].source == Source::Weight;
             fallible::push(&mut self.slots, None)?;
+            fallible::push(&mut self.layouts, None)?;
             fallible::push(&mut self.written_at, 0)?;
             fallible::push(&mut self.states, if is_weight { State::Filled } else { State::Empty })?;
         }
@@ -91,6 +92,7 @@ impl Store {
         (len..self.slots.len()).for_each(|node| _ = self.swap(node, None));
         self.slots.truncate(len);
         self.states.truncate(len);
+        self.layouts.truncate(len);
         self.written_at.truncate(len);
     }
 
@@ -100,6 +102,7 @@ impl Store {
         let (mut slot_remains, mut state_remains) = (remains.iter(), remains.iter());
         self.slots.retain(|_| slot_remains.next() == Some(&true));
         self.states.retain(|_| state_remains.next() == Some(&true));
+        self.layouts.truncate(self.states.len());
         self.written_at.truncate(self.states.len());
         self.written_at.fill(0);
     }
@@ -211,7 +214,7 @@ impl Store {
     /// marked empty first, since it may get other memory.
     fn make_writable(&mut self, node: NodeId, bytes: usize) -> Result<()> {
         match &self.slots[node] {
-            Some(memory) if is_free(memory) && memory.size() >= bytes => {}
+            Some(memory) if Arc::strong_count(memory) == 1 && memory.size() >= bytes => {}
             None if self.is_filled(node) => _ = self.readable(node, bytes)?,
             _ => _ = self.swap(node, Some(self.buffer_type.cached(bytes)?)),
         }
@@ -234,6 +237,12 @@ impl Store {
             self.swap(node, Some(Arc::clone(&memory)));
         }
         Ok(memory)
+    }
+
+    /// The dense layout of `ty`, for an array that `node` gives.
+    pub fn layout(&mut self, node: NodeId, ty: TensorType) -> Arc<Layout> {
+        self.layouts[node].take_if(|kept| kept.ty != ty);
+        Arc::clone(self.layouts[node].get_or_insert_with(|| Layout::dense(ty).into()))
     }
 
     /// Gives a plan all its memory, or else takes back what it was given. No value changes.

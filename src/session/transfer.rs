@@ -89,7 +89,7 @@ impl Session {
             return Array::filled_by(ty, |bytes| self.get_bytes(tensor, 0, bytes));
         }
         let memory = self.store.snug(id, bytes)?;
-        Ok(Array::sharing(ty, self.buffer_type().clone(), memory))
+        Ok(Array::sharing(self.store.layout(node, ty), self.buffer_type().clone(), memory))
     }
 
     /// Checks that `count` values of `T` are all of `tensor`.

@@ -220,17 +220,8 @@ impl Array {
         if self.buffer.is_writable() { Ok(()) } else { Err(read_only()) }
     }
 
-    /// An array whose value fills the start of `memory`.
+    /// An array whose value fills the start of `memory`. The `layout` is dense.
     pub(crate) fn sharing(
-        ty: TensorType,
-        buffer_type: BufferType,
-        memory: Arc<dyn Memory>,
-    ) -> Self {
-        Self::result(Arc::new(Layout::dense(ty)), buffer_type, memory)
-    }
-
-    /// The same with a dense `layout` that its plan keeps.
-    pub(crate) fn result(
         layout: Arc<Layout>,
         buffer_type: BufferType,
         memory: Arc<dyn Memory>,
@@ -248,7 +239,7 @@ impl Array {
     }
 
     pub(crate) fn over(ty: TensorType, memory: HostMemory) -> Self {
-        Self::sharing(ty, BufferType::host(), Arc::new(memory))
+        Self::sharing(Layout::dense(ty).into(), BufferType::host(), Arc::new(memory))
     }
 
     /// An array that asks `source` for its value when that is first used.

@@ -11,10 +11,11 @@ use memmap2::MmapMut;
 use once_cell::race::OnceBox;
 
 use super::allocator::{CachingAllocator, Limits};
+use super::mapping::Mapping;
 use super::packed::Region;
 use crate::error::{Result, error};
 use crate::process::{
-    HUGE_PAGE, Mapping, Shared, SharedGuard, give_back_pages, has_room_for, prefer_huge_pages,
+    HUGE_PAGE, Shared, SharedGuard, give_back_pages, has_room_for, prefer_huge_pages,
 };
 
 const CACHE_LINE: usize = 64;

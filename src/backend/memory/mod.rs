@@ -9,6 +9,7 @@ mod bytes;
 mod constant;
 mod host;
 mod lock;
+mod mapping;
 pub mod multi_lock;
 mod numbers;
 mod packed;
@@ -27,6 +28,7 @@ pub use bytes::{Bytes, BytesMut};
 pub use constant::Constant;
 pub use host::{HostMemory, read_only};
 pub use lock::{Access, BufferGuard, take_implicit_copies};
+pub use mapping::Mapping;
 pub use packing::{Packing, Preference};
 
 use crate::error::{Result, error};

@@ -36,7 +36,7 @@ impl Array {
         let (buffer_type, memory) = locks[&self.buffer.id()].replica().clone();
         match self.buffer.origin() {
             Some(_) => self.gathered_from(&*memory),
-            None => Ok(Self::sharing(self.ty(), buffer_type, memory)),
+            None => Ok(Self::sharing(self.layout.clone(), buffer_type, memory)),
         }
     }
 

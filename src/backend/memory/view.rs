@@ -56,7 +56,7 @@ impl Array {
         }
         self.buffer.note_view();
         if is_whole {
-            return Ok(Self::sharing(ty, host, memory));
+            return Ok(Self::sharing(Layout::dense(ty).into(), host, memory));
         }
         let (base, version) = match self.buffer.origin() {
             Some(origin) => (origin.base.clone(), origin.version),

@@ -7,12 +7,12 @@ use std::sync::{Arc, Weak};
 use once_cell::race::OnceBox;
 
 use super::axes::shape_for;
-use crate::backend::memory::{Array, HostMemory};
+use crate::backend::memory::{Array, HostMemory, Mapping};
 use crate::capi::errors::status;
 use crate::capi::graph::build;
 use crate::capi::{pointer, table, tnn_session, tnn_tensor};
 use crate::error::{Result, ensure, error};
-use crate::process::{Mapping, Shared, SharedGuard};
+use crate::process::{Shared, SharedGuard};
 use crate::tensor::{DType, TensorType};
 
 /// Bytes that have been attached to a session.

@@ -9,17 +9,12 @@ pub(super) use check::{blame, describe, why_empty};
 pub(super) use guard::Run;
 pub(super) use route::Route;
 
-use std::sync::Arc;
-
 use super::cache::{Cache, plan_bytes};
 use super::{PlanId, Session, Tensor};
 use crate::backend::executable::{Executable, Grain};
-use crate::backend::memory::Array;
 use crate::error::{Result, ensure};
-use crate::fallible;
 use crate::graph::NodeId;
 use crate::plan::{GraphKey, Order};
-use crate::tensor::Layout;
 
 /// The serial of the plan that `realize` and `compute` work on.
 const DEFAULT_PLAN: u64 = 0;
@@ -174,27 +169,6 @@ impl Session {
         outcome.map_err(|error| route.blame(graph, &bindings, error))?;
         drop(bindings);
         run.finish()
-    }
-
-    /// Adds to `arrays` the values of the last `count` roots of a plan that has just run. Each of
-    /// those is computed into memory of its own.
-    pub(super) fn outputs(
-        &mut self,
-        serial: u64,
-        count: usize,
-        arrays: &mut Vec<Array>,
-    ) -> Result<()> {
-        let Goal { roots, route, .. } = self.goals.get_mut(&serial).expect("the plan is live");
-        let outputs = &mut route.as_mut().expect("it has run").outputs;
-        for &root in &roots[roots.len() - count + outputs.len()..] {
-            let layout = Arc::new(Layout::dense(*self.graph[root].ty()?));
-            fallible::push(outputs, (root, layout))?;
-        }
-        for (node, layout) in outputs {
-            let memory = self.store.snug(*node, layout.ty.bytes())?;
-            arrays.push(Array::result(Arc::clone(layout), self.store.buffer_type.clone(), memory));
-        }
-        Ok(())
     }
 
     /// Selects the plan for `roots` at the present shapes and pins, building it on a miss.

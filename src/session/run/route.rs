@@ -1,7 +1,6 @@
 //! How the values of a compiled plan meet the storage of a session.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::blame;
 use crate::backend::Bindings;
@@ -14,7 +13,6 @@ use crate::graph::{Graph, NodeId};
 use crate::plan::{Location, Plan};
 use crate::session::grad::stored_tapes;
 use crate::session::store::Store;
-use crate::tensor::Layout;
 
 /// A replay only follows it, until one of its nodes changes.
 pub struct Route {
@@ -42,8 +40,6 @@ pub struct Route {
     pub scratch_for_constants: Option<usize>,
     /// The tapes whose stored values it reads.
     pub tapes: Vec<usize>,
-    /// The storage and the layout of each of a function's outputs, from its first call.
-    pub outputs: Vec<(NodeId, Arc<Layout>)>,
 }
 
 /// A plan's use of something that sessions share.
@@ -137,7 +133,6 @@ impl Route {
             weights,
             prepacks,
             scratch_for_constants,
-            outputs: Vec::new(),
         })
     }
 }

@@ -17,10 +17,10 @@ use rustc_hash::FxHashMap;
 
 use super::tnn_gguf;
 use super::values::Text;
+use crate::backend::memory::Mapping;
 use crate::capi::slots::Slots;
 use crate::error::{Result, error};
 use crate::formats::{TensorFile, TensorInfo};
-use crate::process::Mapping;
 
 static FILES: Slots<Gguf> = Slots::new();
 

@@ -7,7 +7,7 @@ use std::ops::{Deref, Range};
 
 use memmap2::{Mmap, MmapOptions, UncheckedAdvice};
 
-use super::HUGE_PAGE;
+use crate::process::HUGE_PAGE;
 
 /// One mapping serves all the tensors of a file, and needs no open descriptor.
 pub struct Mapping(Mmap);
