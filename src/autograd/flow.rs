@@ -28,7 +28,7 @@ impl Flow {
             active[id] |= changes || brings;
 
             // A weight stands for itself after a step of descent, whether an optimizer's or not.
-            let is_update = node.work().0.is_some_and(|op| op.is_update());
+            let is_update = node.op_and_operands().0.is_some_and(|op| op.is_update());
             descends[id] = graph.tape_of(id).is_some()
                 || others.iter().any(|&x| descends[x] && graph[x].targets().is_empty());
             for base in targets.iter().map(|&target| graph.base(target)) {

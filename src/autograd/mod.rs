@@ -54,7 +54,7 @@ pub fn gradients(graph: &mut Graph, request: &Request) -> Result<Vec<Option<Node
     for id in (0..=result).rev() {
         let Some(gradient) = w.serve(id)? else { continue };
         let source = w.graph[id].source.clone();
-        let mut operands = w.graph[id].work().1.iter();
+        let mut operands = w.graph[id].op_and_operands().1.iter();
         operands.try_for_each(|&operand| flow.check_unwritten(w.graph, id, operand))?;
         if source.depends_on().iter().any(|&operand| w.wants(operand)) {
             let passed = match source {

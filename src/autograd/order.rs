@@ -34,7 +34,7 @@ fn for_each_read(
 ) -> Result<()> {
     let mut writes = fallible::collect((0..graph.len()).map(|_| None))?;
     for &id in order {
-        if let (Some(_), operands) = graph[id].work() {
+        if let (Some(_), operands) = graph[id].op_and_operands() {
             operands.iter().try_for_each(|&operand| visit(id, operand, &writes))?;
         }
         for &target in graph[id].targets().iter().filter(|_| counts(id)) {
@@ -71,8 +71,8 @@ fn check_rereads(graph: &Graph, order: &[NodeId], positions: &[Option<usize>]) -
 /// On the `way` to its result, what a tape has `saved` may not be read and then written.
 fn check_kept(graph: &Graph, way: &[NodeId], tape: &Tape, saved: &[NodeId]) -> Result<()> {
     let mut read = fallible::zeroed::<bool>(graph.len())?;
-    for &id in way.iter().filter(|&&id| graph[id].work().0.is_some()) {
-        let (targets, others) = graph[id].work().1.split_at(graph[id].targets().len());
+    for &id in way.iter().filter(|&&id| graph[id].op_and_operands().0.is_some()) {
+        let (targets, others) = graph[id].op_and_operands().1.split_at(graph[id].targets().len());
         for base in targets.iter().map(|&target| graph.base(target)) {
             ensure!(
                 !(read[base] && saved.contains(&base)),

@@ -98,7 +98,7 @@ impl<'a> Writer<'a> {
         self.serve(self.tape.result)?;
         let (graph, mut tape) = (self.graph, self.tape);
         let found: Vec<_> = found.iter().copied().flatten().collect();
-        let needed = graph.reach(&found, |node| node.work().1)?;
+        let needed = graph.reach(&found, |node| node.op_and_operands().1)?;
         let shaping = graph.reach(&found, |node| node.source.depends_on())?;
         fallible::make_room(&mut graph.tapes)?;
 
@@ -120,7 +120,7 @@ impl<'a> Writer<'a> {
 
     /// The node to read the value of `id` from.
     pub fn value(&mut self, id: NodeId) -> Result<NodeId> {
-        let is_constant = matches!(self.graph[id].work().0, Some(Op::Constant(_)));
+        let is_constant = matches!(self.graph[id].op_and_operands().0, Some(Op::Constant(_)));
         let Some(stored) = self.stored.as_mut().filter(|_| id < self.tape.start && !is_constant)
         else {
             return Ok(id);

@@ -32,12 +32,12 @@ pub struct Executable {
 }
 
 struct Part {
-    work: Work,
+    kind: PartKind,
     /// Whether its first step is [committed](Step::committed).
     committed: bool,
 }
 
-enum Work {
+enum PartKind {
     OnHost(Box<dyn Program>),
     OnDevice(Box<dyn Program>),
     Transfer { from: ValueId, to: ValueId },
@@ -61,7 +61,7 @@ pub struct KnownIndices {
 
 /// How many steps go into one part.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Grain {
+pub enum Granularity {
     Whole,
     /// One, so that each can be timed or looked at.
     Step,
@@ -72,7 +72,7 @@ impl Executable {
         key: &GraphKey,
         backend: &dyn Backend,
         options: Options,
-        grain: Grain,
+        granularity: Granularity,
     ) -> Result<Self> {
         let supports = |operation: &Operation| backend.supports(operation);
         let target = Target {
@@ -85,16 +85,18 @@ impl Executable {
         let (mut parts, mut needs, mut first) = (Vec::new(), Needs::new(tables)?, 0);
 
         let together = |a: &Step, b: &Step| a.runner == b.runner && a.runner != Runner::Transfer;
-        for steps in tables.steps.chunk_by(|a, b| grain == Grain::Whole && together(a, b)) {
+        for steps in
+            tables.steps.chunk_by(|a, b| granularity == Granularity::Whole && together(a, b))
+        {
             let own = plan.part(first..first + steps.len());
             first += steps.len();
-            let part = |work| Part { work, committed: steps[0].committed };
+            let part = |kind| Part { kind, committed: steps[0].committed };
             let program = match steps[0].runner {
                 Runner::Backend => backend.compile(own)?,
                 Runner::Cpu => Cpu::from_environment()?.compile(own)?,
                 Runner::Transfer => {
                     let (from, to) = (steps[0].operands[0], steps[0].result);
-                    fallible::push(&mut parts, part(Work::Transfer { from, to }))?;
+                    fallible::push(&mut parts, part(PartKind::Transfer { from, to }))?;
                     continue;
                 }
             };
@@ -102,12 +104,13 @@ impl Executable {
                 needs.add(tables, step, &*program, index);
             }
             let on_host = target.on_host || steps[0].runner == Runner::Cpu;
-            let work = if on_host { Work::OnHost(program) } else { Work::OnDevice(program) };
-            fallible::push(&mut parts, part(work))?;
+            let kind =
+                if on_host { PartKind::OnHost(program) } else { PartKind::OnDevice(program) };
+            fallible::push(&mut parts, part(kind))?;
         }
 
         let (mutated, known_indices) = effects(&plan)?;
-        let (prepacks, scratch_bytes) = needs.settle(target.on_host, &mutated)?;
+        let (prepacks, scratch_bytes) = needs.finish(target.on_host, &mutated)?;
         Ok(Self { plan, work: key.work, parts, scratch_bytes, prepacks, mutated, known_indices })
     }
 
@@ -127,12 +130,12 @@ impl Executable {
         let mut parts = self.parts[parts].iter_mut().peekable();
         while let Some(part) = parts.next() {
             begin(part.committed, bindings)?;
-            match &mut part.work {
-                Work::Transfer { from, to } => bindings.transfer(*from, *to)?,
-                Work::OnHost(program) => program.run(bindings)?,
-                Work::OnDevice(program) => {
+            match &mut part.kind {
+                PartKind::Transfer { from, to } => bindings.transfer(*from, *to)?,
+                PartKind::OnHost(program) => program.run(bindings)?,
+                PartKind::OnDevice(program) => {
                     // The CPU's steps touch no memory of a device, so they need not wait for one.
-                    let next = parts.next_if(|next| matches!(next.work, Work::OnHost(_)));
+                    let next = parts.next_if(|next| matches!(next.kind, PartKind::OnHost(_)));
                     submit(&mut **program, next, bindings)?;
                 }
             }
@@ -154,7 +157,7 @@ fn submit(
 ) -> Result<()> {
     // Not even a panic may come between a submit and its wait.
     let started = program.submit(bindings).and_then(|()| match next {
-        Some(Part { work: Work::OnHost(meanwhile), committed }) => {
+        Some(Part { kind: PartKind::OnHost(meanwhile), committed }) => {
             begin(*committed, bindings).and_then(|()| catch_panic(|| meanwhile.run(bindings)))
         }
         _ => Ok(()),
@@ -217,7 +220,7 @@ impl Needs {
         self.scratch_bytes = self.scratch_bytes.max(own);
     }
 
-    fn settle(mut self, on_host: bool, mutated: &[ValueId]) -> Result<(Vec<Prepack>, usize)> {
+    fn finish(mut self, on_host: bool, mutated: &[ValueId]) -> Result<(Vec<Prepack>, usize)> {
         mutated.iter().for_each(|&value| self.leaves[value].0 = Preference::Plain);
         let mut prepacks = Vec::new();
         for (value, (preference, scratch_otherwise)) in self.leaves.into_iter().enumerate() {

@@ -53,7 +53,7 @@ pub struct Graph {
     next_serial: u64,
     revision: u64,
     /// For resizes not yet carried forward: the revision before them, and their first node.
-    unsettled: Option<(u64, NodeId)>,
+    resized: Option<(u64, NodeId)>,
 }
 
 impl Graph {
@@ -180,18 +180,18 @@ impl Graph {
         self.nodes[id].moved_at = self.revision;
     }
 
-    /// Records an input's new type. Other nodes follow at [`settle`](Self::settle), so that
+    /// Records an input's new type. Other nodes follow at [`infer_shapes`](Self::infer_shapes), so that
     /// several inputs can change before any conflict counts.
     pub fn resize(&mut self, input: NodeId, ty: TensorType) {
-        let (_, first) = self.unsettled.get_or_insert((self.revision, input));
+        let (_, first) = self.resized.get_or_insert((self.revision, input));
         *first = input.min(*first);
         self.revision += 1;
         self.retype(input, Ok((ty, Form::Own)));
     }
 
     /// Infers again every node downstream of a resized input, and reports each to `outdated`.
-    pub fn settle(&mut self, mut outdated: impl FnMut(NodeId)) {
-        let Some((since, first)) = self.unsettled.take() else { return };
+    pub fn infer_shapes(&mut self, mut outdated: impl FnMut(NodeId)) {
+        let Some((since, first)) = self.resized.take() else { return };
         for id in first..self.len() {
             let source = &self[id].source;
             if source.depends_on().iter().any(|&other| self[other].typed_at > since) {
@@ -229,7 +229,7 @@ impl Graph {
             remains[remains.len() - 1]
         });
         self.tapes.clear();
-        self.unsettled = None;
+        self.resized = None;
         remains
     }
 

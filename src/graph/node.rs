@@ -111,7 +111,7 @@ impl Node {
     }
 
     /// What has to run to give this node its value, if anything, and the nodes that come first.
-    pub fn work(&self) -> (Option<Op>, &[NodeId]) {
+    pub fn op_and_operands(&self) -> (Option<Op>, &[NodeId]) {
         match (&self.source, self.maker.as_deref().copied()) {
             (Source::Computed(op, operands), _) => (Some(*op), operands),
             (Source::View(..), maker @ Some(Op::Constant(_))) => (maker, &[]),

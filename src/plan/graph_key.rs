@@ -55,7 +55,7 @@ impl GraphKey {
     /// Lists what the roots need. Also returns the node whose storage stands behind each entry.
     pub fn trace(graph: &Graph, roots: &[NodeId], order: Order) -> Result<(Self, Vec<NodeId>)> {
         let mut tracer = Tracer::new(graph)?;
-        let needed = || graph.reach(roots, |node| node.work().1);
+        let needed = || graph.reach(roots, |node| node.op_and_operands().1);
         match order {
             Order::DepthFirst if graph.tapes.is_empty() => tracer.depth_first(roots, &[])?,
             Order::DepthFirst => tracer.depth_first(roots, &needed()?)?,
@@ -163,7 +163,7 @@ impl<'a> Tracer<'a> {
         let mut pending = fallible::collect(roots.iter().rev().copied())?;
         let mut begun = fallible::zeroed::<bool>(self.graph.tapes.len())?;
         while let Some(&id) = pending.last() {
-            let operands = self.graph[id].work().1;
+            let operands = self.graph[id].op_and_operands().1;
             if let Some(tape) = self.graph.tape_of(id).filter(|&tape| !begun[tape]) {
                 begun[tape] = true;
                 let mut nodes = self.graph.tapes[tape].nodes().rev().filter(|&id| needed[id]);
@@ -204,7 +204,7 @@ impl<'a> Tracer<'a> {
             _ if node.pinned => Role::Pinned,
             _ => Role::Temporary,
         };
-        let (op, operands) = node.work();
+        let (op, operands) = node.op_and_operands();
         let operands = operands.iter().map(|&id| self.value_of(id)).collect();
         let entry = Entry { op, operands, ty: self.list_type(node.ty()?)?, role };
         self.key.work = self.key.work.saturating_add(self.key.work_of(&entry));

@@ -21,7 +21,7 @@ impl Session {
     /// returned as it is.
     pub fn stored(&mut self, tensor: Tensor) -> Result<Tensor> {
         let id = self.node(tensor)?;
-        self.settle();
+        self.infer_shapes();
         let stored = self.grow(|graph| graph.stored(id))?;
         self.graph.pin(self.graph.base(id));
         Ok(stored)
@@ -72,28 +72,28 @@ impl Session {
     /// The shape of `tensor`, given the shapes that the inputs have now.
     #[inline]
     pub fn shape(&mut self, tensor: Tensor) -> Result<Shape> {
-        Ok(self.settled_type(tensor)?.shape)
+        Ok(self.inferred_type(tensor)?.shape)
     }
 
     /// The element type of `tensor`.
     #[inline]
     pub fn dtype(&mut self, tensor: Tensor) -> Result<DType> {
-        Ok(self.settled_type(tensor)?.dtype)
+        Ok(self.inferred_type(tensor)?.dtype)
     }
 
     pub(crate) fn type_of(&mut self, tensor: Tensor) -> Result<TensorType> {
-        self.settled_type(tensor).copied()
+        self.inferred_type(tensor).copied()
     }
 
-    fn settled_type(&mut self, tensor: Tensor) -> Result<&TensorType> {
+    fn inferred_type(&mut self, tensor: Tensor) -> Result<&TensorType> {
         let id = self.node(tensor)?;
-        self.settle();
+        self.infer_shapes();
         self.graph[id].ty()
     }
 
     /// How the values of `tensor` lie in their storage.
     pub(crate) fn layout_of(&mut self, tensor: Tensor) -> Result<Layout> {
-        self.settle();
+        self.infer_shapes();
         Ok(self.graph.window(self.node(tensor)?)?.layout)
     }
 
@@ -109,7 +109,7 @@ impl Session {
     /// All that `roots` need, oldest first, but for the nodes of gradients.
     pub(crate) fn needed_by(&self, roots: &[Tensor]) -> Result<Vec<Tensor>> {
         let roots = roots.iter().map(|&root| self.node(root)).collect::<Result<Vec<_>>>()?;
-        let needed = self.graph.reach(&roots, |node| node.work().1)?;
+        let needed = self.graph.reach(&roots, |node| node.op_and_operands().1)?;
         let ids = (0..needed.len()).filter(|&id| needed[id] && self.graph.tape_of(id).is_none());
         Ok(ids.map(|id| self.handle_of(id)).collect())
     }
@@ -157,7 +157,7 @@ impl Session {
     }
 
     fn derive(&mut self, source: Source) -> Result<Tensor> {
-        self.settle();
+        self.infer_shapes();
         self.grow(|graph| graph.derive(source))
     }
 
@@ -171,7 +171,7 @@ impl Session {
         build: impl FnOnce(&mut Self) -> Result<R>,
     ) -> Result<R> {
         let before = self.graph.len();
-        let outcome = build(self).and_then(|built| self.store.follow(&self.graph).map(|()| built));
+        let outcome = build(self).and_then(|built| self.store.grow_to(&self.graph).map(|()| built));
         if outcome.is_err() && self.graph.len() > before {
             self.graph.truncate(before);
             self.store.truncate(before);

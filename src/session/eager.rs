@@ -6,7 +6,7 @@ use super::cache::plan_bytes;
 use super::run::describe;
 use super::{Session, Tensor, Workspace};
 use crate::backend::bindings::{Address, Arenas, Bindings, SCRATCH, UNPACKED, grow};
-use crate::backend::executable::{Executable, Grain};
+use crate::backend::executable::{Executable, Granularity};
 use crate::backend::memory::{Array, BufferType, Memory};
 use crate::error::{Result, ensure};
 use crate::graph::{NodeId, Source, View, Window};
@@ -62,13 +62,13 @@ impl Session {
     /// The op from some [operands](Self::eager_operand) to `results`.
     #[doc(hidden)] // As `eager_operand`.
     pub fn eager_op(&mut self, operands: &[Tensor], results: &[Tensor]) -> Result<EagerOp> {
-        self.settle();
+        self.infer_shapes();
         let window = |tensor| self.graph.window(self.node(tensor)?);
         let windows = operands.iter().map(|&x| window(x)).collect::<Result<Vec<_>>>()?;
         let (layouts, inputs): (_, Vec<_>) = windows.iter().map(|x| (x.layout, x.base)).unzip();
         if let [result] = *results
             && let seen = window(result)?
-            && self.graph[self.node(result)?].work().0.is_none()
+            && self.graph[self.node(result)?].op_and_operands().0.is_none()
             && let Some(base) = inputs.iter().position(|&input| input == seen.base)
         {
             return Ok(EagerOp { layouts, form: Form::View(Window { base, ..seen }) });
@@ -80,7 +80,7 @@ impl Session {
         let roots = results.iter().map(|&x| self.as_result(x).and_then(|root| self.node(root)));
         let roots = roots.collect::<Result<Vec<_>>>()?;
         let (key, owners) = self.trace(&roots, Order::DepthFirst)?;
-        let executable = self.compile(&key, Grain::Whole)?;
+        let executable = self.compile(&key, Granularity::Whole)?;
         let tables = executable.plan.tables();
         let slot = |id: &NodeId| inputs.iter().chain(&roots).position(|own| own == id);
         let is_provided = |(id, value): (&NodeId, &Value)| {

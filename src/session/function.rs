@@ -40,7 +40,7 @@ impl Session {
     /// Every write in the graph so far is part of it, and reads and writes happen in the order in
     /// which their ops were added.
     pub fn function(&mut self, inputs: &[Tensor], outputs: &[Tensor]) -> Result<Function> {
-        self.settle();
+        self.infer_shapes();
         let mut input_ids = BTreeSet::new();
         for &input in inputs {
             let id = self.node(input)?;
@@ -51,7 +51,8 @@ impl Session {
                 self.graph[id].label()
             );
         }
-        let is_write = |id: &NodeId| self.graph[*id].work().0.is_some_and(|op| op.is_in_place());
+        let is_write =
+            |id: &NodeId| self.graph[*id].op_and_operands().0.is_some_and(|op| op.is_in_place());
         let mut roots: Vec<_> = (0..self.graph.len()).filter(is_write).collect();
         for &write in &roots {
             let base = self.graph.window(write)?.base;
@@ -105,13 +106,14 @@ impl Session {
         let lent = workspace.take(self.buffer_type()).unwrap_or_default();
         let own = std::mem::replace(&mut self.store.arenas, lent);
         let mut pairs = function.inputs.iter().zip(arguments);
-        let mut outcome = pairs.try_for_each(|(&input, argument)| self.lend(input, argument?));
+        let mut outcome =
+            pairs.try_for_each(|(&input, argument)| self.set_argument(input, argument?));
         outcome = outcome.and_then(|()| self.replay(plan));
         for &output in &function.outputs {
             outcome = outcome.and_then(|()| self.value(output).map(|value| results.push(value)));
         }
         for &tensor in function.inputs.iter().chain(&function.outputs) {
-            self.node(tensor).into_iter().for_each(|id| self.store.give_up(id));
+            self.node(tensor).into_iter().for_each(|id| self.store.release(id));
         }
         let lent = std::mem::replace(&mut self.store.arenas, own);
         workspace.put(self.buffer_type().clone(), lent);
@@ -119,21 +121,25 @@ impl Session {
     }
 
     /// Makes `input` stand for `argument`, where that lies.
-    fn lend(&mut self, input: Tensor, (layout, memory): (&Layout, Arc<dyn Memory>)) -> Result<()> {
+    fn set_argument(
+        &mut self,
+        input: Tensor,
+        (layout, memory): (&Layout, Arc<dyn Memory>),
+    ) -> Result<()> {
         let id = self.node(input)?;
         if *self.graph[id].ty()? != layout.ty {
             self.resize(input, layout.shape())?;
             let fits = layout.ty.check_is(*self.graph[id].ty()?);
             fits.map_err(|error| error.within(self.graph[id].label()))?;
         }
-        self.store.borrow(id, memory);
+        self.store.set_argument(id, memory);
         Ok(())
     }
 
     /// `tensor` if it is computed into memory of its own, or else a copy that is.
     pub(super) fn as_result(&mut self, tensor: Tensor) -> Result<Tensor> {
         let node = &self.graph[self.node(tensor)?];
-        match (node.work().0, node.window()) {
+        match (node.op_and_operands().0, node.window()) {
             (Some(_), None) => Ok(tensor),
             _ => self.cast(tensor, node.ty()?.dtype),
         }

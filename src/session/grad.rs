@@ -68,7 +68,7 @@ impl Session {
         let result = self.node(result)?;
         let grad_output = grad_output.map(|given| self.node(given)).transpose()?;
         let wanted = &wanted.iter().map(|&x| self.node(x)).collect::<Result<Vec<_>>>()?;
-        self.settle();
+        self.infer_shapes();
         let request =
             Request { result, grad_output, wanted, stored, allows_unused, detaches_leaves };
         let found = self.atomically(|s| autograd::gradients(&mut s.graph, &request));

@@ -207,8 +207,8 @@ impl Session {
     }
 
     /// Carries any resizes through the graph. The results that they reach become unreadable.
-    fn settle(&mut self) {
-        self.graph.settle(|node| self.store.forget(node));
+    fn infer_shapes(&mut self) {
+        self.graph.infer_shapes(|node| self.store.forget(node));
     }
 }
 

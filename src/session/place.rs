@@ -42,7 +42,7 @@ impl Session {
                 own.with_plain(0..bytes, |plain| buffer.set_bytes(offset, plain))?;
             }
         }
-        weights.into_iter().for_each(|(id, offset, ty)| self.settle_in(id, &buffer, offset, ty));
+        weights.into_iter().for_each(|(id, offset, ty)| self.place_at(id, &buffer, offset, ty));
         Ok(buffer)
     }
 
@@ -74,7 +74,7 @@ impl Session {
             "place: {label} would overlap another weight of this session; use a view of that one"
         );
         buffer.track(offset..offset + bytes)?;
-        self.settle_in(id, buffer, offset, ty);
+        self.place_at(id, buffer, offset, ty);
         self.store.stamp([id].into_iter());
         Ok(())
     }
@@ -145,7 +145,7 @@ impl Session {
         Ok(())
     }
 
-    fn settle_in(&mut self, id: NodeId, buffer: &Buffer, offset: usize, ty: TensorType) {
+    fn place_at(&mut self, id: NodeId, buffer: &Buffer, offset: usize, ty: TensorType) {
         let bytes = ty.bytes();
         self.store.share(id, Array::within(buffer.clone(), offset, ty), buffer.is_writable());
         self.graph.mark_moved(id);

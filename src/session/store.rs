@@ -33,7 +33,7 @@ pub enum State {
     /// There is a value to read. A weight has its zeros even without memory.
     Filled,
     /// An input that stands for an array during one call, and so is neither written nor packed.
-    Borrowed,
+    Argument,
     /// A weight that other sessions can share, and which is therefore locked for each use.
     Shared {
         array: Array,
@@ -76,7 +76,7 @@ impl Store {
     }
 
     /// Makes a place for each node that `graph` has gained.
-    pub fn follow(&mut self, graph: &Graph) -> Result<()> {
+    pub fn grow_to(&mut self, graph: &Graph) -> Result<()> {
         for node in self.states.len()..graph.len() {
             let is_weight = graph[node].source == Source::Weight;
             fallible::push(&mut self.slots, None)?;
@@ -98,7 +98,7 @@ impl Store {
 
     /// Follows a reset of the graph, which kept the nodes marked in `remains`.
     pub fn retain(&mut self, remains: &[bool]) {
-        (0..remains.len()).filter(|&node| !remains[node]).for_each(|node| self.give_up(node));
+        (0..remains.len()).filter(|&node| !remains[node]).for_each(|node| self.release(node));
         let (mut slot_remains, mut state_remains) = (remains.iter(), remains.iter());
         self.slots.retain(|_| slot_remains.next() == Some(&true));
         self.states.retain(|_| state_remains.next() == Some(&true));
@@ -147,13 +147,13 @@ impl Store {
         self.states[node] = State::Shared { array, writable, seen };
     }
 
-    pub fn borrow(&mut self, input: NodeId, memory: Arc<dyn Memory>) {
+    pub fn set_argument(&mut self, input: NodeId, memory: Arc<dyn Memory>) {
         self.swap(input, Some(memory));
-        self.states[input] = State::Borrowed;
+        self.states[input] = State::Argument;
     }
 
     /// Drops the value of `node`, and its memory.
-    pub fn give_up(&mut self, node: NodeId) {
+    pub fn release(&mut self, node: NodeId) {
         self.set_filled(node, false);
         self.swap(node, None);
     }
@@ -230,7 +230,7 @@ impl Store {
 
     /// The memory of a result, for an array. It may once have held a larger shape, and a small
     /// array must not keep all that alive.
-    pub fn snug(&mut self, node: NodeId, bytes: usize) -> Result<Arc<dyn Memory>> {
+    pub fn shrunk_to_fit(&mut self, node: NodeId, bytes: usize) -> Result<Arc<dyn Memory>> {
         let mut memory = Arc::clone(self.readable(node, bytes)?);
         if memory.size() > 2 * bytes {
             memory = memory.duplicate(0..bytes, &self.buffer_type)?;
@@ -246,18 +246,23 @@ impl Store {
     }
 
     /// Gives a plan all its memory, or else takes back what it was given. No value changes.
-    pub fn provide(&mut self, graph: &Graph, route: &Route, executable: &Executable) -> Result<()> {
+    pub fn allocate(
+        &mut self,
+        graph: &Graph,
+        route: &Route,
+        executable: &Executable,
+    ) -> Result<()> {
         let storage = || route.reads.iter().chain(&route.writes);
-        let provided = storage().try_for_each(|&(node, bytes)| {
-            let provided = match self.is_filled(node) {
+        let allocated = storage().try_for_each(|&(node, bytes)| {
+            let allocated = match self.is_filled(node) {
                 true => self.readable(node, bytes).map(drop),
                 false => self.make_writable(node, bytes),
             };
-            provided.map_err(|error| error.within(graph[node].label()))
+            allocated.map_err(|error| error.within(graph[node].label()))
         });
-        let provided =
-            provided.and_then(|()| executable.grow_arenas(&mut self.arenas, &self.buffer_type));
-        provided.inspect_err(|_| {
+        let allocated =
+            allocated.and_then(|()| executable.grow_arenas(&mut self.arenas, &self.buffer_type));
+        allocated.inspect_err(|_| {
             for &(node, _) in storage() {
                 if !self.is_filled(node) {
                     self.swap(node, None);

@@ -250,7 +250,7 @@ fn an_embedding_that_is_also_the_head_stays_packed() -> Result<()> {
         for root in roots {
             s.plan(&[root]).and_then(|plan| s.run(plan))?;
         }
-        let (_, memory) = array.buffer.snapshot(None)?;
+        let (_, memory) = array.buffer.replica(None)?;
         assert!(memory.plain(0..array.nbytes()).is_none(), "{dtype}");
     }
     Ok(())

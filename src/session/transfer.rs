@@ -48,7 +48,7 @@ impl Session {
     /// [`download`](Self::download) can read.
     pub fn get_bytes(&mut self, tensor: Tensor, offset: usize, data: &mut [u8]) -> Result<()> {
         let id = self.node(tensor)?;
-        self.settle();
+        self.infer_shapes();
         let node = &self.graph[id];
         let named = |error: Error| error.within(node.label());
         node.ty()?.check_range(offset, data.len()).map_err(named)?;
@@ -80,7 +80,7 @@ impl Session {
     /// uses other memory.
     pub fn value(&mut self, tensor: Tensor) -> Result<Array> {
         let node = self.node(tensor)?;
-        self.settle();
+        self.infer_shapes();
         let (ty, window) = (*self.graph[node].ty()?, self.graph[node].window());
         let id = self.filled_owner(window.map_or(node, |window| window.base))?;
         let bytes = self.graph[id].ty()?.bytes();
@@ -88,7 +88,7 @@ impl Session {
         if self.graph[id].is_writable() || !is_whole {
             return Array::filled_by(ty, |bytes| self.get_bytes(tensor, 0, bytes));
         }
-        let memory = self.store.snug(id, bytes)?;
+        let memory = self.store.shrunk_to_fit(id, bytes)?;
         Ok(Array::sharing(self.store.layout(node, ty), self.buffer_type().clone(), memory))
     }
 
@@ -101,7 +101,7 @@ impl Session {
     ) -> Result<()> {
         let id = self.node(tensor)?;
         if !self.graph[id].is_writable() {
-            self.settle();
+            self.infer_shapes();
         }
         let node = &self.graph[id];
         (node.ty()?.check_values::<T>(count)).map_err(|e| e.within(node.label()).within(call))
@@ -109,11 +109,11 @@ impl Session {
 
     /// Checks that the caller may write `id`.
     fn check_writable(&mut self, id: NodeId) -> Result<()> {
-        // Leaves are never in conflict, so several can be resized and written before any settling.
+        // Leaves are never in conflict, so several can be resized and written before shapes are inferred.
         if self.graph[id].is_writable() {
             return Ok(());
         }
-        self.settle();
+        self.infer_shapes();
         let node = &self.graph[id];
         ensure!(
             matches!(node.source, Source::View(..))

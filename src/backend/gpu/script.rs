@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::ops::Window;
+use super::ops::Peephole;
 use super::ops::linalg::Epilogue;
 use super::queue::Fault;
 use super::tensor::{Pointer, Tensor};
@@ -34,9 +34,9 @@ pub trait Lowering {
         epilogue: &Epilogue,
     ) -> Result<()>;
 
-    /// Lowers the first steps of `window` in a way of its own, if it has one, and gives how many.
+    /// Lowers the first steps of `peephole` in a way of its own, if it has one, and gives how many.
     /// A kernel for several fails with the number of the guilty one as its position.
-    fn join(&self, _: &mut Script, _: &Window) -> Result<usize> {
+    fn join(&self, _: &mut Script, _: &Peephole) -> Result<usize> {
         Ok(0)
     }
 

@@ -121,7 +121,7 @@ impl Array {
         ensure!(has_room_for(Buffer::OVERHEAD), Memory, "out of memory for another array");
         match self.buffer.origin() {
             Some(_) => self.gathered(),
-            None => Ok(Self::within(self.buffer.twin()?, 0, self.ty())),
+            None => Ok(Self::within(self.buffer.snapshot()?, 0, self.ty())),
         }
     }
 
@@ -199,7 +199,7 @@ impl Array {
 
     /// The value as it is now, at the start of memory that `buffer_type` reaches.
     pub(crate) fn memory_in(&self, buffer_type: &BufferType) -> Result<Arc<dyn Memory>> {
-        Ok(self.dense()?.buffer.snapshot(Some(buffer_type))?.1)
+        Ok(self.dense()?.buffer.replica(Some(buffer_type))?.1)
     }
 
     /// The same array under another shape with as many values.

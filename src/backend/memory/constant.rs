@@ -52,7 +52,7 @@ impl Constant {
             wanted.filter(|_| memory.host().is_some_and(|own| own.can_pack(&range)))
         {
             drop(memory);
-            let mut guard = array.buffer.guard(Some(buffer_type), Access::Arrange)?;
+            let mut guard = array.buffer.guard(Some(buffer_type), Access::Repack)?;
             memory = guard.pack(range.clone(), packing)?;
         }
         let packed = memory.host().and_then(|host| host.packed(&range));

@@ -39,16 +39,16 @@ pub struct HostMemory {
     /// The plain bytes. Those of a packed tensor mean nothing, and go back to the system, so that it
     /// is resident once. If that is all of them, this is empty.
     bytes: NonNull<[u8]>,
-    owner: Owner,
+    backing: Backing,
     /// The bytes that go back to the caching allocator, or 0.
     cached: usize,
 }
 
 #[expect(dead_code, reason = "some fields are only kept alive")]
 #[derive(Default)]
-enum Owner {
+enum Backing {
     #[default]
-    Nobody,
+    Empty,
     Heap(Vec<u8>),
     Mapped(MmapMut),
     /// What is told of the bytes goes before they do.
@@ -61,7 +61,7 @@ enum Owner {
     },
 }
 
-// SAFETY: the bytes belong to `owner`, or were lent for use from any thread.
+// SAFETY: the bytes belong to `backing`, or were lent for use from any thread.
 unsafe impl Send for HostMemory {}
 // SAFETY: writing needs `&mut self`, or the pointer, whose user answers for it.
 unsafe impl Sync for HostMemory {}
@@ -96,13 +96,13 @@ impl HostMemory {
         Ok(memory)
     }
 
-    fn new(bytes: NonNull<[u8]>, owner: Owner) -> Self {
-        Self { size: bytes.len(), regions: Vec::new(), bytes, owner, cached: 0 }
+    fn new(bytes: NonNull<[u8]>, backing: Backing) -> Self {
+        Self { size: bytes.len(), regions: Vec::new(), bytes, backing, cached: 0 }
     }
 
     pub fn empty() -> Self {
         let start = NonNull::without_provenance(const { NonZero::new(CACHE_LINE).unwrap() });
-        Self::new(NonNull::slice_from_raw_parts(start, 0), Owner::Nobody)
+        Self::new(NonNull::slice_from_raw_parts(start, 0), Backing::Empty)
     }
 
     /// Zeros that the system may not page out. What `announce` gives is kept for as long as they.
@@ -115,13 +115,13 @@ impl HostMemory {
             error!(Memory, "cannot pin {size} bytes: {reason}; raise the limit (ulimit -l)")
         })?;
         let bytes = NonNull::from(&mut map[..size]);
-        Ok(Self::new(bytes, Owner::Locked(Box::new(announce(bytes.as_ptr())), map)))
+        Ok(Self::new(bytes, Backing::Locked(Box::new(announce(bytes.as_ptr())), map)))
     }
 
     /// A file's bytes where they lie, for a caller who has asked for a mapping.
     pub fn of_file(mapping: Arc<Mapping>, range: Range<usize>) -> Self {
         let start = range.start;
-        Self::new(NonNull::from(&mapping[range]), Owner::File(mapping, start))
+        Self::new(NonNull::from(&mapping[range]), Backing::File(mapping, start))
     }
 
     /// # Safety
@@ -131,11 +131,11 @@ impl HostMemory {
         writable: bool,
         keeper: Box<dyn Any + Send + Sync>,
     ) -> Self {
-        Self::new(bytes, Owner::Caller { keeper, writable })
+        Self::new(bytes, Backing::Caller { keeper, writable })
     }
 
     pub fn is_borrowed(&self) -> bool {
-        matches!(self.owner, Owner::Caller { .. })
+        matches!(self.backing, Backing::Caller { .. })
     }
 
     /// Drops its plain bytes, and takes those of `other`.
@@ -149,12 +149,14 @@ impl HostMemory {
     pub(super) fn release(&mut self, unused: Range<usize>, new: usize) {
         // A page across the start of the new bytes was not whole the last time.
         let range = unused.start.max((unused.end - new).saturating_sub(HUGE_PAGE))..unused.end;
-        match &self.owner {
-            Owner::File(mapping, start) => mapping.release(start + range.start..start + range.end),
-            Owner::Mapped(map) => {
+        match &self.backing {
+            Backing::File(mapping, start) => {
+                mapping.release(start + range.start..start + range.end)
+            }
+            Backing::Mapped(map) => {
                 // The system would fill the gaps again to make huge pages.
                 refuse_huge_pages(map);
-                // SAFETY: the owner keeps the bytes alive, and `&mut self` keeps others away.
+                // SAFETY: the backing keeps the bytes alive, and `&mut self` keeps others away.
                 give_back_pages(&mut unsafe { self.bytes.as_mut() }[range]);
             }
             _ => {}
@@ -162,12 +164,12 @@ impl HostMemory {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        // SAFETY: the owner keeps the bytes alive.
+        // SAFETY: the backing keeps the bytes alive.
         unsafe { self.bytes.as_ref() }
     }
 
     pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
-        // SAFETY: the owner keeps the bytes alive, and `&mut self` keeps others away.
+        // SAFETY: the backing keeps the bytes alive, and `&mut self` keeps others away.
         self.pointer_mut().map(|mut bytes| unsafe { bytes.as_mut() })
     }
 
@@ -177,8 +179,8 @@ impl HostMemory {
     }
 
     pub fn pointer_mut(&mut self) -> Result<NonNull<[u8]>> {
-        match self.owner {
-            Owner::File(..) | Owner::Caller { writable: false, .. } => Err(read_only()),
+        match self.backing {
+            Backing::File(..) | Backing::Caller { writable: false, .. } => Err(read_only()),
             _ => Ok(self.bytes),
         }
     }
@@ -186,14 +188,14 @@ impl HostMemory {
 
 impl Drop for HostMemory {
     fn drop(&mut self) {
-        if let Owner::File(mapping, start) = &self.owner {
+        if let Backing::File(mapping, start) = &self.backing {
             // The file's other tensors may keep its mapping alive.
             mapping.release(*start..start + self.bytes.len());
         } else if self.cached > 0
             && let Some(mut cache) = cache(self.cached)
         {
             let bytes = NonNull::slice_from_raw_parts(self.bytes.cast(), self.cached);
-            cache.keep(Self::new(bytes, std::mem::take(&mut self.owner)), self.cached);
+            cache.keep(Self::new(bytes, std::mem::take(&mut self.backing)), self.cached);
             while cache.excess().is_some() {}
         }
     }
@@ -214,7 +216,7 @@ pub fn read_only() -> crate::Error {
 fn heap(size: usize) -> Option<HostMemory> {
     let mut heap: Vec<u8> = bytemuck::allocation::try_zeroed_vec(size + CACHE_LINE).ok()?;
     let start = heap.as_ptr().align_offset(CACHE_LINE);
-    Some(HostMemory::new(NonNull::from(&mut heap[start..][..size]), Owner::Heap(heap)))
+    Some(HostMemory::new(NonNull::from(&mut heap[start..][..size]), Backing::Heap(heap)))
 }
 
 fn map(size: usize) -> Option<HostMemory> {
@@ -226,7 +228,7 @@ fn map(size: usize) -> Option<HostMemory> {
         refuse_huge_pages(&map);
     }
     prefer_huge_pages(&mut map[start..][..size]);
-    Some(HostMemory::new(NonNull::from(&mut map[start..][..size]), Owner::Mapped(map)))
+    Some(HostMemory::new(NonNull::from(&mut map[start..][..size]), Backing::Mapped(map)))
 }
 
 fn refuse_huge_pages(_map: &MmapMut) {

@@ -25,7 +25,7 @@ pub fn take_implicit_copies() -> usize {
 pub enum Access {
     Read,
     /// Alone, to change the layout but no value.
-    Arrange,
+    Repack,
     /// Alone, in memory that nothing else shares. The other copies are dropped.
     Write,
 }
@@ -104,7 +104,7 @@ impl State {
 
 impl Buffer {
     /// Another buffer with the bytes as they are now. Nothing is copied, nor read from a file.
-    pub(super) fn twin(&self) -> Result<Self> {
+    pub(super) fn snapshot(&self) -> Result<Self> {
         let state = self.wait_for(Access::Read)?;
         Ok(match state.source.clone() {
             Some(source) => Self::deferred(self.size(), source),
@@ -121,7 +121,7 @@ impl Buffer {
     }
 
     /// The bytes as they are now, in memory that `wanted` reaches. Later writes go elsewhere.
-    pub(crate) fn snapshot(&self, wanted: Option<&BufferType>) -> Result<Replica> {
+    pub(crate) fn replica(&self, wanted: Option<&BufferType>) -> Result<Replica> {
         self.wait_for(Access::Read)?.copy_in(wanted, self.size())
     }
 

@@ -49,7 +49,7 @@ impl Array {
         ensure!(has_room_for(Buffer::OVERHEAD), Memory, "out of memory for another array");
         let (ty, start, version) = (layout.ty, self.start + start, self.buffer.version());
         let ((host, memory), size) =
-            (self.buffer.snapshot(Some(&BufferType::host()))?, self.buffer.size());
+            (self.buffer.replica(Some(&BufferType::host()))?, self.buffer.size());
         let is_whole = layout.is_dense() && ty.bytes() == size;
         if !is_whole && ty.bytes() <= SMALL {
             return Self::filled_by(ty, |bytes| memory.gather((start, &layout), 0, bytes));
@@ -93,7 +93,7 @@ impl Array {
 
     /// The host's copy of its buffer as that is now, packed or not.
     pub(crate) fn host_memory(&self) -> Result<Arc<dyn Memory>> {
-        Ok(self.buffer.snapshot(Some(&BufferType::host()))?.1)
+        Ok(self.buffer.replica(Some(&BufferType::host()))?.1)
     }
 
     /// Packs it the second time that this is asked, since a temporary would not repay that. A view
@@ -109,14 +109,14 @@ impl Array {
             return Ok(());
         }
         let host = BufferType::host();
-        let mut guard = owner.guard(Some(&host), Access::Arrange)?;
+        let mut guard = owner.guard(Some(&host), Access::Repack)?;
         if owner.version() != version {
             return Ok(());
         }
         let packed = guard.pack(self.range(), packing)?;
         drop(guard);
         if owner != self.buffer {
-            self.buffer.guard(Some(&host), Access::Arrange)?.replace(packed);
+            self.buffer.guard(Some(&host), Access::Repack)?.replace(packed);
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! A plan as a Graphviz drawing.
 
 use super::text;
-use crate::backend::executable::Grain;
+use crate::backend::executable::Granularity;
 use crate::error::Result;
 use crate::plan::{Location, Runner};
 use crate::process::Reservation;
@@ -13,7 +13,7 @@ impl Session {
     /// orange.
     pub fn to_dot(&mut self, plan: impl Into<Option<PlanId>>) -> Result<String> {
         let (key, owners) = self.trace_plan(plan.into())?;
-        let plan = self.compile(&key, Grain::Whole)?.plan;
+        let plan = self.compile(&key, Granularity::Whole)?.plan;
         let tables = plan.tables();
         let _memory = Reservation::for_items(owners.len(), "for the drawing")?;
         let mut lines = vec!["node [shape=box, fontname=Helvetica];".to_owned()];
@@ -30,7 +30,7 @@ impl Session {
             let style = match value.location {
                 Location::Leaf => ", shape=oval",
                 Location::Pinned => ", peripheries=2",
-                Location::View(_) if node.work().0.is_none() => ", style=dashed",
+                Location::View(_) if node.op_and_operands().0.is_none() => ", style=dashed",
                 _ => "",
             };
             lines.push(format!("n{entry} [label={label}{style}];"));

@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 
-use crate::backend::executable::{Executable, Grain};
+use crate::backend::executable::{Executable, Granularity};
 use crate::backend::memory::Access;
 use crate::backend::{Backend, Bindings};
 use crate::error::{Result, error};
@@ -39,9 +39,9 @@ impl Session {
         let options = Options { fuse, store_all: true, ..self.options };
         let mut all = ArrayVec::<_, N>::new();
         for backend in backends {
-            let executable = Executable::new(key, backend, options, Grain::Step)?;
+            let executable = Executable::new(key, backend, options, Granularity::Step)?;
             let mut store = Store::new(backend.buffer_type());
-            store.follow(&self.graph)?;
+            store.grow_to(&self.graph)?;
             let mut route = Route::new(&self.graph, owners.clone(), &executable, &store)?;
             // The copies do not know when their originals were written.
             route.tapes.clear();

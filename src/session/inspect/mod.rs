@@ -23,7 +23,7 @@ impl Session {
     /// The node behind `tensor`, and the tensors that it is made of.
     pub(crate) fn look_at(&self, tensor: Tensor) -> Result<(&Node, impl Iterator<Item = Tensor>)> {
         let node = &self.graph[self.node(tensor)?];
-        Ok((node, node.work().1.iter().map(|&id| self.handle_of(id))))
+        Ok((node, node.op_and_operands().1.iter().map(|&id| self.handle_of(id))))
     }
 
     /// Whether the back end has a kernel for the op that makes `tensor`, at its present shapes. If

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::summary::{StepSummary, write_steps};
 use super::text::quoted;
 use crate::backend::bindings::{Address, Slot};
-use crate::backend::executable::{Executable, Grain};
+use crate::backend::executable::{Executable, Granularity};
 use crate::error::Result;
 use crate::fallible;
 use crate::graph::{Graph, Tape};
@@ -46,7 +46,7 @@ impl Session {
     /// As [`profile`](Self::profile), but if it `writes`, this is a real run.
     pub(crate) fn run_timed(&mut self, plan: Option<PlanId>, writes: bool) -> Result<Profile> {
         let (key, owners) = self.trace_plan(plan)?;
-        let mut executable = self.compile(&key, Grain::Step)?;
+        let mut executable = self.compile(&key, Granularity::Step)?;
         let mut route = Route::new(&self.graph, owners, &executable, &self.store)?;
         let (buffer_type, first_extra) = (self.buffer_type().clone(), self.store.slots.len());
         let originals = match writes {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::text;
-use crate::backend::executable::Grain;
+use crate::backend::executable::Granularity;
 use crate::error::Result;
 use crate::graph::NodeId;
 use crate::plan::{Location, Runner, Space, Step, Tables};
@@ -52,7 +52,7 @@ impl Session {
     /// falls back to the CPU.
     pub fn summary(&mut self, plan: impl Into<Option<PlanId>>) -> Result<Summary> {
         let (key, owners) = self.trace_plan(plan.into())?;
-        let executable = self.compile(&key, Grain::Whole)?;
+        let executable = self.compile(&key, Granularity::Whole)?;
         let tables = executable.plan.tables();
         let _memory = Reservation::for_items(tables.steps.len(), "for the summary")?;
         let count = |runner| tables.steps.iter().filter(|step| step.runner == runner).count();

@@ -18,7 +18,8 @@ pub fn label(graph: &Graph, id: NodeId) -> String {
 /// Such as `'y' = add('x' float32 [2], scalar #1 float32 []) -> float32 [2]`.
 pub fn description(graph: &Graph, id: NodeId) -> String {
     let ty = |id: NodeId| graph[id].ty().map_or_else(|_| "?".into(), ToString::to_string);
-    let operands = graph[id].work().1.iter().map(|&id| format!("{} {}", label(graph, id), ty(id)));
+    let operands =
+        graph[id].op_and_operands().1.iter().map(|&id| format!("{} {}", label(graph, id), ty(id)));
     let operands = operands.collect::<Vec<_>>().join(", ");
     format!("{} = {}({operands}) -> {}", label(graph, id), graph[id].kind(), ty(id))
 }

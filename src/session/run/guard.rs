@@ -55,13 +55,13 @@ impl<'a> Run<'a> {
         route: &'a Route,
         executable: &Executable,
     ) -> Result<Self> {
-        store.provide(graph, route, executable)?;
+        store.allocate(graph, route, executable)?;
         let mut run = Self { graph, store, route, _floats: StandardFloats::enter() };
         run.lock(Access::Read)?;
         let mut scratch = run.scratch_for_plain();
         if scratch.is_some() && run.asks_to_pack() {
             run.unlock();
-            run.lock(Access::Arrange)?;
+            run.lock(Access::Repack)?;
             for prepack in &route.prepacks {
                 if run.can_pack(prepack.value) {
                     let (host, range) = run.unshared(prepack.value)?;
@@ -172,7 +172,7 @@ impl<'a> Run<'a> {
 
     fn can_pack(&self, value: ValueId) -> bool {
         self.on_host(value).is_some_and(|(host, range)| host.can_pack(&range))
-            && !matches!(self.store.states[self.route.owners[value]], State::Borrowed)
+            && !matches!(self.store.states[self.route.owners[value]], State::Argument)
     }
 
     /// A leaf that is [on the host](Self::on_host), in memory whose layout may be changed.

@@ -11,7 +11,7 @@ pub(super) use route::Route;
 
 use super::cache::{Cache, plan_bytes};
 use super::{PlanId, Session, Tensor};
-use crate::backend::executable::{Executable, Grain};
+use crate::backend::executable::{Executable, Granularity};
 use crate::error::{Result, ensure};
 use crate::graph::NodeId;
 use crate::plan::{GraphKey, Order};
@@ -93,7 +93,7 @@ impl Session {
     /// would take as long. A host can use it to decide which thread should wait for the run.
     pub fn work(&mut self, plan: impl Into<Option<PlanId>>) -> Result<u64> {
         let plan = plan.into();
-        self.settle();
+        self.infer_shapes();
         match &self.goals[&self.live_plan(plan)?].route {
             Some(route) if route.holds(&self.graph) => Ok(route.work),
             _ => Ok(self.trace_plan(plan)?.0.work),
@@ -145,7 +145,7 @@ impl Session {
     }
 
     pub(super) fn replay(&mut self, serial: u64) -> Result<()> {
-        self.settle();
+        self.infer_shapes();
         let goal = self.goals.get_mut(&serial).expect("the plan is live");
         // An old route goes first, since it may keep a weight from being packed where it lies.
         goal.route.take_if(|route| {
@@ -176,15 +176,15 @@ impl Session {
         let (key, owners) = self.trace(roots, order)?;
         let work = key.work;
         if self.cache.get(work, |own| own.key == key).is_none() {
-            let executable = self.compile(&key, Grain::Whole)?;
+            let executable = self.compile(&key, Granularity::Whole)?;
             self.cache
                 .insert(work, Compiled { key, executable }, |own| plan_bytes(own.key.nodes()));
         }
         Route::new(&self.graph, owners, selected(&mut self.cache), &self.store)
     }
 
-    pub(super) fn compile(&self, key: &GraphKey, grain: Grain) -> Result<Executable> {
-        Executable::new(key, &*self.backend, self.options, grain)
+    pub(super) fn compile(&self, key: &GraphKey, granularity: Granularity) -> Result<Executable> {
+        Executable::new(key, &*self.backend, self.options, granularity)
     }
 
     /// The graph key of `roots`, and the node whose storage stands behind each of its entries.
@@ -193,7 +193,7 @@ impl Session {
         roots: &[NodeId],
         order: Order,
     ) -> Result<(GraphKey, Vec<NodeId>)> {
-        self.settle();
+        self.infer_shapes();
         GraphKey::trace(&self.graph, roots, order)
     }
 }

@@ -4,7 +4,7 @@
 use arrayvec::ArrayVec;
 
 use crate::backend::gpu::ops::positions::Rotation;
-use crate::backend::gpu::ops::{Call, Window};
+use crate::backend::gpu::ops::{Call, Peephole};
 use crate::backend::gpu::script::{
     Argument, Arguments, Failure, Grid, Guard, Module, Script, WARP,
 };
@@ -34,7 +34,7 @@ struct Write {
 impl Write {
     /// The `set_rows` that `calls` start with, after any rope and cast that serve only that. It also
     /// gives how many steps those are.
-    fn of(window: &Window, calls: &[Call]) -> Result<Option<(Self, usize)>> {
+    fn of(peephole: &Peephole, calls: &[Call]) -> Result<Option<(Self, usize)>> {
         let rope = calls.first().filter(|own| matches!(own.operation.op, Op::Rope(_)));
         let mut count = usize::from(rope.is_some());
         let cast = calls.get(count).filter(|own| matches!(own.operation.op, Op::Cast(_)));
@@ -45,8 +45,8 @@ impl Write {
         let source = cast.map_or(rows, |cast| cast.x[0]);
         let suits = cache.dtype().is_float()
             && cast
-                .is_none_or(|own| window.only_feeds(own, &rows) && rows.dtype() == cache.dtype())
-            && rope.is_none_or(|own| window.only_feeds(own, &source))
+                .is_none_or(|own| peephole.only_feeds(own, &rows) && rows.dtype() == cache.dtype())
+            && rope.is_none_or(|own| peephole.only_feeds(own, &source))
             && source.dtype() == DType::F32
             && source.layout.has_dense_rows()
             && source.count() == rows.count()
@@ -64,29 +64,31 @@ impl Argument for Write {
     }
 }
 
-/// Lowers the writes of a few rows that `window` starts with, and any rope before them. It gives how
+/// Lowers the writes of a few rows that `peephole` starts with, and any rope before them. It gives how
 /// many steps those are.
-pub fn fill_cache(s: &mut Script, window: &Window) -> Result<usize> {
-    let is_rope = matches!(window.calls[0].operation.op, Op::Rope(_));
-    let queries = (is_rope && Write::of(window, window.calls)?.is_none()).then(|| &window.calls[0]);
+pub fn fill_cache(s: &mut Script, peephole: &Peephole) -> Result<usize> {
+    let is_rope = matches!(peephole.calls[0].operation.op, Op::Rope(_));
+    let queries =
+        (is_rope && Write::of(peephole, peephole.calls)?.is_none()).then(|| &peephole.calls[0]);
     let rotation = queries.map(Rotation::of).transpose()?;
     let rotated = queries.map_or(Pointer::NULL, |own| own.to.at);
     let (mut writes, mut casts) = (ArrayVec::<Write, WRITES>::new(), ArrayVec::<_, WRITES>::new());
     let mut taken = usize::from(queries.is_some());
     while !writes.is_full()
-        && let Some((write, count)) = Write::of(window, &window.calls[taken..])?
+        && let Some((write, count)) = Write::of(peephole, &peephole.calls[taken..])?
     {
         let all = || writes.iter().chain([&write]);
         let read = all().map(|own| &own.rows).chain(&rotation).flat_map(Rotation::operands);
         // An argument may be the very array that is written, and then has its type.
-        let is_changed = |x: &Tensor| !window.is_computed(x.at) && x.dtype() == write.cache.dtype();
+        let is_changed =
+            |x: &Tensor| !peephole.is_computed(x.at) && x.dtype() == write.cache.dtype();
         let meets = |x: &Tensor| {
-            let is_written = all().any(|own| window.overlap(own.cache.at, x.at));
-            is_written || is_changed(x) || window.overlap(rotated, x.at)
+            let is_written = all().any(|own| peephole.overlap(own.cache.at, x.at));
+            is_written || is_changed(x) || peephole.overlap(rotated, x.at)
         };
         if all().map(|own| own.rows.x.count()).sum::<usize>() > MOST_VALUES
             || all().any(|own| own.cache.dtype() != write.cache.dtype())
-            || window.overlap(rotated, write.cache.at)
+            || peephole.overlap(rotated, write.cache.at)
             || read.chain(all().map(|own| &own.indices)).any(meets)
         {
             break;

@@ -7,7 +7,7 @@ use arrayvec::ArrayVec;
 
 use super::Cuda;
 use crate::backend::gpu::ops::linalg::{self, Epilogue, LINALG};
-use crate::backend::gpu::ops::{Call, Window, norm, shape};
+use crate::backend::gpu::ops::{Call, Peephole, norm, shape};
 use crate::backend::gpu::script::{Argument, Arguments, Grid, Module, Script, WARP};
 use crate::backend::gpu::tensor::{Pointer, Tensor};
 use crate::error::Result;
@@ -95,18 +95,18 @@ fn holds_row(dtype: DType, k: usize) -> bool {
     if chunk_of(dtype).1 { k + k / 2 <= ROW_BYTES } else { DType::F32.bytes(k) <= ROW_BYTES }
 }
 
-/// Lowers the products that `window` starts with, and a norm before them. It gives how many steps
+/// Lowers the products that `peephole` starts with, and a norm before them. It gives how many steps
 /// those are.
-pub fn join(cuda: &Cuda, s: &mut Script, window: &Window) -> Result<usize> {
+pub fn join(cuda: &Cuda, s: &mut Script, peephole: &Peephole) -> Result<usize> {
     let is_norm = |call: &&Call| matches!(call.operation.op, Op::Norm(_));
-    let norm = window.calls.first().filter(is_norm);
+    let norm = peephole.calls.first().filter(is_norm);
     let (mut matrices, mut rows) = (ArrayVec::<Matrix, MATRICES>::new(), None::<Tensor>);
     let (mut reads, mut writes) = (Vec::new(), Vec::new());
     if let Some(Call { x, to, .. }) = norm {
         reads.extend(x.iter().map(|x| x.at));
         writes.push(to.at);
     }
-    for call in window.calls[usize::from(norm.is_some())..].iter().take(MATRICES) {
+    for call in peephole.calls[usize::from(norm.is_some())..].iter().take(MATRICES) {
         let Op::MatMul { transposed } = call.operation.op else { break };
         let ([a, b], sizes) = linalg::operands(&call.x, transposed, &call.to)?;
         let found = Matrix::of([&a, &b], sizes, &call.epilogue)?;
@@ -134,7 +134,7 @@ pub fn join(cuda: &Cuda, s: &mut Script, window: &Window) -> Result<usize> {
         let others = matrix.epilogue.stages.iter().filter_map(|stage| stage.other);
         let own_reads = others.chain([b]).chain(norm.is_none().then_some(a)).map(|x| x.at);
         let (own_reads, own_writes) = (Vec::from_iter(own_reads), matrix.epilogue.stored());
-        let meets = |all: &[Pointer], at| all.iter().any(|&own| window.overlap(own, at));
+        let meets = |all: &[Pointer], at| all.iter().any(|&own| peephole.overlap(own, at));
         if own_reads.iter().chain(&own_writes).any(|&at| meets(&writes, at))
             || own_writes.iter().any(|&at| meets(&reads, at))
         {

@@ -21,7 +21,7 @@ use device::CudaDevice;
 pub use device::Registration;
 
 use super::driver::Gpu;
-use super::ops::Window;
+use super::ops::Peephole;
 use super::ops::linalg::Epilogue;
 use super::script::{Lowering, Script};
 use super::tensor::Tensor;
@@ -80,11 +80,11 @@ impl Lowering for Cuda {
         products::product(self, s, operands, sizes, epilogue)
     }
 
-    fn join(&self, s: &mut Script, window: &Window) -> Result<usize> {
-        match window.calls[0].operation.op {
-            Op::Norm(_) | Op::MatMul { .. } => gemv::join(self, s, window),
-            Op::Rope(_) | Op::Cast(_) | Op::SetRows => cache::fill_cache(s, window),
-            _ => attention::attention(self, s, &window.calls[0]).map(usize::from),
+    fn join(&self, s: &mut Script, peephole: &Peephole) -> Result<usize> {
+        match peephole.calls[0].operation.op {
+            Op::Norm(_) | Op::MatMul { .. } => gemv::join(self, s, peephole),
+            Op::Rope(_) | Op::Cast(_) | Op::SetRows => cache::fill_cache(s, peephole),
+            _ => attention::attention(self, s, &peephole.calls[0]).map(usize::from),
         }
     }
 

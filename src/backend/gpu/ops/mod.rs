@@ -7,17 +7,17 @@ mod indexing;
 pub mod linalg;
 mod loss;
 pub mod norm;
+mod peephole;
 pub mod positions;
 mod reduce;
 mod routed;
 pub mod shape;
 mod sort;
 mod update;
-mod window;
 
 use linalg::Stage;
+pub use peephole::{Call, Peephole};
 use rustc_hash::{FxHashMap, FxHashSet};
-pub use window::{Call, Window};
 
 use super::queue::Fault;
 use super::script::{Command, Failure, Lowering, MAX_COUNT, Script};
@@ -93,8 +93,9 @@ pub fn translate(plan: &Plan, lowering: &dyn Lowering) -> Result<Translation> {
         }
         let ready = 1 + calls[1..].iter().take_while(|call| call.unchecked.is_none()).count();
         script.begin_step();
-        let window = Window { calls: &calls[..ready], values: &table.values, tables: table.tables };
-        let joined = lowering.join(&mut script, &window)?;
+        let peephole =
+            Peephole { calls: &calls[..ready], values: &table.values, tables: table.tables };
+        let joined = lowering.join(&mut script, &peephole)?;
         if joined == 0 {
             add(&mut script, first)?;
         }

@@ -5,7 +5,7 @@ use crate::session::{Session, Tensor};
 use crate::tensor::DType;
 
 pub fn check_axes(s: &mut Session, x: Tensor, axes: &[isize]) -> Result<()> {
-    // Asking for the type settles any resize.
+    // Asking for the type carries any resize through the graph.
     let id = s.dtype(x).and_then(|_| s.node(x))?;
     axes.iter().try_for_each(|&axis| s.graph.check_axis(id, axis))
 }

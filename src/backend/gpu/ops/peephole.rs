@@ -32,14 +32,14 @@ impl Call {
 
 /// No check of indices comes between these.
 #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
-pub struct Window<'a> {
+pub struct Peephole<'a> {
     pub calls: &'a [Call],
     pub(super) values: &'a [Value],
     pub(super) tables: &'a Tables,
 }
 
 #[cfg(feature = "cuda")]
-impl Window<'_> {
+impl Peephole<'_> {
     /// Whether the plan puts the two in some of the same bytes, as it does with temporaries that it
     /// takes never to be alive together.
     pub fn overlap(&self, a: Pointer, b: Pointer) -> bool {
