@@ -22,11 +22,12 @@ pub(super) fn join(tables: &mut Tables, fusion: Fusion) -> Result<()> {
     if !tables.steps.iter().any(|step| joiner.is_product(step)) {
         return Ok(());
     }
-    let (reads, steps) = (tables.count_reads()?, std::mem::take(&mut tables.steps));
+    let (reads, mut steps) = (tables.count_reads()?, std::mem::take(&mut tables.steps));
     let joiner = Joiner { tables, fusion };
-    let steps = joiner.pair_up(steps, 0, |step, next| joiner.gates(step, next))?;
-    let steps = joiner.pair_up(steps, 0, |step, next| joiner.normalizes(step, next, &reads))?;
-    tables.steps = joiner.pair_up(steps, 1, |step, next| joiner.works_on_heads(step, next))?;
+    joiner.pair_up(&mut steps, 0, |step, next| joiner.gates(step, next))?;
+    joiner.pair_up(&mut steps, 0, |step, next| joiner.normalizes(step, next, &reads))?;
+    joiner.pair_up(&mut steps, 1, |step, next| joiner.works_on_heads(step, next))?;
+    tables.steps = steps;
     Ok(())
 }
 
@@ -39,21 +40,20 @@ impl Joiner<'_> {
     /// Joins each two neighbours that `belong` together, which adds so many `head_ops` to the first.
     fn pair_up(
         &self,
-        steps: Vec<Step>,
+        steps: &mut Vec<Step>,
         head_ops: u8,
         belong: impl Fn(&Step, &Step) -> bool,
-    ) -> Result<Vec<Step>> {
-        let mut joined = fallible::with_capacity::<Step>(steps.len())?;
-        for next in steps {
-            match joined.last_mut() {
-                Some(step) if step.runner == next.runner && belong(step, &next) => {
-                    self.append(step, &next)?;
-                    step.head_ops += head_ops;
-                }
-                _ => joined.push(next),
+    ) -> Result<()> {
+        let mut outcome = Ok(());
+        steps.dedup_by(|next, step| {
+            let joins = outcome.is_ok() && step.runner == next.runner && belong(step, next);
+            if joins {
+                outcome = self.append(step, next);
+                step.head_ops += head_ops;
             }
-        }
-        Ok(joined)
+            joins
+        });
+        outcome
     }
 
     fn append(&self, step: &mut Step, next: &Step) -> Result<()> {

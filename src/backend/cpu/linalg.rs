@@ -45,6 +45,9 @@ pub struct Epilogue {
     len: usize,
 }
 
+/// Each stage of an epilogue, and a store of each result.
+pub type Actions<'a> = ArrayVec<Action<'a>, { 2 * MAX_EPILOGUE + 1 }>;
+
 /// It `streams` if its weights are out of cache at each run.
 pub fn matmul(
     cpu: Cpu,
@@ -131,11 +134,12 @@ impl Epilogue {
 
     /// `others` starts with the stages' other operands. `results` has the product's and those of the
     /// stages, and any beyond them are only stored.
-    pub fn actions<'a>(
+    pub fn list_actions<'a>(
         &self,
         others: &[&'a [u8]],
         results: &mut [Option<&'a mut [u8]>],
-    ) -> ArrayVec<Action<'a>, { 2 * MAX_EPILOGUE + 1 }> {
+        actions: &mut Actions<'a>,
+    ) {
         let mut others = others.iter().map(|&bytes| self.other(cast_slice(bytes)));
         let mut stages = self.stages.iter().map(|&stage| match stage {
             EpilogueOp::Unary(op) => Action::Unary(op),
@@ -144,13 +148,11 @@ impl Epilogue {
                 Action::Binary { op, other, swapped }
             }
         });
-        let mut actions = ArrayVec::new();
         for result in results {
             let out = result.take().map(|out| Disjoint::new(cast_slice_mut(out)));
             actions.extend(out.map(Action::Store));
             actions.extend(stages.next());
         }
-        actions
     }
 
     fn other<'a>(&self, values: &'a [f32]) -> Other<'a> {
@@ -168,7 +170,8 @@ impl Kernel for MatMul {
     fn run(&self, mut memory: StepMemory) -> Result<()> {
         let fetch = &quant::fetcher(&memory, 1);
         let StepMemory { reads, packings, results, scratch, .. } = &mut memory;
-        let (at, epilogue) = (self.weights_operand(), &self.epilogue.actions(&reads[2..], results));
+        let (at, epilogue) = (self.weights_operand(), &mut Actions::new());
+        self.epilogue.list_actions(&reads[2..], results, epilogue);
         let packed = match (&self.layout, packings[at]) {
             (Preference::Packed(own), Some(found)) if own.same_as(found) => Packed::Yes,
             (Preference::Packed(_), Some(_)) => Packed::Transposed,

@@ -7,7 +7,7 @@ use super::kernels::gemm::{Operands, Packed};
 use super::kernels::heads::{HeadKind, HeadOp, HeadOperands, Heads};
 use super::kernels::quant::{Fused, FusedOperands, Linear};
 use super::kernels::{Cpu, Disjoint};
-use super::linalg::{self, Epilogue};
+use super::linalg::{self, Actions, Epilogue};
 use super::program::Kernel;
 use super::{attention, norm};
 use crate::backend::{Preference, StepMemory};
@@ -95,20 +95,19 @@ impl Kernel for Projection {
         let (mut results, of_heads) = results.split_at_mut(first_head_op);
 
         let mut others = &reads[reads.len() - head_ops.iter().map(|op| op.others).sum::<usize>()..];
-        let heads = head_ops.iter().zip(of_heads).map(|(op, result)| HeadOperands {
+        // These lists are filled in place, since moving them shows in the time of a small product.
+        let mut heads = ArrayVec::<_, MAX_HEAD_OPS>::new();
+        heads.extend(head_ops.iter().zip(of_heads).map(|(op, result)| HeadOperands {
             others: others.split_off(..op.others).expect("the step reads every operand"),
             result: Disjoint::new(result.take().expect("an op on heads stores its result")),
             verdict: Default::default(),
-        });
-        let heads = ArrayVec::<_, MAX_HEAD_OPS>::from_iter(heads);
+        }));
 
+        let mut epilogues = [Actions::new(), Actions::new()];
         // From the last, so that each takes the results that the one after it has left.
-        let epilogues = self.products.iter().rev().map(|product| {
-            let own = results.split_off_mut(product.result..).expect("every op has a result");
-            product.epilogue.actions(&reads[product.weights + 1..], own)
-        });
-        let epilogues = ArrayVec::<_, 2>::from_iter(epilogues);
-        let mut products = self.products.iter().rev().zip(&epilogues).map(|(own, epilogue)| {
+        let mut products = self.products.iter().rev().zip(&mut epilogues).map(|(own, epilogue)| {
+            let results = results.split_off_mut(own.result..).expect("every op has a result");
+            own.epilogue.list_actions(&reads[own.weights + 1..], results, epilogue);
             let packed = packings[own.weights].map_or(Packed::No, |_| Packed::Yes);
             Operands { x: reads[0], weights: reads[own.weights], packed, epilogue }
         });
@@ -117,7 +116,7 @@ impl Kernel for Projection {
             FusedOperands { norm: &reads[1..self.products[0].weights], gate, heads: &heads };
         self.linear.run(main, fused, cast_slice_mut(scratch));
 
-        let Some(failed) = heads.into_iter().position(|own| own.verdict.result().is_err()) else {
+        let Some(failed) = heads.drain(..).position(|own| own.verdict.result().is_err()) else {
             return Ok(());
         };
         memory.blame(first_head_op - 1 + failed);
