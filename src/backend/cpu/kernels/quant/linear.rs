@@ -215,10 +215,16 @@ impl Linear {
         let mut product = |of: &Operands, at: Rect, sums: &mut [_]| {
             let panel = self.panel(&of.weights[start..], of.is_packed(), at, own.panel);
             let tile = sums.as_chunks_mut().0;
-            with_type!(self.weights.dtype, DTYPE => dot.enter(
-                #[inline(always)]
-                move || tile::multiply(dot, DTYPE, panel, x, tile),
-            ));
+            with_type!(self.weights.dtype, DTYPE => match tile {
+                [row] => dot.enter(
+                    #[inline(always)]
+                    move || *row = tile::gemv(dot, DTYPE, panel, x),
+                ),
+                _ => dot.enter(
+                    #[inline(always)]
+                    move || tile::multiply(dot, DTYPE, panel, x, tile),
+                ),
+            });
         };
         // SAFETY: the caller's promise.
         let finish = |epilogue, at, sums: &mut [_]| unsafe {

@@ -69,6 +69,14 @@ pub(super) fn multiply<D: Dot>(
     }
 }
 
+/// The same for one row. Compiled apart, it keeps its sums in registers and spills no quants.
+#[inline(always)]
+pub(super) fn gemv<D: Dot>(dot: D, dtype: DType, panel: &[u8], x: &[Rounded]) -> Sums<D> {
+    let mut sums = [[dot.simd().f32().zero(); PANEL_VECTORS]];
+    multiply(dot, dtype, panel, x, &mut sums);
+    sums[0]
+}
+
 /// A strip of [`Dot::SIDE_BY_SIDE`] vectors of a panel, from the `first`.
 struct Tile<D: Dot> {
     dot: D,
