@@ -1,6 +1,6 @@
 //! Attention, and the ops that lead up to it.
 
-use super::SoftmaxOptions;
+use super::norm::{SoftmaxOptions, additive};
 use crate::error::{Result, ensure};
 use crate::graph::{Attention, Op, Pairing, Real, Rope};
 use crate::session::{Session, Tensor};
@@ -146,84 +146,63 @@ impl<T> AttentionOptions<T> {
     }
 }
 
-impl Session {
-    /// Scores `[.., queries, keys]`, with minus infinity where a key comes after its query. `past`
-    /// is the number of keys before the first query; by default, the keys less the queries.
-    pub fn causal_mask(&mut self, x: Tensor, past: impl Into<Option<usize>>) -> Result<Tensor> {
-        self.apply(Op::CausalMask(past.into()), [x])
-    }
+pub fn rope(s: &mut Session, x: Tensor, positions: Tensor, options: RopeOptions) -> Result<Tensor> {
+    s.apply(Op::Rope(options.rope), [x, positions].into_iter().chain(options.factors))
+}
 
-    /// Rotary embedding: rotates pair `i` of each row of `x` by `position * base^(-2i / dims)`.
-    ///
-    /// The int32 `positions` broadcast to the axes of `x` before the last. So give `[T]` for
-    /// `[heads, T, size]`, and `[T, 1]` for `[T, heads, size]`.
-    pub fn rope(&mut self, x: Tensor, positions: Tensor, options: RopeOptions) -> Result<Tensor> {
-        self.apply(Op::Rope(options.rope), [x, positions].into_iter().chain(options.factors))
-    }
+pub fn attention(
+    s: &mut Session,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    options: AttentionOptions,
+) -> Result<Tensor> {
+    ensure!(
+        options.length.is_none() || options.sequences.is_none(),
+        Argument,
+        "attention: packed sequences have lengths of their own; leave out the length"
+    );
+    let mask = additive(s, options.mask, options.bias)?;
+    let (length, pages) = (options.length.or(options.sequences), options.pages);
+    ensure!(
+        pages.is_none() || options.length.is_some() && mask.is_none(),
+        Argument,
+        "attention: a paged cache needs a length, and takes no mask or bias"
+    );
+    let op = Op::Attention(Attention {
+        scale: options.scale.map(Real::new),
+        causal: options.causal,
+        mask: mask.is_some(),
+        length: length.is_some(),
+        packed: options.sequences.is_some(),
+        paged: pages.is_some(),
+        window: options.window.map(|window| window.try_into().unwrap_or(u32::MAX)),
+    });
+    s.apply(op, [q, k, v].into_iter().chain(mask).chain(pages).chain(length))
+}
 
-    /// `softmax(q k' * scale + bias) v`, without ever storing all the scores.
-    ///
-    /// `q [.., heads, queries, size]`, `k [.., groups, keys, size]` and `v [.., groups, keys, n]`
-    /// give `[.., heads, queries, n]`. Each run of `heads / groups` heads shares its keys and
-    /// values. A hidden key counts for nothing even if it holds NaN, and a query that sees no key
-    /// gives zeros.
-    pub fn attention(
-        &mut self,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        options: AttentionOptions,
-    ) -> Result<Tensor> {
-        ensure!(
-            options.length.is_none() || options.sequences.is_none(),
-            Argument,
-            "attention: packed sequences have lengths of their own; leave out the length"
-        );
-        let mask = self.additive(options.mask, options.bias)?;
-        let (length, pages) = (options.length.or(options.sequences), options.pages);
-        ensure!(
-            pages.is_none() || options.length.is_some() && mask.is_none(),
-            Argument,
-            "attention: a paged cache needs a length, and takes no mask or bias"
-        );
-        let op = Op::Attention(Attention {
-            scale: options.scale.map(Real::new),
-            causal: options.causal,
-            mask: mask.is_some(),
-            length: length.is_some(),
-            packed: options.sequences.is_some(),
-            paged: pages.is_some(),
-            window: options.window.map(|window| window.try_into().unwrap_or(u32::MAX)),
-        });
-        self.apply(op, [q, k, v].into_iter().chain(mask).chain(pages).chain(length))
-    }
-
-    /// `softmax(soft_cap(q k' * scale) + bias) v`, in the shapes of [`attention`](Self::attention)
-    /// with an axis of heads. It is two products and a softmax, so it stores the scores.
-    pub fn capped_attention(
-        &mut self,
-        [q, k, v]: [Tensor; 3],
-        cap: f32,
-        options: SoftmaxOptions,
-    ) -> Result<Tensor> {
-        let (heads, groups) =
-            (self.shape(q)?.length_from_end(2), self.shape(k)?.length_from_end(2));
-        ensure!(
-            groups > 0 && heads.is_multiple_of(groups),
-            Shape,
-            "{groups} heads of keys cannot serve {heads} of queries; give a number that divides it"
-        );
-        // With an axis for the heads of a group, its keys and values broadcast over them.
-        let grouped = |s: &mut Self, x, heads: usize| {
-            s.unflatten(x, -3, &[groups as isize, (heads / groups) as isize])
-        };
-        let size = self.shape(q)?.length_from_end(0).max(1) as f64;
-        let scale = options.scale.unwrap_or(size.sqrt().recip() as f32);
-        let (q, k) = (grouped(self, q, heads)?, grouped(self, k, groups)?);
-        let scores = self.linear(q, k).and_then(|scores| self.scale(scores, scale))?;
-        let scores = self.soft_cap(scores, cap).and_then(|scores| self.flatten(scores, -4, -3))?;
-        let shares = self.softmax_with(scores, options.scale(1.0))?;
-        let (shares, v) = (grouped(self, shares, heads)?, grouped(self, v, groups)?);
-        self.matmul(shares, v).and_then(|mixed| self.flatten(mixed, -4, -3))
-    }
+pub fn capped_attention(
+    s: &mut Session,
+    [q, k, v]: [Tensor; 3],
+    cap: f32,
+    options: SoftmaxOptions,
+) -> Result<Tensor> {
+    let (heads, groups) = (s.shape(q)?.length_from_end(2), s.shape(k)?.length_from_end(2));
+    ensure!(
+        groups > 0 && heads.is_multiple_of(groups),
+        Shape,
+        "{groups} heads of keys cannot serve {heads} of queries; give a number that divides it"
+    );
+    // With an axis for the heads of a group, its keys and values broadcast over them.
+    let grouped = |s: &mut Session, x, heads: usize| {
+        s.unflatten(x, -3, &[groups as isize, (heads / groups) as isize])
+    };
+    let size = s.shape(q)?.length_from_end(0).max(1) as f64;
+    let scale = options.scale.unwrap_or(size.sqrt().recip() as f32);
+    let (q, k) = (grouped(s, q, heads)?, grouped(s, k, groups)?);
+    let scores = s.linear(q, k).and_then(|scores| s.scale(scores, scale))?;
+    let scores = s.soft_cap(scores, cap).and_then(|scores| s.flatten(scores, -4, -3))?;
+    let shares = s.softmax_with(scores, options.scale(1.0))?;
+    let (shares, v) = (grouped(s, shares, heads)?, grouped(s, v, groups)?);
+    s.matmul(shares, v).and_then(|mixed| s.flatten(mixed, -4, -3))
 }

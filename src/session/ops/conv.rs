@@ -74,53 +74,21 @@ fn pool(op: Pooling, kernel: Pair, stride: Pair, padding: Pair) -> Result<Op> {
     Ok(Op::Pool(op, plane("kernel", kernel, 1)?, options.sliding()?))
 }
 
-impl Session {
-    /// `x [.., channels, length]` and `weight [filters, channels / groups, size]` give
-    /// `[.., filters, positions]`, plus `bias [filters]`.
-    pub fn conv1d(
-        &mut self,
-        x: Tensor,
-        weight: Tensor,
-        bias: impl Into<Option<Tensor>>,
-        options: ConvOptions<1>,
-    ) -> Result<Tensor> {
-        self.conv(x, weight, bias.into(), options)
-    }
+pub fn im2col(s: &mut Session, x: Tensor, kernel: Pair, options: ConvOptions<2>) -> Result<Tensor> {
+    s.apply(Op::Im2col(plane("kernel", kernel, 1)?, options.sliding()?), [x])
+}
 
-    /// `x [.., channels, height, width]` and `weight [filters, channels / groups, rows, columns]`
-    /// give `[.., filters, positions down, positions across]`, plus `bias [filters]`.
-    pub fn conv2d(
-        &mut self,
-        x: Tensor,
-        weight: Tensor,
-        bias: impl Into<Option<Tensor>>,
-        options: ConvOptions<2>,
-    ) -> Result<Tensor> {
-        self.conv(x, weight, bias.into(), options)
-    }
+// The options say how many axes there are.
+pub use self::{conv as conv1d, conv as conv2d};
 
-    /// Every window of `x [.., channels, height, width]` as a column, as PyTorch's `unfold` has
-    /// it: `[.., channels * rows * columns, positions]`. Groups make no difference.
-    pub fn im2col(
-        &mut self,
-        x: Tensor,
-        kernel: [usize; 2],
-        options: ConvOptions<2>,
-    ) -> Result<Tensor> {
-        self.apply(Op::Im2col(plane("kernel", kernel, 1)?, options.sliding()?), [x])
-    }
-
-    fn conv<const N: usize>(
-        &mut self,
-        x: Tensor,
-        weight: Tensor,
-        bias: Option<Tensor>,
-        options: ConvOptions<N>,
-    ) -> Result<Tensor> {
-        let (sliding, groups) = (options.sliding()?, to_u32("groups", options.groups)?);
-        self.apply(
-            Op::Conv { spatial: N as u8, sliding, groups },
-            [x, weight].into_iter().chain(bias),
-        )
-    }
+pub fn conv<const N: usize>(
+    s: &mut Session,
+    x: Tensor,
+    weight: Tensor,
+    bias: impl Into<Option<Tensor>>,
+    options: ConvOptions<N>,
+) -> Result<Tensor> {
+    let (sliding, groups) = (options.sliding()?, to_u32("groups", options.groups)?);
+    let op = Op::Conv { spatial: N as u8, sliding, groups };
+    s.apply(op, [x, weight].into_iter().chain(bias.into()))
 }

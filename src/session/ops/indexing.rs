@@ -17,16 +17,3 @@ pub fn top_k(s: &mut Session, x: Tensor, k: usize) -> Result<(Tensor, Tensor)> {
     let indices = s.apply(Op::TopK(k), [x])?;
     Ok((s.take_along(x, indices)?, indices))
 }
-
-impl Session {
-    /// A copy of `base` with each of `rows` added to the row that its index names. Repeats add up.
-    pub fn index_add(&mut self, base: Tensor, indices: Tensor, rows: Tensor) -> Result<Tensor> {
-        self.apply(Op::IndexAdd, [base, indices, rows])
-    }
-
-    /// Overwrites the rows of `target` that `indices` name; of repeats, the last stays. It is a
-    /// write, like [`copy_into`](Self::copy_into), and its result is all of `target`.
-    pub fn set_rows(&mut self, target: Tensor, indices: Tensor, rows: Tensor) -> Result<Tensor> {
-        self.apply(Op::SetRows, [target, indices, rows])
-    }
-}

@@ -45,44 +45,40 @@ impl CrossEntropyOptions {
     }
 }
 
-impl Session {
-    /// The cross-entropy of `logits [.., classes]`, without storing their softmax. `targets` are
-    /// int32 classes `[..]`, or float probabilities `[.., classes]`.
-    pub fn cross_entropy(
-        &mut self,
-        logits: Tensor,
-        targets: Tensor,
-        CrossEntropyOptions { reduction, ignore_index }: CrossEntropyOptions,
-    ) -> Result<Tensor> {
-        let each = self.apply(Op::CrossEntropy(ignore_index), [logits, targets])?;
-        self.reduce_by_class(each, targets, ignore_index, reduction)
-    }
+pub fn cross_entropy(
+    s: &mut Session,
+    logits: Tensor,
+    targets: Tensor,
+    CrossEntropyOptions { reduction, ignore_index }: CrossEntropyOptions,
+) -> Result<Tensor> {
+    let each = s.apply(Op::CrossEntropy(ignore_index), [logits, targets])?;
+    reduce_by_class(s, each, targets, ignore_index, reduction)
+}
 
-    /// As `reduce_loss`, where the mean leaves out the items whose class is `ignored`.
-    pub(super) fn reduce_by_class(
-        &mut self,
-        each: Tensor,
-        targets: Tensor,
-        ignored: i32,
-        by: LossReduction,
-    ) -> Result<Tensor> {
-        if by != LossReduction::Mean || self.dtype(targets)? != DType::I32 {
-            return self.reduce_loss(each, by);
-        }
-        let counted = self.scalar(ignored).and_then(|mark| self.not_equal(targets, mark))?;
-        let (total, count) = (self.sum(each, &[], false)?, self.sum(counted, &[], false)?);
-        self.div(total, count)
+/// As `reduce_loss`, where the mean leaves out the items whose class is `ignored`.
+pub fn reduce_by_class(
+    s: &mut Session,
+    each: Tensor,
+    targets: Tensor,
+    ignored: i32,
+    by: LossReduction,
+) -> Result<Tensor> {
+    if by != LossReduction::Mean || s.dtype(targets)? != DType::I32 {
+        return reduce_loss(s, each, by);
     }
+    let counted = s.scalar(ignored).and_then(|mark| s.not_equal(targets, mark))?;
+    let (total, count) = (s.sum(each, &[], false)?, s.sum(counted, &[], false)?);
+    s.div(total, count)
+}
 
-    pub(super) fn reduce_loss(&mut self, each: Tensor, by: LossReduction) -> Result<Tensor> {
-        match by {
-            LossReduction::Mean => self.mean(each, &[], false),
-            LossReduction::Sum => self.sum(each, &[], false),
-            LossReduction::None => Ok(each),
-            LossReduction::BatchMean if self.shape(each)?.is_empty() => Ok(each),
-            LossReduction::BatchMean => {
-                self.mean(each, &[0], false).and_then(|means| self.sum(means, &[], false))
-            }
+pub fn reduce_loss(s: &mut Session, each: Tensor, by: LossReduction) -> Result<Tensor> {
+    match by {
+        LossReduction::Mean => s.mean(each, &[], false),
+        LossReduction::Sum => s.sum(each, &[], false),
+        LossReduction::None => Ok(each),
+        LossReduction::BatchMean if s.shape(each)?.is_empty() => Ok(each),
+        LossReduction::BatchMean => {
+            s.mean(each, &[0], false).and_then(|means| s.sum(means, &[], false))
         }
     }
 }

@@ -1,7 +1,8 @@
-//! The ops, as methods of a session. Axes count from 0, or from -1 at the end. Float16 and bfloat16
-//! operands give float32 results.
+//! The ops. Each is a function in its family's file, and `methods` makes it a method of a session.
+//! Axes count from 0, or from -1 at the end. Float16 and bfloat16 operands give float32 results.
 
 mod attention;
+pub(super) mod clip;
 mod composed;
 mod conv;
 mod counting;

@@ -71,65 +71,62 @@ pub fn layer_norm(
     bias: Option<Tensor>,
     eps: f32,
 ) -> Result<Tensor> {
-    s.normed(true, x, [weight, bias], eps)
+    normed(s, true, x, [weight, bias], eps)
 }
 
 pub fn rms_norm(s: &mut Session, x: Tensor, weight: Option<Tensor>, eps: f32) -> Result<Tensor> {
-    s.normed(false, x, [weight, None], eps)
+    normed(s, false, x, [weight, None], eps)
 }
 
-impl Session {
-    /// [`softmax`](Self::softmax) with a scale, a mask and a bias.
-    pub fn softmax_with(&mut self, x: Tensor, options: SoftmaxOptions) -> Result<Tensor> {
-        let SoftmaxOptions { axis, scale, mask, bias, log } = options;
-        let op = Op::Softmax { scale: Real::new(scale.unwrap_or(1.0)), log };
-        let added = self.additive(mask, bias)?;
-        if axis == -1 {
-            return self.apply(op, [x].into_iter().chain(added));
-        }
-        // The kernels work along the last axis, so what is added has to move with the scores.
-        let moved = self.transpose(x, axis, -1).map_err(|error| error.within("softmax"))?;
-        let added = added.map(|added| {
-            let full = self.spread_zeros(x).and_then(|zeros| self.add(added, zeros))?;
-            self.shaped_like(full, x).and_then(|full| self.transpose(full, axis, -1))
-        });
-        let added = added.transpose().map_err(|error| error.within("softmax"))?;
-        let y = self.apply(op, [moved].into_iter().chain(added))?;
-        self.transpose(y, axis, -1)
+pub fn softmax_with(s: &mut Session, x: Tensor, options: SoftmaxOptions) -> Result<Tensor> {
+    let SoftmaxOptions { axis, scale, mask, bias, log } = options;
+    let op = Op::Softmax { scale: Real::new(scale.unwrap_or(1.0)), log };
+    let added = additive(s, mask, bias)?;
+    if axis == -1 {
+        return s.apply(op, [x].into_iter().chain(added));
     }
+    // The kernels work along the last axis, so what is added has to move with the scores.
+    let moved = s.transpose(x, axis, -1).map_err(|error| error.within("softmax"))?;
+    let added = added.map(|added| {
+        let full = s.spread_zeros(x).and_then(|zeros| s.add(added, zeros))?;
+        s.shaped_like(full, x).and_then(|full| s.transpose(full, axis, -1))
+    });
+    let added = added.transpose().map_err(|error| error.within("softmax"))?;
+    let y = s.apply(op, [moved].into_iter().chain(added))?;
+    s.transpose(y, axis, -1)
+}
 
-    /// A mask and a bias as one thing to add to scores.
-    pub(super) fn additive(
-        &mut self,
-        mask: Option<Tensor>,
-        bias: Option<Tensor>,
-    ) -> Result<Option<Tensor>> {
-        if let Some(bias) = bias {
-            let (dtype, label) = (self.dtype(bias)?, self.graph[self.node(bias)?].label());
-            ensure!(
-                dtype.is_float(),
-                DType,
-                "the bias {label} holds {dtype}; give it as the mask, or cast it to float32"
-            );
-        }
-        let Some(mask) = mask else { return Ok(bias) };
-        if self.dtype(mask)?.is_float() {
-            return bias.map_or(Ok(mask), |bias| self.add(mask, bias)).map(Some);
-        }
-        let shown = bias.map_or_else(|| self.scalar(0.0), Ok)?;
-        let hidden = self.scalar(f32::NEG_INFINITY)?;
-        self.select(mask, shown, hidden).map(Some)
+/// A mask and a bias as one thing to add to scores.
+pub fn additive(
+    s: &mut Session,
+    mask: Option<Tensor>,
+    bias: Option<Tensor>,
+) -> Result<Option<Tensor>> {
+    if let Some(bias) = bias {
+        let (dtype, label) = (s.dtype(bias)?, s.graph[s.node(bias)?].label());
+        ensure!(
+            dtype.is_float(),
+            DType,
+            "the bias {label} holds {dtype}; give it as the mask, or cast it to float32"
+        );
     }
+    let Some(mask) = mask else { return Ok(bias) };
+    if s.dtype(mask)?.is_float() {
+        return bias.map_or(Ok(mask), |bias| s.add(mask, bias)).map(Some);
+    }
+    let shown = bias.map_or_else(|| s.scalar(0.0), Ok)?;
+    let hidden = s.scalar(f32::NEG_INFINITY)?;
+    s.select(mask, shown, hidden).map(Some)
+}
 
-    fn normed(
-        &mut self,
-        centred: bool,
-        x: Tensor,
-        factors: [Option<Tensor>; 2],
-        eps: f32,
-    ) -> Result<Tensor> {
-        let [weight, bias] = factors.map(|factor| factor.is_some());
-        let op = Op::Norm(Norm { centred, eps: Real::new(eps), weight, bias });
-        self.apply(op, [x].into_iter().chain(factors.into_iter().flatten()))
-    }
+fn normed(
+    s: &mut Session,
+    centred: bool,
+    x: Tensor,
+    factors: [Option<Tensor>; 2],
+    eps: f32,
+) -> Result<Tensor> {
+    let [weight, bias] = factors.map(|factor| factor.is_some());
+    let op = Op::Norm(Norm { centred, eps: Real::new(eps), weight, bias });
+    s.apply(op, [x].into_iter().chain(factors.into_iter().flatten()))
 }

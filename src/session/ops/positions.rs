@@ -49,29 +49,24 @@ impl Yarn {
     }
 }
 
-impl Session {
-    /// The [factors](super::RopeOptions::factors) with which a rope of `dims` and `base` is `yarn`.
-    pub fn yarn_factors(&mut self, yarn: Yarn, dims: usize, base: f64) -> Result<Tensor> {
-        let Yarn { factor, betas: [fast, slow], .. } = yarn;
-        ensure!(
-            [factor, base].iter().all(|x| x.is_finite() && *x > 0.0) && fast >= 0.0 && slow >= 0.0,
-            Argument,
-            "yarn_factors: the factor is {factor}, the base {base} and the betas {fast} and {slow}; \
-             give finite numbers above 0"
-        );
-        self.constants(dims / 2, |pair| yarn.divisor(pair, dims as f64, base))
-    }
+pub fn yarn_factors(s: &mut Session, yarn: Yarn, dims: usize, base: f64) -> Result<Tensor> {
+    let Yarn { factor, betas: [fast, slow], .. } = yarn;
+    ensure!(
+        [factor, base].iter().all(|x| x.is_finite() && *x > 0.0) && fast >= 0.0 && slow >= 0.0,
+        Argument,
+        "yarn_factors: the factor is {factor}, the base {base} and the betas {fast} and {slow}; \
+         give finite numbers above 0"
+    );
+    s.constants(dims / 2, |pair| yarn.divisor(pair, dims as f64, base))
+}
 
-    /// ALiBi's slopes (Press et al., 2022), as `[heads, 1, 1]`. Times minus the distance from query
-    /// to key, they are attention's [bias](super::AttentionOptions::bias). `max_bias` is usually 8.
-    pub fn alibi_slopes(&mut self, heads: usize, max_bias: f64) -> Result<Tensor> {
-        ensure!(max_bias.is_finite(), Argument, "max_bias is {max_bias}; give a finite number");
-        // They fall geometrically over a power of two of heads, and the rest lie between those.
-        let slopes = self.constants(heads, |head| {
-            let first = 1usize << heads.ilog2();
-            let steps = if head < first { (head + 1) as f64 } else { (head - first) as f64 + 0.5 };
-            (-max_bias * steps / first as f64).exp2()
-        })?;
-        self.reshape(slopes, &[heads as isize, 1, 1])
-    }
+pub fn alibi_slopes(s: &mut Session, heads: usize, max_bias: f64) -> Result<Tensor> {
+    ensure!(max_bias.is_finite(), Argument, "max_bias is {max_bias}; give a finite number");
+    // They fall geometrically over a power of two of heads, and the rest lie between those.
+    let slopes = s.constants(heads, |head| {
+        let first = 1usize << heads.ilog2();
+        let steps = if head < first { (head + 1) as f64 } else { (head - first) as f64 + 0.5 };
+        (-max_bias * steps / first as f64).exp2()
+    })?;
+    s.reshape(slopes, &[heads as isize, 1, 1])
 }

@@ -6,18 +6,18 @@ use std::ops::{Bound, RangeBounds};
 use crate::error::{Result, ensure};
 use crate::graph::{Axis, MAX_OPERANDS, Op, View};
 use crate::session::{Session, Tensor};
-use crate::tensor::{DType, Shape};
+use crate::tensor::Shape;
 
 pub fn reshape(s: &mut Session, x: Tensor, shape: &[isize]) -> Result<Tensor> {
-    s.regroup(x, None, shape)
+    regroup(s, x, None, shape)
 }
 
 pub fn flatten(s: &mut Session, x: Tensor, first: isize, last: isize) -> Result<Tensor> {
-    s.regroup(x, Some([Axis::new(first)?, Axis::new(last)?]), &[-1])
+    regroup(s, x, Some([Axis::new(first)?, Axis::new(last)?]), &[-1])
 }
 
 pub fn unflatten(s: &mut Session, x: Tensor, axis: isize, lengths: &[isize]) -> Result<Tensor> {
-    s.regroup(x, Some([Axis::new(axis)?; 2]), lengths)
+    regroup(s, x, Some([Axis::new(axis)?; 2]), lengths)
 }
 
 pub fn permute(s: &mut Session, x: Tensor, axes: &[isize]) -> Result<Tensor> {
@@ -37,84 +37,48 @@ pub fn copy_into(s: &mut Session, target: Tensor, source: Tensor) -> Result<Tens
     s.apply(Op::CopyInto, [target, source])
 }
 
-impl Session {
-    /// A view of `range` along `axis`. Negative positions count from the end, so `-1..` is the last.
-    /// A range that leaves the axis is an error.
-    pub fn slice(
-        &mut self,
-        x: Tensor,
-        axis: isize,
-        range: impl RangeBounds<isize>,
-    ) -> Result<Tensor> {
-        self.slice_by(x, axis, range, 1)
-    }
+pub fn slice_by(
+    s: &mut Session,
+    x: Tensor,
+    axis: isize,
+    range: impl RangeBounds<isize>,
+    step: usize,
+) -> Result<Tensor> {
+    let start = match range.start_bound() {
+        Bound::Included(&start) => start,
+        // After the last there is nothing, and 0 would mean the first.
+        Bound::Excluded(-1) => isize::MAX,
+        Bound::Excluded(&before) => before.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(-1) | Bound::Unbounded => None,
+        Bound::Included(&last) => Some(last.saturating_add(1)),
+        Bound::Excluded(&end) => Some(end),
+    };
+    s.view(x, View::Slice { axis: Axis::new(axis)?, start, end, step })
+}
 
-    /// A [`slice`](Self::slice) that takes every `step`-th position.
-    pub fn slice_by(
-        &mut self,
-        x: Tensor,
-        axis: isize,
-        range: impl RangeBounds<isize>,
-        step: usize,
-    ) -> Result<Tensor> {
-        let start = match range.start_bound() {
-            Bound::Included(&start) => start,
-            // After the last there is nothing, and 0 would mean the first.
-            Bound::Excluded(-1) => isize::MAX,
-            Bound::Excluded(&before) => before.saturating_add(1),
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(-1) | Bound::Unbounded => None,
-            Bound::Included(&last) => Some(last.saturating_add(1)),
-            Bound::Excluded(&end) => Some(end),
-        };
-        self.view(x, View::Slice { axis: Axis::new(axis)?, start, end, step })
-    }
-
-    /// A view of `x` repeated to fill `shape`, by NumPy's rule. It cannot be written.
-    pub fn broadcast_to(&mut self, x: Tensor, shape: &[usize]) -> Result<Tensor> {
-        self.view(x, View::Broadcast(Shape::new(shape)?))
-    }
-
-    /// A view of the storage in which `x` lies. Its rows are `stride` elements apart, and the first
-    /// starts `offset` elements after `x` does. It cannot be written if they overlap.
-    pub(crate) fn strided(
-        &mut self,
-        x: Tensor,
-        shape: Shape,
-        stride: usize,
-        offset: usize,
-    ) -> Result<Tensor> {
-        self.view(x, View::Strided { shape, stride, offset })
-    }
-
-    /// A dense copy of `x` as `dtype`. Floats round to the nearest, and go towards zero to become
-    /// integers. Whatever is not 0 becomes true. A number that the type cannot hold makes the
-    /// compute fail, so none turns into infinity. Only [`Q8_0`](DType::Q8_0) and
-    /// [`Q4_0`](DType::Q4_0) can be quantized to.
-    pub fn cast(&mut self, x: Tensor, dtype: DType) -> Result<Tensor> {
-        self.apply(Op::Cast(dtype), [x])
-    }
-
-    /// `parts` joined along `axis`. If their types differ, the result is float32, or for int32 and
-    /// bool, int32.
-    pub fn concat(&mut self, parts: &[Tensor], axis: isize) -> Result<Tensor> {
-        ensure!(!parts.is_empty(), Argument, "concat: there is nothing to join; give a tensor");
-        let op = Op::Concat(Axis::new(axis)?);
-        let mut level = parts.to_vec();
-        // As a tree, so that a value is copied once for each level and not once for each part.
-        loop {
-            let joined = level.chunks(MAX_OPERANDS).map(|few| self.apply(op, few.iter().copied()));
-            level = joined.collect::<Result<_>>()?;
-            if let [whole] = *level {
-                return Ok(whole);
-            }
+pub fn concat(s: &mut Session, parts: &[Tensor], axis: isize) -> Result<Tensor> {
+    ensure!(!parts.is_empty(), Argument, "concat: there is nothing to join; give a tensor");
+    let op = Op::Concat(Axis::new(axis)?);
+    let mut level = parts.to_vec();
+    // As a tree, so that a value is copied once for each level and not once for each part.
+    loop {
+        let joined = level.chunks(MAX_OPERANDS).map(|few| s.apply(op, few.iter().copied()));
+        level = joined.collect::<Result<_>>()?;
+        if let [whole] = *level {
+            return Ok(whole);
         }
     }
+}
 
-    fn regroup(&mut self, x: Tensor, axes: Option<[Axis; 2]>, lengths: &[isize]) -> Result<Tensor> {
-        Shape::check_rank(lengths.len())?;
-        self.view(x, View::Reshape { axes, lengths: lengths.iter().copied().collect() })
-    }
+fn regroup(
+    s: &mut Session,
+    x: Tensor,
+    axes: Option<[Axis; 2]>,
+    lengths: &[isize],
+) -> Result<Tensor> {
+    Shape::check_rank(lengths.len())?;
+    s.view(x, View::Reshape { axes, lengths: lengths.iter().copied().collect() })
 }

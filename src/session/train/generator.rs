@@ -3,9 +3,9 @@
 use crate::backend::cpu::Cpu;
 use crate::backend::memory::Array;
 use crate::error::Result;
-use crate::graph::Op;
 use crate::process::interrupt;
-use crate::session::{Session, Tensor};
+#[cfg(doc)]
+use crate::session::Session;
 use crate::tensor::{DType, Distribution, Random, TensorType};
 
 /// The random state of [`Session::dropout`], [`Session::rand`] and [`Session::randn`]. Clones are
@@ -47,33 +47,6 @@ impl Random {
             let mode = interrupt::abandonable(false);
             cpu.draw(of, self, bytemuck::cast_slice_mut(bytes));
             interrupt::finished(mode)
-        })
-    }
-}
-
-impl Session {
-    /// Float32 values from the uniform distribution on [0, 1). Each run draws new ones, and so
-    /// advances the generator.
-    pub fn rand(&mut self, shape: &[usize], from: &Generator) -> Result<Tensor> {
-        self.random(Distribution::Uniform, shape, from)
-    }
-
-    /// As [`rand`](Self::rand), from the standard normal distribution.
-    pub fn randn(&mut self, shape: &[usize], from: &Generator) -> Result<Tensor> {
-        self.random(Distribution::Normal, shape, from)
-    }
-
-    fn random(&mut self, of: Distribution, shape: &[usize], from: &Generator) -> Result<Tensor> {
-        let like = self.atomically(|s| s.scalar(0.0).and_then(|x| s.broadcast_to(x, shape)))?;
-        self.draw(Op::Random(of), like, from)
-    }
-
-    pub(crate) fn draw(&mut self, op: Op, x: Tensor, from: &Generator) -> Result<Tensor> {
-        let state = self.bind(&from.0, true)?;
-        self.atomically(|s| {
-            // A gradient needs the same key, by when the state may have moved on.
-            let key = s.apply(Op::Advance, [state]).and_then(|state| s.cast(state, DType::I32))?;
-            s.apply(op, [x, key])
         })
     }
 }

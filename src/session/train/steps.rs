@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::clip::clip_factor;
 use super::optimizer::{Optimizer, Parameter};
 use super::rule::{self, StepValues, constant};
 use crate::error::{Result, ensure};
@@ -193,7 +194,7 @@ impl Optimizer {
         let mut nodes: Vec<_> = gradients.iter().copied().flatten().collect();
         let scale = match self.max_norm {
             Some(max_norm) => {
-                s.global_norm(&nodes).and_then(|norm| s.clip_factor(norm, max_norm))?
+                s.global_norm(&nodes).and_then(|norm| clip_factor(s, norm, max_norm))?
             }
             None => constant(s, &[], &[1.0f32])?,
         };

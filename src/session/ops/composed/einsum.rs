@@ -15,33 +15,27 @@ struct Term {
     labels: Vec<Label>,
 }
 
-impl Session {
-    /// The sums of products that `equation` describes, such as `"bij,bjk->bik"`, in NumPy's and
-    /// PyTorch's notation. The operands are multiplied from left to right.
-    pub fn einsum(&mut self, equation: &str, operands: &[Tensor]) -> Result<Tensor> {
-        self.composing("einsum", |s| {
-            let equation = equation.replace(' ', "");
-            let (inputs, output) =
-                equation.split_once("->").map_or((&*equation, None), |(a, b)| (a, Some(b)));
-            let (wanted, given) = (inputs.split(',').count(), operands.len());
-            ensure!(
-                wanted == given,
-                Argument,
-                "'{equation}' is for {wanted} operands, not {given}; give one for each term"
-            );
-            let terms = inputs.split(',').zip(operands).map(|(text, &x)| Term::new(s, text, x));
-            let terms = terms.collect::<Result<Vec<_>>>()?;
-            let output = output_labels(output, &terms)?;
+pub fn einsum(s: &mut Session, equation: &str, operands: &[Tensor]) -> Result<Tensor> {
+    let equation = equation.replace(' ', "");
+    let (inputs, output) =
+        equation.split_once("->").map_or((&*equation, None), |(a, b)| (a, Some(b)));
+    let (wanted, given) = (inputs.split(',').count(), operands.len());
+    ensure!(
+        wanted == given,
+        Argument,
+        "'{equation}' is for {wanted} operands, not {given}; give one for each term"
+    );
+    let terms = inputs.split(',').zip(operands).map(|(text, &x)| Term::new(s, text, x));
+    let terms = terms.collect::<Result<Vec<_>>>()?;
+    let output = output_labels(output, &terms)?;
 
-            let mut terms = broadcast(s, terms)?;
-            let mut result = terms.remove(0);
-            for (at, term) in terms.iter().enumerate() {
-                let later = terms[at + 1..].iter().flat_map(|term| &term.labels);
-                result = result.times(s, term, &Vec::from_iter(later.chain(&output).copied()))?;
-            }
-            result.summed(s, &output)?.aligned(s, &output)
-        })
+    let mut terms = broadcast(s, terms)?;
+    let mut result = terms.remove(0);
+    for (at, term) in terms.iter().enumerate() {
+        let later = terms[at + 1..].iter().flat_map(|term| &term.labels);
+        result = result.times(s, term, &Vec::from_iter(later.chain(&output).copied()))?;
     }
+    result.summed(s, &output)?.aligned(s, &output)
 }
 
 /// The labels of `text`, in which any `...` stands for `hidden` axes.

@@ -72,20 +72,14 @@ fn scatter_by(
     s.apply(op, [x?, index?, src?]).and_then(|rows| swap_last(s, rows, axis))
 }
 
-impl Session {
-    /// `x` at an int32 index for each of its leading axes. The `indices` broadcast against each
-    /// other, and their shape takes the place of those axes.
-    pub fn index(&mut self, x: Tensor, indices: &[Tensor]) -> Result<Tensor> {
-        self.composing("index", |s| {
-            ensure!(!indices.is_empty(), Argument, "there are no indices; give a tensor of them");
-            let mut flat = s.scalar(0)?;
-            for (axis, &index) in (0..).zip(indices) {
-                // Looking an index up fails if it leaves its own axis, which their sum would hide.
-                let all = check_indices(s, index).and_then(|()| positions(s, x, axis))?;
-                let (checked, length) = (s.get_rows(all, index)?, length_of(s, x, axis)?);
-                flat = s.mul(flat, length).and_then(|earlier| s.add(earlier, checked))?;
-            }
-            s.flatten(x, 0, indices.len() as isize - 1).and_then(|rows| s.get_rows(rows, flat))
-        })
+pub fn index(s: &mut Session, x: Tensor, indices: &[Tensor]) -> Result<Tensor> {
+    ensure!(!indices.is_empty(), Argument, "there are no indices; give a tensor of them");
+    let mut flat = s.scalar(0)?;
+    for (axis, &index) in (0..).zip(indices) {
+        // Looking an index up fails if it leaves its own axis, which their sum would hide.
+        let all = check_indices(s, index).and_then(|()| positions(s, x, axis))?;
+        let (checked, length) = (s.get_rows(all, index)?, length_of(s, x, axis)?);
+        flat = s.mul(flat, length).and_then(|earlier| s.add(earlier, checked))?;
     }
+    s.flatten(x, 0, indices.len() as isize - 1).and_then(|rows| s.get_rows(rows, flat))
 }

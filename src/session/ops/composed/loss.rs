@@ -3,6 +3,7 @@
 use super::{check_axes, check_floats, length_of, ones_along, with};
 use crate::error::{Result, ensure};
 use crate::graph::{Binary, Op};
+use crate::session::ops::loss::{reduce_by_class, reduce_loss};
 use crate::session::{LossReduction, Session, Tensor};
 use crate::tensor::DType;
 
@@ -27,7 +28,7 @@ pub fn cross_entropy_with(
         let smoothed = s.scale(targets, 1.0 - smoothing).and_then(|kept| s.add(kept, even))?;
         let weighted = s.mul(smoothed, weights)?;
         let each = s.apply(Op::CrossEntropy(ignore_index), [logits, weighted])?;
-        return s.reduce_loss(each, by);
+        return reduce_loss(s, each, by);
     }
 
     let (counted, first) = (with(s, Binary::Ne, targets, ignore_index)?, s.scalar(0)?);
@@ -41,18 +42,18 @@ pub fn cross_entropy_with(
         each = s.sub(each, spread)?;
     }
     if by != LossReduction::Mean {
-        return s.reduce_loss(each, by);
+        return reduce_loss(s, each, by);
     }
     let (total, count) = (s.sum(each, &[], false)?, s.sum(own, &[], false)?);
     s.div(total, count)
 }
 
 pub fn mse_loss(s: &mut Session, x: Tensor, target: Tensor, by: LossReduction) -> Result<Tensor> {
-    difference(s, x, target).and_then(|x| s.square(x)).and_then(|each| s.reduce_loss(each, by))
+    difference(s, x, target).and_then(|x| s.square(x)).and_then(|each| reduce_loss(s, each, by))
 }
 
 pub fn l1_loss(s: &mut Session, x: Tensor, target: Tensor, by: LossReduction) -> Result<Tensor> {
-    difference(s, x, target).and_then(|x| s.abs(x)).and_then(|each| s.reduce_loss(each, by))
+    difference(s, x, target).and_then(|x| s.abs(x)).and_then(|each| reduce_loss(s, each, by))
 }
 
 pub fn huber_loss(
@@ -67,7 +68,7 @@ pub fn huber_loss(
     // With `near` at most delta, this is size² / 2 up to delta, and a straight line from there.
     let near = with(s, Binary::Minimum, size, delta)?;
     let rest = s.scale(near, 0.5).and_then(|half| s.sub(size, half))?;
-    s.mul(near, rest).and_then(|each| s.reduce_loss(each, by))
+    s.mul(near, rest).and_then(|each| reduce_loss(s, each, by))
 }
 
 pub fn kl_div(
@@ -86,7 +87,7 @@ pub fn kl_div(
         (target, s.select(is_zero, one, target).and_then(|safe| s.log(safe))?)
     };
     let each = s.sub(logs, x).and_then(|ratio| s.mul(shares, ratio))?;
-    s.reduce_loss(each, by)
+    reduce_loss(s, each, by)
 }
 
 pub fn nll_loss(
@@ -104,7 +105,7 @@ pub fn nll_loss(
     let picked = s.take_along(x, classes).and_then(|picked| s.squeeze(picked, &[-1]))?;
     let (losses, zero) = (s.neg(picked)?, s.scalar(0.0)?);
     let each = s.select(counted, losses, zero)?;
-    s.reduce_by_class(each, target, ignore_index, by)
+    reduce_by_class(s, each, target, ignore_index, by)
 }
 
 pub fn binary_cross_entropy_with_logits(
@@ -117,7 +118,7 @@ pub fn binary_cross_entropy_with_logits(
     let if_true = s.neg(logits).and_then(|negated| s.softplus(negated))?;
     let against = s.scalar(1.0).and_then(|one| s.sub(one, target))?;
     let each = s.mul(against, logits).and_then(|more| s.add(if_true, more))?;
-    s.reduce_loss(each, by)
+    reduce_loss(s, each, by)
 }
 
 fn difference(s: &mut Session, x: Tensor, target: Tensor) -> Result<Tensor> {

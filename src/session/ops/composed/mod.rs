@@ -1,5 +1,5 @@
-//! The op table's composed rows. Each is a function here, made of other ops, and so has its gradient
-//! and every back end for nothing.
+//! The composed ops. Each is a function here, made of other ops, and so has its gradient and every
+//! back end for nothing.
 
 mod checks;
 mod conv;
@@ -20,9 +20,11 @@ mod shape;
 
 use checks::{check_axes, check_bool, check_floats, check_indices, describe, to_i32};
 pub(super) use conv::*;
+pub(super) use einsum::*;
 pub(super) use elementwise::*;
 pub(super) use indexing::*;
 pub(super) use linalg::*;
+pub(super) use lists::*;
 pub(super) use logic::*;
 pub(super) use loss::*;
 pub(super) use norm::*;
@@ -39,18 +41,16 @@ use crate::error::Result;
 use crate::graph::{Axis, Binary, Fit, Number, Op};
 use crate::session::{Session, Tensor};
 
-impl Session {
-    /// Adds all of an op's nodes or none, and names the op in any error.
-    pub(super) fn composing<R>(
-        &mut self,
-        name: &str,
-        add: impl FnOnce(&mut Self) -> Result<R>,
-    ) -> Result<R> {
-        self.atomically(add).map_err(|error| match error.to_string().split_once(':') {
-            Some((own, _)) if own == name => error,
-            _ => error.within(name),
-        })
-    }
+/// Adds all of an op's nodes or none, and names the op in any error.
+pub fn composing<R>(
+    s: &mut Session,
+    name: &str,
+    add: impl FnOnce(&mut Session) -> Result<R>,
+) -> Result<R> {
+    s.atomically(add).map_err(|error| match error.to_string().split_once(':') {
+        Some((own, _)) if own == name => error,
+        _ => error.within(name),
+    })
 }
 
 /// `op` of `x` and a number.
@@ -59,7 +59,7 @@ fn with(s: &mut Session, op: Binary, x: Tensor, number: impl Into<Number>) -> Re
 }
 
 /// The position of `axis` in `x`, and the length that it has now.
-fn measure(s: &mut Session, x: Tensor, axis: isize) -> Result<(usize, usize)> {
+pub fn measure(s: &mut Session, x: Tensor, axis: isize) -> Result<(usize, usize)> {
     let shape = check_axes(s, x, &[axis]).and_then(|()| s.shape(x))?;
     let position = Axis::new(axis)?.index(shape.len());
     Ok((position, shape[position]))

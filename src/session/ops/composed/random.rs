@@ -4,6 +4,7 @@
 use super::{check_floats, describe, fixed, to_i32, with, with_length};
 use crate::error::{Result, ensure};
 use crate::graph::{Binary, Op, Requirement};
+use crate::session::ops::elementwise::{draw, random};
 use crate::session::{Generator, Session, Tensor};
 use crate::tensor::{DType, Distribution};
 
@@ -51,31 +52,22 @@ pub fn multinomial(
     provided(s, drawn, enough, Requirement::EnoughWeights)
 }
 
-impl Session {
-    /// Int32 values from `low` up to `high`, which is left out, each as likely as any other.
-    pub fn randint(
-        &mut self,
-        low: i32,
-        high: i32,
-        shape: &[usize],
-        from: &Generator,
-    ) -> Result<Tensor> {
-        self.composing("randint", |s| {
-            let model = s.scalar(0.0).and_then(|zero| s.broadcast_to(zero, shape))?;
-            s.draw(Op::RandInt([low, high]), model, from)
-        })
-    }
+pub fn randint(
+    s: &mut Session,
+    low: i32,
+    high: i32,
+    shape: &[usize],
+    from: &Generator,
+) -> Result<Tensor> {
+    random(s, Op::RandInt([low, high]), shape, from)
+}
 
-    /// The `count` integers from 0, as int32 in a random order.
-    pub fn randperm(&mut self, count: usize, from: &Generator) -> Result<Tensor> {
-        self.composing("randperm", |s| {
-            s.randint(i32::MIN, i32::MAX, &[count], from).and_then(|keys| s.argsort(keys, 0, false))
-        })
-    }
+pub fn randperm(s: &mut Session, count: usize, from: &Generator) -> Result<Tensor> {
+    s.randint(i32::MIN, i32::MAX, &[count], from).and_then(|keys| s.argsort(keys, 0, false))
 }
 
 fn like(s: &mut Session, of: Distribution, x: Tensor, from: &Generator) -> Result<Tensor> {
-    s.spread_zeros(x).and_then(|model| s.draw(Op::Random(of), model, from))
+    s.spread_zeros(x).and_then(|model| draw(s, Op::Random(of), model, from))
 }
 
 /// Sampling without replacement: the greatest log-weights, once Gumbel noise has been added to each.
