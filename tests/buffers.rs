@@ -37,6 +37,44 @@ fn column_sums(w: &[f32]) -> Vec<f32> {
 }
 
 #[test]
+fn a_weight_is_an_array_that_other_sessions_share() {
+    on_each_backend(|s| {
+        let (ones, w) = (input(s, &[1, K], &[1.0; K]), s.weight(DType::F32, &[K, N])?);
+        let (sums, mut values) = (s.matmul(ones, w)?, counting(K * N));
+        s.upload(w, &values).and(s.realize(sums)).and(s.compute())?;
+        let (bytes, array) = (s.stats().bytes, s.array(w)?);
+        assert_eq!((floats(&array), s.stats().bytes), (values.clone(), bytes));
+        assert_eq!(s.bind(&array, true)?, w);
+
+        let other = &mut Session::new()?;
+        let same = other.bind(&array, true)?;
+        let negate = other.neg(same).and_then(|negated| other.copy_into(same, negated))?;
+        other.realize(negate).and(other.compute()).and(s.compute())?;
+        values.iter_mut().for_each(|value| *value = -*value);
+        assert_eq!(read(s, sums), column_sums(&values));
+        s.upload(w, &[2.0f32; K * N])?;
+        assert_eq!(read(other, same), [2.0; K * N]);
+        assert_refused(s.array(ones), ErrorKind::Argument, &["not a weight"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_weight_moves_to_a_buffer_only_once_no_one_else_has_its_array() -> Result<()> {
+    let s = &mut Session::new()?;
+    let w = s.weight(DType::F32, &[3])?;
+    let array = s.array(w)?;
+    array.set_bytes(4, &7f32.to_ne_bytes())?;
+    assert_eq!((s.allocate_weights(None)?.size(), s.placement(w)?), (0, None));
+    drop(array);
+    let buffer = s.allocate_weights(None)?;
+    assert_eq!((s.placement(w)?, s.stats().bytes), (Some((buffer, 0)), 12));
+    assert_eq!(read(s, w), [0.0, 7.0, 0.0]);
+    assert_refused(s.array(w), ErrorKind::Argument, &["lies in a buffer"]);
+    Ok(())
+}
+
+#[test]
 fn one_call_places_the_unplaced_weights_and_keeps_their_values() -> Result<()> {
     for buffer_type in [BufferType::host(), BufferType::pinned_host()] {
         let (mut s, earlier) = (Session::new()?, BufferType::host().allocate(8)?);

@@ -108,8 +108,7 @@ impl Session {
 
     /// All that `roots` need, oldest first, but for the nodes of gradients.
     pub(crate) fn needed_by(&self, roots: &[Tensor]) -> Result<Vec<Tensor>> {
-        let roots = roots.iter().map(|&root| self.node(root)).collect::<Result<Vec<_>>>()?;
-        let needed = self.graph.reach(&roots, |node| node.op_and_operands().1)?;
+        let needed = self.graph.reach(&self.nodes(roots)?, |node| node.op_and_operands().1)?;
         let ids = (0..needed.len()).filter(|&id| needed[id] && self.graph.tape_of(id).is_none());
         Ok(ids.map(|id| self.handle_of(id)).collect())
     }
@@ -175,7 +174,7 @@ impl Session {
         if outcome.is_err() && self.graph.len() > before {
             self.graph.truncate(before);
             self.store.truncate(before);
-            self.bound.retain(|_, (weight, _)| weight.serial < self.graph.serials_used());
+            self.bound.retain(|_, weight| weight.serial < self.graph.serials_used());
         }
         outcome
     }

@@ -1,11 +1,9 @@
 //! Gradients.
 
-use super::run::Goal;
+use super::plans::Goal;
 use super::{Session, Tensor};
 use crate::autograd::{self, Request};
-use crate::error::{Result, ensure};
-use crate::graph::{Graph, NodeId, Tape};
-use crate::session::store::Store;
+use crate::error::Result;
 
 /// The settings of [`Session::grad_with`].
 #[derive(Debug, Clone, Copy, Default)]
@@ -67,7 +65,7 @@ impl Session {
     ) -> Result<Vec<Option<Tensor>>> {
         let result = self.node(result)?;
         let grad_output = grad_output.map(|given| self.node(given)).transpose()?;
-        let wanted = &wanted.iter().map(|&x| self.node(x)).collect::<Result<Vec<_>>>()?;
+        let wanted = &self.nodes(wanted)?;
         self.infer_shapes();
         let request =
             Request { result, grad_output, wanted, stored, allows_unused, detaches_leaves };
@@ -87,37 +85,4 @@ impl Session {
             self.goals.values_mut().for_each(Goal::forget_plan);
         }
     }
-}
-
-/// The tapes among `nodes` that read stored values.
-pub(super) fn stored_tapes(graph: &Graph, nodes: &[NodeId]) -> Vec<usize> {
-    let tapes = nodes.iter().filter_map(|&id| graph.tape_of(id));
-    let mut tapes: Vec<_> = tapes.filter(|&tape| graph.tapes[tape].stored.is_some()).collect();
-    tapes.dedup();
-    tapes
-}
-
-/// Checks that what those read is as it was when their results were computed.
-pub(super) fn check_fresh(graph: &Graph, store: &Store, tapes: &[usize]) -> Result<()> {
-    for Tape { result, stored, not_before, .. } in tapes.iter().map(|&tape| &graph.tapes[tape]) {
-        let computed_at = store.written_at[graph.base(*result)];
-        ensure!(
-            computed_at >= *not_before,
-            State,
-            "compute: {} has not been computed since its gradients were added; run the forward \
-             plan first",
-            graph[*result].label()
-        );
-        for &saved in stored.iter().flatten() {
-            ensure!(
-                store.written_at[saved] <= computed_at,
-                State,
-                "compute: the gradients of {} need {} as it was then, but it has been written \
-                 since; run the forward plan first",
-                graph[*result].label(),
-                graph[saved].label()
-            );
-        }
-    }
-    Ok(())
 }

@@ -4,15 +4,15 @@ mod build;
 mod cache;
 mod eager;
 mod ffn;
-mod function;
 mod grad;
 mod inspect;
 mod ops;
-mod place;
+mod plans;
 mod run;
 mod store;
 mod train;
 mod transfer;
+mod weights;
 mod workspace;
 
 use std::collections::BTreeMap;
@@ -24,14 +24,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub use cache::Cache;
 pub use eager::EagerOp;
 pub use ffn::{Ffn, FfnGradients, FfnOptions, FfnOutput, FfnWeights};
-pub use function::Function;
 pub use grad::GradOptions;
 pub use inspect::{Comparison, NonFinite, Profile, StepSummary, StepTime, Summary};
 pub use ops::{
     AttentionOptions, ConvOptions, CrossEntropyOptions, Gives, Interpolation, LossReduction,
     OP_TABLE, Padding, RopeOptions, Setting, SoftmaxOptions, TableOp, Yarn,
 };
-use run::{Compiled, Goal};
+pub use plans::Function;
+use plans::{Goal, Plans};
 use store::Store;
 pub(crate) use train::check_unreserved;
 pub use train::{
@@ -39,7 +39,7 @@ pub use train::{
 };
 pub use workspace::Workspace;
 
-use crate::backend::memory::{Array, WeakBuffer};
+use crate::backend::memory::Array;
 use crate::backend::{Backend, registry};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Graph, NodeId};
@@ -58,12 +58,12 @@ pub struct Session {
     graph: Graph,
     store: Store,
     /// Where each placed weight ends, by its buffer and its start.
-    placed: BTreeMap<(usize, usize), usize>,
-    /// The weight that stands for each bound array, by its buffer, whose id that keeps unique.
-    bound: BTreeMap<usize, (Tensor, WeakBuffer)>,
+    placed: BTreeMap<(u64, usize), usize>,
+    /// The weight that stands for each bound array, by its buffer.
+    bound: BTreeMap<u64, Tensor>,
     /// Tables of constants, by their bits.
     constants: BTreeMap<Vec<u32>, Array>,
-    cache: Cache<Compiled>,
+    cache: Plans,
     options: Options,
     /// The roots of each plan that the caller has named, by serial.
     goals: BTreeMap<u64, Goal>,
@@ -195,6 +195,10 @@ impl Session {
         self.graph.find(tensor.serial).ok_or_else(|| {
             error!(Handle, "this tensor was dropped when its graph was reset; build it again")
         })
+    }
+
+    fn nodes(&self, tensors: &[Tensor]) -> Result<Vec<NodeId>> {
+        tensors.iter().map(|&tensor| self.node(tensor)).collect()
     }
 
     fn check_own(&self, what: &str, session: u64) -> Result<()> {

@@ -79,17 +79,19 @@ impl Session {
     /// A result is not copied: the array takes its memory, on a device too, and the next compute
     /// uses other memory.
     pub fn value(&mut self, tensor: Tensor) -> Result<Array> {
-        let node = self.node(tensor)?;
         self.infer_shapes();
+        self.value_of(self.node(tensor)?)
+    }
+
+    pub(super) fn value_of(&mut self, node: NodeId) -> Result<Array> {
         let (ty, window) = (*self.graph[node].ty()?, self.graph[node].window());
         let id = self.filled_owner(window.map_or(node, |window| window.base))?;
         let bytes = self.graph[id].ty()?.bytes();
         let is_whole = window.is_none_or(|window| window.layout.is_dense()) && ty.bytes() == bytes;
         if self.graph[id].is_writable() || !is_whole {
-            return Array::filled_by(ty, |bytes| self.get_bytes(tensor, 0, bytes));
+            return Array::filled_by(ty, |bytes| self.get_bytes(self.handle_of(node), 0, bytes));
         }
-        let memory = self.store.shrunk_to_fit(id, bytes)?;
-        Ok(Array::sharing(self.store.layout(node, ty), self.buffer_type().clone(), memory))
+        self.store.snapshot(id, ty)
     }
 
     /// Checks that `count` values of `T` are all of `tensor`.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::backend::bindings::{Arenas, UNPACKED, size_of_all};
+use crate::backend::bindings::{Arenas, size_of_all};
 use crate::backend::memory::BufferType;
 use crate::process::Shared;
 
@@ -35,9 +35,7 @@ impl Workspace {
         Some(idle.remove(index).1)
     }
 
-    pub(super) fn put(&self, buffer_type: BufferType, mut arenas: Arenas) {
-        // A weight must not stay resident twice for having been read once.
-        arenas[UNPACKED] = None;
+    pub(super) fn put(&self, buffer_type: BufferType, arenas: Arenas) {
         if let Ok(mut idle) = self.0.lock_briefly() {
             idle.push((buffer_type, arenas));
         }

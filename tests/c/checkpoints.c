@@ -91,6 +91,27 @@ static void the_weights_alone_load_by_name_in_any_order(void) {
     tnn_checkpoint_free(c), end(trained), end(other);
 }
 
+static void placed_weights_and_inputs_are_saved_and_loaded_too(void) {
+    run trained = start(1), placed = start(2), other = start(3);
+    train(trained, 2);
+    CHECK(tnn_checkpoint_save(trained.checkpoint, path) == 0);
+    CHECK(tnn_checkpoint_load(placed.checkpoint, path) == 0);
+    tnn_buffer *buffer = tnn_session_allocate_weights(placed.s, TNN_BUFFER_HOST);
+    CHECK(tnn_buffer_size(buffer) >= (COUNT + WIDTH) * 4 && have_the_same_bits(trained, placed));
+    train(trained, 1), train(placed, 1);
+    CHECK(tnn_checkpoint_save(placed.checkpoint, path) == 0);
+    train(placed, 1);
+    CHECK(tnn_checkpoint_load(placed.checkpoint, path) == 0 && have_the_same_bits(trained, placed));
+
+    other.weights[1] = tnn_input_2d_f32(other.s, 1, WIDTH);
+    CHECK(tnn_tensor_set_name(other.weights[1], "b") == 0);
+    tnn_checkpoint *c = tnn_checkpoint_new(other.s, other.weights, 2);
+    REFUSED(tnn_checkpoint_save(c, path), TNN_ERR_STATE, "upload it first");
+    CHECK(tnn_checkpoint_load(c, path) == 0 && have_the_same_bits(trained, other));
+    CHECK(tnn_checkpoint_save(c, path) == 0);
+    tnn_checkpoint_free(c), tnn_buffer_free(buffer), end(trained), end(placed), end(other);
+}
+
 static void a_refused_load_changes_nothing(void) {
     run saved = start(1), r = start(2), twin = start(2);
     tnn_array *frozen = tnn_array_zeros(TNN_F32, (int64_t[]){1, WIDTH}, 2);
@@ -209,6 +230,7 @@ int main(int argc, char **argv) {
     snprintf(path, sizeof path, "%s/run.safetensors", argc > 1 ? argv[1] : ".");
     RUN(a_resumed_run_goes_on_bit_for_bit);
     RUN(the_weights_alone_load_by_name_in_any_order);
+    RUN(placed_weights_and_inputs_are_saved_and_loaded_too);
     RUN(a_refused_load_changes_nothing);
     RUN(an_optimizer_with_another_order_is_refused);
     RUN(a_save_and_a_load_are_whole_while_another_session_trains);

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Weak};
+use std::sync::{Arc, Condvar};
 
 use super::lock::State;
 use super::view::Origin;
@@ -22,6 +22,7 @@ use crate::process::Shared;
 pub struct Buffer(pub(super) Arc<Inner>);
 
 pub(super) struct Inner {
+    id: u64,
     size: usize,
     /// Where it was made. Only an array's buffer gets copies elsewhere.
     buffer_type: BufferType,
@@ -41,10 +42,6 @@ pub(super) struct Inner {
     origin: Option<Box<Origin>>,
 }
 
-/// Keeps a buffer's [id](Buffer::id) from being given to another, but none of its memory alive.
-#[derive(Debug, Clone)]
-pub struct WeakBuffer(Weak<Inner>);
-
 /// Fetches bytes that have not been read yet, the same each time.
 pub trait Fetch: Send + Sync {
     fn all(&self) -> Result<HostMemory>;
@@ -55,8 +52,10 @@ pub trait Fetch: Send + Sync {
 
 impl Inner {
     fn new(size: usize, buffer_type: BufferType, state: State) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (returned, version, has_weights, asked_to_pack, has_views) = Default::default();
         Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
             size,
             buffer_type,
             address: 0,
@@ -157,13 +156,14 @@ impl Buffer {
         Ok(())
     }
 
-    /// The order in which buffers are locked, so that no two plans wait for each other.
-    pub(crate) fn id(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
+    /// No other buffer ever has it. They are locked in its order, so no two plans wait for each other.
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
     }
 
-    pub(crate) fn downgrade(&self) -> WeakBuffer {
-        WeakBuffer(Arc::downgrade(&self.0))
+    /// Whether it has no clone.
+    pub(crate) fn is_unique(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
     }
 
     /// How many times it has been written.
@@ -252,16 +252,6 @@ impl Buffer {
 
     pub(crate) fn is_writable(&self) -> bool {
         self.0.writable
-    }
-}
-
-impl WeakBuffer {
-    pub fn id(&self) -> usize {
-        self.0.as_ptr().addr()
-    }
-
-    pub fn upgrade(&self) -> Option<Buffer> {
-        self.0.upgrade().map(Buffer)
     }
 }
 

@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 pub use allocator::{CachingAllocator, Limits};
 pub use array::Array;
-pub use buffer::{Buffer, Fetch, WeakBuffer};
+pub use buffer::{Buffer, Fetch};
 pub use buffer_type::BufferType;
 pub use bytes::{Bytes, BytesMut};
 pub use constant::Constant;

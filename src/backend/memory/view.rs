@@ -4,12 +4,13 @@
 //! copies that first. An eager op reads a view where it lies; a plan gets a dense copy.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use once_cell::race::OnceBox;
 
+use super::buffer::Inner;
 use super::lock::note_implicit_copy;
-use super::{Access, Array, Buffer, BufferType, Memory, Packing, WeakBuffer};
+use super::{Access, Array, Buffer, BufferType, Memory, Packing};
 use crate::backend::cpu::Cpu;
 use crate::error::{Result, ensure};
 use crate::process::has_room_for;
@@ -21,7 +22,7 @@ pub(super) const SMALL: usize = 4 << 10;
 /// What the buffer of a view knows besides its bytes.
 pub(super) struct Origin {
     /// The buffer of which it is a snapshot, and that one's version then.
-    base: WeakBuffer,
+    base: Weak<Inner>,
     version: u64,
     pub dense: OnceBox<Array>,
 }
@@ -60,7 +61,7 @@ impl Array {
         }
         let (base, version) = match self.buffer.origin() {
             Some(origin) => (origin.base.clone(), origin.version),
-            None => (self.buffer.downgrade(), version),
+            None => (Arc::downgrade(&self.buffer.0), version),
         };
         let origin = Origin { base, version, dense: OnceBox::new() };
         // The stride of an axis of length 1 must not tell two dense layouts apart.
@@ -99,9 +100,12 @@ impl Array {
     /// Packs it the second time that this is asked, since a temporary would not repay that. A view
     /// packs its base, so that the next view finds it so, and the weight is resident once.
     pub(crate) fn prepack(&self, packing: &Arc<dyn Packing>) -> Result<()> {
+        if !self.host_memory()?.host().is_some_and(|host| host.can_pack(&self.range())) {
+            return Ok(());
+        }
         let unchanged = |origin: &Origin| {
             let is_live = |base: &Buffer| base.version() == origin.version && !base.is_freed();
-            Some((origin.base.upgrade().filter(is_live)?, origin.version))
+            Some((origin.base.upgrade().map(Buffer).filter(is_live)?, origin.version))
         };
         let base = self.buffer.origin().and_then(unchanged);
         let (owner, version) = base.unwrap_or_else(|| (self.buffer.clone(), self.buffer.version()));

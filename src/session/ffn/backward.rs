@@ -5,7 +5,7 @@ use crate::backend::memory::Array;
 use crate::error::{Result, ensure};
 use crate::graph::{Op, Unary};
 use crate::session::{Function, Session, Tensor};
-use crate::tensor::{DType, Layout, TensorType};
+use crate::tensor::{DType, TensorType};
 
 /// The results of one [`Ffn::backward`], each shaped like what it is the gradient of.
 #[derive(Debug, Clone)]
@@ -54,12 +54,13 @@ impl Ffn {
         };
 
         let (rows, d_ff) = kept.as_matrix();
-        let matrix = |columns| TensorType::new(DType::F32, &[rows, columns]).map(Layout::dense);
+        let matrix = |columns| TensorType::new(DType::F32, &[rows, columns]);
         let (narrow, wide) = (&matrix(self.d_model)?, &matrix(d_ff)?);
         let arguments =
             [(narrow, result.h.clone()), (wide, pre?), (wide, hidden?), (narrow, d_out?)];
-        let arguments = arguments.into_iter().map(Ok);
-        let mut gradients = self.session.call_on(function, arguments, &self.workspace)?.into_iter();
+        let arguments = arguments.into_iter().map(|(ty, memory)| Ok((ty, memory, 0)));
+        let mut gradients =
+            self.session.call_on(function, arguments, Some(&self.workspace))?.into_iter();
         let [Some(w1), b1, Some(w2), b2] =
             self.parameters.map(|own| own.and_then(|_| gradients.next()))
         else {
@@ -75,7 +76,7 @@ impl FfnOutput {
         let kept = [("pre", &self.pre), ("hidden", &self.hidden)];
         for ((name, array), own) in kept.into_iter().zip(&self.buffers) {
             ensure!(
-                array.buffer.id() == own.id() && array.version() == 0,
+                array.buffer.id() == *own && array.version() == 0,
                 State,
                 "FFN: {name} was written after this forward; write to a snapshot of it, \
                  or run the forward again"

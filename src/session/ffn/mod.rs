@@ -8,7 +8,7 @@ use std::{fmt, iter};
 pub use backward::FfnGradients;
 
 use super::{Function, Session, Stats, Tensor, Workspace};
-use crate::backend::memory::{Array, Memory, WeakBuffer};
+use crate::backend::memory::{Array, Memory};
 use crate::error::{Result, ensure, error};
 use crate::tensor::{DType, TensorType};
 
@@ -105,7 +105,7 @@ pub struct FfnOutput {
     /// Which block made these, with which of its weights.
     origin: (u64, u64),
     /// Those of `pre` and of `hidden`, to tell them from arrays that were put in their place.
-    buffers: [WeakBuffer; 2],
+    buffers: [u64; 2],
 }
 
 impl fmt::Debug for FfnOutput {
@@ -168,11 +168,11 @@ impl Ffn {
             "FFN: h has shape {shape}, but w1 takes rows of {d_model}; give h as [T, {d_model}]"
         );
         check_float("h", h, &shape)?;
-        let (layout, h) = (h.layout(), h.memory_in(session.buffer_type())?);
-        let arguments = iter::once(Ok((layout, Arc::clone(&h))));
-        let results = session.call_on(&self.forward, arguments, &self.workspace)?;
+        let (ty, h) = (&h.layout().ty, h.memory_in(session.buffer_type())?);
+        let arguments = iter::once(Ok((ty, Arc::clone(&h), 0)));
+        let results = session.call_on(&self.forward, arguments, Some(&self.workspace))?;
         let [pre, hidden, out] = <[Array; 3]>::try_from(results).expect("it has three results");
-        let buffers = [&pre, &hidden].map(|array| array.buffer.downgrade());
+        let buffers = [&pre, &hidden].map(|array| array.buffer.id());
         Ok(FfnOutput { pre, hidden, out, h, origin: (session.id, self.version), buffers })
     }
 

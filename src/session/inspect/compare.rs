@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::ControlFlow;
 
-use super::dry_run::Stepper;
+use super::dry_run::{Stepper, dry_runs};
 use super::text;
 use crate::backend::memory::Array;
 use crate::backend::registry;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, error};
 use crate::graph::NodeId;
 use crate::session::{PlanId, Session, Tensor};
 
@@ -33,79 +33,52 @@ pub struct Comparison {
     pub worst: Option<usize>,
 }
 
-impl Session {
-    /// Copies a plan and its data to the `backend` of that name, runs both a node at a time, and
-    /// shows `visit` each node that is computed, until it says to stop. Each side goes on from its
-    /// own results. Both work on copies, so the session's values do not change.
-    pub fn compare(
-        &mut self,
-        plan: impl Into<Option<PlanId>>,
-        backend: &str,
-        mut visit: impl FnMut(&Comparison) -> ControlFlow<()>,
-    ) -> Result<()> {
-        let (own, other) = (self.backend.clone(), registry::find(backend)?.backend()?);
-        let traced = self.trace_plan(plan.into())?;
-        let [own, other] = self.dry_runs(&traced, [&*own, &*other], true)?;
-        let (key, owners) = traced;
+pub fn compare(
+    s: &mut Session,
+    plan: Option<PlanId>,
+    backend: &str,
+    mut visit: impl FnMut(&Comparison) -> ControlFlow<()>,
+) -> Result<()> {
+    let (own, other) = (s.backend.clone(), registry::find(backend)?.backend()?);
+    let traced = s.trace_plan(plan)?;
+    let [own, other] = dry_runs(s, &traced, [&*own, &*other], true)?;
+    let (key, owners) = traced;
 
-        own.run(&self.graph, |own| {
-            other.run(&self.graph, |other| {
-                let (mut own, mut other) = (Results::new(own), Results::new(other));
-                for (_, &id) in owners.iter().enumerate().filter(|(entry, _)| key.computes(*entry))
-                {
-                    if visit(&self.comparison(id, own.take(id)?, other.take(id)?)?).is_break() {
-                        break;
-                    }
+    own.run(&s.graph, |own| {
+        other.run(&s.graph, |other| {
+            let (mut own, mut other) = (Results::new(own), Results::new(other));
+            for (_, &id) in owners.iter().enumerate().filter(|(entry, _)| key.computes(*entry)) {
+                if visit(&comparison(s, id, own.take(id)?, other.take(id)?)?).is_break() {
+                    break;
                 }
-                Ok(())
-            })
-        })
-    }
-
-    /// The first node whose [`error`](Comparison::error) against `backend` is above `tolerance`,
-    /// which is [`Comparison::TOLERANCE`] by default.
-    pub fn first_difference(
-        &mut self,
-        plan: impl Into<Option<PlanId>>,
-        backend: &str,
-        tolerance: impl Into<Option<f64>>,
-    ) -> Result<Option<Comparison>> {
-        let (tolerance, mut first) = (tolerance.into().unwrap_or(Comparison::TOLERANCE), None);
-        ensure!(
-            (0.0..).contains(&tolerance),
-            Argument,
-            "the tolerance is {tolerance}; give 0 or more"
-        );
-        self.compare(plan, backend, |node| {
-            first = (node.error > tolerance).then(|| node.clone());
-            if first.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        })?;
-        Ok(first)
-    }
-
-    fn comparison(&self, id: NodeId, own: Array, other: Array) -> Result<Comparison> {
-        let (mut squares, mut energy, mut worst) = (0.0, 0.0, (0.0, None));
-        for (index, (a, b)) in own.bytes()?.numbers().zip(other.bytes()?.numbers()).enumerate() {
-            let gap = match (a - b).abs() {
-                _ if a == b || (a.is_nan() && b.is_nan()) => 0.0,
-                gap if gap.is_nan() => f64::INFINITY,
-                gap => gap,
-            };
-            squares += gap * gap;
-            energy += if b.is_finite() { b * b } else { 0.0 };
-            if gap > worst.0 {
-                worst = (gap, Some(index));
             }
-        }
-        let error = match worst.1 {
-            None => 0.0,
-            Some(_) if !own.dtype().is_float() => f64::INFINITY,
-            Some(_) => squares / energy,
+            Ok(())
+        })
+    })
+}
+
+fn comparison(s: &Session, id: NodeId, own: Array, other: Array) -> Result<Comparison> {
+    let (mut squares, mut energy, mut worst) = (0.0, 0.0, (0.0, None));
+    for (index, (a, b)) in own.bytes()?.numbers().zip(other.bytes()?.numbers()).enumerate() {
+        let gap = match (a - b).abs() {
+            _ if a == b || (a.is_nan() && b.is_nan()) => 0.0,
+            gap if gap.is_nan() => f64::INFINITY,
+            gap => gap,
         };
-        let (node, description) = (&self.graph[id], text::description(&self.graph, id));
-        let (tensor, op) = (self.handle_of(id), node.kind());
-        Ok(Comparison { tensor, op, description, own, other, error, worst: worst.1 })
+        squares += gap * gap;
+        energy += if b.is_finite() { b * b } else { 0.0 };
+        if gap > worst.0 {
+            worst = (gap, Some(index));
+        }
     }
+    let error = match worst.1 {
+        None => 0.0,
+        Some(_) if !own.dtype().is_float() => f64::INFINITY,
+        Some(_) => squares / energy,
+    };
+    let (node, description) = (&s.graph[id], text::description(&s.graph, id));
+    let (tensor, op) = (s.handle_of(id), node.kind());
+    Ok(Comparison { tensor, op, description, own, other, error, worst: worst.1 })
 }
 
 /// Hands out nodes in the graph's order, though fusion makes several at a time.

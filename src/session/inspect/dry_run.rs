@@ -3,7 +3,7 @@
 use arrayvec::ArrayVec;
 
 use crate::backend::executable::{Executable, Granularity};
-use crate::backend::memory::Access;
+use crate::backend::memory::multi_lock;
 use crate::backend::{Backend, Bindings};
 use crate::error::{Result, error};
 use crate::graph::{Graph, NodeId};
@@ -27,38 +27,37 @@ pub struct Stepper<'a, 'b> {
     done: usize,
 }
 
-impl Session {
-    /// One for each back end, all on the data of one moment. Every value that the plan computes is
-    /// stored, and can be read just after its step.
-    pub(super) fn dry_runs<const N: usize>(
-        &mut self,
-        (key, owners): &(GraphKey, Vec<NodeId>),
-        backends: [&dyn Backend; N],
-        fuse: bool,
-    ) -> Result<[DryRun; N]> {
-        let options = Options { fuse, store_all: true, ..self.options };
-        let mut all = ArrayVec::<_, N>::new();
-        for backend in backends {
-            let executable = Executable::new(key, backend, options, Granularity::Step)?;
-            let mut store = Store::new(backend.buffer_type());
-            store.grow_to(&self.graph)?;
-            let mut route = Route::new(&self.graph, owners.clone(), &executable, &store)?;
-            // The copies do not know when their originals were written.
-            route.tapes.clear();
-            all.push(DryRun { store, route, executable });
-        }
-
-        let locks = self.multi_lock(owners.iter().copied(), [].into_iter(), Access::Read)?;
-        for (node, bytes) in all[0].route.reads.clone() {
-            if self.store.is_filled(node) {
-                let copy = self.copy_locked(node, &locks)?.bytes()?;
-                for DryRun { store, .. } in &mut all {
-                    store.write(node, bytes, |memory, _| memory.set(0, &copy))?;
-                }
-            }
-        }
-        all.into_inner().map_err(|_| error!(Internal, "a back end has no dry run"))
+/// One for each back end, all on the data of one moment. Every value that the plan computes is
+/// stored, and can be read just after its step.
+pub fn dry_runs<const N: usize>(
+    s: &mut Session,
+    (key, owners): &(GraphKey, Vec<NodeId>),
+    backends: [&dyn Backend; N],
+    fuse: bool,
+) -> Result<[DryRun; N]> {
+    let options = Options { fuse, store_all: true, ..s.options };
+    let mut all = ArrayVec::<_, N>::new();
+    for backend in backends {
+        let executable = Executable::new(key, backend, options, Granularity::Step)?;
+        let mut store = Store::new(backend.buffer_type());
+        store.grow_to(&s.graph)?;
+        let mut route = Route::new(&s.graph, owners.clone(), &executable, &store)?;
+        // The copies do not know when their originals were written.
+        route.tapes.clear();
+        all.push(DryRun { store, route, executable });
     }
+
+    let reads = Vec::from_iter(all[0].route.reads.iter().map(|read| read.0));
+    let shared = Vec::from_iter(reads.iter().filter_map(|&node| s.store.shared(node)));
+    let mut shared = multi_lock::snapshots(&shared)?.into_iter();
+    for node in reads.into_iter().filter(|&node| s.store.is_filled(node)).collect::<Vec<_>>() {
+        let snapshot = s.store.shared(node).and_then(|_| shared.next());
+        let copy = snapshot.map_or_else(|| s.value_of(node), Ok)?.bytes()?;
+        for DryRun { store, .. } in &mut all {
+            store.write(node, copy.len(), |memory, _| memory.set(0, &copy))?;
+        }
+    }
+    all.into_inner().map_err(|_| error!(Internal, "a back end has no dry run"))
 }
 
 impl DryRun {

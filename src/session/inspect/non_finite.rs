@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::dry_run::Stepper;
+use super::dry_run::{Stepper, dry_runs};
 use super::text;
 use crate::error::Result;
 use crate::graph::Op;
@@ -27,64 +27,50 @@ pub struct NonFinite {
     pub operand: Option<String>,
 }
 
-impl Session {
-    /// Runs a plan a node at a time, up to the first that produces a NaN or an infinity. It works on
-    /// a copy, so the session's values do not change.
-    ///
-    /// Masks are made of minus infinity, so that does not count where it is a scalar, comes from
-    /// `causal_mask`, or is passed on from an operand. Nor does what a write leaves as it was.
-    pub fn find_non_finite(
-        &mut self,
-        plan: impl Into<Option<PlanId>>,
-    ) -> Result<Option<NonFinite>> {
-        let (traced, backend) = (self.trace_plan(plan.into())?, self.backend.clone());
-        let [dry_run] = self.dry_runs(&traced, [&*backend], false)?;
-        dry_run.run(&self.graph, |mut stepper| {
-            while let Some(step) = stepper.upcoming()? {
-                if let Some(found) = self.run_and_examine(&mut stepper, step)? {
-                    return Ok(Some(found));
-                }
-            }
-            Ok(None)
-        })
-    }
-
-    fn run_and_examine(&self, stepper: &mut Stepper, step: &Step) -> Result<Option<NonFinite>> {
-        let before = step
-            .op
-            .is_in_place()
-            .then(|| stepper.bindings.get(step.result)?.bytes())
-            .transpose()?;
-        stepper.advance()?;
-        let result = stepper.bindings.get(step.result)?.bytes()?;
-        if result.numbers().all(f64::is_finite) {
-            return Ok(None);
-        }
-
-        let (mut masks, mut operand) =
-            (matches!(step.op, Op::Constant(_) | Op::CausalMask(_)), None);
-        for &value in &step.operands[step.op.targets()..] {
-            let values = stepper.bindings.get(value)?.bytes()?;
-            masks |= values.numbers().any(|x| x == f64::NEG_INFINITY);
-            if operand.is_none() && values.numbers().any(|x| x.is_nan() || x == f64::INFINITY) {
-                operand = Some(text::label(&self.graph, stepper.node(value)));
+pub fn find_non_finite(s: &mut Session, plan: Option<PlanId>) -> Result<Option<NonFinite>> {
+    let (traced, backend) = (s.trace_plan(plan)?, s.backend.clone());
+    let [dry_run] = dry_runs(s, &traced, [&*backend], false)?;
+    dry_run.run(&s.graph, |mut stepper| {
+        while let Some(step) = stepper.upcoming()? {
+            if let Some(found) = run_and_examine(s, &mut stepper, step)? {
+                return Ok(Some(found));
             }
         }
-        let mut old = before.iter().flat_map(|before| before.numbers());
-        let found = result.numbers().enumerate().find(|&(_, x)| {
-            let unchanged = old.next().is_some_and(|old| old.to_bits() == x.to_bits());
-            !(x.is_finite() || unchanged || (masks && x == f64::NEG_INFINITY))
-        });
-        let id = stepper.node(step.result);
-        Ok(found.map(|(index, value)| NonFinite {
-            tensor: self.handle_of(id),
-            op: self.graph[id].kind(),
-            description: text::description(&self.graph, id),
-            position: text::position(&stepper.bindings.tables.values[step.result].ty.shape, index),
-            value: value as f32,
-            operand,
-        }))
+        Ok(None)
+    })
+}
+
+fn run_and_examine(s: &Session, stepper: &mut Stepper, step: &Step) -> Result<Option<NonFinite>> {
+    let before =
+        step.op.is_in_place().then(|| stepper.bindings.get(step.result)?.bytes()).transpose()?;
+    stepper.advance()?;
+    let result = stepper.bindings.get(step.result)?.bytes()?;
+    if result.numbers().all(f64::is_finite) {
+        return Ok(None);
     }
+
+    let (mut masks, mut operand) = (matches!(step.op, Op::Constant(_) | Op::CausalMask(_)), None);
+    for &value in &step.operands[step.op.targets()..] {
+        let values = stepper.bindings.get(value)?.bytes()?;
+        masks |= values.numbers().any(|x| x == f64::NEG_INFINITY);
+        if operand.is_none() && values.numbers().any(|x| x.is_nan() || x == f64::INFINITY) {
+            operand = Some(text::label(&s.graph, stepper.node(value)));
+        }
+    }
+    let mut old = before.iter().flat_map(|before| before.numbers());
+    let found = result.numbers().enumerate().find(|&(_, x)| {
+        let unchanged = old.next().is_some_and(|old| old.to_bits() == x.to_bits());
+        !(x.is_finite() || unchanged || (masks && x == f64::NEG_INFINITY))
+    });
+    let id = stepper.node(step.result);
+    Ok(found.map(|(index, value)| NonFinite {
+        tensor: s.handle_of(id),
+        op: s.graph[id].kind(),
+        description: text::description(&s.graph, id),
+        position: text::position(&stepper.bindings.tables.values[step.result].ty.shape, index),
+        value: value as f32,
+        operand,
+    }))
 }
 
 impl fmt::Display for NonFinite {

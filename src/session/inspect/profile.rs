@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use super::summary::{StepSummary, write_steps};
+use super::summary::{StepSummary, summarize, write_steps};
 use super::text::quoted;
 use crate::backend::bindings::{Address, Slot};
 use crate::backend::executable::{Executable, Granularity};
@@ -35,55 +35,45 @@ pub struct StepTime {
     pub duration: Duration,
 }
 
-impl Session {
-    /// Runs a plan, and times each step. Its writes go to copies, so every input and weight stays
-    /// as it is, and so do optimizers and generators. What it computes can be read afterwards.
-    /// Profile twice, or the times may include the first touch of memory.
-    pub fn profile(&mut self, plan: impl Into<Option<PlanId>>) -> Result<Profile> {
-        self.run_timed(plan.into(), false)
+/// Unless it `writes`, the leaves stay as they are.
+pub fn run_timed(s: &mut Session, plan: Option<PlanId>, writes: bool) -> Result<Profile> {
+    let (key, owners) = s.trace_plan(plan)?;
+    let mut executable = s.compile(&key, Granularity::Step)?;
+    let mut route = Route::new(&s.graph, owners, &executable, &s.store)?;
+    let (buffer_type, first_extra) = (s.buffer_type().clone(), s.store.slots.len());
+    let originals = match writes {
+        true => Vec::new(),
+        false => divert_writes(&s.graph, &mut route, &executable, first_extra)?,
+    };
+    let slots = ExtraSlots::new(&mut s.store, originals.len())?;
+
+    let _memory = Reservation::for_items(executable.plan.tables().steps.len(), "for the profile")?;
+    let mut ends = fallible::with_capacity(executable.parts().len())?;
+    let mut run = Run::begin(&s.graph, slots.0, &route, &executable)?;
+    let mut bindings = run.bindings();
+    for (index, (&value, original)) in executable.mutated.iter().zip(originals).enumerate() {
+        let Address::Slot { slot, offset } = original else { continue };
+        let range = offset..offset + bindings.tables.values[value].ty.bytes();
+        let copy = bindings.slot(Slot::Session(slot))?.duplicate(range, &buffer_type)?;
+        bindings.slots[first_extra + index] = Some(copy);
     }
-
-    /// As [`profile`](Self::profile), but if it `writes`, this is a real run.
-    pub(crate) fn run_timed(&mut self, plan: Option<PlanId>, writes: bool) -> Result<Profile> {
-        let (key, owners) = self.trace_plan(plan)?;
-        let mut executable = self.compile(&key, Granularity::Step)?;
-        let mut route = Route::new(&self.graph, owners, &executable, &self.store)?;
-        let (buffer_type, first_extra) = (self.buffer_type().clone(), self.store.slots.len());
-        let originals = match writes {
-            true => Vec::new(),
-            false => divert_writes(&self.graph, &mut route, &executable, first_extra)?,
-        };
-        let slots = ExtraSlots::new(&mut self.store, originals.len())?;
-
-        let _memory =
-            Reservation::for_items(executable.plan.tables().steps.len(), "for the profile")?;
-        let mut ends = fallible::with_capacity(executable.parts().len())?;
-        let mut run = Run::begin(&self.graph, slots.0, &route, &executable)?;
-        let mut bindings = run.bindings();
-        for (index, (&value, original)) in executable.mutated.iter().zip(originals).enumerate() {
-            let Address::Slot { slot, offset } = original else { continue };
-            let range = offset..offset + bindings.tables.values[value].ty.bytes();
-            let copy = bindings.slot(Slot::Session(slot))?.duplicate(range, &buffer_type)?;
-            bindings.slots[first_extra + index] = Some(copy);
-        }
-        let start = Instant::now();
-        for part in executable.parts() {
-            let outcome = executable.run(part..part + 1, &mut bindings);
-            outcome.map_err(|error| route.blame(&self.graph, &bindings, error))?;
-            ends.push(start.elapsed());
-        }
-        drop(bindings);
-        run.finish()?;
-        drop(slots);
-
-        let tables = executable.plan.tables();
-        let starts = [Duration::ZERO].into_iter().chain(ends.iter().copied());
-        let steps = tables.steps.iter().zip(starts.zip(&ends)).map(|(step, (start, &end))| {
-            let step = self.summarize(tables, &route.owners, step);
-            StepTime { step, start, duration: end - start }
-        });
-        Ok(Profile { steps: steps.collect() })
+    let start = Instant::now();
+    for part in executable.parts() {
+        let outcome = executable.run(part..part + 1, &mut bindings);
+        outcome.map_err(|error| route.blame(&s.graph, &bindings, error))?;
+        ends.push(start.elapsed());
     }
+    drop(bindings);
+    run.finish()?;
+    drop(slots);
+
+    let tables = executable.plan.tables();
+    let starts = [Duration::ZERO].into_iter().chain(ends.iter().copied());
+    let steps = tables.steps.iter().zip(starts.zip(&ends)).map(|(step, (start, &end))| {
+        let step = summarize(s, tables, &route.owners, step);
+        StepTime { step, start, duration: end - start }
+    });
+    Ok(Profile { steps: steps.collect() })
 }
 
 /// Points each leaf that the plan writes at a slot of its own, counted from `first`, and returns
@@ -94,8 +84,7 @@ fn divert_writes(
     executable: &Executable,
     first: usize,
 ) -> Result<Vec<Address>> {
-    route.buffers.iter_mut().for_each(|buffer| buffer.written = false);
-    route.weights.iter_mut().for_each(|weight| weight.written = false);
+    route.buffers.iter_mut().chain(&mut route.weights).for_each(|(_, written)| *written = false);
 
     // A result that follows a write does not match the real leaf, so gradients may not use both.
     let mut mismatched = Vec::new();
@@ -129,7 +118,7 @@ impl<'a> ExtraSlots<'a> {
 
 impl Drop for ExtraSlots<'_> {
     fn drop(&mut self) {
-        self.0.slots.truncate(self.0.states.len());
+        self.0.slots.truncate(self.0.records.len());
     }
 }
 

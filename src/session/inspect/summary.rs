@@ -47,51 +47,46 @@ pub struct StepSummary {
     pub description: String,
 }
 
-impl Session {
-    /// Describes a plan as it would run now: its steps, fusions, pins and memory, and whatever
-    /// falls back to the CPU.
-    pub fn summary(&mut self, plan: impl Into<Option<PlanId>>) -> Result<Summary> {
-        let (key, owners) = self.trace_plan(plan.into())?;
-        let executable = self.compile(&key, Granularity::Whole)?;
-        let tables = executable.plan.tables();
-        let _memory = Reservation::for_items(tables.steps.len(), "for the summary")?;
-        let count = |runner| tables.steps.iter().filter(|step| step.runner == runner).count();
-        let results = tables.steps.iter().flat_map(Step::results);
-        let pins = results.filter(|&value| tables.values[value].location == Location::Pinned);
-        Ok(Summary {
-            steps: tables.steps.iter().map(|step| self.summarize(tables, &owners, step)).collect(),
-            fused: tables.steps.iter().map(|step| step.stages.len()).sum(),
-            fallbacks: count(Runner::Cpu),
-            copies: count(Runner::Transfer),
-            pins: pins.map(|value| text::label(&self.graph, owners[value])).collect(),
-            arena_bytes: tables.footprint.arenas.iter().sum(),
-            peak_live_bytes: tables.footprint.peak,
-            unplanned_bytes: tables.footprint.unplanned,
-            scratch_bytes: executable.scratch_bytes,
-        })
-    }
+pub fn summary(s: &mut Session, plan: Option<PlanId>) -> Result<Summary> {
+    let (key, owners) = s.trace_plan(plan)?;
+    let executable = s.compile(&key, Granularity::Whole)?;
+    let tables = executable.plan.tables();
+    let _memory = Reservation::for_items(tables.steps.len(), "for the summary")?;
+    let count = |runner| tables.steps.iter().filter(|step| step.runner == runner).count();
+    let results = tables.steps.iter().flat_map(Step::results);
+    let pins = results.filter(|&value| tables.values[value].location == Location::Pinned);
+    Ok(Summary {
+        steps: tables.steps.iter().map(|step| summarize(s, tables, &owners, step)).collect(),
+        fused: tables.steps.iter().map(|step| step.stages.len()).sum(),
+        fallbacks: count(Runner::Cpu),
+        copies: count(Runner::Transfer),
+        pins: pins.map(|value| text::label(&s.graph, owners[value])).collect(),
+        arena_bytes: tables.footprint.arenas.iter().sum(),
+        peak_live_bytes: tables.footprint.peak,
+        unplanned_bytes: tables.footprint.unplanned,
+        scratch_bytes: executable.scratch_bytes,
+    })
+}
 
-    pub(super) fn summarize(&self, tables: &Tables, owners: &[NodeId], step: &Step) -> StepSummary {
-        let named = |value: usize| {
-            let value = &tables.values[value];
-            format!("{} {}", text::label(&self.graph, owners[value.origin]), value.ty.shape)
-        };
-        let result = step.last_result();
-        let stages = step.stages.iter().map(|stage| stage.op.name());
-        let ops = match (step.runner, tables.values[result].location) {
-            (Runner::Transfer, Location::Arena(Space::Host, _)) => "copy to host".into(),
-            (Runner::Transfer, _) => "copy to device".into(),
-            _ => [step.op.name()].into_iter().chain(stages).collect::<Vec<_>>().join("+"),
-        };
-        let results = step.results().skip(step.main_result());
-        let mut description = results.map(named).collect::<Vec<_>>().join(", ");
-        if tables.computes_a_node(step) && !step.operands.is_empty() {
-            description +=
-                &format!(" <- {}", step.reads().map(named).collect::<Vec<_>>().join(", "));
-        }
-        let backend = if step.runner == Runner::Cpu { "cpu" } else { self.backend_name() };
-        StepSummary { ops, backend: backend.into(), description }
+pub fn summarize(s: &Session, tables: &Tables, owners: &[NodeId], step: &Step) -> StepSummary {
+    let named = |value: usize| {
+        let value = &tables.values[value];
+        format!("{} {}", text::label(&s.graph, owners[value.origin]), value.ty.shape)
+    };
+    let result = step.last_result();
+    let stages = step.stages.iter().map(|stage| stage.op.name());
+    let ops = match (step.runner, tables.values[result].location) {
+        (Runner::Transfer, Location::Arena(Space::Host, _)) => "copy to host".into(),
+        (Runner::Transfer, _) => "copy to device".into(),
+        _ => [step.op.name()].into_iter().chain(stages).collect::<Vec<_>>().join("+"),
+    };
+    let results = step.results().skip(step.main_result());
+    let mut description = results.map(named).collect::<Vec<_>>().join(", ");
+    if tables.computes_a_node(step) && !step.operands.is_empty() {
+        description += &format!(" <- {}", step.reads().map(named).collect::<Vec<_>>().join(", "));
     }
+    let backend = if step.runner == Runner::Cpu { "cpu" } else { s.backend_name() };
+    StepSummary { ops, backend: backend.into(), description }
 }
 
 /// Writes a line for each step, after whatever `lead` gives for it.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::order::Identity;
 use super::{Generator, Optimizer};
-use crate::backend::memory::{Array, Bytes, multi_lock};
+use crate::backend::memory::{Array, multi_lock};
 use crate::error::{Result, ensure, error};
 use crate::formats::{self, Format, SaveOptions, TensorFile};
 use crate::process::Reservation;
@@ -38,8 +38,6 @@ const STATE: &str = "tannin.state.";
 #[derive(Debug, Clone, Default)]
 pub struct Checkpoint {
     weights: Vec<(String, Array)>,
-    /// The weights of a session, which that reads and writes itself.
-    pub(super) leaves: Vec<(String, TensorType)>,
     optimizer: Option<Optimizer>,
     trained: Option<Vec<String>>,
     generator: Option<Generator>,
@@ -85,25 +83,6 @@ impl Checkpoint {
     /// Writes the values as they are at one moment, between two steps, with the caller's own
     /// `metadata`. If that fails, or the process dies, a file that was at `path` is still whole.
     pub fn save(&self, path: impl AsRef<Path>, metadata: &[(&str, &str)]) -> Result<()> {
-        self.save_with(path.as_ref(), metadata, multi_lock::snapshots)
-    }
-
-    /// Overwrites all the arrays from a file, or else none, and returns the caller's metadata.
-    ///
-    /// The file must have exactly these weights. Its optimizer and its generator are passed over
-    /// if none is set here, and its [state](Self::state) goes with its optimizer. The learning rates
-    /// are restored; the optimizer's other settings are not.
-    pub fn load(&self, path: impl AsRef<Path>) -> Result<Vec<(String, String)>> {
-        self.load_with(path.as_ref(), |_, arrays| multi_lock::assign(arrays))
-    }
-
-    /// `snapshots` gives the values of the leaves, and then those of the arrays that it is shown.
-    pub(super) fn save_with(
-        &self,
-        path: &Path,
-        metadata: &[(&str, &str)],
-        snapshots: impl FnOnce(&[&Array]) -> Result<Vec<Array>>,
-    ) -> Result<()> {
         let _memory = self.reserve()?;
         let arrays = self.arrays()?;
         metadata.iter().try_for_each(|(key, _)| check_unreserved(key))?;
@@ -118,25 +97,25 @@ impl Checkpoint {
         let options = SaveOptions::default().format(Format::Safetensors);
         let options = keys.fold(options, |options, (key, value)| options.metadata(key, value));
 
-        let values = snapshots(&arrays.iter().map(|(_, array)| array).collect::<Vec<_>>())?;
-        let tensors: Vec<_> = self.entries(&arrays).map(|(name, _)| name).zip(&values).collect();
+        let values = multi_lock::snapshots(&Vec::from_iter(arrays.iter().map(|own| &own.1)))?;
+        let tensors = Vec::from_iter(arrays.iter().map(|own| own.0.as_str()).zip(&values));
         formats::save(path, &tensors, &options)
     }
 
-    /// `assign` writes the values of the leaves and of the arrays, all of them or none.
-    pub(super) fn load_with(
-        &self,
-        path: &Path,
-        assign: impl FnOnce(&[Bytes], &[(&Array, Bytes)]) -> Result<()>,
-    ) -> Result<Vec<(String, String)>> {
+    /// Overwrites all the arrays from a file, or else none, and returns the caller's metadata.
+    ///
+    /// The file must have exactly these weights. Its optimizer and its generator are passed over
+    /// if none is set here, and its [state](Self::state) goes with its optimizer. The learning rates
+    /// are restored; the optimizer's other settings are not.
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<Vec<(String, String)>> {
         let _memory = self.reserve()?;
-        let file = TensorFile::open(path)?;
+        let file = TensorFile::open(&path)?;
         let restored = self.check_format(&file).and_then(|version| {
             let order = self.check_state(&file).and_then(|()| self.check_order(&file))?;
-            self.restore(&file, version, assign)?;
+            self.restore(&file, version)?;
             self.optimizer.iter().try_for_each(|own| own.order.set_if_unknown(order.clone()))
         });
-        restored.map_err(|error| error.within(path.display()))?;
+        restored.map_err(|error| error.within(path.as_ref().display()))?;
         let own = file.metadata().iter().filter(|(key, _)| !key.starts_with(RESERVED));
         Ok(own.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))).collect())
     }
@@ -144,32 +123,21 @@ impl Checkpoint {
     /// Reserves the memory that it takes to list, or to clone, all that is in it.
     pub(crate) fn reserve(&self) -> Result<Reservation> {
         let state = |own: &Optimizer| own.parameters.iter().map(|it| 1 + it.slots.len()).sum();
-        let count = self.weights.len()
-            + self.leaves.len()
-            + self.state.len()
-            + self.optimizer.as_ref().map_or(0, state);
+        let count =
+            self.weights.len() + self.state.len() + self.optimizer.as_ref().map_or(0, state);
         Reservation::for_items(count, "for the checkpoint")
     }
 
     fn arrays(&self) -> Result<Vec<(String, Array)>> {
-        self.entries(&self.weights).try_for_each(|(name, _)| check_unreserved(name))?;
+        self.weights.iter().try_for_each(|(name, _)| check_unreserved(name))?;
         let state = self.optimizer.iter().flat_map(Optimizer::state);
         let state = state.map(|(name, array)| (format!("{OPTIMIZER}.{name}"), array));
         let random = self.generator.iter().map(|own| (GENERATOR.into(), own.state().clone()));
         Ok(self.weights.iter().chain(&self.state).cloned().chain(state).chain(random).collect())
     }
 
-    /// The name and type of each leaf, and then of each of `arrays`.
-    fn entries<'a>(
-        &'a self,
-        arrays: &'a [(String, Array)],
-    ) -> impl Iterator<Item = (&'a str, TensorType)> {
-        let leaves = self.leaves.iter().map(|(name, ty)| (name.as_str(), *ty));
-        leaves.chain(arrays.iter().map(|(name, array)| (name.as_str(), array.ty())))
-    }
-
     fn weight_names(&self) -> BTreeSet<&str> {
-        self.entries(&self.weights).map(|(name, _)| name).collect()
+        self.weights.iter().map(|(name, _)| name.as_str()).collect()
     }
 
     /// The sizes of the optimizer's groups as JSON, if it has several.
@@ -194,7 +162,7 @@ impl Checkpoint {
         // An array with several names goes by the same one, in whatever order they were added.
         let named = self.weights.iter().map(|(name, array)| (array.buffer.id(), name));
         let by_storage: BTreeMap<_, _> = named.collect::<BTreeSet<_>>().into_iter().collect();
-        let name = |own: Identity| match own.buffer_id().and_then(|id| by_storage.get(&id)) {
+        let name = |own: Identity| match own.array.and_then(|id| by_storage.get(&id)) {
             Some(&name) => name.clone(),
             None => own.name,
         };
@@ -281,18 +249,13 @@ impl Checkpoint {
         Ok(saved.iter().map(|name| Identity::new(name, arrays.get(name).copied())).collect())
     }
 
-    fn restore(
-        &self,
-        file: &TensorFile,
-        version: u32,
-        assign: impl FnOnce(&[Bytes], &[(&Array, Bytes)]) -> Result<()>,
-    ) -> Result<()> {
+    fn restore(&self, file: &TensorFile, version: u32) -> Result<()> {
         // An optimizer has accumulated gradients only from when it first needs them.
         if let (Some(optimizer), Some(_)) = (&self.optimizer, file.info(GRADIENTS)) {
             optimizer.gradients()?;
         }
         let arrays = self.arrays()?;
-        let known: BTreeSet<_> = self.entries(&arrays).map(|(name, _)| name).collect();
+        let known: BTreeSet<_> = arrays.iter().map(|(name, _)| name.as_str()).collect();
         let counts = |name: &str| match name.starts_with(OPTIMIZER) {
             true => self.optimizer.is_some(),
             false => !name.starts_with(RESERVED),
@@ -301,17 +264,16 @@ impl Checkpoint {
             return Err(error!(Argument, "{name:?} has no place to go; load into what was saved"));
         }
 
-        let values = self.entries(&arrays).map(|(name, ty)| {
+        let values = arrays.iter().map(|(name, array)| {
+            let ty = array.ty();
             let value = match file.info(name) {
                 Some(_) => file.get(name)?,
                 None => implied(file, version, name, ty)?,
             };
             value.ty().check_is(ty).map_err(|error| error.within(format_args!("{name:?}")))?;
-            value.bytes()
+            Ok((array, value.bytes()?))
         });
-        let mut values = values.collect::<Result<Vec<_>>>()?;
-        let rest = arrays.iter().map(|(_, array)| array).zip(values.split_off(self.leaves.len()));
-        assign(&values, &rest.collect::<Vec<_>>())
+        multi_lock::assign(&values.collect::<Result<Vec<_>>>()?)
     }
 }
 

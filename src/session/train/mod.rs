@@ -2,7 +2,6 @@
 //! can share it.
 
 mod checkpoint;
-mod clip;
 mod generator;
 mod optimizer;
 mod order;

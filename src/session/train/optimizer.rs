@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use once_cell::race::OnceBox;
 
-use super::clip::check_max_norm;
 use super::order::WeightOrder;
 use super::rule::{OptimizerRule, check_amount};
 use crate::backend::memory::Array;
 use crate::error::{Result, ensure, error};
 use crate::process::Reservation;
+use crate::session::ops::clip::check_max_norm;
 use crate::tensor::{DType, Shape};
 
 /// What it takes to update some float32 weights in place. Clones are the same optimizer.

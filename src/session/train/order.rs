@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::backend::memory::{Array, WeakBuffer};
+use crate::backend::memory::Array;
 use crate::error::{Result, error};
 use crate::process::Shared;
 use crate::session::{Session, Tensor};
@@ -13,24 +13,19 @@ use crate::session::{Session, Tensor};
 #[derive(Clone)]
 pub(super) struct Identity {
     pub name: String,
-    array: Option<WeakBuffer>,
+    /// The id of its array's buffer.
+    pub array: Option<u64>,
     tensor: Option<Tensor>,
 }
 
 impl Identity {
     pub fn new(name: &str, array: Option<&Array>) -> Self {
-        let array = array.map(|array| array.buffer.downgrade());
-        Self { name: name.into(), array, tensor: None }
-    }
-
-    /// That of the buffer of its array.
-    pub fn buffer_id(&self) -> Option<usize> {
-        self.array.as_ref().map(WeakBuffer::id)
+        Self { name: name.into(), array: array.map(|array| array.buffer.id()), tensor: None }
     }
 
     fn is(&self, other: &Self) -> bool {
         (self.tensor.is_some() && self.tensor == other.tensor)
-            || (self.array.is_some() && self.buffer_id() == other.buffer_id())
+            || (self.array.is_some() && self.array == other.array)
             || (!self.name.is_empty() && self.name == other.name)
     }
 }
@@ -55,15 +50,14 @@ impl WeightOrder {
 
     /// Remembers `weights`, unless one of them is known to have another position.
     pub fn adopt(&self, s: &Session, weights: &[Tensor]) -> Result<()> {
-        let ids = weights.iter().map(|&weight| s.node(weight)).collect::<Result<Vec<_>>>()?;
+        let ids = s.nodes(weights)?;
         let (mut seen, mut repeated) = (BTreeSet::new(), BTreeSet::new());
         let names = ids.iter().filter_map(|&id| s.graph[id].name());
         repeated.extend(names.filter(|&name| !seen.insert(name)));
         let identify = |&id| {
             let name = s.graph[id].name().filter(|name| !repeated.contains(name));
             let buffer = s.store.shared(id).map(|array| &array.buffer);
-            let array =
-                buffer.filter(|buffer| !buffer.has_weights()).map(|buffer| buffer.downgrade());
+            let array = buffer.filter(|buffer| !buffer.has_weights()).map(|buffer| buffer.id());
             Identity { name: name.unwrap_or_default().into(), array, tensor: Some(s.handle_of(id)) }
         };
         let given: Vec<_> = ids.iter().map(identify).collect();

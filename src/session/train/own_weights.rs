@@ -1,22 +1,22 @@
-//! Checkpoints of a session's own weights, which are not arrays.
+//! Checkpoints of a session's weights, by the names that they have there.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::Checkpoint;
-use crate::backend::memory::Access;
+use crate::backend::memory::Array;
 use crate::error::{Result, ensure, error};
-use crate::graph::NodeId;
+use crate::graph::Source;
 use crate::process::Reservation;
-use crate::session::run::why_empty;
 use crate::session::{Session, Tensor};
 
-impl Session {
+impl Checkpoint {
     /// `weights`, each with the name that it has now.
-    pub(crate) fn by_name(&self, weights: &[Tensor]) -> Result<Vec<(String, Tensor)>> {
+    pub(crate) fn names(s: &Session, weights: &[Tensor]) -> Result<Vec<(String, Tensor)>> {
         let _memory = Reservation::for_items(weights.len(), "for the checkpoint")?;
-        let mut seen = std::collections::BTreeSet::new();
+        let mut seen = BTreeSet::new();
         let named = weights.iter().map(|&weight| {
-            let node = &self.graph[self.node(weight)?];
+            let node = &s.graph[s.node(weight)?];
             let label = node.label();
             ensure!(node.is_writable(), Argument, "{label} is computed; give a weight");
             let unnamed = || error!(Argument, "{label} has no name to be saved under; name it");
@@ -27,62 +27,38 @@ impl Session {
         named.collect()
     }
 
-    /// [`Checkpoint::save`] of `rest` together with `weights`.
-    pub(crate) fn save_checkpoint(
-        &mut self,
-        weights: &[(String, Tensor)],
-        mut rest: Checkpoint,
-        path: &Path,
-        metadata: &[(&str, &str)],
-    ) -> Result<()> {
-        let ids = self.add_leaves(weights, &mut rest)?;
-        if let Some(&id) = ids.iter().find(|&&id| !self.store.is_filled(id)) {
-            return Err(why_empty(&self.graph, id));
-        }
-        rest.save_with(path, metadata, |arrays| {
-            let locks =
-                self.multi_lock(ids.iter().copied(), arrays.iter().copied(), Access::Read)?;
-            let snapshots = arrays.iter().map(|array| array.snapshot_in(&locks));
-            ids.iter().map(|&id| self.copy_locked(id, &locks)).chain(snapshots).collect()
+    /// Adds `weights`, to be saved. An input among them is copied.
+    pub(crate) fn weights_of(self, s: &mut Session, weights: &[(String, Tensor)]) -> Result<Self> {
+        weights.iter().try_fold(self, |all, (name, weight)| {
+            let id = s.node(*weight)?;
+            let is_weight = s.graph[id].source == Source::Weight;
+            Ok(all.weight(name, &if is_weight { s.array_of(id) } else { s.value(*weight) }?))
         })
     }
 
-    /// [`Checkpoint::load`] of `rest` together with `weights`.
-    pub(crate) fn load_checkpoint(
-        &mut self,
+    /// [`load`](Self::load), and into `weights` too.
+    pub(crate) fn load_into(
+        mut self,
+        s: &mut Session,
         weights: &[(String, Tensor)],
-        mut rest: Checkpoint,
         path: &Path,
     ) -> Result<Vec<(String, String)>> {
-        let ids = self.add_leaves(weights, &mut rest)?;
-        for (&id, (name, _)) in ids.iter().zip(weights) {
-            self.store.check_writable(id).map_err(|e| e.within(name))?;
+        let mut inputs = Vec::new();
+        for (name, weight) in weights {
+            let id = s.node(*weight)?;
+            s.store.check_writable(id).map_err(|error| error.within(name))?;
+            if s.graph[id].source == Source::Weight {
+                self = self.weight(name, &s.array_of(id)?);
+                continue;
+            }
+            // An input's memory comes first, so that nothing can fail once the rest is loaded.
+            let ty = *s.graph[id].ty()?;
+            let staged =
+                s.store.make_writable(id, ty.bytes()).and(Array::zeros(ty.dtype, &ty.shape))?;
+            self = self.weight(name, &staged);
+            inputs.push((*weight, staged));
         }
-        rest.load_with(path, |values, arrays| {
-            // All the allocating and waiting comes before the first write.
-            for (&id, value) in ids.iter().zip(values) {
-                if self.store.shared(id).is_none() {
-                    self.store.writable(id, value.len())?;
-                }
-            }
-            let targets = arrays.iter().map(|&(array, _)| array);
-            let mut locks = self.multi_lock(ids.iter().copied(), targets, Access::Write)?;
-            for (&id, value) in ids.iter().zip(values) {
-                match self.store.shared(id) {
-                    Some(array) => array.assign_in(&mut locks, value)?,
-                    None => self.store.write(id, value.len(), |memory, _| memory.set(0, value))?,
-                }
-            }
-            arrays.iter().try_for_each(|(array, value)| array.assign_in(&mut locks, value))
-        })
-    }
-
-    fn add_leaves(&self, weights: &[(String, Tensor)], to: &mut Checkpoint) -> Result<Vec<NodeId>> {
-        let ids = weights.iter().map(|(name, weight)| {
-            let id = self.node(*weight)?;
-            to.leaves.push((name.clone(), *self.graph[id].ty()?));
-            Ok(id)
-        });
-        ids.collect()
+        let metadata = self.load(path)?;
+        inputs.iter().try_for_each(|(input, value)| s.assign(*input, value)).map(|()| metadata)
     }
 }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::clip::clip_factor;
 use super::optimizer::{Optimizer, Parameter};
 use super::rule::{self, StepValues, constant};
 use crate::error::{Result, ensure};
 use crate::graph::Op;
 use crate::process::Reservation;
+use crate::session::ops::clip::clip_factor;
 use crate::session::{GradOptions, Session, Tensor};
 use crate::tensor::DType;
 

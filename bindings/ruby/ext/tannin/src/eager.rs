@@ -132,10 +132,10 @@ struct Operand(tannin::Tensor, Array);
 
 fn operand(ruby: &Ruby, this: &Session, tensor: &Tensor) -> Result<Operand> {
     let array = tensor.array.clone();
-    Ok(Operand(this.0.quick(ruby, |s| s.eager_operand(array.layout()))?, array))
+    Ok(Operand(this.0.quick(ruby, |s| EagerOp::operand(s, array.layout()))?, array))
 }
 
-/// Makes the op of a recording, and calls it. `result` is a node or an Array of them, `parents` has
+/// Makes the op of a recording, which takes its graph, and calls it. `result` is a node or an Array of them, `parents` has
 /// the tensors behind each, and `captured` pairs of a tensor and its operand. The op is kept if those
 /// are just the tensors in the call: a method's name, receiver and arguments.
 fn evaluate(
@@ -168,10 +168,12 @@ fn evaluate(
         true => Vec::read("results", result)?,
         false => vec![tannin::Tensor::read("result", result)?],
     };
-    let op = this.0.quick(ruby, |s| s.eager_op(&nodes, &results))?;
+    let op = this.0.quick(ruby, |s| {
+        EagerOp::new(std::mem::replace(s, tannin::Session::new()?), &nodes, &results)
+    })?;
     let bits = |own: RArray| own.into_iter().filter_map(place).fold(0, |bits, at| bits | 1 << at);
     let parents = parents.into_iter().filter_map(RArray::from_value).map(bits).collect();
-    let (key, bytes, policy) = (signature.key[..].into(), op.bytes(), GvlPolicy::new(op.work()));
+    let (key, bytes, policy) = (signature.key[..].into(), op.bytes(), GvlPolicy::new(op.work));
     let entry = Arc::new(Entry { key, bytes, op: Shared::new(op), policy, gives_array, parents });
     let result = entry.call(ruby, &Vec::from_iter(&operands), workspace)?;
     if let Some(mut cache) = cache().filter(|_| is_kept) {

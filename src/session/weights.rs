@@ -1,8 +1,7 @@
-//! Weights in buffers and arrays, which sessions can share.
+//! Weights as arrays and in buffers, which sessions can share.
 
 use super::{Session, Tensor};
-use crate::backend::memory::multi_lock::{self, Locks};
-use crate::backend::memory::{Access, Array, Buffer, BufferType};
+use crate::backend::memory::{Array, Buffer, BufferType};
 use crate::error::{Result, ensure};
 use crate::fallible;
 use crate::graph::{NodeId, Source};
@@ -18,8 +17,8 @@ impl Session {
     }
 
     /// Allocates one buffer, of `buffer_type` or else the back end's own, and moves into it every
-    /// weight that is not yet [placed](Self::place). They keep their values, and lie in the order
-    /// of their declaration, each on a multiple of 64 bytes.
+    /// weight that is not yet [placed](Self::place) or shared as an [array](Self::array). They keep
+    /// their values, and lie in the order of their declaration, each on a multiple of 64 bytes.
     pub fn allocate_weights<'a>(
         &mut self,
         buffer_type: impl Into<Option<&'a BufferType>>,
@@ -38,8 +37,9 @@ impl Session {
             let bytes = ty.bytes();
             buffer.track(offset..offset + bytes)?;
             // One that has no memory yet is zeros, as the buffer is.
-            if let Some(own) = &self.store.slots[id] {
-                own.with_plain(0..bytes, |plain| buffer.set_bytes(offset, plain))?;
+            if self.store.slots[id].is_some() || self.store.shared(id).is_some() {
+                let copy = |plain: &[u8]| buffer.set_bytes(offset, plain);
+                self.store.read(id, bytes, |own, _| own.with_plain(0..bytes, copy))?;
             }
         }
         weights.into_iter().for_each(|(id, offset, ty)| self.place_at(id, &buffer, offset, ty));
@@ -75,7 +75,7 @@ impl Session {
         );
         buffer.track(offset..offset + bytes)?;
         self.place_at(id, buffer, offset, ty);
-        self.store.stamp([id].into_iter());
+        self.store.stamp(id);
         Ok(())
     }
 
@@ -93,14 +93,39 @@ impl Session {
     ///
     /// Binding the same array again gives the same weight, and only the first `writable` counts.
     pub fn bind(&mut self, array: &Array, writable: bool) -> Result<Tensor> {
-        if let Some(&(weight, _)) = self.bound.get(&array.buffer.id()) {
+        if let Some(&weight) = self.bound.get(&array.buffer.id()) {
             return Ok(weight);
         }
         let (dense, writable) = (array.dense()?.clone(), writable && array.buffer.is_writable());
         let weight = self.weight(array.dtype(), &array.shape())?;
-        self.bound.insert(array.buffer.id(), (weight, array.buffer.downgrade()));
-        self.store.share(self.node(weight)?, dense, writable);
+        self.bound.insert(array.buffer.id(), weight);
+        self.store.share(self.node(weight)?, dense, writable, false);
         Ok(weight)
+    }
+
+    /// The array that `weight` is, and not a copy: each sees every write to the other. Another session
+    /// can [`bind`](Self::bind) it, and a [`Checkpoint`](crate::Checkpoint) can save and load it.
+    pub fn array(&mut self, weight: Tensor) -> Result<Array> {
+        let id = self.node(weight)?;
+        ensure!(
+            self.graph[id].source == Source::Weight && self.placement(weight)?.is_none(),
+            Argument,
+            "array: {} is not a weight, or lies in a buffer; take its value, or its placement",
+            self.graph[id].label()
+        );
+        self.array_of(id)
+    }
+
+    /// That of any weight. Until now only the session could reach its memory, which had no lock.
+    pub(super) fn array_of(&mut self, id: NodeId) -> Result<Array> {
+        if let Some(array) = self.store.shared(id) {
+            return Ok(array.clone());
+        }
+        let array = self.store.snapshot(id, *self.graph[id].ty()?)?;
+        self.bound.insert(array.buffer.id(), self.handle_of(id));
+        self.store.share(id, array.clone(), true, true);
+        self.graph.mark_moved(id);
+        Ok(array)
     }
 
     /// A vector of constants. Every graph that needs the same values shares it.
@@ -111,27 +136,8 @@ impl Session {
         self.bind(&array, false)
     }
 
-    /// Locks those of `nodes` that are shared, and `arrays`, in the order in which plans do.
-    pub(super) fn multi_lock<'a>(
-        &'a self,
-        nodes: impl Iterator<Item = NodeId>,
-        arrays: impl Iterator<Item = &'a Array>,
-        access: Access,
-    ) -> Result<Locks> {
-        let weights = nodes.filter_map(|id| self.store.shared(id));
-        multi_lock::lock(weights.chain(arrays).map(|array| &array.buffer), access)
-    }
-
-    /// A copy of the value of a filled node, which is among the `locks` if it is shared.
-    pub(super) fn copy_locked(&mut self, id: NodeId, locks: &Locks) -> Result<Array> {
-        Array::filled_by(*self.graph[id].ty()?, |data| match self.store.shared(id) {
-            Some(array) => locks[&array.buffer.id()].memory().get(array.start, data),
-            None => self.store.readable(id, data.len())?.get(0, data),
-        })
-    }
-
     fn is_unplaced_weight(&self, id: NodeId) -> bool {
-        self.graph[id].source == Source::Weight && self.store.shared(id).is_none()
+        self.graph[id].source == Source::Weight && self.store.is_private(id)
     }
 
     fn check_reach(&self, buffer_type: &BufferType) -> Result<()> {
@@ -146,8 +152,8 @@ impl Session {
     }
 
     fn place_at(&mut self, id: NodeId, buffer: &Buffer, offset: usize, ty: TensorType) {
-        let bytes = ty.bytes();
-        self.store.share(id, Array::within(buffer.clone(), offset, ty), buffer.is_writable());
+        let (bytes, array) = (ty.bytes(), Array::within(buffer.clone(), offset, ty));
+        self.store.share(id, array, buffer.is_writable(), true);
         self.graph.mark_moved(id);
         if bytes > 0 {
             self.placed.insert((buffer.id(), offset), offset + bytes);
