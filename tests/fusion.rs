@@ -1,9 +1,12 @@
-//! Chains of elementwise ops that change type, or that can fail, are one step too. So is a
-//! quantized product with what surrounds it in a decoder.
+//! A chain of elementwise ops is one step, whatever its length, shapes and types, and even if it can
+//! fail. So is a quantized product with what surrounds it in a decoder.
 
 mod common;
 
+use std::ops::ControlFlow;
+
 use common::*;
+use proptest::prelude::*;
 use tannin::{DType, ErrorKind, Result, Session, Tensor};
 
 /// More than one block, and enough for a second thread.
@@ -58,6 +61,181 @@ fn an_error_names_the_first_op_that_fails_anywhere() -> Result<()> {
     Ok(())
 }
 
+fn steps(s: &mut Session) -> Result<Vec<String>> {
+    Ok(s.summary(None)?.steps.into_iter().map(|step| step.ops).collect())
+}
+
+/// An input of values from 0 up to 1, and those values.
+fn ramp(s: &mut Session, shape: &[usize]) -> (Tensor, Vec<f32>) {
+    let values = Vec::from_iter((0..shape.iter().product()).map(|at| (at % 17) as f32 / 17.0));
+    (input(s, shape, &values), values)
+}
+
+#[test]
+fn ops_on_smaller_operands_are_in_the_one_step_in_any_order_and_write_their_pins() -> Result<()> {
+    const N: usize = 301;
+    for rows in [0, 1, 3, N] {
+        for (small_first, pins) in [(false, false), (false, true), (true, false), (true, true)] {
+            let s = &mut Session::new()?;
+            let [(x, xs), (g, gs), (m, ms)] =
+                [&[rows, N][..], &[N], &[rows, 1]].map(|shape| ramp(s, shape));
+            let (one, shift) = (s.scalar(1.0)?, s.exp(m)?);
+            let (centred, sum) = (s.sub(x, shift)?, s.add(g, one)?);
+            let gain = s.sqrt(sum)?;
+            let root = if small_first { s.mul(gain, centred) } else { s.mul(centred, gain) }?;
+            if pins {
+                [one, sum, centred].into_iter().try_for_each(|pin| s.set_output(pin))?;
+            }
+            s.realize(root).and(s.compute())?;
+
+            assert_eq!(steps(s)?.len(), 1);
+            let differences = || (0..rows * N).map(|at| xs[at] - ms[at / N].exp());
+            let products = differences().zip(gs.iter().cycle()).map(|(x, g)| x * (g + 1.0).sqrt());
+            assert_close(&read(s, root), &Vec::from_iter(products), 1e-5);
+            if pins {
+                assert_eq!(read(s, one), [1.0]);
+                assert_eq!(read(s, sum), Vec::from_iter(gs.iter().map(|g| g + 1.0)));
+                assert_close(&read(s, centred), &Vec::from_iter(differences()), 1e-5);
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_computed_scalar_is_in_the_step_and_a_later_step_can_read_a_small_result() -> Result<()> {
+    let s = &mut Session::new()?;
+    let x = input(s, &[2, 3], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
+    let (g, t) = (input(s, &[3], &[1.0, 2.0, 3.0]), input(s, &[], &[4.0]));
+    let gain = s.sqrt(t).and_then(|scale| s.mul(g, scale))?;
+    let scaled = s.neg(x).and_then(|x| s.mul(x, gain))?;
+    let root = s.sum(scaled, &[0], false).and_then(|total| s.sub(total, gain))?;
+    s.realize(root).and(s.compute())?;
+    assert_eq!(steps(s)?, ["sqrt+mul+neg+mul", "sum", "sub"]);
+    assert_eq!(read(s, root), [-5.0 * 2.0 - 2.0, -7.0 * 4.0 - 4.0, -9.0 * 6.0 - 6.0]);
+    Ok(())
+}
+
+#[test]
+fn an_error_names_the_first_op_that_fails_in_any_pass() -> Result<()> {
+    for (small, large, name) in [(3e9, 3e9, "narrow"), (1.0, 3e9, "wide"), (7e4, 7e4, "product")] {
+        let s = &mut Session::new()?;
+        let (g, x) = (input(s, &[2], &[1.0, small]), input(s, &[3, 2], &[large; 6]));
+        let (narrow, wide) = (s.cast(g, DType::I32)?, s.cast(x, DType::I32)?);
+        let product = (0..100).try_fold(wide, |x, _| s.neg(x)).and_then(|x| s.mul(narrow, x))?;
+        for (tensor, name) in [(narrow, "narrow"), (wide, "wide"), (product, "product")] {
+            s.set_name(tensor, name)?;
+        }
+        s.realize(product)?;
+        assert_eq!(steps(s)?.len(), 1);
+        assert_refused(s.compute(), ErrorKind::DType, &[name, "int32"]);
+    }
+    Ok(())
+}
+
+/// Adds 1 to `g` and then `g` to `x`, so many times. Returns each `x`.
+fn running_sums(
+    s: &mut Session,
+    mut x: Tensor,
+    mut g: Tensor,
+    count: usize,
+) -> Result<Vec<Tensor>> {
+    let add = |_| {
+        g = s.scalar(1.0).and_then(|one| s.add(g, one))?;
+        x = s.add(x, g)?;
+        Ok(x)
+    };
+    (0..count).map(add).collect()
+}
+
+#[test]
+fn a_long_chain_is_one_step_whose_memory_does_not_grow_with_its_length() -> Result<()> {
+    for small in [[1, 50], [30, 50]] {
+        let memory = |count: usize| -> Result<usize> {
+            let s = &mut Session::new()?;
+            let x = input(s, &[30, 50], &Vec::from_iter((0..1500).map(|at| at as f32)));
+            let g = input(s, &small, &vec![0.0; small[0] * 50]);
+            let sums = running_sums(s, x, g, count)?;
+            s.set_output(sums[199])?;
+            s.realize(sums[count - 1]).and(s.compute())?;
+            for count in [200, count] {
+                let expected = (0..1500).map(|at| (at + count * (count + 1) / 2) as f32);
+                assert_eq!(read(s, sums[count - 1]), Vec::from_iter(expected));
+            }
+            let summary = s.summary(None)?;
+            assert_eq!((summary.steps.len(), summary.fused), (1, 2 * count - 1));
+            Ok(summary.arena_bytes + summary.scratch_bytes)
+        };
+        assert_eq!(memory(512)?, memory(4096)?);
+    }
+    Ok(())
+}
+
+#[test]
+fn every_result_of_a_long_chain_can_be_pinned_or_compared() -> Result<()> {
+    let s = &mut Session::new()?;
+    let (x, g) = (input(s, &[3, 2], &[0.0; 6]), input(s, &[2], &[0.0; 2]));
+    let sums = running_sums(s, x, g, 500)?;
+    s.realize(sums[499]).and(s.compute())?;
+    let mut compared = 0;
+    s.compare(None, "REF", |node| {
+        assert_eq!(node.worst, None, "{node}");
+        compared += usize::from(node.op == "add");
+        ControlFlow::Continue(())
+    })?;
+    assert_eq!(compared, 1000);
+
+    sums.iter().try_for_each(|&sum| s.set_output(sum))?;
+    s.realize(sums[499]).and(s.compute())?;
+    assert_eq!(steps(s)?.len(), 1);
+    for (count, sum) in (1..).zip(sums) {
+        assert_eq!(read(s, sum), [(count * (count + 1) / 2) as f32; 6]);
+    }
+    Ok(())
+}
+
+type Build = fn(&mut Session, Tensor, Tensor) -> Result<Tensor>;
+
+const OPS: [Build; 4] =
+    [Session::add, |s, a, b| s.sub(b, a), Session::maximum, |s, a, _| s.tanh(a)];
+
+proptest! {
+    /// Each move is an op, its two operands counted back from the newest node, and whether to pin it.
+    #[test]
+    fn a_graph_of_random_broadcasts_is_one_step_with_the_bits_of_each_op_run_alone(
+        lengths in [0..4usize, 1..9usize, 1..70usize],
+        leaves in prop::collection::vec((0..4usize, any::<[bool; 3]>()), 1..6),
+        moves in prop::collection::vec((0..4usize, [0..3usize, 0..12], any::<bool>()), 1..100),
+    ) {
+        let (s, alone) = (&mut Session::new()?, &mut Session::new()?);
+        let mut nodes = Vec::new();
+        for (seed, (first_axis, is_full)) in (0..).zip(leaves) {
+            let length = |axis: usize| if is_full[axis] { lengths[axis] } else { 1 };
+            let values = random(&Vec::from_iter((first_axis..3).map(length)), seed);
+            nodes.push((s.bind(&values, false)?, values, false));
+        }
+        for &(op, operands, pin) in &moves {
+            let [a, b] = operands.map(|back| &nodes[nodes.len() - 1 - back % nodes.len()]);
+            let (x, y) = (alone.bind(&a.1, false)?, alone.bind(&b.1, false)?);
+            let expected = OPS[op](alone, x, y)?;
+            alone.realize(expected).and(alone.compute())?;
+            nodes.push((OPS[op](s, a.0, b.0)?, alone.value(expected)?, pin));
+        }
+        // The root needs every pin, since a plan computes nothing else.
+        let (mut root, pins) = (nodes[nodes.len() - 1].0, nodes.iter().filter(|node| node.2));
+        for (pin, ..) in pins.clone() {
+            s.set_output(*pin)?;
+            root = s.add(root, *pin)?;
+        }
+        s.realize(root).and(s.compute())?;
+
+        prop_assert_eq!(steps(s)?.len(), 1);
+        for (pin, expected, _) in pins {
+            prop_assert_eq!(&*s.value(*pin)?.bytes()?, &*expected.bytes()?);
+        }
+    }
+}
+
 #[test]
 fn a_decoders_norms_gate_and_ropes_join_its_products() -> Result<()> {
     let s = &mut Session::new()?;
@@ -65,7 +243,7 @@ fn a_decoders_norms_gate_and_ropes_join_its_products() -> Result<()> {
     s.realize(root)?;
     s.compute()?;
     assert_eq!(
-        Vec::from_iter(s.summary(None)?.steps.into_iter().map(|step| step.ops)),
+        steps(s)?,
         [
             "rms_norm+matmul+rope+rope+cast",
             "set_rows",

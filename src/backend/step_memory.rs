@@ -65,7 +65,8 @@ impl<'a> StepMemory<'a> {
 
 impl Bindings<'_> {
     /// For a back end on the host: the memory of `step`, without a copy. A packed operand comes as
-    /// it is if its `preference` accepts that, and otherwise as a plain copy.
+    /// it is if its `preference` accepts that, and otherwise as a plain copy. A step of several
+    /// [passes](Step::passes) has memory only for each of those.
     #[inline(always)]
     pub fn step_memory<'s, P: Borrow<Preference>>(
         &'s mut self,
@@ -76,6 +77,7 @@ impl Bindings<'_> {
             interrupt::check()?;
         }
         self.busy_with = Some(step.result);
+        ensure!(step.passes.is_empty(), Backend, "this step has several passes; run each in turn");
         let ([first, middle, end], tables) = (step.extents, self.tables);
 
         self.spans.results.clear();

@@ -23,7 +23,7 @@ const FEW: usize = 1024;
 pub struct Footprint {
     /// By [`Space`].
     pub arenas: [usize; 2],
-    /// The most that is alive during any one step, which no arena can go below.
+    /// The most that is alive during any one pass, which no arena can go below.
     pub peak: usize,
     /// What every temporary would take together, with no reuse and no fusion.
     pub unplanned: usize,

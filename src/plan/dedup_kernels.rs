@@ -9,12 +9,13 @@ use crate::error::Result;
 use crate::fallible;
 
 impl Plan {
-    /// One step of each kind, and for every step the number of its kind. Steps of a kind have the
-    /// same op, the same stages and the same layouts.
+    /// One pass of each kind, and for every pass of every step the number of its kind. Those of a
+    /// kind have the same op, the same stages and the same layouts.
     pub(crate) fn kinds(&self) -> Result<(Vec<&Step>, Vec<usize>)> {
         let (tables, mut latest) = (self.tables(), FxHashMap::<u64, usize>::default());
-        let (mut models, mut kinds) = (Vec::new(), fallible::with_capacity(self.steps().len())?);
-        for step in self.steps() {
+        let passes = || self.steps().iter().flat_map(Step::passes);
+        let (mut models, mut kinds) = (Vec::new(), fallible::with_capacity(passes().count())?);
+        for step in passes() {
             latest.try_reserve(1).map_err(fallible::exhausted)?;
             let kind = latest.entry(tables.digest(step)).or_insert(usize::MAX);
             if !models.get(*kind).is_some_and(|&model| tables.have_same_kernel(model, step)) {

@@ -18,14 +18,18 @@ pub enum Fusion {
     /// A matmul, and up to four unary or binary float32 [stages](Step::stages). The other operand
     /// of a binary one is dense: one value, one row, or as many values as the result.
     Epilogues,
-    /// Those, chains of elementwise ops, and steps that [accumulate](Step::accumulates). A scalar
-    /// operand may be a constant, which is in no memory: `step_memory` and `get` read it.
+    /// Those, chains of up to 64 elementwise ops of one shape, and steps that
+    /// [accumulate](Step::accumulates). A scalar operand may be a constant, which is in no memory:
+    /// `step_memory` and `get` read it.
     Chains,
     /// Those, and a layer's steps around a product by the transpose of a quantized matrix. In order,
     /// such a step may have: the norm of its rows; the product and its epilogue; a second of the same
     /// rows, whose epilogue ends by multiplying the two; and norms, ropes and 16-bit casts of views
     /// `[.., heads, size]` of the result, or of the stage before.
     Projections,
+    /// Those, and chains of any length whose results have several shapes. Such a step is run as its
+    /// [passes](Step::passes).
+    Passes,
 }
 
 impl Fusion {
@@ -33,7 +37,7 @@ impl Fusion {
     pub(super) fn of(self, step: &Step) -> Self {
         match step.runner {
             Runner::Backend => self,
-            Runner::Cpu => Self::Projections,
+            Runner::Cpu => Self::Passes,
             Runner::Transfer => Self::None,
         }
     }
@@ -93,11 +97,14 @@ impl Fuser<'_> {
         let helps = match (step.op, next.op) {
             (Op::MatMul { .. }, Op::Constant(_)) => self.takes_epilogue(step),
             (Op::MatMul { .. }, Op::Unary(op)) => op.is_derivative() && self.takes_epilogue(step),
-            (_, Op::Constant(_) | Op::Cast(_)) => self.is_open_chain(step),
-            _ => {
-                let is_smaller = self.shape(next).elements() < self.shape(step).elements();
-                is_smaller && self.is_elementwise(next) && self.is_open_chain(step)
+            // Smaller shapes go first, so a larger cast stays with the ops that use it.
+            _ if self.tables.is_elementwise(next) => {
+                let [own, other] = [next, step].map(|step| self.shape(step).elements());
+                let is_cast = matches!(next.op, Op::Cast(_));
+                (own < other || is_cast && own == other) && self.is_open_chain(step)
             }
+            (_, Op::Constant(_) | Op::Cast(_)) => self.is_open_chain(step),
+            _ => false,
         };
         helps && next.operands.iter().all(|&operand| !self.makes_base_of(step, operand))
     }
@@ -132,32 +139,16 @@ impl Fuser<'_> {
 
     fn is_open_chain(&self, step: &Step) -> bool {
         let has_room = step.stages.len() < MAX_STAGES;
-        self.fusion.of(step) >= Fusion::Chains && has_room && self.is_elementwise(step)
+        self.fusion.of(step) >= Fusion::Chains && has_room && self.tables.is_elementwise(step)
     }
 
     /// Whether `next` can be done on each block of values right after `step` is.
     fn suits_chain(&self, step: &Step, next: &Step) -> bool {
         let is_ready =
             |&value: &_| step.results().any(|own| own == value) || !self.makes_base_of(step, value);
-        self.is_elementwise(next)
+        self.tables.is_elementwise(next)
             && self.shape(next) == self.shape(step)
             && next.operands.iter().all(is_ready)
-    }
-
-    /// Whether each value of its result depends only on the same position in its operands, which are
-    /// dense if they are narrow.
-    fn is_elementwise(&self, step: &Step) -> bool {
-        match step.op {
-            Op::Unary(_) | Op::Binary(_) | Op::Where | Op::Divmod { .. } => true,
-            Op::Cast(to) => {
-                let from = self.tables.layout(step.operands[0]);
-                let converts =
-                    from.dtype() != to && !from.dtype().is_quantized() && !to.is_quantized();
-                let is_readable = from.dtype().block_bytes() == 4 || from.is_dense();
-                converts && is_readable && from.shape() == self.shape(step)
-            }
-            _ => false,
-        }
     }
 
     fn makes_base_of(&self, step: &Step, value: usize) -> bool {
@@ -167,5 +158,23 @@ impl Fuser<'_> {
 
     fn shape(&self, step: &Step) -> &Shape {
         &self.tables.values[step.result].ty.shape
+    }
+}
+
+impl Tables {
+    /// Whether each value of the result of `step` depends only on the same position in its operands,
+    /// which are dense if they are narrow.
+    pub(super) fn is_elementwise(&self, step: &Step) -> bool {
+        match step.op {
+            Op::Unary(_) | Op::Binary(_) | Op::Where | Op::Divmod { .. } => true,
+            Op::Cast(to) => {
+                let from = self.layout(step.operands[0]);
+                let converts =
+                    from.dtype() != to && !from.dtype().is_quantized() && !to.is_quantized();
+                let is_readable = from.dtype().block_bytes() == 4 || from.is_dense();
+                converts && is_readable && *from.shape() == self.values[step.result].ty.shape
+            }
+            _ => false,
+        }
     }
 }

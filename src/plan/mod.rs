@@ -2,7 +2,7 @@
 //!
 //! [`GraphKey::trace`] orders the nodes, `lower` turns them into steps that kernels can take,
 //! `simplify` leaves out the needless ones, `split` hands some to the CPU, `fuse` and `projection` join
-//! them, and `arena` gives each temporary an offset.
+//! them, `arena` gives each temporary an offset, and `passes` makes one step of each whole chain.
 
 mod arena;
 mod dedup_kernels;
@@ -11,6 +11,7 @@ mod fuse;
 mod graph_key;
 mod lower;
 mod operation;
+mod passes;
 mod projection;
 mod simplify;
 mod split;
@@ -50,7 +51,7 @@ pub struct Tables {
     pub values: Vec<Value>,
     pub windows: Vec<Window>,
     pub steps: Vec<Step>,
-    /// Those of each step's writes, and then of its reads.
+    /// Those of each pass's writes, and then of its reads.
     pub extents: Vec<Extent>,
     pub footprint: Footprint,
     #[cfg(feature = "cuda")]
@@ -132,6 +133,10 @@ impl Plan {
         tables.commit_updates();
         arena::allocate_temporaries(&mut tables, target.fusion, options)?;
         tables.list_extents()?;
+        // With `store_all`, values are read after their step, so no later pass may overwrite them.
+        if simplifies {
+            passes::join(&mut tables, target.fusion)?;
+        }
         Ok(Self { part: 0..tables.steps.len(), tables: Arc::new(tables) })
     }
 
@@ -224,7 +229,7 @@ impl Tables {
     /// The results of `step` that are more than an operand, converted or moved for a later op.
     pub fn nodes_computed(&self, step: &Step) -> impl Iterator<Item = ValueId> {
         let origin = |value: ValueId| self.values[value].origin;
-        let fused = step.stages.iter().map(|stage| (Some(stage.inputs[0].value), stage.result));
+        let fused = step.stages.iter().map(|stage| (stage.operands().next(), stage.result));
         let ops = std::iter::once((step.operands.first().copied(), step.result)).chain(fused);
         ops.filter_map(move |(x, y)| (x.map(origin) != Some(origin(y))).then_some(y))
     }

@@ -73,7 +73,7 @@ impl Joiner<'_> {
     /// Whether `step` multiplies some rows by the transpose of one quantized matrix.
     fn is_product(&self, step: &Step) -> bool {
         step.op == (Op::MatMul { transposed: true })
-            && self.fusion.of(step) == Fusion::Projections
+            && self.fusion.of(step) >= Fusion::Projections
             && {
                 let [x, weights] = [0, 1].map(|at| &self.tables.values[step.operands[at]].ty);
                 weights.dtype.is_quantized()

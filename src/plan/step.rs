@@ -1,13 +1,13 @@
 //! The unit of a plan: an op, and those that are fused with it.
 
-use std::iter;
+use std::{iter, slice};
 
 use arrayvec::ArrayVec;
 
 use super::{MAX_PACKED, ValueId};
 use crate::graph::{Binary, Op, Operands, Unary};
 
-/// The most ops that can follow a matmul inside its step, and that can follow any other op.
+/// The most ops that can follow a matmul inside its step, and that can follow the first of a pass.
 pub const MAX_EPILOGUE: usize = 4;
 pub const MAX_STAGES: usize = 63;
 
@@ -22,6 +22,8 @@ pub struct Step {
     pub(crate) result: ValueId,
     /// The ops that are fused with it, in order.
     pub(crate) stages: Vec<Stage>,
+    /// The same ops as steps of their own, if they take more than one pass.
+    pub(crate) passes: Box<[Self]>,
     /// It has more than an epilogue around its matmul.
     pub(crate) is_projection: bool,
     /// How many of its last stages work on the heads of that product.
@@ -45,7 +47,8 @@ pub enum Runner {
 }
 
 /// An op inside a step. It is elementwise, and its result has the shape of the step's, except under
-/// [`Fusion::Projections`](super::Fusion::Projections).
+/// [`Fusion::Projections`](super::Fusion::Projections) and in a step of several
+/// [passes](Step::passes).
 #[derive(Debug, Clone)]
 pub struct Stage {
     pub(crate) op: Op,
@@ -81,6 +84,7 @@ impl Step {
             operands,
             result,
             stages: Vec::new(),
+            passes: Box::default(),
             is_projection: false,
             head_ops: 0,
             runner: Runner::Backend,
@@ -103,6 +107,13 @@ impl Step {
     /// The ops that are fused with it, in order.
     pub fn stages(&self) -> &[Stage] {
         &self.stages
+    }
+
+    /// What to run for it, in order: itself alone, except under
+    /// [`Fusion::Passes`](super::Fusion::Passes). There a chain has a pass for each run of up to 64
+    /// ops of one shape. A pass may reuse the memory of an earlier one, so each asks for its own.
+    pub fn passes(&self) -> &[Self] {
+        if self.passes.is_empty() { slice::from_ref(self) } else { &self.passes }
     }
 
     /// Whether its result lies where its first operand did, so that the kernel only adds to that.

@@ -21,7 +21,7 @@ fn scalar(graph: &mut Graph, value: f32) -> NodeId {
 }
 
 fn plan(graph: &Graph, roots: &[NodeId], options: Options) -> Plan {
-    let target = Target { supports: None, fusion: Fusion::Projections, on_host: true };
+    let target = Target { supports: None, fusion: Fusion::Passes, on_host: true };
     Plan::new(&GraphKey::trace(graph, roots, Order::DepthFirst).unwrap().0, &target, options)
         .unwrap()
 }
@@ -95,7 +95,9 @@ fn a_chain_of_any_length_needs_two_temporaries_and_no_recursion() {
     let (mut graph, length) = (Graph::default(), 200_000);
     let start = leaf(&mut graph, &[16]);
     let root = (0..length).fold(start, |x, _| apply(&mut graph, GELU, &[x]));
-    assert_eq!(arena_bytes(&plan(&graph, &[root], Options::default())), 2 * 64);
+    let fused = plan(&graph, &[root], Options::default());
+    assert_eq!((fused.steps().len(), arena_bytes(&fused)), (1, 2 * 64));
+    assert_eq!(fused.kinds().unwrap().0.len(), 1);
     let wasteful = Options { reuse: false, ..UNFUSED };
     assert_eq!(arena_bytes(&plan(&graph, &[root], wasteful)), (length - 1) * 64);
 }
@@ -180,7 +182,35 @@ fn ops_on_a_smaller_operand_go_ahead_of_a_chain_and_are_not_repeated_for_each_ro
     let [activated, gain] = [x, row].map(|leaf| apply(&mut graph, GELU, &[leaf]));
     let gain = apply(&mut graph, ADD, &[gain, row]);
     let root = apply(&mut graph, MUL, &[activated, gain]);
-    assert_eq!(describe(&plan(&graph, &[root], Options::default())), ["gelu add*", "gelu mul*"]);
+    let plan = plan(&graph, &[root], Options::default());
+    assert_eq!(describe(&plan), ["gelu add* gelu mul*"]);
+    let step = &plan.steps()[0];
+    let size = |pass: &Step| plan.layout(pass.result).shape().elements();
+    assert_eq!(Vec::from_iter(step.passes().iter().map(size)), [8, 32]);
+    assert!(step.reads().all(|value| plan.tables.values[value].location == Location::Leaf));
+}
+
+#[test]
+fn the_cast_of_a_large_operand_is_in_the_pass_that_uses_it() {
+    let mut graph = Graph::default();
+    let x = graph.push(Source::Input, TensorType::new(DType::F16, &[4, 8]).unwrap()).unwrap();
+    let row = leaf(&mut graph, &[8]);
+    let gain = apply(&mut graph, GELU, &[row]);
+    let root = apply(&mut graph, MUL, &[gain, x]);
+    assert_eq!(describe(&plan(&graph, &[root], Options::default())), ["gelu* cast mul*"]);
+}
+
+#[test]
+fn ops_of_two_shapes_are_two_steps_unless_one_feeds_the_other_directly() {
+    let mut graph = Graph::default();
+    let [x, row] = [[8, 8], [1, 8]].map(|shape| leaf(&mut graph, &shape));
+    let [large, small] = [x, row].map(|leaf| apply(&mut graph, GELU, &[leaf]));
+    assert_eq!(describe(&plan(&graph, &[small, large], Options::default())), ["gelu*", "gelu*"]);
+
+    let swap = View::Transpose(Axis::new(0).unwrap(), Axis::new(1).unwrap());
+    let column = view(&mut graph, swap, small);
+    let root = apply(&mut graph, MUL, &[large, column]);
+    assert_eq!(describe(&plan(&graph, &[root], Options::default())), ["gelu*", "gelu mul*"]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Steps that are several elementwise ops, fused.
+//! Passes that are several elementwise ops of one shape, fused.
 
 use arrayvec::ArrayVec;
 

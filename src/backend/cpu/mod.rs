@@ -102,7 +102,7 @@ impl Backend for Cpu {
     }
 
     fn fusion(&self) -> Fusion {
-        Fusion::Projections
+        Fusion::Passes
     }
 
     fn compile(&self, plan: Plan) -> Result<Box<dyn Program>> {

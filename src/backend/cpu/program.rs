@@ -1,4 +1,4 @@
-//! A plan compiled for the CPU: one kernel for each kind of step.
+//! A plan compiled for the CPU: one kernel for each kind of pass. Most steps are one pass.
 
 use super::kernels::Cpu;
 use super::pool::{Pool, Stream, Throttle, Timing};
@@ -17,7 +17,7 @@ use crate::process::interrupt;
 /// A step that streams no more bytes than this is over too soon to be worth cutting into time slices.
 const BRIEF: usize = 32 << 20;
 
-/// One step, with everything decided that its layouts allow.
+/// One pass, with everything decided that its layouts allow.
 pub trait Kernel: Send + Sync {
     /// It allocates nothing, unless it fails.
     fn run(&self, memory: StepMemory) -> Result<()>;
@@ -47,8 +47,10 @@ pub trait Kernel: Send + Sync {
 pub struct CpuProgram {
     plan: Plan,
     kernels: Vec<Box<dyn Kernel>>,
-    /// By step: which of those runs it.
+    /// By pass: which of those runs it.
     kinds: Vec<usize>,
+    /// By step: the number of its first pass.
+    first_passes: Vec<usize>,
     /// What its steps have streamed, in order, as the last run found it.
     streams: Vec<Stream>,
     pool: &'static Pool,
@@ -67,7 +69,19 @@ impl CpuProgram {
         let streams = kinds.iter().filter_map(|&kind| kernels[kind].streamed());
         let streams = fallible::collect((0..streams.count()).map(|_| Stream::default()))?;
         let throttle = cpu.pool.throttle(kinds.iter().map(|&kind| kernels[kind].width()));
-        Ok(Self { plan, kernels, kinds, streams, pool: cpu.pool, throttle })
+        let mut passes = 0;
+        let first_passes = fallible::collect(plan.steps().iter().map(|step| {
+            passes += step.passes().len();
+            passes - step.passes().len()
+        }))?;
+        Ok(Self { plan, kernels, kinds, first_passes, streams, pool: cpu.pool, throttle })
+    }
+
+    /// Those of the passes of a step.
+    fn kernels_of(&self, step: usize) -> impl Iterator<Item = &dyn Kernel> {
+        let kinds =
+            &self.kinds[self.first_passes[step]..][..self.plan.steps()[step].passes().len()];
+        kinds.iter().map(|&kind| &*self.kernels[kind])
     }
 }
 
@@ -139,30 +153,32 @@ fn pick(cpu: Cpu, streams: bool, plan: &Plan, step: &Step) -> Box<dyn Kernel> {
 impl Program for CpuProgram {
     fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
         let (timing, mut seen) = (self.throttle.as_mut().map(Throttle::start), 0);
-        for (step, &kind) in self.plan.steps().iter().zip(&self.kinds) {
-            let kernel = &self.kernels[kind];
-            let memory = bindings.step_memory(step, |operand| kernel.preference(operand))?;
-            let weights = kernel.streamed().map(|operand| memory.reads[operand]);
-            if let Some(weights) = weights {
-                self.streams[seen] = Stream::new(weights, kernel.width());
-                seen = if seen + 1 < self.streams.len() { seen + 1 } else { 0 };
-                self.pool.expect(self.streams[seen]);
+        for (step, &first) in self.plan.steps().iter().zip(&self.first_passes) {
+            for (pass, &kind) in step.passes().iter().zip(&self.kinds[first..]) {
+                let kernel = &self.kernels[kind];
+                let memory = bindings.step_memory(pass, |operand| kernel.preference(operand))?;
+                let weights = kernel.streamed().map(|operand| memory.reads[operand]);
+                if let Some(weights) = weights {
+                    self.streams[seen] = Stream::new(weights, kernel.width());
+                    seen = if seen + 1 < self.streams.len() { seen + 1 } else { 0 };
+                    self.pool.expect(self.streams[seen]);
+                }
+                let is_brief = weights.is_some_and(|weights| weights.len() <= BRIEF);
+                let mode = interrupt::abandonable(pass.must_finish() || is_brief);
+                let outcome = kernel.run(memory);
+                interrupt::finished(mode).and(outcome)?;
             }
-            let is_brief = weights.is_some_and(|weights| weights.len() <= BRIEF);
-            let mode = interrupt::abandonable(step.must_finish() || is_brief);
-            let outcome = kernel.run(memory);
-            interrupt::finished(mode).and(outcome)?;
         }
         timing.into_iter().for_each(Timing::finish);
         Ok(())
     }
 
     fn scratch_bytes(&self, step: usize, packed: bool) -> usize {
-        let kernel = &self.kernels[self.kinds[step]];
-        if packed { kernel.scratch_bytes_if_packed() } else { kernel.scratch_bytes() }
+        let bytes = if packed { Kernel::scratch_bytes_if_packed } else { Kernel::scratch_bytes };
+        self.kernels_of(step).map(bytes).max().unwrap_or(0)
     }
 
     fn preference(&self, step: usize, operand: usize) -> Preference {
-        self.kernels[self.kinds[step]].preference(operand).clone()
+        self.kernels[self.kinds[self.first_passes[step]]].preference(operand).clone()
     }
 }
