@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytemuck::cast_slice;
 use common::*;
-use tannin::{Buffer, BufferType, DType, ErrorKind, Result, Session, Tensor};
+use tannin::{Buffer, BufferType, DType, ErrorKind, GradOptions, Result, Session, Tensor};
 
 const K: usize = 5;
 const N: usize = 70;
@@ -71,6 +71,22 @@ fn a_weight_moves_to_a_buffer_only_once_no_one_else_has_its_array() -> Result<()
     assert_eq!((s.placement(w)?, s.stats().bytes), (Some((buffer, 0)), 12));
     assert_eq!(read(s, w), [0.0, 7.0, 0.0]);
     assert_refused(s.array(w), ErrorKind::Argument, &["lies in a buffer"]);
+    Ok(())
+}
+
+#[test]
+fn a_write_to_a_weights_array_makes_stored_gradients_stale_even_if_it_then_moves() -> Result<()> {
+    let s = &mut Session::new()?;
+    let (x, w) = (input(s, &[1], &[3.0]), s.weight(DType::F32, &[1])?);
+    let loss = s.mul(x, w).and_then(|y| s.mul(y, y))?;
+    let gradients = s.grad_with(loss, &[x], GradOptions::default().stored(true))?;
+    let (forward, backward) = (s.plan(&[loss])?, s.plan(&gradients)?);
+    s.run(forward)?;
+    s.array(w)?.set_bytes(0, &2f32.to_ne_bytes())?;
+    s.allocate_weights(None)?;
+    assert_refused(s.run(backward), ErrorKind::State, &["has been written since"]);
+    s.run(forward).and(s.run(backward))?;
+    assert_eq!(read(s, gradients[0]), [24.0]);
     Ok(())
 }
 

@@ -237,6 +237,18 @@ proptest! {
 }
 
 #[test]
+fn the_summary_of_a_very_long_chain_prints() -> Result<()> {
+    let s = &mut Session::new()?;
+    let x = input(s, &[2, 2], &[1.0; 4]);
+    let root = (0..20_000).try_fold(x, |x, _| s.gelu(x)).and_then(|x| s.softmax(x, -1))?;
+    s.realize(root)?;
+    let text = s.summary(None)?.to_string();
+    let lengths = Vec::from_iter(text.lines().map(str::len));
+    assert!(lengths[0] > 5 * 20_000 && lengths[1] < 200, "{lengths:?}");
+    Ok(())
+}
+
+#[test]
 fn a_decoders_norms_gate_and_ropes_join_its_products() -> Result<()> {
     let s = &mut Session::new()?;
     let (root, _) = decoder::layer(s, 1, 0.5)?;

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rustc_hash::FxBuildHasher;
 
-use super::store::{State, Store};
+use super::store::{Sharing, Store};
 use crate::backend::Bindings;
 use crate::backend::bindings::{Address, SCRATCH, grow};
 use crate::backend::executable::{Executable, KnownIndices, Prepack};
@@ -143,7 +143,7 @@ impl Route {
     ) -> Result<()> {
         for &input in &self.inputs {
             if let Address::Slot { slot, offset } = &mut self.addresses[input] {
-                *offset = store.start(*slot);
+                *offset = store.records[*slot].argument.unwrap_or(0);
             }
         }
         let mut run = Run::begin(graph, store, self, executable)?;
@@ -255,8 +255,8 @@ impl<'a> Run<'a> {
     /// Whether a shared weight has been written since this was last asked.
     fn observe(&mut self, weight: ValueId) -> Result<bool> {
         let (node, address) = (self.route.owners[weight], &self.route.addresses[weight]);
-        let (State::Shared { array, seen, .. }, &Address::Slot { slot, .. }) =
-            (&mut self.store.records[node].state, address)
+        let (Some(Sharing { array, seen, .. }), &Address::Slot { slot, .. }) =
+            (&mut self.store.records[node].sharing, address)
         else {
             return Ok(false);
         };
@@ -324,7 +324,7 @@ impl<'a> Run<'a> {
 
     fn can_pack(&self, value: ValueId) -> bool {
         self.on_host(value).is_some_and(|(host, range)| host.can_pack(&range))
-            && !matches!(self.store.records[self.route.owners[value]].state, State::Argument(_))
+            && self.store.records[self.route.owners[value]].argument.is_none()
     }
 
     /// A leaf that is [on the host](Self::on_host), in memory whose layout may be changed.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::backend::bindings::{Arenas, size_of_all};
 use crate::backend::executable::Executable;
 use crate::backend::memory::{Array, BufferType, HostMemory, Memory, read_only};
-use crate::error::{Result, error};
+use crate::error::{Result, catch_panic, error};
 use crate::fallible;
 use crate::graph::{Graph, NodeId, Source};
 use crate::tensor::{Layout, TensorType};
@@ -25,30 +25,28 @@ pub struct Store {
     pub arenas: Arenas,
 }
 
+#[derive(Default)]
 pub struct Record {
-    pub state: State,
+    /// There is a value to read. A weight has its zeros even without memory.
+    filled: bool,
+    /// For an input that stands for an array during one call, and so is neither written nor packed:
+    /// the byte of its memory at which it starts.
+    pub argument: Option<usize>,
+    pub sharing: Option<Sharing>,
     /// A write from outside the session counts from when a plan finds it.
     pub written_at: u64,
     /// That of the last array that it gave, which the next can share.
     layout: Option<Arc<Layout>>,
 }
 
-pub enum State {
-    Empty,
-    /// There is a value to read. A weight has its zeros even without memory.
-    Filled,
-    /// An input that stands for an array during one call, from this byte of its memory. It is
-    /// neither written nor packed.
-    Argument(usize),
-    /// A weight whose array others can reach, and which is therefore locked for each use.
-    Shared {
-        array: Array,
-        writable: bool,
-        /// The session made the array, and counts its bytes.
-        is_own: bool,
-        /// Its buffer's version when the session last looked, and any checksum that it took.
-        seen: (u64, Option<u64>),
-    },
+/// The array of a weight that others can reach, and which is therefore locked for each use.
+pub struct Sharing {
+    pub array: Array,
+    writable: bool,
+    /// The session made the array, and counts its bytes.
+    is_own: bool,
+    /// Its buffer's version when the session last looked, and any checksum that it took.
+    pub seen: (u64, Option<u64>),
 }
 
 impl Store {
@@ -76,10 +74,9 @@ impl Store {
     /// Makes a place for each node that `graph` has gained.
     pub fn grow_to(&mut self, graph: &Graph) -> Result<()> {
         for node in self.records.len()..graph.len() {
-            let is_weight = graph[node].source == Source::Weight;
-            let state = if is_weight { State::Filled } else { State::Empty };
+            let filled = graph[node].source == Source::Weight;
             fallible::push(&mut self.slots, None)?;
-            fallible::push(&mut self.records, Record { state, written_at: 0, layout: None })?;
+            fallible::push(&mut self.records, Record { filled, ..Record::default() })?;
         }
         Ok(())
     }
@@ -101,12 +98,11 @@ impl Store {
     }
 
     pub fn is_filled(&self, node: NodeId) -> bool {
-        !matches!(self.records[node].state, State::Empty)
+        self.records[node].filled
     }
 
-    /// For a node that is not a shared weight.
     pub fn set_filled(&mut self, node: NodeId, filled: bool) {
-        self.records[node].state = if filled { State::Filled } else { State::Empty };
+        self.records[node].filled = filled;
     }
 
     /// Notes that `node` has been written.
@@ -116,50 +112,44 @@ impl Store {
     }
 
     pub fn shared(&self, node: NodeId) -> Option<&Array> {
-        match &self.records[node].state {
-            State::Shared { array, .. } => Some(array),
-            _ => None,
-        }
-    }
-
-    /// The byte of its slot's memory at which the value of `node` starts.
-    pub fn start(&self, node: NodeId) -> usize {
-        if let State::Argument(start) = self.records[node].state { start } else { 0 }
+        self.records[node].sharing.as_ref().map(|sharing| &sharing.array)
     }
 
     pub fn check_writable(&self, node: NodeId) -> Result<()> {
-        match self.records[node].state {
-            State::Shared { writable: false, .. } => Err(read_only()),
+        match self.records[node].sharing {
+            Some(Sharing { writable: false, .. }) => Err(read_only()),
             _ => Ok(()),
         }
     }
 
     /// Whether nothing but the session can reach the value of `node`, so that it may be moved.
     pub fn is_private(&self, node: NodeId) -> bool {
-        match &self.records[node].state {
-            State::Shared { array, is_own, .. } => {
-                *is_own && !array.buffer.has_weights() && array.buffer.is_unique()
-            }
-            _ => true,
-        }
+        self.records[node].sharing.as_ref().is_none_or(|Sharing { array, is_own, .. }| {
+            *is_own && !array.buffer.has_weights() && array.buffer.is_unique()
+        })
     }
 
     /// Makes `array` the value of a weight that was [private](Self::is_private).
     pub fn share(&mut self, node: NodeId, array: Array, writable: bool, is_own: bool) {
-        self.shared_bytes += if is_own && self.shared(node).is_none() { array.nbytes() } else { 0 };
+        match &self.records[node].sharing {
+            // No plan will now find a write to the array that goes.
+            Some(old) if old.array.version() != old.seen.0 => self.stamp(node),
+            None if is_own => self.shared_bytes += array.nbytes(),
+            _ => {}
+        }
         self.replace(node, None);
         let seen = (array.buffer.version(), None);
-        self.records[node].state = State::Shared { array, writable, is_own, seen };
+        self.records[node].sharing = Some(Sharing { array, writable, is_own, seen });
     }
 
     pub fn set_argument(&mut self, input: NodeId, memory: Arc<dyn Memory>, start: usize) {
         self.replace(input, Some(memory));
-        self.records[input].state = State::Argument(start);
+        (self.records[input].filled, self.records[input].argument) = (true, Some(start));
     }
 
     /// Drops the value of an input or a result, and its memory.
     pub fn release(&mut self, node: NodeId) {
-        self.set_filled(node, false);
+        (self.records[node].filled, self.records[node].argument) = (false, None);
         self.replace(node, None);
     }
 
@@ -179,7 +169,7 @@ impl Store {
         bytes: usize,
         read: impl FnOnce(&dyn Memory, usize) -> Result<R>,
     ) -> Result<R> {
-        match (self.shared(node), self.start(node)) {
+        match (self.shared(node), self.records[node].argument.unwrap_or(0)) {
             (Some(array), _) => array.buffer.read(|memory| read(memory, array.start)),
             (None, start) => read(&**self.readable(node, bytes)?, start),
         }
@@ -218,7 +208,7 @@ impl Store {
 
     /// Gives `node` at least `bytes` that nothing shares. A filled leaf keeps its own; a result is
     /// marked empty first, since it may get other memory.
-    pub fn make_writable(&mut self, node: NodeId, bytes: usize) -> Result<()> {
+    fn make_writable(&mut self, node: NodeId, bytes: usize) -> Result<()> {
         match &self.slots[node] {
             Some(memory) if Arc::strong_count(memory) == 1 && memory.size() >= bytes => {}
             None if self.is_filled(node) => _ = self.readable(node, bytes)?,
@@ -227,8 +217,12 @@ impl Store {
         Ok(())
     }
 
-    /// An array of type `ty` over the memory of `node`, which may not be written while they share it.
-    pub fn snapshot(&mut self, node: NodeId, ty: TensorType) -> Result<Array> {
+    /// The array of a shared weight, or else a new one of type `ty` over the memory of `node`, which
+    /// may not be written while they share it.
+    pub fn array(&mut self, node: NodeId, ty: TensorType) -> Result<Array> {
+        if let Some(array) = self.shared(node) {
+            return Ok(array.clone());
+        }
         let (bytes, kept) = (ty.bytes(), &mut self.records[node].layout);
         kept.take_if(|layout| layout.ty != ty);
         let layout = Arc::clone(kept.get_or_insert_with(|| Layout::dense(ty).into()));
@@ -239,6 +233,25 @@ impl Store {
             self.replace(node, Some(Arc::clone(&memory)));
         }
         Ok(Array::sharing(layout, self.buffer_type.clone(), memory))
+    }
+
+    /// Leaves the memory of some nodes to their new `arrays` while `write` fills those, all or none.
+    /// Memory that was still shared would be copied first.
+    pub fn lend<R>(
+        &mut self,
+        arrays: &[(NodeId, Array)],
+        write: impl FnOnce() -> Result<R>,
+    ) -> Result<R> {
+        arrays.iter().for_each(|&(node, _)| self.replace(node, None));
+        let outcome = catch_panic(write);
+        for (node, array) in arrays {
+            self.replace(*node, Some(array.memory_in(&self.buffer_type)?));
+            if outcome.is_ok() {
+                self.set_filled(*node, true);
+                self.stamp(*node);
+            }
+        }
+        outcome
     }
 
     /// Gives a plan its arenas, and each node of its `storage` so many bytes, or else takes back what

@@ -91,7 +91,7 @@ impl Session {
         if self.graph[id].is_writable() || !is_whole {
             return Array::filled_by(ty, |bytes| self.get_bytes(self.handle_of(node), 0, bytes));
         }
-        self.store.snapshot(id, ty)
+        self.store.array(id, ty)
     }
 
     /// Checks that `count` values of `T` are all of `tensor`.
@@ -128,7 +128,7 @@ impl Session {
     }
 
     /// The node whose storage holds the value of `id`, if there is a value.
-    fn filled_owner(&self, id: NodeId) -> Result<NodeId> {
+    pub(super) fn filled_owner(&self, id: NodeId) -> Result<NodeId> {
         let owner = self.graph.owner(id);
         if self.store.is_filled(owner) { Ok(owner) } else { Err(why_empty(&self.graph, owner)) }
     }

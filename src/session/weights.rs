@@ -54,7 +54,8 @@ impl Session {
         ensure!(
             self.is_unplaced_weight(id),
             Argument,
-            "place: {label} is not a weight, or is placed already; declare a new weight"
+            "place: {label} is not a weight, or is placed already or shared as an array; \
+             declare a new weight"
         );
         let ty = *self.graph[id].ty()?;
         let (bytes, size) = (ty.bytes(), ty.dtype.alignment());
@@ -113,18 +114,13 @@ impl Session {
             "array: {} is not a weight, or lies in a buffer; take its value, or its placement",
             self.graph[id].label()
         );
-        self.array_of(id)
-    }
-
-    /// That of any weight. Until now only the session could reach its memory, which had no lock.
-    pub(super) fn array_of(&mut self, id: NodeId) -> Result<Array> {
-        if let Some(array) = self.store.shared(id) {
-            return Ok(array.clone());
+        let array = self.store.array(id, *self.graph[id].ty()?)?;
+        // Until now only the session could reach its memory, which had no lock.
+        if self.store.shared(id).is_none() {
+            self.bound.insert(array.buffer.id(), weight);
+            self.store.share(id, array.clone(), true, true);
+            self.graph.mark_moved(id);
         }
-        let array = self.store.snapshot(id, *self.graph[id].ty()?)?;
-        self.bound.insert(array.buffer.id(), self.handle_of(id));
-        self.store.share(id, array.clone(), true, true);
-        self.graph.mark_moved(id);
         Ok(array)
     }
 

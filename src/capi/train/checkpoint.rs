@@ -59,7 +59,7 @@ pub unsafe extern "C" fn tnn_checkpoint_new(
         let (session, weights) = table::with(s, |open| {
             // SAFETY: the caller passes `count` handles.
             let weights = unsafe { open.tensors("weights", weights, count) }?;
-            Ok((open.own, Checkpoint::names(&open.session, &weights)?))
+            Ok((open.own, Checkpoint::names(open.session, &weights)?))
         })?;
         RUNS.insert(|| Ok(Run { session, weights, rest: Checkpoint::new(), metadata: [].into() }))
     })
@@ -141,7 +141,7 @@ pub unsafe extern "C" fn tnn_checkpoint_save(c: *mut tnn_checkpoint, path: *cons
         let ((run, _memory), path) = (import(c)?, unsafe { pointer::path(path) }?);
         let metadata: Vec<_> = run.metadata.iter().map(|(key, text)| (&**key, &**text)).collect();
         table::with_own(run.session, |open| {
-            run.rest.weights_of(&mut open.session, &run.weights)?.save(path, &metadata)
+            run.rest.save_from(open.session, &run.weights, path, &metadata)
         })
     })
 }
@@ -155,7 +155,7 @@ pub unsafe extern "C" fn tnn_checkpoint_load(c: *mut tnn_checkpoint, path: *cons
         // SAFETY: the caller passes a C string.
         let ((run, _memory), path) = (import(c)?, unsafe { pointer::path(path) }?);
         let metadata = table::with_own(run.session, |open| {
-            run.rest.load_into(&mut open.session, &run.weights, path)
+            run.rest.load_into(open.session, &run.weights, path)
         })?;
         with_run(c, |run| {
             run.metadata = metadata.into_iter().collect();

@@ -47,7 +47,7 @@ pub fn run_timed(s: &mut Session, plan: Option<PlanId>, writes: bool) -> Result<
     };
     let slots = ExtraSlots::new(&mut s.store, originals.len())?;
 
-    let _memory = Reservation::for_items(executable.plan.tables().steps.len(), "for the profile")?;
+    let _memory = Reservation::for_items(executable.plan.tables().values.len(), "for the profile")?;
     let mut ends = fallible::with_capacity(executable.parts().len())?;
     let mut run = Run::begin(&s.graph, slots.0, &route, &executable)?;
     let mut bindings = run.bindings();

@@ -51,7 +51,7 @@ pub fn summary(s: &mut Session, plan: Option<PlanId>) -> Result<Summary> {
     let (key, owners) = s.trace_plan(plan)?;
     let executable = s.compile(&key, Granularity::Whole)?;
     let tables = executable.plan.tables();
-    let _memory = Reservation::for_items(tables.steps.len(), "for the summary")?;
+    let _memory = Reservation::for_items(tables.values.len(), "for the summary")?;
     let count = |runner| tables.steps.iter().filter(|step| step.runner == runner).count();
     let results = tables.steps.iter().flat_map(Step::results);
     let pins = results.filter(|&value| tables.values[value].location == Location::Pinned);
@@ -82,7 +82,7 @@ pub fn summarize(s: &Session, tables: &Tables, owners: &[NodeId], step: &Step) -
     };
     let results = step.results().skip(step.main_result());
     let mut description = results.map(named).collect::<Vec<_>>().join(", ");
-    if tables.computes_a_node(step) && !step.operands.is_empty() {
+    if tables.computes_a_node(step) && step.reads().next().is_some() {
         description += &format!(" <- {}", step.reads().map(named).collect::<Vec<_>>().join(", "));
     }
     let backend = if step.runner == Runner::Cpu { "cpu" } else { s.backend_name() };
@@ -96,7 +96,9 @@ pub(super) fn write_steps<'a>(
     lead: impl Fn(usize) -> String,
 ) -> fmt::Result {
     let widest = |len: fn(&StepSummary) -> usize| steps.clone().map(len).max().unwrap_or(0);
-    let (first, second) = (widest(|step| step.backend.len()), widest(|step| step.ops.len()));
+    // One long chain must not widen every line.
+    let (first, second) =
+        (widest(|step| step.backend.len()), widest(|step| step.ops.len()).min(48));
     for (index, StepSummary { ops, backend, description }) in steps.enumerate() {
         writeln!(f, "{}  {backend:first$}  {ops:second$}  {description}", lead(index))?;
     }

@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::Checkpoint;
-use crate::backend::memory::Array;
 use crate::error::{Result, ensure, error};
-use crate::graph::Source;
 use crate::process::Reservation;
 use crate::session::{Session, Tensor};
 
@@ -27,38 +25,36 @@ impl Checkpoint {
         named.collect()
     }
 
-    /// Adds `weights`, to be saved. An input among them is copied.
-    pub(crate) fn weights_of(self, s: &mut Session, weights: &[(String, Tensor)]) -> Result<Self> {
-        weights.iter().try_fold(self, |all, (name, weight)| {
-            let id = s.node(*weight)?;
-            let is_weight = s.graph[id].source == Source::Weight;
-            Ok(all.weight(name, &if is_weight { s.array_of(id) } else { s.value(*weight) }?))
-        })
+    /// [`save`](Self::save), of `weights` too.
+    pub(crate) fn save_from(
+        mut self,
+        s: &mut Session,
+        weights: &[(String, Tensor)],
+        path: &Path,
+        metadata: &[(&str, &str)],
+    ) -> Result<()> {
+        for (name, weight) in weights {
+            let id = s.node(*weight).and_then(|id| s.filled_owner(id))?;
+            self = self.weight(name, &s.store.array(id, *s.graph[id].ty()?)?);
+        }
+        self.save(path, metadata)
     }
 
-    /// [`load`](Self::load), and into `weights` too.
+    /// [`load`](Self::load), into `weights` too.
     pub(crate) fn load_into(
         mut self,
         s: &mut Session,
         weights: &[(String, Tensor)],
         path: &Path,
     ) -> Result<Vec<(String, String)>> {
-        let mut inputs = Vec::new();
+        let mut lent = Vec::new();
         for (name, weight) in weights {
             let id = s.node(*weight)?;
             s.store.check_writable(id).map_err(|error| error.within(name))?;
-            if s.graph[id].source == Source::Weight {
-                self = self.weight(name, &s.array_of(id)?);
-                continue;
-            }
-            // An input's memory comes first, so that nothing can fail once the rest is loaded.
-            let ty = *s.graph[id].ty()?;
-            let staged =
-                s.store.make_writable(id, ty.bytes()).and(Array::zeros(ty.dtype, &ty.shape))?;
-            self = self.weight(name, &staged);
-            inputs.push((*weight, staged));
+            let array = s.store.array(id, *s.graph[id].ty()?)?;
+            self = self.weight(name, &array);
+            lent.extend(s.store.shared(id).is_none().then_some((id, array)));
         }
-        let metadata = self.load(path)?;
-        inputs.iter().try_for_each(|(input, value)| s.assign(*input, value)).map(|()| metadata)
+        s.store.lend(&lent, || self.load(path))
     }
 }

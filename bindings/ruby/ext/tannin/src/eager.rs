@@ -135,9 +135,10 @@ fn operand(ruby: &Ruby, this: &Session, tensor: &Tensor) -> Result<Operand> {
     Ok(Operand(this.0.quick(ruby, |s| EagerOp::operand(s, array.layout()))?, array))
 }
 
-/// Makes the op of a recording, which takes its graph, and calls it. `result` is a node or an Array of them, `parents` has
-/// the tensors behind each, and `captured` pairs of a tensor and its operand. The op is kept if those
-/// are just the tensors in the call: a method's name, receiver and arguments.
+/// Turns a recording into an op, which leaves its session empty, and calls that. `result` is a node
+/// or an Array of them, `parents` has the tensors behind each, and `captured` pairs of a tensor and its
+/// operand. The op is kept if those are just the tensors in the call: a method's name, receiver and
+/// arguments.
 fn evaluate(
     ruby: &Ruby,
     this: &Session,
