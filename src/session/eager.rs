@@ -82,6 +82,10 @@ impl EagerOp {
             |&at: &usize| (counts.iter().sum::<usize>() - counts[at]) <= counts[at] / WEIGHT_RATIO;
         let (work, is_light, packings) =
             session.with_route(function.plan().serial, |route, _, _, executable| {
+                // Each step checks its own indices. To check them first only protects what is written.
+                if executable.mutated.is_empty() {
+                    executable.known_indices.clear();
+                }
                 let scratch = route.prepacks.iter().map(|prepack| prepack.scratch_otherwise);
                 let sizes = [route.plan.tables().footprint.arenas[0], executable.scratch_bytes];
                 let mut sizes =

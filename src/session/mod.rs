@@ -31,7 +31,7 @@ pub use ops::{
     OP_TABLE, Padding, RopeOptions, Setting, SoftmaxOptions, TableOp, Yarn,
 };
 pub use plans::Function;
-use plans::{Goal, Plans};
+use plans::{Compiled, Goal};
 use store::Store;
 pub(crate) use train::check_unreserved;
 pub use train::{
@@ -63,7 +63,7 @@ pub struct Session {
     bound: BTreeMap<u64, Tensor>,
     /// Tables of constants, by their bits.
     constants: BTreeMap<Vec<u32>, Array>,
-    cache: Plans,
+    cache: Cache<Compiled>,
     options: Options,
     /// The roots of each plan that the caller has named, by serial.
     goals: BTreeMap<u64, Goal>,

@@ -33,11 +33,14 @@ impl Goal {
     }
 }
 
-/// The plans that have been compiled, by their work.
-pub type Plans = Cache<(GraphKey, Executable)>;
+/// An entry of the plan cache, whose hash is its work.
+pub struct Compiled {
+    key: GraphKey,
+    executable: Executable,
+}
 
-fn selected(cache: &mut Plans) -> &mut Executable {
-    &mut cache.newest().expect("a plan has been found").1
+fn selected(cache: &mut Cache<Compiled>) -> &mut Executable {
+    &mut cache.newest().expect("a plan has been found").executable
 }
 
 /// Inputs and outputs of a session's graph, made by [`Session::function`].
@@ -277,7 +280,7 @@ impl Session {
         // An old route goes first, since it may keep a weight from being packed where it lies.
         goal.route.take_if(|route| {
             !route.holds(&self.graph)
-                || self.cache.get(route.work, |own| own.1.plan.is(&route.plan)).is_none()
+                || self.cache.get(route.work, |own| own.executable.plan.is(&route.plan)).is_none()
         });
         let route = match &mut goal.route {
             Some(route) => route,
@@ -295,9 +298,10 @@ impl Session {
     fn find(&mut self, roots: &[NodeId], order: Order) -> Result<Route> {
         let (key, owners) = self.trace(roots, order)?;
         let work = key.work;
-        if self.cache.get(work, |own| own.0 == key).is_none() {
+        if self.cache.get(work, |own| own.key == key).is_none() {
             let executable = self.compile(&key, Granularity::Whole)?;
-            self.cache.insert(work, (key, executable), |own| plan_bytes(own.0.nodes()));
+            self.cache
+                .insert(work, Compiled { key, executable }, |own| plan_bytes(own.key.nodes()));
         }
         Route::new(&self.graph, owners, selected(&mut self.cache), &self.store)
     }

@@ -47,12 +47,12 @@ pub fn dry_runs<const N: usize>(
         all.push(DryRun { store, route, executable });
     }
 
-    let reads = Vec::from_iter(all[0].route.reads.iter().map(|read| read.0));
-    let shared = Vec::from_iter(reads.iter().filter_map(|&node| s.store.shared(node)));
-    let mut shared = multi_lock::snapshots(&shared)?.into_iter();
-    for node in reads.into_iter().filter(|&node| s.store.is_filled(node)).collect::<Vec<_>>() {
-        let snapshot = s.store.shared(node).and_then(|_| shared.next());
-        let copy = snapshot.map_or_else(|| s.value_of(node), Ok)?.bytes()?;
+    let reads = all[0].route.reads.iter().map(|read| read.0);
+    let filled = Vec::from_iter(reads.filter(|&node| s.store.is_filled(node)));
+    let arrays = filled.iter().map(|&node| s.store.array(node, *s.graph[node].ty()?));
+    let arrays = arrays.collect::<Result<Vec<_>>>()?;
+    for (node, value) in filled.into_iter().zip(multi_lock::snapshots(&Vec::from_iter(&arrays))?) {
+        let copy = value.bytes()?;
         for DryRun { store, .. } in &mut all {
             store.write(node, copy.len(), |memory, _| memory.set(0, &copy))?;
         }
