@@ -37,6 +37,15 @@ pub fn check_backend(family: fn(&mut Cases), backend: Arc<dyn Backend>) {
     check(family, &[vec![backend]]);
 }
 
+/// Panics unless each case has the same bits, or the same error, when nothing is fused.
+pub fn check_fusion(family: fn(&mut Cases), backend: Arc<dyn Backend>) {
+    for case in Cases::of(family).iter() {
+        let [joined, apart] = [Trial::new(case), Trial::new(case).unfused()]
+            .map(|trial| trial.run(Arc::clone(&backend), None).unwrap());
+        assert!(joined == apart, "{case} on {}", backend.description());
+    }
+}
+
 fn check(family: fn(&mut Cases), backends: &[Twins]) {
     const SHOWN: usize = 40;
     let cases = Cases::of(family);

@@ -34,6 +34,7 @@ macro_rules! families {
 
 families! {
     attention: attention_ops_match_the_reference,
+    chain: chains_match_the_reference,
     conv: conv_ops_match_the_reference,
     decoding: the_ops_of_decoding_match_the_reference,
     elementwise: elementwise_ops_match_the_reference,
@@ -50,13 +51,10 @@ families! {
 }
 
 #[test]
-fn joining_ops_to_a_projection_changes_no_bit_and_no_error() {
-    for case in Cases::of(cases::projection::cases).iter() {
-        for cpu in Cpu::variants() {
-            let [joined, apart] = [Trial::new(case), Trial::new(case).unfused()]
-                .map(|trial| trial.run(Arc::new(cpu), None).unwrap());
-            assert!(joined == apart, "{case} on {}", cpu.description());
-        }
+fn joining_ops_to_a_projection_or_a_chain_changes_no_bit_and_no_error() {
+    for cpu in Cpu::variants() {
+        check_fusion(cases::projection::cases, Arc::new(cpu));
+        check_fusion(cases::chain::cases, Arc::new(cpu));
     }
 }
 

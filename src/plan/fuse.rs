@@ -18,18 +18,15 @@ pub enum Fusion {
     /// A matmul, and up to four unary or binary float32 [stages](Step::stages). The other operand
     /// of a binary one is dense: one value, one row, or as many values as the result.
     Epilogues,
-    /// Those, chains of up to 64 elementwise ops of one shape, and steps that
-    /// [accumulate](Step::accumulates). A scalar operand may be a constant, which is in no memory:
-    /// `step_memory` and `get` read it.
+    /// Those, chains of elementwise ops, which are run as their [passes](Step::passes), and steps
+    /// that [accumulate](Step::accumulates). A scalar operand may be a constant, which is in no
+    /// memory: `step_memory` and `get` read it.
     Chains,
     /// Those, and a layer's steps around a product by the transpose of a quantized matrix. In order,
     /// such a step may have: the norm of its rows; the product and its epilogue; a second of the same
     /// rows, whose epilogue ends by multiplying the two; and norms, ropes and 16-bit casts of views
     /// `[.., heads, size]` of the result, or of the stage before.
     Projections,
-    /// Those, and chains of any length whose results have several shapes. Such a step is run as its
-    /// [passes](Step::passes).
-    Passes,
 }
 
 impl Fusion {
@@ -37,7 +34,7 @@ impl Fusion {
     pub(super) fn of(self, step: &Step) -> Self {
         match step.runner {
             Runner::Backend => self,
-            Runner::Cpu => Self::Passes,
+            Runner::Cpu => Self::Projections,
             Runner::Transfer => Self::None,
         }
     }
@@ -164,7 +161,7 @@ impl Fuser<'_> {
 impl Tables {
     /// Whether each value of the result of `step` depends only on the same position in its operands,
     /// which are dense if they are narrow.
-    pub(super) fn is_elementwise(&self, step: &Step) -> bool {
+    pub fn is_elementwise(&self, step: &Step) -> bool {
         match step.op {
             Op::Unary(_) | Op::Binary(_) | Op::Where | Op::Divmod { .. } => true,
             Op::Cast(to) => {

@@ -155,6 +155,12 @@ impl Plan {
         self.tables.layout(value)
     }
 
+    /// Those of all its steps, in order.
+    #[cfg(any(feature = "cuda", wgpu))]
+    pub(crate) fn passes(&self) -> impl Iterator<Item = &Step> {
+        self.steps().iter().flat_map(Step::passes)
+    }
+
     pub(crate) fn tables(&self) -> &Tables {
         &self.tables
     }
@@ -206,7 +212,8 @@ impl Tables {
     /// By value, how many times the steps read its storage.
     fn count_reads(&self) -> Result<Vec<u32>> {
         let mut reads = fallible::zeroed::<u32>(self.values.len())?;
-        self.steps.iter().flat_map(Step::reads).for_each(|value| reads[self.base(value)] += 1);
+        let passes = self.steps.iter().flat_map(Step::passes);
+        passes.flat_map(Step::reads).for_each(|value| reads[self.base(value)] += 1);
         Ok(reads)
     }
 

@@ -30,7 +30,7 @@ pub(super) fn join(tables: &mut Tables, fusion: Fusion) -> Result<()> {
 fn can_join(tables: &Tables, fusion: Fusion, step: &Step, next: &Step) -> bool {
     // A constant that is pinned, or that another back end reads, has a step to write it.
     let is_pass = |step: &Step| matches!(step.op, Op::Constant(_)) || tables.is_elementwise(step);
-    fusion.of(step) >= Fusion::Passes
+    fusion.of(step) >= Fusion::Chains
         && step.runner == next.runner
         && is_pass(step)
         && is_pass(next)

@@ -110,7 +110,7 @@ impl Step {
     }
 
     /// What to run for it, in order: itself alone, except under
-    /// [`Fusion::Passes`](super::Fusion::Passes). There a chain has a pass for each run of up to 64
+    /// [`Fusion::Chains`](super::Fusion::Chains). There a chain has a pass for each run of up to 64
     /// ops of one shape. A pass may reuse the memory of an earlier one, so each asks for its own.
     pub fn passes(&self) -> &[Self] {
         if self.passes.is_empty() { slice::from_ref(self) } else { &self.passes }

@@ -21,7 +21,7 @@ fn scalar(graph: &mut Graph, value: f32) -> NodeId {
 }
 
 fn plan(graph: &Graph, roots: &[NodeId], options: Options) -> Plan {
-    let target = Target { supports: None, fusion: Fusion::Passes, on_host: true };
+    let target = Target { supports: None, fusion: Fusion::Projections, on_host: true };
     Plan::new(&GraphKey::trace(graph, roots, Order::DepthFirst).unwrap().0, &target, options)
         .unwrap()
 }

@@ -45,11 +45,12 @@ isolated! {
 
     fn a_function_is_one_graph_launch_wherever_its_arguments_and_results_lie() {
         let (s, workspace) = (&mut Session::open("cuda")?, Workspace::new());
-        let x = s.input(DType::F32, &[3])?;
-        let y = (0..7).try_fold(x, |y, _| s.add(y, x))?;
+        let x = s.input(DType::F32, &[3, 1])?;
+        // The sums keep the additions apart.
+        let y = (0..7).try_fold(x, |y, _| s.add(y, x).and_then(|y| s.sum(y, &[1], true)))?;
         let (function, mut held) = (s.function(&[x], &[y])?, Vec::new());
         let mut call = |value: usize| {
-            let argument = Array::from_slice(&[3], &[value as f32; 3])?;
+            let argument = Array::from_slice(&[3, 1], &[value as f32; 3])?;
             s.call(&function, &[argument], &workspace).map(|results| held.extend(results))
         };
         (0..3).try_for_each(&mut call)?;
@@ -57,6 +58,20 @@ isolated! {
         assert_eq!(counted(counters, || (3..40).try_for_each(call)), [0, 0, 37]);
         for (value, result) in held.iter().enumerate() {
             assert_eq!(floats(result), [8.0 * value as f32; 3]);
+        }
+        Ok(())
+    }
+
+    fn a_chain_is_one_launch_for_each_16_ops_and_its_constants_take_none() {
+        let s = &mut Session::open("cuda")?;
+        let (x, one) = (input(s, &[3], &[-1.0, 0.0, 0.5]), s.scalar(1.0)?);
+        let y = s.scale(x, 2.0).and_then(|y| s.add(y, one)).and_then(|y| s.relu(y))?;
+        let y = s.mul(y, x).and_then(|y| s.exp(y))?;
+        for (negations, launches) in [(0, 1), (10, 1), (12, 2), (122, 8)] {
+            let root = (0..negations).try_fold(y, |y, _| s.neg(y))?;
+            s.realize(root)?;
+            assert_eq!(counted([c"launches"], || s.compute()), [launches]);
+            assert_close(&read(s, root), &[1.0, 1.0, 1f32.exp()], 1e-6);
         }
         Ok(())
     }

@@ -14,6 +14,8 @@ mod experts;
 mod ffn;
 #[path = "../functions.rs"]
 mod functions;
+#[path = "../fusion.rs"]
+mod fusion;
 #[path = "../graph.rs"]
 mod graph;
 #[path = "../optimizers.rs"]

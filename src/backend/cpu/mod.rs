@@ -102,7 +102,7 @@ impl Backend for Cpu {
     }
 
     fn fusion(&self) -> Fusion {
-        Fusion::Passes
+        Fusion::Projections
     }
 
     fn compile(&self, plan: Plan) -> Result<Box<dyn Program>> {

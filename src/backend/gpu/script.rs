@@ -53,7 +53,8 @@ pub struct Script<'a> {
     pub lowering: &'a dyn Lowering,
     pub commands: Vec<Command>,
     pub scratch_bytes: usize,
-    /// By the step at hand.
+    /// For the whole script, and with that by the step at hand.
+    scratch_kept: usize,
     scratch_used: usize,
 }
 
@@ -143,12 +144,17 @@ impl Command {
 
 impl<'a> Script<'a> {
     pub fn new(lowering: &'a dyn Lowering) -> Self {
-        Self { lowering, commands: Vec::new(), scratch_bytes: 0, scratch_used: 0 }
+        Self { lowering, commands: Vec::new(), scratch_bytes: 0, scratch_kept: 0, scratch_used: 0 }
     }
 
     /// Frees the scratch of the step before.
     pub fn begin_step(&mut self) {
-        self.scratch_used = 0;
+        self.scratch_used = self.scratch_kept;
+    }
+
+    /// Makes the temporaries so far last until the end.
+    pub fn keep_temporaries(&mut self) {
+        self.scratch_kept = self.scratch_used;
     }
 
     /// A dense tensor that lasts until the end of the step.

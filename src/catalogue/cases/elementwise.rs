@@ -4,13 +4,13 @@ use super::*;
 use crate::backend::{Binary, Distribution, Op, Real, Unary};
 
 /// Values at which functions overflow, underflow or change their formula.
-const EDGES: [f64; 23] = [
+pub const EDGES: [f64; 23] = [
     0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -2.0, 3.0, -3.0, 1e-40, 1e-20, -1e-20, 1e-4, 20.0, -20.0, 88.5,
     -87.0, 200.0, 3e38, -3e38, INF, -INF, NAN,
 ];
 
 /// Pairs of shapes that broadcast against each other.
-const PAIRS: [(&[usize], &[usize]); 14] = [
+pub const PAIRS: [(&[usize], &[usize]); 14] = [
     (&[], &[]),
     (&[], &[5, 19]),
     (&[19], &[5, 19]),
@@ -39,7 +39,6 @@ pub fn cases(c: &mut Cases) {
     divmod_cases(c);
     select_cases(c);
     bool_cases(c);
-    chain_cases(c);
     dropout_cases(c);
     random_cases(c);
 }
@@ -178,46 +177,6 @@ fn select_cases(c: &mut Cases) {
     }
     add(cycle(&[EDGES.len()], &EDGES), floats(&[EDGES.len()]), floats(&[3, 1]));
     add(flags(&[67]).with(5, i32::MIN), floats(&[67]), floats(&[67]));
-}
-
-/// Ops that the CPU fuses. Each is exact, and so is any chain of them.
-fn chain_cases(c: &mut Cases) {
-    let mut add = |x: Operand, other: Operand| {
-        let case = c.close([x, other], |s, [x, other]| {
-            let doubled = s.sub(x, other).and_then(|y| s.scale(y, 2.0))?;
-            let (is_less, square) = (s.less(doubled, other)?, s.mul(doubled, doubled)?);
-            s.set_output(square)?;
-            let root = s.abs(doubled).and_then(|y| s.sqrt(y))?;
-            let chosen = s.select(is_less, root, square).and_then(|y| s.mul(y, is_less))?;
-            Ok((s.add(chosen, x)?, square))
-        });
-        case.within(Equal);
-    };
-    LENGTHS.iter().chain(&[1023, 1024, 1025, 2064]).for_each(|&n| add(floats(&[n]), floats(&[n])));
-    EMPTY.iter().for_each(|shape| add(floats(shape), floats(&[])));
-    PAIRS.iter().for_each(|(other, x)| add(floats(x), floats(other)));
-    Form::views()
-        .for_each(|form| add(floats(&[3, 15, 19]).laid(form), floats(&[15, 1]).laid(form)));
-    add(floats(LARGE).laid(Form::Transposed), floats(LARGE).laid(Form::Sliced));
-    [F16, I32, Bool].into_iter().for_each(|dtype| add(floats(&[5, 19]), flags(&[5, 19]).of(dtype)));
-
-    for (dtype, n) in [F16, BF16].into_iter().flat_map(|dtype| [1, 37, 2064].map(|n| (dtype, n))) {
-        add(floats(&[n]).of(dtype), floats(&[n]).of(dtype));
-    }
-    c.close([floats(&[1030]), floats(&[])], |s, [x, by]| {
-        let rest = s.add(x, x).and_then(|y| s.remainder(y, by))?;
-        s.neg(rest)
-    });
-
-    // More ops than one step takes, with every result alive until the end.
-    c.exact([floats(&[3, 613])], |s, [x]| {
-        let terms = (1..100).map(|factor| s.scale(x, factor as f32)).collect::<Result<Vec<_>>>()?;
-        terms.into_iter().rev().try_fold(x, |rest, term| s.sub(term, rest))
-    });
-    // An overflow is an error wherever it stands in a chain.
-    let operands = || [whole(&[613], I32).with(600, i32::MAX), list(&[2])];
-    c.exact(operands(), |s, [a, b]| s.add(a, b).and_then(|y| s.maximum(y, b))).overflows();
-    c.exact(operands(), |s, [a, b]| s.maximum(a, b).and_then(|y| s.mul(y, b))).overflows();
 }
 
 fn bool_cases(c: &mut Cases) {

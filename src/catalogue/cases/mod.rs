@@ -1,6 +1,7 @@
 //! The cases, in a file for each family of ops.
 
 pub mod attention;
+pub mod chain;
 pub mod conv;
 pub mod decoding;
 pub mod elementwise;
@@ -35,6 +36,7 @@ const DTYPES: [DType; 4] = [F32, I32, F16, BF16];
 
 pub fn all(c: &mut Cases) {
     attention::cases(c);
+    chain::cases(c);
     conv::cases(c);
     decoding::cases(c);
     elementwise::cases(c);

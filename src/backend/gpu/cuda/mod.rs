@@ -107,7 +107,7 @@ impl Backend for Cuda {
     }
 
     fn fusion(&self) -> Fusion {
-        Fusion::Epilogues
+        Fusion::Chains
     }
 
     fn compile(&self, plan: Plan) -> Result<Box<dyn Program>> {

@@ -48,6 +48,7 @@ modules! {
     "attention" [EACH, STRETCHES],
     "attention_backward" [EACH, STRETCHES],
     "cache",
+    "chain",
     "conv",
     "decode" [DTYPE, LANES],
     "elementwise",

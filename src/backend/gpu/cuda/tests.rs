@@ -45,7 +45,7 @@ fn check_models(name: &'static str, test: fn(&str) -> crate::Result<()>) -> crat
     test(crate::backend::gpu::tests::strict(name, Cuda::open(0)?))
 }
 
-driver_tests!(check, "cuda", "needs a CUDA device or the stand-in; see docs/gpu.md");
+driver_tests!(check, Cuda, "cuda", "needs a CUDA device or the stand-in; see docs/gpu.md");
 
 #[test]
 #[ignore = "needs NVIDIA's NVRTC; see tests/cuda/emulate.sh"]

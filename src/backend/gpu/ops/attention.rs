@@ -180,7 +180,7 @@ pub fn backward(
 
     if of_scores {
         let zero = s.temporary(DType::F32, &[])?;
-        elementwise::constant(s, 0f32.into(), &zero)?;
+        elementwise::constant(s, 0f32.to_bits(), &zero)?;
         shape::copy(s, &zero.broadcast_to(to.shape()), to)?;
     }
     let grid = if of_scores { grid } else { tiling.grid(1) };

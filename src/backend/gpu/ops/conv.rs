@@ -1,11 +1,11 @@
 //! Ops that slide a window over an image.
 
-use super::elementwise;
+use super::chain;
 use super::linalg::Epilogue;
 use crate::backend::gpu::script::{Argument, Arguments, Grid, Module, Script};
 use crate::backend::gpu::tensor::Tensor;
 use crate::error::Result;
-use crate::graph::{Binary, Pooling, Sliding};
+use crate::graph::{Binary, Op, Pooling, Sliding};
 use crate::tensor::{DType, Shape};
 
 const CONV: Module = Module::named("conv");
@@ -91,13 +91,8 @@ pub fn conv(
 
     let Some(bias) = x.get(2) else { return Ok(()) };
     let all = Tensor::dense(to.at, DType::F32, &[images, filters, positions])?;
-    elementwise::binary(
-        s,
-        Binary::Add,
-        &all,
-        &Tensor::dense(bias.at, DType::F32, &[filters, 1])?,
-        &all,
-    )
+    let bias = Tensor::dense(bias.at, DType::F32, &[filters, 1])?;
+    chain::one(s, Op::Binary(Binary::Add), &[all, bias], &all)
 }
 
 /// With a second operand, it is the gradient.

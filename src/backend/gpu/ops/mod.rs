@@ -1,6 +1,7 @@
 //! From steps to a [`Script`]. Each file calls the kernels in a driver's file of its name.
 
 pub mod attention;
+pub mod chain;
 mod conv;
 mod elementwise;
 mod indexing;
@@ -13,11 +14,12 @@ mod reduce;
 mod routed;
 pub mod shape;
 mod sort;
+mod table;
 mod update;
 
-use linalg::Stage;
 pub use peephole::{Call, Peephole};
-use rustc_hash::{FxHashMap, FxHashSet};
+use table::Table;
+pub use table::{Use, Value};
 
 use super::queue::Fault;
 use super::script::{Command, Failure, Lowering, MAX_COUNT, Script};
@@ -25,15 +27,15 @@ use super::tensor::{Pointer, Tensor};
 use crate::error::{Result, error};
 use crate::fallible;
 use crate::graph::{Op, Operands};
-use crate::plan::{EpilogueOp, Indices, Location, Operation, Plan, Step, Tables, ValueId};
-use crate::tensor::{DType, Layout};
+use crate::plan::{Operation, Plan, ValueId};
+use crate::tensor::Layout;
 
 pub struct Translation {
     pub commands: Vec<Command>,
     pub scratch_bytes: usize,
     /// The values behind the script's pointers.
     pub values: Vec<Value>,
-    /// In order, for each step and each check of its indices.
+    /// In order, for each step, each op of a chain and each check of indices.
     ends: Vec<End>,
 }
 
@@ -42,24 +44,8 @@ struct End {
     result: ValueId,
     commands: usize,
     is_joined: bool,
-}
-
-pub struct Value {
-    pub id: ValueId,
-    pub bytes: usize,
-    pub used: Use,
-}
-
-/// What a script does with a value.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Use {
-    Read,
-    /// It computes all of it, as a result.
-    Made,
-    /// It writes to what was there before.
-    Changed,
-    /// It is in the arena.
-    Temporary,
+    /// The ops of a chain fail in ways of their own. Any other fails as its launch says.
+    failure: Option<Failure>,
 }
 
 /// The most steps that a driver is shown at once.
@@ -79,29 +65,35 @@ pub fn supports(operation: &Operation, lowering: &dyn Lowering) -> bool {
 }
 
 pub fn translate(plan: &Plan, lowering: &dyn Lowering) -> Result<Translation> {
-    let (mut script, mut ends, mut table) = (Script::new(lowering), Vec::new(), Table::new(plan));
-    let (mut steps, mut calls) = (plan.steps().iter(), Vec::with_capacity(WINDOW));
+    let (mut script, mut ends) = (Script::new(lowering), Vec::new());
+    let mut table = Table::new(plan, &mut script)?;
+    let (mut passes, mut calls) = (plan.passes(), Vec::with_capacity(WINDOW));
     loop {
-        for step in steps.by_ref().take(WINDOW - calls.len()) {
-            calls.push(table.call(step)?);
+        for pass in passes.by_ref().take(WINDOW - calls.len()) {
+            calls.push(table.call(pass)?);
         }
         let Some(first) = calls.first() else { break };
         if let Some(indices) = first.unchecked {
             indexing::check(&mut script, &first.x[indices.operand], indices)?;
-            let commands = script.commands.len();
-            fallible::push(&mut ends, End { result: first.result, commands, is_joined: false })?;
+            let (result, commands) = (first.results[0], script.commands.len());
+            fallible::push(&mut ends, End { result, commands, is_joined: false, failure: None })?;
         }
-        let ready = 1 + calls[1..].iter().take_while(|call| call.unchecked.is_none()).count();
+        let can_follow = |call: &&Call| call.unchecked.is_none() && call.chain.is_empty();
+        let ready = 1 + calls[1..].iter().take_while(can_follow).count();
         script.begin_step();
         let peephole =
-            Peephole { calls: &calls[..ready], values: &table.values, tables: table.tables };
-        let joined = lowering.join(&mut script, &peephole)?;
+            Peephole { calls: &calls[..ready], values: &table.values, tables: plan.tables() };
+        let joined =
+            if first.chain.is_empty() { lowering.join(&mut script, &peephole)? } else { 0 };
         if joined == 0 {
             add(&mut script, first)?;
         }
-        for Call { result, .. } in calls.drain(..joined.max(1)) {
-            let end = End { result, commands: script.commands.len(), is_joined: joined > 1 };
-            fallible::push(&mut ends, end)?;
+        for Call { results, chain, .. } in calls.drain(..joined.max(1)) {
+            let (commands, is_joined) = (script.commands.len(), joined > 1 || chain.len() > 1);
+            for (at, result) in results.into_iter().enumerate() {
+                let failure = chain.get(at).and_then(chain::Instruction::failure);
+                fallible::push(&mut ends, End { result, commands, is_joined, failure })?;
+            }
         }
     }
     let Script { commands, scratch_bytes, .. } = script;
@@ -113,73 +105,10 @@ impl Translation {
     pub fn culprit(&self, fault: &Fault) -> Result<(ValueId, Failure)> {
         let ends = &self.ends[self.ends.partition_point(|end| end.commands <= fault.launch)..];
         let is_joined = ends.first().is_some_and(|end| end.is_joined);
-        let step = ends.get(if is_joined { fault.position } else { 0 }).map(|end| end.result);
-        let failure = self.commands.get(fault.launch).and_then(Command::failure);
-        step.zip(failure).ok_or_else(|| error!(Internal, "a kernel failed that cannot"))
-    }
-}
-
-/// Gives each value that owns storage the base of a pointer.
-struct Table<'a> {
-    tables: &'a Tables,
-    values: Vec<Value>,
-    bases: FxHashMap<ValueId, usize>,
-    /// The indices that have been checked since the last write.
-    checked: FxHashSet<(ValueId, Indices)>,
-}
-
-impl<'a> Table<'a> {
-    fn new(plan: &'a Plan) -> Self {
-        let (values, bases, checked) = Default::default();
-        Self { tables: plan.tables(), values, bases, checked }
-    }
-
-    fn call(&mut self, step: &Step) -> Result<Call> {
-        let used = |at| if at < step.op.targets() { Use::Changed } else { Use::Read };
-        let x = step.operands.iter().enumerate().map(|(at, &value)| self.tensor(value, used(at)));
-        let (x, to) = (x.collect::<Result<Operands<_>>>()?, self.tensor(step.result, Use::Made)?);
-        let mut call =
-            Call { result: step.result, ..Call::plain(self.tables.operation(step), x, to) };
-        if step.accumulates {
-            call.x[0] = to;
-        }
-        self.checked.try_reserve(1).map_err(fallible::exhausted)?;
-        let is_new = |own: &Indices| self.checked.insert((step.operands[own.operand], *own));
-        call.unchecked = call.operation.indices().filter(is_new);
-        if call.x[..step.op.targets()].iter().any(|x| x.dtype() == DType::I32) {
-            self.checked.clear();
-        }
-        for stage in &step.stages {
-            let op = stage.in_epilogue();
-            let other = match op {
-                EpilogueOp::Unary(_) => None,
-                EpilogueOp::Binary { other, .. } => Some(self.tensor(other, Use::Read)?),
-            };
-            let to = self.tensor(stage.result, Use::Made)?.at;
-            call.epilogue.stages.push(Stage { op, other, to });
-        }
-        Ok(call)
-    }
-
-    /// It is at null if the value is never stored.
-    fn tensor(&mut self, value: ValueId, used: Use) -> Result<Tensor> {
-        let window = self.tables.window(value);
-        if let Location::Unallocated(_) = self.tables.values[value].location {
-            return Ok(Tensor { at: Pointer::NULL, layout: window.layout });
-        }
-        self.bases.try_reserve(1).map_err(fallible::exhausted)?;
-        let index = *self.bases.entry(window.base).or_insert(self.values.len());
-        if index == self.values.len() {
-            let base = &self.tables.values[window.base];
-            let used =
-                if matches!(base.location, Location::Arena(..)) { Use::Temporary } else { used };
-            let value = Value { id: window.base, bytes: base.ty.bytes(), used };
-            fallible::push(&mut self.values, value)?;
-        }
-        if self.values[index].used == Use::Read && used != Use::Read {
-            self.values[index].used = Use::Changed;
-        }
-        Ok(Tensor::new(Pointer::FIRST_VALUE + index, window.start(), window.layout))
+        let end = ends.get(if is_joined { fault.position } else { 0 });
+        let of_launch = self.commands.get(fault.launch).and_then(Command::failure);
+        let culprit = end.and_then(|end| Some((end.result, end.failure.or(of_launch)?)));
+        culprit.ok_or_else(|| error!(Internal, "a kernel failed that cannot"))
     }
 }
 
@@ -189,11 +118,11 @@ fn add(s: &mut Script, call: &Call) -> Result<()> {
         return Ok(());
     }
     match operation.op {
-        Op::Constant(number) => elementwise::constant(s, number, to),
-        Op::Unary(op) => elementwise::unary(s, op, &x[0], to),
-        Op::Binary(op) => elementwise::binary(s, op, &x[0], &x[1], to),
-        Op::Divmod { remainder } => elementwise::divmod(s, remainder, x, to),
-        Op::Where => elementwise::choose(s, x, to),
+        _ if !call.chain.is_empty() => chain::all(s, &call.chain),
+        Op::Unary(_) | Op::Binary(_) | Op::Divmod { .. } | Op::Where => {
+            chain::one(s, operation.op, x, to)
+        }
+        Op::Constant(number) => elementwise::constant(s, number.to_bits(), to),
         Op::Dropout(probability) => elementwise::dropout(s, x, probability.get(), to),
         Op::Random(distribution) => elementwise::random(s, distribution, &x[1], to),
         Op::RandInt(bounds) => elementwise::randint(s, bounds, &x[1], to),

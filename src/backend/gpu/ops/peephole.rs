@@ -3,6 +3,7 @@
 #[cfg(feature = "cuda")]
 use super::Use;
 use super::Value;
+use super::chain::Instruction;
 use super::linalg::Epilogue;
 #[cfg(feature = "cuda")]
 use crate::backend::gpu::tensor::Pointer;
@@ -12,13 +13,16 @@ use crate::graph::Operands;
 use crate::plan::Location;
 use crate::plan::{Indices, Operation, Tables, ValueId};
 
-/// A step, with the tensors that its kernels take.
+/// A pass of a step, with the tensors that its kernels take.
 pub struct Call {
     pub operation: Operation,
     pub x: Operands<Tensor>,
     pub to: Tensor,
     pub epilogue: Epilogue,
-    pub(super) result: ValueId,
+    /// All of its ops, if it is a chain.
+    pub(super) chain: Vec<Instruction>,
+    /// That of each instruction, or else its one.
+    pub(super) results: Vec<ValueId>,
     /// The indices that must be checked before it.
     pub(super) unchecked: Option<Indices>,
 }
@@ -26,11 +30,12 @@ pub struct Call {
 impl Call {
     /// With no stages and no check.
     pub(super) fn plain(operation: Operation, x: Operands<Tensor>, to: Tensor) -> Self {
-        Self { operation, x, to, epilogue: Epilogue::plain(to.at), result: 0, unchecked: None }
+        let (epilogue, chain, results) = (Epilogue::plain(to.at), Vec::new(), Vec::new());
+        Self { operation, x, to, epilogue, chain, results, unchecked: None }
     }
 }
 
-/// No check of indices comes between these.
+/// No check of indices comes between these, and none is a chain.
 #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
 pub struct Peephole<'a> {
     pub calls: &'a [Call],

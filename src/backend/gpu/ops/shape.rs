@@ -1,10 +1,10 @@
 //! Ops that only move or convert values.
 
-use super::elementwise;
+use super::chain;
 use crate::backend::gpu::script::{Failure, Grid, Guard, Module, Script};
 use crate::backend::gpu::tensor::Tensor;
 use crate::error::Result;
-use crate::graph::{Axis, Binary};
+use crate::graph::{Axis, Binary, Op};
 use crate::tensor::DType;
 
 const SHAPE: Module = Module::named("shape");
@@ -71,5 +71,5 @@ pub fn slice_add(
     }
     let start = start.try_into().unwrap_or_else(|_| to.shape()[axis] - start.unsigned_abs());
     let slice = to.slice(axis, start, step, x[1].shape()[axis])?;
-    elementwise::binary(s, Binary::Add, &slice, &x[1], &slice)
+    chain::one(s, Op::Binary(Binary::Add), &[slice, x[1]], &slice)
 }

@@ -7,10 +7,11 @@ pub mod common;
 pub mod models;
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use crate::backend::memory::BufferType;
 use crate::backend::{Backend, Layout, Operation, Plan, Program};
-use crate::catalogue::Case;
+use crate::catalogue::{Case, Cases, cases, check_fusion};
 use crate::error::Result;
 use crate::plan::Fusion;
 
@@ -74,6 +75,14 @@ pub fn a_training_step_is_recorded(driver: &str) -> Result<()> {
     Ok(())
 }
 
+pub fn fusing_a_chain_changes_no_bit_and_no_error(backend: impl Backend) {
+    let small = |c: &mut Cases| {
+        cases::chain::cases(c);
+        c.0.retain(is_small);
+    };
+    check_fusion(small, Arc::new(backend));
+}
+
 pub fn is_small(case: &Case) -> bool {
     case.operands.iter().map(|x| x.shape.iter().product::<usize>()).sum::<usize>() <= SMALL
 }
@@ -81,7 +90,7 @@ pub fn is_small(case: &Case) -> bool {
 /// Declares a test of each family's small cases and one of its large ones, and the tests of models.
 /// They call the driver's own `adapt`, `$check` and `check_models`.
 macro_rules! driver_tests {
-    ($check:ident, $driver:literal, $needs:literal) => {
+    ($check:ident, $backend:ident, $driver:literal, $needs:literal) => {
         #[cfg(feature = "models")]
         mod models {
             use super::*;
@@ -91,6 +100,11 @@ macro_rules! driver_tests {
         #[ignore = $needs]
         fn a_training_step_is_recorded() -> $crate::Result<()> {
             $crate::backend::gpu::tests::a_training_step_is_recorded($driver)
+        }
+        #[test]
+        #[ignore = $needs]
+        fn fusing_a_chain_changes_no_bit_and_no_error() -> $crate::Result<()> {
+            $backend::open(0).map($crate::backend::gpu::tests::fusing_a_chain_changes_no_bit_and_no_error)
         }
         driver_tests!($check, $needs, small, true);
         driver_tests!($check, $needs, large, false);
@@ -107,8 +121,8 @@ macro_rules! driver_tests {
         mod $size {
             use super::*;
             driver_tests!($check, $needs, $small:
-                attention conv decoding elementwise indexing linalg loss norm projection quant
-                reduce routed shape update);
+                attention chain conv decoding elementwise indexing linalg loss norm projection
+                quant reduce routed shape update);
         }
     };
     ($check:ident, $needs:literal, $small:literal: $($family:ident)*) => {$(

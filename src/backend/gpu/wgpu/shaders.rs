@@ -9,6 +9,7 @@
 //! | `#template name(X, Y)` | Begins a piece, in which `$X` stands for the first argument |
 //! | `#use name(a, b)` | Adds a template, once for each list of arguments |
 //! | `#takes a: kind, b: kind` | The next parameters, in the order in which a launch gives them |
+//! | `#for N count line` | Repeats the line, with `$N` from 0. The count is a number or a constant |
 //! | `#across` | The kernel uses blocks along y |
 //!
 //! A kind is one of [`Kind`], or else a template that is given the parameter's name. A shader is
@@ -31,9 +32,10 @@ macro_rules! files {
     ($($name:literal)*) => { [$(include_str!(concat!("kernels/", $name, ".wgsl"))),*] };
 }
 
-const FILES: [&str; 20] = files!(
-    "attention" "attention_backward" "blocks" "conv" "elementwise" "indexing" "linalg" "loss" "math"
-    "norm" "numbers" "positions" "reduce" "routed" "scores" "shape" "sort" "threads" "update" "view"
+const FILES: [&str; 21] = files!(
+    "attention" "attention_backward" "blocks" "chain" "conv" "elementwise" "indexing" "linalg" "loss"
+    "math" "norm" "numbers" "positions" "reduce" "routed" "scores" "shape" "sort" "threads" "update"
+    "view"
 );
 
 /// The binding after those of the arguments and the fault record.
@@ -197,44 +199,54 @@ impl<'a> Expansion<'a> {
         let found = self.templates.get(name).filter(|(names, _)| names.len() == arguments.len());
         let (names, lines) =
             found.ok_or_else(|| error!(Internal, "no piece of WGSL suits {used}"))?;
-        for line in lines {
+        lines.iter().try_for_each(|line| {
             let fill = |line: String, (name, argument): (_, &&str)| {
                 line.replace(&format!("${name}"), argument)
             };
-            let Some(line) =
-                self.chosen(names.iter().zip(&arguments).fold(line.to_string(), fill))?
-            else {
-                continue;
-            };
-            match line.split_once(' ').unwrap_or((&line, "")) {
-                ("#use", used) => self.add(used)?,
-                ("#takes", list) => {
-                    list.split(", ").try_for_each(|parameter| self.take(parameter))?
-                }
-                ("#across", _) => self.shader.is_across = true,
-                _ => self.text.extend([&line, "\n"]),
-            }
+            self.add_line(&names.iter().zip(&arguments).fold(line.to_string(), fill))
+        })
+    }
+
+    /// A line that depends on a constant is left out while those are not known.
+    fn add_line(&mut self, line: &str) -> Result<()> {
+        if let ["#for", name, count, rest] = Vec::from_iter(line.splitn(4, ' '))[..] {
+            let count =
+                count.parse().or_else(|_| self.constant(count).map(Option::unwrap_or_default))?;
+            let name = format!("${name}");
+            return (0..count)
+                .try_for_each(|at| self.add_line(&rest.replace(&name, &at.to_string())));
+        }
+        if let Some((before, rest)) = line.split_once("{{")
+            && let Some((choice, after)) = rest.split_once("}}")
+        {
+            let Some(chosen) = self.chosen(choice)? else { return Ok(()) };
+            return self.add_line(&format!("{before}{chosen}{after}"));
+        }
+        match line.split_once(' ').unwrap_or((line, "")) {
+            ("#use", used) => self.add(used)?,
+            ("#takes", list) => list.split(", ").try_for_each(|parameter| self.take(parameter))?,
+            ("#across", _) => self.shader.is_across = true,
+            _ => self.text.extend([line, "\n"]),
         }
         Ok(())
     }
 
-    /// `line` with its choice made, unless it has one and the constants are not known.
-    fn chosen(&self, line: String) -> Result<Option<String>> {
-        let Some((before, rest)) = line.split_once("{{") else { return Ok(Some(line)) };
-        let Some(constants) = self.constants else { return Ok(None) };
-        let made = (|| {
-            let (choice, after) = rest.split_once("}}")?;
-            let (family, constant) = choice.split_once(' ')?;
-            let value = *constants.get(constant)?;
-            let label = match family {
-                "unary" => Unary::ALL.get(value as usize)?.name(),
-                "binary" => Binary::ALL.get(value as usize)?.name(),
-                "dtype" => DType::from_code(value as i32).ok()?.name(),
-                _ => &value.to_string(),
-            };
-            Some(format!("{before}{family}_{label}{after}"))
-        })();
-        made.map(Some).ok_or_else(|| error!(Internal, "there is no choice for {line}"))
+    fn constant(&self, name: &str) -> Result<Option<u32>> {
+        let missing = || error!(Internal, "{} has no constant {name}", self.shader.name);
+        self.constants.map(|all| all.get(name).copied().ok_or_else(missing)).transpose()
+    }
+
+    fn chosen(&self, choice: &str) -> Result<Option<String>> {
+        let (family, constant) = choice.split_once(' ').unwrap_or((choice, ""));
+        let Some(value) = self.constant(constant)? else { return Ok(None) };
+        let label = match family {
+            "unary" => Unary::ALL.get(value as usize).map(|op| op.name()),
+            "binary" => Binary::ALL.get(value as usize).map(|op| op.name()),
+            "dtype" => DType::from_code(value as i32).ok().map(DType::name),
+            _ => return Ok(Some(format!("{family}_{value}"))),
+        };
+        let label = label.ok_or_else(|| error!(Internal, "there is no {family} {value}"))?;
+        Ok(Some(format!("{family}_{label}")))
     }
 
     fn take(&mut self, parameter: &str) -> Result<()> {

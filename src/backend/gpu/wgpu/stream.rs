@@ -29,7 +29,7 @@ use crate::fallible;
 /// The launches of one submission. The GPU starts on them while the next are encoded, and no system
 /// takes so few for a hang.
 const PASS: u64 = 128;
-const MOST_ARGUMENT_BYTES: u64 = 1024;
+const MOST_ARGUMENT_BYTES: u64 = 2048;
 
 /// Where in the fault record the kernels say that a loop was cut short.
 const CUT_SHORT: u64 = 20;

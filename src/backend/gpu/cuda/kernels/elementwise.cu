@@ -1,89 +1,9 @@
-// Elementwise ops. Operands have been broadcast to the result.
-#include "math.cuh"
+// Constants and random numbers.
+#include "threads.cuh"
 
 extern "C" __global__ void constant(unsigned *to, unsigned bits) {
   await_earlier_kernels();
   if (grid_thread() == 0) *to = bits;
-}
-
-extern "C" __global__ void unary_floats(IN_PLACE View x, float *to, unsigned count, unsigned op) {
-  await_earlier_kernels();
-  BY_FOURS(i, count) unary(op, x.four(i, count - i)).store(to + i, count - i);
-}
-
-extern "C" __global__ void unary_integers(IN_PLACE View x, int *to, unsigned count, unsigned op,
-                                          Guard guard) {
-  await_earlier_kernels();
-  if (guard.tripped()) return;
-  BY_THREAD(i, count) {
-    long long value = x.at<int>(i);
-    to[i] = guard.narrow(op == NEG || value < 0 ? -value : value, i);
-  }
-}
-
-template <class T> __device__ __forceinline__ bool holds(unsigned op, T a, T b) {
-  switch (op) {
-  case EQ: return a == b;
-  case NE: return a != b;
-  case LT: return a < b;
-  case LE: return a <= b;
-  case GT: return a > b;
-  default: return a >= b;
-  }
-}
-
-extern "C" __global__ void binary_floats(IN_PLACE View a, IN_PLACE View b, IN_PLACE View to,
-                                         unsigned count, unsigned op) {
-  await_earlier_kernels();
-  BY_FOURS(i, count) {
-    Four x = a.four(i, count - i), y = b.four(i, count - i);
-    if (op < EQ) x = binary(op, x, y);
-    else UNROLLED(j, 4) x[j] = __uint_as_float(holds(op, x[j], y[j]));
-    to.store(i, x, count - i);
-  }
-}
-
-extern "C" __global__ void binary_integers(IN_PLACE View a, IN_PLACE View b, IN_PLACE View to,
-                                           unsigned count, unsigned op, Guard guard) {
-  await_earlier_kernels();
-  if (guard.tripped()) return;
-  BY_THREAD(i, count) {
-    long long x = a.at<int>(i), y = b.at<int>(i), z;
-    switch (op) {
-    case ADD: z = x + y; break;
-    case SUB: z = x - y; break;
-    case MUL: z = x * y; break;
-    case MAXIMUM: z = x > y ? x : y; break;
-    case MINIMUM: z = x < y ? x : y; break;
-    default: z = holds(op, x, y);
-    }
-    to.at<int>(i) = guard.narrow(z, i);
-  }
-}
-
-extern "C" __global__ void divmod(IN_PLACE View a, IN_PLACE View b, unsigned *to, unsigned count,
-                                  unsigned remainder, Guard guard) {
-  await_earlier_kernels();
-  if (guard.tripped()) return;
-  BY_THREAD(i, count) {
-    bool whole = a.dtype == I32;
-    double x = whole ? (double)a.at<int>(i) : (double)a.at<float>(i);
-    double y = whole ? (double)b.at<int>(i) : (double)b.at<float>(i);
-    double rest = fmod(x, y), quotient = y == 0.0 ? x / y : rint((x - rest) / y);
-    if (rest * y < 0.0) quotient -= 1.0, rest += y;
-    double z = remainder ? rest : quotient;
-    if (!whole) to[i] = __float_as_uint((float)z);
-    else if (y != 0.0 && z <= 2147483647.0) to[i] = (int)z;
-    else guard.fail(i, 0);
-  }
-}
-
-extern "C" __global__ void choose(IN_PLACE View condition, IN_PLACE View a, IN_PLACE View b,
-                                  unsigned *to, unsigned count) {
-  await_earlier_kernels();
-  BY_THREAD(i, count) {
-    to[i] = condition.load(condition.offset(i)) != 0.0f ? a.at<unsigned>(i) : b.at<unsigned>(i);
-  }
 }
 
 // From here on, the twins of `Random` and `Mask`. This is the draw after `skipped` others.

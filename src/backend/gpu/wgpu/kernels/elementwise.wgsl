@@ -1,58 +1,8 @@
-// Elementwise ops. Operands have been broadcast to the result.
+// Constants and random numbers.
 
 #kernel constant 1
 #takes to: words, bits: u32
 fn run() { to_put(0u, bits); }
-
-#kernel unary_floats 256
-#takes x: view, to: words, count: u32, op: const
-#use unary
-fn run() {
-  for (var i = grid_thread; i < count; i += grid_threads) {
-    to_put_float(i, {{unary op}}(x_float(x_offset(i))));
-  }
-}
-
-#kernel unary_integers 256
-#takes x: view, to: words, count: u32, op: const
-#use guard
-#use integers
-fn run() {
-  if tripped() { return; }
-  for (var i = grid_thread; i < count; i += grid_threads) {
-    to_put(i, u32({{unary op}}_integer(i32(x_element(i)), i)));
-  }
-}
-
-#kernel binary_floats 256
-#takes a: view, b: view, to: view, count: u32, op: const
-#use binary
-fn run() {
-  for (var i = grid_thread; i < count; i += grid_threads) {
-    to_put_float(to_offset(i), {{binary op}}(a_float(a_offset(i)), b_float(b_offset(i))));
-  }
-}
-
-#kernel binary_integers 256
-#takes a: view, b: view, to: view, count: u32, op: const
-#use guard
-#use integers
-fn run() {
-  if tripped() { return; }
-  for (var i = grid_thread; i < count; i += grid_threads) {
-    to_put(to_offset(i), u32({{binary op}}_integers(i32(a_element(i)), i32(b_element(i)), i)));
-  }
-}
-
-#kernel choose 256
-#takes condition: view, a: view, b: view, to: words, count: u32
-#use values(condition)
-fn run() {
-  for (var i = grid_thread; i < count; i += grid_threads) {
-    let is_met = magnitude_of(condition_load(condition_offset(i))) != 0u;
-    to_put(i, select(b_element(i), a_element(i), is_met));
-  }
-}
 
 // From here on, the twins of `Random` and `Mask`.
 #template random

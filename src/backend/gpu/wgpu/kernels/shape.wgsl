@@ -18,39 +18,53 @@ fn brain_of(bits: u32) -> u32 {
   return select(without_bits(bits, 16u), (bits >> 16u) | 0x40u, (bits & MAGNITUDE) > INFINITE);
 }
 
+// Between the bits of a float32 and those of any type that is not quantized.
+#template conversion
+#use dtypes
+#use narrowing
+fn to_float32(dtype: u32, bits: u32) -> u32 {
+  if dtype == I32 { return bitcast<u32>(f32(i32(bits))); }
+  if dtype == BOOL { return select(0u, ONE, bits != 0u); }
+  if dtype != F16 { return select(bits, bits << 16u, dtype == BF16); }
+  // A GPU may give one NaN for all. The host keeps the bits.
+  let nan = ((bits & 0x8000u) << 16u) | NOT_A_NUMBER | ((bits & 0x3ffu) << 13u);
+  return select(bitcast<u32>(unpack2x16float(bits).x), nan, (bits & 0x7fffu) > 0x7c00u);
+}
+
+// Whether a value is no int32, or is finite and would become infinite, in this type.
+fn overflows(dtype: u32, bits: u32) -> bool {
+  let size = bits & MAGNITUDE;
+  if dtype == I32 { return size >= 0x4f000000u && bits != 0xcf000000u; }
+  // These are the least magnitudes that round to infinity.
+  return is_narrow(dtype) && size >= select(0x7f7f8000u, 0x477ff000u, dtype == F16)
+    && size < INFINITE;
+}
+
+fn from_float32(dtype: u32, bits: u32) -> u32 {
+  if is_narrow(dtype) { return select(brain_of(bits), half_of(bits), dtype == F16); }
+  if dtype == BOOL { return u32((bits & MAGNITUDE) != 0u); }
+  return select(bits, u32(i32(float_of(bits))), dtype == I32);
+}
+
 // One value, from `x` of any type to `to` of any that is not quantized. The indices are row-major.
 #template move_value
 #use values(x)
-#use narrowing
+#use conversion
 fn move_value(source: u32, destination: u32) {
-  const IS_WIDE = to_dtype == F32 || to_dtype == I32 || to_dtype == BOOL;
   let at = x_offset(source);
-  let place = to_offset(destination);
+  var bits: u32;
   if x_dtype == to_dtype {
-    if IS_WIDE { to_put(place, x_word(at)); } else { to_put_half(place, x_half(at)); }
-    return;
-  }
-  var bits = bits_of(x_load(at));
-  // A GPU may give one NaN for all. The host keeps the bits.
-  if x_dtype == F16 && (x_half(at) & 0x7fffu) > 0x7c00u {
-    bits = ((x_half(at) & 0x8000u) << 16u) | NOT_A_NUMBER | ((x_half(at) & 0x3ffu) << 13u);
-  }
-  let size = bits & MAGNITUDE;
-  if !IS_WIDE {
-    // These are the least magnitudes that round to infinity.
-    if size >= select(0x7f7f8000u, 0x477ff000u, to_dtype == F16) && size < INFINITE {
-      fail(source, 0u);
-    }
-    else { to_put_half(place, select(brain_of(bits), half_of(bits), to_dtype == F16)); }
-  } else if to_dtype == F32 {
-    to_put(place, bits);
-  } else if to_dtype == BOOL {
-    to_put(place, u32(size != 0u));
-  } else if size < 0x4f000000u || bits == 0xcf000000u {
-    to_put(place, u32(i32(float_of(bits))));
+    if is_narrow(x_dtype) { bits = x_half(at); } else { bits = x_word(at); }
   } else {
-    fail(source, 0u);
+    if x_dtype == F16 { bits = to_float32(F16, x_half(at)); } else { bits = bits_of(x_load(at)); }
+    if overflows(to_dtype, bits) {
+      fail(source, 0u);
+      return;
+    }
+    bits = from_float32(to_dtype, bits);
   }
+  let place = to_offset(destination);
+  if is_narrow(to_dtype) { to_put_half(place, bits); } else { to_put(place, bits); }
 }
 
 #template copy

@@ -7,7 +7,10 @@ const F32 = 0u;
 const F16 = 1u;
 const Q8_0 = 8u;
 const I32 = 26u;
+const BF16 = 30u;
 const BOOL = 1000u;
+
+fn is_narrow(dtype: u32) -> bool { return dtype == F16 || dtype == BF16; }
 
 // A pointer, which may be null. Then it reads zeros, and writes nothing.
 #template words(X)
@@ -28,6 +31,9 @@ fn $X_put_raw(at: u32, bits: u32) { $X_bound[at] = bits; }
 // A pointer to 16-bit values that are written. Another thread may have the rest of the word.
 #template halves(X)
 #takes $X: address
+#use atomic_bound($X)
+
+#template atomic_bound(X)
 #use accessors($X)
 @group(0) @binding($X_binding) var<storage, read_write> $X_bound: array<atomic<u32>>;
 fn $X_raw(at: u32) -> u32 { return atomicLoad(&$X_bound[at]); }

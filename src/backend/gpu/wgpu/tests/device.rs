@@ -153,21 +153,40 @@ on_a_device! {
         let backend = lesser(|own| own, Features::all());
         let device = &backend.0.driver;
         let (s, workspace) = (&mut Session::open(strict("recording", backend))?, Workspace::new());
-        let x = s.input(DType::F32, &[3])?;
-        // More steps than one pass takes.
-        let y = (0..299).try_fold(x, |y, _| s.add(y, x))?;
+        let x = s.input(DType::F32, &[3, 1])?;
+        // More launches than one pass takes. The sums keep the additions apart.
+        let y = (0..149).try_fold(x, |y, _| s.add(y, x).and_then(|y| s.sum(y, &[1], true)))?;
         let (function, mut held) = (s.function(&[x], &[y])?, Vec::new());
         let mut calls = |values: std::ops::Range<usize>| {
             for value in values {
-                let argument = Array::from_slice(&[3], &[value as f32; 3]).unwrap();
+                let argument = Array::from_slice(&[3, 1], &[value as f32; 3]).unwrap();
                 held.extend(s.call(&function, &[argument], &workspace).unwrap());
             }
             device.recordings.load(std::sync::atomic::Ordering::Relaxed)
         };
         assert_eq!([calls(0..3), calls(3..20)], [3, 3]);
         for (value, result) in held.iter().enumerate() {
-            assert_eq!(floats(result), [300.0 * value as f32; 3]);
+            assert_eq!(floats(result), [150.0 * value as f32; 3]);
         }
+        Ok(())
+    }
+
+    fn a_chain_is_one_step_and_one_shader_whatever_its_constants_are() {
+        let backend = lesser(|own| own, Features::all());
+        let (device, name) = (&backend.0.driver, strict("one-shader", backend));
+        for factor in [2.0, 3.0, -1.0] {
+            let s = &mut Session::open(name)?;
+            let (x, one) = (input(s, &[3], &[-1.0, 0.0, 0.5]), s.scalar(1.0)?);
+            let y = s.scale(x, factor).and_then(|y| s.add(y, one)).and_then(|y| s.relu(y))?;
+            let y = s.mul(y, x).and_then(|y| s.exp(y))?;
+            s.realize(y).and_then(|()| s.compute())?;
+            let expected = [-1.0, 0.0, 0.5f32].map(|x| ((x * factor + 1.0).max(0.0) * x).exp());
+            assert_close(&read(s, y), &expected, 1e-6);
+            assert_eq!(s.summary(None)?.steps.len(), 1);
+        }
+        let mut compiled = Vec::from_iter(device.pipelines.keys().iter().map(|own| own.shader().unwrap().name));
+        compiled.sort_unstable();
+        assert_eq!(compiled, ["chain", "end_pass"]);
         Ok(())
     }
 
@@ -216,8 +235,9 @@ on_a_device! {
         Ok(())
     }
 
-    fn moves_are_exact_across_buffers() {
+    fn chains_and_moves_are_exact_across_buffers() {
         let some = |c: &mut Cases| {
+            cases::chain::cases(c);
             cases::shape::cases(c);
             cases::update::cases(c);
             c.0.retain(is_small);

@@ -29,7 +29,7 @@ fn lacks(operation: &Operation) -> bool {
 /// A GPU may take a subnormal float for zero. So where the operands of an elementwise op have one,
 /// it becomes zero, and a result that small may be lost.
 fn adapt(family: &str, cases: &mut Cases) {
-    for case in cases.0.iter_mut().filter(|_| family == "elementwise") {
+    for case in cases.0.iter_mut().filter(|_| ["chain", "elementwise"].contains(&family)) {
         let is_subnormal = |x: f64| (x as f32).is_subnormal();
         let mut operands = case.operands.iter().zip(0..);
         if operands.any(|(x, seed)| x.dtype.values(&x.bytes(seed)).any(is_subnormal)) {
@@ -55,7 +55,7 @@ fn check_models(name: &'static str, test: fn(&str) -> crate::Result<()>) -> crat
     Wgpu::open(0).map(|backend| translate_all_of(&backend.0.driver))
 }
 
-driver_tests!(check, "wgpu", "needs a GPU or a software driver; see make test-wgpu");
+driver_tests!(check, Wgpu, "wgpu", "needs a GPU or a software driver; see make test-wgpu");
 
 /// The first GPU again, as a device of its own that has less.
 fn lesser(limits: impl FnOnce(Limits) -> Limits, features: Features) -> Wgpu {
