@@ -67,6 +67,8 @@ fn an_error_names_the_first_op_that_fails_anywhere() {
             let [_, root] = chain(s, x)?;
             s.realize(root)?;
             assert_refused(s.compute(), ErrorKind::DType, &phrases);
+            let compared = s.compare(None, "REF", |_| ControlFlow::Continue(()));
+            assert_refused(compared, ErrorKind::DType, &phrases);
         }
         Ok(())
     });

@@ -179,6 +179,11 @@ impl DType {
         !matches!(self, Self::I32 | Self::Bool)
     }
 
+    #[cfg(feature = "cuda")]
+    pub(crate) const fn is_unquantized_float(self) -> bool {
+        self.is_float() && !self.is_quantized()
+    }
+
     /// Whether a cast to it from `source` can meet a number that it does not hold.
     pub(crate) const fn can_overflow_from(self, source: Self) -> bool {
         match (self, source) {

@@ -123,6 +123,21 @@ isolated! {
         Ok(())
     }
 
+    fn the_writes_to_a_cache_share_a_launch_although_a_chain_has_made_the_keys() {
+        let s = &mut Session::open("cuda")?;
+        let (k, v) = (input(s, &[1, 2], &[1.0, 2.0]), input(s, &[1, 2], &[5.0, 7.0]));
+        let (keys, values) = (s.weight(DType::F16, &[2, 2])?, s.weight(DType::F16, &[2, 2])?);
+        let (at, k) = (s.input(DType::I32, &[1])?, s.scale(k, 1.5)?);
+        let writes = [s.set_rows(keys, at, k)?, s.set_rows(values, at, v)?];
+        let plan = s.upload(at, &[1]).and_then(|()| s.plan(&writes))?;
+        // The others are the chain, and the check of the index.
+        assert_eq!(counted([c"launches"], || s.run(plan)), [3]);
+        for (cache, expected) in [(keys, [0.0, 0.0, 1.5, 3.0]), (values, [0.0, 0.0, 5.0, 7.0])] {
+            assert_eq!(s.value(cache)?.to_vec::<tannin::f16>()?, expected.map(tannin::f16::from_f32));
+        }
+        Ok(())
+    }
+
     fn in_training_the_weights_and_the_optimizers_state_stay_on_the_device() {
         let mut model = Llama::new("cuda", None)?;
         let (pass, _) = model.training(9)?;

@@ -93,6 +93,8 @@ pub struct Arguments {
     pub bytes: Vec<u8>,
     /// Where each gap is, and what goes there.
     pub pointers: Vec<(usize, Pointer)>,
+    /// The kernel is known not to write through the first so many of those.
+    pub only_read: usize,
     failure: Option<Failure>,
     launch: usize,
     too_large: bool,

@@ -115,6 +115,14 @@ fn cut_cases(c: &mut Cases) {
         };
         c.exact([floats(&[3, 67])], stores).note(count);
     }
+    // Together, these windows are more than one buffer of the smallest device.
+    for is_computed in [false, true] {
+        c.exact([floats(&[1500])], move |s, [x]| {
+            let x = if is_computed { s.neg(x)? } else { x };
+            let first = s.narrow(x, 0, 0, 300)?;
+            (1..6).try_fold(first, |y, at| s.narrow(x, 0, 230 * at, 300).and_then(|x| s.sub(x, y)))
+        });
+    }
     // Results of every type wait across some cuts, while others come and go.
     for shape in [&[3, 67][..], LARGE] {
         c.exact([whole(shape, F32)], |s, [x]| {

@@ -17,6 +17,12 @@ pub fn cases(c: &mut Cases) {
         attention_cases(c, dtype);
     }
     prefill_cases(c);
+    // Rows for a quantized cache are cast in blocks.
+    let operands = [blocks(&[6, 2, 64], Q8_0), list(&[3]), floats(&[1, 2, 64])];
+    c.exact(operands, |s, [cache, slots, rows]| {
+        let (first, rows) = (s.get_rows(cache, slots)?, s.cast(rows, Q8_0)?);
+        Ok((first, s.set_rows(cache, slots, rows)?))
+    });
 }
 
 fn product_cases(c: &mut Cases, dtype: DType) {
@@ -103,6 +109,13 @@ fn cache_cases(c: &mut Cases, dtype: DType) {
         c.close(operands(qkv.clone()), fill(options)).within(tolerance);
         let partly = options.dims(4).pairing(Pairing::Adjacent);
         c.close(operands(qkv.clone().with(7 * size, NAN)), fill(partly)).within(tolerance);
+        // A chain takes in the cast of the keys, and the values have their type already.
+        c.exact(operands(qkv.clone()), move |s, [qkv, _, slots, keys, values]| {
+            let (first, all) = (s.get_rows(keys, slots)?, s.cast(qkv, dtype)?);
+            let k = s.slice(qkv, 1, 4..6).and_then(|k| s.scale(k, 1.5))?;
+            let v = s.slice(all, 1, 6..8)?;
+            Ok(vec![all, first, s.set_rows(keys, slots, k)?, s.set_rows(values, slots, v)?])
+        });
         for head in [5, 7].into_iter().filter(|_| dtype == F16) {
             c.close(operands(qkv.clone().with(head * size, 1e6)), fill(options))
                 .fails(ErrorKind::DType, "float16");

@@ -26,14 +26,15 @@ pub fn cases(c: &mut Cases) {
 
 /// Keys and values in q8_0, as `[keys, groups, size]`.
 fn cache_cases(c: &mut Cases) {
-    let cache = || blocks(&[150, 2, 64], Q8_0);
-    for queries in [1, 37] {
-        c.close([floats(&[4, queries, 64]), cache(), cache()], |s, [q, k, v]| {
+    for (queries, size) in [(1, 32), (1, 64), (37, 64)] {
+        let cache = || blocks(&[150, 2, size], Q8_0);
+        c.close([floats(&[4, queries, size]), cache(), cache()], |s, [q, k, v]| {
             let (k, v) = (s.transpose(k, 0, 1)?, s.transpose(v, 0, 1)?);
             s.attention(q, k, v, crate::AttentionOptions::default().causal(true))
         });
     }
-    let operands = [cache(), ints(&[2, 3], 0..150), blocks(&[2, 3, 2, 64], Q8_0)];
+    let operands =
+        [blocks(&[150, 2, 64], Q8_0), ints(&[2, 3], 0..150), blocks(&[2, 3, 2, 64], Q8_0)];
     c.exact(operands, |s, [cache, at, rows]| {
         s.set_rows(cache, at, rows).and_then(|all| s.cast(all, F32))
     });

@@ -81,9 +81,10 @@ impl<'b> Stepper<'_, 'b> {
 
     pub fn advance(&mut self) -> Result<()> {
         let outcome = self.executable.run(self.done..self.done + 1, self.bindings);
-        let node = self.node(self.bindings.tables.steps[self.done].result);
-        (self.done, self.bindings.busy_with) = (self.done + 1, None);
-        outcome.map_err(|error| blame(self.graph, node, error))
+        let first = self.bindings.tables.steps[self.done].result;
+        let culprit = self.bindings.busy_with.take().unwrap_or(first);
+        self.done += 1;
+        outcome.map_err(|error| blame(self.graph, self.node(culprit), error))
     }
 
     /// The node that `value` is, or is a copy of.

@@ -34,7 +34,7 @@ pub fn attention(cuda: &Cuda, s: &mut Script, call: &Call) -> Result<bool> {
     };
     let is_decoding = q.shape().length_from_end(1) == 1 && (1..=MOST_HEADS).contains(&rows);
     let fits = (1..=each * WARP).contains(&size) && size % each == 0;
-    if !(is_decoding && fits && dtype.is_float() && is_plain(k) && is_plain(v)) {
+    if !(is_decoding && fits && dtype.is_unquantized_float() && is_plain(k) && is_plain(v)) {
         return Ok(false);
     }
     // Pages may be named more than once.

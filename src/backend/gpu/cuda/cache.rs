@@ -43,11 +43,11 @@ impl Write {
         let Some(&[cache, indices, rows]) = write.map(|own| &own.x[..]) else { return Ok(None) };
 
         let source = cast.map_or(rows, |cast| cast.x[0]);
-        let suits = cache.dtype().is_float()
+        let suits = cache.dtype().is_unquantized_float()
             && cast
                 .is_none_or(|own| peephole.only_feeds(own, &rows) && rows.dtype() == cache.dtype())
             && rope.is_none_or(|own| peephole.only_feeds(own, &source))
-            && source.dtype() == DType::F32
+            && (source.dtype() == DType::F32 || source.dtype() == cache.dtype())
             && source.layout.has_dense_rows()
             && source.count() == rows.count()
             && (1..=MOST_ROWS).contains(&indices.count())

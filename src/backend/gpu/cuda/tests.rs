@@ -54,8 +54,7 @@ fn nvrtc_makes_machine_code_of_every_kernel() {
     std::thread::scope(|threads| {
         for architecture in [75, 80, 90] {
             threads.spawn(move || {
-                let types =
-                    DType::ALL.into_iter().filter(|own| own.is_float() || own.is_quantized());
+                let types = DType::ALL.into_iter().filter(|own| own.is_float());
                 let typed = types.flat_map(|dtype| {
                     let other = if dtype.is_quantized() { EXPAND } else { DECODE };
                     [GEMV, other].map(|module| module.with([dtype.code() as u32, 1]))

@@ -169,6 +169,8 @@ impl Argument for Part<'_> {
             tensors.next().map_or(View::NONE, |x| x.along(|_| true)).put(to);
         }
 
+        to.only_read = self.reads.len();
+
         let (mut instructions, mut store) = ([[0; 12]; INSTRUCTIONS], self.reads.len());
         for (index, instruction) in own.iter().enumerate() {
             let [a, b, c] = std::array::from_fn(|at| {

@@ -19,7 +19,7 @@ pub struct Call {
     pub x: Operands<Tensor>,
     pub to: Tensor,
     pub epilogue: Epilogue,
-    /// All of its ops, if it is a chain.
+    /// All of its ops, if it is a chain. They have its tensors, so `x` is then empty.
     pub(super) chain: Vec<Instruction>,
     /// That of each instruction, or else its one.
     pub(super) results: Vec<ValueId>,

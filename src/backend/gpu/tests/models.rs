@@ -156,6 +156,11 @@ pub fn smollm2_in_q8_0(device: &str) -> Result<()> {
 
     let gpu = load(&folder, device, Some(DType::Q8_0), 128)?;
     assert_eq!(gpu.chat(&question, &greedy(7))?.reply()?.ids, expected.ids);
+    let load_options = LoadOptions::default().device(device).quantize(DType::Q8_0);
+    let (context, cache) = (Some(128), Some(DType::Q8_0));
+    let options = LlmOptions { load: load_options, context, cache, ..Default::default() };
+    let reply = Llm::from_pretrained(&folder, &options)?.chat(&question, &greedy(7))?.reply()?;
+    assert_eq!(reply.text, expected.text, "with a quantized cache");
     // The CPU rounds its activations to eight bits, so the unquantized model is the better judge.
     let exact = floats(&load(&folder, "CPU", None, 128)?.logits(&expected.ids)?);
     let [on_cpu, on_gpu] = [cpu, gpu].map(|llm| {

@@ -79,7 +79,8 @@ impl Backend for Wgpu {
 
     fn fusion(&self) -> Fusion {
         // A product binds its operands and its result, and each stage an operand and a result.
-        match self.0.driver.most_bindings >= ops::chain::TENSORS.max(3 + 2 * MAX_EPILOGUE) {
+        let needed = ops::chain::TENSORS.max(3 + 2 * MAX_EPILOGUE);
+        match self.0.driver.most_bindings >= needed {
             true => Fusion::Chains,
             false => Fusion::None,
         }

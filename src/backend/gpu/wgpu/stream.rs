@@ -129,10 +129,12 @@ impl WgpuStream {
 }
 
 fn reaches(launch: &Launch, pipeline: &Pipeline, run: &Run<Kernels>) -> Vec<Reach> {
+    let only_read = &launch.arguments.pointers[..launch.arguments.only_read];
     let reach = |(argument, pointer): (usize, Pointer)| {
         let start = pointer.resolve(&run.addresses);
         let value = pointer.base.checked_sub(Pointer::FIRST_VALUE);
-        let is_written = value.is_none_or(|index| run.translation.values[index].used != Use::Read);
+        let is_written = value.is_none_or(|index| run.translation.values[index].used != Use::Read)
+            && !only_read.contains(&(argument, pointer));
         let range = start..start + pointer.end.saturating_sub(pointer.offset) as u64;
         Reach { argument, range, is_written }
     };
@@ -161,18 +163,20 @@ impl Recording {
         copies.into_iter().try_for_each(|copy| fallible::push(&mut self.steps, copy))
     }
 
-    /// Moves each reach that lies across two buffers into one, with any that overlap it. It gives
-    /// the copies that must come before the launch, and after it.
+    /// Moves each reach that lies across two buffers into one. Written ones that overlap move
+    /// together. It gives the copies that must come before the launch, and after it.
     fn spill(&mut self, reaches: &mut [Reach]) -> Result<[Vec<Step>; 2]> {
         let buffers = &self.gpu.driver.buffers;
         let mut order: Vec<_> =
             reaches.iter_mut().filter(|reach| !reach.range.is_empty()).collect();
-        order.sort_unstable_by_key(|reach| reach.range.start);
+        order.sort_unstable_by_key(|reach| (reach.is_written, reach.range.start));
         let (mut rest, mut taken) = (&mut order[..], Vec::new());
         let [mut before, mut after] = [Vec::new(), Vec::new()];
         while let Some(first) = rest.first() {
             let (start, mut end, mut count) = (first.range.start / WORD * WORD, first.range.end, 0);
-            while let Some(next) = rest.get(count).filter(|next| next.range.start < end) {
+            let is_written = first.is_written;
+            let most = if is_written { rest.len() } else { 1 };
+            while let Some(next) = rest[..most].get(count).filter(|next| next.range.start < end) {
                 (end, count) = (end.max(next.range.end).next_multiple_of(WORD), count + 1);
             }
             let (group, size) = (rest.split_off_mut(..count).unwrap_or_default(), end - start);
@@ -197,7 +201,7 @@ impl Recording {
             };
             taken.push(spill);
             before.push(Step::Copy { to: spill, from: start, size });
-            if group.iter().any(|reach| reach.is_written) {
+            if is_written {
                 after.push(Step::Copy { to: start, from: spill, size });
             }
             for Reach { range, .. } in group {

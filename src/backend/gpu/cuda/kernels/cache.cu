@@ -5,7 +5,8 @@
 
 constexpr unsigned THREADS = 512, WRITES = 2, MOST_VALUES = 2048;
 
-// Rows of `width` values go to those of `to` that `indices` name.
+// Rows of `width` values go to those of `to` that `indices` name. Those that have a 16-bit type
+// already, as after a chain that ends in their cast, are only copied.
 struct Write {
   Rope rows;
   View to;
@@ -37,6 +38,7 @@ fill_cache(IN_PLACE Rope queries, float *rotated, IN_PLACE Writes writes, Guard 
   WITHIN_BLOCK(number, first.pairs + second.pairs) {
     unsigned which = number >= first.pairs;
     const Write &write = writes.all[which];
+    if (is_narrow(write.rows.x.starts.dtype)) continue;
     Pair own = write.rows.pair(number - which * first.pairs);
     UNROLLED(i, 2) {
       values[which * first.count + own.at[i]] = own.values[i];
@@ -60,8 +62,13 @@ fill_cache(IN_PLACE Rope queries, float *rotated, IN_PLACE Writes writes, Guard 
       bool wins = true;
       for (unsigned later = row + 1; later < write.count; later++)
         wins &= write.indices[later] != index;
-      float value = values[which * first.count + i];
-      if (wins) put_float(write.to, index * write.width + i % write.width, value);
+      if (!wins) continue;
+      const Rows &x = write.rows.x;
+      unsigned target = index * write.width + i % write.width;
+      if (!is_narrow(x.starts.dtype)) put_float(write.to, target, values[which * first.count + i]);
+      else
+        write.to.at<unsigned short>(target) =
+            (&x.starts.at<unsigned short>(i / x.length))[i % x.length];
     }
   }
 }

@@ -13,7 +13,10 @@ const TENSOR = 16u;
 const CONSTANT = 24u;
 var<private> held: array<u32, CONSTANT + 1u>;
 
-fn operand(source: u32, bits: u32) -> u32 { return select(held[source], bits, source == CONSTANT); }
+// It is settled, so that fusion changes no bit.
+fn operand(source: u32, bits: u32) -> u32 {
+  return select(held[source], bits, source == CONSTANT) | zero;
+}
 
 fn run() {
   if may_fail != 0u && tripped() { return; }
@@ -23,6 +26,7 @@ fn run() {
   }
 }
 
+// Only CUDA needs `is_kept`.
 #template instruction(S)
 #takes $S_kind: const, $S_op: const, $S_dtype: const, $S_is_kept: u32
 #takes $S_a: const, $S_a_bits: u32, $S_b: const, $S_b_bits: u32, $S_c: const, $S_c_bits: u32
@@ -58,11 +62,10 @@ fn $S_store(index: u32, bits: u32) { $X_put_half(index, bits); }
 #use accessors($X)
 fn $S_store(index: u32, bits: u32) { $X_put($X_offset(index), bits); }
 
-// `float_of` hides where an operand came from, so that fusion changes no bit.
 #template kind_0(S)
 #use unary
 fn $S_value(a: u32, b: u32, c: u32, at: u32) -> u32 {
-  return bitcast<u32>({{unary $S_op}}(float_of(a)));
+  return bitcast<u32>({{unary $S_op}}(bitcast<f32>(a)));
 }
 
 #template kind_1(S)
@@ -74,7 +77,7 @@ fn $S_value(a: u32, b: u32, c: u32, at: u32) -> u32 {
 #template kind_2(S)
 #use binary
 fn $S_value(a: u32, b: u32, c: u32, at: u32) -> u32 {
-  return bitcast<u32>({{binary $S_op}}(float_of(a), float_of(b)));
+  return bitcast<u32>({{binary $S_op}}(bitcast<f32>(a), bitcast<f32>(b)));
 }
 
 #template kind_3(S)
@@ -85,13 +88,13 @@ fn $S_value(a: u32, b: u32, c: u32, at: u32) -> u32 {
 
 #template kind_4(S)
 fn $S_value(a: u32, b: u32, c: u32, at: u32) -> u32 {
-  return select(c, b, select(a, (a ^ zero) & MAGNITUDE, $S_dtype == F32) != 0u);
+  return select(c, b, select(a, a & MAGNITUDE, $S_dtype == F32) != 0u);
 }
 
 #template kind_5(S)
 #use conversion
 fn $S_value(a: u32, b: u32, c: u32, at: u32) -> u32 {
-  let bits = to_float32($S_dtype, a ^ zero);
+  let bits = to_float32($S_dtype, a);
   if overflows($S_op, bits) { fail(at, 0u); }
   return from_float32($S_op, bits);
 }

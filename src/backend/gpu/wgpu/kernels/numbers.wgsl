@@ -23,8 +23,9 @@ fn minus_infinity() -> f32 { return float_of(SIGN | INFINITE); }
 fn is_minus_infinity(x: f32) -> bool { return bits_of(x) == (SIGN | INFINITE); }
 fn mantissa_of(bits: u32) -> u32 { return (bits & (LEAST_NORMAL - 1u)) | LEAST_NORMAL; }
 
-// `x`, rounded here, and not merged with what comes next.
-fn settled(x: f32) -> f32 { return bitcast<f32>(bits_of(x)); }
+// `x`, rounded here, and not merged with what comes next. An exclusive or would cancel against the
+// next one of those above.
+fn settled(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) | zero); }
 
 // Orders floats as integers. NaN is the greatest, and the two zeros are equal.
 fn rank_of(x: f32) -> u32 {
