@@ -78,6 +78,11 @@ impl<'a> Bindings<'a> {
         self.busy_with.map(|value| self.tables.values[value].origin)
     }
 
+    /// Makes the program's error, if it gives one, name the op whose result is `value`.
+    pub fn blame(&mut self, value: ValueId) {
+        self.busy_with = Some(value);
+    }
+
     /// The memory that holds `value`, and the byte at which its first element lies.
     pub fn memory(&self, value: ValueId) -> Result<(&dyn Memory, usize)> {
         let (slot, range) = self.locate(value)?;

@@ -102,6 +102,7 @@ struct Kernels(Plan, fn(&Operation, Array) -> Array);
 impl Program for Kernels {
     fn run(&mut self, bindings: &mut Bindings) -> Result<()> {
         for step in self.0.steps() {
+            bindings.blame(step.result());
             let operation = self.0.operation(step);
             let mut operands = Vec::new();
             for (&value, layout) in step.operands().iter().zip(operation.operands()) {

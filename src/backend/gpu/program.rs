@@ -155,7 +155,7 @@ impl<D: Driver> Program for GpuProgram<D> {
         queue.give_back();
         let Some(fault) = fault? else { return Ok(()) };
         let (step, failure) = self.run.translation.culprit(&fault)?;
-        bindings.busy_with = Some(step);
+        bindings.blame(step);
         Err(failure.explain(fault))
     }
 }
