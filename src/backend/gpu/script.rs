@@ -282,6 +282,11 @@ impl Argument for Guard {
 }
 
 impl Failure {
+    /// What it means if a cast fails, where it can.
+    pub fn of_cast(from: DType, to: DType) -> Option<Self> {
+        to.can_overflow_from(from).then_some(Self::Conversion(to))
+    }
+
     /// The error that the host gives for the same values.
     pub fn explain(self, Fault { position, value, .. }: Fault) -> Error {
         let on_host = match self {

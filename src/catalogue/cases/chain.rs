@@ -74,7 +74,7 @@ fn rounding_cases(c: &mut Cases) {
     });
 }
 
-/// From each type through each other, with the one between them stored or not.
+/// From each type to each other one, and back.
 fn cast_cases(c: &mut Cases) {
     const ALL: [DType; 5] = [F32, I32, F16, BF16, Bool];
     for from in ALL {

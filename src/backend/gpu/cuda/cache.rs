@@ -102,7 +102,7 @@ pub fn fill_cache(s: &mut Script, peephole: &Peephole) -> Result<usize> {
     let nothing = Rotation::none(&Tensor::dense(Pointer::NULL, DType::F32, &[0])?);
     let second = writes.get(1).copied().unwrap_or(Write { rows: nothing, ..*first });
     let (rotation, dtype) = (rotation.unwrap_or(nothing), first.cache.dtype());
-    let guard = Guard(dtype.can_overflow_from(DType::F32).then_some(Failure::Conversion(dtype)));
+    let guard = Guard(Failure::of_cast(DType::F32, dtype));
     let threads =
         (first.rows.x.count() + second.rows.x.count()).next_multiple_of(WARP).min(THREADS);
     let grid = Grid::exactly([1 + rotation.pairs().div_ceil(threads), 1], threads);

@@ -99,7 +99,7 @@ impl Instruction {
     /// What it means if this fails, where it can.
     pub fn failure(&self) -> Option<Failure> {
         match (self.op, self.dtype) {
-            (Op::Cast(to), from) => to.can_overflow_from(from).then_some(Failure::Conversion(to)),
+            (Op::Cast(to), from) => Failure::of_cast(from, to),
             (Op::Divmod { .. }, DType::I32) => Some(Failure::Division),
             (Op::Unary(_), DType::I32) => Some(Failure::Arithmetic),
             (Op::Binary(op), DType::I32) if !op.compares() => Some(Failure::Arithmetic),

@@ -21,7 +21,8 @@ pub fn copy(s: &mut Script, from: &Tensor, to: &Tensor) -> Result<()> {
             }
             _ => (kernel, Grid::threads(count)),
         };
-        return s.launch(kernel, grid, &[from, to, &count, &converting(from, to)]);
+        let guard = Guard(Failure::of_cast(from.dtype(), dtype));
+        return s.launch(kernel, grid, &[from, to, &count, &guard]);
     }
     if from.dtype() == dtype {
         return copy(s, &from.raw()?, &to.raw()?);
@@ -29,11 +30,6 @@ pub fn copy(s: &mut Script, from: &Tensor, to: &Tensor) -> Result<()> {
     let (blocks, guard) = (to.count() / dtype.block_len(), Guard(Some(Failure::Quantizing(dtype))));
     let (kernel, grid) = ((SHAPE, c"quantize"), Grid::warps(blocks));
     s.launch(kernel, grid, &[&from.at, &to.at, &dtype.code(), &blocks, &guard])
-}
-
-fn converting(from: &Tensor, to: &Tensor) -> Guard {
-    let dtype = to.dtype();
-    Guard(dtype.can_overflow_from(from.dtype()).then_some(Failure::Conversion(dtype)))
 }
 
 /// A dense copy of `x` for the rest of the step.

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::fallible;
 use crate::graph::{Op, Operands};
 use crate::plan::{EpilogueOp, Indices, Input, Location, Plan, Step, Tables, ValueId};
-use crate::tensor::DType;
+use crate::tensor::{DType, Shape};
 
 pub struct Value {
     pub id: ValueId,
@@ -96,21 +96,22 @@ impl<'a> Table<'a> {
         let (tables, mut chain) = (self.tables, Vec::new());
         let shape = &tables.values[step.result].ty.shape;
         for stage in step.ops() {
-            let source = |&Input { value, made }: &_| match (
-                made,
-                tables.values[tables.base(value)].location,
-            ) {
-                (Some(result), _) => Ok(Source::Result(result)),
-                (_, Location::Constant(bits)) => Ok(Source::Constant(bits)),
-                _ => self.tensor(value, Use::Read).map(|x| Source::Read(x.broadcast_to(shape))),
-            };
-            let operands = stage.inputs.iter().map(source).collect::<Result<_>>()?;
+            let operands = stage.inputs.iter().map(|&input| self.source(input, shape));
+            let operands = operands.collect::<Result<_>>()?;
             let dtype = tables.values[stage.inputs[0].value].ty.dtype;
             let to = self.tensor(stage.result, Use::Made)?;
             chain.push(Instruction { op: stage.op, dtype, operands, to });
         }
         let plain = Call::plain(tables.operation(step), Operands::new(), chain[0].to);
         Ok(Call { chain, results: step.results().collect(), ..plain })
+    }
+
+    fn source(&mut self, Input { value, made }: Input, shape: &Shape) -> Result<Source> {
+        Ok(match (made, self.tables.values[self.tables.base(value)].location) {
+            (Some(result), _) => Source::Result(result),
+            (_, Location::Constant(bits)) => Source::Constant(bits),
+            _ => Source::Read(self.tensor(value, Use::Read)?.broadcast_to(shape)),
+        })
     }
 
     /// It is at null if the value is never stored.
